@@ -1,0 +1,97 @@
+//! A simulated process: a set of tasks that can be paused or killed as one.
+
+use crate::HOST;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+use tokio::task::{AbortHandle, JoinHandle};
+use tokio::time::Instant;
+
+/// Owns every task spawned from within it, with their randomness and wall clock.
+pub struct Host {
+    pub(crate) born: Instant,
+    state: Mutex<State>,
+}
+
+struct State {
+    random: fastrand::Rng,
+    wall_at_birth: i64,
+    disk_stalled_until: Instant,
+    tasks: Vec<AbortHandle>,
+    killed: bool,
+    /// While paused: the tasks that wanted to run.
+    parked: Option<Vec<Waker>>,
+}
+
+impl Host {
+    pub fn new(seed: u64, wall_ms: i64) -> Arc<Self> {
+        let born = Instant::now();
+        let state = State {
+            random: fastrand::Rng::with_seed(seed),
+            wall_at_birth: wall_ms,
+            disk_stalled_until: born,
+            tasks: Vec::new(),
+            killed: false,
+            parked: None,
+        };
+        Arc::new(Self { born, state: Mutex::new(state) })
+    }
+
+    pub fn spawn<F: Future<Output: Send> + Send + 'static>(self: &Arc<Self>, future: F) -> JoinHandle<F::Output> {
+        let (host, mut future) = (self.clone(), Box::pin(future));
+        let gated = std::future::poll_fn(move |context| {
+            if let Some(parked) = &mut host.state.lock().parked {
+                parked.push(context.waker().clone());
+                return Poll::Pending;
+            }
+            future.as_mut().poll(context)
+        });
+        let task = tokio::spawn(HOST.scope(self.clone(), gated));
+        let mut state = self.state.lock();
+        if state.killed {
+            task.abort();
+        }
+        if state.tasks.len() == state.tasks.capacity() {
+            state.tasks.retain(|task| !task.is_finished());
+        }
+        state.tasks.push(task.abort_handle());
+        task
+    }
+
+    pub fn kill(&self) {
+        let mut state = self.state.lock();
+        state.killed = true;
+        state.tasks.drain(..).for_each(|task| task.abort());
+    }
+
+    pub fn pause(&self) {
+        self.state.lock().parked.get_or_insert_default();
+    }
+
+    pub fn resume(&self) {
+        self.state.lock().parked.take().into_iter().flatten().for_each(Waker::wake);
+    }
+
+    pub fn jump_wall_clock(&self, millis: i64) {
+        self.state.lock().wall_at_birth += millis;
+    }
+
+    /// Holds up all blocking work that starts within `span`.
+    pub fn stall_disk(&self, span: Duration) {
+        self.state.lock().disk_stalled_until = Instant::now() + span;
+    }
+
+    pub(crate) fn disk_delay(&self) -> Duration {
+        let mut state = self.state.lock();
+        state.disk_stalled_until.duration_since(Instant::now()) + Duration::from_millis(state.random.u64(1..4))
+    }
+
+    pub(crate) fn wall_ms(&self) -> i64 {
+        self.state.lock().wall_at_birth + self.born.elapsed().as_millis() as i64
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.state.lock().random.u64(..)
+    }
+}

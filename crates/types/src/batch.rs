@@ -1,0 +1,206 @@
+//! The Kafka v2 record batch, as it travels and as it is stored.
+
+use crate::{LeaderEpoch, Offset, Result, compression::Compression, ensure, error, records};
+use bytes::{Buf, BufMut, Bytes};
+
+pub const HEADER_BYTES: usize = 61;
+
+/// The length field counts what follows it.
+const LENGTH_END: usize = 12;
+/// The checksum covers everything from the attributes on.
+const CRC_END: usize = 21;
+const CODEC_BITS: u16 = 0x07;
+const APPEND_TIME_BIT: u16 = 0x08;
+const TRANSACTION_BITS: u16 = 0x30;
+
+/// The fixed part at the front of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub base_offset: Offset,
+    /// The size of the whole batch.
+    pub bytes: usize,
+    pub leader_epoch: LeaderEpoch,
+    pub crc: u32,
+    pub attributes: u16,
+    pub last_offset_delta: i32,
+    pub base_timestamp: i64,
+    pub max_timestamp: i64,
+    /// Negative unless the producer is idempotent.
+    pub producer_id: i64,
+    pub producer_epoch: i16,
+    pub base_sequence: i32,
+    pub count: i32,
+}
+
+impl Default for Header {
+    fn default() -> Self {
+        Self {
+            base_offset: 0,
+            bytes: HEADER_BYTES,
+            leader_epoch: -1,
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: 0,
+            base_timestamp: -1,
+            max_timestamp: -1,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+            count: 0,
+        }
+    }
+}
+
+impl Header {
+    /// Reads the header at the front of `data`. The records need not follow.
+    pub fn parse(mut data: &[u8]) -> Result<Self> {
+        let magic = data.get(16).copied().unwrap_or(2);
+        ensure!(magic == 2, InvalidRecord, "record format {magic} is not supported, only format 2");
+        ensure!(data.len() >= HEADER_BYTES, CorruptMessage, "the batch ends inside its header");
+        let (base_offset, length, leader_epoch, _magic) = (data.get_i64(), data.get_u32(), data.get_i32(), data.get_u8());
+        let header = Self {
+            base_offset,
+            bytes: length as usize + LENGTH_END,
+            leader_epoch,
+            crc: data.get_u32(),
+            attributes: data.get_u16(),
+            last_offset_delta: data.get_i32(),
+            base_timestamp: data.get_i64(),
+            max_timestamp: data.get_i64(),
+            producer_id: data.get_i64(),
+            producer_epoch: data.get_i16(),
+            base_sequence: data.get_i32(),
+            count: data.get_i32(),
+        };
+        let plausible = (HEADER_BYTES..=crate::MAX_MESSAGE_BYTES).contains(&header.bytes)
+            && (0..1 << 62).contains(&base_offset)
+            && header.last_offset_delta >= 0
+            && header.count >= 0;
+        ensure!(plausible, CorruptMessage, "the batch header has an impossible length, offset or count");
+        Ok(header)
+    }
+
+    /// Reads the header at the front of `data`, and checks that the whole batch follows with the right CRC.
+    pub fn verify(data: &[u8]) -> Result<Self> {
+        let header = Self::parse(data)?;
+        let (claimed, present) = (header.bytes, data.len());
+        ensure!(claimed <= present, CorruptMessage, "the batch claims {claimed} bytes, but has {present}");
+        let (stated, actual) = (header.crc, crc32c(&data[CRC_END..claimed]));
+        ensure!(stated == actual, CorruptMessage, "bad CRC: the batch says {stated:08x}, its bytes give {actual:08x}");
+        Ok(header)
+    }
+
+    /// The offset after its last record.
+    pub fn end_offset(&self) -> Offset {
+        self.base_offset + i64::from(self.last_offset_delta) + 1
+    }
+
+    pub fn compression(&self) -> Result<Compression> {
+        let number = self.attributes & CODEC_BITS;
+        Compression::ALL.get(usize::from(number)).copied().ok_or_else(|| error!(InvalidRecord, "unknown codec {number}"))
+    }
+
+    /// The broker's timestamp, where it overrides those of the records.
+    pub fn append_time(&self) -> Option<i64> {
+        (self.attributes & APPEND_TIME_BIT != 0).then_some(self.max_timestamp)
+    }
+
+    pub fn set_append_time(&mut self, now: i64) {
+        self.attributes |= APPEND_TIME_BIT;
+        self.max_timestamp = now;
+    }
+
+    /// Writes the header over the front of `batch`, with the right length and CRC.
+    pub fn seal(&self, batch: &mut [u8]) {
+        let length = (batch.len() - LENGTH_END) as u32;
+        let mut out = &mut batch[..];
+        out.put_i64(self.base_offset);
+        out.put_u32(length);
+        out.put_i32(self.leader_epoch);
+        out.put_u8(2);
+        out.put_u32(0);
+        out.put_u16(self.attributes);
+        out.put_i32(self.last_offset_delta);
+        out.put_i64(self.base_timestamp);
+        out.put_i64(self.max_timestamp);
+        out.put_i64(self.producer_id);
+        out.put_i16(self.producer_epoch);
+        out.put_i32(self.base_sequence);
+        out.put_i32(self.count);
+        let crc = crc32c(&batch[CRC_END..]);
+        batch[CRC_END - 4..CRC_END].copy_from_slice(&crc.to_be_bytes());
+    }
+}
+
+pub fn crc32c(data: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(data)
+}
+
+/// Gives a batch its place in a log. These two fields lie outside the CRC.
+pub fn place(batch: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
+    batch[..8].copy_from_slice(&base_offset.to_be_bytes());
+    batch[LENGTH_END..LENGTH_END + 4].copy_from_slice(&leader_epoch.to_be_bytes());
+}
+
+/// A batch without records that stands for offsets which compaction emptied, so that logs have no gaps.
+pub fn filler(offsets: std::ops::Range<Offset>, leader_epoch: LeaderEpoch) -> Vec<u8> {
+    let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
+    let mut batch = vec![0; HEADER_BYTES];
+    Header { base_offset: offsets.start, last_offset_delta, leader_epoch, ..Header::default() }.seal(&mut batch);
+    batch
+}
+
+/// Walks the batches in `data`, checking each CRC. It ends after an error.
+pub fn split(mut data: Bytes) -> impl Iterator<Item = Result<(Header, Bytes)>> {
+    std::iter::from_fn(move || {
+        if data.is_empty() {
+            return None;
+        }
+        let header = Header::verify(&data).inspect_err(|_| data.clear());
+        Some(header.map(|header| (header, data.split_to(header.bytes))))
+    })
+}
+
+/// Walks the headers of batches that were checked before.
+pub fn headers(mut data: &[u8]) -> impl Iterator<Item = Header> {
+    std::iter::from_fn(move || {
+        let header = Header::parse(data).ok()?;
+        data = data.get(header.bytes..)?;
+        Some(header)
+    })
+}
+
+/// A producer's batch that has passed every check.
+pub struct Checked {
+    pub header: Header,
+    pub data: Vec<u8>,
+    pub has_null_key: bool,
+}
+
+/// Checks a batch from a producer, down to each record. No later step has to look inside it again.
+pub fn check(data: &[u8], max_bytes: usize) -> Result<Checked> {
+    let size = data.len();
+    ensure!(size <= max_bytes, MessageTooLarge, "a batch of {size} bytes is over the max.message.bytes of {max_bytes}");
+    let mut header = Header::verify(data)?;
+    ensure!(header.bytes == size, InvalidRecord, "send exactly one batch for each partition");
+    ensure!(header.attributes & TRANSACTION_BITS == 0, InvalidRecord, "transactions are not supported");
+    ensure!(header.count - 1 == header.last_offset_delta, InvalidRecord, "the batch's record count and offsets disagree");
+    let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;
+    ensure!(header.producer_id < 0 || sequenced, InvalidRecord, "an idempotent batch needs an epoch and a sequence");
+
+    let (mut next_delta, mut max_timestamp, mut has_null_key) = (0, i64::MIN, false);
+    records::visit(&header, &records::unpack(&header, data)?, |record| {
+        ensure!(record.offset - header.base_offset == next_delta, InvalidRecord, "record {next_delta} has a wrong offset");
+        next_delta += 1;
+        max_timestamp = max_timestamp.max(record.timestamp);
+        has_null_key |= record.key.is_none();
+        Ok(())
+    })?;
+    let mut data = data.to_vec();
+    // Some clients leave this field unset, and lookups by time rest on it.
+    if header.max_timestamp != max_timestamp {
+        header.max_timestamp = max_timestamp;
+        header.seal(&mut data);
+    }
+    Ok(Checked { header, data, has_null_key })
+}

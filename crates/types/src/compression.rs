@@ -1,0 +1,102 @@
+//! The four codecs of a record batch, in the framings that Kafka clients use.
+
+use crate::{Result, ensure, error};
+use std::io::{self, Read, Write};
+
+/// The most that the records of one batch may take once decompressed.
+pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+
+/// Java clients wrap snappy blocks in this header, followed by two version numbers.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+
+/// How a batch is compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Compression {
+    #[default]
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+impl Compression {
+    /// Every codec, in the order of Kafka's numbers.
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    /// Kafka's name for the codec.
+    pub fn name(self) -> &'static str {
+        ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
+    }
+
+    pub(crate) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::None => out.write_all(plain),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                encoder.write_all(plain)?;
+                encoder.finish().map(drop)
+            }
+            Self::Snappy => out.write_all(&snap::raw::Encoder::new().compress_vec(plain)?),
+            Self::Lz4 => {
+                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, out);
+                encoder.write_all(plain)?;
+                encoder.finish().map(drop).map_err(io::Error::other)
+            }
+            Self::Zstd => out.write_all(&zstd::bulk::compress(plain, 3)?),
+        }
+    }
+
+    pub(crate) fn decompress(self, packed: &[u8]) -> Result<Vec<u8>> {
+        let mut plain = Vec::new();
+        let mut drain = |reader: &mut dyn Read| reader.take(MAX_DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut plain);
+        let length = match self {
+            Self::None => drain(&mut &*packed),
+            Self::Gzip => drain(&mut flate2::bufread::MultiGzDecoder::new(packed)),
+            Self::Lz4 => drain(&mut lz4_flex::frame::FrameDecoder::new(packed)),
+            Self::Zstd => zstd::Decoder::with_buffer(packed).and_then(|mut decoder| drain(&mut decoder)),
+            Self::Snappy => unsnap(packed, &mut plain),
+        };
+        let length = length.map_err(|cause| error!(CorruptMessage, "the batch is not valid {}: {cause}", self.name()))?;
+        ensure!(
+            length <= MAX_DECOMPRESSED_BYTES,
+            MessageTooLarge,
+            "the batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes"
+        );
+        Ok(plain)
+    }
+}
+
+impl std::str::FromStr for Compression {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|codec| codec.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| "the codecs are none, gzip, snappy, lz4 and zstd".into())
+    }
+}
+
+/// Returns the decompressed length. Past the limit it stops, without allocating that much.
+fn unsnap(packed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
+    let mut block = |block: &[u8]| -> io::Result<usize> {
+        let (start, length) = (plain.len(), snap::raw::decompress_len(block)?);
+        if start + length <= MAX_DECOMPRESSED_BYTES {
+            plain.resize(start + length, 0);
+            snap::raw::Decoder::new().decompress(block, &mut plain[start..])?;
+        }
+        Ok(start + length)
+    };
+    let Some(mut rest) = packed.strip_prefix(XERIAL_MAGIC).and_then(|framed| framed.get(8..)) else {
+        return block(packed);
+    };
+    let mut total = 0;
+    while !rest.is_empty() && total <= MAX_DECOMPRESSED_BYTES {
+        let cut = rest.split_first_chunk().and_then(|(size, rest)| rest.split_at_checked(u32::from_be_bytes(*size) as usize));
+        let (next, after) = cut.ok_or(io::ErrorKind::UnexpectedEof)?;
+        total = block(next)?;
+        rest = after;
+    }
+    Ok(total)
+}

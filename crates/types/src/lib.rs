@@ -1,0 +1,96 @@
+//! What every other crate shares: messages, the error table and the Kafka v2 record batch.
+
+pub mod batch;
+pub mod compression;
+mod error;
+pub mod guards;
+pub mod records;
+pub mod rpc;
+pub mod text;
+
+pub use error::{Code, Error, Result};
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    pub mod v1 {
+        include!(concat!(env!("OUT_DIR"), "/minikafka.v1.rs"));
+    }
+    pub mod internal {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/minikafka.internal.v1.rs"));
+        }
+    }
+}
+
+/// The messages of the public API, `minikafka.v1`.
+pub use generated::v1 as api;
+
+/// The messages that nodes exchange and store.
+#[doc(hidden)]
+pub use generated::internal::v1 as internal;
+
+/// The encoded descriptors of `minikafka.v1`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
+
+pub type NodeId = i32;
+pub type Offset = i64;
+pub type LeaderEpoch = i32;
+pub type TopicId = u64;
+/// A reading of the monotonic clock, or a span of it.
+pub type Millis = u64;
+
+/// The largest gRPC message or Kafka frame.
+pub const MAX_MESSAGE_BYTES: usize = 100 << 20;
+
+/// The topic that holds the state of consumer groups.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+impl internal::Partition {
+    pub fn key(&self) -> internal::PartitionKey {
+        internal::PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
+}
+
+impl Ord for internal::PartitionKey {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.topic_id, self.index).cmp(&(other.topic_id, other.index))
+    }
+}
+
+impl PartialOrd for internal::PartitionKey {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl internal::Voter {
+    /// Names a voter by node and directory, so that one with a wiped disk is a stranger to Raft.
+    pub fn raft_id_of(node: NodeId, directory_id: u64) -> u64 {
+        (node as u64) << 32 | directory_id & 0xffff_ffff
+    }
+
+    pub fn node_of(raft_id: u64) -> NodeId {
+        (raft_id >> 32) as NodeId
+    }
+
+    pub fn node(&self) -> NodeId {
+        Self::node_of(self.raft_id)
+    }
+}
+
+/// The partition that Kafka's Java client picks for `key`: its murmur2 hash, made positive.
+pub fn partition_for_key(key: &[u8], partitions: usize) -> i32 {
+    const MIX: u32 = 0x5bd1_e995;
+    let (words, rest) = key.as_chunks::<4>();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for word in words {
+        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+        hash = hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX);
+    }
+    if !rest.is_empty() {
+        let tail = rest.iter().rev().fold(0, |tail, &byte| tail << 8 | u32::from(byte));
+        hash = (hash ^ tail).wrapping_mul(MIX);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(MIX);
+    (((hash ^ hash >> 15) & 0x7fff_ffff) as usize % partitions.max(1)) as i32
+}

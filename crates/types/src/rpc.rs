@@ -1,0 +1,115 @@
+//! The list of unary calls, from which the client, the server and forwarding are all generated.
+
+use crate::{Result, api::*, error};
+use bytes::Bytes;
+use prost::Message;
+
+/// Expands `$then!` with every unary call as `Name method Request Response;`.
+#[macro_export]
+macro_rules! with_unary_calls {
+    ($then:ident) => {
+        $then! {
+            Produce produce ProduceRequest ProduceResponse;
+            Fetch fetch FetchRequest FetchResponse;
+            FetchBatches fetch_batches FetchBatchesRequest FetchBatchesResponse;
+            ListOffsets list_offsets ListOffsetsRequest ListOffsetsResponse;
+            Metadata metadata MetadataRequest MetadataResponse;
+            InitProducer init_producer InitProducerRequest InitProducerResponse;
+            CreateTopic create_topic CreateTopicRequest CreateTopicResponse;
+            DeleteTopic delete_topic DeleteTopicRequest Done;
+            AlterTopic alter_topic AlterTopicRequest Done;
+            AddPartitions add_partitions AddPartitionsRequest Done;
+            Trim trim TrimRequest TrimResponse;
+            ClusterStatus cluster_status ClusterStatusRequest ClusterStatusResponse;
+            ListEvents list_events ListEventsRequest ListEventsResponse;
+            DescribeReplicas describe_replicas DescribeReplicasRequest DescribeReplicasResponse;
+            QuorumStatus quorum_status QuorumStatusRequest QuorumStatusResponse;
+            ChangeQuorum change_quorum ChangeQuorumRequest Done;
+            Reassign reassign ReassignRequest Done;
+            Rebalance rebalance RebalanceRequest RebalanceResponse;
+            Drain drain DrainRequest RebalanceResponse;
+            Elect elect ElectRequest ElectResponse;
+        }
+    };
+}
+
+/// A request message, tied to its response.
+pub trait Call: Into<Request> + Clone + Send + 'static {
+    /// What the call returns.
+    type Response: Send;
+
+    /// Takes this call's response out of the general form.
+    fn unwrap(response: Response) -> Result<Self::Response>;
+}
+
+macro_rules! define {
+    ($($name:ident $method:ident $request:ident $response:ident;)*) => {
+        /// Any unary request.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub enum Request { $($name($request)),* }
+
+        /// Any unary response.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub enum Response { $($name($response)),* }
+
+        impl Request {
+            /// The name of every call.
+            pub const METHODS: &[&str] = &[$(stringify!($name)),*];
+
+            pub fn method(&self) -> &'static str {
+                match self { $(Self::$name(_) => stringify!($name)),* }
+            }
+
+            pub fn encode(&self) -> Bytes {
+                match self { $(Self::$name(message) => message.encode_to_vec().into()),* }
+            }
+
+            pub fn decode(method: &str, bytes: Bytes) -> Result<Self> {
+                match method {
+                    $(stringify!($name) => decode(bytes).map(Self::$name),)*
+                    _ => Err(error!(UnsupportedVersion, "unknown call {method:?}")),
+                }
+            }
+        }
+
+        impl Response {
+            pub fn encode(&self) -> Bytes {
+                match self { $(Self::$name(message) => message.encode_to_vec().into()),* }
+            }
+
+            pub fn decode(method: &str, bytes: Bytes) -> Result<Self> {
+                match method {
+                    $(stringify!($name) => decode(bytes).map(Self::$name),)*
+                    _ => Err(error!(UnsupportedVersion, "unknown call {method:?}")),
+                }
+            }
+        }
+
+        $(
+            impl From<$request> for Request {
+                fn from(request: $request) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Call for $request {
+                type Response = $response;
+
+                fn unwrap(response: Response) -> Result<$response> {
+                    match response {
+                        Response::$name(response) => Ok(response),
+                        _ => Err(error!(Unknown, "{} got the answer of another call", stringify!($name))),
+                    }
+                }
+            }
+        )*
+    };
+}
+
+with_unary_calls!(define);
+
+fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes).map_err(|cause| error!(InvalidRequest, "malformed message: {cause}"))
+}
