@@ -33,7 +33,8 @@ pub fn to_status(error: Error) -> Status {
 pub fn from_status(status: Status) -> Error {
     let trailers = status.metadata();
     match trailers.get(CODE_TRAILER).and_then(|code| code.to_str().ok()?.parse().ok()) {
-        Some(code) => Error::new(Code::from_kafka(code), status.message()).with_unknown_outcome(trailers.contains_key(UNKNOWN_TRAILER)),
+        Some(code) => Error::new(Code::from_kafka(code), status.message())
+            .with_unknown_outcome(trailers.contains_key(UNKNOWN_TRAILER)),
         None if status.code() == tonic::Code::OutOfRange => Error::new(Code::MessageTooLarge, status.message()),
         None => {
             let causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());

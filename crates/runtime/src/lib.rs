@@ -84,9 +84,8 @@ pub fn now_ms() -> u64 {
 
 /// Milliseconds since 1970, for timestamps only: it can jump.
 pub fn wall_ms() -> i64 {
-    HOST.try_with(|host| host.wall_ms()).unwrap_or_else(|_| {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
-    })
+    HOST.try_with(|host| host.wall_ms())
+        .unwrap_or_else(|_| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64))
 }
 
 /// A random number for ids and jitter, not for secrets.

@@ -57,7 +57,8 @@ impl Header {
         let magic = data.get(16).copied().unwrap_or(2);
         ensure!(magic == 2, InvalidRecord, "record format {magic} is not supported, only format 2");
         ensure!(data.len() >= HEADER_BYTES, CorruptMessage, "the batch ends inside its header");
-        let (base_offset, length, leader_epoch, _magic) = (data.get_i64(), data.get_u32(), data.get_i32(), data.get_u8());
+        let (base_offset, length, leader_epoch, _magic) =
+            (data.get_i64(), data.get_u32(), data.get_i32(), data.get_u8());
         let header = Self {
             base_offset,
             bytes: length as usize + LENGTH_END,
@@ -97,7 +98,10 @@ impl Header {
 
     pub fn compression(&self) -> Result<Compression> {
         let number = self.attributes & CODEC_BITS;
-        Compression::ALL.get(usize::from(number)).copied().ok_or_else(|| error!(InvalidRecord, "unknown codec {number}"))
+        Compression::ALL
+            .get(usize::from(number))
+            .copied()
+            .ok_or_else(|| error!(InvalidRecord, "unknown codec {number}"))
     }
 
     /// The broker's timestamp, where it overrides those of the records.
@@ -184,13 +188,21 @@ pub fn check(data: &[u8], max_bytes: usize) -> Result<Checked> {
     let mut header = Header::verify(data)?;
     ensure!(header.bytes == size, InvalidRecord, "send exactly one batch for each partition");
     ensure!(header.attributes & TRANSACTION_BITS == 0, InvalidRecord, "transactions are not supported");
-    ensure!(header.count - 1 == header.last_offset_delta, InvalidRecord, "the batch's record count and offsets disagree");
+    ensure!(
+        header.count - 1 == header.last_offset_delta,
+        InvalidRecord,
+        "the batch's record count and offsets disagree"
+    );
     let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;
     ensure!(header.producer_id < 0 || sequenced, InvalidRecord, "an idempotent batch needs an epoch and a sequence");
 
     let (mut next_delta, mut max_timestamp, mut has_null_key) = (0, i64::MIN, false);
     records::visit(&header, &records::unpack(&header, data)?, |record| {
-        ensure!(record.offset - header.base_offset == next_delta, InvalidRecord, "record {next_delta} has a wrong offset");
+        ensure!(
+            record.offset - header.base_offset == next_delta,
+            InvalidRecord,
+            "record {next_delta} has a wrong offset"
+        );
         next_delta += 1;
         max_timestamp = max_timestamp.max(record.timestamp);
         has_null_key |= record.key.is_none();

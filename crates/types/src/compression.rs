@@ -59,7 +59,8 @@ impl Compression {
             Self::Zstd => zstd::Decoder::with_buffer(packed).and_then(|mut decoder| drain(&mut decoder)),
             Self::Snappy => unsnap(packed, &mut plain),
         };
-        let length = length.map_err(|cause| error!(CorruptMessage, "the batch is not valid {}: {cause}", self.name()))?;
+        let length =
+            length.map_err(|cause| error!(CorruptMessage, "the batch is not valid {}: {cause}", self.name()))?;
         ensure!(
             length <= MAX_DECOMPRESSED_BYTES,
             MessageTooLarge,
@@ -93,7 +94,8 @@ fn unsnap(packed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
     };
     let mut total = 0;
     while !rest.is_empty() && total <= MAX_DECOMPRESSED_BYTES {
-        let cut = rest.split_first_chunk().and_then(|(size, rest)| rest.split_at_checked(u32::from_be_bytes(*size) as usize));
+        let cut =
+            rest.split_first_chunk().and_then(|(size, rest)| rest.split_at_checked(u32::from_be_bytes(*size) as usize));
         let (next, after) = cut.ok_or(io::ErrorKind::UnexpectedEof)?;
         total = block(next)?;
         rest = after;

@@ -82,7 +82,11 @@ pub fn unpack<'a>(header: &Header, batch: &'a [u8]) -> Result<Cow<'a, [u8]>> {
 pub fn visit<'a>(header: &Header, unpacked: &'a [u8], mut each: impl FnMut(View<'a>) -> Result<()>) -> Result<()> {
     let (mut reader, count) = (Reader(unpacked), header.count);
     for index in 0..count {
-        each(reader.record(header).ok_or_else(|| error!(InvalidRecord, "record {index} of {count} is missing or malformed"))?)?;
+        each(
+            reader
+                .record(header)
+                .ok_or_else(|| error!(InvalidRecord, "record {index} of {count} is missing or malformed"))?,
+        )?;
     }
     ensure!(reader.0.is_empty(), InvalidRecord, "the batch holds more than the {count} records that it claims");
     Ok(())
@@ -113,7 +117,10 @@ pub fn decode(header: &Header, batch: &Bytes, from: Offset) -> Result<Vec<api::R
 /// Builds a batch from `header` and encoded records, compressing them as the header says.
 pub fn pack(header: &Header, unpacked: &[u8]) -> Result<Vec<u8>> {
     let mut batch = vec![0; HEADER_BYTES];
-    header.compression()?.compress(unpacked, &mut batch).map_err(|cause| error!(Unknown, "cannot compress: {cause}"))?;
+    header
+        .compression()?
+        .compress(unpacked, &mut batch)
+        .map_err(|cause| error!(Unknown, "cannot compress: {cause}"))?;
     header.seal(&mut batch);
     Ok(batch)
 }
@@ -176,7 +183,8 @@ impl Builder {
     /// The finished batch, without a producer id. Data that does not shrink stays uncompressed.
     pub fn finish(mut self, compression: Compression) -> Vec<u8> {
         if compression != Compression::None
-            && let Ok(packed) = pack(&Header { attributes: compression as u16, ..self.header }, &self.data[HEADER_BYTES..])
+            && let Ok(packed) =
+                pack(&Header { attributes: compression as u16, ..self.header }, &self.data[HEADER_BYTES..])
             && packed.len() < self.data.len()
         {
             return packed;

@@ -1,0 +1,143 @@
+//! The few file operations that logs need.
+
+use std::io::{self, IoSliceMut};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::{fs, sync::Arc};
+
+/// A failed sync is never `StorageFull`: the kernel may have dropped the data, so a retry would prove nothing.
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>>;
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// Sorted.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file or a whole directory, if it exists.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Total and free bytes.
+    fn space(&self, dir: &Path) -> io::Result<(u64, u64)>;
+    /// Changes whenever unsynced writes may have been lost.
+    fn boot_id(&self) -> Option<String>;
+
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        match self.open(path, false) {
+            Ok(file) => file.read_at(0, file.size()?.min(1 << 28) as usize, true).map(Some),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Durably replaces a file in `dir`. A crash leaves the old content or the new.
+    fn replace(&self, dir: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+        let draft = dir.join(format!("{name}.tmp"));
+        let file = self.open(&draft, true)?;
+        file.resize(0)?;
+        file.write_at(0, content)?;
+        file.sync()?;
+        self.rename(&draft, &dir.join(name))?;
+        self.sync_dir(dir)
+    }
+}
+
+pub trait File: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Up to `length` bytes, fewer only at the end. Without `wait`, data outside the page cache is `WouldBlock`.
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>>;
+    fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()>;
+    fn resize(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub struct OsDisk;
+
+fn sync_failure(cause: io::Error) -> io::Error {
+    io::Error::other(format!("a sync failed: {cause}"))
+}
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
+        let file = fs::File::options().read(true).write(true).create(create).truncate(false).open(path);
+        Ok(Arc::new(file.map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let outcome = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        outcome.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all().map_err(sync_failure)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>> {
+        if !wait {
+            let mut data = vec![0; length];
+            let whole = read_cached(self, &mut [IoSliceMut::new(&mut data)], position) == Some(length);
+            return if whole { Ok(data) } else { Err(io::ErrorKind::WouldBlock.into()) };
+        }
+        let mut data = Vec::with_capacity(length);
+        while data.len() < length {
+            let at = position + data.len() as u64;
+            if rustix::io::retry_on_intr(|| rustix::io::pread(self, rustix::buffer::spare_capacity(&mut data), at))?
+                == 0
+            {
+                break;
+            }
+        }
+        data.truncate(length);
+        Ok(data)
+    }
+
+    fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {
+        self.write_all_at(data, position)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data().map_err(sync_failure)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn read_cached(file: &fs::File, into: &mut [IoSliceMut], position: u64) -> Option<usize> {
+    rustix::io::preadv2(file, into, position, rustix::io::ReadWriteFlags::NOWAIT).ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_cached(_: &fs::File, _: &mut [IoSliceMut], _: u64) -> Option<usize> {
+    None
+}

@@ -1,0 +1,66 @@
+//! The sparse index of a segment, by offset and by time. It is only a hint: a bad entry makes a lookup slower.
+
+use crate::{File, Result};
+use bytes::{Buf, BufMut};
+use minikafka_types::{Offset, batch::crc32c};
+
+pub const INTERVAL_BYTES: u64 = 32 << 10;
+pub const ENTRY_BYTES: u64 = 28;
+/// Part of each entry's checksum, so entries of another version are rebuilt and never misread.
+const VERSION: u32 = 1;
+
+/// The start of a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub offset: Offset,
+    pub position: u64,
+    /// The highest timestamp in the segment before it.
+    pub max_timestamp: i64,
+}
+
+impl Entry {
+    pub fn first(base_offset: Offset) -> Self {
+        Self { offset: base_offset, position: 0, max_timestamp: -1 }
+    }
+
+    pub fn read(index: &dyn File, number: u64, wait: bool) -> Result<Option<Self>> {
+        let data = index.read_at(number * ENTRY_BYTES, ENTRY_BYTES as usize, wait)?;
+        let checked = data
+            .split_last_chunk()
+            .filter(|(fields, crc)| fields.len() == 24 && crc32c(fields) ^ VERSION == u32::from_be_bytes(**crc));
+        Ok(checked.map(|(mut fields, _)| Self {
+            offset: fields.get_i64(),
+            position: fields.get_u64(),
+            max_timestamp: fields.get_i64(),
+        }))
+    }
+}
+
+pub fn encode(entries: &[Entry]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for entry in entries {
+        out.put_i64(entry.offset);
+        out.put_u64(entry.position);
+        out.put_i64(entry.max_timestamp);
+        out.put_u32(crc32c(&out[out.len() - 24..]) ^ VERSION);
+    }
+    out
+}
+
+/// How many of the first `count` entries are `early`, and the last of those.
+pub fn search(
+    index: &dyn File,
+    count: u64,
+    wait: bool,
+    early: impl Fn(&Entry) -> bool,
+) -> Result<(u64, Option<Entry>)> {
+    let (mut low, mut high, mut found) = (0, count, None);
+    while low < high {
+        let middle = low.midpoint(high);
+        match Entry::read(index, middle, wait)?.filter(&early) {
+            Some(entry) => (low, found) = (middle + 1, Some(entry)),
+            None => high = middle,
+        }
+    }
+    Ok((low, found))
+}

@@ -1,0 +1,203 @@
+//! A disk in memory that loses, tears and refuses writes on demand.
+
+use crate::{Disk, File};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::{path::Path, sync::Arc};
+
+#[derive(Clone, Default)]
+pub struct MemoryDisk(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// The root is number 0. Each is as it reads now, and as it was last synced.
+    inodes: BTreeMap<usize, (Content, Content)>,
+    boots: u64,
+    full: bool,
+    failing_syncs: bool,
+    changes_left: Option<usize>,
+}
+
+#[derive(Clone, Default)]
+struct Content {
+    bytes: Vec<u8>,
+    children: BTreeMap<String, usize>,
+}
+
+struct MemoryFile(MemoryDisk, usize);
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl State {
+    fn live(&mut self, inode: usize) -> &mut Content {
+        &mut self.inodes.entry(inode).or_default().0
+    }
+
+    fn find(&mut self, path: &Path) -> io::Result<usize> {
+        let Some(parent) = path.parent() else { return Ok(0) };
+        let parent = self.find(parent)?;
+        self.live(parent).children.get(&name(path)).copied().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
+    fn siblings(&mut self, path: &Path) -> io::Result<&mut BTreeMap<String, usize>> {
+        let parent = self.find(path.parent().unwrap_or(path))?;
+        Ok(&mut self.live(parent).children)
+    }
+
+    fn change(&mut self, grows: bool) -> io::Result<()> {
+        if let Some(left) = &mut self.changes_left {
+            *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the machine has stopped"))?;
+        }
+        if grows && self.full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn create(&mut self, path: &Path) -> io::Result<usize> {
+        self.find(path).or_else(|_| {
+            self.change(true)?;
+            let inode = self.inodes.last_key_value().map_or(1, |(last, _)| last + 1);
+            self.siblings(path)?.insert(name(path), inode);
+            self.live(inode);
+            Ok(inode)
+        })
+    }
+
+    fn sync(&mut self, inode: usize) -> io::Result<()> {
+        self.change(false)?;
+        if self.failing_syncs {
+            return Err(io::Error::other("a sync failed"));
+        }
+        let (live, synced) = self.inodes.entry(inode).or_default();
+        synced.clone_from(live);
+        Ok(())
+    }
+}
+
+impl MemoryDisk {
+    /// Each file and directory keeps none, all or a mangled part of what was not synced.
+    pub fn power_cut(&self, random: &mut fastrand::Rng) {
+        let mut state = self.0.lock();
+        (state.boots, state.changes_left) = (state.boots + 1, None);
+        for (live, synced) in state.inodes.values_mut() {
+            let common = live.bytes.iter().zip(&synced.bytes).take_while(|(new, old)| new == old).count();
+            let tear = random.usize(common..=live.bytes.len());
+            match random.u8(..6) {
+                0 | 1 => live.clone_from(synced),
+                2 => live.bytes.truncate(tear),
+                3 => live.bytes[tear..].fill(0),
+                4 => live.bytes[common..tear].fill(0),
+                _ => {}
+            }
+            synced.clone_from(live);
+        }
+    }
+
+    pub fn set_full(&self, full: bool) {
+        self.0.lock().full = full;
+    }
+
+    pub fn set_failing_syncs(&self, failing: bool) {
+        self.0.lock().failing_syncs = failing;
+    }
+
+    /// Lets this many changes through and fails the rest, as a crash at that point would.
+    pub fn stop_after(&self, changes: Option<usize>) {
+        self.0.lock().changes_left = changes;
+    }
+
+    /// Changes a file behind its owner's back.
+    pub fn tamper(&self, path: &Path, edit: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let inode = state.find(path)?;
+        let (live, synced) = state.inodes.entry(inode).or_default();
+        edit(&mut live.bytes);
+        synced.clone_from(live);
+        Ok(())
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
+        let mut state = self.0.lock();
+        let inode = if create { state.create(path) } else { state.find(path) }?;
+        Ok(Arc::new(MemoryFile(self.clone(), inode)))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.0.lock().create(path).map(drop)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut state = self.0.lock();
+        let inode = state.find(dir)?;
+        Ok(state.live(inode).children.keys().cloned().collect())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.change(false)?;
+        let inode = state.siblings(from)?.remove(&name(from)).ok_or(ErrorKind::NotFound)?;
+        state.siblings(to)?.insert(name(to), inode);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.change(false)?;
+        let _ = state.siblings(path).map(|siblings| siblings.remove(&name(path)));
+        Ok(())
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let inode = state.find(dir)?;
+        state.sync(inode)
+    }
+
+    fn space(&self, _: &Path) -> io::Result<(u64, u64)> {
+        Ok((1 << 40, if self.0.lock().full { 0 } else { 1 << 40 }))
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        Some(self.0.lock().boots.to_string())
+    }
+}
+
+impl File for MemoryFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.0.lock().live(self.1).bytes.len() as u64)
+    }
+
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>> {
+        // Some reads are cold, so that both ways of reading get their turn.
+        if !wait && position % 4 == 1 {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let mut state = self.0.0.lock();
+        let rest = state.live(self.1).bytes.get(position as usize..).unwrap_or_default();
+        Ok(rest[..length.min(rest.len())].to_vec())
+    }
+
+    fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {
+        let mut state = self.0.0.lock();
+        let outcome = state.change(true);
+        let written = &data[..if outcome.is_ok() { data.len() } else { data.len() / 2 }];
+        let (bytes, end) = (&mut state.live(self.1).bytes, position as usize + written.len());
+        bytes.resize(bytes.len().max(end), 0);
+        bytes[position as usize..end].copy_from_slice(written);
+        outcome
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        let mut state = self.0.0.lock();
+        state.change(false)?;
+        state.live(self.1).bytes.resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.0.lock().sync(self.1)
+    }
+}

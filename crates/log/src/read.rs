@@ -1,0 +1,146 @@
+//! Finding and reading batches. What comes from a file is checked before anyone gets it.
+
+use crate::segment::View;
+use crate::{Fault, Log, Result};
+use bytes::Bytes;
+use minikafka_replica::Epochs;
+use minikafka_types::batch::{self, Header};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::{Offset, records};
+use std::ops::Range;
+
+/// Whole batches from the one that holds the first offset: at least one, however large.
+pub struct Read(Source);
+
+enum Source {
+    Cached(Vec<Bytes>),
+    File { view: View, offsets: Range<Offset>, max_bytes: usize, epochs: Epochs },
+}
+
+impl Read {
+    /// Without `wait` it fails with [`Fault::Cold`] sooner than wait for the disk.
+    pub fn run(&self, wait: bool) -> Result<Bytes> {
+        let (view, offsets, max_bytes, epochs) = match &self.0 {
+            Source::Cached(parts) if parts.len() == 1 => return Ok(parts[0].clone()),
+            Source::Cached(parts) => return Ok(parts.concat().into()),
+            Source::File { view, offsets, max_bytes, epochs } => (view, offsets, *max_bytes, epochs),
+        };
+        let mut walk = view.locate(offsets.start, wait)?;
+        let first = walk.peek()?.ok_or_else(|| walk.damage("the segment ends early"))?;
+        let data = walk.look(max_bytes.max(first.bytes))?;
+        let (mut length, mut next) = (0, first.base_offset);
+        while next < offsets.end {
+            let rest = &data[length..];
+            let checked = if holds(Guard::VerifyReads) { Header::verify(rest) } else { Header::parse(rest) };
+            // The offset and the epoch lie outside the CRC.
+            let placed = |header: &Header| header.base_offset == next && header.leader_epoch == epochs.at(next);
+            match checked {
+                Ok(header) if placed(&header) && header.bytes <= rest.len() => {
+                    (length, next) = (length + header.bytes, header.end_offset())
+                }
+                _ if length > 0 => break,
+                Ok(_) => return Err(walk.damage("its offset or leader epoch is wrong")),
+                Err(cause) => return Err(walk.damage(cause)),
+            }
+        }
+        Ok(data.slice(..length))
+    }
+}
+
+/// A lookup by time among the committed records.
+pub struct Search {
+    views: Vec<View>,
+    offsets: Range<Offset>,
+    /// Absent: the highest.
+    timestamp: Option<i64>,
+}
+
+impl Search {
+    /// The offset and timestamp of the record.
+    pub fn run(&self) -> Result<Option<(Offset, i64)>> {
+        let wanted = match self.timestamp {
+            Some(timestamp) => timestamp,
+            None => self.highest()?,
+        };
+        for view in self.views.iter().filter(|view| view.info.max_timestamp >= wanted) {
+            let mut walk =
+                view.seek(true, |entry| entry.max_timestamp < wanted || entry.offset <= self.offsets.start)?;
+            while let Some(header) = walk.peek()?.filter(|header| header.base_offset < self.offsets.end) {
+                if header.max_timestamp < wanted || header.end_offset() <= self.offsets.start {
+                    walk.skip(&header);
+                } else if let Some((header, batch)) = walk.next_batch()? {
+                    let records =
+                        records::decode(&header, &batch, self.offsets.start).map_err(|cause| walk.damage(cause))?;
+                    if let Some(found) = records.iter().find(|record| record.timestamp >= Some(wanted)) {
+                        return Ok(found.timestamp.map(|timestamp| (found.offset, timestamp)));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn highest(&self) -> Result<i64> {
+        let mut highest = -1;
+        for view in &self.views {
+            if view.info.base_offset >= self.offsets.start && view.info.end_offset <= self.offsets.end {
+                highest = view.info.max_timestamp.max(highest);
+                continue;
+            }
+            let from_base = view.info.base_offset >= self.offsets.start;
+            let mut walk = view.locate(if from_base { self.offsets.end } else { self.offsets.start }, true)?;
+            if !from_base {
+                walk.at.max_timestamp = -1;
+            }
+            while let Some(header) = walk.peek()?.filter(|header| header.base_offset < self.offsets.end) {
+                walk.skip(&header);
+            }
+            highest = walk.at.max_timestamp.max(highest);
+        }
+        Ok(highest)
+    }
+}
+
+impl Log {
+    /// `offsets` must lie within the log and not be empty.
+    pub fn read(&self, offsets: Range<Offset>, max_bytes: usize) -> Read {
+        let (mut next, mut bytes, mut parts) = (offsets.start, 0, Vec::new());
+        for (held, batches) in self.tail.range(self.tail.partition_point(|(held, _)| held.end <= offsets.start)..) {
+            bytes += batches.len();
+            if held.start > next || held.start >= offsets.end || bytes > max_bytes && !parts.is_empty() {
+                break;
+            }
+            parts.push(batches.clone());
+            next = held.end;
+        }
+        if !parts.is_empty() {
+            return Read(Source::Cached(parts));
+        }
+        let view = self.segments[self.segment_at(offsets.start)].view(|entry| entry.offset <= offsets.start);
+        Read(Source::File { view, offsets, max_bytes, epochs: self.epochs.clone() })
+    }
+
+    pub fn search(&self, timestamp: Option<i64>) -> Search {
+        let early = |entry: &crate::index::Entry| timestamp.is_some_and(|wanted| entry.max_timestamp < wanted);
+        let views = self.segments.iter().filter(|segment| segment.info.bytes > 0).map(|segment| segment.view(early));
+        Search { views: views.collect(), offsets: self.start..self.high_watermark, timestamp }
+    }
+
+    /// Makes batches from a leader fit onto this log: checked, without a gap, and with no offset twice.
+    pub fn fit(&self, batches: Bytes) -> Result<Bytes> {
+        let (mut next, mut epoch, mut fitted) = (self.end(), self.epochs.last(), batches.clone());
+        for (number, batch) in batch::split(batches.clone()).enumerate() {
+            let (header, _) = batch.map_err(|cause| Fault::Damaged(cause.message))?;
+            // The leader has compacted away a stretch that this log holds the first part of.
+            if number == 0 && header.count == 0 && (header.base_offset + 1..header.end_offset()).contains(&next) {
+                fitted = [&batch::filler(next..header.end_offset(), header.leader_epoch), &batches[header.bytes..]]
+                    .concat()
+                    .into();
+            } else if header.base_offset != next || header.leader_epoch < epoch {
+                return Err(Fault::Damaged(format!("got offset {} where {next} is next", header.base_offset)));
+            }
+            (next, epoch) = (header.end_offset(), header.leader_epoch);
+        }
+        Ok(fitted)
+    }
+}

@@ -1,0 +1,180 @@
+//! One segment: its two files, and a way to walk its batches.
+
+use crate::index::{self, Entry};
+use crate::{Fault, File, Result, Store, store::Handle};
+use bytes::Bytes;
+use minikafka_types::batch::{HEADER_BYTES, Header};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::{Offset, internal::SegmentInfo};
+use std::{path::Path, sync::Arc};
+
+pub struct Segment {
+    /// `index_entries` counts only those that are in the file.
+    pub info: SegmentInfo,
+    pub data: Arc<Handle>,
+    pub index: Arc<Handle>,
+    pub unwritten: Vec<Entry>,
+    pub indexed_position: u64,
+}
+
+pub fn base_of(file_name: &str) -> Option<Offset> {
+    file_name
+        .strip_suffix(".log")
+        .filter(|digits| digits.len() == 20)?
+        .parse()
+        .ok()
+        .filter(|base| (0..1 << 62).contains(base))
+}
+
+pub fn empty(base_offset: Offset, created_at: i64) -> SegmentInfo {
+    SegmentInfo { base_offset, end_offset: base_offset, max_timestamp: -1, created_at, ..Default::default() }
+}
+
+impl Segment {
+    pub fn new(store: &Arc<Store>, dir: &Path, info: SegmentInfo, suffix: &str) -> Self {
+        let handle = |kind| Arc::new(Handle::new(store, dir, format!("{:020}.{kind}{suffix}", info.base_offset)));
+        Self { info, data: handle("log"), index: handle("index"), unwritten: Vec::new(), indexed_position: 0 }
+    }
+
+    /// Accounts for a batch that lies at the end of the file.
+    pub fn observe(&mut self, batch: &Header) {
+        let info = &mut self.info;
+        if info.bytes >= self.indexed_position + index::INTERVAL_BYTES {
+            self.unwritten.push(Entry {
+                offset: batch.base_offset,
+                position: info.bytes,
+                max_timestamp: info.max_timestamp,
+            });
+            self.indexed_position = info.bytes;
+        }
+        (info.bytes, info.end_offset) = (info.bytes + batch.bytes as u64, batch.end_offset());
+        info.max_timestamp = info.max_timestamp.max(batch.max_timestamp);
+    }
+
+    pub fn write_index(&mut self) -> Result<()> {
+        if !self.unwritten.is_empty() {
+            self.index
+                .open(true)?
+                .write_at(self.info.index_entries * index::ENTRY_BYTES, &index::encode(&self.unwritten))?;
+            self.info.index_entries += std::mem::take(&mut self.unwritten).len() as u64;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, store: &Store) -> Result<()> {
+        [&self.data, &self.index].iter().try_for_each(|file| Ok(store.disk.remove(&file.path)?))
+    }
+
+    /// The segment as it is now, for a search that begins at the last `early` index entry.
+    pub fn view(&self, early: impl Fn(&Entry) -> bool) -> View {
+        let hint = self.unwritten[..self.unwritten.partition_point(early)].last().copied();
+        View { info: self.info, data: self.data.clone(), index: self.index.clone(), hint }
+    }
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub info: SegmentInfo,
+    pub data: Arc<Handle>,
+    index: Arc<Handle>,
+    hint: Option<Entry>,
+}
+
+impl View {
+    pub fn walk(&self) -> Result<Walk> {
+        self.walk_from(Entry::first(self.info.base_offset), true, 1 << 20)
+    }
+
+    pub fn walk_from(&self, at: Entry, wait: bool, read_ahead: usize) -> Result<Walk> {
+        Ok(Walk { file: self.data.open(false)?, at, end: self.info.bytes, buffer: Bytes::new(), wait, read_ahead })
+    }
+
+    /// A walk from the last `early` index entry that the segment bears out.
+    pub fn seek(&self, wait: bool, early: impl Fn(&Entry) -> bool) -> Result<Walk> {
+        let mut hint = self.hint;
+        if hint.is_none()
+            && self.info.index_entries > 0
+            && let Ok(index) = self.index.open(false)
+        {
+            hint = index::search(&*index, self.info.index_entries, wait, early)?.1;
+        }
+        let read_ahead = index::INTERVAL_BYTES as usize + HEADER_BYTES;
+        if let Some(hint) = hint {
+            let mut walk = self.walk_from(hint, wait, read_ahead)?;
+            match walk.peek() {
+                Ok(Some(_)) => return Ok(walk),
+                Ok(None) | Err(Fault::Damaged(_)) => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        self.walk_from(Entry::first(self.info.base_offset), wait, read_ahead)
+    }
+
+    /// A walk that stands before the batch holding `offset`.
+    pub fn locate(&self, offset: Offset, wait: bool) -> Result<Walk> {
+        let mut walk = self.seek(wait, |entry| entry.offset <= offset)?;
+        while let Some(header) = walk.peek()?.filter(|header| header.end_offset() <= offset) {
+            walk.skip(&header);
+        }
+        Ok(walk)
+    }
+}
+
+pub struct Walk {
+    file: Arc<dyn File>,
+    pub at: Entry,
+    pub end: u64,
+    buffer: Bytes,
+    wait: bool,
+    read_ahead: usize,
+}
+
+impl Walk {
+    pub fn damage(&self, cause: impl std::fmt::Display) -> Fault {
+        Fault::Damaged(format!(
+            "the batch at offset {} (byte {} of its segment) is damaged: {cause}",
+            self.at.offset, self.at.position
+        ))
+    }
+
+    /// The next `length` bytes, or as many as there are.
+    pub fn look(&mut self, length: usize) -> Result<Bytes> {
+        let left = self.end.saturating_sub(self.at.position).min(usize::MAX as u64) as usize;
+        if self.buffer.len() < length.min(left) {
+            self.buffer = self.file.read_at(self.at.position, length.max(self.read_ahead).min(left), self.wait)?.into();
+        }
+        Ok(self.buffer.slice(..length.min(self.buffer.len())))
+    }
+
+    /// The next header. Its CRC is not checked.
+    pub fn peek(&mut self) -> Result<Option<Header>> {
+        if self.at.position >= self.end {
+            return Ok(None);
+        }
+        let header = Header::parse(&self.look(HEADER_BYTES)?).map_err(|cause| self.damage(cause))?;
+        let fits = header.base_offset == self.at.offset && self.at.position + header.bytes as u64 <= self.end;
+        if fits { Ok(Some(header)) } else { Err(self.damage("its offset or length is wrong")) }
+    }
+
+    pub fn skip(&mut self, header: &Header) {
+        self.advance(header.bytes);
+        (self.at.offset, self.at.max_timestamp) =
+            (header.end_offset(), self.at.max_timestamp.max(header.max_timestamp));
+    }
+
+    pub fn advance(&mut self, bytes: usize) {
+        self.buffer = self.buffer.slice(bytes.min(self.buffer.len())..);
+        self.at.position += bytes as u64;
+    }
+
+    /// The next batch, checked.
+    pub fn next_batch(&mut self) -> Result<Option<(Header, Bytes)>> {
+        let Some(header) = self.peek()? else { return Ok(None) };
+        let batch = self.look(header.bytes)?;
+        if holds(Guard::VerifyReads) || batch.len() < header.bytes {
+            Header::verify(&batch).map_err(|cause| self.damage(cause))?;
+        }
+        self.skip(&header);
+        Ok(Some((header, batch)))
+    }
+}

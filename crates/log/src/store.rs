@@ -1,0 +1,95 @@
+//! What all logs of a node share: the disk, a budget of open files and a budget of cached bytes.
+
+use crate::{Disk, Fault, File, Result};
+use minikafka_types::TopicId;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak, atomic::AtomicUsize};
+
+pub(crate) const IDENTITY: &str = "partition.metadata";
+const IDENTITY_VERSION: u32 = 1;
+
+pub struct Store {
+    pub disk: Arc<dyn Disk>,
+    pub root: PathBuf,
+    /// The machine has not restarted since these files were last written.
+    pub intact: bool,
+    max_open_files: usize,
+    open_files: Mutex<VecDeque<Arc<dyn File>>>,
+    pub(crate) cached_bytes: AtomicUsize,
+}
+
+impl Store {
+    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, intact: bool, max_open_files: usize) -> Arc<Self> {
+        Arc::new(Self {
+            disk,
+            root,
+            intact,
+            max_open_files,
+            open_files: Mutex::default(),
+            cached_bytes: AtomicUsize::new(0),
+        })
+    }
+
+    /// The topic that the partition directory `name` belongs to, if it says so legibly.
+    pub fn topic_of(&self, name: &str) -> Result<Option<TopicId>> {
+        let path = self.root.join(name).join(IDENTITY);
+        let text = match self.disk.read(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotADirectory => None,
+            text => text?,
+        };
+        let text = String::from_utf8(text.unwrap_or_default()).unwrap_or_default();
+        let field = |key| text.lines().find_map(|line| line.strip_prefix(key));
+        if let Some(version) =
+            field("version: ").and_then(|version| version.parse::<u32>().ok()).filter(|v| *v > IDENTITY_VERSION)
+        {
+            return Err(Fault::NewerFormat(format!("{} has version {version}, from a newer release", path.display())));
+        }
+        let id = field("topic_id: ").and_then(|id| TopicId::from_str_radix(id, 16).ok());
+        Ok(id.filter(|id| text == identity(*id)))
+    }
+}
+
+/// The checksum keeps a flipped bit from passing for a deleted topic, whose files would be removed.
+pub(crate) fn identity(topic: TopicId) -> String {
+    let crc = minikafka_types::batch::crc32c(&topic.to_be_bytes());
+    format!("version: {IDENTITY_VERSION}\ntopic_id: {topic:016x}\ncrc: {crc:08x}\n")
+}
+
+/// A file that is open only while it is among the most recently opened.
+pub(crate) struct Handle {
+    store: Arc<Store>,
+    pub path: PathBuf,
+    file: Mutex<Option<Weak<dyn File>>>,
+}
+
+impl Handle {
+    pub fn new(store: &Arc<Store>, dir: &Path, name: String) -> Self {
+        Self { store: store.clone(), path: dir.join(name), file: Mutex::default() }
+    }
+
+    pub fn open(&self, create: bool) -> io::Result<Arc<dyn File>> {
+        let mut slot = self.file.lock();
+        if let Some(file) = slot.as_ref().and_then(Weak::upgrade) {
+            return Ok(file);
+        }
+        let file = self.store.disk.open(&self.path, create)?;
+        *slot = Some(Arc::downgrade(&file));
+        let mut open = self.store.open_files.lock();
+        if open.len() >= self.store.max_open_files {
+            open.pop_front();
+        }
+        open.push_back(file.clone());
+        Ok(file)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Some(file) = self.file.get_mut().as_ref().and_then(Weak::upgrade) {
+            self.store.open_files.lock().retain(|open| !Arc::ptr_eq(open, &file));
+        }
+    }
+}

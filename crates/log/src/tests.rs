@@ -1,0 +1,252 @@
+use crate::*;
+use bytes::Bytes;
+use minikafka_replica::Admission;
+use minikafka_types::batch::{self, Header};
+use minikafka_types::compression::Compression;
+use minikafka_types::guards::{Guard, proven_by};
+use minikafka_types::{Offset, api::Record, records};
+use std::collections::BTreeMap;
+use std::{path::Path, sync::Arc};
+
+const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
+const FIRST: &str = "/t-0/00000000000000000000.log";
+
+fn store(disk: &MemoryDisk, intact: bool) -> Arc<Store> {
+    Store::new(Arc::new(disk.clone()), "/".into(), intact, 4)
+}
+
+fn reopen(disk: &MemoryDisk, intact: bool) -> Log {
+    Log::open(&store(disk, intact), "t-0", LIMITS, 1).unwrap()
+}
+
+fn sequenced(offset: Offset) -> Header {
+    Header { producer_id: 7, producer_epoch: 0, base_sequence: offset as i32, ..Header::default() }
+}
+
+/// Appends one record whose timestamp is ten times its offset.
+fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()> {
+    let record = Record { key: Some(key.to_owned().into()), value, ..Default::default() };
+    let mut data = records::encode(&[record], Compression::None, log.end() * 10);
+    let Header { producer_id, producer_epoch, base_sequence, .. } = sequenced(log.end());
+    Header { producer_id, producer_epoch, base_sequence, ..Header::parse(&data).unwrap() }.seal(&mut data);
+    batch::place(&mut data, log.end(), epoch);
+    log.append(data.into(), false, 1)
+}
+
+fn fill(log: &mut Log, epoch: i32, count: usize) -> Result<()> {
+    (0..count).try_for_each(|_| put(log, epoch, &format!("k{}", log.end() % 10), Some(vec![epoch as u8; 5000].into())))
+}
+
+fn filled(count: usize) -> (MemoryDisk, Log) {
+    let disk = MemoryDisk::default();
+    let mut log = Log::create(&store(&disk, false), "t-0", 1, LIMITS).unwrap();
+    fill(&mut log, 1, count).unwrap();
+    (disk, log)
+}
+
+fn contents(log: &Log) -> Result<Vec<Record>> {
+    let (mut next, mut all) = (log.start(), Vec::new());
+    while next < log.end() {
+        for batch in batch::split(log.read(next..log.end(), 20_000).run(true)?) {
+            let (header, batch) = batch.unwrap();
+            all.extend(records::decode(&header, &batch, next).unwrap());
+            next = header.end_offset();
+        }
+    }
+    Ok(all)
+}
+
+fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
+    log.commit(log.end());
+    while let Some(mut pass) = log.compaction(0.0, Some(tombstone_ms), wall_ms) {
+        while let Some(rewritten) = pass.step()? {
+            assert!(log.swap_in(rewritten)?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_offset_and_time_is_found_on_a_real_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::new(Arc::new(OsDisk), dir.path().into(), true, 2);
+    let mut log = Log::create(&store, "t-0", 9, LIMITS).unwrap();
+    fill(&mut log, 1, 50).unwrap();
+    log.save().unwrap();
+    fill(&mut log, 2, 50).unwrap();
+    let mut log = Log::open(&store, "t-0", LIMITS, 1).unwrap();
+    log.commit(99);
+    assert_eq!((store.topic_of("t-0").unwrap(), log.segments.len(), log.epochs().at(50)), (Some(9), 6, 2));
+    for offset in 0..99 {
+        assert_eq!(Header::parse(&log.read(offset..100, 1).run(true).unwrap()).unwrap().base_offset, offset);
+        assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((offset, offset * 10)));
+    }
+    assert_eq!(log.search(None).run().unwrap(), Some((98, 980)));
+    assert_eq!(log.search(Some(990)).run().unwrap(), None, "an uncommitted record is not found");
+}
+
+#[test]
+fn d1_a_torn_or_zero_filled_tail_is_cut() {
+    proven_by(Guard::CutTornTail, || {
+        for zeros in [0, 9000] {
+            let (disk, _) = filled(5);
+            disk.tamper(Path::new(FIRST), |bytes| drop(bytes.splice(bytes.len() - 100.., vec![0; zeros]))).unwrap();
+            let mut log = reopen(&disk, true);
+            fill(&mut log, 1, 2).unwrap();
+            assert_eq!((contents(&log).unwrap().len(), log.damage()), (6, None));
+        }
+    });
+}
+
+#[test]
+fn d1_a_missing_or_stale_index_is_rebuilt() {
+    let index = Path::new("/t-0/00000000000000000000.index");
+    for spoil in [Vec::clear, |bytes: &mut Vec<u8>| bytes.reverse()] {
+        let (disk, mut log) = filled(30);
+        log.save().unwrap();
+        let good = disk.read(index).unwrap();
+        disk.tamper(index, spoil).unwrap();
+        assert_eq!(contents(&reopen(&disk, false)).unwrap().len(), 30);
+        assert_eq!(disk.read(index).unwrap(), good);
+    }
+}
+
+#[test]
+fn d2_no_flipped_bit_is_ever_served() {
+    proven_by(Guard::VerifyReads, || {
+        for position in (0..80).chain([3000]) {
+            let (disk, mut log) = filled(5);
+            log.save().unwrap();
+            disk.tamper(Path::new(FIRST), |bytes| {
+                let second = bytes.len() / 5;
+                bytes[second + position] ^= 4;
+            })
+            .unwrap();
+            assert!(
+                matches!(reopen(&disk, false).read(1..5, 1 << 20).run(true), Err(Fault::Damaged(_))),
+                "byte {position}"
+            );
+        }
+    });
+}
+
+#[test]
+fn d2_damage_is_not_mistaken_for_a_torn_tail() {
+    let (disk, _) = filled(5);
+    disk.tamper(Path::new(FIRST), |bytes| bytes[7000] ^= 1).unwrap();
+    let log = reopen(&disk, true);
+    assert!(log.damage().is_some() && log.end() == 5 && log.read(2..5, 1).run(true).is_ok());
+
+    let (disk, mut log) = filled(30);
+    log.save().unwrap();
+    disk.tamper(Path::new(FIRST), |bytes| bytes.truncate(50_000)).unwrap();
+    assert!(reopen(&disk, false).damage().is_some());
+}
+
+#[test]
+fn d3_a_full_disk_leaves_the_log_as_it_was() {
+    let (disk, mut log) = filled(3);
+    disk.set_full(true);
+    assert!(matches!(fill(&mut log, 1, 1), Err(Fault::Full)));
+    disk.set_full(false);
+    fill(&mut log, 1, 1).unwrap();
+    assert_eq!(contents(&reopen(&disk, true)).unwrap().len(), 4);
+}
+
+#[test]
+fn d3_with_flush_messages_1_only_synced_records_are_safe() {
+    proven_by(Guard::SyncBeforeAck, || {
+        let (disk, mut log) = filled(3);
+        log.limits.flush_messages = 1;
+        disk.set_failing_syncs(true);
+        assert!(matches!(log.save(), Err(Fault::Io(_))));
+        assert_eq!(log.safe_end(), 0);
+    });
+}
+
+#[test]
+fn d4_every_crash_point_reopens_whole() {
+    type Change = fn(&mut Log) -> Result<()>;
+    // Each change, and the offsets that must be there whenever it stops.
+    let changes: [(Change, std::ops::Range<Offset>); 5] = [
+        (|log| fill(log, 1, 25).and_then(|()| log.save()), 0..45),
+        (|log| log.cut(10).and_then(|()| fill(log, 2, 15)), 0..10),
+        (|log| compact(log, 0, 1), 35..45),
+        (|log| log.reset(500, Default::default()), 0..0),
+        (|log| if log.commit(45) && log.advance_start(40) { log.save() } else { unreachable!() }, 40..45),
+    ];
+    proven_by(Guard::SyncBeforeCheckpoint, || {
+        for (number, (change, needed)) in changes.iter().enumerate() {
+            for seed in 0.. {
+                let (disk, mut log) = filled(45);
+                log.save().unwrap();
+                disk.stop_after(Some(seed / 3));
+                let finished = change(&mut log).is_ok();
+                disk.stop_after(None);
+                let intact = seed % 3 == 0;
+                if !intact {
+                    disk.power_cut(&mut fastrand::Rng::with_seed(seed as u64));
+                }
+                let log = reopen(&disk, intact);
+                let offsets: Vec<Offset> = contents(&log).unwrap().iter().map(|record| record.offset).collect();
+                assert_eq!(log.damage(), None, "change {number}, seed {seed}");
+                assert!(needed.clone().all(|offset| offsets.contains(&offset)), "change {number}, seed {seed}");
+                if finished {
+                    break;
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn r10_producers_survive_deep_cuts_restarts_and_retention() {
+    let (disk, mut log) = filled(45);
+    log.cut(30).unwrap();
+    assert_eq!(log.producers().admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
+    log.commit(30);
+    assert!(log.advance_start(log.retained_from(Some(10), None, 10_000)));
+    log.save().unwrap();
+    let log = reopen(&disk, false);
+    assert_eq!((log.start(), log.bytes()), (30, 0));
+    assert_eq!(log.producers().admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
+    assert!(disk.read(Path::new(FIRST)).unwrap().is_none());
+}
+
+#[test]
+fn retention_by_size_keeps_at_least_that_much() {
+    let (_, mut log) = filled(100);
+    log.commit(100);
+    log.advance_start(log.retained_from(None, Some(150_000), 0));
+    assert!((150_000..250_000).contains(&log.bytes()));
+}
+
+#[test]
+fn compaction_keeps_the_latest_value_and_drops_tombstones_in_time() {
+    let (disk, mut log) = filled(95);
+    put(&mut log, 2, "k3", None).unwrap();
+    log.roll(1).unwrap();
+    let state =
+        |log: &Log| contents(log).unwrap().into_iter().map(|record| (record.key, record.value)).collect::<Vec<_>>();
+    let expected: BTreeMap<_, _> = state(&log).into_iter().collect();
+    compact(&mut log, 1000, 5000).unwrap();
+    assert_eq!((state(&log).len(), state(&log).into_iter().collect()), (10, expected));
+    compact(&mut log, 1000, 6000).unwrap();
+    assert_eq!(state(&reopen(&disk, false)).len(), 9);
+
+    let (_, mut follower) = filled(3);
+    while follower.end() < log.end() {
+        let batches = follower.fit(log.read(follower.end()..log.end(), 1000).run(true).unwrap()).unwrap();
+        follower.append(batches, false, 1).unwrap();
+    }
+    assert_eq!(follower.producers().admit(&sequenced(95)), Ok(Admission::Duplicate(95..96)));
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let (disk, _) = filled(1);
+    let body = [9u8];
+    disk.replace(Path::new("/t-0"), "checkpoint", &[&batch::crc32c(&body).to_be_bytes()[..], &body].concat()).unwrap();
+    let refusal = Log::open(&store(&disk, false), "t-0", LIMITS, 1).err().unwrap();
+    assert!(refusal.to_string().contains("checkpoint has version 9"), "{refusal}");
+}

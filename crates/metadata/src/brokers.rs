@@ -1,0 +1,139 @@
+//! Brokers come, go and report on their replicas.
+
+use crate::{Draft, partition::distrust};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::{NodeId, Result, ensure, text::list};
+
+impl Draft {
+    /// Gives a broker a new epoch. It stays fenced until it has caught up.
+    pub fn register(&mut self, mut broker: Broker, clean_epoch: Option<u64>) {
+        let (id, old) = (broker.id, self.image.brokers.get(&broker.id).cloned());
+        if old.as_ref().is_some_and(|old| old.incarnation == broker.incarnation) {
+            return;
+        }
+        let guarded = holds(Guard::FenceOnBounce);
+        if guarded {
+            self.fence(&[(id, "it restarted".into())]);
+        }
+        let how = match &old {
+            None => "joined the cluster",
+            Some(old) if old.directory_id != broker.directory_id => "returned with an empty directory",
+            Some(old) if clean_epoch == Some(old.epoch) => "returned after a clean stop",
+            Some(_) => "returned after a crash",
+        };
+        let wiped = old.as_ref().is_some_and(|old| old.directory_id != broker.directory_id);
+        let clean = !wiped && old.as_ref().is_some_and(|old| clean_epoch == Some(old.epoch));
+        (broker.epoch, broker.registered_at) = (self.image.version, self.wall_ms);
+        (broker.fenced, broker.stopping, broker.draining) = (true, false, old.is_some_and(|old| old.draining));
+        self.put(Change::Broker(broker));
+        self.tell("broker_registered", "", || format!("broker {id} {how}"));
+        if !clean && guarded && holds(Guard::DistrustUncleanStop) {
+            for key in
+                self.image.keys_where(|partition| partition.eligible.contains(&id) || partition.suspects.contains(&id))
+            {
+                self.revise(key, how, |partition| {
+                    distrust(partition, id);
+                    partition.eligible.retain(|member| *member != id);
+                    partition.suspects.retain(|member| !wiped || *member != id);
+                });
+            }
+        }
+    }
+
+    pub(crate) fn edit_broker(&mut self, id: NodeId, edit: impl FnOnce(&mut Broker)) {
+        if let Some(mut broker) = self.image.brokers.get(&id).cloned() {
+            edit(&mut broker);
+            self.put(Change::Broker(broker));
+        }
+    }
+
+    /// Takes brokers out of service together: one by one, the first would lose its standing as a complete replica.
+    pub fn fence(&mut self, brokers: &[(NodeId, String)]) {
+        let mut ids = Vec::new();
+        for (id, why) in brokers {
+            if self.image.is_live(*id) {
+                let led = self.image.partitions().filter(|(_, partition)| partition.leader == Some(*id)).count();
+                self.edit_broker(*id, |broker| broker.fenced = true);
+                self.tell("broker_fenced", "", || format!("broker {id} was fenced: {why}; it led {led} partitions"));
+                ids.push(*id);
+            }
+        }
+        if !ids.is_empty() {
+            let reason = format!("broker {} was fenced", list(&ids));
+            for key in self.image.keys_where(|partition| partition.isr.iter().any(|id| ids.contains(id))) {
+                self.revise(key, &reason, |partition| partition.isr.retain(|id| !ids.contains(id)));
+            }
+        }
+    }
+
+    pub fn unfence(&mut self, id: NodeId) {
+        self.edit_broker(id, |broker| broker.fenced = false);
+        self.tell("broker_unfenced", "", || format!("broker {id} is serving"));
+        for key in self.image.keys_where(|partition| partition.leader.is_none() && partition.replicas.contains(&id)) {
+            self.revise(key, &format!("broker {id} is back"), |_| ());
+        }
+    }
+
+    /// Hands over a broker's leaderships before it exits.
+    pub fn stop(&mut self, id: NodeId) {
+        self.fence(&[(id, "it is shutting down".into())]);
+        self.edit_broker(id, |broker| broker.stopping = true);
+    }
+
+    pub fn check_broker_epoch(&self, id: NodeId, epoch: u64) -> Result<()> {
+        let current = self.image.brokers.get(&id).map(|broker| broker.epoch);
+        ensure!(current == Some(epoch), StaleBrokerEpoch, "broker {id} is no longer registered with epoch {epoch}");
+        Ok(())
+    }
+
+    /// Decides on a leader's proposal, and says whether the leader had to give way.
+    ///
+    /// A current proposal always raises the partition epoch, even if refused: that is how its leader learns the outcome.
+    pub fn change_isr(&mut self, leader: NodeId, change: &IsrChange) -> bool {
+        let key = change.key.unwrap_or_default();
+        let Some((topic, old)) = self.image.partition(key) else { return false };
+        if (old.leader, old.leader_epoch, old.partition_epoch)
+            != (Some(leader), change.leader_epoch, change.partition_epoch)
+        {
+            return false;
+        }
+        let current = |member: &IsrMember| self.image.live_epoch(member.id) == Some(member.broker_epoch);
+        let mut isr: Vec<NodeId> = change.isr.iter().map(|member| member.id).collect();
+        if !isr.contains(&leader) || !change.isr.iter().all(current) && holds(Guard::CheckBrokerEpoch) {
+            isr.clone_from(&old.isr);
+        }
+        let missing =
+            |from: &[NodeId], to: &[NodeId]| from.iter().copied().filter(|id| !to.contains(id)).collect::<Vec<_>>();
+        let (dropped, added) = (missing(&old.isr, &isr), missing(&isr, &old.isr));
+        // The others still reach the controller, so a leader that loses so many of them is the likelier culprit.
+        let gives_way = !dropped.is_empty() && isr.len() < topic.min_isr(old) && holds(Guard::SickLeaderGivesWay);
+        let reason = if gives_way {
+            isr = missing(&old.isr, &[leader]);
+            format!("broker {leader} could not keep its followers in sync")
+        } else if dropped.is_empty() {
+            format!("broker {} caught up", list(&added))
+        } else {
+            format!("broker {} fell behind", list(&dropped))
+        };
+        self.revise(key, &reason, |partition| {
+            (partition.isr, partition.partition_epoch) = (isr, partition.partition_epoch + 1)
+        });
+        gives_way
+    }
+
+    /// Takes a damaged replica out of the ISR so that it can be copied afresh, unless no better one is in sync.
+    pub fn report_damage(&mut self, id: NodeId, key: PartitionKey) {
+        let Some((topic, partition)) = self.image.partition(key) else { return };
+        if partition.isr.iter().any(|member| *member != id) {
+            let (name, label) = (topic.name.clone(), topic.label(partition));
+            self.tell("replica_damaged", &name, || {
+                format!("{label}: the copy on broker {id} is damaged and will be replaced")
+            });
+            self.revise(key, &format!("the copy on broker {id} is damaged"), |partition| {
+                distrust(partition, id);
+                partition.partition_epoch += 1;
+            });
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A batch of records in the making.
+
+use crate::Image;
+use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::{NodeId, api::Event, ensure, text};
+use std::collections::BTreeMap;
+
+/// One failure can touch every partition; the rest of its events are counted instead.
+const EVENTS_PER_KIND: usize = 12;
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// Decisions so far, and the image as it will be once they are committed.
+pub struct Draft {
+    pub image: Image,
+    pub(crate) wall_ms: i64,
+    records: Vec<MetadataRecord>,
+    event_counts: BTreeMap<&'static str, usize>,
+}
+
+impl Draft {
+    pub fn new(image: &Image, wall_ms: i64) -> Self {
+        let mut image = image.clone();
+        image.version += 1;
+        Self { image, wall_ms, records: Vec::new(), event_counts: BTreeMap::new() }
+    }
+
+    pub(crate) fn put(&mut self, change: Change) {
+        self.image.put(change.clone());
+        self.records.push(MetadataRecord { change: Some(change) });
+    }
+
+    /// Adds to the cluster's history. `topic` is empty unless the event is about one.
+    pub fn tell(&mut self, kind: &'static str, topic: &str, text: impl FnOnce() -> String) {
+        let count = self.event_counts.entry(kind).or_default();
+        *count += 1;
+        if *count <= EVENTS_PER_KIND {
+            self.put_event(kind, topic, text());
+        }
+    }
+
+    fn put_event(&mut self, kind: &str, topic: &str, text: String) {
+        let sequence = self.image.last_event() + 1;
+        self.put(Change::Event(Event { sequence, time: self.wall_ms, kind: kind.into(), text, topic: topic.into() }));
+    }
+
+    /// The batch to commit, unless nothing was decided.
+    pub fn finish(mut self) -> Option<MetadataBatch> {
+        for (kind, count) in std::mem::take(&mut self.event_counts) {
+            if count > EVENTS_PER_KIND {
+                self.put_event(kind, "", format!("and {} more of the same kind", count - EVENTS_PER_KIND));
+            }
+        }
+        (!self.records.is_empty()).then_some(MetadataBatch { version: self.image.version, records: self.records })
+    }
+
+    /// The first decision of a new active controller. The very first one also names the cluster.
+    pub fn take_over(&mut self, id: NodeId, epoch: u64, fresh_cluster_id: String, why: Option<String>) {
+        if self.image.cluster_id.is_empty() {
+            self.put(Change::ClusterId(fresh_cluster_id));
+        }
+        self.put(Change::Controller(Controller { id, epoch, since: self.wall_ms }));
+        let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+        self.tell("controller_changed", "", || format!("node {id} became the controller in epoch {epoch}{why}"));
+    }
+
+    pub fn set_voters(&mut self, voters: Vec<Voter>) {
+        if voters != self.image.voters {
+            let ids = text::list(voters.iter().map(Voter::node));
+            self.put(Change::Voters(Voters { voters }));
+            self.tell("quorum_changed", "", || format!("the voters are now {ids}"));
+        }
+    }
+
+    /// Hands a block of producer ids to one broker.
+    pub fn allocate_producer_ids(&mut self) -> minikafka_types::Result<std::ops::Range<i64>> {
+        let first = self.image.next_producer_id;
+        ensure!(first < i64::MAX - PRODUCER_ID_BLOCK, PolicyViolation, "the cluster has run out of producer ids");
+        self.put(Change::NextProducerId(first + PRODUCER_ID_BLOCK));
+        Ok(first..first + PRODUCER_ID_BLOCK)
+    }
+}

@@ -1,0 +1,103 @@
+//! Elections that no failure forces: back to the preferred replica, or out of an offline state.
+
+use crate::{Draft, Image};
+use minikafka_types::api::{ElectRequest, Elected};
+use minikafka_types::internal::*;
+use minikafka_types::{NodeId, Result, ensure, error, text::list};
+use std::collections::BTreeMap;
+
+/// What live brokers said about their logs of offline partitions.
+pub type Reports = BTreeMap<PartitionKey, Vec<(NodeId, LogEnd)>>;
+
+fn best<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
+    ends.max_by_key(|(id, end)| (end.last_epoch, end.end_offset, -id)).copied()
+}
+
+impl Image {
+    /// The offline partitions that each live broker holds.
+    pub fn logs_to_compare(&self) -> BTreeMap<NodeId, Vec<PartitionKey>> {
+        let mut wanted = BTreeMap::<_, Vec<_>>::new();
+        for (_, partition) in self.partitions().filter(|(_, partition)| partition.leader.is_none()) {
+            for id in partition.replicas.iter().filter(|id| self.is_live(**id)) {
+                wanted.entry(*id).or_default().push(partition.key());
+            }
+        }
+        wanted
+    }
+}
+
+impl Draft {
+    /// Revives offline partitions whose once-complete replicas all stopped uncleanly, by taking the best log.
+    pub fn elect_best_logs(&mut self, reports: &Reports) {
+        for (key, ends) in reports {
+            let Some((_, partition)) = self.image.partition(*key).filter(|(_, state)| state.leader.is_none()) else {
+                continue;
+            };
+            let heard = ends.iter().filter(|(id, _)| partition.suspects.contains(id));
+            let whole = heard.clone().filter(|(_, end)| !end.lost_data);
+            let everyone = partition.eligible.is_empty() && heard.count() == partition.suspects.len();
+            // A crash of the process alone loses nothing, and a second log covers for one that was cut unnoticed.
+            let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
+            if let Some((winner, _)) = best(whole).filter(|_| everyone || enough) {
+                self.revise(*key, &format!("broker {winner} has the best log"), |partition| {
+                    partition.isr = vec![winner]
+                });
+            }
+        }
+    }
+
+    /// Returns leadership to the first replica, if it is in sync.
+    pub(crate) fn elect_preferred(&mut self, key: PartitionKey) -> Option<NodeId> {
+        let (_, partition) = self.image.partition(key)?;
+        let preferred = *partition.replicas.first()?;
+        (partition.leader != Some(preferred) && partition.isr.contains(&preferred)).then(|| {
+            self.revise(key, "it is the preferred replica", |partition| partition.leader = Some(preferred));
+            preferred
+        })
+    }
+
+    /// An operator's election. Asked for one partition, it says why nothing happened.
+    pub fn elect(&mut self, request: &ElectRequest, reports: &Reports) -> Result<Vec<Elected>> {
+        let keys = match (request.topic.as_str(), request.partition) {
+            ("", None) => self.image.keys_where(|_| true),
+            (name, None) => self.image.topic(name)?.partitions.iter().map(|partition| partition.key()).collect(),
+            (name, Some(index)) => vec![self.image.topic(name)?.partition(index)?.key()],
+        };
+        let outcomes = keys.into_iter().map(|key| self.elect_one(key, request.accept_data_loss, reports));
+        outcomes.filter(|outcome| outcome.is_ok() || request.partition.is_some()).collect()
+    }
+
+    fn elect_one(&mut self, key: PartitionKey, accept_loss: bool, reports: &Reports) -> Result<Elected> {
+        let (topic, partition) =
+            self.image.partition(key).ok_or_else(|| error!(UnknownTopicOrPartition, "no such partition"))?;
+        let (name, label, partition) = (topic.name.clone(), topic.label(partition), partition.clone());
+        let elected = |leader, lost_from| Elected { topic: name.clone(), partition: key.index, leader, lost_from };
+        if let Some(leader) = partition.leader {
+            ensure!(
+                !accept_loss && leader != partition.replicas[0],
+                ElectionNotNeeded,
+                "{label} is led by broker {leader} already"
+            );
+            let missing =
+                || error!(PreferredLeaderNotAvailable, "broker {} is not in sync for {label}", partition.replicas[0]);
+            return self.elect_preferred(key).map(|leader| elected(leader, None)).ok_or_else(missing);
+        }
+        let (winner, end) = best(reports.get(&key).into_iter().flatten()).ok_or_else(|| {
+            error!(
+                EligibleLeadersNotAvailable,
+                "{label} has no live replica: start one of brokers {}",
+                list(&partition.replicas)
+            )
+        })?;
+        let offset = end.end_offset;
+        ensure!(
+            accept_loss,
+            PreferredLeaderNotAvailable,
+            "{label} is offline; broker {winner} could lead it with --accept-data-loss, losing any records from offset {offset} on"
+        );
+        self.revise(key, &format!("an operator accepted the loss of records from offset {offset} on"), |partition| {
+            (partition.isr, partition.eligible, partition.suspects) = (vec![winner], Vec::new(), Vec::new());
+        });
+        Ok(elected(winner, Some(offset)))
+    }
+}

@@ -1,0 +1,124 @@
+//! What is wrong with a cluster, what that puts at risk, and what to do.
+
+use crate::Image;
+use minikafka_types::api::{ClusterStatusResponse, NodeStatus, Problem};
+use minikafka_types::text::{list, sample};
+use minikafka_types::{NodeId, internal::Voter};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What the asked node can see for itself.
+pub struct Viewpoint<'a> {
+    pub node: NodeId,
+    pub listener: &'a str,
+    pub active_controller: Option<NodeId>,
+    pub voters: &'a [Voter],
+    pub live_controllers: BTreeSet<NodeId>,
+}
+
+fn problem(what: String, risk: &str, advice: String) -> Problem {
+    Problem { what, risk: risk.into(), advice }
+}
+
+pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
+    let mut nodes = BTreeMap::new();
+    for broker in image.brokers.values() {
+        let (id, address) = (broker.id, broker.addresses.get(view.listener).cloned().unwrap_or_default());
+        let node = NodeStatus { id, address, alive: !broker.fenced, draining: broker.draining, ..Default::default() };
+        nodes.insert(id, NodeStatus { roles: vec!["broker".into()], ..node });
+    }
+    for voter in view.voters {
+        let (id, address) = (voter.node(), voter.address.clone());
+        let node = nodes.entry(id).or_insert(NodeStatus { id, address, alive: true, ..Default::default() });
+        node.roles.push("controller".into());
+        node.alive &= view.live_controllers.contains(&id);
+    }
+
+    let (mut offline, mut stalled, mut thin, mut moving) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let (mut awaited, mut behind) = (BTreeSet::new(), BTreeSet::new());
+    for (topic, partition) in image.partitions() {
+        for id in &partition.replicas {
+            if let Some(node) = nodes.get_mut(id) {
+                node.replicas += 1;
+                node.leaders += u32::from(partition.leader == Some(*id));
+            }
+        }
+        moving += u32::from(!partition.target.is_empty());
+        let owed = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
+        if partition.leader.is_none() {
+            offline.push(topic.label(partition));
+            awaited.extend(partition.eligible.iter().chain(&partition.suspects).filter(|id| !image.is_live(**id)));
+        } else if partition.isr.len() < owed.len() {
+            thin.push(topic.label(partition));
+            behind.extend(owed.iter().filter(|id| !partition.isr.contains(id)));
+            stalled.extend((!topic.is_writable(partition)).then(|| topic.label(partition)));
+        }
+    }
+
+    let mut problems = Vec::new();
+    let dead: Vec<NodeId> = nodes.values().filter(|node| !node.alive).map(|node| node.id).collect();
+    if view.active_controller.is_none() {
+        let (heard, voters) = (list(&view.live_controllers), list(view.voters.iter().map(Voter::node)));
+        problems.push(problem(
+            format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node),
+            "no leader can be replaced and no topic changed; what is shown here may be stale",
+            format!("start or reconnect controllers until {} of them run", view.voters.len() / 2 + 1),
+        ));
+    }
+    if image.brokers.is_empty() {
+        problems.push(problem(
+            "no broker has joined".into(),
+            "nothing can be stored",
+            "start a node with the broker role".into(),
+        ));
+    }
+    if !dead.is_empty() {
+        let advice = "start it again; `minikafka cluster events` says what happened, and `cluster drain` removes a broker for good";
+        problems.push(problem(
+            format!("node {} is down", list(&dead)),
+            "the cluster can bear fewer further failures",
+            advice.into(),
+        ));
+    }
+    if !offline.is_empty() {
+        let give_up = "`minikafka partition elect --accept-data-loss`";
+        problems.push(problem(
+            format!("offline, with no live replica known to hold every record: {}", sample(&offline)),
+            "they can be neither written nor read",
+            match awaited.is_empty() {
+                true => format!("if this lasts, every complete copy is damaged or gone: restore one, or run {give_up}"),
+                false => {
+                    format!("start broker {}; only if it is lost for good, run {give_up}", list::<&NodeId>(awaited))
+                }
+            },
+        ));
+    }
+    let catch_up = format!("bring broker {} back, or wait for it to catch up", list::<&NodeId>(behind));
+    if !stalled.is_empty() {
+        let what = format!("below min.insync.replicas: {}", sample(&stalled));
+        problems.push(problem(
+            what,
+            "writes with acks=all are refused; committed records stay readable",
+            catch_up.clone(),
+        ));
+    }
+    if !thin.is_empty() {
+        problems.push(problem(
+            format!("under-replicated: {}", sample(&thin)),
+            "another failure may stop writes to them",
+            catch_up,
+        ));
+    }
+    ClusterStatusResponse {
+        cluster_id: image.cluster_id.clone(),
+        healthy: problems.is_empty(),
+        controller: view.active_controller,
+        controller_epoch: image.controller.epoch,
+        under_replicated: thin.len() as u32,
+        offline: offline.len() as u32,
+        under_min_isr: stalled.len() as u32,
+        nodes: nodes.into_values().collect(),
+        problems,
+        moving,
+        node: view.node,
+    }
+}

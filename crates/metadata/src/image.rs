@@ -1,0 +1,181 @@
+//! The state that the metadata log builds.
+
+use crate::TopicConfig;
+use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::{NodeId, Result, TopicId, api::Event, error};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+const EVENTS_KEPT: usize = 1000;
+
+/// The cluster as of one version. Clones share what did not change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    pub version: u64,
+    pub cluster_id: String,
+    pub controller: Controller,
+    pub voters: Vec<Voter>,
+    pub brokers: BTreeMap<NodeId, Broker>,
+    pub topics: BTreeMap<TopicId, Arc<TopicImage>>,
+    pub next_producer_id: i64,
+    pub events: VecDeque<Arc<Event>>,
+    names: Arc<BTreeMap<String, TopicId>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TopicImage {
+    pub id: TopicId,
+    pub name: String,
+    pub configs: BTreeMap<String, String>,
+    pub retry_token: u64,
+    pub partitions: Vec<Arc<Partition>>,
+    /// Only what the topic itself sets, without any node's defaults.
+    pub(crate) own_config: TopicConfig,
+}
+
+impl TopicImage {
+    pub fn min_isr(&self, partition: &Partition) -> usize {
+        let settled = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
+        self.min_isr_of(settled.len())
+    }
+
+    pub(crate) fn min_isr_of(&self, replicas: usize) -> usize {
+        self.own_config.min_insync_replicas.unwrap_or(replicas / 2 + 1).min(replicas)
+    }
+
+    pub fn is_writable(&self, partition: &Partition) -> bool {
+        partition.leader.is_some() && partition.isr.len() >= self.min_isr(partition)
+    }
+
+    pub fn partition(&self, index: i32) -> Result<&Arc<Partition>> {
+        let (name, last) = (&self.name, self.partitions.len() as i64 - 1);
+        let found = self.partitions.get(index as usize);
+        found
+            .ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} has no partition {index}, only 0 to {last}"))
+    }
+
+    /// How messages name a partition.
+    pub fn label(&self, partition: &Partition) -> String {
+        format!("{}/{}", self.name, partition.index)
+    }
+
+    pub(crate) fn record(&self) -> Topic {
+        Topic { id: self.id, name: self.name.clone(), configs: self.configs.clone(), retry_token: self.retry_token }
+    }
+}
+
+impl Image {
+    pub fn from_snapshot(snapshot: &MetadataBatch) -> Self {
+        let mut image = Self::default();
+        image.replay(snapshot);
+        image
+    }
+
+    /// Applies `batch` if it was decided on exactly this version. A deposed controller's batch was not.
+    pub fn apply(&mut self, batch: &MetadataBatch) -> bool {
+        use minikafka_types::guards::{Guard, holds};
+        let follows = batch.version == self.version + 1 || !holds(Guard::FenceStaleController);
+        if follows {
+            self.replay(batch);
+        }
+        follows
+    }
+
+    fn replay(&mut self, batch: &MetadataBatch) {
+        self.version = batch.version;
+        batch.records.iter().filter_map(|record| record.change.clone()).for_each(|change| self.put(change));
+    }
+
+    pub(crate) fn put(&mut self, change: Change) {
+        match change {
+            Change::ClusterId(id) => self.cluster_id = id,
+            Change::Controller(controller) => self.controller = controller,
+            Change::Voters(voters) => self.voters = voters.voters,
+            Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
+            Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
+            Change::NextProducerId(id) => self.next_producer_id = id,
+            Change::Topic(Topic { id, name, configs, retry_token }) => {
+                Arc::make_mut(&mut self.names).insert(name.clone(), id);
+                let topic = Arc::make_mut(self.topics.entry(id).or_default());
+                let (own_config, partitions) =
+                    (TopicConfig::resolve([&configs]), std::mem::take(&mut topic.partitions));
+                *topic = TopicImage { id, name, configs, retry_token, partitions, own_config };
+            }
+            Change::RemoveTopic(id) => {
+                if let Some(topic) = self.topics.remove(&id) {
+                    Arc::make_mut(&mut self.names).remove(&topic.name);
+                }
+            }
+            Change::Partition(partition) => {
+                let Some(topic) = self.topics.get_mut(&partition.topic_id) else { return };
+                let partitions = &mut Arc::make_mut(topic).partitions;
+                match partitions.get_mut(partition.index as usize) {
+                    Some(slot) => *slot = Arc::new(partition),
+                    None => partitions.push(Arc::new(partition)),
+                }
+            }
+            Change::Event(event) => {
+                if self.events.len() == EVENTS_KEPT {
+                    self.events.pop_front();
+                }
+                self.events.push_back(Arc::new(event));
+            }
+        }
+    }
+
+    pub fn snapshot(&self) -> MetadataBatch {
+        let cluster = [
+            Change::ClusterId(self.cluster_id.clone()),
+            Change::Controller(self.controller),
+            Change::Voters(Voters { voters: self.voters.clone() }),
+            Change::NextProducerId(self.next_producer_id),
+        ];
+        let changes = cluster
+            .into_iter()
+            .chain(self.brokers.values().cloned().map(Change::Broker))
+            .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
+            .chain(self.partitions().map(|(_, partition)| Change::Partition(partition.clone())))
+            .chain(self.events.iter().map(|event| Change::Event(Event::clone(event))));
+        let records = changes.map(|change| MetadataRecord { change: Some(change) }).collect();
+        MetadataBatch { version: self.version, records }
+    }
+
+    pub fn topic(&self, name: &str) -> Result<&Arc<TopicImage>> {
+        let found = self.names.get(name).and_then(|id| self.topics.get(id));
+        found.ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} does not exist"))
+    }
+
+    pub fn topics_by_name(&self) -> impl Iterator<Item = &Arc<TopicImage>> {
+        self.names.values().filter_map(|id| self.topics.get(id))
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<(&TopicImage, &Partition)> {
+        let topic = self.topics.get(&key.topic_id)?;
+        Some((topic, topic.partitions.get(key.index as usize)?))
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (&TopicImage, &Partition)> {
+        self.topics.values().flat_map(|topic| topic.partitions.iter().map(|partition| (&**topic, &**partition)))
+    }
+
+    pub fn is_live(&self, id: NodeId) -> bool {
+        self.live_epoch(id).is_some()
+    }
+
+    /// The broker's epoch, unless it is fenced.
+    pub fn live_epoch(&self, id: NodeId) -> Option<u64> {
+        self.brokers.get(&id).filter(|broker| !broker.fenced).map(|broker| broker.epoch)
+    }
+
+    pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().filter(|broker| !broker.fenced)
+    }
+
+    pub fn last_event(&self) -> u64 {
+        self.events.back().map_or(0, |event| event.sequence)
+    }
+
+    pub(crate) fn keys_where(&self, wanted: impl Fn(&Partition) -> bool) -> Vec<PartitionKey> {
+        self.partitions().filter(|(_, partition)| wanted(partition)).map(|(_, partition)| partition.key()).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! The cluster's metadata, and every decision that the controller makes about it.
+//!
+//! A decision edits a [`Draft`], which yields a batch of records. Nothing is visible until that batch is committed
+//! and applied to an [`Image`]. There is no clock, I/O or randomness here.
+
+mod brokers;
+mod draft;
+mod elections;
+pub mod health;
+mod image;
+mod moves;
+mod partition;
+mod placement;
+mod sessions;
+pub mod topic_config;
+mod topics;
+mod upkeep;
+
+#[cfg(test)]
+mod tests;
+
+pub use draft::Draft;
+pub use image::{Image, TopicImage};
+pub use sessions::{Session, Sessions};
+pub use topic_config::TopicConfig;
+pub use topics::check_topic_name;
+pub use upkeep::Upkeep;
+
+use minikafka_types::Millis;
+use std::collections::BTreeMap;
+
+/// The settings that steer the controller.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub default_partitions: i32,
+    /// Absent: three, or every broker of a smaller cluster.
+    pub default_replication_factor: Option<i32>,
+    /// Node settings that every node must agree on, and so are copied into each new topic.
+    pub stamped_configs: BTreeMap<String, String>,
+    pub max_topics: usize,
+    pub max_partitions: usize,
+    pub session_timeout_ms: Millis,
+    pub replica_lag_ms: Millis,
+    /// How often leadership returns to preferred replicas, if at all.
+    pub preferred_election_ms: Option<Millis>,
+    pub auto_rebalance: bool,
+    pub rebuild_after_ms: Millis,
+    pub max_moves: usize,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            default_partitions: 1,
+            default_replication_factor: None,
+            stamped_configs: BTreeMap::new(),
+            max_topics: 20_000,
+            max_partitions: 100_000,
+            session_timeout_ms: 2000,
+            replica_lag_ms: 5000,
+            preferred_election_ms: Some(5000),
+            auto_rebalance: true,
+            rebuild_after_ms: 600_000,
+            max_moves: 8,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The one place where a partition's leader, ISR and epochs change.
+
+use crate::{Draft, Image, TopicImage};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::{NodeId, text::list};
+
+impl Draft {
+    /// Applies `edit` and everything that follows from it. Raising the partition epoch in `edit` forces a record.
+    pub(crate) fn revise(&mut self, key: PartitionKey, reason: &str, edit: impl FnOnce(&mut Partition)) {
+        let Some((topic, old)) = self.image.partition(key) else { return };
+        let mut new = old.clone();
+        edit(&mut new);
+        let stopped_moving = finish_move(topic, &mut new);
+        settle(&self.image, topic, old, &mut new);
+        if new == *old {
+            return;
+        }
+        new.partition_epoch = old.partition_epoch + 1;
+        new.leader_epoch = old.leader_epoch + i32::from(new.leader != old.leader);
+        new.controller_epoch = self.image.controller.epoch;
+
+        let (name, label, old) = (topic.name.clone(), topic.label(old), old.clone());
+        if new.leader != old.leader {
+            let (from, to) = (list(old.leader), list(new.leader));
+            self.tell("leader_changed", &name, || format!("{label}: leader {from} -> {to}: {reason}"));
+        } else if new.isr != old.isr {
+            let (from, to) = (&old.isr, &new.isr);
+            self.tell("isr_changed", &name, || format!("{label}: in sync {from:?} -> {to:?}: {reason}"));
+        }
+        if stopped_moving {
+            self.tell("move_finished", &name, || format!("{label}: now on brokers {}", list(&new.replicas)));
+        }
+        self.put(Change::Partition(new));
+    }
+}
+
+/// Drops the old replicas once the new ones are in sync.
+fn finish_move(topic: &TopicImage, partition: &mut Partition) -> bool {
+    let Partition { target, origin, isr, .. } = &*partition;
+    let arrived = target.iter().all(|id| origin.contains(id) || isr.contains(id));
+    let in_sync = target.iter().filter(|id| isr.contains(id)).count();
+    let done = !target.is_empty() && arrived && in_sync >= topic.min_isr_of(target.len());
+    if done {
+        partition.replicas = std::mem::take(&mut partition.target);
+        partition.origin.clear();
+    }
+    done
+}
+
+/// Elects a leader if one is needed, and keeps track of who else holds everything that is committed.
+///
+/// An edit that must not leave a replica eligible moves it to `suspects` itself.
+fn settle(image: &Image, topic: &TopicImage, old: &Partition, new: &mut Partition) {
+    let replicas = new.replicas.clone();
+    let ordered = |keep: &dyn Fn(&NodeId) -> bool| replicas.iter().copied().filter(keep).collect::<Vec<_>>();
+    new.isr = ordered(&|id| new.isr.contains(id));
+    // Below its minimum the ISR commits nothing more, so whoever leaves it then stays complete.
+    new.eligible = ordered(&|id| (new.eligible.contains(id) || old.isr.contains(id)) && !new.suspects.contains(id));
+
+    if !new.leader.is_some_and(|leader| new.isr.contains(&leader)) {
+        let live = |ids: &[NodeId]| ids.iter().copied().find(|id| image.is_live(*id));
+        let staying = ordered(&|id| new.isr.contains(id) && new.target.contains(id));
+        let anyone = || live(&replicas).filter(|_| topic.own_config.unclean_election);
+        let careless = live(&replicas).filter(|_| !holds(Guard::ElectFromIsr));
+        new.leader = careless.or(live(&staying)).or(live(&new.isr)).or(live(&new.eligible)).or_else(anyone);
+        if let Some(leader) = new.leader.filter(|leader| !new.isr.contains(leader)) {
+            if !new.eligible.contains(&leader) {
+                new.eligible.clear();
+                new.suspects.clear();
+            }
+            new.isr = vec![leader];
+        }
+    }
+    let needed = new.isr.len() < topic.min_isr(new);
+    new.eligible = ordered(&|id| needed && new.eligible.contains(id) && !new.isr.contains(id));
+    new.suspects = ordered(&|id| needed && new.suspects.contains(id) && !new.isr.contains(id));
+}
+
+/// Withdraws the presumption that a replica is complete.
+pub(crate) fn distrust(partition: &mut Partition, id: NodeId) {
+    if partition.isr.contains(&id) || partition.eligible.contains(&id) {
+        partition.isr.retain(|member| *member != id);
+        partition.suspects.push(id);
+    }
+}

@@ -1,0 +1,206 @@
+//! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
+
+use crate::Image;
+use minikafka_types::internal::PartitionKey;
+use minikafka_types::{NodeId, OFFSETS_TOPIC};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+type Counts = BTreeMap<NodeId, usize>;
+
+struct Slot {
+    key: PartitionKey,
+    replicas: Vec<NodeId>,
+    movable: bool,
+}
+
+/// The partitions where they will be once running moves end, and the load of the brokers that can take more.
+struct Layout<'a> {
+    image: &'a Image,
+    slots: Vec<Slot>,
+    load: Counts,
+}
+
+impl<'a> Layout<'a> {
+    fn new(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
+        let mut load: Counts = brokers.map(|id| (id, 0)).collect();
+        let slots = image.partitions().map(|(_, partition)| {
+            let moving = !partition.target.is_empty();
+            let replicas = if moving { &partition.target } else { &partition.replicas }.clone();
+            replicas.iter().for_each(|id| load.get_mut(id).into_iter().for_each(|count| *count += 1));
+            Slot { key: partition.key(), replicas, movable: !moving && !partition.pinned && partition.leader.is_some() }
+        });
+        Self { image, slots: slots.collect(), load }
+    }
+
+    /// How many of `replicas`, apart from `leaving`, share a rack with `id`.
+    fn neighbours(&self, replicas: &[NodeId], leaving: Option<NodeId>, id: NodeId) -> usize {
+        let rack = |id: NodeId| self.image.brokers.get(&id).and_then(|broker| broker.rack.as_ref());
+        replicas
+            .iter()
+            .filter(|other| Some(**other) != leaving && rack(id).is_some() && rack(**other) == rack(id))
+            .count()
+    }
+
+    fn best_home(&self, slot: usize, leaving: Option<NodeId>, own: &Counts) -> Option<NodeId> {
+        let replicas = &self.slots[slot].replicas;
+        let free = self.load.iter().filter(|(id, _)| !replicas.contains(id));
+        let cost =
+            |id: NodeId| (!self.image.is_live(id), self.neighbours(replicas, leaving, id), own.get(&id).copied());
+        free.min_by_key(|(id, load)| (cost(**id), **load)).map(|(id, _)| *id)
+    }
+
+    fn shift(&mut self, slot: usize, from: Option<NodeId>, to: NodeId) {
+        let replicas = &mut self.slots[slot].replicas;
+        match replicas.iter_mut().find(|id| Some(**id) == from) {
+            Some(place) => *place = to,
+            None => replicas.push(to),
+        }
+        from.and_then(|from| self.load.get_mut(&from)).into_iter().for_each(|count| *count -= 1);
+        *self.load.entry(to).or_default() += 1;
+    }
+
+    fn spread_racks(&mut self) {
+        for slot in 0..self.slots.len() {
+            for from in self.slots[slot].replicas.clone() {
+                let crowd = |id| self.neighbours(&self.slots[slot].replicas, Some(from), id);
+                if self.slots[slot].movable
+                    && crowd(from) > 0
+                    && let Some(to) =
+                        self.best_home(slot, Some(from), &Counts::new()).filter(|to| crowd(*to) < crowd(from))
+                {
+                    self.shift(slot, Some(from), to);
+                }
+            }
+        }
+    }
+
+    fn even_out_replicas(&mut self) {
+        const LOOKAHEAD: usize = 64;
+        let mut by_topic = BTreeMap::<_, i64>::new();
+        for slot in &self.slots {
+            slot.replicas.iter().for_each(|id| *by_topic.entry((slot.key.topic_id, *id)).or_default() += 1);
+        }
+        let mut cursor = 0;
+        loop {
+            let mut brokers: Vec<(usize, NodeId)> = self.load.iter().map(|(id, load)| (*load, *id)).collect();
+            brokers.sort_unstable();
+            let pairs = brokers.iter().rev().flat_map(|heavy| brokers.iter().map(move |light| (heavy, light)));
+            let found = pairs.filter(|(heavy, light)| heavy.0 > light.0 + 1).find_map(|(&(_, from), &(_, to))| {
+                let fits = |index: &usize| {
+                    let Slot { replicas, movable, .. } = &self.slots[*index];
+                    let crowd = |id| self.neighbours(replicas, Some(from), id);
+                    *movable && replicas.contains(&from) && !replicas.contains(&to) && crowd(to) <= crowd(from)
+                };
+                let count =
+                    |index: usize, id| by_topic.get(&(self.slots[index].key.topic_id, id)).copied().unwrap_or(0);
+                let candidates = (cursor..self.slots.len()).chain(0..cursor).filter(fits).take(LOOKAHEAD);
+                candidates.max_by_key(|index| count(*index, from) - count(*index, to)).map(|slot| (slot, from, to))
+            });
+            let Some((slot, from, to)) = found else { return };
+            self.shift(slot, Some(from), to);
+            *by_topic.entry((self.slots[slot].key.topic_id, from)).or_default() -= 1;
+            *by_topic.entry((self.slots[slot].key.topic_id, to)).or_default() += 1;
+            cursor = (slot + 1) % self.slots.len();
+        }
+    }
+
+    /// Reorders replicas until preferred leaders are even, passing leadership along a chain where no direct swap helps.
+    fn even_out_leaders(&mut self) {
+        let mut led: BTreeMap<NodeId, BTreeSet<usize>> = self.load.keys().map(|id| (*id, BTreeSet::new())).collect();
+        for (index, slot) in self.slots.iter().enumerate() {
+            led.get_mut(&slot.replicas[0]).map(|slots| slots.insert(index));
+        }
+        loop {
+            let least = led.values().map(BTreeSet::len).min().unwrap_or(0);
+            let mut heavy: Vec<NodeId> = led.keys().copied().filter(|id| led[id].len() > least + 1).collect();
+            heavy.sort_by_key(|id| std::cmp::Reverse(led[id].len()));
+            let Some(chain) = heavy.into_iter().find_map(|id| self.chain_to_lighter(id, &led)) else { return };
+            for (slot, to) in chain {
+                let replicas = &mut self.slots[slot].replicas;
+                led.entry(replicas[0]).or_default().remove(&slot);
+                led.entry(to).or_default().insert(slot);
+                replicas.sort_by_key(|id| *id != to);
+            }
+        }
+    }
+
+    fn chain_to_lighter(&self, start: NodeId, led: &BTreeMap<NodeId, BTreeSet<usize>>) -> Option<Vec<(usize, NodeId)>> {
+        let (mut seen, mut queue) = (BTreeSet::from([start]), VecDeque::from([(start, Vec::new())]));
+        while let Some((from, chain)) = queue.pop_front() {
+            for &slot in led[&from].iter().rev().filter(|slot| self.slots[**slot].movable) {
+                for &to in self.slots[slot].replicas.iter().filter(|to| led.contains_key(to) && seen.insert(**to)) {
+                    let longer = [chain.as_slice(), &[(slot, to)]].concat();
+                    if led[&to].len() + 1 < led[&start].len() {
+                        return Some(longer);
+                    }
+                    queue.push_back((to, longer));
+                }
+            }
+        }
+        None
+    }
+}
+
+/// The replicas of `count` new partitions. Fenced brokers are used only where the live ones are too few.
+pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
+    let mut layout =
+        Layout::new(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
+    let (first, mut own, mut leaders) = (layout.slots.len(), Counts::new(), BTreeMap::<NodeId, (usize, usize)>::new());
+    for slot in &mut layout.slots {
+        slot.movable = false;
+        leaders.entry(slot.replicas[0]).or_default().1 += 1;
+    }
+    for slot in first..first + count {
+        layout.slots.push(Slot { key: PartitionKey::default(), replicas: Vec::new(), movable: true });
+        for _ in 0..factor {
+            if let Some(home) = layout.best_home(slot, None, &own) {
+                layout.shift(slot, None, home);
+                *own.entry(home).or_default() += 1;
+            }
+        }
+        let replicas = &mut layout.slots[slot].replicas;
+        replicas.sort_by_key(|id| leaders.get(id).copied().unwrap_or_default());
+        let (led, _) = leaders.entry(replicas[0]).or_default();
+        // Varying the heir spreads a dead broker's leaderships.
+        replicas[1..].sort_unstable();
+        replicas[1..].rotate_left(*led % (factor - 1).max(1));
+        *led += 1;
+    }
+    layout.even_out_leaders();
+    layout.slots.drain(first..).map(|slot| slot.replicas).collect()
+}
+
+/// The changes that empty draining and `abandoned` brokers and, if asked to, even out the others.
+pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<(PartitionKey, Vec<NodeId>)> {
+    let mut layout = Layout::new(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
+    let draining = |id: &NodeId| image.brokers.get(id).is_some_and(|broker| broker.draining);
+    for (slot, (topic, partition)) in image.partitions().enumerate().filter(|(_, (_, state))| state.leader.is_some()) {
+        let idle = partition.target.is_empty();
+        for from in layout.slots[slot].replicas.clone() {
+            let leaves = draining(&from) || abandoned.contains(&from) && !partition.pinned;
+            if leaves && let Some(to) = layout.best_home(slot, Some(from), &Counts::new()) {
+                layout.shift(slot, Some(from), to);
+            }
+        }
+        while idle
+            && topic.name == OFFSETS_TOPIC
+            && !partition.pinned
+            && layout.slots[slot].replicas.len() < 3
+            && let Some(to) = layout.best_home(slot, None, &Counts::new())
+        {
+            layout.shift(slot, None, to);
+        }
+    }
+    // A broker that is only restarting keeps its share.
+    if even_out
+        && image.brokers.values().all(|broker| !broker.fenced || broker.draining || abandoned.contains(&broker.id))
+    {
+        layout.spread_racks();
+        layout.even_out_replicas();
+        layout.even_out_leaders();
+    }
+    let changed = layout.slots.into_iter().zip(image.partitions()).filter(|(slot, (_, partition))| {
+        slot.replicas != *if partition.target.is_empty() { &partition.replicas } else { &partition.target }
+    });
+    changed.map(|(slot, _)| (slot.key, slot.replicas)).collect()
+}

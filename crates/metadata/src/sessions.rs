@@ -1,0 +1,163 @@
+//! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
+
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{Broker, Heartbeat};
+use minikafka_types::{Millis, NodeId, Result, ensure};
+use std::collections::BTreeMap;
+
+/// How long a node has to restore a connection that broke.
+const RECONNECT_GRACE_MS: Millis = 40;
+/// How long running nodes need to find a controller that has just started or come back.
+const DISCOVERY_MS: Millis = 500;
+/// A longer gap between two ticks was this controller's own stall.
+const STALL_MS: Millis = 400;
+
+pub struct Session {
+    pub heartbeat: Heartbeat,
+    pub opened: Millis,
+    heard: Millis,
+    closed: Option<Millis>,
+    stream: u64,
+}
+
+pub struct Sessions {
+    /// By node and incarnation.
+    sessions: BTreeMap<(NodeId, u64), Session>,
+    timeout_ms: Millis,
+    started: Millis,
+    last_tick: Millis,
+    /// Silence proves nothing before this.
+    deaf_until: Millis,
+}
+
+impl Sessions {
+    pub fn new(timeout_ms: Millis, now: Millis) -> Self {
+        Self { sessions: BTreeMap::new(), timeout_ms, started: now, last_tick: now, deaf_until: now + DISCOVERY_MS }
+    }
+
+    /// Notes a heartbeat, and says whether it tells anything new. Streams are numbered in the order they opened.
+    pub fn hear(&mut self, stream: u64, heartbeat: Heartbeat, now: Millis) -> bool {
+        let key = (heartbeat.node, heartbeat.incarnation);
+        let old = self.sessions.get(&key);
+        if old.is_some_and(|old| old.stream > stream) {
+            return false;
+        }
+        let same = |old: &Session| {
+            (old.heartbeat.caught_up, &old.heartbeat.sickness) == (heartbeat.caught_up, &heartbeat.sickness)
+        };
+        let news = !old.is_some_and(|old| same(old) && self.silence(old, now).is_none());
+        let opened = old.map_or(now, |old| old.opened);
+        self.sessions.insert(key, Session { heartbeat, opened, heard: now, closed: None, stream });
+        news
+    }
+
+    /// Notes that the other end hung up. Returns when that is to count as a death.
+    pub fn close(&mut self, stream: u64, now: Millis) -> Millis {
+        self.sessions
+            .values_mut()
+            .filter(|session| session.stream == stream)
+            .for_each(|session| session.closed = Some(now));
+        now + RECONNECT_GRACE_MS
+    }
+
+    /// Must be called several times within [`STALL_MS`].
+    pub fn tick(&mut self, now: Millis) {
+        if now.saturating_sub(self.last_tick) > STALL_MS && holds(Guard::ForgiveOwnStall) {
+            self.deaf_until = now + self.timeout_ms;
+        }
+        self.last_tick = now;
+        self.sessions.retain(|_, session| now < session.heard + 30 * self.timeout_ms);
+    }
+
+    /// It may be this node that was cut off, and the others need a moment to reach it again.
+    pub fn on_take_over(&mut self, now: Millis) {
+        self.deaf_until = self.deaf_until.max(now + DISCOVERY_MS);
+    }
+
+    fn silence(&self, session: &Session, now: Millis) -> Option<String> {
+        let quiet = now.saturating_sub(session.heard);
+        match session.closed.map(|closed| now.saturating_sub(closed)) {
+            Some(gone) if gone >= RECONNECT_GRACE_MS => Some(format!("its connection closed {gone} ms before")),
+            _ => (quiet >= self.timeout_ms).then(|| format!("it was silent for {quiet} ms")),
+        }
+    }
+
+    /// Why a registered broker cannot serve, if that is known.
+    pub fn fault(&self, broker: &Broker, now: Millis) -> Option<String> {
+        let deaf = now < self.deaf_until;
+        let replaced = self
+            .live(now)
+            .any(|live| live.heartbeat.node == broker.id && live.heartbeat.incarnation != broker.incarnation);
+        match self.sessions.get(&(broker.id, broker.incarnation)) {
+            Some(session) if !session.heartbeat.sickness.is_empty() => Some(session.heartbeat.sickness.clone()),
+            // After a stall of ours, a node that gave up on us is about to dial again.
+            Some(session)
+                if deaf && (session.closed.is_none() || now < self.deaf_until.saturating_sub(DISCOVERY_MS)) =>
+            {
+                None
+            }
+            Some(session) => self.silence(session, now),
+            None if replaced && now >= self.started + DISCOVERY_MS => Some("it restarted".into()),
+            None if deaf => None,
+            None => (now >= self.started + self.timeout_ms).then(|| "it has not been heard from".into()),
+        }
+    }
+
+    /// Whether a fenced broker may serve again.
+    pub fn is_ready(&self, broker: &Broker, now: Millis) -> bool {
+        self.sessions.get(&(broker.id, broker.incarnation)).is_some_and(|session| {
+            let healthy = session.heartbeat.caught_up && session.heartbeat.sickness.is_empty();
+            healthy && session.closed.is_none() && self.silence(session, now).is_none() && !broker.stopping
+        })
+    }
+
+    /// Refuses a second process with the id of a running broker. A crashed one's restart finds the old session gone.
+    pub fn check_newcomer(&self, newcomer: &Broker, old: &Broker, now: Millis) -> Result<()> {
+        if old.incarnation == newcomer.incarnation || old.stopping || !holds(Guard::RefuseDuplicateNode) {
+            return Ok(());
+        }
+        let (id, sessions) =
+            (old.id, [old, newcomer].map(|broker| self.sessions.get(&(broker.id, broker.incarnation))));
+        // Only a heartbeat sent well after the newcomer appeared proves that both run.
+        if let [Some(running), Some(second)] = sessions {
+            let both_run = running.closed.is_none() && running.heard > second.opened + DISCOVERY_MS;
+            let address = old.addresses.get(&old.peer_listener).map_or("", String::as_str);
+            ensure!(
+                !both_run || self.silence(running, now).is_some(),
+                DuplicateNodeId,
+                "node.id {id} is in use by the broker at {address}"
+            );
+        }
+        let gone =
+            sessions[0].map_or(now >= self.started + DISCOVERY_MS, |session| self.silence(session, now).is_some());
+        ensure!(
+            gone || newcomer.directory_id == old.directory_id && old.fenced,
+            NotController,
+            "waiting for the last run of broker {id} to end"
+        );
+        Ok(())
+    }
+
+    pub fn live(&self, now: Millis) -> impl Iterator<Item = &Session> {
+        self.sessions.values().filter(move |session| session.closed.is_none() && now < session.heard + self.timeout_ms)
+    }
+
+    /// What became of a node's latest session, if it has ended.
+    pub fn last_words(&self, node: NodeId, now: Millis) -> Option<String> {
+        let latest = self
+            .sessions
+            .values()
+            .filter(|session| session.heartbeat.node == node)
+            .max_by_key(|session| session.heard)?;
+        match (latest.closed, now.saturating_sub(latest.heard)) {
+            (Some(closed), _) => {
+                Some(format!("node {node}'s connection closed {} ms before", now.saturating_sub(closed)))
+            }
+            (None, quiet) => (quiet > DISCOVERY_MS).then(|| format!("node {node} was silent for {quiet} ms")),
+        }
+    }
+
+    pub fn started(&self) -> Millis {
+        self.started
+    }
+}

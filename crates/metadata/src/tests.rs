@@ -1,0 +1,269 @@
+use crate::*;
+use minikafka_types::api::*;
+use minikafka_types::guards::{Guard, proven_by};
+use minikafka_types::internal::*;
+use minikafka_types::{Code, NodeId};
+use std::collections::BTreeSet;
+
+const KEY: PartitionKey = PartitionKey { topic_id: 1, index: 0 };
+
+fn broker(id: NodeId, incarnation: u64) -> Broker {
+    Broker { id, incarnation, ..Default::default() }
+}
+
+fn brokers(count: NodeId, racks: NodeId) -> Draft {
+    let mut draft = Draft::new(&Image::default(), 0);
+    (1..=count).for_each(|id| join(&mut draft, id, racks));
+    draft
+}
+
+fn join(draft: &mut Draft, id: NodeId, racks: NodeId) {
+    draft.register(Broker { rack: (racks > 0).then(|| (id % racks).to_string()), ..broker(id, 0) }, None);
+    draft.unfence(id);
+}
+
+fn create(draft: &mut Draft, name: &str, partitions: i32, factor: i32) -> minikafka_types::Result<CreateTopicResponse> {
+    let (partitions, replication_factor) = (Some(partitions), Some(factor));
+    let request = CreateTopicRequest { name: name.into(), partitions, replication_factor, ..Default::default() };
+    draft.create_topic(&request, &Policy::default(), draft.image.topics.len() as u64 + 1)
+}
+
+/// One partition on brokers 1, 2 and 3, led by 1.
+fn cluster() -> Draft {
+    let mut draft = brokers(3, 0);
+    create(&mut draft, "t", 1, 3).unwrap();
+    Draft::new(&draft.image, 0)
+}
+
+fn state(draft: &Draft) -> Partition {
+    draft.image.partition(KEY).unwrap().1.clone()
+}
+
+fn fence(draft: &mut Draft, id: NodeId) {
+    draft.fence(&[(id, "test".into())]);
+}
+
+fn restart(draft: &mut Draft, id: NodeId) {
+    draft.register(broker(id, 1), None);
+    draft.unfence(id);
+}
+
+fn proposal(draft: &Draft, key: PartitionKey, isr: &[NodeId]) -> IsrChange {
+    let Partition { leader_epoch, partition_epoch, .. } = *draft.image.partition(key).unwrap().1;
+    let isr = isr.iter().map(|&id| IsrMember { id, broker_epoch: draft.image.brokers[&id].epoch }).collect();
+    IsrChange { key: Some(key), leader_epoch, partition_epoch, isr }
+}
+
+fn report(draft: &mut Draft, ends: &[(NodeId, i64, bool)]) {
+    let ends =
+        ends.iter().map(|&(id, end_offset, lost_data)| (id, LogEnd { end_offset, lost_data, ..Default::default() }));
+    draft.elect_best_logs(&[(KEY, ends.collect())].into());
+}
+
+#[test]
+fn only_a_replica_in_sync_is_elected() {
+    proven_by(Guard::ElectFromIsr, || {
+        let mut draft = cluster();
+        draft.change_isr(1, &proposal(&draft, KEY, &[1, 3]));
+        fence(&mut draft, 1);
+        assert_eq!((state(&draft).leader, state(&draft).leader_epoch), (Some(3), 1));
+    });
+}
+
+#[test]
+fn r5_a_late_proposal_cannot_add_a_replica_that_has_restarted() {
+    proven_by(Guard::CheckBrokerEpoch, || {
+        let mut draft = cluster();
+        draft.change_isr(1, &proposal(&draft, KEY, &[1, 2]));
+        let late = proposal(&draft, KEY, &[1, 2, 3]);
+        restart(&mut draft, 3);
+        draft.change_isr(1, &late);
+        assert_eq!(state(&draft).isr, [1, 2]);
+        assert!(state(&draft).partition_epoch > late.partition_epoch, "the leader must learn of the refusal");
+    });
+}
+
+#[test]
+fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
+    proven_by(Guard::DistrustUncleanStop, || {
+        let mut draft = cluster();
+        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
+        assert_eq!(state(&draft).eligible, [1, 2]);
+        restart(&mut draft, 1);
+        report(&mut draft, &[(1, 5, false)]);
+        assert_eq!(state(&draft).leader, None);
+        restart(&mut draft, 2);
+        report(&mut draft, &[(1, 5, false), (2, 9, false)]);
+        assert_eq!(state(&draft).leader, Some(2));
+    });
+}
+
+#[test]
+fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
+    let mut draft = cluster();
+    [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
+    [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+    report(&mut draft, &[(1, 5, true), (2, 9, true)]);
+    assert_eq!(state(&draft).leader, None);
+    let reports = [(KEY, vec![(2, LogEnd { end_offset: 9, ..Default::default() })])].into();
+    let mut request = ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: false };
+    assert!(draft.elect(&request, &reports).unwrap_err().message.contains("from offset 9"));
+    request.accept_data_loss = true;
+    assert_eq!(draft.elect(&request, &reports).unwrap()[0].lost_from, Some(9));
+    assert_eq!(state(&draft).leader, Some(2));
+}
+
+#[test]
+fn r13_a_leader_that_loses_all_its_followers_gives_way() {
+    proven_by(Guard::SickLeaderGivesWay, || {
+        let mut draft = cluster();
+        draft.change_isr(1, &proposal(&draft, KEY, &[1]));
+        assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
+    });
+}
+
+#[test]
+fn c1_a_batch_decided_on_an_old_image_is_void() {
+    proven_by(Guard::FenceStaleController, || {
+        let mut image = cluster().image;
+        let (mut deposed, mut current) = (Draft::new(&image, 0), Draft::new(&image, 0));
+        fence(&mut deposed, 2);
+        fence(&mut current, 1);
+        assert!(image.apply(&current.finish().unwrap()));
+        image.apply(&deposed.finish().unwrap());
+        assert_eq!(image.partition(KEY).unwrap().1.leader, Some(2));
+    });
+}
+
+fn beat(node: NodeId, incarnation: u64) -> Heartbeat {
+    Heartbeat { node, incarnation, caught_up: true, ..Default::default() }
+}
+
+#[test]
+fn c4_a_second_process_is_refused_but_a_restart_is_not() {
+    proven_by(Guard::RefuseDuplicateNode, || {
+        let mut sessions = Sessions::new(2000, 0);
+        sessions.hear(1, beat(1, 0), 1000);
+        sessions.hear(2, beat(1, 1), 1100);
+        let verdict =
+            |sessions: &Sessions, now| sessions.check_newcomer(&broker(1, 1), &broker(1, 0), now).map_err(|e| e.code);
+        assert_eq!(verdict(&sessions, 1100), Err(Code::NotController));
+        sessions.hear(1, beat(1, 0), 1800);
+        assert_eq!(verdict(&sessions, 1800), Err(Code::DuplicateNodeId));
+        let dead_at = sessions.close(1, 1900);
+        assert_eq!(verdict(&sessions, dead_at), Ok(()));
+    });
+}
+
+#[test]
+fn c5_a_stalled_controller_does_not_blame_the_brokers() {
+    proven_by(Guard::ForgiveOwnStall, || {
+        let mut sessions = Sessions::new(2000, 0);
+        sessions.hear(1, beat(1, 0), 0);
+        sessions.tick(10_000);
+        assert_eq!(sessions.fault(&broker(1, 0), 10_000), None);
+        (100..=120).for_each(|tenths| sessions.tick(tenths * 100));
+        assert!(sessions.fault(&broker(1, 0), 12_000).is_some());
+    });
+}
+
+#[test]
+fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
+    proven_by(Guard::FenceOnBounce, || {
+        let mut draft = cluster();
+        restart(&mut draft, 1);
+        assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
+    });
+}
+
+#[test]
+fn a_snapshot_rebuilds_the_image() {
+    let mut draft = cluster();
+    fence(&mut draft, 1);
+    assert_eq!(Image::from_snapshot(&draft.image.snapshot()), draft.image);
+}
+
+#[test]
+fn bad_topics_are_refused_by_name() {
+    let long = "x".repeat(250);
+    let cases = [
+        ("../x", 1, 1, "only ASCII"),
+        (".", 1, 1, "cannot be"),
+        (&long, 1, 1, "not 250"),
+        ("t", 1, 1, "already exists"),
+    ];
+    let counts = [("u", 0, 1, "at least 1"), ("u", i32::MAX, 1, "too many"), ("u", 1, 5, "has 3 brokers (1, 2, 3)")];
+    for (name, partitions, factor, cause) in cases.into_iter().chain(counts) {
+        let refusal = create(&mut cluster(), name, partitions, factor).unwrap_err();
+        assert!(refusal.message.contains(cause), "{refusal}");
+    }
+}
+
+fn spreads(image: &Image) -> [usize; 2] {
+    let replicas = |id: &NodeId| image.partitions().filter(|(_, partition)| partition.replicas.contains(id)).count();
+    let leaders = |id: &NodeId| image.partitions().filter(|(_, partition)| partition.replicas[0] == *id).count();
+    let spread = |counts: BTreeSet<usize>| counts.last().unwrap() - counts.first().unwrap();
+    [spread(image.brokers.keys().map(replicas).collect()), spread(image.brokers.keys().map(leaders).collect())]
+}
+
+/// Lets the controller work, with replicas that catch up at once. Returns how many were copied.
+fn run_upkeep(draft: &mut Draft) -> usize {
+    let (mut upkeep, mut copied) = (Upkeep::default(), 0);
+    for second in 0..60 {
+        *draft = Draft::new(&draft.image, 0);
+        upkeep.review(draft, &Policy::default(), second * 1000);
+        for key in draft.image.keys_where(|partition| !partition.target.is_empty()) {
+            let partition = draft.image.partition(key).unwrap().1.clone();
+            copied += partition.replicas.len() - partition.isr.len();
+            draft.change_isr(partition.leader.unwrap(), &proposal(draft, key, &partition.replicas));
+        }
+    }
+    copied
+}
+
+#[test]
+fn new_brokers_get_an_even_share_with_few_moves() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (old, new) = (random.i32(3..6), random.i32(1..4));
+        let mut draft = brokers(old, 0);
+        let (count, factor) = (random.i32(1..40), random.i32(1..4));
+        create(&mut draft, "t", count, factor).unwrap();
+        assert!(spreads(&draft.image).iter().all(|spread| *spread <= 1), "seed {seed}");
+        assert_eq!(run_upkeep(&mut draft), 0, "seed {seed}: a balanced cluster stays still");
+        (old + 1..=old + new).for_each(|id| join(&mut draft, id, 0));
+        let copied = run_upkeep(&mut draft);
+        assert!(spreads(&draft.image).iter().all(|spread| *spread <= 1), "seed {seed}: {:?}", spreads(&draft.image));
+        assert!(copied as i32 <= (count * factor / (old + new) + 1) * new, "seed {seed}: {copied} copies");
+    }
+}
+
+#[test]
+fn replicas_stay_on_different_racks_through_growth_and_drain() {
+    let mut draft = brokers(3, 3);
+    create(&mut draft, "t", 12, 3).unwrap();
+    (4..=6).for_each(|id| join(&mut draft, id, 3));
+    run_upkeep(&mut draft);
+    assert_eq!(spreads(&draft.image), [0, 0]);
+    draft.drain(4).unwrap();
+    run_upkeep(&mut draft);
+    assert!(!draft.image.brokers.contains_key(&4));
+    for (_, partition) in draft.image.partitions() {
+        assert_eq!(partition.replicas.iter().map(|id| id % 3).collect::<BTreeSet<_>>().len(), 3);
+    }
+}
+
+#[test]
+fn pinned_replicas_stay_and_a_dead_broker_is_replaced_only_after_a_while() {
+    let mut draft = cluster();
+    create(&mut draft, "pinned", 1, 3).unwrap();
+    draft.reassign(&ReassignRequest { topic: "pinned".into(), to: vec![3, 2, 1], ..Default::default() }).unwrap();
+    fence(&mut draft, 3);
+    join(&mut draft, 4, 0);
+    let (mut upkeep, policy) = (Upkeep::default(), Policy::default());
+    for (now, moves) in [(0, 0), (60_000, 0), (policy.rebuild_after_ms, 1)] {
+        upkeep.review(&mut draft, &policy, now);
+        assert_eq!(draft.image.running_moves().len(), moves, "at {now} ms");
+    }
+    assert_eq!(state(&draft).target, [1, 2, 4]);
+}

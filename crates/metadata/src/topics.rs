@@ -1,0 +1,217 @@
+//! Creating, changing and deleting topics.
+
+use crate::{Draft, Image, Policy, placement, topic_config};
+use minikafka_types::api::*;
+use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
+use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, text::list};
+use std::collections::BTreeMap;
+
+const MAX_NAME_BYTES: usize = 249;
+
+/// A topic's name becomes part of a path, so it is held to Kafka's rules.
+pub fn check_topic_name(name: &str) -> Result<()> {
+    let length = name.chars().count();
+    ensure!(
+        (1..=MAX_NAME_BYTES).contains(&length),
+        InvalidTopic,
+        "a topic name has 1 to {MAX_NAME_BYTES} characters, not {length}"
+    );
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    ensure!(plain, InvalidTopic, "topic name {name:?} may hold only ASCII letters, digits, '.', '_' and '-'");
+    ensure!(![".", "..", "__cluster_metadata"].contains(&name), InvalidTopic, "{name:?} cannot be a topic name");
+    Ok(())
+}
+
+impl Image {
+    /// Checks replicas that an operator chose.
+    pub(crate) fn check_replicas(&self, replicas: &[NodeId]) -> Result<()> {
+        ensure!(!replicas.is_empty(), InvalidReplicaAssignment, "a partition needs at least one replica");
+        for (index, id) in replicas.iter().enumerate() {
+            let known = self.brokers.get(id);
+            ensure!(
+                known.is_some(),
+                InvalidReplicaAssignment,
+                "broker {id} is unknown; the brokers are {}",
+                list(self.brokers.keys())
+            );
+            ensure!(
+                known.is_some_and(|broker| !broker.draining),
+                InvalidReplicaAssignment,
+                "broker {id} is being drained"
+            );
+            ensure!(
+                !replicas[..index].contains(id),
+                InvalidReplicaAssignment,
+                "broker {id} is named twice for one partition"
+            );
+        }
+        Ok(())
+    }
+
+    /// The replicas of `count` new partitions: as given, or spread evenly.
+    fn lay_out(
+        &self,
+        name: &str,
+        count: i64,
+        factor: i32,
+        given: &[Replicas],
+        policy: &Policy,
+    ) -> Result<Vec<Vec<NodeId>>> {
+        let room = policy.max_partitions.saturating_sub(self.topics.values().map(|topic| topic.partitions.len()).sum());
+        ensure!(count >= 1, InvalidPartitions, "a topic needs at least 1 partition, not {count}");
+        ensure!(
+            count as usize <= room,
+            InvalidPartitions,
+            "{count} partitions are too many: max.partitions leaves room for {room}"
+        );
+        if !given.is_empty() {
+            let even =
+                given.len() as i64 == count && given.iter().all(|replicas| replicas.brokers.len() == factor as usize);
+            ensure!(
+                even,
+                InvalidReplicaAssignment,
+                "the assignment must name {factor} brokers for each of {count} partitions"
+            );
+            return given
+                .iter()
+                .map(|given| self.check_replicas(&given.brokers).map(|()| given.brokers.clone()))
+                .collect();
+        }
+        let usable: Vec<NodeId> =
+            self.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id).collect();
+        ensure!(factor >= 1, InvalidReplicationFactor, "a topic needs at least 1 replica, not {factor}");
+        ensure!(
+            factor as usize <= usable.len(),
+            InvalidReplicationFactor,
+            "topic {name:?} needs {factor} replicas, but the cluster has {} brokers ({})",
+            usable.len(),
+            list(&usable)
+        );
+        Ok(placement::spread(self, count as usize, factor as usize))
+    }
+}
+
+impl Draft {
+    /// `fresh_id` must be random: it tells this topic from earlier ones of the same name.
+    pub fn create_topic(
+        &mut self,
+        request: &CreateTopicRequest,
+        policy: &Policy,
+        fresh_id: TopicId,
+    ) -> Result<CreateTopicResponse> {
+        let CreateTopicRequest { name, assignment, retry_token, .. } = request;
+        check_topic_name(name)?;
+        if let Ok(topic) = self.image.topic(name) {
+            ensure!(
+                *retry_token != 0 && topic.retry_token == *retry_token,
+                TopicAlreadyExists,
+                "topic {name:?} already exists"
+            );
+            let replication_factor = topic.partitions[0].replicas.len() as i32;
+            return Ok(CreateTopicResponse {
+                id: topic.id,
+                partitions: topic.partitions.len() as i32,
+                replication_factor,
+            });
+        }
+        ensure!(
+            self.image.topics.len() < policy.max_topics,
+            PolicyViolation,
+            "the cluster is at its max.topics of {}",
+            policy.max_topics
+        );
+        request.configs.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
+        let fitting = self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, 3) as i32;
+        let internal = name == OFFSETS_TOPIC;
+        let default_factor = policy.default_replication_factor.filter(|_| !internal).unwrap_or(fitting);
+        let given = assignment.first().map(|first| (assignment.len() as i32, first.brokers.len() as i32));
+        let (partitions, replication_factor) = given.unwrap_or((policy.default_partitions, default_factor));
+        let partitions = request.partitions.unwrap_or(partitions);
+        let replication_factor = request.replication_factor.unwrap_or(replication_factor);
+        let layout = self.image.lay_out(name, partitions.into(), replication_factor, assignment, policy)?;
+
+        let mut configs = if internal { BTreeMap::new() } else { policy.stamped_configs.clone() };
+        configs.extend(request.configs.clone());
+        self.put(Change::Topic(Topic { id: fresh_id, name: name.clone(), configs, retry_token: *retry_token }));
+        self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
+        self.tell("topic_created", name, || {
+            format!("topic {name} was created with {partitions} partitions of {replication_factor} replicas")
+        });
+        Ok(CreateTopicResponse { id: fresh_id, partitions, replication_factor })
+    }
+
+    fn put_partitions(&mut self, topic_id: TopicId, layout: Vec<Vec<NodeId>>, pinned: bool) -> Result<()> {
+        for replicas in layout {
+            let topic = &self.image.topics[&topic_id];
+            let isr: Vec<NodeId> = replicas.iter().copied().filter(|id| self.image.is_live(*id)).collect();
+            let needed = topic.min_isr_of(replicas.len());
+            ensure!(
+                isr.len() >= needed,
+                InvalidReplicationFactor,
+                "topic {:?} needs {needed} live replicas to be writable, but of brokers {} only these are live: {}",
+                topic.name,
+                list(&replicas),
+                list(&isr)
+            );
+            let (index, leader, controller_epoch) =
+                (topic.partitions.len() as i32, Some(isr[0]), self.image.controller.epoch);
+            let partition =
+                Partition { topic_id, index, replicas, isr, leader, pinned, controller_epoch, ..Default::default() };
+            self.put(Change::Partition(partition));
+        }
+        Ok(())
+    }
+
+    pub fn add_partitions(&mut self, request: &AddPartitionsRequest, policy: &Policy) -> Result<()> {
+        let (name, total) = (&request.name, request.total);
+        let topic = self.image.topic(name)?;
+        ensure!(
+            name != OFFSETS_TOPIC,
+            InvalidTopic,
+            "groups are spread by the partition count of {name}, so it cannot change"
+        );
+        let (id, present, first) = (topic.id, topic.partitions.len() as i64, &topic.partitions[0]);
+        ensure!(
+            i64::from(total) > present,
+            InvalidPartitions,
+            "topic {name:?} has {present} partitions; the total can only grow"
+        );
+        let factor = if first.target.is_empty() { first.replicas.len() } else { first.target.len() };
+        let layout =
+            self.image.lay_out(name, i64::from(total) - present, factor as i32, &request.assignment, policy)?;
+        self.put_partitions(id, layout, !request.assignment.is_empty())?;
+        self.tell("topic_changed", name, || format!("topic {name} grew from {present} to {total} partitions"));
+        Ok(())
+    }
+
+    pub fn alter_topic(&mut self, request: &AlterTopicRequest) -> Result<()> {
+        let mut topic = self.image.topic(&request.name)?.record();
+        request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
+        request.unset.iter().try_for_each(|key| topic_config::find(key).map(drop))?;
+        let (id, name) = (topic.id, &request.name);
+        let touches_policy = request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
+        ensure!(
+            name != OFFSETS_TOPIC || !touches_policy,
+            InvalidConfig,
+            "{name} must stay compacted, or groups would lose offsets"
+        );
+        topic.configs.retain(|key, _| !request.unset.contains(key));
+        topic.configs.extend(request.set.clone());
+        self.put(Change::Topic(topic));
+        let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));
+        let changes = changes.chain(request.unset.iter().map(|key| format!("{key} unset")));
+        self.tell("topic_changed", name, || format!("topic {name}: {}", list(changes)));
+        for key in self.image.keys_where(|partition| partition.topic_id == id) {
+            self.revise(key, "the topic's settings changed", |_| ());
+        }
+        Ok(())
+    }
+
+    pub fn delete_topic(&mut self, name: &str) -> Result<()> {
+        let id = self.image.topic(name)?.id;
+        ensure!(name != OFFSETS_TOPIC, InvalidTopic, "{name} holds the offsets of all groups and cannot be deleted");
+        self.put(Change::RemoveTopic(id));
+        self.tell("topic_deleted", name, || format!("topic {name} was deleted"));
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! What the active controller does unasked. Its memory here is only about timing, and starts afresh at a failover.
+
+use crate::{Draft, Image, Policy, Sessions, placement};
+use minikafka_types::api::RebalanceResponse;
+use minikafka_types::internal::PartitionKey;
+use minikafka_types::{Millis, NodeId};
+use std::collections::{BTreeMap, BTreeSet};
+
+const REVIEW_MS: Millis = 250;
+/// Brokers that start together are balanced together.
+const SETTLE_MS: Millis = 2000;
+/// How long a broker that had to give way is not made leader by choice.
+const DISGRACE_MS: Millis = 60_000;
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// For each broker: whether it is live, and since when.
+    since: BTreeMap<NodeId, (bool, Millis)>,
+    disgraced: BTreeMap<NodeId, Millis>,
+    /// Partitions that cannot commit although a complete replica is live, and since when.
+    stuck: BTreeMap<PartitionKey, Millis>,
+    next_review: Millis,
+    next_preferred: Millis,
+    /// The image version and circumstances under which there was last nothing to move.
+    settled: Option<(u64, BTreeSet<NodeId>, bool)>,
+    reviewed_version: u64,
+    rebalancing: bool,
+}
+
+impl Upkeep {
+    /// Fences the dead and admits the ready.
+    pub fn judge_brokers(draft: &mut Draft, sessions: &Sessions, now: Millis) {
+        let faults = draft.image.live_brokers().filter_map(|broker| Some((broker.id, sessions.fault(broker, now)?)));
+        draft.fence(&faults.collect::<Vec<_>>());
+        let ready = draft.image.brokers.values().filter(|broker| broker.fenced && sessions.is_ready(broker, now));
+        ready.map(|broker| broker.id).collect::<Vec<_>>().into_iter().for_each(|id| draft.unfence(id));
+    }
+
+    /// Whether [`Self::judge_brokers`] has anything to do. Unlike a draft, this costs next to nothing.
+    pub fn has_verdict(image: &Image, sessions: &Sessions, now: Millis) -> bool {
+        image.brokers.values().any(|broker| {
+            if broker.fenced { sessions.is_ready(broker, now) } else { sessions.fault(broker, now).is_some() }
+        })
+    }
+
+    pub fn gave_way(&mut self, id: NodeId, now: Millis) {
+        self.disgraced.insert(id, now + DISGRACE_MS);
+    }
+
+    pub fn is_due(&mut self, image: &Image, now: Millis) -> bool {
+        let changed = image.version != self.reviewed_version;
+        let waiting = !self.stuck.is_empty() || now >= self.next_preferred;
+        now >= self.next_review && (changed || waiting || now >= self.next_review + 3 * REVIEW_MS)
+    }
+
+    pub fn review(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
+        let changed = std::mem::replace(&mut self.reviewed_version, draft.image.version - 1) != draft.image.version - 1;
+        self.next_review = now + REVIEW_MS;
+        let before = std::mem::take(&mut self.since);
+        for broker in draft.image.brokers.values() {
+            let unchanged = before.get(&broker.id).filter(|(live, _)| *live != broker.fenced);
+            self.since.insert(broker.id, unchanged.copied().unwrap_or((!broker.fenced, now)));
+        }
+        self.disgraced.retain(|_, until| now < *until);
+        if changed || !self.stuck.is_empty() {
+            self.unstick(draft, policy, now);
+        }
+        if now >= self.next_preferred {
+            self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DISGRACE_MS);
+            if policy.preferred_election_ms.is_some() {
+                self.restore_preferred(draft, now);
+            }
+        }
+        self.start_moves(draft, policy, now);
+    }
+
+    fn is_steady(&self, id: NodeId, now: Millis) -> bool {
+        self.since.get(&id).is_some_and(|(live, since)| *live && now >= since + SETTLE_MS)
+    }
+
+    fn restore_preferred(&self, draft: &mut Draft, now: Millis) {
+        let welcome = |id: NodeId| self.is_steady(id, now) && !self.disgraced.contains_key(&id);
+        for key in draft
+            .image
+            .keys_where(|partition| partition.leader != Some(partition.replicas[0]) && welcome(partition.replicas[0]))
+        {
+            draft.elect_preferred(key);
+        }
+    }
+
+    /// A live, complete replica that cannot rejoin suggests that the leader is the one who is cut off.
+    fn unstick(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
+        let before = std::mem::take(&mut self.stuck);
+        for key in draft.image.keys_where(|partition| partition.leader.is_some() && !partition.eligible.is_empty()) {
+            let Some((_, partition)) = draft.image.partition(key) else { continue };
+            let live = partition.eligible.iter().copied().filter(|id| draft.image.is_live(*id));
+            let Some(heir) = live.min_by_key(|id| self.disgraced.get(id).copied()) else { continue };
+            let (since, leader) = (before.get(&key).copied().unwrap_or(now), partition.leader.unwrap_or(heir));
+            if now < since + policy.replica_lag_ms {
+                self.stuck.insert(key, since);
+            } else {
+                self.gave_way(leader, now);
+                draft.revise(key, &format!("no replica could catch up with broker {leader}"), |partition| {
+                    partition.isr = vec![heir]
+                });
+            }
+        }
+    }
+
+    fn abandoned(&self, policy: &Policy, now: Millis) -> BTreeSet<NodeId> {
+        let dead = self.since.iter().filter(|(_, (live, since))| !live && now >= since + policy.rebuild_after_ms);
+        dead.map(|(id, _)| *id).filter(|_| policy.auto_rebalance || self.rebalancing).collect()
+    }
+
+    fn start_moves(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
+        let steady = draft.image.live_brokers().all(|broker| self.is_steady(broker.id, now));
+        let even_out = policy.auto_rebalance && steady || self.rebalancing;
+        let circumstances = (self.reviewed_version, self.abandoned(policy, now), even_out);
+        if self.settled.as_ref() == Some(&circumstances) {
+            return;
+        }
+        draft.remove_drained();
+        let image = draft.image.clone();
+        let running = image.partitions().filter(|(_, partition)| !partition.target.is_empty()).count();
+        let (copies, reorders): (Vec<_>, Vec<_>) =
+            placement::plan(&image, &circumstances.1, even_out).into_iter().partition(|(key, to)| {
+                image.partition(*key).is_some_and(|(_, partition)| !to.iter().all(|id| partition.replicas.contains(id)))
+            });
+        self.rebalancing &= running + copies.len() + reorders.len() > 0;
+        if copies.is_empty() && running == 0 {
+            reorders.into_iter().for_each(|(key, to)| draft.start_move(key, to, false));
+        }
+        // A running move that gets a new target takes no further room.
+        let mut room = policy.max_moves.saturating_sub(running);
+        for (key, to) in copies {
+            let redirected = image.partition(key).is_some_and(|(_, partition)| !partition.target.is_empty());
+            if redirected || room > 0 {
+                room -= usize::from(!redirected);
+                draft.start_move(key, to, false);
+            }
+        }
+        self.settled = Some(circumstances);
+    }
+
+    /// The moves that remain. With `execute` they are carried out, a few at a time, even if that is not automatic.
+    pub fn rebalance(
+        &mut self,
+        image: &Image,
+        policy: &Policy,
+        even_out: bool,
+        execute: bool,
+        now: Millis,
+    ) -> RebalanceResponse {
+        self.rebalancing |= execute;
+        let plan = placement::plan(image, &self.abandoned(policy, now), even_out);
+        let planned = plan.into_iter().filter_map(|(key, to)| image.describe_move(key, to)).collect();
+        RebalanceResponse { planned, running: image.running_moves() }
+    }
+}

@@ -1,0 +1,109 @@
+//! Where each leader epoch begins in a log, and from that, where two logs part.
+
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::EpochStart;
+use minikafka_types::{LeaderEpoch, Offset};
+use std::ops::Range;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Epochs(pub Vec<EpochStart>);
+
+/// A leader's answer to the end of a follower's log.
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Matches,
+    /// The follower must cut, and ask again.
+    Diverges(EpochStart),
+    /// The follower must begin again at the leader's start.
+    OutOfRange,
+}
+
+impl Epochs {
+    pub fn observe(&mut self, epoch: LeaderEpoch, offset: Offset) {
+        if epoch > self.last() {
+            self.0.push(EpochStart { epoch, offset });
+        }
+    }
+
+    pub fn last(&self) -> LeaderEpoch {
+        self.0.last().map_or(-1, |start| start.epoch)
+    }
+
+    /// The epoch of the batch that holds `offset`.
+    pub fn at(&self, offset: Offset) -> LeaderEpoch {
+        self.0[..self.0.partition_point(|start| start.offset <= offset)].last().map_or(-1, |start| start.epoch)
+    }
+
+    /// The latest epoch up to `epoch`, with the offset at which it ends.
+    pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> EpochStart {
+        let (earlier, later) = self.0.split_at(self.0.partition_point(|start| start.epoch <= epoch));
+        EpochStart {
+            epoch: earlier.last().map_or(-1, |start| start.epoch),
+            offset: later.first().map_or(log_end, |next| next.offset),
+        }
+    }
+
+    pub fn cut(&mut self, offset: Offset) {
+        self.0.retain(|start| start.offset < offset);
+    }
+
+    /// Keeps the epoch just before `offset`, against which a follower that ends there is checked.
+    pub fn forget_before(&mut self, offset: Offset) {
+        self.0.drain(..self.0.partition_point(|start| start.offset < offset).saturating_sub(1));
+    }
+
+    /// On the leader, whose log holds `offsets`.
+    pub fn judge(&self, offsets: Range<Offset>, last_epoch: LeaderEpoch, follower_end: Offset) -> Verdict {
+        if follower_end < offsets.start || last_epoch < 0 && follower_end != offsets.start {
+            return Verdict::OutOfRange;
+        }
+        let common = self.end_of(last_epoch, offsets.end);
+        let same_epoch = common.epoch == last_epoch || !holds(Guard::StepBackToCommonEpoch);
+        if last_epoch < 0 || same_epoch && follower_end <= common.offset {
+            Verdict::Matches
+        } else {
+            Verdict::Diverges(common)
+        }
+    }
+
+    /// On the follower: where to cut after [`Verdict::Diverges`].
+    pub fn cut_point(&self, leaders: EpochStart, log_end: Offset) -> Offset {
+        let own =
+            if holds(Guard::StepBackToCommonEpoch) { self.end_of(leaders.epoch, log_end).offset } else { log_end };
+        own.min(leaders.offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use minikafka_types::guards::proven_by;
+
+    /// Logs are written as the epoch of each record.
+    fn reconcile(leader: &[LeaderEpoch], follower: &[LeaderEpoch]) -> Vec<LeaderEpoch> {
+        let epochs = |log: &[LeaderEpoch]| {
+            let mut epochs = Epochs::default();
+            log.iter().zip(0..).for_each(|(epoch, offset)| epochs.observe(*epoch, offset));
+            epochs
+        };
+        let mut kept = follower.to_vec();
+        while let Verdict::Diverges(at) =
+            epochs(leader).judge(0..leader.len() as i64, epochs(&kept).last(), kept.len() as i64)
+        {
+            kept.truncate(epochs(&kept).cut_point(at, kept.len() as i64) as usize);
+        }
+        kept
+    }
+
+    #[test]
+    fn a_follower_keeps_exactly_the_common_prefix() {
+        assert_eq!(reconcile(&[0, 0, 1], &[0, 0, 0, 0]), [0, 0]);
+        assert_eq!(reconcile(&[0, 0, 1], &[0]), [0]);
+        assert_eq!(reconcile(&[], &[0]), []);
+    }
+
+    #[test]
+    fn r2_logs_with_epochs_that_the_other_never_saw_step_back_to_a_common_one() {
+        proven_by(Guard::StepBackToCommonEpoch, || assert_eq!(reconcile(&[0, 0, 2, 2, 4], &[0, 1, 1, 3]), [0]));
+    }
+}

@@ -1,0 +1,248 @@
+//! A leader's view of its followers, for one leader epoch.
+
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::*;
+use minikafka_types::{Millis, NodeId, Offset};
+
+pub struct Leader {
+    id: NodeId,
+    /// As the controller last confirmed it.
+    state: Partition,
+    min_isr: usize,
+    /// The end of the log when this epoch began.
+    epoch_start: Offset,
+    followers: Vec<Follower>,
+    /// Sent or about to be. Only a new partition epoch settles it, since a lost answer proves nothing.
+    pending: Option<IsrChange>,
+}
+
+struct Follower {
+    id: NodeId,
+    broker_epoch: u64,
+    position: Option<ReplicaPosition>,
+    /// An end of the log that it has not reached, and since when.
+    behind: Option<(Offset, Millis)>,
+}
+
+impl Follower {
+    fn safe_offset(&self) -> Offset {
+        self.position.map_or(-1, |position| position.safe_offset)
+    }
+}
+
+impl Leader {
+    pub fn new(id: NodeId, state: &Partition, min_isr: usize, log_end: Offset, now: Millis) -> Self {
+        let mut leader =
+            Self { id, state: state.clone(), min_isr, epoch_start: log_end, followers: Vec::new(), pending: None };
+        leader.update(state, min_isr, log_end, now);
+        leader
+    }
+
+    /// Takes in a confirmed state of the same leader epoch.
+    pub fn update(&mut self, state: &Partition, min_isr: usize, log_end: Offset, now: Millis) {
+        self.pending.take_if(|pending| pending.partition_epoch != state.partition_epoch);
+        self.followers.retain(|follower| state.replicas.contains(&follower.id));
+        for &id in state.replicas.iter().filter(|id| **id != self.id) {
+            match self.followers.iter_mut().find(|follower| follower.id == id) {
+                None => {
+                    self.followers.push(Follower { id, broker_epoch: 0, position: None, behind: Some((log_end, now)) })
+                }
+                Some(outsider) if !self.state.isr.contains(&id) => {
+                    outsider.behind = outsider.behind.map(|_| (log_end, now))
+                }
+                Some(_) => {}
+            }
+        }
+        (self.state, self.min_isr) = (state.clone(), min_isr);
+    }
+
+    pub fn on_append(&mut self, log_end: Offset, now: Millis) {
+        for follower in &mut self.followers {
+            follower.behind.get_or_insert((log_end, now));
+        }
+    }
+
+    /// `position` must come from a log that was found to match the leader's.
+    pub fn on_progress(
+        &mut self,
+        id: NodeId,
+        broker_epoch: u64,
+        position: ReplicaPosition,
+        log_end: Offset,
+        now: Millis,
+    ) {
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return };
+        if broker_epoch >= follower.broker_epoch {
+            (follower.broker_epoch, follower.position) = (broker_epoch, Some(position));
+            if position.safe_offset >= log_end {
+                follower.behind = None;
+            } else if follower.behind.is_none_or(|(mark, _)| position.safe_offset >= mark) {
+                follower.behind = Some((log_end, now));
+            }
+        }
+    }
+
+    pub fn has_min_isr(&self) -> bool {
+        self.state.isr.len() >= self.min_isr || !holds(Guard::RequireMinIsr)
+    }
+
+    /// The followers that the controller may count as in sync.
+    fn counted(&self) -> impl Iterator<Item = &Follower> {
+        self.followers.iter().filter(|follower| {
+            let proposed =
+                self.pending.as_ref().map(|pending| pending.isr.iter().any(|member| member.id == follower.id));
+            match proposed {
+                Some(proposed) if !holds(Guard::WaitForPendingIsr) => proposed,
+                _ => self.state.isr.contains(&follower.id) || proposed == Some(true),
+            }
+        })
+    }
+
+    /// The offset up to which everything is now committed, given how far the leader's own log is safe.
+    pub fn committed(&self, own_safe_offset: Offset) -> Option<Offset> {
+        let waited_for = self.counted().filter(|_| holds(Guard::AckAfterReplication));
+        self.has_min_isr().then(|| waited_for.map(Follower::safe_offset).fold(own_safe_offset, Offset::min))
+    }
+
+    /// Whether `high_watermark` is known to be no lower than any that an earlier leader showed.
+    pub fn is_settled(&self, high_watermark: Offset) -> bool {
+        high_watermark >= self.epoch_start || !holds(Guard::HideTrailingWatermark)
+    }
+
+    /// Whether every follower in sync has moved its start up to `offset`.
+    pub fn all_start_at(&self, offset: Offset) -> bool {
+        self.counted().all(|follower| follower.position.is_some_and(|position| position.start_offset >= offset))
+    }
+
+    pub fn worst_lag(&self, log_end: Offset) -> i64 {
+        self.followers.iter().map(|follower| log_end - follower.safe_offset().max(0)).max().unwrap_or(0)
+    }
+
+    pub fn is_in_sync(&self, id: NodeId) -> bool {
+        self.counted().any(|follower| follower.id == id)
+    }
+
+    /// Whether a follower that is copied to belongs to a move, and not to the partition's present replicas.
+    pub fn is_newcomer(&self, id: NodeId) -> bool {
+        !self.state.origin.is_empty() && !self.state.origin.contains(&id) && !self.is_in_sync(id)
+    }
+
+    /// Whether time alone can bring about a proposal.
+    pub fn needs_review(&self) -> bool {
+        self.pending.is_some() || self.counted().any(|follower| follower.behind.is_some())
+    }
+
+    /// The change to ask the controller for. `live_epoch` gives the epoch of each broker that is not fenced.
+    pub fn propose(
+        &mut self,
+        high_watermark: Offset,
+        max_lag: Millis,
+        now: Millis,
+        live_epoch: impl Fn(NodeId) -> Option<u64>,
+    ) -> Option<&IsrChange> {
+        if self.pending.is_none() {
+            let floor =
+                if holds(Guard::JoinAtEpochStart) { high_watermark.max(self.epoch_start) } else { high_watermark };
+            let belongs = |follower: &&Follower| match self.state.isr.contains(&follower.id) {
+                true => follower.behind.is_none_or(|(_, since)| now < since + max_lag),
+                false => {
+                    let current = follower
+                        .position
+                        .is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
+                    current && follower.safe_offset() >= floor && live_epoch(follower.id) == Some(follower.broker_epoch)
+                }
+            };
+            if self.followers.iter().all(|follower| belongs(&follower) == self.state.isr.contains(&follower.id)) {
+                return None;
+            }
+            let members = self.followers.iter().filter(belongs).map(|follower| follower.id).chain([self.id]);
+            let isr = members.map(|id| IsrMember { id, broker_epoch: live_epoch(id).unwrap_or(0) }).collect();
+            let Partition { leader_epoch, partition_epoch, .. } = self.state;
+            self.pending = Some(IsrChange { key: Some(self.state.key()), leader_epoch, partition_epoch, isr });
+        }
+        self.pending.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use minikafka_types::guards::proven_by;
+
+    /// Broker 1 takes over at offset 10.
+    fn leader(isr: &[NodeId]) -> Leader {
+        Leader::new(1, &Partition { replicas: vec![1, 2, 3], isr: isr.into(), ..Default::default() }, 2, 10, 0)
+    }
+
+    fn reach(leader: &mut Leader, id: NodeId, safe_offset: Offset, log_end: Offset) {
+        leader.on_progress(id, 1, ReplicaPosition { safe_offset, ..Default::default() }, log_end, 0);
+    }
+
+    fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<NodeId>> {
+        leader
+            .propose(high_watermark, 1000, now, |_| Some(1))
+            .map(|change| change.isr.iter().map(|member| member.id).collect())
+    }
+
+    #[test]
+    fn nothing_is_committed_before_every_member_has_it() {
+        proven_by(Guard::AckAfterReplication, || {
+            let mut leader = leader(&[1, 2]);
+            reach(&mut leader, 2, 12, 20);
+            assert_eq!(leader.committed(20), Some(12));
+        });
+    }
+
+    #[test]
+    fn nothing_is_committed_below_the_minimum_isr() {
+        proven_by(Guard::RequireMinIsr, || assert_eq!(leader(&[1]).committed(20), None));
+    }
+
+    #[test]
+    fn r4_a_follower_holds_the_watermark_until_its_removal_is_confirmed() {
+        proven_by(Guard::WaitForPendingIsr, || {
+            let mut leader = leader(&[1, 2, 3]);
+            reach(&mut leader, 2, 20, 20);
+            reach(&mut leader, 3, 12, 20);
+            assert_eq!(proposed(&mut leader, 12, 1000), Some(vec![2, 1]));
+            assert_eq!(leader.committed(20), Some(12));
+            leader.update(&Partition { isr: vec![1, 2], partition_epoch: 1, ..leader.state.clone() }, 2, 20, 0);
+            assert_eq!(leader.committed(20), Some(20));
+        });
+    }
+
+    #[test]
+    fn r4_a_follower_holds_the_watermark_as_soon_as_its_return_is_proposed() {
+        let mut leader = leader(&[1, 2]);
+        [2, 3].into_iter().for_each(|id| reach(&mut leader, id, 10, 10));
+        assert_eq!(proposed(&mut leader, 10, 0), Some(vec![2, 3, 1]));
+        reach(&mut leader, 2, 20, 20);
+        assert_eq!(leader.committed(20), Some(10));
+    }
+
+    #[test]
+    fn r7_a_trailing_watermark_is_not_shown() {
+        proven_by(Guard::HideTrailingWatermark, || {
+            assert_eq!([9, 10].map(|mark| leader(&[1, 2]).is_settled(mark)), [false, true])
+        });
+    }
+
+    #[test]
+    fn r8_a_follower_joins_only_at_the_start_of_the_epoch() {
+        proven_by(Guard::JoinAtEpochStart, || {
+            let mut leader = leader(&[1, 2]);
+            reach(&mut leader, 3, 8, 10);
+            assert_eq!(proposed(&mut leader, 5, 0), None);
+            reach(&mut leader, 3, 10, 10);
+            assert!(proposed(&mut leader, 5, 0).is_some());
+        });
+    }
+
+    #[test]
+    fn an_idle_partition_needs_no_attention() {
+        let mut leader = leader(&[1, 2, 3]);
+        [2, 3].into_iter().for_each(|id| reach(&mut leader, id, 10, 10));
+        assert!(!leader.needs_review());
+        assert_eq!(proposed(&mut leader, 10, 1_000_000), None);
+    }
+}

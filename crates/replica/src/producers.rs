@@ -1,0 +1,137 @@
+//! The sequences of idempotent producers. Followers keep them too, so a retry is known after a failover.
+
+use minikafka_types::batch::Header;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{ProducerBatch, ProducerHistory};
+use minikafka_types::{Offset, Result, ensure};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// Five can be in flight, and one more is left when all of those are cut.
+const BATCHES_KEPT: usize = 6;
+/// Per partition. Beyond it, those that were quiet longest are forgotten.
+const MAX_PRODUCERS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Producers {
+    pub by_id: BTreeMap<i64, ProducerHistory>,
+    /// A producer below this may have been forgotten, and may go on at any sequence.
+    pub forgotten_below: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    New,
+    /// The log holds this batch already, at these offsets.
+    Duplicate(Range<Offset>),
+}
+
+impl Producers {
+    pub fn admit(&self, batch: &Header) -> Result<Admission> {
+        let (id, epoch, sequence) = (batch.producer_id, i32::from(batch.producer_epoch), batch.base_sequence);
+        if id < 0 || !holds(Guard::DropDuplicates) {
+            return Ok(Admission::New);
+        }
+        let known = self.by_id.get(&id).map_or(&[][..], |history| &history.batches);
+        let same = |old: &&ProducerBatch| {
+            (old.epoch, old.first_sequence, old.last_offset_delta) == (epoch, sequence, batch.last_offset_delta)
+        };
+        if let Some(old) = known.iter().find(same) {
+            return Ok(Admission::Duplicate(old.base_offset..old.base_offset + i64::from(old.last_offset_delta) + 1));
+        }
+        let expected = match known.last() {
+            None if id < self.forgotten_below => sequence,
+            Some(last) if epoch <= last.epoch => {
+                ensure!(
+                    epoch == last.epoch,
+                    InvalidProducerEpoch,
+                    "producer {id} has moved on from epoch {epoch} to {}",
+                    last.epoch
+                );
+                last.first_sequence.wrapping_add(last.last_offset_delta).wrapping_add(1) & i32::MAX
+            }
+            _ => 0,
+        };
+        ensure!(
+            sequence == expected,
+            OutOfOrderSequence,
+            "producer {id} sent sequence {sequence}, but {expected} is next"
+        );
+        Ok(Admission::New)
+    }
+
+    pub fn observe(&mut self, batch: &Header, wall_ms: i64) {
+        let Header { producer_id: id, base_offset, last_offset_delta, .. } = *batch;
+        if id < 0 {
+            return;
+        }
+        let history = self.by_id.entry(id).or_insert_with(|| ProducerHistory { id, ..Default::default() });
+        if history.batches.len() >= BATCHES_KEPT {
+            history.batches.remove(0);
+            history.has_older = true;
+        }
+        let (epoch, first_sequence) = (batch.producer_epoch.into(), batch.base_sequence);
+        history.batches.push(ProducerBatch { epoch, first_sequence, last_offset_delta, base_offset });
+        history.last_seen = wall_ms;
+        if self.by_id.len() > MAX_PRODUCERS {
+            let latest = |history: &ProducerHistory| history.batches.last().map(|batch| batch.base_offset);
+            let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();
+            let limit = *offsets.select_nth_unstable(MAX_PRODUCERS / 10).1;
+            self.forget(|history| latest(history) < limit);
+        }
+    }
+
+    pub fn forget(&mut self, unwanted: impl Fn(&ProducerHistory) -> bool) {
+        for (id, _) in self.by_id.extract_if(.., |_, history| unwanted(history)) {
+            self.forgotten_below = self.forgotten_below.max(id.saturating_add(1));
+        }
+    }
+
+    /// Drops the batches from `offset` on. Returns the producers whose earlier batches must be read from the log.
+    pub fn cut(&mut self, offset: Offset) -> Vec<i64> {
+        let emptied = self.by_id.extract_if(.., |_, history| {
+            history.batches.retain(|batch| batch.base_offset < offset);
+            history.batches.is_empty()
+        });
+        emptied.filter(|(_, history)| history.has_older).map(|(id, _)| id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use minikafka_types::{Code, guards::proven_by};
+
+    fn batch(producer_epoch: i16, base_sequence: i32, base_offset: Offset) -> Header {
+        Header { producer_id: 7, producer_epoch, base_sequence, base_offset, last_offset_delta: 1, ..Header::default() }
+    }
+
+    #[test]
+    fn r10_a_retry_gets_its_first_offsets_until_they_are_cut() {
+        proven_by(Guard::DropDuplicates, || {
+            let mut producers = Producers::default();
+            [batch(0, 0, 10), batch(0, 2, 12)].iter().for_each(|batch| producers.observe(batch, 0));
+            assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::Duplicate(12..14)));
+            assert_eq!(producers.cut(12), []);
+            assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
+            assert_eq!(producers.admit(&batch(0, 4, 0)).unwrap_err().code, Code::OutOfOrderSequence);
+        });
+    }
+
+    #[test]
+    fn sequences_wrap_and_old_epochs_are_fenced() {
+        let mut producers = Producers::default();
+        producers.observe(&batch(1, i32::MAX, 0), 0);
+        assert_eq!(producers.admit(&batch(1, 1, 0)), Ok(Admission::New));
+        assert_eq!(producers.admit(&batch(2, 0, 0)), Ok(Admission::New));
+        assert_eq!(producers.admit(&batch(0, 0, 0)).unwrap_err().code, Code::InvalidProducerEpoch);
+    }
+
+    #[test]
+    fn the_table_is_bounded_and_a_forgotten_producer_may_go_on() {
+        let mut producers = Producers::default();
+        (0..30_000).for_each(|id| producers.observe(&Header { producer_id: id, ..batch(0, 0, id * 2) }, 0));
+        assert!(producers.by_id.len() <= MAX_PRODUCERS);
+        assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
+    }
+}
