@@ -59,6 +59,16 @@ impl Log {
         self.start
     }
 
+    /// The first offset in its files, which may lie before the start. A new follower copies from here.
+    pub fn first_stored(&self) -> Offset {
+        self.segments[0].info.base_offset
+    }
+
+    /// Whether `offset` is among the latest appends, which are still in memory.
+    pub fn is_recent(&self, offset: Offset) -> bool {
+        self.tail.front().is_some_and(|(held, _)| held.start <= offset)
+    }
+
     /// The start that a crash would not undo.
     pub fn saved_start(&self) -> Offset {
         self.saved[0]
@@ -112,6 +122,13 @@ impl Log {
         let _ =
             self.store.disk.open(&self.dir.join(DAMAGE_NOTE), true).and_then(|note| note.write_at(0, cause.as_bytes()));
         self.damage = Some(cause);
+    }
+
+    /// For after a trim. Damage that is still in the log is found again by the next read of it.
+    pub fn forget_damage(&mut self) {
+        if self.damage.take().is_some() {
+            let _ = self.store.disk.remove(&self.dir.join(DAMAGE_NOTE));
+        }
     }
 
     pub(crate) fn active(&self) -> &Segment {

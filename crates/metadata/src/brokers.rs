@@ -107,7 +107,8 @@ impl Draft {
             |from: &[NodeId], to: &[NodeId]| from.iter().copied().filter(|id| !to.contains(id)).collect::<Vec<_>>();
         let (dropped, added) = (missing(&old.isr, &isr), missing(&isr, &old.isr));
         // The others still reach the controller, so a leader that loses so many of them is the likelier culprit.
-        let gives_way = !dropped.is_empty() && isr.len() < topic.min_isr(old) && holds(Guard::SickLeaderGivesWay);
+        let crippling = !dropped.is_empty() && isr.len() < topic.min_isr(old) || dropped.len() > 1 && isr.len() == 1;
+        let gives_way = crippling && holds(Guard::SickLeaderGivesWay);
         let reason = if gives_way {
             isr = missing(&old.isr, &[leader]);
             format!("broker {leader} could not keep its followers in sync")

@@ -20,6 +20,7 @@ mod upkeep;
 mod tests;
 
 pub use draft::Draft;
+pub use elections::Reports;
 pub use image::{Image, TopicImage};
 pub use sessions::{Session, Sessions};
 pub use topic_config::TopicConfig;

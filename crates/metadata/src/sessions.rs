@@ -1,7 +1,7 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::{Broker, Heartbeat};
+use minikafka_types::internal::{Broker, Heartbeat, Voter};
 use minikafka_types::{Millis, NodeId, Result, ensure};
 use std::collections::BTreeMap;
 
@@ -138,6 +138,14 @@ impl Sessions {
         Ok(())
     }
 
+    /// Whether `voter` was heard well after the process behind `newcomer` first was, so that both must be running.
+    pub fn outlives(&self, voter: &Voter, newcomer: &Heartbeat, now: Millis) -> bool {
+        let Some(second) = self.sessions.get(&(newcomer.node, newcomer.incarnation)) else { return false };
+        self.live(now).any(|first| {
+            first.heartbeat.controller.as_ref() == Some(voter) && first.heard > second.opened + DISCOVERY_MS
+        })
+    }
+
     pub fn live(&self, now: Millis) -> impl Iterator<Item = &Session> {
         self.sessions.values().filter(move |session| session.closed.is_none() && now < session.heard + self.timeout_ms)
     }
@@ -155,6 +163,12 @@ impl Sessions {
             }
             (None, quiet) => (quiet > DISCOVERY_MS).then(|| format!("node {node} was silent for {quiet} ms")),
         }
+    }
+
+    /// The latest metadata version that a node was heard to have.
+    pub fn applied_version(&self, node: NodeId) -> u64 {
+        let beats = self.sessions.values().map(|session| &session.heartbeat);
+        beats.filter(|beat| beat.node == node).map(|beat| beat.applied_version).max().unwrap_or(0)
     }
 
     pub fn started(&self) -> Millis {

@@ -1,1 +1,45 @@
-fn main() {}
+//! The `minikafka` binary: a node, and the commands that talk to a cluster.
+
+mod args;
+mod commands;
+mod load;
+mod local;
+mod output;
+mod settings;
+
+use clap::Parser;
+use minikafka_client::{Code, Error};
+use minikafka_types::text::printable;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let error = match commands::Cli::parse().run() {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let mut stderr = std::io::stderr().lock();
+    let _ = writeln!(stderr, "error: {}", printable(&format!("{error:#}")));
+    if let Some(advice) = error.downcast_ref().and_then(advice) {
+        let _ = writeln!(stderr, "  try: {advice}");
+    }
+    ExitCode::FAILURE
+}
+
+fn advice(error: &Error) -> Option<&'static str> {
+    Some(match error.code {
+        Code::Network => "check the address given with -b, or start a cluster with `minikafka dev`",
+        Code::UnknownTopicOrPartition => "`minikafka topic list`, or `minikafka topic create NAME`",
+        Code::InvalidReplicationFactor => "fewer replicas with -r, or start more brokers",
+        Code::MessageTooLarge => "`minikafka topic alter NAME -c max.message.bytes=BYTES`",
+        Code::OffsetOutOfRange => "`minikafka topic describe NAME` shows the offsets",
+        code if code.is_retriable() => "`minikafka cluster status` says what is wrong",
+        _ => return None,
+    })
+}

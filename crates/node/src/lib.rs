@@ -1,1 +1,148 @@
+//! A running node: the tasks that drive the pure crates, behind one API that knows no wire protocol.
 
+mod api;
+mod broker;
+mod config;
+mod context;
+mod controller;
+mod directory;
+mod observer;
+mod peers;
+
+pub use api::{Caller, PendingProduce};
+pub use config::{NodeConfig, Seams};
+pub use directory::StartError;
+pub use peers::{Conversation, Network, Reception};
+
+use crate::{broker::Broker, context::Context, controller::Controller, directory::Directory};
+use minikafka_metadata::Image;
+use minikafka_runtime::{Task, blocking, spawn_on};
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::{Result, ensure, error};
+use std::sync::Arc;
+
+pub struct Node {
+    context: Arc<Context>,
+    controller: Option<Arc<Controller>>,
+    broker: Option<Arc<Broker>>,
+    _tasks: Vec<Task>,
+}
+
+impl Node {
+    /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
+    pub async fn start(config: NodeConfig, seams: Seams) -> Result<Arc<Self>, StartError> {
+        let Seams { network, disk, open_raft_storage, control } = seams;
+        let (path, id) = (config.directory.clone(), config.id);
+        let directory = blocking(move || Directory::open(disk, path, id)).await?;
+        let context = Arc::new(Context::new(config, directory, network));
+        observer::refuse_foreign_cluster(&context).await?;
+
+        let (mut tasks, mut controller, mut broker) = (Vec::new(), None, None);
+        if context.config.controller_address.is_some() {
+            let storage =
+                open_raft_storage().map_err(|cause| StartError(format!("cannot open the metadata log: {cause}")))?;
+            let started = spawn_on(&control, Controller::start(context.clone(), storage)).await?;
+            tasks.push(spawn_on(&control, started.clone().run()));
+            controller = Some(started);
+        }
+        if context.config.is_broker {
+            let opened = Broker::open(context.clone()).await?;
+            tasks.extend(opened.spawn_tasks(&control));
+            broker = Some(opened);
+        }
+        tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
+        Ok(Arc::new(Self { context, controller, broker, _tasks: tasks }))
+    }
+
+    pub fn config(&self) -> &NodeConfig {
+        &self.context.config
+    }
+
+    /// The metadata that this node answers from.
+    pub fn image(&self) -> Arc<Image> {
+        self.context.image()
+    }
+
+    /// Why the node cannot do its work now, if it cannot.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let (image, id) = (self.image(), self.config().id);
+        let serving = self
+            .broker
+            .as_ref()
+            .is_none_or(|broker| broker.epoch().is_some_and(|epoch| image.live_epoch(id) == Some(epoch)));
+        match self.context.view.borrow().active() {
+            None => Some("no active controller is known"),
+            Some(_) => (!serving).then_some("the broker is fenced or still catching up"),
+        }
+    }
+
+    /// Returns when the node has met something that it cannot go on with.
+    pub async fn failure(&self) -> String {
+        let mut status = self.context.status.subscribe();
+        let failed = status.wait_for(|status| status.failure.is_some()).await;
+        failed.ok().and_then(|status| status.failure.clone()).unwrap_or_default()
+    }
+
+    /// Hands over every leadership, then syncs the logs.
+    pub async fn stop(&self) {
+        if let Some(controller) = &self.controller {
+            controller.step_aside().await;
+        }
+        if let Some(broker) = &self.broker {
+            broker.stop().await;
+        }
+        if let Some(controller) = &self.controller {
+            controller.step_aside().await;
+            controller.quorum.stop().await;
+        }
+    }
+
+    /// Carries one conversation that another node began.
+    pub async fn serve_peer(self: Arc<Self>, mut peer: Reception) {
+        while let Some(request) = peer.receiver.recv().await {
+            let body = match self.answer_peer(request, &mut peer).await {
+                Ok(None) => return,
+                Ok(Some(body)) => body,
+                Err(error) => Answer::Error(error.into()),
+            };
+            if peer.sender.send(PeerResponse { body: Some(body) }).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// `None` means that the request began a stream, which has now ended.
+    async fn answer_peer(&self, request: PeerRequest, peer: &mut Reception) -> Result<Option<Answer>> {
+        let (id, ours, theirs) = (self.config().id, self.context.directory.cluster_id(), &request.cluster_id);
+        let compatible =
+            ours.is_empty() || theirs.is_empty() || ours == *theirs || matches!(request.body, Some(Body::Identify(_)));
+        ensure!(compatible, InconsistentClusterId, "node {id} belongs to cluster {ours}, not to {theirs:?}");
+        let controller =
+            || self.controller.as_ref().ok_or_else(|| error!(NotController, "node {id} is not a controller"));
+        Ok(Some(
+            match request
+                .body
+                .ok_or_else(|| error!(UnsupportedVersion, "node {id} does not know this kind of request"))?
+            {
+                Body::Identify(_) => Answer::Identity(Identity {
+                    node: id,
+                    raft_id: self.controller.as_ref().map_or(0, |controller| controller.quorum.raft_id),
+                    formed: !ours.is_empty()
+                        || self.controller.as_ref().is_some_and(|controller| controller.quorum.standing().formed),
+                    cluster_id: ours,
+                    knows_active_controller: self.context.view.borrow().active().is_some(),
+                }),
+                Body::Raft(request) => Answer::Raft(controller()?.quorum.serve(request).await?),
+                Body::Heartbeat(first) => return controller()?.serve_session(first, peer).await.map(|()| None),
+                Body::Controller(request) => Answer::Controller(controller()?.serve_broker(request).await?),
+                Body::ReplicaFetch(first) => return self.broker()?.feed(first, peer).await.map(|()| None),
+                Body::LogEnds(request) => Answer::LogEnds(self.broker()?.log_ends(&request.keys)),
+                Body::Forwarded(call) => Answer::Forwarded(self.serve_forwarded(call).await?),
+            },
+        ))
+    }
+
+    fn broker(&self) -> Result<&Arc<Broker>> {
+        self.broker.as_ref().ok_or_else(|| error!(NotLeader, "node {} is not a broker", self.config().id))
+    }
+}

@@ -1,1 +1,188 @@
+//! The Raft quorum over the metadata log. The types of openraft and sled stop here.
 
+mod codec;
+mod log_store;
+mod machine;
+mod network;
+mod runtime;
+mod storage;
+
+pub use machine::Applied;
+pub use network::RaftTransport;
+pub use storage::{MemoryStorage, SledStorage, Storage};
+
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{MetadataBatch, Voter};
+use minikafka_types::{Error, NodeId, Result, ensure, error};
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::TransferLeaderRequest;
+use openraft::{BasicNode, ChangeMembers, Instant, ServerState, SnapshotPolicy};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{io, sync::Arc};
+use tokio::sync::watch;
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = codec::Proposal,
+        R = bool,
+        NodeId = u64,
+        Node = BasicNode,
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
+        AsyncRuntime = runtime::Runtime,
+);
+
+/// A leader that no majority has answered for this long stops acting as one.
+const RESIGN_MS: u128 = 1200;
+const COMMIT_TIMEOUT_MS: u64 = 5000;
+const SNAPSHOT_EVERY: u64 = 200;
+
+#[derive(Clone)]
+pub struct Quorum {
+    raft: openraft::Raft<Types, machine::Machine>,
+    /// Made of the node id and a number kept in the Raft storage, so that an amnesiac is a stranger.
+    pub raft_id: u64,
+    pub applied: watch::Receiver<Applied>,
+}
+
+/// What this member knows of the quorum.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub term: u64,
+    pub leader: Option<u64>,
+    /// It leads, and a majority still answers.
+    pub leading: bool,
+    pub voters: Vec<Voter>,
+    /// A change of voters is not finished.
+    pub changing: bool,
+    pub formed: bool,
+    /// Why it has stopped for good.
+    pub failure: Option<String>,
+}
+
+fn refused(cause: impl std::fmt::Display) -> Error {
+    error!(NotController, "the quorum did not commit the change: {cause}").with_unknown_outcome(true)
+}
+
+async fn in_time<T, E: std::fmt::Display>(change: impl Future<Output = Result<T, E>>) -> Result<T> {
+    let outcome = minikafka_runtime::within(COMMIT_TIMEOUT_MS, change).await;
+    outcome.ok_or_else(|| refused("no majority of the controllers answers"))?.map_err(refused)
+}
+
+impl Quorum {
+    pub async fn start(node: NodeId, storage: Arc<dyn Storage>, transport: Arc<dyn RaftTransport>) -> io::Result<Self> {
+        let log = log_store::LogStore::open(storage).await?;
+        let (machine, applied) = machine::Machine::open(log.clone())?;
+        let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
+        let config = openraft::Config {
+            heartbeat_interval: 100,
+            election_timeout_min: 500,
+            election_timeout_max: 800,
+            enable_pre_vote: Some(holds(Guard::PreVote)),
+            quorum_loss_probe_interval: Some(1600),
+            // A restart must show as a new epoch.
+            enable_leader_restore: Some(false),
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
+            max_in_snapshot_log_to_keep: SNAPSHOT_EVERY / 4,
+            max_payload_entries: 16,
+            install_snapshot_timeout: 10_000,
+            api_channel_size: Some(256),
+            notification_channel_size: Some(1024),
+            ..Default::default()
+        };
+        let config = Arc::new(config.validate().map_err(io::Error::other)?);
+        let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log, machine).await;
+        Ok(Self { raft: raft.map_err(io::Error::other)?, raft_id, applied })
+    }
+
+    pub fn standing(&self) -> Standing {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let membership = metrics.membership_config.membership();
+        let voter = |raft_id| Some(Voter { raft_id, address: membership.get_node(&raft_id)?.addr.clone() });
+        let voters: Vec<Voter> = membership.voter_ids().filter_map(voter).collect();
+        let alone = voters.iter().all(|voter| voter.raft_id == self.raft_id);
+        let answered = metrics.last_quorum_acked.as_ref().is_some_and(|at| at.elapsed().as_millis() < RESIGN_MS);
+        Standing {
+            term: metrics.current_term,
+            leader: metrics.current_leader,
+            leading: metrics.state == ServerState::Leader && (alone || answered),
+            voters,
+            changing: membership.get_joint_config().len() > 1
+                || metrics.membership_config != metrics.committed_membership_config,
+            formed: metrics.last_log_index.is_some(),
+            failure: metrics.running_state.as_ref().err().map(ToString::to_string),
+        }
+    }
+
+    /// Returns once [`Self::standing`] differs from `known`, unless only by the passing of time.
+    pub async fn changed(&self, known: &Standing) {
+        let mut metrics = self.raft.metrics();
+        while self.standing() == *known && metrics.changed().await.is_ok() {}
+    }
+
+    /// Begins a new cluster. It does nothing if this member's log has begun meanwhile.
+    pub async fn form(&self, voters: &[Voter]) {
+        let members: BTreeMap<u64, BasicNode> =
+            voters.iter().map(|voter| (voter.raft_id, BasicNode::new(&voter.address))).collect();
+        if let Err(cause) = self.raft.initialize(members).await {
+            tracing::debug!("did not form a cluster: {cause}");
+        }
+    }
+
+    /// Commits and applies `batch`. Returns false if another batch took its version, so that it changed nothing.
+    pub async fn commit(&self, batch: MetadataBatch) -> Result<bool> {
+        in_time(self.raft.client_write(codec::Proposal(Arc::new(batch)))).await.map(|response| response.data)
+    }
+
+    /// Stops waiting for a leader that is known to be gone, so that an election need not wait for a timeout.
+    pub async fn give_up_on(&self, leader: NodeId) {
+        let vote = self.raft.metrics().borrow_watched().vote;
+        if Voter::node_of(vote.leader_id.voted_for) == leader {
+            // A transfer to nobody ends the lease and nothing else.
+            let _ = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, u64::MAX, None)).await;
+        }
+    }
+
+    /// Stands for election, beginning with a pre-vote unless it is the only voter.
+    pub async fn campaign(&self) {
+        let _ = self.raft.trigger().elect(holds(Guard::PreVote)).await;
+    }
+
+    pub async fn hand_over(&self, to: u64) {
+        let _ = self.raft.trigger().transfer_leader(to).await;
+    }
+
+    /// Makes `voter` a voter once it has caught up, in place of any earlier directory of the same node.
+    pub async fn promote(&self, voter: Voter) -> Result<()> {
+        let (id, node) = (voter.raft_id, BasicNode::new(&voter.address));
+        in_time(self.raft.change_membership(ChangeMembers::SetNodes([(id, node)].into()), true)).await?;
+        let wanted = self.raft.metrics().borrow_watched().last_log_index;
+        let mut metrics = self.raft.metrics();
+        let caught_up = metrics
+            .wait_until(|now| now.replication.as_ref().and_then(|all| *all.get(&id)?).map(|at| at.index) >= wanted);
+        if !matches!(minikafka_runtime::within(COMMIT_TIMEOUT_MS, caught_up).await, Some(Ok(_))) {
+            let _ = in_time(self.raft.change_membership(ChangeMembers::RemoveNodes([id].into()), false)).await;
+            return Err(error!(TimedOut, "controller {} did not catch up at {}", voter.node(), voter.address));
+        }
+        let others = self.standing().voters.into_iter().filter(|other| other.node() != voter.node());
+        self.set_voters(others.map(|other| other.raft_id).chain([id]).collect()).await
+    }
+
+    pub async fn set_voters(&self, ids: BTreeSet<u64>) -> Result<()> {
+        ensure!(!ids.is_empty(), InvalidRequest, "the last controller cannot be removed");
+        in_time(self.raft.change_membership(ChangeMembers::ReplaceAllVoters(ids), false)).await.map(drop)
+    }
+
+    /// Completes a change of voters that a leader left halfway.
+    pub async fn finish_change(&self) -> Result<()> {
+        let sets = self.raft.metrics().borrow_watched().membership_config.membership().get_joint_config().clone();
+        match &sets[..] {
+            [_, goal] => self.set_voters(goal.clone()).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn stop(&self) {
+        let _ = self.raft.shutdown().await;
+    }
+}

@@ -127,6 +127,14 @@ impl Leader {
         !self.state.origin.is_empty() && !self.state.origin.contains(&id) && !self.is_in_sync(id)
     }
 
+    /// Whether a follower outside the ISR has been heard from under the current state.
+    pub fn has_candidate(&self) -> bool {
+        let current = |position: ReplicaPosition| position.partition_epoch == self.state.partition_epoch;
+        self.followers
+            .iter()
+            .any(|follower| !self.state.isr.contains(&follower.id) && follower.position.is_some_and(current))
+    }
+
     /// Whether time alone can bring about a proposal.
     pub fn needs_review(&self) -> bool {
         self.pending.is_some() || self.counted().any(|follower| follower.behind.is_some())

@@ -1,1 +1,32 @@
+//! A node's listeners, and the protocols that they speak. These translate; every rule is in the node.
 
+mod grpc;
+mod http;
+mod peer;
+
+pub use peer::GrpcNetwork;
+
+use minikafka_node::{Caller, Node};
+use minikafka_runtime::{detach, sleep_ms};
+use std::sync::Arc;
+use tokio::net::TcpListener;
+
+/// Accepts connections for the listener called `name`, until the future is dropped.
+pub async fn serve(node: Arc<Node>, name: String, socket: std::net::TcpListener) -> std::io::Result<()> {
+    socket.set_nonblocking(true)?;
+    let (socket, routes) = (TcpListener::from_std(socket)?, grpc::routes(&node)?);
+    loop {
+        let (stream, from) = match socket.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                tracing::warn!("listener {name} cannot accept a connection: {cause}");
+                sleep_ms(1000).await;
+                continue;
+            }
+        };
+        let caller = Caller { host: from.ip().to_string(), listener: name.clone(), ..Caller::default() };
+        if stream.set_nodelay(true).is_ok() {
+            detach(http::serve(node.clone(), routes.clone(), Arc::new(caller), stream));
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Reading partitions in order, from whichever brokers lead them.
+
+use crate::{Client, client::backoff_ms};
+use bytes::Bytes;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
+use minikafka_types::api::*;
+use minikafka_types::batch::Header;
+use minikafka_types::{Code, Error, Millis, Offset, Result, ensure, records};
+use std::collections::{BTreeMap, VecDeque};
+use std::task::Poll;
+
+const POLL_MS: Millis = 5000;
+const FETCH_BYTES: u32 = 4 << 20;
+
+/// Where to begin in each partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// At the oldest record.
+    #[default]
+    Beginning,
+    /// After the newest.
+    End,
+    /// At this offset.
+    Offset(Offset),
+    /// This many offsets before the end.
+    BeforeEnd(u64),
+    /// At the first record with this timestamp, in milliseconds since 1970, or a later one.
+    Time(i64),
+}
+
+/// Settings of a [`Consumer`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ConsumerOptions {
+    /// One partition, instead of all that there are and will be.
+    pub partition: Option<i32>,
+    /// Where to begin.
+    pub start: Start,
+    /// Finish before this offset.
+    pub before: Option<Offset>,
+    /// Finish at what was the end when the consumer was made.
+    pub stop_at_end: bool,
+}
+
+/// Consecutive records of one partition.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Fetched {
+    pub partition: i32,
+    pub records: Vec<Record>,
+}
+
+/// A record and where it is from.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Consumed {
+    pub partition: i32,
+    pub record: Record,
+}
+
+/// Reads the committed records of one topic. It holds at most two answers from each broker in memory.
+pub struct Consumer {
+    client: Client,
+    topic: String,
+    topic_id: u64,
+    /// How many partitions there were at the last look, if new ones are to be read too.
+    follows_growth: Option<usize>,
+    cursors: BTreeMap<i32, Cursor>,
+    fetches: BTreeMap<String, Fetch>,
+    /// Batches that have arrived, each with the offsets wanted from it.
+    ready: VecDeque<(i32, std::ops::Range<Offset>, Bytes)>,
+    turn: usize,
+}
+
+struct Cursor {
+    next: Offset,
+    end: Offset,
+    /// It is to begin at the oldest record, wherever retention has moved that meanwhile.
+    floating: bool,
+    /// Since when its fetches fail, and how often.
+    failing: Option<(Millis, u32)>,
+    retry_at: Millis,
+}
+
+struct Fetch {
+    /// Each partition with its leader epoch.
+    partitions: Vec<(i32, i32)>,
+    task: Task<Result<FetchBatchesResponse>>,
+}
+
+impl Client {
+    /// A consumer of `topic`, which must exist.
+    pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
+        let info = self.track(topic).await?;
+        let count = info.partitions.len();
+        let partitions: Vec<i32> =
+            options.partition.map_or_else(|| (0..count as i32).collect(), |partition| vec![partition]);
+        let needs_ends = options.stop_at_end || !matches!(options.start, Start::Beginning | Start::Offset(_));
+        let ends = if needs_ends {
+            self.offsets(topic, &partitions, Seek::End, 0).await?
+        } else {
+            vec![Offset::MAX; partitions.len()]
+        };
+        let (seek, timestamp) = if let Start::Time(at) = options.start { (Seek::Time, at) } else { (Seek::Start, 0) };
+        let found = self.offsets(topic, &partitions, seek, timestamp).await?;
+
+        let mut consumer = Consumer::unassigned(self, &info);
+        consumer.follows_growth =
+            (options.partition.is_none() && !options.stop_at_end && options.before.is_none()).then_some(count);
+        for ((partition, found), end) in partitions.into_iter().zip(found).zip(ends) {
+            let next = match options.start {
+                Start::Time(_) if found < 0 => end,
+                Start::Beginning | Start::Time(_) => found,
+                Start::End => end,
+                Start::BeforeEnd(count) => end.saturating_sub_unsigned(count).max(found),
+                Start::Offset(offset) => offset,
+            };
+            let ends_at = if needs_ends { format!(" and ends at {end}") } else { String::new() };
+            let in_range = !matches!(options.start, Start::Offset(_)) || (found..=end).contains(&next);
+            ensure!(
+                in_range,
+                OffsetOutOfRange,
+                "offset {next} is out of range: {topic}/{partition} starts at {found}{ends_at}"
+            );
+            let end = options.before.unwrap_or(Offset::MAX).min(if options.stop_at_end { end } else { Offset::MAX });
+            consumer.assign(partition, next..end, options.start == Start::Beginning);
+        }
+        Ok(consumer)
+    }
+}
+
+impl Consumer {
+    pub(crate) fn unassigned(client: &Client, topic: &TopicInfo) -> Self {
+        let (cursors, fetches, ready) = Default::default();
+        Self {
+            client: client.clone(),
+            topic: topic.name.clone(),
+            topic_id: topic.id,
+            follows_growth: None,
+            cursors,
+            fetches,
+            ready,
+            turn: 0,
+        }
+    }
+
+    pub(crate) fn assign(&mut self, partition: i32, offsets: std::ops::Range<Offset>, floating: bool) {
+        if !offsets.is_empty() {
+            self.cursors.insert(
+                partition,
+                Cursor { next: offsets.start, end: offsets.end, floating, failing: None, retry_at: 0 },
+            );
+        }
+    }
+
+    /// The next records, or `None` once the options say to finish. Nothing is lost if the future is dropped.
+    pub async fn next_batch(&mut self) -> Result<Option<Fetched>> {
+        loop {
+            while let Some((partition, wanted, data)) = self.ready.front_mut() {
+                let (partition, header) = (*partition, Header::verify(data)?);
+                let mut records = records::decode(&header, &data.split_to(header.bytes), wanted.start)?;
+                records.truncate(records.partition_point(|record| record.offset < wanted.end));
+                if data.is_empty() {
+                    self.ready.pop_front();
+                }
+                if !records.is_empty() {
+                    return Ok(Some(Fetched { partition, records }));
+                }
+            }
+            if self.cursors.is_empty() {
+                return Ok(None);
+            }
+            self.fetch_more().await?;
+        }
+    }
+
+    /// The records one by one.
+    pub fn into_stream(self) -> BoxStream<'static, Result<Consumed>> {
+        let batches = futures::stream::try_unfold(self, async |mut consumer| {
+            Ok::<_, Error>(consumer.next_batch().await?.map(|next| (next, consumer)))
+        });
+        let each = |Fetched { partition, records }| {
+            futures::stream::iter(records).map(move |record| Ok(Consumed { partition, record }))
+        };
+        batches.map_ok(each).try_flatten().boxed()
+    }
+
+    async fn fetch_more(&mut self) -> Result<()> {
+        let mut known = self.client.cluster.known.subscribe();
+        let retry_at = self.start_fetches()?;
+        let finished = std::future::poll_fn(|context| {
+            let poll = |(address, fetch): (&String, &mut Fetch)| match std::pin::Pin::new(&mut fetch.task).poll(context)
+            {
+                Poll::Ready(answer) => Some((address.clone(), answer)),
+                Poll::Pending => None,
+            };
+            // From another broker each time, so that a fast one cannot starve the rest.
+            let first = self.turn % self.fetches.len().max(1);
+            let mut fetches: Vec<_> = self.fetches.iter_mut().collect();
+            fetches.rotate_left(first);
+            fetches.into_iter().find_map(poll).map_or(Poll::Pending, Poll::Ready)
+        });
+        let (address, answer) = tokio::select! {
+            biased;
+            finished = finished => finished,
+            _ = known.changed() => return Ok(()),
+            () = sleep_ms(retry_at.saturating_sub(now_ms())) => return Ok(()),
+        };
+        let asked = self.fetches.remove(&address).map(|fetch| fetch.partitions).unwrap_or_default();
+        let failed =
+            |error: Error| vec![PartitionBatches { error: Some(error.into()), ..Default::default() }; asked.len()];
+        for (part, (partition, _)) in answer.map_or_else(failed, |answer| answer.partitions).into_iter().zip(&asked) {
+            self.take_in(*partition, part)?;
+        }
+        // The next answer travels while the caller works through this one.
+        self.turn += 1;
+        self.start_fetches().map(drop)
+    }
+
+    fn take_in(&mut self, partition: i32, part: PartitionBatches) -> Result<()> {
+        let Some(cursor) = self.cursors.get_mut(&partition) else { return Ok(()) };
+        match Error::check(part.error) {
+            Err(error)
+                if error.code == Code::OffsetOutOfRange && cursor.floating && part.start_offset > cursor.next =>
+            {
+                cursor.next = part.start_offset
+            }
+            Err(error) => return cursor.fail(error, self.client.timeout_ms),
+            Ok(()) => cursor.failing = None,
+        }
+        if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
+            self.ready.push_back((partition, cursor.next..cursor.end, part.batches));
+            (cursor.next, cursor.floating) = (last.end_offset(), false);
+        }
+        if cursor.next >= cursor.end {
+            self.cursors.remove(&partition);
+        }
+        Ok(())
+    }
+
+    /// Gives each leader one fetch for all that it leads. Returns when to look again at partitions that must wait.
+    fn start_fetches(&mut self) -> Result<Millis> {
+        let (cluster, now) = (self.client.cluster.clone(), now_ms());
+        let (known, mut retry_at) = (cluster.known.borrow(), now + POLL_MS);
+        let info = known
+            .topic(&self.topic)
+            .map_err(|error| Error { message: format!("topic {:?} was deleted", self.topic), ..error })?;
+        ensure!(info.id == self.topic_id, UnknownTopicId, "topic {:?} was deleted and made again", self.topic);
+        if let Some(seen) = self.follows_growth.as_mut().map(|seen| std::mem::replace(seen, info.partitions.len())) {
+            (seen..info.partitions.len()).for_each(|partition| self.assign(partition as i32, 0..Offset::MAX, true));
+        }
+        let mut wanted = BTreeMap::<&String, Vec<(i32, i32)>>::new();
+        for (&partition, cursor) in &mut self.cursors {
+            match known.leader(&self.topic, partition) {
+                _ if now < cursor.retry_at => {}
+                Ok((address, epoch)) => wanted.entry(address).or_default().push((partition, epoch)),
+                Err(error) => cursor.fail(error, self.client.timeout_ms)?,
+            }
+            retry_at = if cursor.retry_at > now { retry_at.min(cursor.retry_at) } else { retry_at };
+        }
+        self.fetches.retain(|address, fetch| {
+            wanted.get(address).is_some_and(|now| {
+                now.len() == fetch.partitions.len()
+                    && fetch.partitions.iter().all(|asked| now.binary_search(asked).is_ok())
+            })
+        });
+        for (address, mut partitions) in wanted {
+            if self.fetches.contains_key(address) {
+                continue;
+            }
+            let first = minikafka_runtime::random() as usize % partitions.len();
+            partitions.rotate_left(first);
+            let position = |&(partition, epoch): &(i32, i32)| Position {
+                topic: self.topic.clone(),
+                partition,
+                offset: self.cursors[&partition].next,
+                leader_epoch: Some(epoch),
+                max_bytes: 0,
+            };
+            let request = FetchBatchesRequest {
+                positions: partitions.iter().map(position).collect(),
+                max_wait_ms: POLL_MS as u32,
+                max_bytes: FETCH_BYTES,
+                min_bytes: 1,
+            };
+            let (cluster, to) = (cluster.clone(), address.clone());
+            self.fetches.insert(
+                address.clone(),
+                Fetch { partitions, task: spawn(async move { cluster.ask(&to, request, 3 * POLL_MS).await }) },
+            );
+        }
+        Ok(retry_at)
+    }
+}
+
+impl Cursor {
+    fn fail(&mut self, error: Error, timeout_ms: Millis) -> Result<()> {
+        let (since, failures) = self.failing.unwrap_or((now_ms(), 0));
+        if !error.code.is_retriable() || now_ms() >= since + timeout_ms {
+            self.failing = None;
+            return Err(error.with_unknown_outcome(false));
+        }
+        (self.failing, self.retry_at) = (Some((since, failures + 1)), now_ms() + backoff_ms(failures));
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! A batching, pipelined, idempotent producer.
+
+mod lane;
+mod sender;
+
+use crate::{Client, client::closed};
+use futures::future::BoxFuture;
+use lane::Lane;
+use minikafka_runtime::{Task, now_ms, random, spawn, wall_ms};
+use minikafka_types::api::{Acks, Record};
+use minikafka_types::batch::HEADER_BYTES;
+use minikafka_types::compression::{Compression, MAX_DECOMPRESSED_BYTES};
+use minikafka_types::{Result, ensure, partition_for_key, records::Builder};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use tokio::sync::{Notify, Semaphore};
+
+/// Settings of a [`Producer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProducerOptions {
+    /// Who must hold a record before it is acknowledged. All in-sync replicas.
+    pub acks: Acks,
+    /// The codec for batches. None.
+    pub compression: Compression,
+    /// The size at which a batch is closed. A batch is also sent as soon as its partition is idle. 256 KiB.
+    pub batch_bytes: usize,
+    /// The most that unacknowledged records may take before [`Producer::send`] waits. 32 MiB.
+    pub buffer_bytes: usize,
+}
+
+impl Default for ProducerOptions {
+    fn default() -> Self {
+        Self { acks: Acks::All, compression: Compression::None, batch_bytes: 256 << 10, buffer_bytes: 32 << 20 }
+    }
+}
+
+/// Where a record was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Stored {
+    pub partition: i32,
+    pub offset: i64,
+}
+
+#[derive(Default)]
+struct Outcome {
+    first: OnceLock<Result<Stored>>,
+    known: Notify,
+}
+
+/// The fate of one record; await it. After an error, [`outcome_unknown`](crate::Error::outcome_unknown) says whether
+/// the record may be stored all the same.
+#[derive(Clone)]
+pub struct Delivery {
+    batch: Arc<Outcome>,
+    index: i64,
+}
+
+impl Delivery {
+    /// The result, if it is known already.
+    pub fn now(&self) -> Option<Result<Stored>> {
+        Some(self.batch.first.get()?.clone().map(|first| Stored { offset: first.offset + self.index, ..first }))
+    }
+}
+
+impl IntoFuture for Delivery {
+    type Output = Result<Stored>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            loop {
+                let known = self.batch.known.notified();
+                match self.now() {
+                    Some(result) => return result,
+                    None => known.await,
+                }
+            }
+        })
+    }
+}
+
+/// Writes to one topic. Each partition gets its records once and in the order sent, across failovers too.
+///
+/// Dropping it fails the records that are not yet acknowledged.
+pub struct Producer {
+    shared: Arc<Shared>,
+    _sender: Task,
+}
+
+struct Shared {
+    client: Client,
+    topic: String,
+    options: ProducerOptions,
+    state: Mutex<State>,
+    room: Semaphore,
+    work: Notify,
+}
+
+struct State {
+    lanes: BTreeMap<i32, Lane>,
+    /// The partitions with anything unacknowledged.
+    busy: std::collections::BTreeSet<i32>,
+    partitions: usize,
+    max_message_bytes: usize,
+    /// Records without a key stay on one partition until its batch is closed.
+    sticky: i32,
+}
+
+impl Client {
+    /// A producer for `topic`, which must exist.
+    pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
+        ensure!(
+            (1..=1 << 31).contains(&options.buffer_bytes),
+            InvalidConfig,
+            "buffer_bytes must be between 1 and 2 GiB"
+        );
+        let info = self.track(topic).await?;
+        let (partitions, max_message_bytes) = (info.partitions.len().max(1), info.max_message_bytes as usize);
+        let sticky = (random() % partitions as u64) as i32;
+        let state = Mutex::new(State {
+            lanes: BTreeMap::new(),
+            busy: Default::default(),
+            partitions,
+            max_message_bytes,
+            sticky,
+        });
+        let room = Semaphore::new(options.buffer_bytes);
+        let shared =
+            Arc::new(Shared { client: self.clone(), topic: topic.into(), options, state, room, work: Notify::new() });
+        Ok(Producer { _sender: spawn(sender::run(shared.clone())), shared })
+    }
+}
+
+impl Producer {
+    /// Queues a record, waiting while the buffer is full. Keys are spread as by Kafka's Java client.
+    pub async fn send(&self, record: Record) -> Result<Delivery> {
+        self.enqueue(None, &record).await
+    }
+
+    /// Like [`Producer::send`], to a partition of your choice.
+    pub async fn send_to(&self, partition: i32, record: Record) -> Result<Delivery> {
+        self.enqueue(Some(partition), &record).await
+    }
+
+    /// The largest record that the topic takes uncompressed.
+    pub fn max_message_bytes(&self) -> usize {
+        self.shared.state.lock().max_message_bytes
+    }
+
+    async fn enqueue(&self, partition: Option<i32>, record: &Record) -> Result<Delivery> {
+        let (Shared { topic, options, room, .. }, size) = (&*self.shared, Builder::size_bound(record));
+        let cost = size.min(options.buffer_bytes);
+        let permit = match room.try_acquire_many(cost as u32) {
+            Ok(permit) => permit,
+            Err(_) => room.acquire_many(cost as u32).await.map_err(|_| closed())?,
+        };
+        let state = &mut *self.shared.state.lock();
+        let (count, max_bytes) = (state.partitions, state.max_message_bytes);
+        let limit = if options.compression == Compression::None { max_bytes } else { MAX_DECOMPRESSED_BYTES };
+        let plain = [&record.key, &record.value].into_iter().flatten().map(|bytes| bytes.len()).sum::<usize>();
+        ensure!(
+            plain + HEADER_BYTES < limit,
+            MessageTooLarge,
+            "a record of {plain} bytes is too large: topic {topic:?} has a max.message.bytes of {max_bytes}"
+        );
+        let chosen = partition.or_else(|| record.key.as_ref().map(|key| partition_for_key(key, count)));
+        let index = chosen.unwrap_or(state.sticky);
+        ensure!(
+            (index as usize) < count,
+            UnknownTopicOrPartition,
+            "topic {topic:?} has no partition {index}, only 0 to {}",
+            count - 1
+        );
+
+        let lane = state.lanes.entry(index).or_insert_with(|| Lane::new(index));
+        let closed = lane.close_if_over(options.batch_bytes.min(max_bytes).saturating_sub(size), options.compression);
+        let (delivery, opened) = lane.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);
+        permit.forget();
+        if closed && chosen.is_none() {
+            state.sticky = (index + 1) % count as i32;
+        }
+        if opened {
+            state.busy.insert(index);
+            self.shared.work.notify_one();
+        }
+        Ok(delivery)
+    }
+
+    /// Waits for every record sent so far, and returns the first error among those that were still under way.
+    pub async fn flush(&self) -> Result<()> {
+        let waiting: Vec<Delivery> = self.shared.state.lock().lanes.values().flat_map(Lane::deliveries).collect();
+        futures::future::join_all(waiting.into_iter().map(Delivery::into_future))
+            .await
+            .into_iter()
+            .try_for_each(|result| result.map(drop))
+    }
+}

@@ -1,0 +1,81 @@
+//! Flags and kinds of value that several commands share.
+
+use anyhow::Result;
+use minikafka_client::{Client, ClientOptions};
+use minikafka_types::text::host_and_port;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Brokers to find the cluster through
+    #[arg(
+        short,
+        long,
+        global = true,
+        alias = "bootstrap-server",
+        env = "MINIKAFKA_BROKERS",
+        value_name = "HOST:PORT[,...]"
+    )]
+    #[arg(default_value = "127.0.0.1:9092", value_delimiter = ',', value_parser = address)]
+    pub brokers: Vec<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// How long to keep trying [default: 30s, and 5s to reach a first broker]
+    #[arg(long, global = true, value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+impl Common {
+    pub async fn connect(&self) -> Result<Client> {
+        let mut options = ClientOptions::default();
+        if let Some(timeout) = self.timeout {
+            (options.timeout, options.connect_timeout) = (timeout, timeout);
+        }
+        Ok(Client::connect_with(&self.brokers, options).await?)
+    }
+}
+
+pub fn address(text: &str) -> Result<String, String> {
+    let valid = host_and_port(text.trim()).is_some_and(|(host, _)| !host.is_empty());
+    valid.then(|| text.trim().into()).ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9092".into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let span = seconds.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+    let sensible = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
+    span.filter(|span| sensible.contains(span))
+        .ok_or_else(|| "expected a time from 1ms to a year, such as 500ms, 30s or 5m".into())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().into(), value.into()))
+}
+
+pub fn delimiter(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("a delimiter cannot be empty".into()) } else { Ok(text.replace("\\t", "\t")) }
+}
+
+/// Milliseconds since 1970, from that number or from an ISO 8601 time. One without an offset is in UTC.
+pub fn time(text: &str) -> Result<i64, String> {
+    let civil = || text.parse::<jiff::civil::DateTime>().and_then(|at| jiff::tz::Offset::UTC.to_timestamp(at));
+    let millis = text
+        .parse()
+        .ok()
+        .or_else(|| text.parse::<jiff::Timestamp>().or_else(|_| civil()).ok().map(|at| at.as_millisecond()));
+    millis
+        .filter(|millis| *millis >= 0)
+        .ok_or_else(|| "expected milliseconds since 1970, or a time such as 2026-01-31T09:30:00Z".into())
+}
+
+/// Resolves on Ctrl-C or SIGTERM. Both are caught from the moment of this call.
+pub fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    })
+}

@@ -1,0 +1,159 @@
+use super::{exit_code, moves};
+use crate::args::Common;
+use crate::output::{clock, line, note, table};
+use anyhow::Result;
+use minikafka_client::{Client, api::*};
+use minikafka_runtime::{sleep_ms, wall_ms, within};
+use minikafka_types::text::printable;
+use serde_json::{Value, json};
+use std::process::ExitCode;
+
+/// See how the cluster is, and even it out
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  minikafka cluster status")]
+pub enum Command {
+    /// Show the nodes and what is wrong. Exits 1 when unhealthy
+    #[command(after_help = "Example:\n  minikafka cluster status --json")]
+    Status,
+    /// Follow the cluster live
+    #[command(after_help = "Example:\n  minikafka cluster watch")]
+    Watch,
+    /// Print recent changes, each with its reason
+    #[command(after_help = "Example:\n  minikafka cluster events --follow")]
+    Events {
+        /// Keep printing new ones
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Print the moves that would even out the brokers
+    #[command(after_help = "Example:\n  minikafka cluster rebalance --execute")]
+    Rebalance {
+        /// Carry them out
+        #[arg(long)]
+        execute: bool,
+        /// Return once they have begun
+        #[arg(long, requires = "execute")]
+        no_wait: bool,
+    },
+    /// Move every replica off a broker, then remove it
+    #[command(after_help = "Example:\n  minikafka cluster drain 4")]
+    Drain {
+        id: i32,
+        /// Return once it has begun
+        #[arg(long)]
+        no_wait: bool,
+    },
+}
+
+impl Command {
+    pub async fn run(self, common: &Common) -> Result<ExitCode> {
+        let (client, as_json) = (common.connect().await?, common.json);
+        match self {
+            Self::Status => {
+                let status = client.cluster_status().await?;
+                if as_json { line(status_json(&status)) } else { print_status(&status) }?;
+                return Ok(exit_code(status.healthy));
+            }
+            Self::Watch => watch_plainly(&client, as_json).await?,
+            Self::Events { follow } => {
+                let mut seen = print_events(client.call(ListEventsRequest::default()).await?.events, 0, as_json)?;
+                while follow && seen < u64::MAX {
+                    seen = print_events(client.events(seen).await?, seen, as_json)?;
+                }
+            }
+            Self::Rebalance { execute, no_wait } => moves::rebalance(&client, execute, no_wait, as_json).await?,
+            Self::Drain { id, no_wait } => moves::drain(&client, id, no_wait, as_json).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn status_json(status: &ClusterStatusResponse) -> Value {
+    let node = |node: &NodeStatus| {
+        let NodeStatus { id, roles, address, alive, draining, replicas, leaders } = node;
+        json!({ "id": id, "roles": roles, "address": address, "alive": alive, "draining": draining, "replicas": replicas, "leaders": leaders })
+    };
+    json!({
+        "cluster_id": status.cluster_id,
+        "healthy": status.healthy,
+        "controller": status.controller.map(|id| json!({ "id": id, "epoch": status.controller_epoch })),
+        "under_replicated": status.under_replicated,
+        "under_min_isr": status.under_min_isr,
+        "offline": status.offline,
+        "moving": status.moving,
+        "nodes": Value::from_iter(status.nodes.iter().map(node)),
+        "problems": Value::from_iter(status.problems.iter().map(|p| json!({ "what": p.what, "risk": p.risk, "advice": p.advice }))),
+    })
+}
+
+pub fn headline(status: &ClusterStatusResponse) -> String {
+    let health = if status.healthy { "healthy" } else { "UNHEALTHY" };
+    let controller = status
+        .controller
+        .map_or("no quorum".into(), |id| format!("controller {id} in epoch {}", status.controller_epoch));
+    let (alive, nodes) = (status.nodes.iter().filter(|node| node.alive).count(), status.nodes.len());
+    format!(
+        "{health}: {controller}, {alive} of {nodes} nodes up, {} under-replicated, {} offline",
+        status.under_replicated, status.offline
+    )
+}
+
+pub fn node_state(node: &NodeStatus) -> &'static str {
+    match (node.alive, node.draining) {
+        (false, _) => "DOWN",
+        (true, true) => "draining",
+        (true, false) => "up",
+    }
+}
+
+fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
+    line(printable(&format!("cluster {} is {}", status.cluster_id, headline(status))))?;
+    let rows = status.nodes.iter().map(|node| {
+        [
+            node.id.to_string(),
+            node.roles.join(","),
+            node.address.clone(),
+            node_state(node).into(),
+            node.replicas.to_string(),
+            node.leaders.to_string(),
+        ]
+    });
+    table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS"], rows)?;
+    status.problems.iter().try_for_each(|Problem { what, risk, advice }| {
+        line(format!("\nproblem: {}\n   risk: {}\n     do: {}", printable(what), printable(risk), printable(advice)))
+    })
+}
+
+/// Returns the number of the last event printed so far.
+fn print_events(events: Vec<Event>, seen: u64, as_json: bool) -> std::io::Result<u64> {
+    events.into_iter().try_fold(seen, |_, Event { sequence, time, kind, text, .. }| {
+        let plain = format!("{} {}", clock(time), printable(&text));
+        line(if as_json {
+            json!({ "time": time, "kind": kind, "text": text, "sequence": sequence }).to_string()
+        } else {
+            plain
+        })
+        .map(|()| sequence)
+    })
+}
+
+/// One line for each event, and one for each change of health.
+pub async fn watch_plainly(client: &Client, as_json: bool) -> Result<()> {
+    let mut seen = client.call(ListEventsRequest::default()).await?.events.last().map_or(0, |event| event.sequence);
+    let mut shown = String::new();
+    loop {
+        let status = within(3000, client.cluster_status()).await.and_then(Result::ok);
+        let summary = status.as_ref().map_or("no node answers".into(), headline);
+        if std::mem::replace(&mut shown, summary) != shown {
+            match status {
+                Some(status) if as_json => line(status_json(&status))?,
+                None if as_json => note(&shown),
+                _ => line(format!("{} {shown}", clock(wall_ms())))?,
+            }
+        }
+        match within(3000, client.events(seen)).await {
+            Some(Ok(events)) => seen = print_events(events, seen, as_json)?,
+            _ => sleep_ms(200).await,
+        }
+    }
+}

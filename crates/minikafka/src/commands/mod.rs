@@ -1,0 +1,110 @@
+//! The command tree: one module for each command.
+
+mod cluster;
+mod consume;
+mod dev;
+mod log;
+mod moves;
+mod node;
+mod partition;
+mod produce;
+mod quorum;
+mod topic;
+mod verify;
+
+use crate::args::Common;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::{io::Write, process::ExitCode};
+
+/// A Kafka-style event log in one binary
+#[derive(Parser)]
+#[command(name = "minikafka", version, args_override_self = true)]
+#[command(
+    after_help = "Example:\n  minikafka dev &\n  minikafka topic create notes\n  echo hello | minikafka produce notes\n  minikafka consume notes -e"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Node(node::Args),
+    Dev(dev::Args),
+    #[command(subcommand)]
+    Topic(topic::Command),
+    Produce(produce::Args),
+    Consume(consume::Args),
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    #[command(subcommand)]
+    Partition(partition::Command),
+    #[command(subcommand)]
+    Quorum(quorum::Command),
+    #[command(subcommand)]
+    Log(log::Command),
+    Verify(verify::Args),
+    /// Print a script for shell completion
+    #[command(after_help = "Example:\n  source <(minikafka completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    pub fn run(self) -> Result<ExitCode> {
+        let Self { command, common } = self;
+        let mut builder = match command {
+            Command::Node(_) => tokio::runtime::Builder::new_multi_thread(),
+            _ => tokio::runtime::Builder::new_current_thread(),
+        };
+        let runtime = builder.max_blocking_threads(32).enable_all().build()?;
+        let outcome = runtime.block_on(command.run(&common));
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+impl Command {
+    async fn run(self, common: &Common) -> Result<ExitCode> {
+        match self {
+            Self::Node(args) => args.run().await?,
+            Self::Dev(args) => args.run().await?,
+            Self::Topic(command) => command.run(common).await?,
+            Self::Produce(args) => args.run(common).await?,
+            Self::Consume(args) => args.run(common).await?,
+            Self::Cluster(command) => return command.run(common).await,
+            Self::Partition(command) => command.run(common).await?,
+            Self::Quorum(command) => command.run(common).await?,
+            Self::Log(command) => command.run(common)?,
+            Self::Verify(args) => return args.run(common).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "minikafka", &mut script);
+                std::io::stdout().write_all(&script)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+#[test]
+fn every_help_page_has_an_example() {
+    fn check(command: &clap::Command) {
+        assert!(
+            command.get_after_help().is_some_and(|help| help.to_string().contains("minikafka")),
+            "{}",
+            command.get_name()
+        );
+        command.get_subcommands().for_each(check);
+    }
+    check(&Cli::command());
+    Cli::command().debug_assert();
+}

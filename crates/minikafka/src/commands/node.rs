@@ -1,0 +1,148 @@
+use crate::args::{interrupted, pair};
+use crate::settings::{Listener, Settings, from_environment, properties};
+use anyhow::{Context, Result, bail};
+use minikafka_node::{Node, Seams};
+use minikafka_quorum::SledStorage;
+use minikafka_runtime::{now_ms, sleep_ms, spawn_on};
+use minikafka_types::text::{list, printable};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io::{self, IsTerminal};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio::runtime::Handle;
+
+/// A killed process takes a moment to let go of its directory and ports.
+const RELEASE_MS: u64 = 500;
+
+/// Run a node. SIGTERM hands leadership over first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  minikafka node --config server.properties --set node.id=2")]
+pub struct Args {
+    /// A properties file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A setting that wins over the file and the environment
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// Also read settings from KAFKA_* variables, as Kafka's image does
+    #[arg(long, env = "MINIKAFKA_KAFKA_ENV")]
+    kafka_env: bool,
+    /// Stop when stdin closes, so that a node does not outlive the program that started it
+    #[arg(long)]
+    until_stdin_closes: bool,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let stop = interrupted()?;
+        let file = self.config.as_deref().map(properties::read).transpose()?.unwrap_or_default();
+        let kafka = if self.kafka_env { from_environment("KAFKA_") } else { Vec::new() };
+        let layers = vec![(file, false), (kafka, true), (from_environment("MINIKAFKA_"), false), (self.set, false)];
+        let Settings { node: mut config, listeners, json_logs, ignored, warnings } = Settings::resolve(layers)?;
+        start_logging(json_logs);
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if !ignored.is_empty() {
+            tracing::info!("these Kafka settings mean nothing here and are ignored: {}", printable(&list(ignored)));
+        }
+        config.max_open_files = raise_file_limit() / 4;
+
+        let _lock = lock(&config.directory).await?;
+        let mut sockets = Vec::new();
+        for listener in listeners {
+            sockets.push((bind(&listener).await?, listener));
+        }
+        let control = control_runtime()?;
+        let metadata_dir = config.directory.join("__cluster_metadata");
+        let seams = Seams {
+            network: Arc::new(minikafka_server::GrpcNetwork),
+            disk: Arc::new(minikafka_log::OsDisk),
+            open_raft_storage: Box::new(move || Ok(Arc::new(SledStorage::open(&metadata_dir)?))),
+            control: control.clone(),
+        };
+        let node = Node::start(config, seams).await?;
+        let addresses = list(sockets.iter().map(|(_, listener)| format!("{}://{}", listener.name, listener.address())));
+        tracing::info!("node {} is listening on {addresses}", node.config().id);
+        let servers = sockets.into_iter().map(|(socket, listener)| {
+            let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
+            spawn_on(&runtime, minikafka_server::serve(node.clone(), listener.name, socket))
+        });
+        let mut servers = futures::future::select_all(servers);
+        let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+        tokio::select! {
+            () = stop => tracing::info!("stopping"),
+            _ = orphaned, if self.until_stdin_closes => {}
+            _ = node.failure() => {}
+            (served, ..) = &mut servers => served.context("a listener failed")?,
+        }
+        node.stop().await;
+        match futures::FutureExt::now_or_never(node.failure()) {
+            Some(cause) => bail!(cause),
+            None => Ok(()),
+        }
+    }
+}
+
+fn start_logging(json: bool) {
+    let wanted = std::env::var("RUST_LOG").unwrap_or("info".into());
+    // These report every failed call to a dead peer. RUST_LOG can still name them.
+    let filter = tracing_subscriber::EnvFilter::new(format!("openraft=off,sled=off,h2=off,{wanted}"));
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    if json {
+        logger.json().init()
+    } else {
+        logger.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init()
+    }
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+fn control_runtime() -> io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+fn raise_file_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(1 << 16)), maximum });
+    getrlimit(Resource::Nofile).current.unwrap_or(1 << 16) as usize
+}
+
+async fn once_released<T>(busy: io::ErrorKind, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let deadline = now_ms() + RELEASE_MS;
+    loop {
+        match attempt() {
+            Err(cause) if cause.kind() == busy && now_ms() < deadline => sleep_ms(10).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn lock(dir: &Path) -> Result<std::fs::File> {
+    let file = std::fs::create_dir_all(dir).and_then(|()| std::fs::File::create(dir.join(".lock")));
+    let file = file.with_context(|| format!("cannot use the directory {}, which log.dirs names", dir.display()))?;
+    match once_released(io::ErrorKind::WouldBlock, || Ok(file.try_lock()?)).await {
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+            bail!("the directory {} is in use by another node; give each its own log.dirs", dir.display())
+        }
+        locked => locked.map(|()| file).with_context(|| format!("cannot lock the directory {}", dir.display())),
+    }
+}
+
+async fn bind(listener: &Listener) -> Result<TcpListener> {
+    let (name, address) = (&listener.name, listener.address());
+    let socket = once_released(io::ErrorKind::AddrInUse, || TcpListener::bind(&address)).await;
+    let socket = socket
+        .with_context(|| format!("cannot listen on {address} for {name}; choose another address in listeners"))?;
+    rustix::net::listen(&socket, 4096)?;
+    Ok(socket)
+}

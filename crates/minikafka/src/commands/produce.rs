@@ -1,0 +1,163 @@
+use crate::args::{Common, delimiter, pair};
+use crate::output::note;
+use anyhow::{Context, Result};
+use bytes::{Bytes, BytesMut};
+use minikafka_client::{Acks, Compression, Delivery, Header, Producer, ProducerOptions, Record};
+use minikafka_runtime::now_ms;
+use minikafka_types::{compression::MAX_DECOMPRESSED_BYTES, error};
+use std::io::{self, Read, Write};
+use tokio::sync::mpsc;
+
+/// Write each line of stdin as one record
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  minikafka produce orders -K : -z zstd < orders.txt")]
+pub struct Args {
+    topic: String,
+    /// [default: by key; without one, each partition in turn]
+    #[arg(short, long)]
+    partition: Option<i32>,
+    /// The key of every record
+    #[arg(short, long, conflicts_with = "key_delimiter")]
+    key: Option<String>,
+    /// Take what precedes this in a line as its key
+    #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter)]
+    key_delimiter: Option<String>,
+    #[arg(short = 'H', long, value_name = "KEY=VALUE", value_parser = pair)]
+    header: Vec<(String, String)>,
+    /// none, gzip, snappy, lz4 or zstd
+    #[arg(short = 'z', long, value_name = "CODEC", default_value = "none")]
+    compression: Compression,
+    /// Who must hold a record before it is acknowledged: 0, 1 or all
+    #[arg(long, default_value = "all", value_parser = acks, allow_negative_numbers = true)]
+    acks: Acks,
+    /// Report the count, the time and the longest wait on stderr
+    #[arg(long)]
+    stats: bool,
+}
+
+pub fn acks(text: &str) -> Result<Acks, &'static str> {
+    match text {
+        "all" | "-1" => Ok(Acks::All),
+        "1" => Ok(Acks::Leader),
+        "0" => Ok(Acks::None),
+        _ => Err("expected 0, 1 or all"),
+    }
+}
+
+/// Runs of whole lines, as soon as they are there. A line over `max_line` ends it, cut off just past that length.
+fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
+    let (sender, receiver) = mpsc::channel(4);
+    std::thread::spawn(move || {
+        let (mut pending, mut block) = (BytesMut::new(), vec![0; 1 << 16]);
+        loop {
+            let length = match io::stdin().read(&mut block) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Err(cause) => return drop(sender.blocking_send(Err(cause))),
+                Ok(length) => length,
+            };
+            pending.extend_from_slice(&block[..length]);
+            let unfinished = block[..length].iter().rev().position(|byte| *byte == b'\n');
+            let last = length == 0 || unfinished.is_none() && pending.len() > max_line;
+            let whole = if last { pending.len() } else { unfinished.map_or(0, |tail| pending.len() - tail) };
+            if whole > 0 && sender.blocking_send(Ok(pending.split_to(whole).freeze())).is_err() || last {
+                return;
+            }
+        }
+    });
+    receiver
+}
+
+impl Args {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        let mut options = ProducerOptions::default();
+        (options.acks, options.compression) = (self.acks, self.compression);
+        let producer = common.connect().await?.producer(&self.topic, options).await?;
+        let (sent, to_await) = mpsc::channel(256);
+        // A refused line must not keep those before it from being acknowledged.
+        let send = async { anyhow::Ok(self.send_lines(&producer, sent).await) };
+        tokio::try_join!(send, self.await_all(to_await, common.json))?.0
+    }
+
+    async fn send_lines(&self, producer: &Producer, sent: mpsc::Sender<(u64, Vec<Delivery>)>) -> Result<()> {
+        let max_line =
+            if self.compression == Compression::None { producer.max_message_bytes() } else { MAX_DECOMPRESSED_BYTES };
+        let headers: Vec<Header> = self
+            .header
+            .iter()
+            .map(|(key, value)| Header { key: key.clone(), value: Some(value.clone().into()) })
+            .collect();
+        let (mut input, key, mut number) = (read_lines(max_line), self.key.clone().map(Bytes::from), 0u64);
+        while let Some(lines) = input.recv().await {
+            let (lines, mut deliveries, mut refusal) = (lines.context("cannot read stdin")?, Vec::new(), None);
+            for line in lines.strip_suffix(b"\n").unwrap_or(&lines).split(|byte| *byte == b'\n') {
+                number += 1;
+                let split = self.key_delimiter.as_ref().and_then(|mark| {
+                    Some((line.windows(mark.len()).position(|at| at == mark.as_bytes())?, mark.len()))
+                });
+                let (key, value) = split.map_or((key.clone(), line), |(at, width)| {
+                    (Some(lines.slice_ref(&line[..at])), &line[at + width..])
+                });
+                let record =
+                    Record { key, value: Some(lines.slice_ref(value)), headers: headers.clone(), ..Record::default() };
+                let queued = match self.partition {
+                    _ if line.len() > max_line => {
+                        Err(error!(MessageTooLarge, "it is too large: max.message.bytes allows {max_line} bytes"))
+                    }
+                    Some(partition) => producer.send_to(partition, record).await,
+                    None => producer.send(record).await,
+                };
+                match queued {
+                    Ok(delivery) => deliveries.push(delivery),
+                    Err(error) => {
+                        refusal = Some(error);
+                        break;
+                    }
+                }
+            }
+            sent.send((now_ms(), deliveries)).await.ok().context("stopped waiting for acknowledgements")?;
+            if let Some(error) = refusal {
+                return Err(error).context(format!("stopped at line {number}, with all before it written"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn await_all(&self, mut sent: mpsc::Receiver<(u64, Vec<Delivery>)>, as_json: bool) -> Result<()> {
+        let (started, mut out, mut count) = (now_ms(), io::BufWriter::new(io::stdout()), 0u64);
+        let (mut last_ack, mut longest_pause) = (started, 0);
+        // Write errors are ignored: whoever reads the receipts may leave, and the records must still go in.
+        while let Some((sent_at, deliveries)) = sent.recv().await {
+            for delivery in deliveries {
+                let result = match delivery.now() {
+                    Some(result) => result,
+                    None => {
+                        let _ = out.flush();
+                        let result = delivery.await;
+                        longest_pause = longest_pause.max(now_ms() - last_ack.max(sent_at));
+                        last_ack = now_ms();
+                        result
+                    }
+                };
+                let fate = if result.as_ref().is_err_and(|error| error.outcome_unknown) {
+                    "may or may not be stored"
+                } else {
+                    "was not stored"
+                };
+                let stored = result
+                    .with_context(|| format!("{count} lines were acknowledged, and line {} {fate}", count + 1))?;
+                count += 1;
+                if as_json {
+                    let _ = writeln!(out, r#"{{"partition":{},"offset":{}}}"#, stored.partition, stored.offset);
+                }
+            }
+            let _ = out.flush();
+        }
+        if self.stats {
+            note(format!(
+                "{count} records acknowledged in {:.2} s; writes paused for at most {longest_pause} ms",
+                (now_ms() - started) as f64 / 1000.0
+            ));
+        }
+        Ok(())
+    }
+}

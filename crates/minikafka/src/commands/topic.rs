@@ -1,0 +1,174 @@
+use crate::args::{Common, pair};
+use crate::output::{done, ids, line, or_dash, table};
+use anyhow::Result;
+use minikafka_client::{Client, api::*};
+use serde_json::json;
+
+/// Create, inspect, change and delete topics
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  minikafka topic create orders -p 6")]
+pub enum Command {
+    /// Create a topic, and return once it is writable
+    #[command(after_help = "Example:\n  minikafka topic create orders -p 6 -r 3 -c retention.ms=86400000")]
+    Create {
+        topic: String,
+        /// [default: the cluster's num.partitions]
+        #[arg(short, long, allow_negative_numbers = true)]
+        partitions: Option<i32>,
+        /// [default: 3, or fewer in a smaller cluster]
+        #[arg(short, long, alias = "replication-factor", allow_negative_numbers = true)]
+        replicas: Option<i32>,
+        #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
+        config: Vec<(String, String)>,
+        /// The brokers of each partition, the preferred leader first
+        #[arg(long, value_name = "1:2:3,2:3:1", value_delimiter = ',', value_parser = replicas)]
+        replica_assignment: Vec<Replicas>,
+    },
+    /// List the topics
+    #[command(after_help = "Example:\n  minikafka topic list --json")]
+    List {
+        /// Include the cluster's own topics
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a topic's settings, leaders and offsets
+    #[command(after_help = "Example:\n  minikafka topic describe orders")]
+    Describe { topic: String },
+    /// Delete a topic and its files
+    #[command(after_help = "Example:\n  minikafka topic delete orders")]
+    Delete { topic: String },
+    /// Change a topic's settings. An empty value restores the default
+    #[command(after_help = "Example:\n  minikafka topic alter orders -c retention.bytes=1000000000 -c retention.ms=")]
+    Alter {
+        topic: String,
+        #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair, required = true)]
+        config: Vec<(String, String)>,
+    },
+    /// Raise the number of partitions. Keys then map to other partitions
+    #[command(after_help = "Example:\n  minikafka topic add-partitions orders --total 12")]
+    AddPartitions {
+        topic: String,
+        #[arg(long)]
+        total: i32,
+    },
+    /// Drop a partition's oldest records
+    #[command(after_help = "Example:\n  minikafka topic trim orders -p 0 --before 1000")]
+    Trim {
+        topic: String,
+        #[arg(short, long)]
+        partition: i32,
+        #[arg(long, value_name = "OFFSET", value_parser = clap::value_parser!(i64).range(0..))]
+        before: i64,
+    },
+}
+
+fn replicas(text: &str) -> Result<Replicas, &'static str> {
+    let brokers = text.split(':').map(|id| id.trim().parse().ok()).collect::<Option<_>>();
+    Ok(Replicas { brokers: brokers.ok_or("expected broker ids joined by ':'")? })
+}
+
+impl Command {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        let (client, as_json) = (common.connect().await?, common.json);
+        match self {
+            Self::Create { topic: name, partitions, replicas, config, replica_assignment: assignment } => {
+                let configs = config.into_iter().collect();
+                let request = CreateTopicRequest {
+                    name: name.clone(),
+                    partitions,
+                    replication_factor: replicas,
+                    configs,
+                    assignment,
+                    ..Default::default()
+                };
+                let CreateTopicResponse { partitions, replication_factor, .. } =
+                    client.create_topic_with(request).await?;
+                let json = json!({ "name": name, "partitions": partitions, "replication_factor": replication_factor });
+                done(
+                    as_json,
+                    json,
+                    format!("created topic {name} (partitions: {partitions}, replicas: {replication_factor})"),
+                )?;
+            }
+            Self::List { all } => {
+                list(client.topics().await?.into_iter().filter(|topic| all || !topic.internal), as_json)?
+            }
+            Self::Describe { topic } => describe(&client, client.topic(&topic).await?, as_json).await?,
+            Self::Delete { topic } => {
+                client.delete_topic(&topic).await?;
+                done(as_json, json!({ "name": topic }), format!("deleted topic {topic}"))?;
+            }
+            Self::Alter { topic, config } => {
+                let (unset, set): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_empty());
+                let (set, unset) = (set.into_iter().collect(), unset.into_iter().map(|(key, _)| key).collect());
+                client.call(AlterTopicRequest { name: topic.clone(), set, unset, validate_only: false }).await?;
+                done(as_json, json!({ "name": topic }), format!("changed the settings of topic {topic}"))?;
+            }
+            Self::AddPartitions { topic, total } => {
+                client.call(AddPartitionsRequest { name: topic.clone(), total, ..Default::default() }).await?;
+                done(
+                    as_json,
+                    json!({ "name": topic, "partitions": total }),
+                    format!("topic {topic} now has {total} partitions"),
+                )?;
+            }
+            Self::Trim { topic, partition, before } => {
+                let start = client.call(TrimRequest { topic: topic.clone(), partition, before }).await?.start_offset;
+                let json = json!({ "name": topic, "partition": partition, "start_offset": start });
+                done(as_json, json, format!("{topic}/{partition} now starts at offset {start}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn list(topics: impl Iterator<Item = TopicInfo>, as_json: bool) -> std::io::Result<()> {
+    let rows = topics.map(|topic| {
+        let factor = topic.partitions.first().map_or(0, |first| first.replicas.len() - first.adding.len());
+        (topic.name, topic.partitions.len(), factor)
+    });
+    if as_json {
+        let topics = rows.map(|(name, partitions, factor)| json!({ "name": name, "partitions": partitions, "replication_factor": factor }));
+        return line(serde_json::Value::from_iter(topics));
+    }
+    table(
+        ["TOPIC", "PARTITIONS", "REPLICAS"],
+        rows.map(|(name, partitions, factor)| [name, partitions.to_string(), factor.to_string()]),
+    )
+}
+
+async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::Result<()> {
+    let leaders = topic.partitions.iter().filter_map(|partition| partition.leader).collect();
+    let logs = client.replicas(leaders, &topic.name, true).await;
+    let log = |partition: &PartitionInfo| logs.get(&(topic.name.clone(), partition.partition, partition.leader?));
+    if as_json {
+        let partitions = topic.partitions.iter().map(|state| {
+            json!({
+                "partition": state.partition, "leader": state.leader, "leader_epoch": state.leader_epoch, "replicas": state.replicas, "isr": state.isr,
+                "start_offset": log(state).map(|log| log.start_offset), "high_watermark": log(state).map(|log| log.high_watermark),
+                "bytes": log(state).map(|log| log.bytes),
+            })
+        });
+        return line(
+            json!({ "name": topic.name, "configs": topic.configs, "partitions": partitions.collect::<Vec<_>>() }),
+        );
+    }
+    let settings = minikafka_types::text::list(topic.configs.iter().map(|(key, value)| format!("{key}={value}")));
+    line(minikafka_types::text::printable(&format!("topic {}, own settings: {settings}", topic.name)))?;
+    let rows = topic.partitions.iter().map(|state| {
+        let [start, end] =
+            [log(state).map(|log| log.start_offset), log(state).map(|log| log.high_watermark)].map(or_dash);
+        let size = or_dash(log(state).map(|log| minikafka_types::text::bytes(log.bytes)));
+        [
+            state.partition.to_string(),
+            or_dash(state.leader),
+            state.leader_epoch.to_string(),
+            ids(&state.replicas),
+            ids(&state.isr),
+            start,
+            end,
+            size,
+        ]
+    });
+    table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE"], rows)
+}

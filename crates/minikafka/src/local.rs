@@ -1,0 +1,118 @@
+//! A cluster of child processes on this machine.
+
+use anyhow::{Context, Result, bail};
+use minikafka_client::Client;
+use minikafka_runtime::{now_ms, sleep_ms};
+use rustix::process::{Pid, Signal, kill_process};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+pub struct LocalCluster {
+    pub dir: PathBuf,
+    first_port: u16,
+    /// By node id, from 1.
+    children: Vec<Option<Child>>,
+}
+
+impl LocalCluster {
+    pub fn start(nodes: u16, first_port: u16, dir: PathBuf) -> Result<Self> {
+        std::fs::create_dir_all(&dir).with_context(|| format!("cannot use the directory {}", dir.display()))?;
+        let mut cluster = Self { dir, first_port, children: (0..nodes).map(|_| None).collect() };
+        (1..=nodes).try_for_each(|id| cluster.start_node(id))?;
+        Ok(cluster)
+    }
+
+    fn ids(&self) -> std::ops::RangeInclusive<u16> {
+        1..=self.children.len() as u16
+    }
+
+    /// Each node takes two ports: for clients, and the next for controllers.
+    fn port(&self, id: u16) -> u16 {
+        self.first_port + 2 * (id - 1)
+    }
+
+    pub fn brokers(&self) -> Vec<String> {
+        self.ids().map(|id| format!("127.0.0.1:{}", self.port(id))).collect()
+    }
+
+    fn log_path(&self, id: u16) -> PathBuf {
+        self.dir.join(format!("node-{id}.log"))
+    }
+
+    pub fn start_node(&mut self, id: u16) -> Result<()> {
+        let voters: Vec<String> = self.ids().map(|id| format!("{id}@127.0.0.1:{}", self.port(id) + 1)).collect();
+        let settings = [
+            format!("node.id={id}"),
+            format!("controller.quorum.voters={}", voters.join(",")),
+            format!("listeners=PLAINTEXT://127.0.0.1:{},CONTROLLER://127.0.0.1:{}", self.port(id), self.port(id) + 1),
+            format!("log.dirs={}", self.dir.join(format!("node-{id}")).display()),
+        ];
+        let log = std::fs::File::options().create(true).append(true).open(self.log_path(id))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["node", "--until-stdin-closes"]).args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).process_group(0).spawn();
+        self.children[usize::from(id) - 1] = Some(child.context("cannot start a node")?);
+        Ok(())
+    }
+
+    pub fn pid(&mut self, id: u16) -> Option<u32> {
+        let slot = self.children.get_mut(usize::from(id).checked_sub(1)?)?;
+        slot.take_if(|child| !matches!(child.try_wait(), Ok(None)));
+        slot.as_ref().map(Child::id)
+    }
+
+    pub fn signal(&mut self, id: u16, signal: Signal) {
+        if let Some(pid) = self.pid(id).and_then(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    /// Waits until every node serves, or one has given up.
+    pub async fn connect(&mut self) -> Result<Client> {
+        let (deadline, brokers) = (now_ms() + 30_000, self.brokers());
+        let ready = async {
+            let client = Client::connect(&brokers).await?;
+            loop {
+                let status = client.cluster_status().await?;
+                if status.controller.is_some()
+                    && status.nodes.iter().filter(|node| node.alive && node.roles.len() == 2).count() == brokers.len()
+                {
+                    return anyhow::Ok(client);
+                }
+                anyhow::ensure!(now_ms() < deadline, "the nodes did not form a cluster");
+                sleep_ms(20).await;
+            }
+        };
+        // Whatever else holds a port must not be taken for one of ours.
+        let mut ready = std::pin::pin!(ready);
+        loop {
+            let mut listening = true;
+            for id in self.ids() {
+                let log = std::fs::read_to_string(self.log_path(id)).unwrap_or_default();
+                if self.pid(id).is_none() {
+                    let log = std::fs::read_to_string(self.log_path(id)).unwrap_or_default();
+                    bail!(
+                        "node {id} did not start: {}",
+                        log.lines().last().unwrap_or_default().trim_start_matches("error: ")
+                    );
+                }
+                listening &= log.contains("is listening on") || std::env::var_os("RUST_LOG").is_some();
+            }
+            tokio::select! {
+                client = &mut ready, if listening => return client,
+                () = sleep_ms(20) => {}
+            }
+        }
+    }
+}
+
+impl Drop for LocalCluster {
+    fn drop(&mut self) {
+        for id in self.ids() {
+            self.signal(id, Signal::CONT);
+            self.signal(id, Signal::TERM);
+        }
+        self.children.iter_mut().flatten().for_each(|child| drop(child.wait()));
+    }
+}

@@ -1,0 +1,180 @@
+//! A node's settings: defaults, then the file, then the environment, then `--set`.
+
+mod network;
+pub mod properties;
+mod sources;
+
+pub use network::Listener;
+pub use sources::{Pairs, from_environment};
+
+use anyhow::{Result, anyhow, ensure};
+use minikafka_metadata::topic_config::{self, SETTINGS};
+use minikafka_node::NodeConfig;
+use sources::Values;
+
+pub struct Settings {
+    pub node: NodeConfig,
+    pub listeners: Vec<Listener>,
+    pub json_logs: bool,
+    /// Kafka's settings that mean nothing here.
+    pub ignored: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Each layer comes with whether it may hold keys that are meant for other programs.
+    pub fn resolve(layers: Vec<(Pairs, bool)>) -> Result<Self> {
+        let (values, mut node) = (Values::layer(layers)?, NodeConfig::default());
+        node.id = values.number("node.id", 0..=i32::MAX.into())?.unwrap_or(node.id);
+        node.rack = values.text("broker.rack");
+        if let Some(path) = values.text("log.dirs") {
+            ensure!(!path.contains(','), "log.dirs names several directories, but a node keeps all its data in one");
+            node.directory = path.into();
+        }
+        let listeners = network::resolve(&values, &mut node)?;
+        let protocols = values.list("listener.security.protocol.map");
+        for Listener { name, .. } in &listeners {
+            let mapped = protocols
+                .iter()
+                .filter_map(|pair| pair.split_once(':'))
+                .find(|(other, _)| other.trim().eq_ignore_ascii_case(name));
+            let protocol = mapped.map_or(name.clone(), |(_, protocol)| protocol.trim().to_uppercase());
+            ensure!(
+                !protocol.contains("SSL") && !protocol.contains("SASL"),
+                "listeners: {name} is to use {protocol}, but only PLAINTEXT is supported"
+            );
+        }
+        tuning(&values, &mut node)?;
+        topic_defaults(&values, &mut node)?;
+        let json_logs = values.parsed("logging.format", "text or json", |format| {
+            ["text", "json"].contains(&format).then_some(format == "json")
+        })?;
+        Ok(Self {
+            node,
+            listeners,
+            json_logs: json_logs.unwrap_or(false),
+            ignored: values.ignored.into_iter().collect(),
+            warnings: values.warnings,
+        })
+    }
+}
+
+fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
+    values.fill("broker.heartbeat.interval.ms", 10, &mut node.heartbeat_ms)?;
+    values.fill("log.retention.check.interval.ms", 10, &mut node.retention_check_ms)?;
+    values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
+    values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;
+    values.fill("replica.move.bytes.per.second", 1024, &mut node.move_bytes_per_second)?;
+    let policy = &mut node.policy;
+    values.fill("broker.session.timeout.ms", 100, &mut policy.session_timeout_ms)?;
+    ensure!(
+        policy.session_timeout_ms >= 2 * node.heartbeat_ms,
+        "broker.session.timeout.ms must be at least twice broker.heartbeat.interval.ms"
+    );
+    values.fill("replica.lag.time.max.ms", 100, &mut policy.replica_lag_ms)?;
+    values.fill("replica.rebuild.delay.ms", 0, &mut policy.rebuild_after_ms)?;
+    values.fill("replica.move.max.count", 1, &mut policy.max_moves)?;
+    values.fill("max.topics", 1, &mut policy.max_topics)?;
+    // A longer index would not fit into a file name beside the longest topic name.
+    policy.max_partitions = values.number("max.partitions", 1..=100_000)?.unwrap_or(policy.max_partitions);
+    policy.default_partitions = values.number("num.partitions", 1..=100_000)?.unwrap_or(policy.default_partitions);
+    policy.default_replication_factor = values.number("default.replication.factor", 1..=i16::MAX.into())?;
+    policy.auto_rebalance = values.flag("auto.replica.rebalance.enable", true)?;
+    let interval =
+        values.number::<u64>("leader.imbalance.check.interval.seconds", 1..=1 << 30)?.map(|seconds| seconds * 1000);
+    policy.preferred_election_ms = if values.flag("auto.leader.rebalance.enable", true)? {
+        interval.or(policy.preferred_election_ms)
+    } else {
+        None
+    };
+    Ok(())
+}
+
+fn topic_defaults(values: &Values, node: &mut NodeConfig) -> Result<()> {
+    let coarse = [
+        ("log.retention.hours", "retention.ms", 3_600_000, -1),
+        ("log.retention.minutes", "retention.ms", 60_000, -1),
+        ("log.roll.hours", "segment.ms", 3_600_000, 1),
+    ];
+    for (key, name, unit_ms, least) in coarse {
+        let millis = values.number::<i64>(key, least..=i32::MAX.into())?.map(|count| (count * unit_ms).max(-1));
+        node.topic_defaults.extend(millis.map(|millis| (name.into(), millis.to_string())));
+    }
+    for setting in SETTINGS {
+        let Some(value) = values.text(setting.node_name) else { continue };
+        topic_config::check(setting.name, &value)
+            .map_err(|_| anyhow!("{} must be {}, not {value:?}", setting.node_name, setting.expected))?;
+        let for_elections = ["min.insync.replicas", "unclean.leader.election.enable"].contains(&setting.name);
+        if for_elections { &mut node.policy.stamped_configs } else { &mut node.topic_defaults }
+            .insert(setting.name.into(), value);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(layers: &[&str]) -> Result<Settings> {
+        Settings::resolve(layers.iter().map(|text| (properties::parse(text.as_bytes()).unwrap(), false)).collect())
+    }
+
+    #[test]
+    fn a_node_listens_on_the_host_of_its_voter_entry() {
+        let settings = resolve(&["process.roles=Controller, BROKER\nnode.id=2\ncontroller.quorum.voters=1@127.0.0.1:9093,2@127.0.0.2:7000 # 两个"]).unwrap();
+        assert_eq!(
+            settings.listeners.iter().map(Listener::address).collect::<Vec<_>>(),
+            ["127.0.0.2:9092", "127.0.0.2:7000"]
+        );
+    }
+
+    #[test]
+    fn a_later_layer_wins_also_through_an_alias() {
+        let settings =
+            resolve(&["node.id=5\nlog.dirs=/a\nlog.dir.failure.timeout.ms=2000", "broker.id=0\nlog.dir=/b"]).unwrap();
+        assert_eq!(
+            (settings.node.id, settings.node.directory.to_str(), settings.node.disk_timeout_ms),
+            (0, Some("/b"), 2000)
+        );
+    }
+
+    #[test]
+    fn a_file_meant_for_kafka_gives_a_cluster_of_one() {
+        let file = "controller.quorum.bootstrap.servers=localhost:9093\nlisteners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
+            advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093\nnum.io.threads=8\nlog.retention.hours=1\n\
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,SSL:SSL\nnum.partitons=3";
+        let Settings { node, ignored, warnings, .. } = resolve(&[file]).unwrap();
+        assert_eq!(
+            (node.voters, &node.topic_defaults["retention.ms"][..]),
+            (vec![(1, "localhost:9093".into())], "3600000")
+        );
+        assert_eq!(ignored, ["num.io.threads"]);
+        assert!(warnings[0].ends_with("the nearest known one is num.partitions"));
+    }
+
+    #[test]
+    fn a_bad_value_names_its_key() {
+        let lines = [
+            "node.id=-1",
+            "process.roles=zookeeper",
+            "listeners=localhost",
+            "controller.quorum.voters=2@a:1",
+            "message.max.bytes=big",
+            "log.dirs=/a,/b",
+            "principal.builder.class=x",
+        ];
+        for line in lines {
+            let message = resolve(&[line]).err().unwrap().to_string();
+            assert!(message.contains(line.split('=').next().unwrap()), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_manual_has_every_setting() {
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md")).unwrap();
+        assert_eq!(
+            sources::known_keys().filter(|key| !manual.contains(&format!("`{key}`"))).collect::<Vec<_>>(),
+            [""; 0]
+        );
+    }
+}

@@ -1,0 +1,110 @@
+//! Java properties files, as people really save them.
+
+use anyhow::{Context, Result, bail};
+use std::{io::Read, path::Path};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
+    let load = || {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        anyhow::ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+        parse(&bytes)
+    };
+    load().with_context(|| format!("cannot read the settings in {}", path.display()))
+}
+
+/// UTF-8, UTF-16 with a byte order mark, or else Latin-1, which is Java's own.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let units = |read: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|unit| read(*unit)).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => units(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => units(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.into()).unwrap_or_else(|_| bytes.iter().map(|byte| char::from(*byte)).collect()),
+    };
+    anyhow::ensure!(!text.contains('\0'), "it holds NUL bytes; save it as UTF-8 text");
+    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', ""))
+}
+
+/// A `#` can be part of these values.
+fn is_verbatim(key: &str) -> bool {
+    ["password", "secret", "jaas.config", "location", "dir", "dirs", ".key"].iter().any(|ending| key.ends_with(ending))
+}
+
+fn without_comment(line: &str) -> &str {
+    let start = line.char_indices().find(|(at, c)| *c == '#' && line[..*at].ends_with(char::is_whitespace));
+    start.map_or(line, |(at, _)| line[..at].trim_end())
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
+    let (text, mut pairs) = (decode(bytes)?, Vec::new());
+    let mut lines = text.lines().map(str::trim).zip(1..);
+    while let Some((line, number)) = lines.find(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!'])) {
+        let (key, rest) =
+            line.split_at(line.find(|c: char| "=:".contains(c) || c.is_whitespace()).unwrap_or(line.len()));
+        if key.is_empty() || rest.is_empty() {
+            bail!("line {number} is not KEY=VALUE");
+        }
+        let clean = |part| if is_verbatim(key) { part } else { without_comment(part) };
+        let rest = clean(rest).trim_start();
+        let mut value = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start().to_owned();
+        while value.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
+            value.pop();
+            value.push_str(lines.next().map_or("", |(next, _)| clean(next)));
+        }
+        pairs.push((
+            key.into(),
+            unescape(&value).with_context(|| format!("line {number} ({key}) has a malformed \\u escape"))?,
+        ));
+    }
+    Ok(pairs)
+}
+
+fn unescape(value: &str) -> Option<String> {
+    let (mut units, mut characters) = (Vec::new(), value.chars());
+    while let Some(character) = characters.next() {
+        let plain = match (character == '\\').then(|| characters.next()).flatten() {
+            Some('u') => {
+                units.push(u16::from_str_radix(&characters.by_ref().take(4).collect::<String>(), 16).ok()?);
+                continue;
+            }
+            Some('t') => '\t',
+            Some('n') => '\n',
+            Some('r') => '\r',
+            escaped => escaped.unwrap_or(character),
+        };
+        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_of_saving_reads_alike() {
+        let text = "# note\n! note\n\n a = 1,\\\n   2 # 两个\nb: x\\u00e9#y\nlog.dirs /data #1\nc= # nothing";
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let expected = [("a", "1,2"), ("b", "xé#y"), ("log.dirs", "/data #1"), ("c", "")]
+            .map(|(k, v)| (k.to_owned(), v.to_owned()));
+        for bytes in [
+            text.into(),
+            format!("\u{feff}{text}\n").into(),
+            text.replace('\n', " \r\n").into(),
+            text.replace('\n', "\r").into(),
+            utf16,
+        ] {
+            assert_eq!(parse(&bytes).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named() {
+        assert_eq!(parse(b"a=1\n[section]\n").unwrap_err().to_string(), "line 2 is not KEY=VALUE");
+        assert!(parse(b"a=\\uZZ").unwrap_err().to_string().contains("line 1 (a)"));
+    }
+}

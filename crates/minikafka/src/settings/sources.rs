@@ -1,0 +1,228 @@
+//! Layering the places that settings come from, and sorting out keys that mean nothing here.
+
+use anyhow::{Result, anyhow, bail};
+use config::{Config, ConfigError, Map, Source, Value};
+use minikafka_metadata::topic_config::SETTINGS;
+use std::collections::BTreeSet;
+
+/// With the topic defaults in [`SETTINGS`], all that a node reads.
+pub const KEYS: &[&str] = &[
+    "advertised.listeners",
+    "auto.leader.rebalance.enable",
+    "auto.replica.rebalance.enable",
+    "broker.heartbeat.interval.ms",
+    "broker.rack",
+    "broker.session.timeout.ms",
+    "controller.listener.names",
+    "controller.quorum.bootstrap.servers",
+    "controller.quorum.voters",
+    "default.replication.factor",
+    "inter.broker.listener.name",
+    "leader.imbalance.check.interval.seconds",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.dir.failure.timeout.ms",
+    "log.dir.min.free.bytes",
+    "log.dirs",
+    "log.retention.check.interval.ms",
+    "log.retention.hours",
+    "log.retention.minutes",
+    "log.roll.hours",
+    "logging.format",
+    "max.partitions",
+    "max.topics",
+    "node.id",
+    "num.partitions",
+    "process.roles",
+    "replica.lag.time.max.ms",
+    "replica.move.bytes.per.second",
+    "replica.move.max.count",
+    "replica.rebuild.delay.ms",
+];
+
+const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
+
+/// How Kafka's own settings begin, where they tune something that is not here.
+const KAFKA_ONLY: &[&str] = &[
+    "background.threads",
+    "broker.id.generation",
+    "cluster.id",
+    "compression.",
+    "confluent.",
+    "connections.",
+    "controlled.shutdown",
+    "controller.quorum.append",
+    "controller.quorum.auto",
+    "controller.quorum.election",
+    "controller.quorum.fetch",
+    "controller.quorum.re",
+    "controller.socket",
+    "delete.",
+    "fetch.",
+    "group.",
+    "inter.broker.protocol",
+    "kafka.metrics",
+    "leader.imbalance.per",
+    "log.cleaner.",
+    "log.flush.offset",
+    "log.flush.scheduler",
+    "log.flush.start",
+    "log.index.",
+    "log.local.",
+    "log.message.",
+    "log.preallocate",
+    "log.roll.jitter",
+    "log.segment.delete",
+    "max.incremental",
+    "metadata.",
+    "metric",
+    "num.io.",
+    "num.network.",
+    "num.recovery.",
+    "num.replica.",
+    "offset.",
+    "offsets.",
+    "producer.",
+    "queued.",
+    "quota.",
+    "remote.",
+    "replica.fetch",
+    "replica.high",
+    "replica.selector",
+    "replica.socket",
+    "request.timeout",
+    "reserved.",
+    "share.",
+    "socket.",
+    "transaction",
+    "zookeeper.",
+];
+
+/// Ignoring one of these would leave a node more open than its operator believes.
+const SECURITY: &[&str] = &[
+    "allow.everyone",
+    "authorizer.",
+    "delegation.",
+    "listener.name.",
+    "principal.",
+    "sasl.",
+    "security.",
+    "ssl.",
+    "super.users",
+];
+
+/// Variables with our prefix that belong to the commands.
+const COMMAND_VARIABLES: &[&str] = &["brokers", "kafka.env"];
+
+pub fn known_keys() -> impl Iterator<Item = &'static str> {
+    KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name))
+}
+
+/// One source, with known keys only. Their dots are replaced, because `config` would nest at them.
+#[derive(Clone, Debug)]
+struct Layer(Map<String, Value>);
+
+impl Source for Layer {
+    fn clone_into_box(&self) -> Box<dyn Source + Send + Sync> {
+        Box::new(self.clone())
+    }
+
+    fn collect(&self) -> Result<Map<String, Value>, ConfigError> {
+        Ok(self.0.clone())
+    }
+}
+
+pub type Pairs = Vec<(String, String)>;
+
+/// The variables that begin with `prefix`, as settings.
+pub fn from_environment(prefix: &str) -> Pairs {
+    let pairs = std::env::vars_os().filter_map(|(name, value)| {
+        let key = name
+            .to_str()?
+            .strip_prefix(prefix)?
+            .to_lowercase()
+            .replace("___", "-")
+            .replace('_', ".")
+            .replace("..", "_");
+        Some((key, value.to_string_lossy().into_owned()))
+    });
+    // Kubernetes makes such variables for a service of our name.
+    let foreign =
+        |key: &str| COMMAND_VARIABLES.contains(&key) || key.starts_with("port") || key.starts_with("service.");
+    pairs.filter(|(key, _)| !foreign(key)).collect()
+}
+
+pub struct Values {
+    config: Config,
+    pub ignored: BTreeSet<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Values {
+    /// A later layer wins. Unknown keys of one that is marked `lenient` get no warning.
+    pub fn layer(layers: Vec<(Pairs, bool)>) -> Result<Self> {
+        let (mut builder, mut ignored, mut warnings) = (Config::builder(), BTreeSet::new(), Vec::new());
+        for (mut pairs, lenient) in layers {
+            let mut layer = Map::new();
+            pairs.sort_by_key(|(key, _)| ALIASES.iter().all(|(alias, _)| alias != key));
+            for (key, value) in pairs {
+                let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
+                let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+                if known_keys().any(|known| known == key) {
+                    layer.insert(key.replace('.', "_"), Value::from(value.trim()));
+                } else if begins(SECURITY) && !["", "PLAINTEXT"].contains(&value.trim()) {
+                    bail!(
+                        "the security setting {key} is not supported, and a node will not start less protected than it was told to be"
+                    );
+                } else if lenient || begins(KAFKA_ONLY) || begins(SECURITY) {
+                    ignored.insert(key.to_owned());
+                } else {
+                    let nearest = known_keys().min_by_key(|known| {
+                        strsim::damerau_levenshtein(known, &key.chars().take(100).collect::<String>())
+                    });
+                    warnings.push(format!(
+                        "unknown setting {key:?} is ignored; the nearest known one is {}",
+                        nearest.unwrap_or_default()
+                    ));
+                }
+            }
+            builder = builder.add_source(Layer(layer));
+        }
+        Ok(Self { config: builder.build()?, ignored, warnings })
+    }
+
+    /// An empty value counts as none.
+    pub fn text(&self, key: &str) -> Option<String> {
+        debug_assert!(known_keys().any(|known| known == key), "{key} is missing from KEYS");
+        self.config.get_string(&key.replace('.', "_")).ok().filter(|value| !value.is_empty())
+    }
+
+    pub fn list(&self, key: &str) -> Vec<String> {
+        self.text(key)
+            .unwrap_or_default()
+            .split(',')
+            .map(|item| item.trim().to_owned())
+            .filter(|item| !item.is_empty())
+            .collect()
+    }
+
+    pub fn parsed<T>(&self, key: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+        self.text(key)
+            .map(|value| parse(&value).ok_or_else(|| anyhow!("{key} must be {expected}, not {value:?}")))
+            .transpose()
+    }
+
+    pub fn number<T: TryFrom<i64>>(&self, key: &str, range: std::ops::RangeInclusive<i64>) -> Result<Option<T>> {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        self.parsed(key, &expected, |value| value.parse().ok().filter(|number| range.contains(number))?.try_into().ok())
+    }
+
+    /// Overwrites `target` if the key is set.
+    pub fn fill<T: TryFrom<i64>>(&self, key: &str, least: i64, target: &mut T) -> Result<()> {
+        self.number(key, least..=1 << 50).map(|number| number.into_iter().for_each(|number| *target = number))
+    }
+
+    pub fn flag(&self, key: &str, default: bool) -> Result<bool> {
+        Ok(self.parsed(key, "true or false", |value| value.to_lowercase().parse().ok())?.unwrap_or(default))
+    }
+}

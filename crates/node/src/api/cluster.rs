@@ -1,0 +1,112 @@
+//! Describing the cluster from this node's own image, which needs no quorum.
+
+use super::{Caller, MAX_WAIT_MS};
+use crate::Node;
+use minikafka_metadata::health::{self, Viewpoint};
+use minikafka_metadata::{TopicConfig, TopicImage};
+use minikafka_types::api::*;
+use minikafka_types::{OFFSETS_TOPIC, Result};
+
+impl Node {
+    pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
+        self.context
+            .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.version > request.newer_than)
+            .await;
+        let image = self.known_image()?;
+        let brokers = image.live_brokers().filter_map(|broker| {
+            let address = broker.addresses.get(&caller.listener).or(broker.addresses.get(&broker.peer_listener))?;
+            Some(BrokerInfo { id: broker.id, address: address.clone(), rack: broker.rack.clone() })
+        });
+        let named = request.topics.iter().map(|name| {
+            match minikafka_metadata::check_topic_name(name).and_then(|()| image.topic(name)) {
+                Ok(topic) => self.describe_topic(topic),
+                Err(error) => TopicInfo { name: name.clone(), error: Some(error.into()), ..Default::default() },
+            }
+        });
+        let all = image.topics_by_name().filter(|_| request.topics.is_empty() && !request.brokers_only);
+        let topics = named
+            .chain(all.map(|topic| self.describe_topic(topic)))
+            .take_while(|_| image.version > request.newer_than)
+            .collect();
+        Ok(MetadataResponse {
+            cluster_id: image.cluster_id.clone(),
+            version: image.version,
+            brokers: brokers.collect(),
+            topics,
+        })
+    }
+
+    fn describe_topic(&self, topic: &TopicImage) -> TopicInfo {
+        let partitions = topic.partitions.iter().map(|partition| {
+            let outside = |ids: &[i32]| {
+                partition.replicas.iter().copied().filter(|id| !ids.is_empty() && !ids.contains(id)).collect()
+            };
+            PartitionInfo {
+                partition: partition.index,
+                leader: partition.leader,
+                leader_epoch: partition.leader_epoch,
+                replicas: partition.replicas.clone(),
+                isr: partition.isr.clone(),
+                adding: outside(&partition.origin),
+                removing: outside(&partition.target),
+                eligible: partition.eligible.clone(),
+            }
+        });
+        TopicInfo {
+            name: topic.name.clone(),
+            error: None,
+            id: topic.id,
+            configs: topic.configs.clone(),
+            partitions: partitions.collect(),
+            internal: topic.name == OFFSETS_TOPIC,
+            max_message_bytes: TopicConfig::resolve([&self.config().topic_defaults, &topic.configs]).max_message_bytes
+                as u32,
+        }
+    }
+
+    pub(super) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {
+        let (voters, image, view) = (self.context.voters(), self.image(), self.context.view.borrow());
+        let active_controller = view.active().map(|(_, link)| link.node);
+        let (node, listener, live_controllers) = (self.config().id, &caller.listener, view.live_controllers());
+        health::status(&image, &Viewpoint { node, listener, active_controller, voters: &voters, live_controllers })
+    }
+
+    pub(super) async fn list_events(&self, request: ListEventsRequest) -> ListEventsResponse {
+        self.context
+            .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
+            .await;
+        let image = self.image();
+        ListEventsResponse {
+            events: image
+                .events
+                .iter()
+                .filter(|event| event.sequence > request.after)
+                .map(|event| Event::clone(event))
+                .collect(),
+        }
+    }
+
+    pub(super) async fn describe_replicas(
+        &self,
+        caller: &Caller,
+        request: DescribeReplicasRequest,
+    ) -> Result<DescribeReplicasResponse> {
+        if request.broker != self.config().id && !caller.forwarded {
+            return self.forward(caller, request.broker, request).await;
+        }
+        let wanted = self
+            .broker()?
+            .all_replicas()
+            .into_iter()
+            .filter(|replica| request.topic.is_empty() || replica.topic == request.topic);
+        let directory = &self.context.directory;
+        let (disk_total_bytes, disk_free_bytes) = directory.disk.space(&directory.path).unwrap_or_default();
+        let replicas = wanted.filter_map(|replica| replica.describe(request.leaders_only)).collect();
+        Ok(DescribeReplicasResponse {
+            replicas,
+            directory: directory.path.display().to_string(),
+            disk_total_bytes,
+            disk_free_bytes,
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Reading records and offsets.
+
+use super::{Caller, MAX_WAIT_MS};
+use crate::{Node, broker::Replica};
+use futures::future::{join_all, select_all};
+use minikafka_runtime::{now_ms, within};
+use minikafka_types::api::*;
+use minikafka_types::{Code, Error, Result, batch, error, records};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const DEFAULT_FETCH_BYTES: usize = 1 << 20;
+const MAX_FETCH_BYTES: usize = 16 << 20;
+
+fn limit(max_bytes: u32) -> usize {
+    if max_bytes == 0 { DEFAULT_FETCH_BYTES } else { MAX_FETCH_BYTES.min(max_bytes as usize) }
+}
+
+async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>>]) -> Vec<PartitionBatches> {
+    let (mut room, mut parts) = (limit(request.max_bytes), Vec::with_capacity(replicas.len()));
+    let mut first = true;
+    for (position, replica) in request.positions.iter().zip(replicas) {
+        let max_bytes = limit(position.max_bytes).min(room);
+        let (readable, batches) = match replica {
+            Ok(replica) => replica.read(position.offset, position.leader_epoch, max_bytes).await,
+            Err(error) => (None, Err(error.clone())),
+        };
+        let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
+        if let Some(readable) = readable {
+            (part.high_watermark, part.start_offset, part.unsettled) =
+                (readable.high_watermark, readable.start, !readable.settled);
+        }
+        match batches {
+            // Only the first batch of an answer may be over the limit; that one must be, or its consumer would be stuck.
+            Ok(batches) if !batches.is_empty() && (first || batches.len() <= room) => {
+                (room, first, part.batches) = (room.saturating_sub(batches.len()), false, batches);
+            }
+            Err(error) if error.code != Code::OffsetNotAvailable => part.error = Some(error.into()),
+            _ => {}
+        }
+        parts.push(part);
+    }
+    parts
+}
+
+impl Node {
+    pub(super) async fn fetch_batches(&self, request: &FetchBatchesRequest) -> FetchBatchesResponse {
+        let deadline = now_ms() + MAX_WAIT_MS.min(request.max_wait_ms.into());
+        let replicas: Vec<_> =
+            request.positions.iter().map(|position| self.led(&position.topic, position.partition)).collect();
+        loop {
+            let changes: Vec<_> =
+                replicas.iter().flatten().map(|replica| Box::pin(replica.changed.notified())).collect();
+            let partitions = read_all(request, &replicas).await;
+            let bytes: usize = partitions.iter().map(|part| part.batches.len()).sum();
+            let enough = bytes >= (request.min_bytes as usize).clamp(1, limit(request.max_bytes));
+            let more_is_there = |part: &PartitionBatches| {
+                batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < part.high_watermark)
+            };
+            if enough
+                || now_ms() >= deadline
+                || changes.is_empty()
+                || partitions.iter().any(|part| part.error.is_some() || more_is_there(part))
+            {
+                return FetchBatchesResponse { partitions };
+            }
+            within(deadline.saturating_sub(now_ms()), select_all(changes)).await;
+        }
+    }
+
+    pub(super) async fn fetch(&self, caller: &Caller, request: FetchRequest) -> Result<FetchResponse> {
+        if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
+            return self.forward(caller, leader, request).await;
+        }
+        let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw } = request;
+        let positions = vec![Position { topic, partition, offset, leader_epoch: None, max_bytes }];
+        let part = self
+            .fetch_batches(&FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1 })
+            .await
+            .partitions
+            .remove(0);
+        Error::check(part.error)?;
+        let high_watermark = if part.unsettled { -1 } else { part.high_watermark };
+        let mut response = FetchResponse {
+            next_offset: offset,
+            high_watermark,
+            start_offset: part.start_offset,
+            ..Default::default()
+        };
+        let mut decoded = 0;
+        for batch in batch::split(part.batches.clone()) {
+            let (header, batch) = batch?;
+            response.next_offset = header.end_offset();
+            if !raw {
+                let records = records::decode(&header, &batch, offset)?;
+                decoded += records.iter().map(records::Builder::size_bound).sum::<usize>();
+                response.records.extend(records);
+                // The limit holds for what the caller gets, however well it was compressed.
+                if decoded >= limit(max_bytes) {
+                    break;
+                }
+            }
+        }
+        Ok(FetchResponse { batches: if raw { part.batches } else { Default::default() }, ..response })
+    }
+
+    pub(super) async fn list_offsets(&self, caller: &Caller, request: ListOffsetsRequest) -> ListOffsetsResponse {
+        let failed =
+            |error: Error| FoundOffset { error: Some(error.into()), offset: -1, timestamp: -1, leader_epoch: -1 };
+        let mut offsets = vec![failed(crate::peers::unexpected()); request.queries.len()];
+        let mut by_leader = BTreeMap::<_, (Vec<usize>, Vec<OffsetQuery>)>::new();
+        for (index, query) in request.queries.into_iter().enumerate() {
+            match self.other_leader(caller, &query.topic, query.partition).filter(|_| !request.direct) {
+                Some(leader) => by_leader.entry(leader).or_default().extend([(index, query)]),
+                None => offsets[index] = self.find_offset(&query).await.unwrap_or_else(failed),
+            }
+        }
+        let asked = by_leader.into_iter().map(|(leader, (indexes, queries))| async move {
+            (indexes, self.forward(caller, leader, ListOffsetsRequest { queries, direct: true }).await)
+        });
+        for (indexes, answer) in join_all(asked).await {
+            let found = answer.map_or_else(|error| vec![failed(error); indexes.len()], |answer| answer.offsets);
+            indexes.into_iter().zip(found).for_each(|(index, found)| offsets[index] = found);
+        }
+        ListOffsetsResponse { offsets }
+    }
+
+    async fn find_offset(&self, query: &OffsetQuery) -> Result<FoundOffset> {
+        let seek =
+            Seek::try_from(query.seek).map_err(|_| error!(InvalidRequest, "{} is no kind of seek", query.seek))?;
+        self.led(&query.topic, query.partition)?.find_offset(seek, query.timestamp, query.leader_epoch).await
+    }
+}

@@ -1,0 +1,124 @@
+//! The node's API. Front ends translate to and from it, and hold no rule of their own.
+
+mod cluster;
+mod fetch;
+mod produce;
+
+pub use produce::PendingProduce;
+
+use crate::broker::Replica;
+use crate::{Node, peers::unexpected};
+use minikafka_metadata::Image;
+use minikafka_types::api::*;
+use minikafka_types::internal::{Forwarded, ForwardedAnswer, peer_request::Body, peer_response::Body as Answer};
+use minikafka_types::rpc::{Call, Request, Response};
+use minikafka_types::{Millis, NodeId, Result, ensure, error};
+use std::sync::Arc;
+
+/// No call waits longer than this, whatever it asks for.
+const MAX_WAIT_MS: Millis = 60_000;
+const DEFAULT_WAIT_MS: Millis = 30_000;
+
+/// Who is asking.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    pub principal: String,
+    pub host: String,
+    /// The listener that it came in on.
+    pub listener: String,
+    /// Another node took the call first, so it goes no further.
+    pub forwarded: bool,
+}
+
+impl Node {
+    pub async fn call<C: Call>(&self, caller: &Caller, request: C) -> Result<C::Response> {
+        C::unwrap(self.dispatch(caller, request.into()).await?)
+    }
+
+    pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
+        Ok(match request {
+            Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
+            Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
+            Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(&request).await),
+            Request::ListOffsets(request) => Response::ListOffsets(self.list_offsets(caller, request).await),
+            Request::Trim(request) => Response::Trim(self.trim(caller, request).await?),
+            Request::Metadata(request) => Response::Metadata(self.metadata(caller, &request).await?),
+            Request::InitProducer(_) => {
+                Response::InitProducer(InitProducerResponse { producer_id: self.broker()?.next_producer_id().await? })
+            }
+            Request::ClusterStatus(_) => Response::ClusterStatus(self.cluster_status(caller)),
+            Request::ListEvents(request) => Response::ListEvents(self.list_events(request).await),
+            Request::DescribeReplicas(request) => {
+                Response::DescribeReplicas(self.describe_replicas(caller, request).await?)
+            }
+            request if caller.forwarded => {
+                let controller = self
+                    .controller
+                    .as_ref()
+                    .ok_or_else(|| error!(NotController, "node {} is not a controller", self.config().id))?;
+                controller.administer(request).await?
+            }
+            request => {
+                let answer = self.context.ask_controller(&self.context.data_peers, envelope(caller, &request)).await?;
+                opened(request.method(), answer)?
+            }
+        })
+    }
+
+    pub(crate) async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
+        let Forwarded { method, request, principal, host, listener } = call;
+        let caller = Caller { principal, host, listener, forwarded: true };
+        Ok(ForwardedAnswer { response: self.dispatch(&caller, Request::decode(&method, request)?).await?.encode() })
+    }
+
+    /// Has another broker answer `request`.
+    async fn forward<C: Call>(&self, caller: &Caller, to: NodeId, request: C) -> Result<C::Response> {
+        let (image, request) = (self.image(), request.into());
+        let address = image
+            .brokers
+            .get(&to)
+            .filter(|broker| !broker.fenced)
+            .and_then(|broker| broker.addresses.get(&broker.peer_listener));
+        let address = address.ok_or_else(|| error!(LeaderNotAvailable, "broker {to} is not serving"))?;
+        tokio::select! {
+            biased;
+            answer = self.context.data_peers.call(address, envelope(caller, &request), MAX_WAIT_MS + 5000) => C::unwrap(opened(request.method(), answer?)?),
+            Some(_) = self.context.image_where(2 * MAX_WAIT_MS, |image| !image.is_live(to)) => Err(error!(Network, "broker {to} was fenced during the request")),
+        }
+    }
+
+    /// The image, unless the node is too new to know of any topic.
+    fn known_image(&self) -> Result<Arc<Image>> {
+        let image = self.image();
+        ensure!(
+            image.version > 0,
+            LeaderNotAvailable,
+            "node {} has not reached a quorum since it started",
+            self.config().id
+        );
+        Ok(image)
+    }
+
+    /// The replica of a partition that this broker leads.
+    fn led(&self, topic: &str, partition: i32) -> Result<Arc<Replica>> {
+        let image = self.known_image()?;
+        let topic = image.topic(topic)?;
+        self.broker()?.led(&image, topic, topic.partition(partition)?)
+    }
+
+    /// The broker to pass a call on to, if another one leads the partition.
+    fn other_leader(&self, caller: &Caller, topic: &str, partition: i32) -> Option<NodeId> {
+        let leader = self.image().topic(topic).ok()?.partition(partition).ok()?.leader;
+        leader.filter(|leader| *leader != self.config().id && !caller.forwarded)
+    }
+}
+
+fn envelope(caller: &Caller, request: &Request) -> Body {
+    let Caller { principal, host, listener, .. } = caller.clone();
+    Body::Forwarded(Forwarded { method: request.method().into(), request: request.encode(), principal, host, listener })
+}
+
+fn opened(method: &str, answer: Answer) -> Result<Response> {
+    let Answer::Forwarded(answer) = answer else { return Err(unexpected()) };
+    Response::decode(method, answer.response)
+}

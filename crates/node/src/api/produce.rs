@@ -1,0 +1,98 @@
+//! Writing records, and trimming them away.
+
+use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS};
+use crate::{Node, broker::Appended};
+use minikafka_runtime::{random, wall_ms, within};
+use minikafka_types::api::*;
+use minikafka_types::{
+    Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
+};
+use tokio::sync::oneshot;
+
+/// A write that has its place in the log, but may not be acknowledged yet.
+pub struct PendingProduce {
+    response: ProduceResponse,
+    committed: Option<oneshot::Receiver<Result<()>>>,
+    timeout_ms: Millis,
+}
+
+impl PendingProduce {
+    pub async fn finish(self) -> Result<ProduceResponse> {
+        let Self { response, committed, timeout_ms } = self;
+        if let Some(committed) = committed {
+            let outcome = within(timeout_ms, committed).await.and_then(|outcome| outcome.ok());
+            outcome.ok_or_else(|| {
+                error!(
+                    TimedOut,
+                    "the replicas did not confirm the write within {timeout_ms} ms; it may still be stored"
+                )
+            })??;
+        }
+        Ok(response)
+    }
+}
+
+impl Node {
+    /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
+    pub async fn begin_produce(&self, caller: &Caller, mut request: ProduceRequest) -> Result<PendingProduce> {
+        ensure!(request.topic != OFFSETS_TOPIC, InvalidTopic, "only group coordinators write to {OFFSETS_TOPIC}");
+        ensure!(
+            request.records.is_empty() != request.batch.is_empty(),
+            InvalidRequest,
+            "give either records or a batch"
+        );
+        let acks = Acks::try_from(request.acks)
+            .map_err(|_| error!(InvalidRequiredAcks, "{} is no value for acks", request.acks))?;
+        let timeout_ms =
+            if request.timeout_ms == 0 { DEFAULT_WAIT_MS } else { MAX_WAIT_MS.min(request.timeout_ms.into()) };
+        let partition = match request.partition {
+            Some(partition) => partition,
+            None => self.choose_partition(&request)?,
+        };
+        if !request.direct
+            && let Some(leader) = self.other_leader(caller, &request.topic, partition)
+        {
+            request.partition = Some(partition);
+            return Ok(PendingProduce {
+                response: self.forward(caller, leader, request).await?,
+                committed: None,
+                timeout_ms,
+            });
+        }
+        let replica = self.led(&request.topic, partition)?;
+        if request.batch.is_empty() {
+            request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
+        }
+        let batch = batch::check(&request.batch, replica.config().max_message_bytes)?;
+        let Appended { base_offset, append_time, committed } = replica.append(batch, acks == Acks::All, None)?;
+        let response =
+            ProduceResponse { partition, base_offset, request_id: request.request_id, error: None, append_time };
+        Ok(PendingProduce { response, committed, timeout_ms })
+    }
+
+    fn choose_partition(&self, request: &ProduceRequest) -> Result<i32> {
+        let count = self.known_image()?.topic(&request.topic)?.partitions.len();
+        ensure!(request.batch.is_empty() || count == 1, InvalidRequest, "a raw batch needs a partition");
+        let mut keyed =
+            request.records.iter().filter_map(|record| record.key.as_ref()).map(|key| partition_for_key(key, count));
+        let first = keyed.next().unwrap_or((random() % count as u64) as i32);
+        ensure!(
+            keyed.all(|other| other == first),
+            InvalidRequest,
+            "the keys belong to different partitions: send one request for each"
+        );
+        Ok(first)
+    }
+
+    pub(super) async fn trim(&self, caller: &Caller, request: TrimRequest) -> Result<TrimResponse> {
+        if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
+            return self.forward(caller, leader, request).await;
+        }
+        let replica = self.led(&request.topic, request.partition)?;
+        let trimmed = within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(request.before))).await;
+        Ok(TrimResponse {
+            start_offset: trimmed
+                .ok_or_else(|| error!(TimedOut, "the followers of {replica} did not confirm the trim"))??,
+        })
+    }
+}

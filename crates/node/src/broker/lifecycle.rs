@@ -1,0 +1,154 @@
+//! A broker's start and stop.
+
+use super::replica::{Replica, Role, limits};
+use super::roles::{CORRUPT, DELETED, key_of_aside};
+use super::{Broker, Shared};
+use crate::{StartError, context::Context};
+use minikafka_log::{Fault, Log, Store};
+use minikafka_metadata::TopicConfig;
+use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
+
+use minikafka_types::Code;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
+use std::sync::Arc;
+
+const HANDOVER_MS: u64 = 2000;
+/// Lets the last answers, which send clients to the new leaders, get out.
+const LINGER_MS: u64 = 50;
+
+impl Broker {
+    pub async fn open(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
+        let path = context.directory.path.clone();
+        let opened = blocking(move || Self::recover(context)).await;
+        let (broker, deleted) =
+            opened.map_err(|fault| StartError(format!("cannot open the logs in {}: {fault}", path.display())))?;
+        deleted.into_iter().for_each(|name| broker.remove_later(path.join(name)));
+        Ok(Arc::new(broker))
+    }
+
+    /// Also returns the directories that were left half deleted.
+    fn recover(context: Arc<Context>) -> Result<(Self, Vec<String>), Fault> {
+        let directory = &context.directory;
+        if directory.clean_stop.is_some() {
+            directory.set_clean_stop(None)?;
+        }
+        let store =
+            Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, context.config.max_open_files);
+        let shared = Arc::new(Shared {
+            context: context.clone(),
+            store: store.clone(),
+            to_review: Default::default(),
+            to_save: Default::default(),
+            save_now: Default::default(),
+            disk_full: Default::default(),
+            removing: Default::default(),
+            jobs: Default::default(),
+            job_numbers: Default::default(),
+        });
+        let (names, replicas, mut whole) = (store.disk.list(&store.root)?, dashmap::DashMap::new(), true);
+        let defaults = limits(&TopicConfig::resolve([]));
+        for name in &names {
+            let Some((topic, index)) =
+                name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
+            else {
+                continue;
+            };
+            let Some(topic_id) = store.topic_of(name)? else { continue };
+            let (key, mut log) = (PartitionKey { topic_id, index }, Log::open(&store, name, defaults, wall_ms())?);
+            if !holds(Guard::CutByEpoch) {
+                log.cut(log.high_watermark())?;
+            }
+            if let Some(cause) = log.damage() {
+                tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
+                whole = false;
+            }
+            replicas.insert(key, Replica::new(&shared, key, topic, log, true));
+        }
+        let clean = directory.clean_stop.filter(|(_, count)| whole && *count == replicas.len());
+        let broker = Self {
+            shared,
+            replicas,
+            epoch: Default::default(),
+            clean_epoch: clean.map(|(epoch, _)| epoch),
+            producer_ids: Default::default(),
+            moves_paused_until: Default::default(),
+            layout: Default::default(),
+            quarantined: names
+                .iter()
+                .filter(|name| name.ends_with(CORRUPT))
+                .filter_map(|name| key_of_aside(name))
+                .collect::<std::collections::BTreeSet<_>>()
+                .into(),
+            remake: Default::default(),
+        };
+        Ok((broker, names.into_iter().filter(|name| name.ends_with(DELETED) && key_of_aside(name).is_some()).collect()))
+    }
+
+    pub(super) async fn register(self: Arc<Self>) {
+        let (context, config) = (self.context(), &self.context().config);
+        let broker = internal::Broker {
+            id: config.id,
+            incarnation: context.incarnation,
+            directory_id: context.directory.id,
+            addresses: config.addresses.clone(),
+            peer_listener: config.peer_listener.clone(),
+            rack: config.rack.clone(),
+            ..Default::default()
+        };
+        let mut reported = String::new();
+        while let Err(error) = self
+            .ask_controller(
+                &context.control_peers,
+                Call::Register(Register { broker: Some(broker.clone()), clean_epoch: self.clean_epoch }),
+            )
+            .await
+        {
+            if error.code == Code::DuplicateNodeId {
+                return context.fail(error.message);
+            }
+            if reported != error.message {
+                tracing::info!("not registered yet: {}", minikafka_types::text::printable(&error.message));
+                reported = error.message;
+            }
+            sleep_ms(20).await;
+        }
+    }
+
+    pub async fn stop(&self) {
+        let context = self.context();
+        let handover = async {
+            while context.image().is_live(context.config.id) && context.view.borrow().active().is_some() {
+                match self.ask_controller(&context.data_peers, Call::Stop(Stop {})).await {
+                    Ok(answer) => drop(context.image_where(HANDOVER_MS, |image| image.version >= answer.version).await),
+                    Err(error) if error.code == Code::StaleBrokerEpoch => break,
+                    Err(_) => {}
+                }
+            }
+            sleep_ms(LINGER_MS).await;
+        };
+        if self.epoch().is_some() {
+            within(HANDOVER_MS, handover).await;
+        }
+        *self.layout.lock().await = true;
+        let (replicas, context) = (self.all_replicas(), context.clone());
+        replicas.iter().for_each(|replica| replica.change_role(&mut replica.lock(), Role::Closed));
+        let clean_epoch = self.epoch().or(self.clean_epoch);
+        let saved = blocking(move || -> Result<(), Fault> {
+            if context.has_failed() {
+                return Ok(context.directory.set_intact(false)?);
+            }
+            for replica in &replicas {
+                let log = &mut replica.lock().log;
+                log.void_jobs();
+                if !log.is_saved() {
+                    log.save().inspect_err(|_| drop(context.directory.set_intact(false)))?;
+                }
+            }
+            Ok(context.directory.set_clean_stop(clean_epoch.map(|epoch| (epoch, replicas.len())))?)
+        });
+        if let Err(fault) = saved.await {
+            self.context().fail(format!("could not sync the logs: {fault}"));
+        }
+    }
+}

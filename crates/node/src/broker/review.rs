@@ -1,0 +1,76 @@
+//! Telling the controller who has fallen behind or caught up, and which copies are damaged.
+
+use super::replica::Role;
+use super::{Broker, roles::CORRUPT};
+use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_types::internal::{controller_request::Call, *};
+use std::sync::Arc;
+
+const REVIEW_MS: u64 = 250;
+
+impl Broker {
+    pub(super) async fn review_replicas(self: Arc<Self>) {
+        let context = self.context();
+        loop {
+            within(REVIEW_MS, self.shared.to_review.woken()).await;
+            let reports = self.collect_reports();
+            if reports == ReplicaReports::default() {
+                continue;
+            }
+            let damaged = reports.damaged.clone();
+            let answer = self.ask_controller(&context.data_peers, Call::Reports(reports)).await;
+            let version = answer.as_ref().map_or(u64::MAX, |answer| answer.version);
+            if context.image_where(REVIEW_MS, |image| image.version >= version).await.is_some() {
+                self.quarantine(damaged).await;
+                // Lets more changes gather, and keeps a proposal that changed nothing from being sent in a loop.
+                sleep_ms(2).await;
+            }
+        }
+    }
+
+    fn collect_reports(&self) -> ReplicaReports {
+        let (context, mut reports) = (self.context(), ReplicaReports::default());
+        let (image, max_lag) = (context.image(), context.config.policy.replica_lag_ms);
+        for replica in self.shared.to_review.take().into_iter().filter_map(|key| self.replica(key)) {
+            let state = &mut *replica.lock();
+            let mut again = state.log.damage().is_some();
+            if again && state.partition.isr.iter().any(|id| *id != context.config.id) {
+                reports.damaged.push(replica.key);
+            }
+            if let Role::Leader(leading) = &mut state.role {
+                reports.changes.extend(
+                    leading
+                        .rules
+                        .propose(state.log.high_watermark(), max_lag, now_ms(), |id| image.live_epoch(id))
+                        .cloned(),
+                );
+                // A follower that has caught up may still be waiting to be unfenced.
+                again |= leading.rules.needs_review() || leading.rules.has_candidate();
+            }
+            if again {
+                self.shared.to_review.add_quietly(replica.key);
+            }
+        }
+        reports
+    }
+
+    /// Replaces damaged copies with empty ones, now that the controller counts on them no longer.
+    async fn quarantine(&self, damaged: Vec<PartitionKey>) {
+        for replica in damaged.into_iter().filter_map(|key| self.replica(key)) {
+            let stopped = self.layout.lock().await;
+            let (partition, id) = (replica.lock().partition.clone(), self.context().config.id);
+            let current = self.replica(replica.key).is_some_and(|now| Arc::ptr_eq(&now, &replica));
+            if !*stopped
+                && current
+                && partition.leader.is_some()
+                && !partition.isr.contains(&id)
+                && !partition.eligible.contains(&id)
+            {
+                tracing::warn!("{replica}: setting the damaged copy aside, and copying it afresh from the leader");
+                self.quarantined.lock().insert(replica.key);
+                self.set_aside(&replica, CORRUPT).await;
+                self.remake.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a node is told, and what it is given to work with.
+
+use crate::Network;
+use minikafka_log::Disk;
+use minikafka_metadata::Policy;
+use minikafka_quorum::Storage;
+use minikafka_types::{Millis, NodeId};
+use std::collections::BTreeMap;
+use std::{io, path::PathBuf, sync::Arc};
+
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    pub id: NodeId,
+    pub is_broker: bool,
+    /// Where others reach this node's controller. Absent without that role.
+    pub controller_address: Option<String>,
+    /// The voters of a new cluster. Once it exists, only a way to find it.
+    pub voters: Vec<(NodeId, String)>,
+    pub bootstrap_servers: Vec<String>,
+    /// Client listeners by name, as advertised.
+    pub addresses: BTreeMap<String, String>,
+    pub peer_listener: String,
+    pub rack: Option<String>,
+    pub directory: PathBuf,
+    pub policy: Policy,
+    /// By the names that topics use.
+    pub topic_defaults: BTreeMap<String, String>,
+    pub heartbeat_ms: Millis,
+    pub retention_check_ms: Millis,
+    pub disk_timeout_ms: Millis,
+    pub min_free_bytes: u64,
+    pub move_bytes_per_second: u64,
+    pub max_open_files: usize,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        Self {
+            id: 1,
+            is_broker: true,
+            controller_address: None,
+            voters: Vec::new(),
+            bootstrap_servers: Vec::new(),
+            addresses: BTreeMap::new(),
+            peer_listener: String::new(),
+            rack: None,
+            directory: "minikafka-data".into(),
+            policy: Policy::default(),
+            topic_defaults: BTreeMap::new(),
+            heartbeat_ms: 200,
+            retention_check_ms: 1000,
+            disk_timeout_ms: 30_000,
+            min_free_bytes: 64 << 20,
+            move_bytes_per_second: 50 << 20,
+            max_open_files: 256,
+        }
+    }
+}
+
+/// The parts that the simulator replaces.
+pub struct Seams {
+    pub network: Arc<dyn Network>,
+    pub disk: Arc<dyn Disk>,
+    /// Called once the data directory has been found to be this node's.
+    pub open_raft_storage: Box<dyn FnOnce() -> io::Result<Arc<dyn Storage>> + Send>,
+    /// Runs heartbeats and Raft, so that neither clients nor a slow disk can starve them.
+    pub control: tokio::runtime::Handle,
+}

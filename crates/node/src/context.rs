@@ -1,0 +1,147 @@
+//! What all parts of a node share.
+
+use crate::peers::{Network, Peers};
+use crate::{NodeConfig, directory::Directory};
+use minikafka_metadata::Image;
+use minikafka_runtime::{random, sleep_ms, within};
+use minikafka_types::internal::{Voter, peer_request::Body, peer_response::Body as Answer};
+use minikafka_types::{Code, Millis, NodeId, Result, error, text::list};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use tokio::sync::watch;
+
+/// Long enough for an election.
+const CONTROLLER_WAIT_MS: Millis = 2500;
+const CONTROLLER_CALL_MS: Millis = 30_000;
+
+pub struct Context {
+    pub config: NodeConfig,
+    pub directory: Directory,
+    pub incarnation: u64,
+    pub network: Arc<dyn Network>,
+    /// For the control runtime and for the other. A connection is served by the runtime that opened it.
+    pub control_peers: Peers,
+    pub data_peers: Peers,
+    /// The latest metadata from the controller.
+    pub received: watch::Sender<Arc<Image>>,
+    /// The latest that this node's replicas have acted on.
+    pub applied: watch::Sender<Arc<Image>>,
+    pub view: watch::Sender<View>,
+    pub status: watch::Sender<Status>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Status {
+    pub caught_up: bool,
+    pub stalled: bool,
+    pub failure: Option<String>,
+}
+
+/// The controllers that this node is in touch with, by address.
+#[derive(Default)]
+pub struct View(pub BTreeMap<String, Link>);
+
+#[derive(Clone, PartialEq)]
+pub struct Link {
+    pub node: NodeId,
+    pub active_epoch: Option<u64>,
+    pub voters: Vec<Voter>,
+    pub live_controllers: Vec<NodeId>,
+}
+
+impl View {
+    pub fn active(&self) -> Option<(&String, &Link)> {
+        self.0.iter().filter(|(_, link)| link.active_epoch.is_some()).max_by_key(|(_, link)| link.active_epoch)
+    }
+
+    pub fn live_controllers(&self) -> BTreeSet<NodeId> {
+        match self.active() {
+            Some((_, link)) => link.live_controllers.iter().copied().chain([link.node]).collect(),
+            None => self.0.values().map(|link| link.node).collect(),
+        }
+    }
+}
+
+impl Context {
+    pub fn new(config: NodeConfig, directory: Directory, network: Arc<dyn Network>) -> Self {
+        let peers = || Peers::new(network.clone(), directory.shared_cluster_id());
+        Self {
+            control_peers: peers(),
+            data_peers: peers(),
+            config,
+            directory,
+            network,
+            incarnation: random(),
+            received: Default::default(),
+            applied: Default::default(),
+            view: Default::default(),
+            status: Default::default(),
+        }
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.applied.borrow().clone()
+    }
+
+    /// The first image that is `wanted`, unless it takes too long.
+    pub async fn image_where(&self, wait_ms: Millis, wanted: impl Fn(&Image) -> bool) -> Option<Arc<Image>> {
+        let mut applied = self.applied.subscribe();
+        within(wait_ms, async { applied.wait_for(|image| wanted(image)).await.ok().map(|image| image.clone()) }).await?
+    }
+
+    pub fn edit_status(&self, edit: impl FnOnce(&mut Status)) {
+        self.status.send_if_modified(|status| {
+            let before = status.clone();
+            edit(status);
+            *status != before
+        });
+    }
+
+    /// Takes the node out of service. Its process then exits.
+    pub fn fail(&self, cause: String) {
+        self.edit_status(|status| status.failure = status.failure.take().or(Some(cause)));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status.borrow().failure.is_some()
+    }
+
+    /// The voters, from the best source that there is so far.
+    pub fn voters(&self) -> Vec<Voter> {
+        let configured = self
+            .config
+            .voters
+            .iter()
+            .map(|(id, address)| Voter { raft_id: Voter::raft_id_of(*id, 0), address: address.clone() });
+        let sources = [self.received.borrow().voters.clone(), self.directory.voters(), configured.collect()];
+        sources.into_iter().find(|voters| !voters.is_empty()).unwrap_or_default()
+    }
+
+    /// Sends `body` to the active controller, waiting a little for there to be one.
+    pub async fn ask_controller(&self, peers: &Peers, body: Body) -> Result<Answer> {
+        let active = |view: &View| view.active().map(|(address, link)| (address.clone(), link.active_epoch));
+        let mut view = self.view.subscribe();
+        let known = within(CONTROLLER_WAIT_MS, async {
+            view.wait_for(|view| view.active().is_some()).await.ok().and_then(|view| active(&view))
+        });
+        let Some(target) = known.await.flatten() else {
+            let (voters, heard) =
+                (list(self.voters().iter().map(Voter::node)), list(self.view.borrow().live_controllers()));
+            return Err(error!(
+                NotController,
+                "there is no quorum: of controllers {voters}, node {} hears {heard}", self.config.id
+            ));
+        };
+        let replaced = async { drop(view.wait_for(|view| active(view).as_ref() != Some(&target)).await) };
+        let outcome = tokio::select! {
+            biased;
+            answer = peers.call(&target.0, body, CONTROLLER_CALL_MS) => answer,
+            () = replaced => return Err(error!(NotController, "the controller changed during the request").with_unknown_outcome(true)),
+        };
+        // Keeps a caller that retries at once from spinning until the news of a change arrives.
+        if outcome.as_ref().is_err_and(|error| matches!(error.code, Code::NotController | Code::Network)) {
+            sleep_ms(10).await;
+        }
+        outcome
+    }
+}

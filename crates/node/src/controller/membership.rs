@@ -1,0 +1,149 @@
+//! Who votes: forming the first quorum, replacing wiped voters, and changes that an operator asks for.
+
+use super::Controller;
+use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_types::api::{ChangeQuorumRequest, QuorumMember, QuorumStatusResponse};
+use minikafka_types::{Result, ensure, error, internal::Voter, text::list};
+use std::sync::Arc;
+
+/// How long a majority waits for the other voters before it forms a cluster without them.
+const FORMING_PATIENCE_MS: u64 = 3000;
+
+impl Controller {
+    pub(super) async fn keep_voters(self: Arc<Self>) {
+        self.form().await;
+        if self.quorum.standing().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
+            self.quorum.campaign().await;
+        }
+        loop {
+            sleep_ms(250).await;
+            if self.is_active()
+                && let Err(error) = self.mend_voters().await
+            {
+                tracing::debug!("could not mend the voters: {error}");
+            }
+        }
+    }
+
+    /// Forms a new cluster, but only if no configured voter that answers belongs to one.
+    async fn form(&self) {
+        let (config, started) = (&self.context.config, now_ms());
+        let Some(rank) = config.voters.iter().position(|(id, _)| *id == config.id) else { return };
+        while !self.quorum.standing().formed {
+            if !self.context.directory.cluster_id().is_empty() {
+                if config.voters.len() == 1 && config.bootstrap_servers.is_empty() && self.context.voters().len() == 1 {
+                    let path = self.context.directory.path.display();
+                    self.context
+                        .fail(format!("the metadata log in {path} is gone; restore it, or empty the directory"));
+                }
+                return;
+            }
+            let asked = config.voters.iter().map(|(_, address)| self.context.control_peers.identify(address));
+            let answers = futures::future::join_all(asked).await;
+            if answers.iter().flatten().any(|other| other.formed) {
+                return;
+            }
+            let voters = config.voters.iter().zip(answers).map(|((id, address), answer)| {
+                let seen =
+                    answer.ok().filter(|other| other.node == *id && other.raft_id != 0).map(|other| other.raft_id);
+                // One that has not been seen is replaced when it turns up, like one with a wiped disk.
+                (seen.is_some(), Voter { raft_id: seen.unwrap_or(Voter::raft_id_of(*id, 0)), address: address.clone() })
+            });
+            let (seen, voters): (Vec<bool>, Vec<Voter>) = voters.unzip();
+            let count = seen.iter().filter(|seen| **seen).count();
+            let turn = started + rank as u64 * 1000 + if count == seen.len() { 0 } else { FORMING_PATIENCE_MS };
+            if seen[rank] && count > seen.len() / 2 && now_ms() >= turn {
+                return self.quorum.form(&voters).await;
+            }
+            sleep_ms(10).await;
+        }
+    }
+
+    async fn mend_voters(&self) -> Result<()> {
+        let _turn = self.changing_voters.lock().await;
+        let (standing, live) = (self.quorum.standing(), self.live_controllers());
+        if standing.changing {
+            return self.quorum.finish_change().await;
+        }
+        for voter in standing.voters.iter().filter(|voter| !live.contains(voter)) {
+            if let Some(successor) = live.iter().find(|other| other.node() == voter.node()) {
+                return self.quorum.promote(successor.clone()).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<()> {
+        self.ensure_active()?;
+        let _turn = self.changing_voters.lock().await;
+        let (id, voters, live) = (request.id, self.quorum.standing().voters, self.live_controllers());
+        let mut wanted: Vec<Voter> = voters.iter().filter(|voter| voter.node() != id).cloned().collect();
+        let newcomer = live.iter().find(|other| other.node() == id).filter(|_| request.address.is_some());
+        match &request.address {
+            Some(address) => {
+                let advice = "start it with the controller role and controller.quorum.bootstrap.servers";
+                let newcomer = newcomer.ok_or_else(|| {
+                    error!(InvalidRequest, "no controller {id} is in touch with the quorum: {advice}")
+                })?;
+                ensure!(
+                    newcomer.address == *address,
+                    InvalidRequest,
+                    "controller {id} is at {}, not at {address:?}",
+                    newcomer.address
+                );
+                wanted.push(newcomer.clone());
+            }
+            None => ensure!(
+                wanted.len() < voters.len(),
+                ResourceNotFound,
+                "node {id} is not a voter; the voters are {}",
+                list(voters.iter().map(Voter::node))
+            ),
+        }
+        ensure!(!wanted.is_empty(), InvalidRequest, "node {id} is the last voter");
+        let alive = wanted.iter().filter(|voter| live.contains(voter)).count();
+        let ids = list(wanted.iter().map(Voter::node));
+        ensure!(
+            alive > wanted.len() / 2,
+            InvalidRequest,
+            "that would lose the majority: of voters {ids}, only {alive} would be alive"
+        );
+        if newcomer.is_none() && id == self.context.config.id {
+            self.step_aside().await;
+            return Err(error!(NotController, "node {id} is handing over, so that it can be removed"));
+        }
+        match newcomer {
+            Some(newcomer) => self.quorum.promote(newcomer.clone()).await?,
+            None => self.quorum.set_voters(wanted.iter().map(|voter| voter.raft_id).collect()).await?,
+        }
+        let mut applied = self.quorum.applied.clone();
+        let recorded = applied.wait_for(|applied| {
+            applied.image.voters.len() == wanted.len()
+                && wanted.iter().all(|voter| applied.image.voters.contains(voter))
+        });
+        within(3000, async { drop(recorded.await) }).await;
+        Ok(())
+    }
+
+    pub(super) fn quorum_status(&self) -> QuorumStatusResponse {
+        let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
+        let member = |id, address: &String| {
+            let version = sessions.applied_version(id);
+            let alive = sessions.live(now).any(|session| session.heartbeat.node == id);
+            QuorumMember { id, lag: image.version.saturating_sub(version), address: address.clone(), alive }
+        };
+        let brokers =
+            image.brokers.values().filter_map(|broker| Some((broker.id, broker.addresses.get(&broker.peer_listener)?)));
+        let controllers = sessions.live(now).filter_map(|session| session.heartbeat.controller.as_ref());
+        let mut observers: std::collections::BTreeMap<_, _> =
+            brokers.chain(controllers.map(|voter| (voter.node(), &voter.address))).collect();
+        observers.retain(|id, _| image.voters.iter().all(|voter| voter.node() != *id));
+        QuorumStatusResponse {
+            leader: self.context.config.id,
+            epoch: image.controller.epoch,
+            voters: image.voters.iter().map(|voter| member(voter.node(), &voter.address)).collect(),
+            observers: observers.into_iter().map(|(id, address)| member(id, address)).collect(),
+            version: image.version,
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The controller role: a member of the quorum that, while it leads, decides and commits.
+
+mod admin;
+mod membership;
+mod recovery;
+mod sessions;
+
+use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
+use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
+use minikafka_quorum::{Quorum, Storage};
+use minikafka_runtime::{now_ms, sleep_ms, spawn, wall_ms, within};
+use minikafka_types::internal::{controller_request::Call, *};
+use minikafka_types::{NodeId, Result, ensure, error};
+use parking_lot::Mutex;
+use std::sync::{Arc, atomic::AtomicU64};
+use tokio::sync::{Notify, watch};
+
+const TICK_MS: u64 = 100;
+
+pub struct Controller {
+    context: Arc<Context>,
+    pub quorum: Quorum,
+    sessions: Mutex<Sessions>,
+    streams: AtomicU64,
+    /// Held from a decision until its commit, so that each one sees the last.
+    turn: tokio::sync::Mutex<Upkeep>,
+    /// Held through a change of voters.
+    changing_voters: tokio::sync::Mutex<()>,
+    /// The epoch, while this is the active controller.
+    active: watch::Sender<Option<u64>>,
+    /// The voter whose connection closed last.
+    closed: watch::Sender<NodeId>,
+    news: Notify,
+    heartbeats: Notify,
+}
+
+impl Controller {
+    pub async fn start(context: Arc<Context>, storage: Arc<dyn Storage>) -> Result<Arc<Self>, StartError> {
+        let transport = Arc::new(Peers::new(context.network.clone(), context.directory.shared_cluster_id()));
+        let quorum = Quorum::start(context.config.id, storage, transport).await;
+        Ok(Arc::new(Self {
+            quorum: quorum.map_err(|cause| StartError(format!("cannot open the metadata log: {cause}")))?,
+            sessions: Mutex::new(Sessions::new(context.config.policy.session_timeout_ms, now_ms())),
+            context,
+            streams: AtomicU64::new(0),
+            turn: Default::default(),
+            changing_voters: Default::default(),
+            active: Default::default(),
+            closed: Default::default(),
+            news: Notify::new(),
+            heartbeats: Notify::new(),
+        }))
+    }
+
+    pub fn voter(&self) -> Voter {
+        Voter {
+            raft_id: self.quorum.raft_id,
+            address: self.context.config.controller_address.clone().unwrap_or_default(),
+        }
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.quorum.applied.borrow().image.clone()
+    }
+
+    fn is_active(&self) -> bool {
+        self.active.borrow().is_some()
+    }
+
+    fn set_active(&self, epoch: Option<u64>) {
+        self.active.send_if_modified(|active| std::mem::replace(active, epoch) != epoch);
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let ticker = self.clone();
+        let _tasks = [
+            spawn(self.clone().keep_voters()),
+            spawn(self.clone().replace_dead_leaders()),
+            spawn(self.clone().revive_offline_partitions()),
+            // On its own, so that a slow commit does not pass for a stall of the whole process.
+            spawn(async move {
+                loop {
+                    ticker.tick();
+                    sleep_ms(TICK_MS).await;
+                }
+            }),
+        ];
+        loop {
+            let standing = self.quorum.standing();
+            if let Some(cause) = &standing.failure {
+                self.set_active(None);
+                return self.context.fail(format!("the metadata log failed: {cause}"));
+            }
+            let outcome = match *self.active.borrow() {
+                _ if !standing.leading => None,
+                epoch => Some(epoch == Some(standing.term)),
+            };
+            let outcome = match outcome {
+                None => Ok(self.set_active(None)),
+                Some(false) => self.take_over(&standing).await,
+                Some(true) => self.govern(&standing).await,
+            };
+            if let Err(error) = outcome {
+                tracing::debug!("the controller could not act: {error}");
+                sleep_ms(10).await;
+            }
+            tokio::select! {
+                () = self.news.notified() => {}
+                () = self.quorum.changed(&standing) => {}
+            }
+        }
+    }
+
+    fn tick(&self) {
+        self.sessions.lock().tick(now_ms());
+        if self.is_active() && !self.quorum.standing().leading {
+            self.set_active(None);
+        }
+        self.news.notify_one();
+    }
+
+    /// One batch announces the new epoch and fences whoever is known to be dead.
+    async fn take_over(&self, standing: &minikafka_quorum::Standing) -> Result<()> {
+        self.set_active(None);
+        self.sessions.lock().on_take_over(now_ms());
+        let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
+            let (sessions, previous) = (self.sessions.lock(), draft.image.controller.id);
+            *upkeep = Upkeep::default();
+            draft.take_over(
+                self.context.config.id,
+                standing.term,
+                fresh_cluster_id(),
+                sessions.last_words(previous, now_ms()),
+            );
+            draft.set_voters(standing.voters.clone());
+            Upkeep::judge_brokers(draft, &sessions, now_ms());
+            Ok(())
+        };
+        self.commit(decision).await?;
+        self.set_active(Some(standing.term));
+        Ok(())
+    }
+
+    async fn govern(&self, standing: &minikafka_quorum::Standing) -> Result<()> {
+        let (image, now) = (self.image(), now_ms());
+        let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, now));
+        let voters_moved = !standing.changing && standing.voters != image.voters;
+        if !due && !voters_moved && !Upkeep::has_verdict(&image, &self.sessions.lock(), now) {
+            return Ok(());
+        }
+        let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
+            Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
+            if voters_moved {
+                draft.set_voters(standing.voters.clone());
+            }
+            if due {
+                upkeep.review(draft, &self.context.config.policy, now_ms());
+            }
+            Ok(())
+        };
+        self.decide(decision).await.map(drop)
+    }
+
+    fn ensure_active(&self) -> Result<()> {
+        ensure!(self.is_active(), NotController, "node {} is not the active controller", self.context.config.id);
+        Ok(())
+    }
+
+    /// Commits what `decision` does to a draft. Returns its result, and the metadata version that holds it.
+    async fn decide<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<(T, u64)> {
+        self.commit(|draft, upkeep| self.ensure_active().and_then(|()| decision(draft, upkeep))).await
+    }
+
+    async fn commit<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<(T, u64)> {
+        let mut upkeep = self.turn.lock().await;
+        loop {
+            let image = self.image();
+            let mut draft = Draft::new(&image, wall_ms());
+            let result = decision(&mut draft, &mut upkeep)?;
+            let Some(batch) = draft.finish() else { return Ok((result, image.version)) };
+            // If an earlier leader's batch took the version, decide again on what that made.
+            if self.quorum.commit(batch).await.inspect_err(|_| self.set_active(None))? {
+                return Ok((result, image.version + 1));
+            }
+        }
+    }
+
+    pub async fn serve_broker(&self, request: ControllerRequest) -> Result<ControllerResponse> {
+        let (id, call) =
+            (request.broker, request.call.ok_or_else(|| error!(UnsupportedVersion, "unknown controller call"))?);
+        let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
+            if !matches!(call, Call::Register(_)) {
+                draft.check_broker_epoch(id, request.broker_epoch)?;
+            }
+            match &call {
+                Call::Register(Register { broker, clean_epoch }) => {
+                    let (broker, sessions) = (broker.clone().unwrap_or_default(), self.sessions.lock());
+                    if let Some(old) = draft.image.brokers.get(&broker.id) {
+                        sessions.check_newcomer(&broker, old, now_ms())?;
+                    }
+                    Upkeep::judge_brokers(draft, &sessions, now_ms());
+                    draft.register(broker, *clean_epoch);
+                }
+                Call::Reports(ReplicaReports { changes, damaged }) => {
+                    // A dead follower is no reason for its leader to give way.
+                    Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
+                    damaged.iter().for_each(|key| draft.report_damage(id, *key));
+                    if changes.iter().filter(|change| draft.change_isr(id, change)).count() > 0 {
+                        upkeep.gave_way(id, now_ms());
+                    }
+                }
+                Call::Stop(_) => draft.stop(id),
+                Call::ProducerIds(_) => return draft.allocate_producer_ids(),
+            }
+            Ok(0..0)
+        };
+        let (ids, version) = self.decide(decision).await?;
+        Ok(ControllerResponse { version, first_producer_id: ids.start, end_producer_id: ids.end })
+    }
+
+    /// Passes the quorum's leadership to another live voter, if this one has it.
+    pub async fn step_aside(&self) {
+        let standing = self.quorum.standing();
+        let live = self.live_controllers();
+        let heir = standing.voters.iter().find(|voter| voter.raft_id != self.quorum.raft_id && live.contains(voter));
+        if let Some(heir) = heir.filter(|_| standing.leading) {
+            self.quorum.hand_over(heir.raft_id).await;
+            let mut view = self.context.view.subscribe();
+            let replaced =
+                view.wait_for(|view| view.active().is_some_and(|(_, link)| link.node != self.context.config.id));
+            within(1000, async { drop(replaced.await) }).await;
+        }
+    }
+}

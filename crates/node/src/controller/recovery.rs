@@ -1,0 +1,78 @@
+//! Comparing the logs of offline partitions.
+
+use super::Controller;
+use minikafka_metadata::{Image, Reports};
+use minikafka_runtime::sleep_ms;
+use minikafka_types::NodeId;
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use std::sync::Arc;
+
+/// What brokers said, and the image under which they were asked.
+pub struct Survey {
+    asked_under: Arc<Image>,
+    answers: Vec<(NodeId, LogEnds)>,
+}
+
+impl Survey {
+    /// The answers that still hold: from the same run of the broker, with no leader in between.
+    pub fn reports(&self, image: &Image) -> Reports {
+        let mut reports = Reports::new();
+        for (id, answer) in
+            self.answers.iter().filter(|(id, answer)| image.live_epoch(*id) == Some(answer.broker_epoch))
+        {
+            for end in &answer.ends {
+                let key = end.key.unwrap_or_default();
+                let epoch = |image: &Image| image.partition(key).map(|(_, partition)| partition.leader_epoch);
+                if epoch(image) == epoch(&self.asked_under) {
+                    reports.entry(key).or_default().push((*id, *end));
+                }
+            }
+        }
+        reports
+    }
+}
+
+impl Controller {
+    pub(super) async fn survey_logs(&self) -> Survey {
+        let image = self.image();
+        let asked = image.logs_to_compare().into_iter().map(|(id, keys)| {
+            let broker = &image.brokers[&id];
+            async move {
+                let address = broker.addresses.get(&broker.peer_listener)?;
+                match self.context.control_peers.call(address, Body::LogEnds(LogEndsRequest { keys }), 1000).await {
+                    Ok(Answer::LogEnds(ends)) => Some((id, ends)),
+                    _ => None,
+                }
+            }
+        });
+        let answers = futures::future::join_all(asked).await.into_iter().flatten().collect();
+        Survey { asked_under: image, answers }
+    }
+
+    pub(super) async fn revive_offline_partitions(self: Arc<Self>) {
+        let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
+        loop {
+            let image = applied.borrow_and_update().image.clone();
+            let undecided = |partition: &Partition| {
+                partition.leader.is_none() && partition.suspects.iter().any(|id| image.is_live(*id))
+            };
+            let waiting =
+                active.borrow_and_update().is_some() && image.partitions().any(|(_, partition)| undecided(partition));
+            if waiting {
+                let survey = self.survey_logs().await;
+                let elected = self.decide(|draft, _| {
+                    draft.elect_best_logs(&survey.reports(&draft.image));
+                    Ok(())
+                });
+                if let Err(error) = elected.await {
+                    tracing::debug!("could not revive offline partitions: {error}");
+                }
+            }
+            tokio::select! {
+                _ = applied.changed() => {}
+                _ = active.changed() => {}
+                () = sleep_ms(500), if waiting => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The controller's end of sessions, and acting at once on one that closes.
+
+use super::Controller;
+use crate::peers::Reception;
+use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::{NodeId, Result, ensure};
+use std::sync::{Arc, atomic::Ordering};
+
+/// How long a leader whose connection closed has to be reached again.
+const LEADER_GRACE_MS: u64 = 15;
+/// Survivors stand one after the other, so that they do not split the vote.
+const CAMPAIGN_TURN_MS: u64 = 60;
+
+impl Controller {
+    pub async fn serve_session(&self, first: Heartbeat, peer: &mut Reception) -> Result<()> {
+        let stream = self.streams.fetch_add(1, Ordering::Relaxed);
+        let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
+        let (mut heartbeat, mut sent) = (Some(first), 0);
+        let patience = 2 * self.context.config.policy.session_timeout_ms;
+        loop {
+            if let Some(heartbeat) = heartbeat.take() {
+                sent = heartbeat.metadata_version.max(sent);
+                self.hear(stream, heartbeat)?;
+            }
+            let update = self.update(*active.borrow_and_update(), &applied.borrow_and_update(), &mut sent);
+            if within(patience, peer.sender.send(PeerResponse { body: Some(Answer::Session(update)) })).await.is_none()
+            {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                request = within(patience, peer.receiver.recv()) => match request {
+                    Some(Some(PeerRequest { body: Some(Body::Heartbeat(next)), .. })) => heartbeat = Some(next),
+                    Some(None) => break,
+                    _ => return Ok(()),
+                },
+                _ = active.changed() => {}
+                _ = applied.changed(), if self.is_active() => {}
+            }
+        }
+        let dead_at = self.sessions.lock().close(stream, now_ms());
+        sleep_ms(dead_at.saturating_sub(now_ms()) + 1).await;
+        self.news.notify_one();
+        Ok(())
+    }
+
+    fn hear(&self, stream: u64, heartbeat: Heartbeat) -> Result<()> {
+        let (mut sessions, now, id) = (self.sessions.lock(), now_ms(), heartbeat.node);
+        if let Some(newcomer) = heartbeat.controller.as_ref().filter(|_| self.is_active()) {
+            let image = self.image();
+            let voter = image.voters.iter().find(|voter| voter.node() == id && voter.raft_id != newcomer.raft_id);
+            let rival = voter.filter(|voter| sessions.outlives(voter, &heartbeat, now));
+            ensure!(
+                rival.is_none(),
+                DuplicateNodeId,
+                "node.id {id} is in use by the controller at {}",
+                rival.map_or("", |v| &v.address)
+            );
+        }
+        if sessions.hear(stream, heartbeat, now) {
+            self.news.notify_one();
+        }
+        self.heartbeats.notify_waiters();
+        Ok(())
+    }
+
+    fn update(&self, active_epoch: Option<u64>, applied: &minikafka_quorum::Applied, sent: &mut u64) -> SessionUpdate {
+        let image = &applied.image;
+        let mut update = SessionUpdate { node: self.context.config.id, active_epoch, ..Default::default() };
+        if active_epoch.is_none() {
+            update.voters = image.voters.clone();
+            return update;
+        }
+        update.cluster_id = image.cluster_id.clone();
+        update.live_controllers = self.live_controllers().iter().map(Voter::node).collect();
+        if *sent < image.version {
+            match applied.recent.iter().position(|batch| batch.version == *sent + 1) {
+                Some(first) => {
+                    update.batches = applied.recent.range(first..).map(|batch| MetadataBatch::clone(batch)).collect()
+                }
+                None => update.snapshot = Some(image.snapshot()),
+            }
+            *sent = image.version;
+        }
+        update
+    }
+
+    pub(super) fn live_controllers(&self) -> Vec<Voter> {
+        self.sessions.lock().live(now_ms()).filter_map(|session| session.heartbeat.controller.clone()).collect()
+    }
+
+    pub fn on_connection_closed(&self, node: NodeId) {
+        if self.quorum.standing().leader.map(Voter::node_of) == Some(node) {
+            self.closed.send_replace(node);
+        }
+    }
+
+    /// Elects a new leader as soon as the old one's connection has closed. A wrong guess only loses a pre-vote.
+    pub(super) async fn replace_dead_leaders(self: Arc<Self>) {
+        let (mut closed, own) = (self.closed.subscribe(), self.context.config.id);
+        while closed.changed().await.is_ok() {
+            let (dead, term) = (*closed.borrow_and_update(), self.quorum.standing().term);
+            let heard = || self.context.view.borrow().0.values().map(|link| link.node).collect::<Vec<_>>();
+            self.quorum.give_up_on(dead).await;
+            sleep_ms(LEADER_GRACE_MS).await;
+            for _ in 0..2 {
+                let (earlier, later): (Vec<_>, Vec<_>) = heard().into_iter().partition(|node| *node < own);
+                sleep_ms(earlier.len() as u64 * CAMPAIGN_TURN_MS).await;
+                if self.quorum.standing().term != term || heard().contains(&dead) {
+                    break;
+                }
+                self.quorum.give_up_on(dead).await;
+                self.quorum.campaign().await;
+                sleep_ms(later.len() as u64 * CAMPAIGN_TURN_MS).await;
+            }
+        }
+    }
+
+    /// Returns once every live broker answers from `version` or a later one, or after a few seconds.
+    pub(super) async fn await_brokers(&self, version: u64) {
+        let everywhere = async {
+            loop {
+                let (heard, image) = (self.heartbeats.notified(), self.image());
+                let behind = |beat: &Heartbeat| beat.applied_version < version && image.is_live(beat.node);
+                if !self.sessions.lock().live(now_ms()).any(|session| behind(&session.heartbeat)) {
+                    return;
+                }
+                heard.await;
+            }
+        };
+        within(20_000, everywhere).await;
+    }
+
+    /// Lets brokers that are starting join first, so that a new topic is spread over them too.
+    pub(super) async fn await_newcomers(&self) {
+        const PATIENCE_MS: u64 = 3000;
+        let settling = || {
+            let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
+            let joining = sessions.live(now).any(|new| {
+                new.heartbeat.broker && !image.is_live(new.heartbeat.node) && now < new.opened + PATIENCE_MS
+            });
+            let unheard = image
+                .voters
+                .iter()
+                .any(|voter| !sessions.live(now).any(|session| session.heartbeat.node == voter.node()));
+            joining
+                || image.brokers.is_empty()
+                || unheard && image.topics.is_empty() && now < sessions.started() + PATIENCE_MS
+        };
+        let settled = async {
+            while settling() {
+                sleep_ms(10).await;
+            }
+        };
+        within(PATIENCE_MS, settled).await;
+    }
+}

@@ -1,0 +1,149 @@
+//! The data directory: whose it is, and how its last run ended.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use minikafka_log::Disk;
+use minikafka_runtime::random;
+use minikafka_types::{NodeId, internal::Voter};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::{io, path::PathBuf};
+
+const FILE: &str = "meta.properties";
+const VERSION: u32 = 1;
+
+/// Why a node does not start.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(pub String);
+
+pub struct Directory {
+    pub disk: Arc<dyn Disk>,
+    pub path: PathBuf,
+    pub id: u64,
+    /// The broker epoch and the number of replicas at a clean stop.
+    pub clean_stop: Option<(u64, usize)>,
+    /// Nothing that was written can have been lost with the page cache.
+    pub intact: bool,
+    cluster_id: Arc<OnceLock<String>>,
+    voters: Mutex<Vec<Voter>>,
+    fields: Mutex<BTreeMap<String, String>>,
+}
+
+/// In the form that Kafka gives its ids.
+pub fn fresh_cluster_id() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode([(random() >> 1).to_be_bytes(), random().to_be_bytes()].concat())
+}
+
+impl Directory {
+    pub fn open(disk: Arc<dyn Disk>, path: PathBuf, node: NodeId) -> Result<Self, StartError> {
+        let refuse = |why: String| StartError(format!("cannot use the directory {}: {why}", path.display()));
+        let text = disk
+            .create_dir(&path)
+            .and_then(|()| disk.read(&path.join(FILE)))
+            .map_err(|cause| refuse(cause.to_string()))?;
+        let is_new = text.is_none();
+        let fresh = || format!("version={VERSION}\nproduct=minikafka\nnode.id={node}\ndirectory.id={:016x}", random());
+        let text = text.map_or_else(fresh, |text| String::from_utf8_lossy(&text).into_owned());
+        let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+        let fields: BTreeMap<String, String> =
+            pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
+        let field = |key: &str| fields.get(key).map_or("", String::as_str);
+
+        if field("product") != "minikafka" {
+            return Err(refuse(format!(
+                "its {FILE} was not written by minikafka; point log.dirs at an empty directory"
+            )));
+        }
+        if field("version") != VERSION.to_string() {
+            return Err(refuse(format!(
+                "its {FILE} has version {:?}, and this release reads version {VERSION}",
+                field("version")
+            )));
+        }
+        if field("node.id") != node.to_string() {
+            return Err(refuse(format!("it belongs to node {:?}, but node.id is {node}", field("node.id"))));
+        }
+        let id = u64::from_str_radix(field("directory.id"), 16)
+            .map_err(|_| refuse(format!("its {FILE} has no valid directory.id")))?;
+        let logs_without_owner = |names: Vec<String>| {
+            names.iter().any(|name| disk.open(&path.join(name).join("partition.metadata"), false).is_ok())
+        };
+        if is_new && disk.list(&path).is_ok_and(logs_without_owner) {
+            return Err(refuse(format!(
+                "it holds partitions but no {FILE}; restore that file, or empty the directory"
+            )));
+        }
+        let voter = |text: &str| {
+            text.split_once('@')
+                .and_then(|(id, address)| Some(Voter { raft_id: id.parse().ok()?, address: address.into() }))
+        };
+        let cluster_id = OnceLock::new();
+        fields.get("cluster.id").map(|id| cluster_id.set(id.clone()));
+        let directory = Self {
+            id,
+            clean_stop: field("clean.stop")
+                .split_once('/')
+                .and_then(|(epoch, count)| epoch.parse().ok().zip(count.parse().ok())),
+            intact: disk.boot_id().is_some_and(|boot| boot == field("boot.id")),
+            cluster_id: Arc::new(cluster_id),
+            voters: Mutex::new(field("voters").split(',').filter_map(voter).collect()),
+            fields: Mutex::new(fields.clone()),
+            disk: disk.clone(),
+            path: path.clone(),
+        };
+        if is_new {
+            directory.set("boot.id", disk.boot_id()).map_err(|cause| refuse(cause.to_string()))?;
+        }
+        Ok(directory)
+    }
+
+    fn set(&self, key: &str, value: Option<String>) -> io::Result<()> {
+        let mut fields = self.fields.lock();
+        let mut changed = fields.clone();
+        match value {
+            Some(value) => changed.insert(key.into(), value),
+            None => changed.remove(key),
+        };
+        let text: String = changed.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+        self.disk.replace(&self.path, FILE, text.as_bytes())?;
+        *fields = changed;
+        Ok(())
+    }
+
+    pub fn cluster_id(&self) -> String {
+        self.cluster_id.get().cloned().unwrap_or_default()
+    }
+
+    pub fn shared_cluster_id(&self) -> Arc<OnceLock<String>> {
+        self.cluster_id.clone()
+    }
+
+    pub fn join_cluster(&self, id: String) -> io::Result<()> {
+        self.set("cluster.id", Some(id.clone()))?;
+        self.cluster_id.get_or_init(|| id);
+        Ok(())
+    }
+
+    /// The voters as last seen, so that a node finds a quorum that has moved since its settings were written.
+    pub fn voters(&self) -> Vec<Voter> {
+        self.voters.lock().clone()
+    }
+
+    pub fn remember_voters(&self, voters: Vec<Voter>) -> io::Result<()> {
+        let names: Vec<String> = voters.iter().map(|voter| format!("{}@{}", voter.raft_id, voter.address)).collect();
+        self.set("voters", Some(names.join(",")))?;
+        *self.voters.lock() = voters;
+        Ok(())
+    }
+
+    /// Must be cleared before the first write of a run.
+    pub fn set_clean_stop(&self, stop: Option<(u64, usize)>) -> io::Result<()> {
+        self.set("clean.stop", stop.map(|(epoch, replicas)| format!("{epoch}/{replicas}")))
+    }
+
+    /// Says whether the next run may rely on the page cache, if the machine stays up.
+    pub fn set_intact(&self, intact: bool) -> io::Result<()> {
+        self.set("boot.id", self.disk.boot_id().filter(|_| intact))
+    }
+}

@@ -1,0 +1,191 @@
+//! A node's sessions with the voters: heartbeats go out, and committed metadata comes in.
+
+use crate::context::{Context, Link};
+use crate::peers::{receive, unexpected};
+use crate::{StartError, controller::Controller};
+use minikafka_metadata::Image;
+use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, within};
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::{Code, Result, ensure, error, text::printable};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const REDIAL_MS: u64 = 50;
+
+fn configured(context: &Context) -> impl Iterator<Item = &String> {
+    context.config.voters.iter().map(|(_, address)| address).chain(&context.config.bootstrap_servers)
+}
+
+/// Fails if the configured controllers are running as another cluster than this directory's.
+pub async fn refuse_foreign_cluster(context: &Context) -> Result<(), StartError> {
+    let ours = context.directory.cluster_id();
+    let others = configured(context)
+        .filter(|address| !ours.is_empty() && Some(*address) != context.config.controller_address.as_ref());
+    let answers = futures::future::join_all(others.map(|address| context.data_peers.identify(address))).await;
+    let answers: Vec<Identity> = answers.into_iter().flatten().collect();
+    match answers.iter().find(|other| other.knows_active_controller && !other.cluster_id.is_empty()) {
+        Some(other) if answers.iter().all(|other| other.cluster_id != ours) => Err(StartError(format!(
+            "the directory {} belongs to cluster {ours}, but controller {} runs cluster {}; point log.dirs at the right directory, or at an empty one",
+            context.directory.path.display(),
+            other.node,
+            printable(&other.cluster_id)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps a session with every voter, and with every configured address while no controller is active.
+pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
+    let (mut view, mut received) = (context.view.subscribe(), context.received.subscribe());
+    let (mut sessions, mut ever_active) = (BTreeMap::<String, Task>::new(), false);
+    let _recorder = spawn(record(context.clone()));
+    loop {
+        let own = context.config.controller_address.as_ref();
+        let mut voters = context.voters();
+        let active = view.borrow_and_update().active().map(|(address, _)| address.clone());
+        voters.extend(view.borrow().0.values().filter(|_| active.is_none()).flat_map(|link| link.voters.clone()));
+        let address =
+            |voter: Voter| own.filter(|_| voter.node() == context.config.id).cloned().unwrap_or(voter.address);
+        let mut wanted: BTreeSet<String> = voters.into_iter().map(address).collect();
+        if active.is_none() || received.borrow().voters.is_empty() {
+            wanted.extend(configured(&context).cloned());
+        }
+        // A session that is given up looks like a death to its controller.
+        wanted.extend(active.clone());
+        sessions.retain(|address, _| wanted.contains(address));
+        context.view.send_if_modified(|view| view.0.extract_if(.., |address, _| !wanted.contains(address)).count() > 0);
+        for address in wanted {
+            sessions
+                .entry(address.clone())
+                .or_insert_with(|| spawn(keep_session(context.clone(), controller.clone(), address)));
+        }
+        ever_active |= active.is_some();
+        tokio::select! {
+            _ = view.changed() => {}
+            _ = received.changed() => {}
+            () = sleep_ms(1000), if !ever_active => {
+                if let Err(StartError(cause)) = refuse_foreign_cluster(&context).await {
+                    context.fail(cause);
+                }
+            }
+        }
+    }
+}
+
+/// Logs each event once, and keeps the voters on disk.
+async fn record(context: Arc<Context>) {
+    let (mut received, mut logged) = (context.received.subscribe(), None);
+    while received.changed().await.is_ok() {
+        let image = received.borrow_and_update().clone();
+        let seen = logged.replace(image.last_event()).unwrap_or(image.last_event());
+        for event in image.events.iter().filter(|event| event.sequence > seen) {
+            tracing::info!(kind = event.kind, "{}", printable(&event.text));
+        }
+        if !image.voters.is_empty() && image.voters != context.directory.voters() {
+            let context = context.clone();
+            if let Err(cause) = blocking(move || context.directory.remember_voters(image.voters.clone())).await {
+                tracing::warn!("cannot note the voters on disk: {cause}");
+            }
+        }
+    }
+}
+
+async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>, address: String) {
+    let mut reported = None;
+    loop {
+        let Err(error) = converse(&context, controller.as_deref(), &address).await;
+        let mut lost = None;
+        context.view.send_if_modified(|view| {
+            lost = view.0.remove(&address);
+            lost.is_some()
+        });
+        if error.code == Code::DuplicateNodeId {
+            return context.fail(error.message);
+        }
+        if reported.replace(error.code) != Some(error.code) && error.code != Code::Network || lost.is_some() {
+            tracing::warn!("no session with the controller at {address}: {}", printable(&error.message));
+        }
+        match (lost, &controller) {
+            (Some(link), Some(controller)) if error.code == Code::Network => controller.on_connection_closed(link.node),
+            (Some(_), _) => {}
+            (None, _) => sleep_ms(REDIAL_MS).await,
+        }
+    }
+}
+
+async fn converse(
+    context: &Arc<Context>,
+    controller: Option<&Controller>,
+    address: &str,
+) -> Result<std::convert::Infallible> {
+    let (peers, config) = (&context.control_peers, &context.config);
+    let mut conversation = peers.dial(address).await?;
+    let (mut status, mut applied) = (context.status.subscribe(), context.applied.subscribe());
+    let mut heard = now_ms();
+    loop {
+        let own = status.borrow_and_update().clone();
+        let heartbeat = Heartbeat {
+            node: config.id,
+            incarnation: context.incarnation,
+            metadata_version: context.received.borrow().version,
+            applied_version: applied.borrow_and_update().version,
+            caught_up: own.caught_up,
+            sickness: own
+                .failure
+                .or(own.stalled.then(|| "its disk or its request threads have stalled".into()))
+                .unwrap_or_default(),
+            controller: controller.map(Controller::voter),
+            broker: config.is_broker,
+        };
+        within(config.heartbeat_ms, peers.send(&conversation, Body::Heartbeat(heartbeat))).await.transpose()?;
+        let mut pause = std::pin::pin!(sleep_ms(config.heartbeat_ms));
+        loop {
+            tokio::select! {
+                biased;
+                answer = receive(&mut conversation) => {
+                    let Answer::Session(update) = answer? else { return Err(unexpected()) };
+                    take_in(context, address, update).await?;
+                    heard = now_ms();
+                }
+                _ = status.changed() => break,
+                _ = applied.changed() => break,
+                () = &mut pause => break,
+            }
+        }
+        let quiet = now_ms() - heard;
+        ensure!(quiet < config.policy.session_timeout_ms, TimedOut, "it has been silent for {quiet} ms");
+    }
+}
+
+async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
+    let SessionUpdate { cluster_id, node, active_epoch, batches, snapshot, voters, live_controllers } = update;
+    if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
+        let (context, id) = (context.clone(), cluster_id.clone());
+        let joined = blocking(move || context.directory.join_cluster(id)).await;
+        joined.map_err(|cause| error!(Storage, "cannot note the cluster id on disk: {cause}"))?;
+    }
+    let foreign = active_epoch.is_some() && cluster_id != context.directory.cluster_id();
+    ensure!(!foreign, InconsistentClusterId, "it runs another cluster, {cluster_id}");
+    context.received.send_if_modified(|image| {
+        let before = image.version;
+        if let Some(snapshot) = snapshot.filter(|snapshot| snapshot.version > before) {
+            *image = Arc::new(Image::from_snapshot(&snapshot));
+        }
+        for batch in batches.iter().filter(|batch| batch.version > before) {
+            Arc::make_mut(image).apply(batch);
+        }
+        image.version != before
+    });
+    let image = context.received.borrow().clone();
+    if !context.config.is_broker {
+        context.applied.send_if_modified(|applied| std::mem::replace(applied, image.clone()).version != image.version);
+    }
+    let link = Link {
+        node,
+        active_epoch: active_epoch.filter(|epoch| *epoch >= image.controller.epoch),
+        voters,
+        live_controllers,
+    };
+    context.view.send_if_modified(|view| view.0.insert(address.into(), link.clone()) != Some(link));
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Talking to other nodes.
+
+use minikafka_runtime::{Duplex, within};
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::{Error, Millis, Result, error};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use tokio::sync::Semaphore;
+
+/// A dead container's address swallows dials, so they get little time.
+const DIAL_MS: Millis = 1000;
+const IDLE_PER_PEER: usize = 8;
+const CALLS_PER_PEER: usize = 128;
+
+pub type Conversation = Duplex<PeerRequest, PeerResponse>;
+/// The answering end of a [`Conversation`].
+pub type Reception = Duplex<PeerResponse, PeerRequest>;
+
+#[async_trait::async_trait]
+pub trait Network: Send + Sync {
+    /// Each conversation has a connection of its own, and ends when that closes.
+    async fn dial(&self, address: &str) -> Result<Conversation>;
+}
+
+pub struct Peers {
+    network: Arc<dyn Network>,
+    cluster_id: Arc<OnceLock<String>>,
+    pools: Mutex<BTreeMap<String, Arc<Pool>>>,
+}
+
+struct Pool {
+    idle: Mutex<Vec<Conversation>>,
+    turns: Semaphore,
+}
+
+pub fn unexpected() -> Error {
+    error!(Unknown, "another node gave an answer of the wrong kind")
+}
+
+pub async fn receive(conversation: &mut Conversation) -> Result<Answer> {
+    match conversation
+        .receiver
+        .recv()
+        .await
+        .ok_or_else(|| error!(Network, "the connection to another node closed"))?
+        .body
+    {
+        Some(Answer::Error(error)) => Err(error.into()),
+        body => body.ok_or_else(unexpected),
+    }
+}
+
+impl Peers {
+    pub fn new(network: Arc<dyn Network>, cluster_id: Arc<OnceLock<String>>) -> Self {
+        Self { network, cluster_id, pools: Mutex::default() }
+    }
+
+    pub async fn dial(&self, address: &str) -> Result<Conversation> {
+        let dialled = within(DIAL_MS, self.network.dial(address))
+            .await
+            .unwrap_or_else(|| Err(error!(Network, "{address} does not answer")));
+        dialled.map_err(|error| error.with_unknown_outcome(false))
+    }
+
+    pub async fn send(&self, conversation: &Conversation, body: Body) -> Result<()> {
+        let request = PeerRequest { cluster_id: self.cluster_id.get().cloned().unwrap_or_default(), body: Some(body) };
+        conversation.sender.send(request).await.map_err(|_| error!(Network, "the connection to another node closed"))
+    }
+
+    /// One request and its answer, on a connection that is kept for the next.
+    pub async fn call(&self, address: &str, body: Body, timeout_ms: Millis) -> Result<Answer> {
+        let fresh = || Arc::new(Pool { idle: Mutex::default(), turns: Semaphore::new(CALLS_PER_PEER) });
+        let pool = self.pools.lock().entry(address.into()).or_insert_with(fresh).clone();
+        let exchange = async {
+            let _turn = pool.turns.acquire().await;
+            let kept = std::iter::from_fn(|| pool.idle.lock().pop()).find(|kept| !kept.receiver.is_closed());
+            let mut conversation = match kept {
+                Some(kept) => kept,
+                None => self.dial(address).await?,
+            };
+            self.send(&conversation, body).await?;
+            let answer = receive(&mut conversation).await;
+            let mut idle = pool.idle.lock();
+            if idle.len() < IDLE_PER_PEER {
+                idle.push(conversation);
+            }
+            answer
+        };
+        within(timeout_ms, exchange).await.unwrap_or_else(|| {
+            // The others are likely to be as dead.
+            pool.idle.lock().clear();
+            Err(error!(TimedOut, "{address} did not answer within {timeout_ms} ms"))
+        })
+    }
+
+    pub async fn identify(&self, address: &str) -> Result<Identity> {
+        match self.call(address, Body::Identify(Identify {}), 300).await? {
+            Answer::Identity(identity) => Ok(identity),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl minikafka_quorum::RaftTransport for Peers {
+    async fn call(&self, address: &str, request: RaftRequest, timeout_ms: Millis) -> Result<RaftResponse> {
+        match Peers::call(self, address, Body::Raft(request), timeout_ms).await? {
+            Answer::Raft(response) => Ok(response),
+            _ => Err(unexpected()),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Applies committed batches to the image, on standbys as on the active controller.
+
+use crate::log_store::{LogStore, put};
+use crate::{Types, codec};
+use futures::{Stream, TryStreamExt};
+use minikafka_metadata::Image;
+use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, StoredMembership};
+use std::collections::VecDeque;
+use std::{io, sync::Arc};
+use tokio::sync::{Mutex, watch};
+
+const SNAPSHOT_KEY: &[u8] = b"snapshot";
+const RECENT_BATCHES: usize = 32;
+
+pub type Snapshot = SnapshotOf<Types, MetadataBatch>;
+
+/// The committed metadata.
+#[derive(Clone, Default)]
+pub struct Applied {
+    pub image: Arc<Image>,
+    /// The batches that led to it, for observers that are only a little behind.
+    pub recent: VecDeque<Arc<MetadataBatch>>,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    log: LogStore,
+    meta: SnapshotMetaOf<Types>,
+    image: Arc<Image>,
+    applied: watch::Sender<Applied>,
+    /// The last entry in the stored snapshot. A slow build must not overwrite a later one from the leader.
+    stored: Arc<Mutex<Option<LogIdOf<Types>>>>,
+}
+
+impl Machine {
+    pub fn open(log: LogStore) -> io::Result<(Self, watch::Receiver<Applied>)> {
+        let Snapshot { meta, snapshot } = codec::get_snapshot(log.get(SNAPSHOT_KEY)?.unwrap_or_default());
+        let (image, stored) = (Arc::new(Image::from_snapshot(&snapshot)), Arc::new(Mutex::new(meta.last_log_id)));
+        let (applied, receiver) = watch::channel(Applied { image: image.clone(), recent: VecDeque::new() });
+        Ok((Self { log, meta, image, applied, stored }, receiver))
+    }
+
+    async fn store(&self) -> io::Result<Snapshot> {
+        let (mut stored, snapshot) = (self.stored.lock().await, codec::put_snapshot(&self.meta, self.image.snapshot()));
+        if self.meta.last_log_id >= *stored {
+            self.log.write(vec![put(SNAPSHOT_KEY, &snapshot)]).await?;
+            *stored = self.meta.last_log_id;
+        }
+        Ok(codec::get_snapshot(snapshot))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = MetadataBatch;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.store().await
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = MetadataBatch;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
+    }
+
+    async fn apply<S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send>(
+        &mut self,
+        mut entries: S,
+    ) -> io::Result<()> {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.meta.last_log_id = Some(entry.log_id);
+            let mut took_effect = true;
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Membership(membership) => {
+                    self.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership)
+                }
+                EntryPayload::Normal(proposal) => {
+                    took_effect = Arc::make_mut(&mut self.image).apply(&proposal.0);
+                    if took_effect {
+                        self.applied.send_modify(|applied| {
+                            applied.image = self.image.clone();
+                            applied.recent.push_back(proposal.0);
+                            applied.recent.drain(..applied.recent.len().saturating_sub(RECENT_BATCHES));
+                        });
+                    }
+                }
+            }
+            responder.into_iter().for_each(|responder| responder.send(took_effect));
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: MetadataBatch) -> io::Result<()> {
+        (self.meta, self.image) = (meta.clone(), Arc::new(Image::from_snapshot(&image)));
+        self.store().await?;
+        self.applied.send_replace(Applied { image: self.image.clone(), recent: VecDeque::new() });
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.log.get::<RaftSnapshot>(SNAPSHOT_KEY)?.map(codec::get_snapshot))
+    }
+}

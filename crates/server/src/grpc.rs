@@ -1,0 +1,165 @@
+//! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
+
+use futures::stream::{BoxStream, FuturesUnordered, StreamExt};
+use minikafka_node::{Caller, Node};
+use minikafka_proto::to_status;
+use minikafka_proto::v1::{mini_kafka_server::*, *};
+use minikafka_runtime::{detach, now_ms, sleep_ms};
+use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES};
+use std::sync::Arc;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server};
+
+/// Writes of one stream that may wait for their replicas at once.
+const MAX_UNANSWERED: usize = 4096;
+const FOLLOW_PATIENCE_MS: u64 = 30_000;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub struct Service(pub Arc<Node>);
+
+pub fn routes(node: &Arc<Node>) -> std::io::Result<Routes> {
+    let service = Service(node.clone());
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let peers = minikafka_proto::internal::peer_server::PeerServer::new(service.clone());
+    Ok(Routes::new(MiniKafkaServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(peers.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health_server::HealthServer::new(service))
+        .add_service(reflection().build_v1().map_err(std::io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(std::io::Error::other)?)
+        .prepare())
+}
+
+pub fn caller<T>(request: &Request<T>) -> Result<Arc<Caller>, Status> {
+    request.extensions().get().cloned().ok_or_else(|| Status::internal("the connection has no caller"))
+}
+
+macro_rules! implement {
+    ($($name:ident $method:ident $request:ident $response:ident;)*) => {
+        #[async_trait::async_trait]
+        impl MiniKafka for Service {
+            $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
+                self.0.call(&*caller(&request)?, request.into_inner()).await.map(Response::new).map_err(to_status)
+            })*
+
+            type ProduceStreamStream = ReceiverStream<Result<ProduceResponse, Status>>;
+
+            async fn produce_stream(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStreamStream> {
+                let (answers, stream) = mpsc::channel(64);
+                detach(produce_all(self.0.clone(), caller(&request)?, request.into_inner(), answers));
+                Ok(Response::new(stream.into()))
+            }
+
+            type FetchStreamStream = BoxStream<'static, Result<FetchResponse, Status>>;
+
+            async fn fetch_stream(&self, request: Request<FetchRequest>) -> Answer<Self::FetchStreamStream> {
+                let start = (self.0.clone(), caller(&request)?, request.into_inner());
+                Ok(Response::new(futures::stream::try_unfold(start, async |(node, caller, request)| {
+                    let fetched = fetch_next(&node, &caller, &request).await.map_err(to_status)?;
+                    let request = FetchRequest { offset: fetched.next_offset, ..request };
+                    Ok(Some((fetched, (node, caller, request))))
+                }).boxed()))
+            }
+        }
+    };
+}
+
+minikafka_types::with_unary_calls!(implement);
+
+async fn produce_all(
+    node: Arc<Node>,
+    caller: Arc<Caller>,
+    mut requests: Streaming<ProduceRequest>,
+    answers: mpsc::Sender<Result<ProduceResponse, Status>>,
+) {
+    let (mut waiting, mut open) = (FuturesUnordered::new(), true);
+    loop {
+        let answer = tokio::select! {
+            biased;
+            Some(answer) = waiting.next() => Ok(answer),
+            request = requests.message(), if open && waiting.len() < MAX_UNANSWERED => match request {
+                Ok(Some(request)) => {
+                    let (partition, request_id) = (request.partition.unwrap_or(-1), request.request_id);
+                    let failed = move |error: Error| ProduceResponse { partition, request_id, base_offset: -1, error: Some(error.into()), append_time: None };
+                    let begun = node.begin_produce(&caller, request).await;
+                    waiting.push(async move { async { begun?.finish().await }.await.unwrap_or_else(failed) });
+                    continue;
+                }
+                Ok(None) => {
+                    open = false;
+                    continue;
+                }
+                Err(status) => Err(status),
+            },
+            else => return,
+        };
+        let failed = answer.is_err();
+        if answers.send(answer).await.is_err() || failed {
+            return;
+        }
+    }
+}
+
+/// The next answer that moves on, from whoever leads by then.
+async fn fetch_next(node: &Node, caller: &Caller, request: &FetchRequest) -> Result<FetchResponse, Error> {
+    let mut working = now_ms();
+    loop {
+        match node.call(caller, FetchRequest { max_wait_ms: 5000, ..request.clone() }).await {
+            Ok(fetched) if fetched.next_offset > request.offset => return Ok(fetched),
+            Ok(_) => working = now_ms(),
+            Err(error)
+                if error.code.is_retriable()
+                    && error.code != Code::UnknownTopicOrPartition
+                    && now_ms() < working + FOLLOW_PATIENCE_MS =>
+            {
+                sleep_ms(20).await
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Service {
+    fn health(&self, service: &str) -> HealthCheckResponse {
+        let status = match self.0.unreadiness() {
+            _ if !["", SERVICE_NAME].contains(&service) => ServingStatus::ServiceUnknown,
+            None => ServingStatus::Serving,
+            Some(_) => ServingStatus::NotServing,
+        };
+        HealthCheckResponse { status: status.into() }
+    }
+}
+
+#[async_trait::async_trait]
+impl health_server::Health for Service {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> Answer<HealthCheckResponse> {
+        let health = self.health(&request.get_ref().service);
+        if health.status() == ServingStatus::ServiceUnknown {
+            Err(Status::not_found("unknown service"))
+        } else {
+            Ok(Response::new(health))
+        }
+    }
+
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn watch(&self, request: Request<HealthCheckRequest>) -> Answer<Self::WatchStream> {
+        let changes = futures::stream::unfold(
+            (self.clone(), request.into_inner().service, None),
+            async |(service, name, last)| {
+                while last == Some(service.health(&name)) {
+                    sleep_ms(200).await;
+                }
+                let health = service.health(&name);
+                Some((Ok(health), (service, name, Some(health))))
+            },
+        );
+        Ok(Response::new(changes.boxed()))
+    }
+}
