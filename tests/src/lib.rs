@@ -1,1 +1,70 @@
+//! What the tests, the fault runs and the benchmarks share.
 
+pub mod history;
+pub mod processes;
+pub mod sim;
+pub mod workload;
+
+use minikafka_client::{Client, api::*};
+use minikafka_runtime::{now_ms, sleep_ms};
+use minikafka_types::NodeId;
+
+/// Which nodes have which roles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    Single,
+    /// Nodes 1 to 3 have both roles.
+    Combined,
+    /// Nodes 1 to 3 are brokers, and 11 to 13 controllers.
+    Split,
+}
+
+impl Shape {
+    pub fn brokers(self) -> Vec<NodeId> {
+        if self == Self::Single { vec![1] } else { vec![1, 2, 3] }
+    }
+
+    pub fn voters(self) -> Vec<NodeId> {
+        if self == Self::Split { vec![11, 12, 13] } else { self.brokers() }
+    }
+
+    pub fn nodes(self) -> Vec<NodeId> {
+        if self == Self::Split { [self.brokers(), self.voters()].concat() } else { self.brokers() }
+    }
+
+    /// Whether a node, also one that joins later, is a broker and a controller.
+    pub fn roles(self, id: NodeId) -> (bool, bool) {
+        (id < 10, id > 10 || self != Self::Split)
+    }
+}
+
+/// Waits for `check` to give a value, and panics with its last complaint if it does not in time.
+pub async fn until<T>(limit_ms: u64, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let deadline = now_ms() + limit_ms;
+    loop {
+        match check().await {
+            Ok(value) => return value,
+            Err(complaint) => assert!(now_ms() < deadline, "still after {limit_ms} ms: {complaint}"),
+        }
+        sleep_ms(25).await;
+    }
+}
+
+/// Waits until the cluster is healthy and still, with all of `nodes` in it.
+pub async fn healthy(client: &Client, nodes: usize) -> ClusterStatusResponse {
+    until(90_000, async || match client.cluster_status().await {
+        Ok(status) if status.healthy && status.moving == 0 && status.nodes.len() == nodes => Ok(status),
+        other => Err(format!("{other:?}")),
+    })
+    .await
+}
+
+pub fn topic(name: &str, partitions: i32, configs: &[(&str, &str)]) -> CreateTopicRequest {
+    let configs = configs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    CreateTopicRequest { name: name.into(), partitions: Some(partitions), configs, ..Default::default() }
+}
+
+/// A topic of one partition on exactly these brokers.
+pub fn pinned(name: &str, brokers: &[NodeId], configs: &[(&str, &str)]) -> CreateTopicRequest {
+    CreateTopicRequest { assignment: vec![Replicas { brokers: brokers.into() }], ..topic(name, 1, configs) }
+}

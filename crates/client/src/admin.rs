@@ -102,8 +102,7 @@ impl Client {
             // With the epochs, a deposed leader that still takes itself for one cannot give an old end.
             let mut queries: Vec<_> = partitions.iter().map(query).collect();
             for query in &mut queries {
-                query.leader_epoch =
-                    self.cluster.known.borrow().leader(topic, query.partition).ok().map(|(_, epoch)| epoch);
+                query.leader_epoch = Some(self.cluster.known.borrow().leader(topic, query.partition)?.1);
             }
             let found = self.call(ListOffsetsRequest { queries, direct: false }).await?.offsets;
             let offsets: Result<Vec<i64>> =

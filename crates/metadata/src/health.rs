@@ -13,6 +13,8 @@ pub struct Viewpoint<'a> {
     pub active_controller: Option<NodeId>,
     pub voters: &'a [Voter],
     pub live_controllers: BTreeSet<NodeId>,
+    /// Controllers that run with another metadata log than the one that has their vote.
+    pub amnesiacs: Vec<NodeId>,
 }
 
 fn problem(what: String, risk: &str, advice: String) -> Problem {
@@ -78,6 +80,10 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
             "the cluster can bear fewer further failures",
             advice.into(),
         ));
+    }
+    if !view.amnesiacs.is_empty() {
+        let what = format!("controller {} has an empty metadata log and is catching up", list(&view.amnesiacs));
+        problems.push(problem(what, "it does not vote yet", "wait a moment before stopping another controller".into()));
     }
     if !offline.is_empty() {
         let give_up = "`minikafka partition elect --accept-data-loss`";

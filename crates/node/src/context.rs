@@ -46,7 +46,7 @@ pub struct Link {
     pub node: NodeId,
     pub active_epoch: Option<u64>,
     pub voters: Vec<Voter>,
-    pub live_controllers: Vec<NodeId>,
+    pub live_controllers: Vec<u64>,
 }
 
 impl View {
@@ -56,7 +56,7 @@ impl View {
 
     pub fn live_controllers(&self) -> BTreeSet<NodeId> {
         match self.active() {
-            Some((_, link)) => link.live_controllers.iter().copied().chain([link.node]).collect(),
+            Some((_, link)) => link.live_controllers.iter().copied().map(Voter::node_of).chain([link.node]).collect(),
             None => self.0.values().map(|link| link.node).collect(),
         }
     }

@@ -10,6 +10,7 @@ mod observer;
 mod peers;
 
 pub use api::{Caller, PendingProduce};
+pub use broker::{Replica, ReplicaFacts};
 pub use config::{NodeConfig, Seams};
 pub use directory::StartError;
 pub use peers::{Conversation, Network, Reception};
@@ -61,6 +62,21 @@ impl Node {
     /// The metadata that this node answers from.
     pub fn image(&self) -> Arc<Image> {
         self.context.image()
+    }
+
+    /// Absent unless it is a controller.
+    pub fn raft_id(&self) -> Option<u64> {
+        self.controller.as_ref().map(|controller| controller.quorum.raft_id)
+    }
+
+    /// For the simulator's checks: the newest metadata that has arrived, the broker's epoch and its replicas.
+    pub fn inspect(&self) -> (Arc<Image>, Option<u64>, Vec<Arc<Replica>>) {
+        let broker = self.broker.as_ref();
+        (
+            self.context.received.borrow().clone(),
+            broker.and_then(|broker| broker.epoch()),
+            broker.map_or(Vec::new(), |broker| broker.all_replicas()),
+        )
     }
 
     /// Why the node cannot do its work now, if it cannot.
@@ -126,7 +142,7 @@ impl Node {
             {
                 Body::Identify(_) => Answer::Identity(Identity {
                     node: id,
-                    raft_id: self.controller.as_ref().map_or(0, |controller| controller.quorum.raft_id),
+                    raft_id: self.raft_id().unwrap_or(0),
                     formed: !ours.is_empty()
                         || self.controller.as_ref().is_some_and(|controller| controller.quorum.standing().formed),
                     cluster_id: ours,

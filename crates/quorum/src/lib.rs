@@ -110,14 +110,23 @@ impl Quorum {
             changing: membership.get_joint_config().len() > 1
                 || metrics.membership_config != metrics.committed_membership_config,
             formed: metrics.last_log_index.is_some(),
-            failure: metrics.running_state.as_ref().err().map(ToString::to_string),
+            failure: metrics
+                .running_state
+                .as_ref()
+                .err()
+                .filter(|cause| !matches!(cause, openraft::errors::Fatal::Stopped))
+                .map(ToString::to_string),
         }
     }
 
     /// Returns once [`Self::standing`] differs from `known`, unless only by the passing of time.
     pub async fn changed(&self, known: &Standing) {
         let mut metrics = self.raft.metrics();
-        while self.standing() == *known && metrics.changed().await.is_ok() {}
+        while self.standing() == *known {
+            if metrics.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
     }
 
     /// Begins a new cluster. It does nothing if this member's log has begun meanwhile.

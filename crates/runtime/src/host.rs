@@ -59,6 +59,11 @@ impl Host {
         task
     }
 
+    /// Runs `future` with this host's clock and randomness, but not as one of its tasks.
+    pub async fn enter<T>(self: Arc<Self>, future: impl Future<Output = T>) -> T {
+        HOST.scope(self, future).await
+    }
+
     pub fn kill(&self) {
         let mut state = self.state.lock();
         state.killed = true;

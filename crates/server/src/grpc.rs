@@ -1,19 +1,16 @@
 //! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
 
-use futures::stream::{BoxStream, FuturesUnordered, StreamExt};
+use futures::stream::{BoxStream, StreamExt};
 use minikafka_node::{Caller, Node};
 use minikafka_proto::to_status;
 use minikafka_proto::v1::{mini_kafka_server::*, *};
-use minikafka_runtime::{detach, now_ms, sleep_ms};
+use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES};
 use std::sync::Arc;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server};
 
-/// Writes of one stream that may wait for their replicas at once.
-const MAX_UNANSWERED: usize = 4096;
 const FOLLOW_PATIENCE_MS: u64 = 30_000;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -48,12 +45,10 @@ macro_rules! implement {
                 self.0.call(&*caller(&request)?, request.into_inner()).await.map(Response::new).map_err(to_status)
             })*
 
-            type ProduceStreamStream = ReceiverStream<Result<ProduceResponse, Status>>;
+            type ProduceStreamStream = BoxStream<'static, Result<ProduceResponse, Status>>;
 
             async fn produce_stream(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStreamStream> {
-                let (answers, stream) = mpsc::channel(64);
-                detach(produce_all(self.0.clone(), caller(&request)?, request.into_inner(), answers));
-                Ok(Response::new(stream.into()))
+                Ok(Response::new(produce_all(self.0.clone(), caller(&request)?, request.into_inner())))
             }
 
             type FetchStreamStream = BoxStream<'static, Result<FetchResponse, Status>>;
@@ -72,38 +67,18 @@ macro_rules! implement {
 
 minikafka_types::with_unary_calls!(implement);
 
-async fn produce_all(
+/// A request that cannot be read ends the stream, once those before it are answered.
+fn produce_all(
     node: Arc<Node>,
     caller: Arc<Caller>,
-    mut requests: Streaming<ProduceRequest>,
-    answers: mpsc::Sender<Result<ProduceResponse, Status>>,
-) {
-    let (mut waiting, mut open) = (FuturesUnordered::new(), true);
-    loop {
-        let answer = tokio::select! {
-            biased;
-            Some(answer) = waiting.next() => Ok(answer),
-            request = requests.message(), if open && waiting.len() < MAX_UNANSWERED => match request {
-                Ok(Some(request)) => {
-                    let (partition, request_id) = (request.partition.unwrap_or(-1), request.request_id);
-                    let failed = move |error: Error| ProduceResponse { partition, request_id, base_offset: -1, error: Some(error.into()), append_time: None };
-                    let begun = node.begin_produce(&caller, request).await;
-                    waiting.push(async move { async { begun?.finish().await }.await.unwrap_or_else(failed) });
-                    continue;
-                }
-                Ok(None) => {
-                    open = false;
-                    continue;
-                }
-                Err(status) => Err(status),
-            },
-            else => return,
-        };
-        let failed = answer.is_err();
-        if answers.send(answer).await.is_err() || failed {
-            return;
-        }
-    }
+    requests: Streaming<ProduceRequest>,
+) -> BoxStream<'static, Result<ProduceResponse, Status>> {
+    let (failed, mut failure) = mpsc::channel(1);
+    let readable = tokio_stream::StreamExt::map_while(requests, move |request| {
+        request.map_err(|status| failed.try_send(status)).ok()
+    });
+    let ending = futures::stream::poll_fn(move |_| std::task::Poll::Ready(failure.try_recv().ok().map(Err)));
+    node.produce_all(caller, readable).map(Ok).chain(ending).boxed()
 }
 
 /// The next answer that moves on, from whoever leads by then.

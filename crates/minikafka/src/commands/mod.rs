@@ -9,6 +9,7 @@ mod node;
 mod partition;
 mod produce;
 mod quorum;
+mod ready;
 mod topic;
 mod verify;
 
@@ -47,6 +48,7 @@ enum Command {
     #[command(subcommand)]
     Log(log::Command),
     Verify(verify::Args),
+    Ready(ready::Args),
     /// Print a script for shell completion
     #[command(after_help = "Example:\n  source <(minikafka completions bash)")]
     Completions {
@@ -81,6 +83,7 @@ impl Command {
             Self::Quorum(command) => command.run(common).await?,
             Self::Log(command) => command.run(common)?,
             Self::Verify(args) => return args.run(common).await,
+            Self::Ready(args) => args.run(common)?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "minikafka", &mut script);

@@ -5,7 +5,7 @@ use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_metadata::{TopicConfig, TopicImage};
 use minikafka_types::api::*;
-use minikafka_types::{OFFSETS_TOPIC, Result};
+use minikafka_types::{OFFSETS_TOPIC, Result, internal::Voter};
 
 impl Node {
     pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
@@ -68,7 +68,15 @@ impl Node {
         let (voters, image, view) = (self.context.voters(), self.image(), self.context.view.borrow());
         let active_controller = view.active().map(|(_, link)| link.node);
         let (node, listener, live_controllers) = (self.config().id, &caller.listener, view.live_controllers());
-        health::status(&image, &Viewpoint { node, listener, active_controller, voters: &voters, live_controllers })
+        let heard = view.active().map_or(&[][..], |(_, link)| &link.live_controllers);
+        let replaced = |voter: &&Voter| {
+            !heard.contains(&voter.raft_id) && heard.iter().any(|id| Voter::node_of(*id) == voter.node())
+        };
+        let amnesiacs = voters.iter().filter(replaced).map(Voter::node).collect();
+        health::status(
+            &image,
+            &Viewpoint { node, listener, active_controller, voters: &voters, live_controllers, amnesiacs },
+        )
     }
 
     pub(super) async fn list_events(&self, request: ListEventsRequest) -> ListEventsResponse {

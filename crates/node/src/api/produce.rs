@@ -2,12 +2,18 @@
 
 use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS};
 use crate::{Node, broker::Appended};
+use futures::{Stream, StreamExt};
 use minikafka_runtime::{random, wall_ms, within};
+use minikafka_types::Error;
 use minikafka_types::api::*;
 use minikafka_types::{
     Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
 };
+use std::sync::Arc;
 use tokio::sync::oneshot;
+
+/// Writes of one stream that may wait for their replicas at once.
+const MAX_UNANSWERED: usize = 4096;
 
 /// A write that has its place in the log, but may not be acknowledged yet.
 pub struct PendingProduce {
@@ -68,6 +74,32 @@ impl Node {
         let response =
             ProduceResponse { partition, base_offset, request_id: request.request_id, error: None, append_time };
         Ok(PendingProduce { response, committed, timeout_ms })
+    }
+
+    /// Appends in the order asked, and answers each write as soon as it is settled.
+    pub fn produce_all(
+        self: Arc<Self>,
+        caller: Arc<Caller>,
+        requests: impl Stream<Item = ProduceRequest>,
+    ) -> impl Stream<Item = ProduceResponse> {
+        let begun =
+            requests.then(move |request| {
+                let (node, caller) = (self.clone(), caller.clone());
+                async move {
+                    (request.partition.unwrap_or(-1), request.request_id, node.begin_produce(&caller, request).await)
+                }
+            });
+        let answers = begun.map(async |(partition, request_id, begun): (i32, u64, Result<PendingProduce>)| {
+            let failed = |error: Error| ProduceResponse {
+                partition,
+                request_id,
+                base_offset: -1,
+                error: Some(error.into()),
+                append_time: None,
+            };
+            async { begun?.finish().await }.await.unwrap_or_else(failed)
+        });
+        answers.buffer_unordered(MAX_UNANSWERED)
     }
 
     fn choose_partition(&self, request: &ProduceRequest) -> Result<i32> {

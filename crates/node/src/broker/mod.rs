@@ -11,7 +11,7 @@ mod roles;
 mod todo;
 
 pub use leading::Appended;
-pub use replica::Replica;
+pub use replica::{Replica, ReplicaFacts};
 
 use crate::context::Context;
 use crate::peers::unexpected;

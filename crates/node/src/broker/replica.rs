@@ -260,3 +260,32 @@ impl State {
         (self.log.generation(), self.log.start())
     }
 }
+
+/// A replica as the simulator's checks see it.
+pub struct ReplicaFacts {
+    pub key: PartitionKey,
+    pub leads_in_epoch: Option<i32>,
+    pub stored: std::ops::Range<minikafka_types::Offset>,
+    pub high_watermark: minikafka_types::Offset,
+    pub epochs: minikafka_replica::Epochs,
+    pub damaged: bool,
+}
+
+impl Replica {
+    pub fn facts(&self) -> Option<ReplicaFacts> {
+        let State { log, role, partition, .. } = &*self.lock();
+        (!matches!(role, Role::Closed)).then(|| ReplicaFacts {
+            key: self.key,
+            leads_in_epoch: matches!(role, Role::Leader(_)).then_some(partition.leader_epoch),
+            stored: log.first_stored()..log.end(),
+            high_watermark: log.high_watermark(),
+            epochs: log.epochs().clone(),
+            damaged: log.damage().is_some(),
+        })
+    }
+
+    /// Stored batches, read without acting on any fault.
+    pub fn peek(&self, offsets: std::ops::Range<minikafka_types::Offset>) -> Option<Bytes> {
+        self.lock().log.read(offsets, usize::MAX).run(true).ok()
+    }
+}

@@ -145,6 +145,11 @@ impl Broker {
     fn create(&self, key: PartitionKey, topic: &TopicImage, config: &TopicConfig) -> Result<Arc<Replica>, Fault> {
         let (store, name) = (&self.shared.store, format!("{}-{}", topic.name, key.index));
         let path = store.root.join(&name);
+        if !holds(Guard::CheckTopicId)
+            && let Ok(log) = Log::open(store, &name, limits(config), 0)
+        {
+            return Ok(Replica::new(&self.shared, key, &topic.name, log, true));
+        }
         // What is in the way did not say whose it is. Unless a power cut explains that, it may be the only copy.
         if let Ok(files) = store.disk.list(&path) {
             let has_records = files.iter().any(|file| {

@@ -73,7 +73,7 @@ impl Controller {
             return update;
         }
         update.cluster_id = image.cluster_id.clone();
-        update.live_controllers = self.live_controllers().iter().map(Voter::node).collect();
+        update.live_controllers = self.live_controllers().iter().map(|voter| voter.raft_id).collect();
         if *sent < image.version {
             match applied.recent.iter().position(|batch| batch.version == *sent + 1) {
                 Some(first) => {

@@ -1,0 +1,56 @@
+BINARY := target/release/minikafka
+PYTHON := target/python/bin
+# Built apart from the binary, which must not get the tests' switches for breaking safety rules.
+LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
+COMPOSE ?= docker compose
+COMPOSE_FILE ?= deploy/compose.yaml
+
+.PHONY: help release lab demo test test-outside lint up down sim chaos bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+release: ## Build target/release/minikafka
+	cargo build --release --locked
+
+lab:
+	cargo build --profile lab --locked -p minikafka-tests --bin lab
+
+$(PYTHON)/ruff: tests/clients/requirements.txt
+	python3 -m venv target/python
+	$(PYTHON)/pip install --quiet -r $<
+	touch $@
+
+demo: release ## Stream a file through three nodes while the leader is killed (FILE=...)
+	deploy/demo.sh $(BINARY) "$(FILE)"
+
+test: ## Unit, simulator and real-process tests; needs only Rust
+	cargo test --workspace --locked
+
+test-outside: $(PYTHON)/ruff ## Tests with outside programs, which docs/testing.md lists
+	cargo build --workspace --all-targets --locked
+	cargo test --workspace --locked --test outside $(ONLY)
+
+lint: $(PYTHON)/ruff ## rustfmt, clippy, shellcheck and ruff
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --test outside --locked -- -D warnings
+	shellcheck .ci/run deploy/*.sh
+	$(PYTHON)/ruff check --quiet --no-cache --line-length 120 tests
+
+up: ## Start the compose cluster from a static binary built here
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target-dir target/static --target "$$(rustc --print host-tuple)"
+	mkdir -p target/image/data && cp target/static/*/release/minikafka target/image/
+	docker build --quiet --tag minikafka --target prebuilt --file deploy/Dockerfile.prebuilt target/image
+	$(COMPOSE) -f $(COMPOSE_FILE) up --detach --no-build --wait
+
+down: ## Stop the compose cluster; its volumes stay
+	$(COMPOSE) -f $(COMPOSE_FILE) --profile extra down
+
+sim: lab ## 10,000 simulator seeds (SEEDS=N), or one with its trace (SEED=N)
+	$(LAB) sim $(if $(SEED),--first $(SEED) --seeds 1,--seeds $(or $(SEEDS),10000))
+
+chaos: release lab ## 200 faults on real processes (FAULTS=N); needs root and nftables
+	unshare --net --mount env $(LAB) chaos --faults $(or $(FAULTS),200) --seed $(or $(SEED),1)
+
+bench: release lab ## Every benchmark (ONLY=section, QUICK=1)
+	$(LAB) bench $(ONLY) $(if $(QUICK),--quick)

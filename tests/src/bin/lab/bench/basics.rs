@@ -1,0 +1,128 @@
+//! The CLI's speed, operations on large logs, and many partitions.
+
+use super::failover::{Probe, flood};
+use super::{Results, cpu_seconds, resident_mb};
+use minikafka_client::api::*;
+use minikafka_runtime::sleep_ms;
+use minikafka_tests::processes::{CLIENT_PORT, Cluster};
+use minikafka_tests::{Shape, pinned};
+use rustix::process::{Pid, Resource, Rlimit};
+use std::time::Instant;
+
+fn seconds(since: Instant) -> String {
+    format!("{:.2} s", since.elapsed().as_secs_f64())
+}
+
+/// What the nodes use over five quiet seconds.
+async fn resting(cluster: &Cluster) -> String {
+    let used = || (1..=3).map(|id| cpu_seconds(cluster.pid(id))).sum::<f64>();
+    let before = used();
+    sleep_ms(5000).await;
+    let most = (1..=3).map(|id| resident_mb(cluster.pid(id))).fold(0.0, f64::max);
+    format!("{:.1}% of a core and {most:.0} MB a node", (used() - before) / 15.0 * 100.0)
+}
+
+pub async fn cli(results: &mut Results) {
+    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create t");
+    results.add("idle", resting(&cluster).await);
+    let lines: Vec<u8> = (0..1_000_000).flat_map(|number| format!("{number:099}\n").into_bytes()).collect();
+    let started = Instant::now();
+    cluster.cli("produce t", &lines);
+    results.add("a million 100-byte lines in", seconds(started));
+    let started = Instant::now();
+    assert!(cluster.cli("consume t -e", b"") == lines);
+    results.add("and out", seconds(started));
+}
+
+pub async fn operations(results: &mut Results, scale: f64) {
+    let mut cluster = Cluster::start(Shape::Combined, &["auto.replica.rebalance.enable=false"]).await;
+    let client = cluster.client().await;
+    client.create_topic("live", 3).await.unwrap();
+    client.create_topic("bulk", 12).await.unwrap();
+    flood(&client, "bulk", (3e9 * scale) as u64).await;
+    cluster.start_node(4);
+    cluster.start_all().await;
+    sleep_ms((15_000.0 * scale) as u64).await;
+    let probe = Probe::start(&client, "live").await;
+    sleep_ms(5000).await;
+    results.add("produce p99 at rest", format!("{:.1} ms", probe.p99_ms().await));
+    let (mut old, started) = (cluster.command("consume bulk -e"), Instant::now());
+    assert!(old.stdout(std::process::Stdio::null()).status().unwrap().success());
+    results.add(
+        format!("while a consumer reads old data for {}", seconds(started)),
+        format!("{:.1} ms", probe.p99_ms().await),
+    );
+    let moved = cluster.json("cluster rebalance --execute")["bytes"].as_f64().unwrap();
+    results.add(format!("during a rebalance of {:.1} GB", moved / 1e9), format!("{:.1} ms", probe.p99_ms().await));
+    drop((probe, cluster));
+
+    let mut cluster = Cluster::start(Shape::Single, &[]).await;
+    let client = cluster.client().await;
+    client.create_topic_with(pinned("bulk", &[1], &[])).await.unwrap();
+    for (bytes, total) in [(1e9, 1.0), (9e9, 10.0)] {
+        let middle = minikafka_runtime::wall_ms() + 200;
+        flood(&client, "bulk", (bytes * scale) as u64).await;
+        let started = Instant::now();
+        for step in 0..100 {
+            client.offsets("bulk", &[0], Seek::Time, middle + step).await.unwrap();
+            client
+                .call(FetchRequest {
+                    topic: "bulk".into(),
+                    offset: step * 900,
+                    max_bytes: 1,
+                    raw: true,
+                    ..Default::default()
+                })
+                .await
+                .unwrap();
+        }
+        let (each, memory) = (started.elapsed().as_secs_f64() * 10.0, resident_mb(cluster.pid(1)));
+        results.add(
+            format!("a seek by time and by offset in {} GB", total * scale),
+            format!("{each:.1} ms, with {memory:.0} MB resident"),
+        );
+    }
+    flood(&client, "bulk", 100_000_000).await;
+    cluster.kill(1);
+    let started = Instant::now();
+    cluster.start_node(1);
+    flood(&client, "bulk", 1000).await;
+    results.add("from a restart after SIGKILL to the next acknowledged write", seconds(started));
+}
+
+pub async fn growth(results: &mut Results, partitions: i32) {
+    let mut cluster = Cluster::new(Shape::Combined);
+    for id in 1..=3 {
+        let node = cluster.node_command(id);
+        let mut limited = std::process::Command::new("prlimit");
+        limited.arg("--nofile=1024:1024").arg(node.get_program()).args(node.get_args());
+        cluster.spawn_node(id, limited);
+    }
+    let controller = cluster.start_all().await.controller.unwrap();
+    let (client, started) = (cluster.client().await, Instant::now());
+    client.create_topic("t", partitions).await.unwrap();
+    results.add(format!("creating {partitions} partitions under a limit of 1,024 files"), seconds(started));
+    sleep_ms(3000).await;
+    results.add("idle with them", resting(&cluster).await);
+    let probe = Probe::start(&client, "t").await;
+    sleep_ms(partitions as u64).await;
+    probe.longest_gap_ms().await;
+    cluster.kill(controller);
+    results.add("the pause after SIGKILL of the controller", format!("{:.0} ms", probe.longest_gap_ms().await));
+    drop((probe, cluster));
+
+    let own = rustix::process::getrlimit(Resource::Nofile);
+    rustix::process::prlimit(None::<Pid>, Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
+    let (cluster, mut clients) = (Cluster::start(Shape::Single, &[]).await, Vec::new());
+    cluster.text("topic create t");
+    for _ in 0..1000 {
+        let client = minikafka_client::Client::connect([format!("{}:{CLIENT_PORT}", cluster.ip(1))]).await.unwrap();
+        client
+            .call(ProduceRequest { topic: "t".into(), records: vec![Record::default()], ..Default::default() })
+            .await
+            .unwrap();
+        clients.push(client);
+    }
+    results.add("with 1,000 clients connected, each having written", format!("{:.0} MB", resident_mb(cluster.pid(1))));
+}

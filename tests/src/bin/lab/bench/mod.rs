@@ -1,0 +1,80 @@
+//! The benchmarks. Each section prints one table, and all are also written as JSON.
+
+mod basics;
+mod failover;
+
+use serde_json::{Map, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Section {
+    Cli,
+    Failover,
+    Calm,
+    Operations,
+    Growth,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: all]
+    sections: Vec<Section>,
+    /// Fewer and shorter trials
+    #[arg(long)]
+    quick: bool,
+}
+
+/// Named results, in order.
+#[derive(Default)]
+pub struct Results(Map<String, Value>);
+
+impl Results {
+    pub fn add(&mut self, name: impl Into<String>, value: impl Into<Value>) {
+        let (name, value) = (name.into(), value.into());
+        println!("| {name} | {} |", value.as_str().map_or(value.to_string(), String::from));
+        self.0.insert(name, value);
+    }
+}
+
+impl Args {
+    pub async fn run(self) {
+        let sections = if self.sections.is_empty() { clap::ValueEnum::value_variants() } else { &self.sections[..] };
+        for section in sections {
+            println!("\n| {section:?} | result |\n|---|---|");
+            let mut results = Results::default();
+            match section {
+                Section::Cli => basics::cli(&mut results).await,
+                Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
+                Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
+                Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
+                Section::Growth => basics::growth(&mut results, if self.quick { 1000 } else { 10_000 }).await,
+            }
+            let path =
+                minikafka_tests::processes::project_path(&format!("target/bench-{section:?}.json").to_lowercase());
+            std::fs::write(path, Value::Object(results.0).to_string()).unwrap();
+        }
+    }
+}
+
+pub fn percentile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn resident_mb(pid: u32) -> f64 {
+    let pages: f64 =
+        std::fs::read_to_string(format!("/proc/{pid}/statm")).unwrap().split(' ').nth(1).unwrap().parse().unwrap();
+    pages * 4096.0 / 1e6
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+        .sum()
+}

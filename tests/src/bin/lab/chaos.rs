@@ -1,0 +1,154 @@
+//! Faults on real processes, under the same workload and judge as the simulator's.
+
+use minikafka_client::api::*;
+use minikafka_runtime::{sleep_ms, within};
+use minikafka_tests::processes::{Cluster, run as execute, succeeded};
+use minikafka_tests::workload::{Workload, read_all, topics};
+use minikafka_tests::{Shape, until};
+use minikafka_types::NodeId;
+use rustix::process::Signal;
+use std::collections::BTreeMap;
+use std::process::Command;
+
+const KINDS: [&str; 12] = [
+    "kill",
+    "kill two",
+    "kill all",
+    "terminate",
+    "pause",
+    "split",
+    "partial split",
+    "cut",
+    "flip",
+    "wipe",
+    "fill",
+    "move",
+];
+
+fn shell(script: &str) {
+    succeeded(execute(Command::new("sh").args(["-ec", script]), b""));
+}
+
+fn block(cluster: &Cluster, id: NodeId, others: &[NodeId]) {
+    let pairs = others.iter().flat_map(|other| [(id, *other), (*other, id)]);
+    let rules: String = pairs
+        .map(|(from, to)| format!("meta skgid {} ip daddr {} drop;", Cluster::group(from), cluster.ip(to)))
+        .collect();
+    succeeded(execute(
+        Command::new("nft").args(["-f", "-"]),
+        format!("table ip chaos {{ chain out {{ type filter hook output priority 0; {rules} }}; }}").as_bytes(),
+    ));
+}
+
+/// Spoils one segment of `kept/0`, if the node has one.
+fn spoil(cluster: &Cluster, id: NodeId, random: &mut fastrand::Rng, edit: impl FnOnce(&mut Vec<u8>, usize)) {
+    let files =
+        std::fs::read_dir(cluster.data(id).join("kept-0")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let segments: Vec<_> = files
+        .filter(|path| path.extension().is_some_and(|kind| kind == "log") && path.metadata().unwrap().len() > 0)
+        .collect();
+    if let Some(path) = random.choice(segments) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        let at = random.usize(..bytes.len());
+        edit(&mut bytes, at);
+        std::fs::write(path, bytes).unwrap();
+    }
+}
+
+/// Has `id` serve all of `kept/0`, so that a flipped bit is found before the next fault.
+async fn read_through(cluster: &Cluster, id: NodeId) {
+    let client = cluster.client().await;
+    let mut to = client.topic("kept").await.unwrap().partitions[0].replicas.clone();
+    to.sort_by_key(|other| *other != id);
+    client.call(ReassignRequest { topic: "kept".into(), partition: 0, to, cancel: false }).await.unwrap();
+    let elect = ElectRequest { topic: "kept".into(), partition: Some(0), accept_data_loss: false };
+    until(30_000, async || match client.call(elect.clone()).await {
+        Err(error) if error.code != minikafka_client::Code::ElectionNotNeeded => Err(error.message),
+        _ => Ok(()),
+    })
+    .await;
+    read_all(&client, "kept", 0).await.unwrap();
+}
+
+pub async fn run(shape: Shape, faults: usize, seed: u64) {
+    let links =
+        String::from_utf8(succeeded(execute(Command::new("ip").args(["-o", "link", "show", "up"]), b""))).unwrap();
+    assert!(
+        links.lines().all(|link| link.contains(" lo:")),
+        "this changes the firewall, so it runs only in a network namespace of its own"
+    );
+    let (mut cluster, mut random) = (Cluster::new(shape), fastrand::Rng::with_seed(seed));
+    let (scratch, mut nodes) = (cluster.dir.path().to_owned(), shape.nodes());
+    nodes.push(4);
+    shell("ip link set lo up");
+    for id in &nodes {
+        shell(&format!("mkdir {0}; mount -t tmpfs -o size=48m tmpfs {0}", cluster.data(*id).display()));
+    }
+    cluster.own_groups = true;
+    cluster.members.extend(&nodes);
+    cluster.start_all().await;
+    let clients = [cluster.client().await, cluster.client().await];
+    let (load, mut counts) = (Workload::start(&clients, false, 10).await, BTreeMap::<_, usize>::new());
+
+    for number in 1..=faults {
+        let (kind, mut id) = (KINDS[random.usize(..KINDS.len())], nodes[random.usize(..nodes.len())]);
+        if ["cut", "flip"].contains(&kind) {
+            id = clients[0].topic("kept").await.unwrap().partitions[0].replicas[random.usize(..3)];
+        }
+        let (mut others, data) =
+            (nodes.iter().copied().filter(|other| *other != id).collect::<Vec<_>>(), cluster.data(id));
+        random.shuffle(&mut others);
+        eprintln!("{shape:?} {number}/{faults}: {kind} at node {id}");
+        *counts.entry(kind).or_default() += 1;
+        if ["kill", "kill two", "kill all", "cut", "flip", "wipe"].contains(&kind) {
+            cluster.kill(id);
+        }
+        match kind {
+            "kill two" => cluster.kill(others[0]),
+            "kill all" => others.iter().for_each(|other| cluster.kill(*other)),
+            "terminate" => cluster.terminate(id).await,
+            "pause" => cluster.signal(id, Signal::STOP),
+            "split" => block(&cluster, id, &others),
+            "partial split" => block(&cluster, id, &others[..random.usize(1..3)]),
+            "cut" => spoil(&cluster, id, &mut random, Vec::truncate),
+            "flip" => spoil(&cluster, id, &mut random, |bytes, at| bytes[at] ^= 8),
+            "wipe" => shell(&format!("find {} -mindepth 1 -delete", data.display())),
+            "fill" => shell(&format!("cat /dev/zero >{}/filler || true", data.display())),
+            "move" => {
+                let (topic, partition) = random.choice(topics().collect::<Vec<_>>()).unwrap();
+                let to = others.iter().chain([&id]).copied().filter(|id| *id < 10).take(3).collect();
+                clients[0].call(ReassignRequest { topic: topic.into(), partition, to, cancel: false }).await.unwrap();
+                // Around the move: the voters change, or a node dies.
+                let address = cluster.voter(4).split('@').nth(1).map(String::from).filter(|_| random.bool());
+                within(3000, clients[0].call(ChangeQuorumRequest { id: 4, address })).await;
+                cluster.kill(id);
+            }
+            _ => {}
+        }
+        sleep_ms(random.u64(..if kind.contains("split") || kind == "pause" { 4000 } else { 600 })).await;
+        shell(&format!("nft flush ruleset; rm -f {}/filler", data.display()));
+        cluster.signal(id, Signal::CONT);
+        if kind == "fill" {
+            // A controller whose metadata log met the full disk stops, and is started again as a supervisor would.
+            until(30_000, async || {
+                cluster.start_node(id);
+                cluster.http(id, "/readyz").contains(" 200 ").then_some(()).ok_or("not ready".to_owned())
+            })
+            .await;
+        }
+        cluster.start_all().await;
+        if kind == "flip" {
+            read_through(&cluster, id).await;
+            cluster.start_all().await;
+        }
+        load.await_progress().await;
+    }
+    let history = load.finish(&clients[0]).await;
+    println!(
+        "{shape:?}: {faults} faults {counts:?}; {} acknowledged writes and {} reads, none lost or changed",
+        history.acknowledged(),
+        history.reads.len()
+    );
+    nodes.iter().for_each(|id| cluster.kill(*id));
+    shell(&format!("umount {}/node-*/", scratch.display()));
+}

@@ -1,0 +1,69 @@
+//! The long runs behind `make sim`, `make chaos` and `make bench`.
+
+mod bench;
+mod chaos;
+
+use clap::Parser;
+use minikafka_tests::Shape;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Parser)]
+enum Lab {
+    /// Run simulator seeds. A single one prints its trace
+    Sim {
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        #[arg(long, default_value_t = 10_000)]
+        seeds: u64,
+    },
+    /// Inject faults into real processes. Needs root, in network and mount namespaces of its own
+    Chaos {
+        #[arg(long, default_value_t = 200)]
+        faults: usize,
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Measure the release binary
+    Bench(bench::Args),
+}
+
+fn main() {
+    if std::env::var_os("RUST_LOG").is_some() {
+        tracing_subscriber::fmt()
+            .with_env_filter(tracing_subscriber::EnvFilter::from_default_env())
+            .without_time()
+            .init();
+    }
+    match Lab::parse() {
+        Lab::Sim { first, seeds: 1 } => println!("{}", minikafka_tests::sim::random_run(first).join("\n")),
+        Lab::Sim { first, seeds } => simulate(first..first + seeds),
+        Lab::Chaos { faults, seed } => {
+            [Shape::Combined, Shape::Split].into_iter().for_each(|shape| block_on(chaos::run(shape, faults / 2, seed)))
+        }
+        Lab::Bench(args) => block_on(args.run()),
+    }
+}
+
+fn block_on(run: impl Future<Output = ()>) {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap().block_on(run);
+}
+
+fn simulate(seeds: std::ops::Range<u64>) {
+    let (next, failed) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(Vec::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Relaxed)
+            && seed < seeds.end
+            && failed.lock().len() < 10
+        {
+            if std::panic::catch_unwind(|| minikafka_tests::sim::random_run(seed)).is_err() {
+                failed.lock().push(seed);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)))
+    });
+    let failed = failed.into_inner();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with `make sim SEED=N`");
+    println!("seeds {seeds:?} kept every promise");
+}

@@ -1,0 +1,323 @@
+//! Clusters of real processes. Each has loopback addresses and a directory of its own.
+
+use crate::Shape;
+use minikafka_client::{Client, ClientOptions, api::ClusterStatusResponse};
+use minikafka_types::NodeId;
+use rustix::process::{Pid, Signal, kill_process};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+
+pub const CLIENT_PORT: u16 = 19092;
+pub const CONTROLLER_PORT: u16 = 19093;
+
+pub fn binary() -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    let beside = own.ancestors().skip(1).take(2).map(|dir| dir.join("minikafka")).find(|path| path.is_file());
+    std::env::var_os("MINIKAFKA_TEST_BINARY").map(PathBuf::from).or(beside).expect("build the minikafka binary first")
+}
+
+/// A file of this repository.
+pub fn project_path(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Runs `command` to its end with `input` on stdin. A missing program fails the test.
+pub fn run(command: &mut Command, input: &[u8]) -> Output {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    })
+}
+
+pub fn succeeded(output: Output) -> Vec<u8> {
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output.stdout
+}
+
+pub struct Cluster {
+    pub shape: Shape,
+    pub dir: tempfile::TempDir,
+    /// For every node, as `KEY=VALUE`. `{ip}` stands for its address.
+    pub settings: Vec<String>,
+    /// Gives each node a group id of its own, by which a firewall can tell their packets apart.
+    pub own_groups: bool,
+    /// The nodes that should be in it.
+    pub members: BTreeSet<NodeId>,
+    subnet: [u8; 2],
+    children: BTreeMap<NodeId, Child>,
+}
+
+impl Cluster {
+    /// With no node started yet.
+    pub fn new(shape: Shape) -> Self {
+        let (dir, subnet) = (
+            tempfile::Builder::new().prefix("minikafka-test-").tempdir().unwrap(),
+            [fastrand::u8(1..255), fastrand::u8(..)],
+        );
+        Self {
+            shape,
+            dir,
+            settings: Vec::new(),
+            own_groups: false,
+            members: BTreeSet::new(),
+            subnet,
+            children: BTreeMap::new(),
+        }
+    }
+
+    pub async fn start(shape: Shape, settings: &[&str]) -> Self {
+        let mut cluster = Self::new(shape);
+        cluster.settings = settings.iter().map(|setting| setting.to_string()).collect();
+        cluster.start_all().await;
+        cluster
+    }
+
+    pub fn ip(&self, id: NodeId) -> String {
+        format!("127.{}.{}.{id}", self.subnet[0], self.subnet[1])
+    }
+
+    pub fn address(&self, id: NodeId) -> String {
+        format!("{}:{CLIENT_PORT}", self.ip(id))
+    }
+
+    pub fn voter(&self, id: NodeId) -> String {
+        format!("{id}@{}:{CONTROLLER_PORT}", self.ip(id))
+    }
+
+    pub fn brokers(&self) -> String {
+        self.shape.brokers().into_iter().map(|id| self.address(id)).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn data(&self, id: NodeId) -> PathBuf {
+        self.dir.path().join(format!("node-{id}"))
+    }
+
+    pub fn log(&self, id: NodeId) -> String {
+        std::fs::read_to_string(self.data(id).with_extension("log")).unwrap_or_default()
+    }
+
+    /// The command that runs a node. One that is not among the founders is given bootstrap servers only.
+    pub fn node_command(&self, id: NodeId) -> Command {
+        let (ip, (broker, controller)) = (self.ip(id), self.shape.roles(id));
+        let voters: Vec<String> = self.shape.voters().into_iter().map(|id| self.voter(id)).collect();
+        let servers: Vec<&str> = voters.iter().filter_map(|voter| voter.split('@').nth(1)).collect();
+        let founder = self.shape.nodes().contains(&id);
+        let own = [
+            format!("node.id={id}"),
+            format!(
+                "process.roles={},{}",
+                if broker { "broker" } else { "" },
+                if controller { "controller" } else { "" }
+            ),
+            format!("listeners=PLAINTEXT://{ip}:{CLIENT_PORT},CONTROLLER://{ip}:{CONTROLLER_PORT}"),
+            format!("log.dirs={}", self.data(id).display()),
+            if founder {
+                format!("controller.quorum.voters={}", voters.join(","))
+            } else {
+                format!("controller.quorum.bootstrap.servers={}", servers.join(","))
+            },
+        ];
+        let mut command = Command::new(binary());
+        command
+            .arg("node")
+            .args(own.iter().chain(&self.settings).flat_map(|setting| ["--set".into(), setting.replace("{ip}", &ip)]));
+        if self.own_groups {
+            command.gid(Self::group(id));
+        }
+        command
+    }
+
+    pub fn group(id: NodeId) -> u32 {
+        50_000 + id as u32
+    }
+
+    /// Starts a node, unless it runs.
+    pub fn start_node(&mut self, id: NodeId) {
+        if !self.is_running(id) {
+            self.spawn_node(id, self.node_command(id));
+        }
+    }
+
+    pub fn spawn_node(&mut self, id: NodeId, mut command: Command) {
+        let log = std::fs::File::options().create(true).append(true).open(self.data(id).with_extension("log")).unwrap();
+        self.children
+            .insert(id, command.arg("--until-stdin-closes").stdin(Stdio::piped()).stderr(log).spawn().unwrap());
+        self.members.insert(id);
+    }
+
+    /// Starts whatever is down, and waits for health.
+    pub async fn start_all(&mut self) -> ClusterStatusResponse {
+        let wanted: Vec<NodeId> =
+            if self.members.is_empty() { self.shape.nodes() } else { self.members.iter().copied().collect() };
+        wanted.iter().for_each(|id| self.start_node(*id));
+        // Until a restarted node is ready, the others may not even have noticed that it was gone.
+        for id in wanted {
+            self.ready(id).await;
+        }
+        crate::healthy(&self.client().await, self.members.len()).await
+    }
+
+    pub async fn ready(&self, id: NodeId) {
+        crate::until(90_000, async || {
+            Some(self.http(id, "/readyz")).filter(|page| !page.starts_with("HTTP/1.0 200")).map_or(Ok(()), Err)
+        })
+        .await;
+    }
+
+    /// The whole answer to a GET, or why there is none.
+    pub fn http(&self, id: NodeId, path: &str) -> String {
+        let get = || {
+            let mut socket =
+                std::net::TcpStream::connect((self.ip(id), if id < 10 { CLIENT_PORT } else { CONTROLLER_PORT }))?;
+            socket.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
+            socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            std::io::read_to_string(socket)
+        };
+        get().unwrap_or_else(|cause| format!("node {id}: {cause}"))
+    }
+
+    pub fn is_running(&mut self, id: NodeId) -> bool {
+        self.children.get_mut(&id).is_some_and(|child| child.try_wait().unwrap().is_none())
+    }
+
+    pub fn pid(&self, id: NodeId) -> u32 {
+        self.children[&id].id()
+    }
+
+    pub fn signal(&mut self, id: NodeId, signal: Signal) {
+        if self.is_running(id) {
+            kill_process(Pid::from_child(&self.children[&id]), signal).unwrap();
+        }
+    }
+
+    pub fn kill(&mut self, id: NodeId) {
+        self.signal(id, Signal::KILL);
+        self.children.remove(&id).map(|mut child| child.wait());
+    }
+
+    pub async fn terminate(&mut self, id: NodeId) {
+        self.signal(id, Signal::TERM);
+        let child = self.children.get_mut(&id).unwrap();
+        let status = crate::until(60_000, async || child.try_wait().unwrap().ok_or("it still runs".to_owned())).await;
+        assert!(status.success(), "node {id} stopped with {status}");
+    }
+
+    pub async fn client(&self) -> Client {
+        let mut options = ClientOptions::default();
+        options.connect_timeout = options.timeout;
+        let running = self.children.keys().filter(|id| **id < 10).map(|id| self.address(*id));
+        Client::connect_with(running, options).await.unwrap()
+    }
+
+    pub async fn leader(&self, topic: &str) -> NodeId {
+        let client = self.client().await;
+        crate::until(30_000, async || {
+            client.topic(topic).await.unwrap().partitions[0].leader.ok_or("no leader".to_owned())
+        })
+        .await
+    }
+
+    /// The CLI, with arguments that are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(binary());
+        command.args(arguments.split(' ')).env("MINIKAFKA_BROKERS", self.brokers());
+        command
+    }
+
+    pub fn cli(&self, arguments: &str, input: &[u8]) -> Vec<u8> {
+        succeeded(run(&mut self.command(arguments), input))
+    }
+
+    pub fn text(&self, arguments: &str) -> String {
+        String::from_utf8(self.cli(arguments, b"")).unwrap()
+    }
+
+    pub fn json(&self, arguments: &str) -> serde_json::Value {
+        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+    }
+
+    /// Demands that the CLI exits 1 and names `cause`.
+    pub fn refuses(&self, arguments: &str, input: &[u8], cause: &str) {
+        fails_with(&mut self.command(arguments), input, cause);
+    }
+
+    /// Starts `verify`, and returns once it writes.
+    pub async fn verify(&self, topic: &str) -> Verify {
+        let arguments = format!("verify --topic {topic} --duration 10m --rate 500 --json");
+        let verify = Verify(self.command(&arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().ok());
+        self.await_writes(topic).await;
+        verify
+    }
+
+    /// Waits until the end of every partition has moved on.
+    pub async fn await_writes(&self, topic: &str) {
+        let (client, mut first) = (self.client().await, None);
+        crate::until(60_000, async || {
+            let count = client.topic(topic).await.map_err(|error| error.message)?.partitions.len() as i32;
+            let ends = client
+                .offsets(topic, &Vec::from_iter(0..count), minikafka_client::api::Seek::End, 0)
+                .await
+                .map_err(|error| error.message)?;
+            let before: &Vec<i64> = first.get_or_insert(ends.clone());
+            ends.iter()
+                .zip(before)
+                .all(|(end, before)| *end > before + 5)
+                .then_some(())
+                .ok_or(format!("the ends stay at {ends:?}"))
+        })
+        .await;
+    }
+}
+
+pub fn fails_with(command: &mut Command, input: &[u8], cause: &str) {
+    let output = run(command, input);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(1) && message.contains(cause),
+        "{command:?} ended with {} and said: {message}",
+        output.status
+    );
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for id in self.members.clone() {
+            self.kill(id);
+            if std::thread::panicking() {
+                let log = self.log(id);
+                eprintln!(
+                    "--- node {id}\n{}",
+                    log.lines().skip(log.lines().count().saturating_sub(25)).collect::<Vec<_>>().join("\n")
+                );
+            }
+        }
+    }
+}
+
+pub struct Verify(Option<Child>);
+
+impl Verify {
+    /// Ends the load, and demands that nothing failed or was lost, doubled or reordered.
+    pub fn finish(mut self) -> serde_json::Value {
+        let child = self.0.take().unwrap();
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        serde_json::from_slice(&succeeded(child.wait_with_output().unwrap())).unwrap()
+    }
+}
+
+impl Drop for Verify {
+    fn drop(&mut self) {
+        self.0.take().map(|mut child| child.kill().and_then(|()| child.wait()));
+    }
+}

@@ -1,0 +1,86 @@
+//! What must hold at every moment, checked inside the running nodes.
+
+use super::World;
+use minikafka_node::{Replica, ReplicaFacts};
+use minikafka_runtime::sleep_ms;
+use minikafka_types::internal::PartitionKey;
+use minikafka_types::{NodeId, Offset, batch};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+struct Committed {
+    /// The highest high watermark so far, and the leader epoch of the record before it.
+    end: (Offset, i32),
+    /// By base offset: the leader epoch and the CRC.
+    batches: BTreeMap<Offset, (i32, u32)>,
+    leaders: BTreeMap<i32, NodeId>,
+    /// How far each run of each broker has been compared.
+    compared: BTreeMap<(NodeId, u64), Offset>,
+}
+
+impl Committed {
+    fn compare(&mut self, run: (NodeId, u64), replica: &Replica, facts: &ReplicaFacts, compacted: bool) {
+        if let Some(epoch) = facts.leads_in_epoch {
+            assert_eq!(
+                *self.leaders.entry(epoch).or_insert(run.0),
+                run.0,
+                "{replica} has two leaders in epoch {epoch}"
+            );
+        }
+        let next = self.compared.entry(run).or_default();
+        *next = facts.stored.start.max(*next).min(facts.high_watermark);
+        while *next < facts.high_watermark
+            && let Some(batches) = replica.peek(*next..facts.high_watermark)
+        {
+            for header in batch::headers(&batches) {
+                let own = (header.leader_epoch, if compacted { 0 } else { header.crc });
+                let agreed = *self.batches.entry(header.base_offset).or_insert(own);
+                assert_eq!(
+                    own, agreed,
+                    "{replica} on broker {} differs below its high watermark, at {}",
+                    run.0, header.base_offset
+                );
+                *next = header.end_offset();
+            }
+        }
+        if facts.high_watermark > self.end.0 {
+            self.end = (facts.high_watermark, facts.epochs.at(facts.high_watermark - 1));
+        }
+    }
+}
+
+pub async fn run(world: Arc<World>) {
+    let (mut partitions, mut told, mut cluster) = (BTreeMap::<PartitionKey, Committed>::new(), 0, None);
+    let mut newest = world.image();
+    loop {
+        sleep_ms(20).await;
+        newest = std::cmp::max_by_key(world.image(), newest, |image| image.version);
+        newest.events.iter().filter(|event| event.sequence > told).for_each(|event| world.note(&event.text));
+        told = newest.last_event();
+        for (id, node) in world.ids().into_iter().filter_map(|id| Some((id, world.node(id)?))) {
+            let (image, epoch, replicas) = node.inspect();
+            if image.version > 0 {
+                assert_eq!(
+                    cluster.get_or_insert_with(|| image.cluster_id.clone()),
+                    &image.cluster_id,
+                    "node {id} is in a second cluster"
+                );
+            }
+            for (replica, facts) in replicas.iter().filter_map(|replica| Some((replica, replica.facts()?))) {
+                let (Some(epoch), Some((topic, partition))) = (epoch, newest.partition(facts.key)) else { continue };
+                let committed = partitions.entry(facts.key).or_default();
+                committed.compare((id, epoch), replica, &facts, topic.configs.contains_key("cleanup.policy"));
+                let (end, last_epoch) = committed.end;
+                if partition.isr.contains(&id) && newest.live_epoch(id) == Some(epoch) && end > facts.stored.start {
+                    let holds = facts.stored.end >= end && facts.epochs.at(end - 1) == last_epoch;
+                    assert!(
+                        holds,
+                        "{replica}: broker {id} is in sync with {:?}, but {end} offsets are committed",
+                        facts.stored
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The deterministic simulator: the product's own nodes and client, on a simulated clock, network and disk.
+//!
+//! Everything runs on one thread of a paused tokio runtime, so one seed gives one run exactly.
+
+mod checks;
+mod net;
+mod random_run;
+mod world;
+
+pub use net::CLIENT;
+pub use random_run::random_run;
+pub use world::World;
+
+use crate::Shape;
+use minikafka_runtime::Host;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
+
+/// What happened, with the simulated time of each line.
+pub type Trace = Vec<String>;
+
+/// Runs `script` in a fresh world while the invariants are checked. A failure prints the trace and panics.
+pub fn simulate(seed: u64, shape: Shape, script: impl AsyncFnOnce(Arc<World>)) -> Trace {
+    let mut builder = Builder::new_current_thread();
+    builder
+        .enable_time()
+        .start_paused(true)
+        .rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()))
+        .unhandled_panic(UnhandledPanic::ShutdownRuntime);
+    let (runtime, trace) = (builder.build().unwrap(), Arc::new(Mutex::new(Trace::new())));
+    let run = async {
+        let world = World::new(seed, shape, trace.clone());
+        let main = async move {
+            let _checks = minikafka_runtime::spawn(checks::run(world.clone()));
+            shape.nodes().into_iter().for_each(|id| world.start(id));
+            minikafka_runtime::within(900_000, script(world.clone())).await.expect("the run did not end");
+            world.demolish();
+        };
+        Host::new(seed, world::EPOCH_MS).enter(main).await;
+    };
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(run)));
+    let trace = std::mem::take(&mut *trace.lock());
+    assert!(outcome.is_ok(), "seed {seed} ({shape:?}) failed after:\n{}", trace.join("\n"));
+    trace
+}

@@ -1,0 +1,141 @@
+//! The simulated network. Connections keep their order, and can be delayed, held up in one direction, or broken.
+
+use futures::StreamExt;
+use minikafka_client::transport::Transport;
+use minikafka_node::{Caller, Conversation, Network, Node};
+use minikafka_runtime::{Duplex, Host, duplex, sleep_ms};
+use minikafka_types::api::{ProduceRequest, ProduceResponse};
+use minikafka_types::rpc::{Request, Response};
+use minikafka_types::{NodeId, Result, error};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+
+/// The end that all clients are at.
+pub const CLIENT: NodeId = 0;
+
+#[derive(Default)]
+pub struct Links {
+    /// From, and to.
+    pub blocked: BTreeSet<(NodeId, NodeId)>,
+    /// How often each end's connections have been broken.
+    pub resets: BTreeMap<NodeId, u64>,
+    pub max_delay_ms: u64,
+}
+
+pub struct Net {
+    pub links: watch::Sender<Links>,
+    pub listening: Mutex<BTreeMap<NodeId, (Arc<Host>, Arc<Node>)>>,
+    random: Mutex<fastrand::Rng>,
+}
+
+/// The network as one end sees it.
+pub struct Socket(pub Arc<Net>, pub NodeId);
+
+pub fn address(id: NodeId, port: u16) -> String {
+    format!("n{id}:{port}")
+}
+
+fn caller() -> Arc<Caller> {
+    Arc::new(Caller { listener: "PLAINTEXT".into(), ..Caller::default() })
+}
+
+impl Net {
+    pub fn new(seed: u64) -> Arc<Self> {
+        Arc::new(Self {
+            links: Default::default(),
+            listening: Mutex::default(),
+            random: fastrand::Rng::with_seed(seed).into(),
+        })
+    }
+
+    async fn cross(&self, from: NodeId, to: NodeId) {
+        let delay = self.random.lock().u64(0..=self.links.borrow().max_delay_ms);
+        if delay > 0 && from != to {
+            sleep_ms(delay).await;
+        }
+        drop(self.links.subscribe().wait_for(|links| !links.blocked.contains(&(from, to))).await);
+    }
+
+    async fn carry<T>(&self, (from, to): (NodeId, NodeId), mut source: mpsc::Receiver<T>, sink: mpsc::Sender<T>) {
+        let mut messages = Vec::new();
+        loop {
+            let open = source.recv_many(&mut messages, 16).await > 0;
+            // The news that an end has closed travels like any other.
+            self.cross(from, to).await;
+            for message in messages.drain(..) {
+                let _ = sink.send(message).await;
+            }
+            if !open {
+                return;
+            }
+        }
+    }
+
+    /// Connects to `address`, and lets `serve` answer on that node's host.
+    async fn connect<A: Send + 'static, B: Send + 'static, F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        from: NodeId,
+        address: &str,
+        serve: impl FnOnce(Arc<Node>, Duplex<B, A>) -> F,
+    ) -> Result<Duplex<A, B>> {
+        let to: NodeId = address[1..].split(':').next().and_then(|id| id.parse().ok()).unwrap_or(-1);
+        self.cross(from, to).await;
+        self.cross(to, from).await;
+        let found = self.listening.lock().get(&to).cloned();
+        let (host, node) =
+            found.ok_or_else(|| error!(Network, "{address} refused the connection").with_unknown_outcome(false))?;
+        let ((near, near_wire), (far_wire, far)) = (duplex(8), duplex(8));
+        host.spawn(serve(node, far));
+        let resets = move |links: &Links| [from, to].map(|end| links.resets.get(&end).copied());
+        let (net, born) = (self.clone(), resets(&self.links.borrow()));
+        // On no host: what is on the wire outlives its sender.
+        tokio::spawn(async move {
+            let mut links = net.links.subscribe();
+            tokio::select! {
+                biased;
+                _ = async { links.wait_for(|links| resets(links) != born).await.is_ok() } => {}
+                () = net.carry((from, to), near_wire.receiver, far_wire.sender) => {}
+                () = net.carry((to, from), far_wire.receiver, near_wire.sender) => {}
+            }
+        });
+        Ok(near)
+    }
+}
+
+#[async_trait::async_trait]
+impl Network for Socket {
+    async fn dial(&self, address: &str) -> Result<Conversation> {
+        self.0.connect(self.1, address, Node::serve_peer).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Transport for Socket {
+    async fn call(&self, address: &str, request: Request) -> Result<Response> {
+        let serve = async |node: Arc<Node>, mut client: Duplex<Result<Response>, Request>| {
+            let (Some(request), caller) = (client.receiver.recv().await, caller()) else { return };
+            tokio::select! {
+                biased;
+                answer = node.dispatch(&caller, request) => drop(client.sender.send(answer).await),
+                _ = client.receiver.recv() => {}
+            }
+        };
+        let mut call =
+            self.0.connect(self.1, address, move |node, client| async move { serve(node, client).await }).await?;
+        let _ = call.sender.send(request).await;
+        call.receiver.recv().await.unwrap_or_else(|| Err(error!(Network, "lost the connection to {address}")))
+    }
+
+    async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>> {
+        let serve = |node: Arc<Node>, client: Duplex<ProduceResponse, ProduceRequest>| async move {
+            let mut answers = node.produce_all(caller(), ReceiverStream::new(client.receiver)).boxed();
+            while let Some(answer) = answers.next().await
+                && client.sender.send(answer).await.is_ok()
+            {}
+        };
+        self.0.connect(self.1, address, serve).await
+    }
+}

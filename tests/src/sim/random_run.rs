@@ -1,0 +1,142 @@
+//! One seed's worth of random faults under load.
+
+use super::{CLIENT, Trace, World, net::address, simulate};
+use crate::Shape;
+use crate::workload::{Workload, topics};
+use minikafka_client::{Client, api::*};
+use minikafka_log::Disk;
+use minikafka_runtime::{detach, sleep_ms};
+use minikafka_types::NodeId;
+use std::hash::{Hash, Hasher};
+use std::{path::Path, sync::Arc, time::Duration};
+
+const FAULTS: usize = 14;
+
+pub fn random_run(seed: u64) -> Trace {
+    simulate(seed, if seed % 3 == 0 { Shape::Split } else { Shape::Combined }, run)
+}
+
+struct Faults {
+    world: Arc<World>,
+    admin: Client,
+    /// Every write is synced, so power may fail anywhere at any time.
+    synced: bool,
+    /// A node has lost data and the cluster has not been whole since. The promise covers one such loss at a time.
+    wounded: bool,
+    /// A flipped bit may lie undiscovered, so it counts as a loss for the rest of the run.
+    flipped: bool,
+}
+
+async fn run(world: Arc<World>) {
+    let (synced, grows) = world.draw(|random| (random.u8(..3) == 0, random.u8(..3) == 0));
+    world.note(format!("every write synced: {synced}, growing: {grows}"));
+    let clients = [world.client(Duration::from_secs(30)).await, world.client(Duration::from_secs(3)).await];
+    world.settle().await;
+    let load = Workload::start(&clients, synced, 60).await;
+    if grows {
+        [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split).for_each(|id| world.start(id));
+    }
+    let mut faults = Faults { world: world.clone(), admin: clients[1].clone(), synced, wounded: false, flipped: false };
+    for _ in 0..FAULTS {
+        sleep_ms(world.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
+            .await;
+        faults.inject().await;
+    }
+    sleep_ms(world.draw(|random| random.u64(..6000))).await;
+    world.heal();
+    world.settle().await;
+    let history = load.finish(&clients[0]).await;
+    let mut digest = std::hash::DefaultHasher::new();
+    history.hash(&mut digest);
+    world.note(format!("{} writes were acknowledged; history {:x}", history.acknowledged(), digest.finish()));
+}
+
+impl Faults {
+    fn may_lose_data(&mut self) -> bool {
+        !self.flipped && !std::mem::replace(&mut self.wounded, true)
+    }
+
+    async fn inject(&mut self) {
+        let (world, ids) = (self.world.clone(), self.world.ids());
+        let (kind, id, other) =
+            world.draw(|random| (random.u8(..22), ids[random.usize(..ids.len())], ids[random.usize(..ids.len())]));
+        let (rest, host) = (ids.iter().copied().filter(|node| *node != id).collect::<Vec<_>>(), world.host(id));
+        let note = |what: &str| world.note(format!("* node {id} {what}"));
+        match kind {
+            0 | 1 => world.kill(id),
+            2 => world.terminate(id),
+            3 => ids.iter().for_each(|id| world.kill(*id)),
+            4 | 5 if self.synced || self.may_lose_data() => world.cut_power(id),
+            6 if self.synced => ids.iter().for_each(|id| world.cut_power(*id)),
+            7 if self.may_lose_data() => world.wipe(id),
+            8 if self.may_lose_data() => {
+                note("cannot sync");
+                world.disk(id).set_failing_syncs(true);
+            }
+            9 if id < 10 && self.may_lose_data() => self.flipped = flip_bit(&world, id),
+            10 => {
+                note("has a full disk");
+                world.disk(id).set_full(true);
+            }
+            11 => world.split(&[id], &rest),
+            12 => world.block(&[id], &[other, CLIENT][..world.draw(|random| random.usize(1..3))]),
+            13 => world.block(&rest, &[id]),
+            14 => world.break_connections(if id == other { CLIENT } else { id }),
+            15 => world.delay_network(world.draw(|random| [5, 50, 300][random.usize(..3)])),
+            16 => host.inspect(|_| note("is paused")).iter().for_each(|host| host.pause()),
+            17 => {
+                let (jump, stall) = world.draw(|random| (random.i64(-3_600_000..3_600_000), random.u64(..8000)));
+                note(&format!("sees its clock jump by {jump} ms and its disk stall for {stall} ms"));
+                host.inspect(|host| host.jump_wall_clock(jump))
+                    .inspect(|host| host.stall_disk(Duration::from_millis(stall)));
+            }
+            18 => self.administer(id),
+            19 => {
+                world.heal();
+                world.settle().await;
+                self.wounded = false;
+            }
+            _ => world.heal(),
+        }
+        if kind < 8 && world.draw(fastrand::Rng::bool) {
+            sleep_ms(world.draw(|random| random.u64(..200))).await;
+            ids.iter().for_each(|id| world.start(*id));
+        }
+    }
+
+    /// Moves a partition or changes the voters, whatever else is going on.
+    fn administer(&self, id: NodeId) {
+        let (world, admin, image) = (self.world.clone(), self.admin.clone(), self.world.image());
+        let mut to: Vec<NodeId> = image.brokers.keys().copied().collect();
+        world.draw(|random| random.shuffle(&mut to));
+        to.truncate(3);
+        let (topic, partition) = world.draw(|random| random.choice(topics().collect::<Vec<_>>())).unwrap();
+        let (cancel, of_voters) =
+            world.draw(|random| (random.u8(..5) == 0, random.bool() && self.world.shape.roles(id).1));
+        let votes = image.voters.iter().any(|voter| voter.node() == id);
+        detach(async move {
+            // One voter alone may go, or a wiped disk could cost the majority.
+            let outcome = if of_voters && (!votes || image.voters.len() > 3 && id % 10 == 1) {
+                admin.call(ChangeQuorumRequest { id, address: (!votes).then(|| address(id, 9093)) }).await
+            } else if to.len() == 3 {
+                admin.call(ReassignRequest { topic: topic.into(), partition, to, cancel }).await
+            } else {
+                return;
+            };
+            world.note(format!("an operator's change ends with {outcome:?}"));
+        });
+    }
+}
+
+fn flip_bit(world: &World, id: NodeId) -> bool {
+    let (disk, dir) = (world.disk(id), Path::new("/kept-0"));
+    let segments: Vec<String> =
+        disk.list(dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log")).collect();
+    let Some(name) = world.draw(|random| random.choice(segments)) else { return false };
+    world.note(format!("* a bit flips in {name} on node {id}"));
+    let flip = |bytes: &mut Vec<u8>| {
+        let at = world.draw(|random| random.usize(..bytes.len().max(1)));
+        bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 16);
+    };
+    disk.tamper(&dir.join(name), flip).is_ok()
+}

@@ -1,0 +1,231 @@
+//! The simulated machines, and what can be done to them.
+
+use super::Trace;
+use super::net::{CLIENT, Net, Socket, address};
+use crate::Shape;
+use minikafka_client::{Client, ClientOptions};
+use minikafka_log::MemoryDisk;
+use minikafka_metadata::Image;
+use minikafka_node::{Node, NodeConfig, Seams};
+use minikafka_quorum::MemoryStorage;
+use minikafka_runtime::Host;
+use minikafka_types::NodeId;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::{sync::Arc, time::Duration};
+use tokio::{sync::Notify, time::Instant};
+
+pub const EPOCH_MS: i64 = 1_800_000_000_000;
+
+#[derive(Default)]
+struct Machine {
+    disk: MemoryDisk,
+    raft: Arc<MemoryStorage>,
+    /// While a process runs: its tasks, and its SIGTERM.
+    process: Option<(Arc<Host>, Arc<Notify>)>,
+}
+
+pub struct World {
+    pub shape: Shape,
+    net: Arc<Net>,
+    machines: Mutex<BTreeMap<NodeId, Machine>>,
+    random: Mutex<fastrand::Rng>,
+    trace: Arc<Mutex<Trace>>,
+    born: Instant,
+}
+
+impl World {
+    pub(super) fn new(seed: u64, shape: Shape, trace: Arc<Mutex<Trace>>) -> Arc<Self> {
+        let (net, random) = (Net::new(seed), fastrand::Rng::with_seed(!seed).into());
+        net.links.send_modify(|links| links.max_delay_ms = 1);
+        Arc::new(Self { shape, net, machines: Mutex::default(), random, trace, born: Instant::now() })
+    }
+
+    /// Breaks the cycles that would keep a finished run in memory.
+    pub(super) fn demolish(&self) {
+        self.net.listening.lock().clear();
+        self.machines
+            .lock()
+            .values_mut()
+            .filter_map(|machine| machine.process.take())
+            .for_each(|(host, _)| host.kill());
+    }
+
+    pub fn note(&self, line: impl std::fmt::Display) {
+        self.trace.lock().push(format!("{:>9.3} {line}", self.born.elapsed().as_secs_f64()));
+    }
+
+    pub fn draw<T>(&self, draw: impl FnOnce(&mut fastrand::Rng) -> T) -> T {
+        draw(&mut self.random.lock())
+    }
+
+    fn config(&self, id: NodeId) -> NodeConfig {
+        let (is_broker, is_controller) = self.shape.roles(id);
+        let voters: Vec<_> = self.shape.voters().into_iter().map(|id| (id, address(id, 9093))).collect();
+        let founder = self.shape.nodes().contains(&id);
+        NodeConfig {
+            id,
+            is_broker,
+            controller_address: is_controller.then(|| address(id, 9093)),
+            bootstrap_servers: voters.iter().filter(|_| !founder).map(|(_, address)| address.clone()).collect(),
+            voters: if founder { voters } else { Vec::new() },
+            addresses: [("PLAINTEXT".into(), address(id, 9092))].into(),
+            peer_listener: "PLAINTEXT".into(),
+            directory: "/".into(),
+            disk_timeout_ms: 4000,
+            max_open_files: 8,
+            ..NodeConfig::default()
+        }
+    }
+
+    /// Starts a node's process, unless it runs. One that fails exits, as a real one would.
+    pub fn start(self: &Arc<Self>, id: NodeId) {
+        let mut machines = self.machines.lock();
+        let machine = machines.entry(id).or_default();
+        if machine.process.is_some() {
+            return;
+        }
+        self.note(format!("* node {id} starts"));
+        let host = Host::new(self.draw(|random| random.u64(..)), EPOCH_MS + self.born.elapsed().as_millis() as i64);
+        let (terminate, raft) = (Arc::new(Notify::new()), machine.raft.clone());
+        machine.process = Some((host.clone(), terminate.clone()));
+        let seams = Seams {
+            network: Arc::new(Socket(self.net.clone(), id)),
+            disk: Arc::new(machine.disk.clone()),
+            open_raft_storage: Box::new(|| Ok(raft)),
+            control: tokio::runtime::Handle::current(),
+        };
+        let (world, own) = (self.clone(), host.clone());
+        host.spawn(async move {
+            match Node::start(world.config(id), seams).await {
+                Ok(node) => {
+                    world.net.listening.lock().insert(id, (own, node.clone()));
+                    tokio::select! { () = terminate.notified() => {}, cause = node.failure() => world.note(format!("node {id} fails: {cause}")) }
+                    node.stop().await;
+                }
+                Err(cause) => world.note(format!("node {id} does not start: {cause}")),
+            }
+            world.end_process(id, "exits");
+        });
+    }
+
+    fn end_process(&self, id: NodeId, how: &str) {
+        self.note(format!("* node {id} {how}"));
+        self.net.listening.lock().remove(&id);
+        self.machines.lock().entry(id).or_default().process.take().into_iter().for_each(|(host, _)| host.kill());
+    }
+
+    pub fn kill(&self, id: NodeId) {
+        self.end_process(id, "is killed");
+    }
+
+    pub fn terminate(&self, id: NodeId) {
+        self.note(format!("* node {id} gets SIGTERM"));
+        self.machines.lock()[&id].process.iter().for_each(|(_, terminate)| terminate.notify_one());
+    }
+
+    pub fn cut_power(&self, id: NodeId) {
+        self.end_process(id, "loses power");
+        self.draw(|random| self.disk(id).power_cut(random));
+    }
+
+    pub fn wipe(&self, id: NodeId) {
+        self.end_process(id, "is wiped");
+        self.machines.lock().insert(id, Machine::default());
+    }
+
+    pub fn disk(&self, id: NodeId) -> MemoryDisk {
+        self.machines.lock()[&id].disk.clone()
+    }
+
+    pub fn host(&self, id: NodeId) -> Option<Arc<Host>> {
+        self.machines.lock().get(&id)?.process.as_ref().map(|(host, _)| host.clone())
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<Arc<Node>> {
+        self.net.listening.lock().get(&id).map(|(_, node)| node.clone())
+    }
+
+    /// Every node that was ever started.
+    pub fn ids(&self) -> Vec<NodeId> {
+        self.machines.lock().keys().copied().collect()
+    }
+
+    /// The newest metadata that any running node has.
+    pub fn image(&self) -> Arc<Image> {
+        self.ids()
+            .into_iter()
+            .filter_map(|id| Some(self.node(id)?.inspect().0))
+            .max_by_key(|image| image.version)
+            .unwrap_or_default()
+    }
+
+    /// Holds up everything that `from` sends to `to`.
+    pub fn block(&self, from: &[NodeId], to: &[NodeId]) {
+        self.note(format!("* nothing gets from {from:?} to {to:?}"));
+        let pairs = from.iter().flat_map(|from| to.iter().map(move |to| (*from, *to)));
+        self.net.links.send_modify(|links| links.blocked.extend(pairs.filter(|(from, to)| from != to)));
+    }
+
+    pub fn split(&self, one: &[NodeId], other: &[NodeId]) {
+        self.block(one, other);
+        self.block(other, one);
+    }
+
+    pub fn break_connections(&self, id: NodeId) {
+        self.note(format!("* the connections of {id} break"));
+        self.net.links.send_modify(|links| *links.resets.entry(id).or_default() += 1);
+    }
+
+    pub fn delay_network(&self, max_ms: u64) {
+        self.note(format!("* messages take up to {max_ms} ms"));
+        self.net.links.send_modify(|links| links.max_delay_ms = max_ms);
+    }
+
+    /// Ends every fault, and starts every node that is down.
+    pub fn heal(self: &Arc<Self>) {
+        self.note("* everything is repaired");
+        self.net.links.send_modify(|links| (links.blocked, links.max_delay_ms) = (Default::default(), 1));
+        for id in self.ids() {
+            self.disk(id).set_full(false);
+            self.disk(id).set_failing_syncs(false);
+            self.host(id).inspect(|host| host.resume());
+            self.start(id);
+        }
+    }
+
+    pub async fn client(&self, timeout: Duration) -> Client {
+        let mut options = ClientOptions::default();
+        (options.timeout, options.connect_timeout) = (timeout, Duration::from_secs(60));
+        let brokers = self.shape.brokers().into_iter().map(|id| address(id, 9092)).collect();
+        Client::over(Arc::new(Socket(self.net.clone(), CLIENT)), brokers, options).await.unwrap()
+    }
+
+    /// Waits until every node runs, is ready and in sync, and votes with the log that it has now.
+    pub async fn settle(self: &Arc<Self>) {
+        crate::until(120_000, async || {
+            self.ids().into_iter().for_each(|id| self.start(id));
+            self.unrest().map_or(Ok(()), Err)
+        })
+        .await;
+    }
+
+    pub fn unrest(&self) -> Option<String> {
+        let image = self.image();
+        for id in self.ids() {
+            let Some(node) = self.node(id) else { return Some(format!("node {id} is down")) };
+            let stale_voter =
+                image.voters.iter().any(|voter| voter.node() == id && Some(voter.raft_id) != node.raft_id());
+            let damaged = node.inspect().2.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
+            let why = node
+                .unreadiness()
+                .or(stale_voter.then_some("it does not vote yet"))
+                .or(damaged.then_some("a replica is damaged"));
+            if let Some(why) = why.or((node.image().version < image.version).then_some("its metadata is old")) {
+                return Some(format!("node {id}: {why}"));
+            }
+        }
+        let unwell = image.partitions().find(|(_, partition)| partition.isr.len() < partition.replicas.len());
+        unwell.map(|(topic, partition)| format!("{}: {partition:?}", topic.name))
+    }
+}

@@ -1,0 +1,231 @@
+//! Producers and consumers that record a history. They run unchanged in the simulator and against real processes.
+
+use crate::history::{Final, History, Id, Told, key_of};
+use futures::stream::{FuturesOrdered, StreamExt};
+use minikafka_client::api::*;
+use minikafka_client::{Client, Code, Compression, ConsumerOptions, ProducerOptions, Record, Start};
+use minikafka_runtime::{Task, random, sleep_ms, spawn};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use tokio::sync::watch;
+
+const PARTITIONS: i32 = 2;
+/// Each with its settings.
+const TOPICS: [(&str, &[(&str, &str)]); 3] = [
+    ("kept", &[("segment.bytes", "20000")]),
+    ("expiring", &[("segment.bytes", "2000"), ("retention.bytes", "6000")]),
+    ("compacted", &[("segment.bytes", "3000"), ("cleanup.policy", "compact")]),
+];
+
+pub fn topics() -> impl Iterator<Item = (&'static str, i32)> {
+    TOPICS.iter().flat_map(|(name, _)| (0..PARTITIONS).map(move |partition| (*name, partition)))
+}
+
+pub struct Workload {
+    pub history: Arc<Mutex<History>>,
+    stop: watch::Sender<bool>,
+    writers: Vec<Task>,
+    others: Vec<Task>,
+}
+
+pub fn id_of(record: &Record) -> Id {
+    let text = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
+    let mut parts = text.split(' ').map(|part| part.parse().unwrap_or(u64::MAX));
+    (parts.next().unwrap_or(u64::MAX) as u32, parts.next().unwrap_or(u64::MAX))
+}
+
+impl Workload {
+    /// Each of `clients` writes to and reads every topic. `pause_ms` is about the time between two writes.
+    pub async fn start(clients: &[Client], sync_every_write: bool, pause_ms: u64) -> Self {
+        for (name, configs) in TOPICS {
+            let configs =
+                [configs, if sync_every_write { &[("flush.messages", "1")] } else { &[("flush.ms", "3000")] }].concat();
+            let request =
+                CreateTopicRequest { replication_factor: Some(3), ..crate::topic(name, PARTITIONS, &configs) };
+            clients[0].create_topic_with(request).await.unwrap();
+        }
+        let mut load =
+            Self { history: Arc::default(), stop: watch::Sender::new(false), writers: Vec::new(), others: Vec::new() };
+        for (client, (name, _)) in clients.iter().flat_map(|client| TOPICS.map(|topic| (client, topic))) {
+            let (number, history) = (load.writers.len() as u32, load.history.clone());
+            let mut options = ProducerOptions::default();
+            (options.batch_bytes, options.compression) =
+                (300, if number % 2 == 0 { Compression::None } else { Compression::Snappy });
+            let producer = client.producer(name, options).await.unwrap();
+            load.writers.push(spawn(write(producer, name, number, pause_ms, history.clone(), load.stop.subscribe())));
+            load.others.push(spawn(read(client.clone(), name, history)));
+        }
+        load.others.push(spawn(watch_ends(clients[0].clone(), load.history.clone())));
+        load.others.push(spawn(churn(clients[0].clone(), load.history.clone())));
+        load
+    }
+
+    /// Waits until every producer has had a new write acknowledged in every partition.
+    pub async fn await_progress(&self) {
+        let fresh = |history: &History, before: &BTreeMap<u32, u64>| {
+            let acknowledged = history
+                .writes
+                .iter()
+                .filter(|(id, (_, told))| matches!(told, Told::StoredAt(_)) && Some(&id.1) > before.get(&id.0));
+            acknowledged.map(|(id, (place, _))| (id.0, place.1)).collect::<std::collections::BTreeSet<_>>().len()
+        };
+        let before: BTreeMap<u32, u64> = self.history.lock().writes.keys().copied().collect();
+        let wanted = self.writers.len() * PARTITIONS as usize;
+        crate::until(60_000, async || {
+            sleep_ms(100).await;
+            let count = fresh(&self.history.lock(), &before);
+            (count == wanted)
+                .then_some(())
+                .ok_or(format!("only {count} of {wanted} producers and partitions make progress"))
+        })
+        .await;
+    }
+
+    /// Ends the load on a healed cluster, and panics unless every promise was kept. Returns the history.
+    pub async fn finish(self, client: &Client) -> History {
+        self.await_progress().await;
+        self.stop.send_replace(true);
+        futures::future::join_all(self.writers).await;
+        drop(self.others);
+        let mut logs = BTreeMap::new();
+        for (name, partition) in topics() {
+            let log =
+                crate::until(60_000, async || read_final(client, name, partition).await.map_err(|error| error.message))
+                    .await;
+            logs.insert((name.to_owned(), partition), log);
+        }
+        let history = std::mem::take(&mut *self.history.lock());
+        let faults = history.judge(&logs);
+        assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
+        history
+    }
+}
+
+pub async fn read_all(client: &Client, topic: &str, partition: i32) -> minikafka_client::Result<Vec<Record>> {
+    let mut options = ConsumerOptions::default();
+    (options.partition, options.stop_at_end) = (Some(partition), true);
+    let (mut consumer, mut all) = (client.consumer(topic, options).await?, Vec::new());
+    while let Some(fetched) = consumer.next_batch().await? {
+        all.extend(fetched.records);
+    }
+    Ok(all)
+}
+
+async fn read_final(client: &Client, name: &str, partition: i32) -> minikafka_client::Result<Final> {
+    let records =
+        read_all(client, name, partition).await?.iter().map(|record| (record.offset, id_of(record))).collect();
+    // Only the topic with retention is excused anything at its start.
+    let start = if name == "expiring" { client.offsets(name, &[partition], Seek::Start, 0).await?[0] } else { 0 };
+    Ok(Final { start, compacted: name == "compacted", records })
+}
+
+async fn write(
+    producer: minikafka_client::Producer,
+    topic: &str,
+    own: u32,
+    pause_ms: u64,
+    history: Arc<Mutex<History>>,
+    stop: watch::Receiver<bool>,
+) {
+    let mut waiting = FuturesOrdered::new();
+    let note = |(id, result): (Id, minikafka_client::Result<minikafka_client::Stored>)| {
+        let told = result.map_or_else(
+            |error| if error.outcome_unknown { Told::Unknown } else { Told::NotStored },
+            |at| Told::StoredAt(at.offset),
+        );
+        history.lock().writes.entry(id).and_modify(|write| write.1 = told);
+    };
+    for number in (0..).take_while(|_| !*stop.borrow()) {
+        let (id, partition) = ((own, number), (random() % PARTITIONS as u64) as i32);
+        let record = Record {
+            key: Some(key_of(id).to_string().into()),
+            value: Some(format!("{own} {number}").into()),
+            ..Record::default()
+        };
+        history.lock().writes.insert(id, ((topic.into(), partition), Told::Unknown));
+        let delivery = producer.send_to(partition, record).await;
+        waiting.push_back(async move { (id, async { delivery?.await }.await) });
+        // Some writes come in bursts, so that several batches are under way.
+        let mut pause = std::pin::pin!(sleep_ms(if random() % 2 == 0 { 0 } else { random() % (4 * pause_ms) }));
+        loop {
+            tokio::select! { biased; Some(answer) = waiting.next() => note(answer), () = &mut pause => break }
+        }
+    }
+    waiting.map(note).count().await;
+}
+
+async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
+    loop {
+        let mut options = ConsumerOptions::default();
+        options.start = if random() % 2 == 0 { Start::Beginning } else { Start::BeforeEnd(50) };
+        let (mut consumer, mut next) = (client.consumer(topic, options).await, BTreeMap::new());
+        while let Ok(consumer) = &mut consumer
+            && let Ok(Some(fetched)) = consumer.next_batch().await
+        {
+            let history = &mut *history.lock();
+            for record in &fetched.records {
+                let expected = next.insert(fetched.partition, record.offset + 1).unwrap_or(record.offset);
+                if record.offset < expected || record.offset > expected && topic != "compacted" {
+                    history
+                        .complaints
+                        .push(format!("a consumer of {topic} got offset {} where {expected} was next", record.offset));
+                }
+                history.reads.push(((topic.into(), fetched.partition), record.offset, id_of(record)));
+            }
+        }
+        sleep_ms(200).await;
+    }
+}
+
+async fn watch_ends(client: Client, history: Arc<Mutex<History>>) {
+    let mut highest = 0;
+    loop {
+        if let Ok([end]) = client.offsets("kept", &[0], Seek::End, 0).await.as_deref() {
+            if *end < highest {
+                history.lock().complaints.push(format!("the end of kept/0 went back from {highest} to {end}"));
+            }
+            highest = *end;
+        }
+        sleep_ms(100).await;
+    }
+}
+
+/// Makes and deletes a topic over and over. It must never hold records from an earlier life.
+async fn churn(client: Client, history: Arc<Mutex<History>>) {
+    let mut buried = Vec::new();
+    for life in 0u64.. {
+        sleep_ms(random() % 2000).await;
+        let round = async {
+            match client.delete_topic("churn").await {
+                Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
+                _ => {}
+            }
+            let id = client
+                .create_topic_with(CreateTopicRequest {
+                    replication_factor: Some(3),
+                    ..crate::topic("churn", 1, &[("flush.messages", "1")])
+                })
+                .await?
+                .id;
+            let records = vec![Record { value: Some(format!("0 {life}").into()), ..Record::default() }];
+            client.call(ProduceRequest { topic: "churn".into(), records, ..Default::default() }).await?;
+            same_life(&client, id).await?;
+            let found = read_all(&client, "churn", 0).await?;
+            same_life(&client, id).await.map(|()| found)
+        };
+        // A delayed write may land in the next life too, but then it has another timestamp.
+        if let Ok(found) = round.await {
+            let ghost = found.first().filter(|first| buried.contains(&(id_of(first), first.timestamp)));
+            history.lock().complaints.extend(
+                ghost.map(|record| format!("life {life} of a topic holds a record of life {}", id_of(record).1)),
+            );
+            buried.extend(found.iter().map(|record| (id_of(record), record.timestamp)));
+        }
+    }
+}
+
+async fn same_life(client: &Client, id: u64) -> minikafka_client::Result<()> {
+    minikafka_types::ensure!(client.topic("churn").await?.id == id, UnknownTopicId, "another life");
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! Tests with real processes, driven as a user would.
+
+mod bad_input;
+mod commands;
+mod failover;
+mod operations;
+
+use minikafka_tests::processes::*;
+use minikafka_tests::{Shape, until};
+
+fn lines(count: usize) -> Vec<u8> {
+    (0..count).flat_map(|number| format!("line {number}\n").into_bytes()).collect()
+}
+
+/// Waits for `condition`, which `what` describes.
+async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    until(60_000, async || condition().then_some(()).ok_or(format!("not yet: {what}"))).await;
+}

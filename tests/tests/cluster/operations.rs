@@ -1,0 +1,155 @@
+//! The recipes of `docs/operations.md`.
+
+use crate::*;
+use serde_json::json;
+
+fn shares(cluster: &Cluster, what: &str) -> Vec<u64> {
+    let output = run(&mut cluster.command("cluster status --json"), b"").stdout;
+    let status: serde_json::Value = serde_json::from_slice(&output).unwrap();
+    status["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|node| node["roles"][0] == "broker")
+        .map(|node| node[what].as_u64().unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn three_brokers_grow_to_five_and_shrink_again_under_load() {
+    let mut cluster = Cluster::start(Shape::Split, &["leader.imbalance.check.interval.seconds=1"]).await;
+    cluster.text("topic create load -p 10");
+    let verify = cluster.verify("load").await;
+    [4, 5].into_iter().for_each(|id| cluster.start_node(id));
+    eventually("even shares", || shares(&cluster, "replicas") == [6; 5] && shares(&cluster, "leaders") == [2; 5]).await;
+    assert_eq!(cluster.json("cluster rebalance"), json!({"moves": [], "bytes": 0}));
+    for id in [1, 5] {
+        cluster.text(&format!("cluster drain {id}"));
+        cluster.terminate(id).await;
+    }
+    cluster.refuses("cluster drain 2", b"", "only 2 live brokers would remain");
+    assert_eq!(shares(&cluster, "replicas"), [10; 3]);
+    verify.finish();
+}
+
+#[tokio::test]
+async fn moves_are_planned_limited_cancelled_and_finished_by_hand() {
+    let mut cluster =
+        Cluster::start(Shape::Combined, &["auto.replica.rebalance.enable=false", "replica.move.bytes.per.second=1024"])
+            .await;
+    cluster.text("topic create big --replica-assignment 1 -c flush.ms=1");
+    cluster.text("topic create small -p 4");
+    cluster.cli("produce big", &lines(200_000));
+    cluster.start_node(4);
+    cluster.start_all().await;
+    assert!(
+        !cluster.json("cluster rebalance")["moves"].as_array().unwrap().is_empty()
+            && shares(&cluster, "replicas")[3] == 0
+    );
+    cluster.text("cluster rebalance --execute");
+    assert_eq!(shares(&cluster, "replicas")[3], 3);
+    cluster.text("partition reassign small -p 0 --to 4,1");
+    assert_eq!(cluster.json("topic describe small")["partitions"][0]["replicas"], json!([4, 1]));
+
+    cluster.text("partition reassign big -p 0 --to 4 --no-wait");
+    assert_eq!(cluster.json("partition list-moves")[0]["to"], json!([4]));
+    cluster.text("partition cancel-move big -p 0");
+    assert_eq!(cluster.json("partition list-moves"), json!([]));
+    assert!(cluster.cli("consume big -e", b"") == lines(200_000));
+}
+
+#[tokio::test]
+async fn all_three_controllers_are_replaced_under_load() {
+    let mut cluster = Cluster::start(Shape::Split, &[]).await;
+    let verify = cluster.verify("load").await;
+    for (old, new) in [(11, 14), (12, 15), (13, 16)] {
+        cluster.start_node(new);
+        cluster.ready(new).await;
+        cluster.text(&format!("quorum add {}", cluster.voter(new)));
+        cluster.text(&format!("quorum remove {old}"));
+        cluster.kill(old);
+        cluster.members.remove(&old);
+    }
+    // Its settings name only controllers that are gone.
+    cluster.kill(1);
+    cluster.start_all().await;
+    cluster.kill(14);
+    eventually("its absence is known", || cluster.json("quorum status")["voters"][0]["alive"] == false).await;
+    cluster.refuses("quorum remove 15", b"", "would lose the majority");
+    cluster.await_writes("load").await;
+    verify.finish();
+}
+
+#[tokio::test]
+async fn every_disk_is_replaced_in_turn_under_load() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let verify = cluster.verify("load").await;
+    for id in 1..=3 {
+        let changes = |cluster: &Cluster| cluster.text("cluster events").matches("the voters are now").count();
+        let before = changes(&cluster);
+        cluster.kill(id);
+        std::fs::remove_dir_all(cluster.data(id)).unwrap();
+        cluster.start_all().await;
+        assert!(changes(&cluster) > before, "a healthy cluster has its wiped voter back");
+    }
+    verify.finish();
+}
+
+#[tokio::test]
+async fn a_dead_broker_is_rebuilt_elsewhere_and_lost_data_is_accepted_only_when_told() {
+    let mut cluster = Cluster::start(Shape::Split, &["replica.rebuild.delay.ms=1000"]).await;
+    cluster.text("topic create t -p 3 -r 2");
+    cluster.text("topic create alone --replica-assignment 3");
+    cluster.cli("produce t", &lines(10));
+    cluster.kill(3);
+    eventually("the replicas are rebuilt", || shares(&cluster, "replicas") == [3, 3, 1]).await;
+    std::fs::remove_dir_all(cluster.data(3)).unwrap();
+    cluster.start_node(3);
+    cluster.ready(3).await;
+    cluster.refuses("partition elect alone -p 0", b"", "--accept-data-loss, losing any records from offset 0 on");
+    assert!(cluster.text("partition elect alone -p 0 --accept-data-loss").contains("are lost"));
+    cluster.cli("produce alone", b"again\n");
+}
+
+#[tokio::test]
+async fn a_stopped_cluster_is_backed_up_and_restored() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create t");
+    cluster.cli("produce t", &lines(100));
+    for (script, afterwards) in
+        [("cp -a $0 $0.backup", "topic delete t"), ("rm -r $0 && mv $0.backup $0", "topic describe t")]
+    {
+        for id in 1..=3 {
+            cluster.terminate(id).await;
+        }
+        (1..=3).for_each(|id| {
+            drop(succeeded(run(std::process::Command::new("sh").args(["-c", script]).arg(cluster.data(id)), b"")))
+        });
+        cluster.start_all().await;
+        assert!(cluster.cli("consume t -e", b"") == lines(100));
+        cluster.text(afterwards);
+    }
+}
+
+#[tokio::test]
+async fn retention_trim_and_compaction_free_every_replica() {
+    let cluster = Cluster::start(Shape::Combined, &["log.retention.check.interval.ms=50"]).await;
+    let stored = |topic: &str, id| -> u64 {
+        let files = std::fs::read_dir(cluster.data(id).join(format!("{topic}-0"))).unwrap().flatten();
+        files
+            .filter(|file| file.path().extension().is_some_and(|kind| kind == "log"))
+            .filter_map(|file| Some(file.metadata().ok()?.len()))
+            .sum()
+    };
+    for (topic, change) in [
+        ("aged", "alter aged -c retention.ms=1"),
+        ("trimmed", "trim trimmed -p 0 --before 5000"),
+        ("keyed", "alter keyed -c cleanup.policy=compact -c segment.ms=1"),
+    ] {
+        cluster.text(&format!("topic create {topic} -c message.timestamp.type=LogAppendTime"));
+        cluster.cli(&format!("produce {topic} -k same"), &lines(5000));
+        cluster.text(&format!("topic {change}"));
+        eventually("the space is free", || (1..=3).all(|id| stored(topic, id) < 1000)).await;
+        assert_eq!(cluster.text(&format!("consume {topic} -e")), if topic == "keyed" { "line 4999\n" } else { "" });
+    }
+}

@@ -1,0 +1,88 @@
+use crate::*;
+use minikafka_client::{Code, ProducerOptions};
+use minikafka_runtime::{sleep_ms, within};
+
+#[test]
+fn g3_a_write_that_timed_out_says_that_it_may_be_stored() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let producer = world.client(Duration::from_secs(1)).await.producer("t", Default::default()).await.unwrap();
+        world.split(&[1], &[2]);
+        assert!(producer.send(record("a")).await.unwrap().await.unwrap_err().outcome_unknown);
+        world.heal();
+        producer.send(record("b")).await.unwrap().await.unwrap();
+        assert_eq!(values(client).await, ["a", "b"]);
+    });
+}
+
+#[test]
+fn g4_a_consumer_moves_past_large_batches_and_compacted_gaps() {
+    scenario(Shape::Combined, &[("cleanup.policy", "compact"), ("segment.bytes", "1024")], async |_, client| {
+        for _ in 0..20 {
+            let records = vec![Record { key: Some("k".into()), ..record(&"x".repeat(2000)) }];
+            client.call(ProduceRequest { records, ..write_of("") }).await.unwrap();
+        }
+        until(30_000, async || {
+            Some(values(client).await.len()).filter(|left| *left > 2).map_or(Ok(()), |left| Err(format!("{left} left")))
+        })
+        .await;
+        let mut offset = 0;
+        while offset < 20 {
+            let next = client
+                .call(FetchRequest { topic: "t".into(), offset, max_bytes: 1, ..Default::default() })
+                .await
+                .unwrap()
+                .next_offset;
+            assert!(std::mem::replace(&mut offset, next) < next);
+        }
+    });
+}
+
+#[test]
+fn g5_a_hung_broker_holds_up_only_its_own_partitions_and_the_buffer_is_bounded() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let assignment = [1, 2].map(|id| Replicas { brokers: vec![id] }).into();
+        client
+            .create_topic_with(CreateTopicRequest { name: "two".into(), assignment, ..Default::default() })
+            .await
+            .unwrap();
+        let mut options = ProducerOptions::default();
+        options.buffer_bytes = 10_000;
+        let producer = client.producer("two", options).await.unwrap();
+        producer.send_to(0, record("a")).await.unwrap().await.unwrap();
+        world.host(1).unwrap().pause();
+        let stuck = producer.send_to(0, record(&"x".repeat(9000))).await.unwrap();
+        within(50, producer.send_to(1, record("b")).await.unwrap().into_future()).await.unwrap().unwrap();
+        assert!(within(5000, producer.send_to(0, record(&"x".repeat(9000)))).await.is_none());
+        world.heal();
+        stuck.await.unwrap();
+    });
+}
+
+#[test]
+fn g6_a_new_topic_is_writable_at_once_through_every_broker() {
+    scenario(Shape::Split, &[], async |world, client| {
+        world.delay_network(100);
+        for name in ["u", "v", "w"] {
+            client.create_topic_with(pinned(name, &[2, 3, 1], &[])).await.unwrap();
+            assert!((1..=3).all(|id| world.node(id).unwrap().image().topic(name).is_ok()));
+            write_at(world, 2, ProduceRequest { topic: name.into(), ..write_of("a") }).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn without_the_minimum_in_sync_writes_are_refused_and_reads_go_on() {
+    scenario(Shape::Split, &[], async |world, client| {
+        write(client, "a").await;
+        sleep_ms(100).await;
+        [1, 2].into_iter().for_each(|id| world.kill(id));
+        partition_where(world, |state| state.isr == [3]).await;
+        let error =
+            client.producer("t", Default::default()).await.unwrap().send(record("b")).await.unwrap().await.unwrap_err();
+        assert_eq!((error.code, error.outcome_unknown), (Code::NotEnoughReplicas, false));
+        assert_eq!(client.cluster_status().await.unwrap().under_min_isr, 1);
+        assert_eq!(values(client).await, ["a"]);
+        world.heal();
+        write(client, "c").await;
+    });
+}

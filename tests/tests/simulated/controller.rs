@@ -1,0 +1,137 @@
+use crate::*;
+use minikafka_runtime::sleep_ms;
+use minikafka_types::guards::{Guard, proven_by};
+
+fn others(id: NodeId) -> Vec<NodeId> {
+    Shape::Split.nodes().into_iter().filter(|other| *other != id).collect()
+}
+
+fn standby(world: &World) -> NodeId {
+    (11..=13).find(|id| *id != world.image().controller.id).unwrap()
+}
+
+fn fencings(world: &World) -> usize {
+    world.image().events.iter().filter(|event| event.kind == "broker_fenced").count()
+}
+
+#[test]
+fn c1_c5_a_paused_controller_is_replaced_and_harms_nothing_when_it_wakes() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let old = world.image().controller;
+        world.host(old.id).unwrap().pause();
+        sleep_ms(10_000).await;
+        let new = world.image().controller;
+        world.heal();
+        sleep_ms(10_000).await;
+        assert!(new.epoch > old.epoch && world.image().controller == new && fencings(world) == 0);
+        write(client, "a").await;
+    });
+}
+
+#[test]
+fn c2_a_voter_that_was_cut_off_does_not_unseat_the_controller() {
+    proven_by(Guard::PreVote, || {
+        scenario(Shape::Split, &[], async |world, _| {
+            let (before, outcast) = (world.image().controller, standby(world));
+            world.split(&[outcast], &others(outcast));
+            sleep_ms(10_000).await;
+            world.heal();
+            sleep_ms(10_000).await;
+            assert_eq!(world.image().controller, before);
+        });
+    });
+}
+
+#[test]
+fn c2_a_controller_that_can_send_but_not_hear_resigns() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let deaf = world.image().controller.id;
+        world.block(&others(deaf), &[deaf]);
+        sleep_ms(8000).await;
+        assert!(world.image().controller.id != deaf && fencings(world) == 0);
+        client.create_topic("u", 1).await.unwrap();
+    });
+}
+
+#[test]
+fn c3_a_wiped_voter_does_not_count_until_it_has_caught_up() {
+    proven_by(Guard::VotersByDirectory, || {
+        scenario(Shape::Split, &[], async |world, client| {
+            world.kill(13);
+            client.create_topic("missed", 1).await.unwrap();
+            world.kill(11);
+            world.wipe(12);
+            [12, 13].into_iter().for_each(|id| world.start(id));
+            sleep_ms(15_000).await;
+            assert!(
+                [12, 13].into_iter().all(|id| world.node(id).unwrap().unreadiness().is_some()),
+                "they must not form a quorum"
+            );
+            world.settle().await;
+            world.kill(11);
+            client.delete_topic("missed").await.unwrap();
+        });
+    });
+}
+
+#[test]
+fn c8_jumps_of_the_wall_clock_change_nothing() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        let version = world.image().version;
+        for (id, hours) in [(1, 100), (2, -100), (3, 24)] {
+            world.host(id).unwrap().jump_wall_clock(hours * 3_600_000);
+            write(client, "a").await;
+            sleep_ms(6000).await;
+        }
+        assert_eq!(world.image().events.back().unwrap().kind, "topic_created", "since version {version}");
+    });
+}
+
+#[test]
+fn a_majority_forms_a_cluster_and_the_late_voter_joins_it() {
+    simulate(1, Shape::Combined, async |world| {
+        world.kill(1);
+        world.client(Duration::from_secs(30)).await.create_topic("t", 1).await.unwrap();
+        world.settle().await;
+    });
+}
+
+#[test]
+fn a_node_that_missed_many_changes_catches_up_from_a_snapshot() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        world.kill(3);
+        for number in 0..500 {
+            let set = [("retention.ms".into(), format!("{}", 1_000_000 + number))].into();
+            client.call(AlterTopicRequest { name: "t".into(), set, ..Default::default() }).await.unwrap();
+        }
+        world.settle().await;
+        (1..=3).for_each(|id| world.kill(id));
+        [2, 3].into_iter().for_each(|id| world.start(id));
+        write(client, "a").await;
+        assert_eq!(client.topic("t").await.unwrap().configs["retention.ms"], "1000499");
+    });
+}
+
+#[test]
+fn a_move_survives_the_death_of_the_controller_the_source_or_the_target() {
+    for victim in [0, 1, 4] {
+        scenario(Shape::Split, &[], async |world, client| {
+            write(client, "a").await;
+            world.start(4);
+            world.settle().await;
+            world.split(&[4], &[1, 2, 3]);
+            client.call(ReassignRequest { topic: "t".into(), to: vec![4, 2, 3], ..Default::default() }).await.unwrap();
+            world.kill(if victim == 0 { world.image().controller.id } else { victim });
+            sleep_ms(1000).await;
+            world.heal();
+            partition_where(world, |state| state.replicas == [4, 2, 3] && state.leader == Some(4)).await;
+            assert_eq!(values(client).await, ["a"]);
+            let listing = || minikafka_log::Disk::list(&world.disk(1), std::path::Path::new("/")).unwrap();
+            until(
+                5000,
+                async || if listing() == ["meta.properties"] { Ok(()) } else { Err(format!("{:?}", listing())) },
+            )
+            .await;
+        });
+    }
+}

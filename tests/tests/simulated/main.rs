@@ -1,0 +1,84 @@
+//! Tests in the simulator. Its invariants are checked throughout each of them.
+
+mod clients;
+mod controller;
+mod replication;
+
+use minikafka_client::api::*;
+use minikafka_client::{Client, Compression, Result};
+use minikafka_node::Caller;
+use minikafka_tests::sim::{World, random_run, simulate};
+use minikafka_tests::{Shape, pinned, until, workload::read_all};
+use minikafka_types::{NodeId, batch, internal::Partition, records};
+use std::{sync::Arc, time::Duration};
+
+/// Runs `script` on a cluster with the topic `t`, whose one partition is on brokers 1, 2 and 3 and led by 1.
+fn scenario(shape: Shape, configs: &[(&str, &str)], script: impl AsyncFnOnce(&Arc<World>, &Client)) {
+    simulate(1, shape, async |world| {
+        let client = world.client(Duration::from_secs(30)).await;
+        world.settle().await;
+        client.create_topic_with(pinned("t", &[1, 2, 3], configs)).await.unwrap();
+        script(&world, &client).await;
+    });
+}
+
+fn record(value: &str) -> Record {
+    Record { value: Some(value.to_owned().into()), ..Record::default() }
+}
+
+fn write_of(value: &str) -> ProduceRequest {
+    ProduceRequest { topic: "t".into(), partition: Some(0), records: vec![record(value)], ..Default::default() }
+}
+
+/// A write by the idempotent producer 7.
+fn sequenced(base_sequence: i32) -> ProduceRequest {
+    let mut data = records::encode(&[record(&"x".repeat(600))], Compression::None, 1_800_000_000_000);
+    batch::Header { producer_id: 7, producer_epoch: 0, base_sequence, ..batch::Header::parse(&data).unwrap() }
+        .seal(&mut data);
+    ProduceRequest { batch: data.into(), records: Vec::new(), ..write_of("") }
+}
+
+async fn write(client: &Client, value: &str) {
+    client.producer("t", Default::default()).await.unwrap().send(record(value)).await.unwrap().await.unwrap();
+}
+
+/// Asks one node, once.
+async fn write_at(world: &World, id: NodeId, request: ProduceRequest) -> Result<ProduceResponse> {
+    let (node, host) = (world.node(id).unwrap(), world.host(id).unwrap());
+    host.spawn(async move { node.call(&Caller::default(), ProduceRequest { direct: true, ..request }).await })
+        .await
+        .unwrap()
+}
+
+async fn values(client: &Client) -> Vec<String> {
+    read_all(client, "t", 0)
+        .await
+        .unwrap()
+        .iter()
+        .map(|record| String::from_utf8_lossy(record.value.as_ref().unwrap()).into())
+        .collect()
+}
+
+async fn partition_where(world: &World, wanted: impl Fn(&Partition) -> bool) -> Partition {
+    until(30_000, async || {
+        let state = world
+            .image()
+            .topic("t")
+            .map(|topic| Partition::clone(&topic.partitions[0]))
+            .map_err(|error| error.message)?;
+        if wanted(&state) { Ok(state) } else { Err(format!("{state:?}")) }
+    })
+    .await
+}
+
+#[test]
+fn random_faults_lose_nothing() {
+    (0..24).for_each(|seed| drop(random_run(seed)));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let first = random_run(100);
+    assert_eq!(first, random_run(100));
+    assert_ne!(first, random_run(101));
+}
