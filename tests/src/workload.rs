@@ -56,6 +56,19 @@ impl Workload {
             load.writers.push(spawn(write(producer, name, number, pause_ms, history.clone(), load.stop.subscribe())));
             load.others.push(spawn(read(client.clone(), name, history)));
         }
+        clients[0].set_group_offsets("first", Vec::new()).await.unwrap();
+        if sync_every_write {
+            let set = [("flush.messages".into(), "1".into())].into();
+            clients[0]
+                .call(AlterTopicRequest { name: minikafka_types::OFFSETS_TOPIC.into(), set, ..Default::default() })
+                .await
+                .unwrap();
+        }
+        let group_read = Arc::<Mutex<BTreeMap<i32, i64>>>::default();
+        load.others.extend(
+            clients.iter().map(|client| spawn(read_in_group(client.clone(), group_read.clone(), load.history.clone()))),
+        );
+        load.others.push(spawn(keep_offsets(clients[0].clone(), load.history.clone())));
         load.others.push(spawn(watch_ends(clients[0].clone(), load.history.clone())));
         load.others.push(spawn(churn(clients[0].clone(), load.history.clone())));
         load
@@ -175,6 +188,51 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
             }
         }
         sleep_ms(200).await;
+    }
+}
+
+/// Between them, the members of a group must skip nothing. `ends` is how far any of them has read.
+async fn read_in_group(client: Client, ends: Arc<Mutex<BTreeMap<i32, i64>>>, history: Arc<Mutex<History>>) {
+    loop {
+        if let Ok(mut member) = client.group_consumer("readers", "kept", ConsumerOptions::default()).await {
+            while random() % 100 > 0
+                && let Ok(Some(fetched)) = member.next_batch().await
+            {
+                let (partition, first, next) = (
+                    fetched.partition,
+                    fetched.records[0].offset,
+                    fetched.records[fetched.records.len() - 1].offset + 1,
+                );
+                let mut ends = ends.lock();
+                let end = ends.entry(partition).or_default();
+                history.lock().complaints.extend(
+                    (first > *end).then(|| format!("the group skipped kept/{partition} from {end} to {first}")),
+                );
+                *end = next.max(*end);
+                member.mark(partition, next);
+            }
+            let _ = member.close().await;
+        }
+        sleep_ms(200).await;
+    }
+}
+
+/// Commits one offset for each of many groups. None that was acknowledged may vanish.
+async fn keep_offsets(client: Client, history: Arc<Mutex<History>>) {
+    let mut committed = Vec::new();
+    for offset in 0.. {
+        let offsets = vec![GroupOffset { topic: "kept".into(), offset, ..Default::default() }];
+        committed.extend(client.set_group_offsets(&format!("once-{offset}"), offsets).await.map(|()| offset));
+        sleep_ms(300).await;
+        for offset in committed.iter().rev().take(1).chain(committed.get(random() as usize % (committed.len() + 1))) {
+            if let Ok(found) = client.call(FetchOffsetsRequest { group: format!("once-{offset}") }).await {
+                let kept = found.offsets.first().is_some_and(|found| found.offset == *offset);
+                history
+                    .lock()
+                    .complaints
+                    .extend((!kept).then(|| format!("the commit of group once-{offset} has vanished")));
+            }
+        }
     }
 }
 

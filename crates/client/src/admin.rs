@@ -72,6 +72,25 @@ impl Client {
         futures::future::join_all(asked).await.into_iter().flatten().collect()
     }
 
+    /// For each of a group's offsets, how many records lie after it. Absent where the leader does not answer.
+    pub async fn lags(&self, offsets: &[GroupOffset]) -> Vec<Option<i64>> {
+        let query = |at: &GroupOffset| OffsetQuery {
+            topic: at.topic.clone(),
+            partition: at.partition,
+            seek: Seek::End.into(),
+            ..Default::default()
+        };
+        let ends = self
+            .call(ListOffsetsRequest { queries: offsets.iter().map(query).collect(), direct: false })
+            .await
+            .unwrap_or_default()
+            .offsets;
+        let lag = |(index, at): (usize, &GroupOffset)| {
+            ends.get(index).filter(|end| end.error.is_none()).map(|end| end.offset.saturating_sub(at.offset).max(0))
+        };
+        offsets.iter().enumerate().map(lag).collect()
+    }
+
     /// The changes after event number `after`, waiting a moment for the first.
     pub async fn events(&self, after: u64) -> Result<Vec<Event>> {
         let attempt = |_, _| async {

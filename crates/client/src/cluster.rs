@@ -112,7 +112,16 @@ impl Cluster {
                 let newer_than = known.topics.values().map(|(version, _)| *version).fold(known.version, u64::min);
                 let topics = known.topics.keys().cloned().collect();
                 let live: Vec<String> = known.brokers.values().cloned().collect();
-                (MetadataRequest { topics, brokers_only: true, newer_than, max_wait_ms: POLL_MS as u32 }, live)
+                (
+                    MetadataRequest {
+                        topics,
+                        brokers_only: true,
+                        newer_than,
+                        max_wait_ms: POLL_MS as u32,
+                        create_missing: false,
+                    },
+                    live,
+                )
             };
             // The rest are tried now and then, in case none of the live ones is what it was.
             let addresses = if addresses.is_empty() || turn / addresses.len() % 4 == 3 && self.turn.load(Relaxed) > 0 {

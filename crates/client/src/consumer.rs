@@ -96,19 +96,31 @@ impl Client {
         let count = info.partitions.len();
         let partitions: Vec<i32> =
             options.partition.map_or_else(|| (0..count as i32).collect(), |partition| vec![partition]);
+        let mut consumer = Consumer::unassigned(self, &info);
+        consumer.follows_growth =
+            (options.partition.is_none() && !options.stop_at_end && options.before.is_none()).then_some(count);
+        for (partition, range) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
+            consumer.assign(*partition, range, options.start == Start::Beginning);
+        }
+        Ok(consumer)
+    }
+
+    /// The offsets that `options` stand for in each of `partitions`.
+    pub async fn ranges(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        options: &ConsumerOptions,
+    ) -> Result<Vec<std::ops::Range<Offset>>> {
         let needs_ends = options.stop_at_end || !matches!(options.start, Start::Beginning | Start::Offset(_));
         let ends = if needs_ends {
-            self.offsets(topic, &partitions, Seek::End, 0).await?
+            self.offsets(topic, partitions, Seek::End, 0).await?
         } else {
             vec![Offset::MAX; partitions.len()]
         };
         let (seek, timestamp) = if let Start::Time(at) = options.start { (Seek::Time, at) } else { (Seek::Start, 0) };
-        let found = self.offsets(topic, &partitions, seek, timestamp).await?;
-
-        let mut consumer = Consumer::unassigned(self, &info);
-        consumer.follows_growth =
-            (options.partition.is_none() && !options.stop_at_end && options.before.is_none()).then_some(count);
-        for ((partition, found), end) in partitions.into_iter().zip(found).zip(ends) {
+        let found = self.offsets(topic, partitions, seek, timestamp).await?;
+        let ranges = partitions.iter().zip(found).zip(ends).map(|((partition, found), end)| {
             let next = match options.start {
                 Start::Time(_) if found < 0 => end,
                 Start::Beginning | Start::Time(_) => found,
@@ -124,9 +136,9 @@ impl Client {
                 "offset {next} is out of range: {topic}/{partition} starts at {found}{ends_at}"
             );
             let end = options.before.unwrap_or(Offset::MAX).min(if options.stop_at_end { end } else { Offset::MAX });
-            consumer.assign(partition, next..end, options.start == Start::Beginning);
-        }
-        Ok(consumer)
+            Ok(next..end)
+        });
+        ranges.collect()
     }
 }
 
@@ -152,6 +164,13 @@ impl Consumer {
                 Cursor { next: offsets.start, end: offsets.end, floating, failing: None, retry_at: 0 },
             );
         }
+    }
+
+    pub(crate) fn keep_only(&mut self, partitions: &std::collections::BTreeSet<i32>) {
+        self.cursors.retain(|partition, _| partitions.contains(partition));
+        self.ready.retain(|(partition, ..)| partitions.contains(partition));
+        self.fetches
+            .retain(|_, fetch| fetch.partitions.iter().all(|(partition, _)| self.cursors.contains_key(partition)));
     }
 
     /// The next records, or `None` once the options say to finish. Nothing is lost if the future is dropped.

@@ -27,12 +27,14 @@ mod admin;
 mod client;
 mod cluster;
 mod consumer;
+mod group;
 mod producer;
 #[doc(hidden)]
 pub mod transport;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumed, Consumer, ConsumerOptions, Fetched, Start};
+pub use group::GroupConsumer;
 pub use minikafka_types::api::{self, Acks, Header, Record};
 pub use minikafka_types::{Code, Error, Result, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored};

@@ -189,13 +189,14 @@ impl Draft {
         request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
         request.unset.iter().try_for_each(|key| topic_config::find(key).map(drop))?;
         let (id, name) = (topic.id, &request.name);
-        let touches_policy = request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
+        let touches_policy =
+            request.replace || request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
         ensure!(
             name != OFFSETS_TOPIC || !touches_policy,
             InvalidConfig,
             "{name} must stay compacted, or groups would lose offsets"
         );
-        topic.configs.retain(|key, _| !request.unset.contains(key));
+        topic.configs.retain(|key, _| !request.replace && !request.unset.contains(key));
         topic.configs.extend(request.set.clone());
         self.put(Change::Topic(topic));
         let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));

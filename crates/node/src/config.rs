@@ -25,6 +25,8 @@ pub struct NodeConfig {
     pub policy: Policy,
     /// By the names that topics use.
     pub topic_defaults: BTreeMap<String, String>,
+    pub auto_create_topics: bool,
+    pub groups: minikafka_groups::Limits,
     pub heartbeat_ms: Millis,
     pub retention_check_ms: Millis,
     pub disk_timeout_ms: Millis,
@@ -47,6 +49,8 @@ impl Default for NodeConfig {
             directory: "minikafka-data".into(),
             policy: Policy::default(),
             topic_defaults: BTreeMap::new(),
+            auto_create_topics: true,
+            groups: Default::default(),
             heartbeat_ms: 200,
             retention_check_ms: 1000,
             disk_timeout_ms: 30_000,

@@ -5,14 +5,16 @@ mod broker;
 mod config;
 mod context;
 mod controller;
+mod coordinators;
 mod directory;
 mod observer;
 mod peers;
 
-pub use api::{Caller, PendingProduce};
+pub use api::{Caller, PendingProduce, fresh_member_id};
 pub use broker::{Replica, ReplicaFacts};
 pub use config::{NodeConfig, Seams};
 pub use directory::StartError;
+pub use minikafka_groups::{Join, Joined, Reply, Sender};
 pub use peers::{Conversation, Network, Reception};
 
 use crate::{broker::Broker, context::Context, controller::Controller, directory::Directory};
@@ -26,6 +28,7 @@ pub struct Node {
     context: Arc<Context>,
     controller: Option<Arc<Controller>>,
     broker: Option<Arc<Broker>>,
+    coordinators: Option<Arc<coordinators::Coordinators>>,
     _tasks: Vec<Task>,
 }
 
@@ -52,7 +55,9 @@ impl Node {
             broker = Some(opened);
         }
         tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
-        Ok(Arc::new(Self { context, controller, broker, _tasks: tasks }))
+        let coordinators = broker.clone().map(|broker| coordinators::Coordinators::new(context.clone(), broker));
+        tasks.extend(coordinators.clone().map(|coordinators| minikafka_runtime::spawn(coordinators.run())));
+        Ok(Arc::new(Self { context, controller, broker, coordinators, _tasks: tasks }))
     }
 
     pub fn config(&self) -> &NodeConfig {

@@ -15,6 +15,14 @@ macro_rules! with_unary_calls {
             ListOffsets list_offsets ListOffsetsRequest ListOffsetsResponse;
             Metadata metadata MetadataRequest MetadataResponse;
             InitProducer init_producer InitProducerRequest InitProducerResponse;
+            GroupHeartbeat group_heartbeat GroupHeartbeatRequest GroupHeartbeatResponse;
+            CommitOffsets commit_offsets CommitOffsetsRequest OffsetOutcomes;
+            FetchOffsets fetch_offsets FetchOffsetsRequest FetchOffsetsResponse;
+            DeleteOffsets delete_offsets DeleteOffsetsRequest OffsetOutcomes;
+            DescribeGroup describe_group DescribeGroupRequest GroupInfo;
+            ListGroups list_groups ListGroupsRequest ListGroupsResponse;
+            DeleteGroup delete_group DeleteGroupRequest Done;
+            DescribeSettings describe_settings DescribeSettingsRequest DescribeSettingsResponse;
             CreateTopic create_topic CreateTopicRequest CreateTopicResponse;
             DeleteTopic delete_topic DeleteTopicRequest Done;
             AlterTopic alter_topic AlterTopicRequest Done;

@@ -15,7 +15,25 @@ use crate::Shape;
 use minikafka_runtime::Host;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
+use tokio::runtime::{Builder, RngSeed};
+
+thread_local!(static PANICKED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+/// Returns when any task on this thread has panicked. tokio would only tell whoever awaits it.
+async fn any_panic() {
+    static HOOK: std::sync::Once = std::sync::Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            report(panic);
+        }));
+    });
+    PANICKED.set(false);
+    while !PANICKED.get() {
+        minikafka_runtime::sleep_ms(20).await;
+    }
+}
 
 /// What happened, with the simulated time of each line.
 pub type Trace = Vec<String>;
@@ -23,18 +41,18 @@ pub type Trace = Vec<String>;
 /// Runs `script` in a fresh world while the invariants are checked. A failure prints the trace and panics.
 pub fn simulate(seed: u64, shape: Shape, script: impl AsyncFnOnce(Arc<World>)) -> Trace {
     let mut builder = Builder::new_current_thread();
-    builder
-        .enable_time()
-        .start_paused(true)
-        .rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()))
-        .unhandled_panic(UnhandledPanic::ShutdownRuntime);
+    builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     let (runtime, trace) = (builder.build().unwrap(), Arc::new(Mutex::new(Trace::new())));
     let run = async {
         let world = World::new(seed, shape, trace.clone());
         let main = async move {
-            let _checks = minikafka_runtime::spawn(checks::run(world.clone()));
             shape.nodes().into_iter().for_each(|id| world.start(id));
-            minikafka_runtime::within(900_000, script(world.clone())).await.expect("the run did not end");
+            tokio::select! {
+                biased;
+                () = any_panic() => panic!("a task panicked"),
+                () = checks::run(world.clone()) => {}
+                ended = minikafka_runtime::within(900_000, script(world.clone())) => ended.expect("the run did not end"),
+            }
             world.demolish();
         };
         Host::new(seed, world::EPOCH_MS).enter(main).await;

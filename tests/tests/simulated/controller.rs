@@ -91,7 +91,8 @@ fn c8_jumps_of_the_wall_clock_change_nothing() {
 fn a_majority_forms_a_cluster_and_the_late_voter_joins_it() {
     simulate(1, Shape::Combined, async |world| {
         world.kill(1);
-        world.client(Duration::from_secs(30)).await.create_topic("t", 1).await.unwrap();
+        let client = world.client(Duration::from_secs(30)).await;
+        client.create_topic_with(pinned("t", &[2, 3], &[])).await.unwrap();
         world.settle().await;
     });
 }

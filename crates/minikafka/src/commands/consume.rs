@@ -26,6 +26,9 @@ pub struct Args {
     /// Print each key, and this, before the value
     #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter)]
     key_delimiter: Option<String>,
+    /// Share the topic with this group, and go on from its offsets. Only what has been printed is committed
+    #[arg(short, long, conflicts_with = "partition")]
+    group: Option<String>,
 }
 
 pub fn start(text: &str) -> Result<Start, String> {
@@ -112,6 +115,20 @@ impl Args {
         let mut options = ConsumerOptions::default();
         (options.partition, options.stop_at_end, (options.start, options.before)) =
             (self.partition, self.exit, self.offset);
+        if let Some(group) = &self.group {
+            let (mut consumer, stop) =
+                (client.group_consumer(group, &self.topic, options).await?, crate::args::interrupted()?);
+            let print = async {
+                while printer.left > 0
+                    && let Some(fetched) = consumer.next_batch().await?
+                {
+                    printer.print(&fetched)?.inspect(|next| consumer.mark(fetched.partition, *next));
+                }
+                anyhow::Ok(())
+            };
+            let printed = tokio::select! { biased; () = stop => Ok(()), printed = print => printed };
+            return printed.and(consumer.close().await.map_err(Into::into));
+        }
         let mut consumer = client.consumer(&self.topic, options).await?;
         while printer.left > 0
             && let Some(fetched) = consumer.next_batch().await?

@@ -3,6 +3,7 @@
 mod cluster;
 mod consume;
 mod dev;
+mod group;
 mod log;
 mod moves;
 mod node;
@@ -46,6 +47,8 @@ enum Command {
     #[command(subcommand)]
     Quorum(quorum::Command),
     #[command(subcommand)]
+    Group(group::Command),
+    #[command(subcommand)]
     Log(log::Command),
     Verify(verify::Args),
     Ready(ready::Args),
@@ -60,7 +63,8 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         let Self { command, common } = self;
         let mut builder = match command {
-            Command::Node(_) => tokio::runtime::Builder::new_multi_thread(),
+            // A group's heartbeats must go on while stdout is blocked.
+            Command::Node(_) | Command::Consume(_) => tokio::runtime::Builder::new_multi_thread(),
             _ => tokio::runtime::Builder::new_current_thread(),
         };
         let runtime = builder.max_blocking_threads(32).enable_all().build()?;
@@ -81,6 +85,7 @@ impl Command {
             Self::Cluster(command) => return command.run(common).await,
             Self::Partition(command) => command.run(common).await?,
             Self::Quorum(command) => command.run(common).await?,
+            Self::Group(command) => command.run(common).await?,
             Self::Log(command) => command.run(common)?,
             Self::Verify(args) => return args.run(common).await,
             Self::Ready(args) => args.run(common)?,

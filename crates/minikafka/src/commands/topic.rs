@@ -101,7 +101,7 @@ impl Command {
             Self::Alter { topic, config } => {
                 let (unset, set): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_empty());
                 let (set, unset) = (set.into_iter().collect(), unset.into_iter().map(|(key, _)| key).collect());
-                client.call(AlterTopicRequest { name: topic.clone(), set, unset, validate_only: false }).await?;
+                client.call(AlterTopicRequest { name: topic.clone(), set, unset, ..Default::default() }).await?;
                 done(as_json, json!({ "name": topic }), format!("changed the settings of topic {topic}"))?;
             }
             Self::AddPartitions { topic, total } => {

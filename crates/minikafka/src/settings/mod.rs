@@ -65,6 +65,15 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
     values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;
     values.fill("replica.move.bytes.per.second", 1024, &mut node.move_bytes_per_second)?;
+    node.auto_create_topics = values.flag("auto.create.topics.enable", true)?;
+    let groups = &mut node.groups;
+    values.fill("group.consumer.heartbeat.interval.ms", 10, &mut groups.heartbeat_ms)?;
+    values.fill("group.consumer.session.timeout.ms", 2 * groups.heartbeat_ms as i64, &mut groups.session_ms)?;
+    values.fill("group.max.count", 1, &mut groups.max_groups)?;
+    values.fill("group.max.size", 1, &mut groups.max_members)?;
+    values.fill("group.min.session.timeout.ms", 1, &mut groups.min_session_ms)?;
+    let retention = values.number::<u64>("offsets.retention.minutes", 1..=i32::MAX.into())?;
+    groups.offset_retention_ms = retention.map_or(groups.offset_retention_ms, |minutes| minutes * 60_000);
     let policy = &mut node.policy;
     values.fill("broker.session.timeout.ms", 100, &mut policy.session_timeout_ms)?;
     ensure!(

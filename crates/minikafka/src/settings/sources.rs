@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 /// With the topic defaults in [`SETTINGS`], all that a node reads.
 pub const KEYS: &[&str] = &[
     "advertised.listeners",
+    "auto.create.topics.enable",
     "auto.leader.rebalance.enable",
     "auto.replica.rebalance.enable",
     "broker.heartbeat.interval.ms",
@@ -17,6 +18,11 @@ pub const KEYS: &[&str] = &[
     "controller.quorum.bootstrap.servers",
     "controller.quorum.voters",
     "default.replication.factor",
+    "group.consumer.heartbeat.interval.ms",
+    "group.consumer.session.timeout.ms",
+    "group.max.count",
+    "group.max.size",
+    "group.min.session.timeout.ms",
     "inter.broker.listener.name",
     "leader.imbalance.check.interval.seconds",
     "listener.security.protocol.map",
@@ -33,6 +39,7 @@ pub const KEYS: &[&str] = &[
     "max.topics",
     "node.id",
     "num.partitions",
+    "offsets.retention.minutes",
     "process.roles",
     "replica.lag.time.max.ms",
     "replica.move.bytes.per.second",

@@ -5,13 +5,31 @@ use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_metadata::{TopicConfig, TopicImage};
 use minikafka_types::api::*;
-use minikafka_types::{OFFSETS_TOPIC, Result, internal::Voter};
+use minikafka_types::{Code, OFFSETS_TOPIC, Result, internal::Voter};
 
 impl Node {
     pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
         self.context
             .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.version > request.newer_than)
             .await;
+        let mut refusals = std::collections::BTreeMap::new();
+        for name in request
+            .topics
+            .iter()
+            .filter(|name| request.create_missing && self.config().auto_create_topics && *name != OFFSETS_TOPIC)
+        {
+            if self.known_image()?.topic(name).is_err() && minikafka_metadata::check_topic_name(name).is_ok() {
+                let created = self
+                    .ask_controller(caller, CreateTopicRequest { name: name.clone(), ..Default::default() }.into())
+                    .await;
+                refusals.extend(
+                    created
+                        .err()
+                        .filter(|error| error.code != Code::TopicAlreadyExists && !error.code.is_retriable())
+                        .map(|error| (name, error)),
+                );
+            }
+        }
         let image = self.known_image()?;
         let brokers = image.live_brokers().filter_map(|broker| {
             let address = broker.addresses.get(&caller.listener).or(broker.addresses.get(&broker.peer_listener))?;
@@ -20,7 +38,11 @@ impl Node {
         let named = request.topics.iter().map(|name| {
             match minikafka_metadata::check_topic_name(name).and_then(|()| image.topic(name)) {
                 Ok(topic) => self.describe_topic(topic),
-                Err(error) => TopicInfo { name: name.clone(), error: Some(error.into()), ..Default::default() },
+                Err(error) => TopicInfo {
+                    name: name.clone(),
+                    error: Some(refusals.get(name).cloned().unwrap_or(error).into()),
+                    ..Default::default()
+                },
             }
         });
         let all = image.topics_by_name().filter(|_| request.topics.is_empty() && !request.brokers_only);
@@ -62,6 +84,32 @@ impl Node {
             max_message_bytes: TopicConfig::resolve([&self.config().topic_defaults, &topic.configs]).max_message_bytes
                 as u32,
         }
+    }
+
+    pub(super) fn describe_settings(&self, name: &str) -> Result<DescribeSettingsResponse> {
+        let (image, config) = (self.known_image()?, self.config());
+        let topic = (!name.is_empty()).then(|| image.topic(name)).transpose()?;
+        let settings = minikafka_metadata::topic_config::SETTINGS.iter().filter_map(|setting| {
+            let of_node = config.topic_defaults.get(setting.name).or(config
+                .policy
+                .stamped_configs
+                .get(setting.name)
+                .filter(|_| topic.is_none()));
+            let (value, source) = match (topic.and_then(|topic| topic.configs.get(setting.name)), of_node) {
+                (Some(own), _) => (own.clone(), SettingSource::Topic),
+                (None, Some(of_node)) => (of_node.clone(), SettingSource::Node),
+                _ if setting.default.is_empty() => {
+                    (topic?.min_isr(&topic?.partitions[0]).to_string(), SettingSource::Default)
+                }
+                _ => (setting.default.into(), SettingSource::Default),
+            };
+            Some(SettingValue {
+                name: if topic.is_some() { setting.name } else { setting.node_name }.into(),
+                value,
+                source: source.into(),
+            })
+        });
+        Ok(DescribeSettingsResponse { settings: settings.collect() })
     }
 
     pub(super) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {

@@ -2,8 +2,10 @@
 
 mod cluster;
 mod fetch;
+mod groups;
 mod produce;
 
+pub use groups::fresh_member_id;
 pub use produce::PendingProduce;
 
 use crate::broker::Replica;
@@ -28,6 +30,15 @@ pub struct Caller {
     pub listener: String,
     /// Another node took the call first, so it goes no further.
     pub forwarded: bool,
+    /// It finds group coordinators by itself, and wants to be told when it has the wrong one.
+    pub routes_itself: bool,
+}
+
+impl Caller {
+    /// The node, acting for itself.
+    pub fn node() -> Self {
+        Self::default()
+    }
 }
 
 impl Node {
@@ -36,7 +47,12 @@ impl Node {
     }
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
+        if let Some(group) = groups::group_of(&request).cloned() {
+            return Box::pin(self.coordinate(caller, group, request)).await;
+        }
         Ok(match request {
+            Request::ListGroups(request) => Response::ListGroups(Box::pin(self.list_groups(caller, request)).await?),
+            Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request.topic)?),
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
             Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
             Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(&request).await),
@@ -56,24 +72,32 @@ impl Node {
                     .controller
                     .as_ref()
                     .ok_or_else(|| error!(NotController, "node {} is not a controller", self.config().id))?;
-                controller.administer(request).await?
+                Box::pin(controller.administer(request)).await?
             }
-            request => {
-                let answer = self.context.ask_controller(&self.context.data_peers, envelope(caller, &request)).await?;
-                opened(request.method(), answer)?
-            }
+            request => self.ask_controller(caller, request).await?,
         })
+    }
+
+    async fn ask_controller(&self, caller: &Caller, request: Request) -> Result<Response> {
+        opened(
+            request.method(),
+            Box::pin(self.context.ask_controller(&self.context.data_peers, envelope(caller, &request))).await?,
+        )
     }
 
     pub(crate) async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
         let Forwarded { method, request, principal, host, listener } = call;
-        let caller = Caller { principal, host, listener, forwarded: true };
+        let caller = Caller { principal, host, listener, forwarded: true, routes_itself: false };
         Ok(ForwardedAnswer { response: self.dispatch(&caller, Request::decode(&method, request)?).await?.encode() })
     }
 
     /// Has another broker answer `request`.
     async fn forward<C: Call>(&self, caller: &Caller, to: NodeId, request: C) -> Result<C::Response> {
-        let (image, request) = (self.image(), request.into());
+        C::unwrap(Box::pin(self.pass_on(caller, to, request.into())).await?)
+    }
+
+    async fn pass_on(&self, caller: &Caller, to: NodeId, request: Request) -> Result<Response> {
+        let image = self.image();
         let address = image
             .brokers
             .get(&to)
@@ -82,7 +106,7 @@ impl Node {
         let address = address.ok_or_else(|| error!(LeaderNotAvailable, "broker {to} is not serving"))?;
         tokio::select! {
             biased;
-            answer = self.context.data_peers.call(address, envelope(caller, &request), MAX_WAIT_MS + 5000) => C::unwrap(opened(request.method(), answer?)?),
+            answer = self.context.data_peers.call(address, envelope(caller, &request), MAX_WAIT_MS + 5000) => opened(request.method(), answer?),
             Some(_) = self.context.image_where(2 * MAX_WAIT_MS, |image| !image.is_live(to)) => Err(error!(Network, "broker {to} was fenced during the request")),
         }
     }

@@ -26,6 +26,13 @@ impl Leading {
         Self { rules, cursors: Vec::new(), waiters: VecDeque::new() }
     }
 
+    fn wait_for(&mut self, offset: Offset) -> oneshot::Receiver<Result<()>> {
+        let (waiter, committed) = oneshot::channel();
+        while self.waiters.pop_front_if(|(_, waiter)| waiter.is_closed()).is_some() {}
+        self.waiters.insert(self.waiters.partition_point(|(end, _)| *end <= offset), (offset, waiter));
+        committed
+    }
+
     pub fn release_waiters(self, outcome: Result<()>) {
         self.waiters.into_iter().for_each(|(_, waiter)| drop(waiter.send(outcome.clone())));
     }
@@ -113,17 +120,19 @@ impl Replica {
                 base..log.end()
             }
         };
-        let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| {
-            let (waiter, committed) = oneshot::channel();
-            while leading.waiters.pop_front_if(|(_, waiter)| waiter.is_closed()).is_some() {}
-            leading
-                .waiters
-                .insert(leading.waiters.partition_point(|(end, _)| *end <= offsets.end), (offsets.end, waiter));
-            committed
-        });
+        let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| leading.wait_for(offsets.end));
         self.advance(state);
         self.after_change(state);
         Ok(Appended { base_offset: offsets.start, append_time, committed })
+    }
+
+    /// Tells when all that is in the log now is committed, unless it is already.
+    pub fn when_committed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<Option<oneshot::Receiver<Result<()>>>> {
+        let state = &mut *self.lock();
+        let (leading, log) = self.leading(state, Some(epoch))?;
+        let committed = (log.high_watermark() < log.end()).then(|| leading.wait_for(log.end()));
+        self.advance(state);
+        Ok(committed)
     }
 
     /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.
@@ -189,7 +198,8 @@ impl Replica {
             let mut state = self.lock();
             let (planned, current) = (state.planned(), state.partition.leader_epoch);
             let (leading, log) = self.leading(&mut state, epoch)?;
-            let settled = seek == Seek::Start || leading.rules.is_settled(log.high_watermark());
+            let settled =
+                matches!(seek, Seek::Start | Seek::EpochEnd) || leading.rules.is_settled(log.high_watermark());
             ensure!(
                 settled,
                 OffsetNotAvailable,
@@ -198,6 +208,16 @@ impl Replica {
             match seek {
                 Seek::Start => return Ok(found(log.start(), -1, log.epochs().at(log.start()))),
                 Seek::End => return Ok(found(log.high_watermark(), -1, current)),
+                Seek::EpochEnd if !(0..=current.into()).contains(&timestamp) => return Ok(found(-1, -1, -1)),
+                Seek::EpochEnd => {
+                    let (asked, end) =
+                        (timestamp as LeaderEpoch, log.epochs().end_of(timestamp as LeaderEpoch, log.end()));
+                    return Ok(found(
+                        end.offset,
+                        -1,
+                        if end.epoch < 0 || asked == current { asked } else { end.epoch },
+                    ));
+                }
                 Seek::Time | Seek::MaxTime => (log.search((seek == Seek::Time).then_some(timestamp)), planned),
             }
         };

@@ -1,0 +1,283 @@
+//! Sharing a topic with the other members of a consumer group.
+
+use crate::{Client, Consumer, ConsumerOptions, Fetched};
+use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn, within};
+use minikafka_types::api::*;
+use minikafka_types::{Code, Error, Millis, Offset, Result, ensure, error};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use tokio::sync::{Notify, watch};
+
+const CALL_MS: Millis = 2500;
+
+/// Reads the partitions of one topic that the group's coordinator gives to this member.
+///
+/// Only what has been [marked](GroupConsumer::mark) is committed: about once a second, before a partition is handed
+/// on, and on [`close`](GroupConsumer::close). After a crash the rest is read again.
+pub struct GroupConsumer {
+    session: Arc<Session>,
+    options: ConsumerOptions,
+    consumer: Consumer,
+    /// The life of the session that `consumer` reads for.
+    life: u64,
+    _heartbeats: Task,
+}
+
+struct Session {
+    client: Client,
+    group: String,
+    topic: TopicInfo,
+    member_id: String,
+    state: watch::Sender<State>,
+    /// Held through each call, since a commit must carry the epoch of the last heartbeat.
+    epoch: tokio::sync::Mutex<i32>,
+    hurry: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Rises whenever the member has been evicted and must start from nothing.
+    life: u64,
+    assigned: BTreeSet<i32>,
+    reading: BTreeSet<i32>,
+    uncommitted: BTreeMap<i32, Offset>,
+    settled: bool,
+    /// After this, others may have been given its partitions.
+    lease_ends: Millis,
+    failure: Option<Error>,
+}
+
+impl Client {
+    /// Joins `group` to read `topic`. The options' start applies to partitions for which the group has no offset.
+    pub async fn group_consumer(&self, group: &str, topic: &str, options: ConsumerOptions) -> Result<GroupConsumer> {
+        ensure!(options.partition.is_none(), InvalidRequest, "in a group, the coordinator chooses the partitions");
+        let info = self.topic(topic).await?;
+        let (consumer, member_id) = (Consumer::unassigned(self, &info), format!("minikafka-{:016x}", random()));
+        let (state, epoch, hurry) = Default::default();
+        let session = Arc::new(Session {
+            client: self.clone(),
+            group: group.into(),
+            topic: info,
+            member_id,
+            state,
+            epoch,
+            hurry,
+        });
+        Ok(GroupConsumer { _heartbeats: spawn(session.clone().keep()), session, options, consumer, life: 0 })
+    }
+
+    /// Sets offsets of a group that has no members.
+    pub async fn set_group_offsets(&self, group: &str, offsets: Vec<GroupOffset>) -> Result<()> {
+        all_stored(self.call(CommitOffsetsRequest { group: group.into(), offsets, ..Default::default() }).await?)
+    }
+}
+
+fn all_stored(answer: OffsetOutcomes) -> Result<()> {
+    answer.outcomes.into_iter().try_for_each(|outcome| Error::check(outcome.error))
+}
+
+impl Session {
+    async fn ask<C: minikafka_types::rpc::Call>(&self, request: C) -> Result<C::Response> {
+        let cluster = &self.client.cluster;
+        cluster.ask(&cluster.any_address(), request, CALL_MS).await.inspect_err(|_| cluster.move_on())
+    }
+
+    async fn commit(&self, member_epoch: i32) -> Result<()> {
+        let marks = self.state.borrow().uncommitted.clone();
+        if !marks.is_empty() {
+            let offset = |(&partition, &offset)| GroupOffset {
+                topic: self.topic.name.clone(),
+                partition,
+                offset,
+                ..Default::default()
+            };
+            let (group, member_id, offsets) =
+                (self.group.clone(), self.member_id.clone(), marks.iter().map(offset).collect());
+            all_stored(
+                self.ask(CommitOffsetsRequest { group, member_id, member_epoch, instance_id: None, offsets }).await?,
+            )?;
+            self.state.send_modify(|state| {
+                state.uncommitted.retain(|partition, offset| marks.get(partition) != Some(offset))
+            });
+        }
+        Ok(())
+    }
+
+    fn heartbeat(&self, member_epoch: i32) -> GroupHeartbeatRequest {
+        let state = self.state.borrow();
+        // A partition is handed back only once its last mark is committed.
+        let held = state.reading.iter().chain(state.uncommitted.keys());
+        let partitions = held
+            .map(|&partition| TopicPartition { topic: String::new(), partition, topic_id: self.topic.id })
+            .collect();
+        let (group, member_id, topics) =
+            (self.group.clone(), self.member_id.clone(), Some(TopicNames { names: vec![self.topic.name.clone()] }));
+        GroupHeartbeatRequest {
+            group,
+            member_id,
+            member_epoch,
+            topics,
+            owned: Some(Partitions { partitions }),
+            client_id: "minikafka".into(),
+            ..Default::default()
+        }
+    }
+
+    /// Commits and heartbeats once. Returns when to do so again.
+    async fn beat(&self) -> Result<Millis> {
+        let mut epoch = self.epoch.lock().await;
+        let committed = self.commit(*epoch).await;
+        let (sent, life) = (now_ms(), self.state.borrow().life);
+        match self.ask(self.heartbeat(*epoch)).await {
+            Ok(answer) => {
+                *epoch = answer.member_epoch;
+                self.state.send_modify(|state| {
+                    state.assigned = answer
+                        .assigned
+                        .iter()
+                        .filter(|at| at.topic_id == self.topic.id)
+                        .map(|at| at.partition)
+                        .collect();
+                    (state.settled, state.lease_ends) =
+                        (answer.settled, sent + Millis::from(answer.session_timeout_ms));
+                });
+                match committed {
+                    Err(error) if error.code == Code::StaleMemberEpoch => Ok(0),
+                    committed => committed.map(|()| answer.heartbeat_interval_ms.into()),
+                }
+            }
+            Err(error) if matches!(error.code, Code::UnknownMemberId | Code::FencedMemberEpoch) => {
+                *epoch = 0;
+                self.state.send_replace(State { life: life + 1, ..State::default() });
+                Ok(0)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn keep(self: Arc<Self>) {
+        let mut working = now_ms();
+        loop {
+            match self.beat().await {
+                Ok(pause_ms) => {
+                    working = now_ms();
+                    within(pause_ms, self.hurry.notified()).await;
+                }
+                Err(error) if error.code.is_retriable() && now_ms() < working + self.client.timeout_ms => {
+                    sleep_ms(50).await
+                }
+                Err(error) => return self.state.send_modify(|state| state.failure = Some(error)),
+            }
+        }
+    }
+}
+
+impl GroupConsumer {
+    /// The next records, or `None` once the options say to finish. Calling it may hand partitions on, so mark first.
+    pub async fn next_batch(&mut self) -> Result<Option<Fetched>> {
+        let mut changes = self.session.state.subscribe();
+        loop {
+            changes.mark_unchanged();
+            self.follow_assignment().await?;
+            let (leased, finishing) = {
+                let state = self.session.state.borrow();
+                (
+                    now_ms() < state.lease_ends && state.life == self.life,
+                    state.settled && state.reading == state.assigned,
+                )
+            };
+            let lease_left = self.session.state.borrow().lease_ends.saturating_sub(now_ms());
+            if leased {
+                tokio::select! {
+                    biased;
+                    _ = changes.changed() => continue,
+                    () = sleep_ms(lease_left) => continue,
+                    fetched = self.consumer.next_batch() => match fetched? {
+                        None if !(finishing && (self.options.stop_at_end || self.options.before.is_some())) => {}
+                        fetched => return Ok(fetched),
+                    },
+                }
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn follow_assignment(&mut self) -> Result<()> {
+        let (session, mut added, mut life) = (self.session.clone(), Vec::new(), 0);
+        session.state.borrow().failure.clone().map_or(Ok(()), Err)?;
+        session.state.send_if_modified(|state| {
+            if state.reading.extract_if(.., |partition| !state.assigned.contains(partition)).count() > 0 {
+                session.hurry.notify_one();
+            }
+            self.consumer.keep_only(&state.reading);
+            (added, life) = (state.assigned.difference(&state.reading).copied().collect(), state.life);
+            false
+        });
+        self.life = life;
+        if added.is_empty() {
+            return Ok(());
+        }
+        let (client, topic) = (&session.client, &session.topic.name);
+        let committed = client.call(FetchOffsetsRequest { group: session.group.clone() }).await?.offsets;
+        let ranges = client.ranges(topic, &added, &self.options).await?;
+        let starts = client.offsets(topic, &added, Seek::Start, 0).await?;
+        session.state.send_if_modified(|state| {
+            for ((partition, range), start) in added.into_iter().zip(ranges).zip(starts) {
+                if state.life == life && state.assigned.contains(&partition) {
+                    let stored =
+                        committed.iter().find(|at| at.topic == *topic && at.partition == partition).map(|at| at.offset);
+                    let from = state
+                        .uncommitted
+                        .get(&partition)
+                        .copied()
+                        .or(stored)
+                        .map_or(range.start, |offset| offset.max(start));
+                    self.consumer.assign(partition, from..range.end, true);
+                    state.reading.insert(partition);
+                }
+            }
+            false
+        });
+        Ok(())
+    }
+
+    /// Says that everything in `partition` before `next_offset` has been dealt with.
+    pub fn mark(&self, partition: i32, next_offset: Offset) {
+        self.session.state.send_if_modified(|state| {
+            if state.life == self.life && state.reading.contains(&partition) {
+                state.uncommitted.insert(partition, next_offset);
+            }
+            false
+        });
+    }
+
+    /// Commits the marks now. It fails if the member has been evicted since it read those records.
+    pub async fn commit(&self) -> Result<()> {
+        let attempt = |_, _| async {
+            self.session.beat().await?;
+            let state = self.session.state.borrow();
+            ensure!(
+                state.life == self.life,
+                FencedMemberEpoch,
+                "the member was evicted from group {:?}, so others read those records again",
+                self.session.group
+            );
+            if state.uncommitted.is_empty() {
+                Ok(())
+            } else {
+                Err(error!(CoordinatorLoading, "the commit was overtaken by a rebalance"))
+            }
+        };
+        self.session.client.retry(attempt).await
+    }
+
+    /// Commits the marks and leaves, so that the others take over at once.
+    pub async fn close(self) -> Result<()> {
+        let committed = self.commit().await;
+        let _turn = self.session.epoch.lock().await;
+        drop(self._heartbeats);
+        // If this is lost, the session runs out instead.
+        let _ = self.session.ask(self.session.heartbeat(-1)).await;
+        committed
+    }
+}

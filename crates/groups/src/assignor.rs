@@ -1,0 +1,72 @@
+//! Sharing out partitions among the members that subscribe to them.
+
+use minikafka_types::TopicId;
+use minikafka_types::internal::{Member, PartitionKey};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Each topic with its partition count and the members that want it.
+fn demand(members: &[&mut Member]) -> BTreeMap<TopicId, (i32, Vec<usize>)> {
+    let mut topics = BTreeMap::<_, (i32, Vec<usize>)>::new();
+    for (number, topic) in members
+        .iter()
+        .enumerate()
+        .flat_map(|(number, member)| member.subscribed.iter().map(move |topic| (number, topic)))
+    {
+        let (count, wanting) = topics.entry(topic.topic_id).or_default();
+        *count = topic.partitions.max(*count);
+        wanting.push(number);
+    }
+    topics
+}
+
+/// Even, and moving as few partitions as it can.
+pub fn uniform(members: &mut [&mut Member]) {
+    let topics = demand(members);
+    let mut free: BTreeSet<_> = topics
+        .iter()
+        .flat_map(|(id, (count, _))| (0..*count).map(|index| PartitionKey { topic_id: *id, index }))
+        .collect();
+    for (number, member) in members.iter_mut().enumerate() {
+        member.target.retain(|key| {
+            topics.get(&key.topic_id).is_some_and(|(_, wanting)| wanting.binary_search(&number).is_ok())
+                && free.remove(key)
+        });
+    }
+    let lightest = |members: &[&mut Member], key: PartitionKey| {
+        topics[&key.topic_id].1.iter().copied().min_by_key(|number| members[*number].target.len())
+    };
+    for key in free {
+        lightest(members, key).into_iter().for_each(|number| members[number].target.push(key));
+    }
+    loop {
+        let mut heaviest: Vec<usize> = (0..members.len()).collect();
+        heaviest.sort_by_key(|number| std::cmp::Reverse(members[*number].target.len()));
+        let least = heaviest.last().map_or(0, |number| members[*number].target.len());
+        let shift = heaviest.into_iter().take_while(|from| members[*from].target.len() > least + 1).find_map(|from| {
+            let lighter = |to: &usize| members[*to].target.len() + 1 < members[from].target.len();
+            members[from]
+                .target
+                .iter()
+                .enumerate()
+                .rev()
+                .find_map(|(place, key)| Some((from, place, lightest(members, *key).filter(lighter)?)))
+        });
+        let Some((from, place, to)) = shift else { break };
+        let key = members[from].target.swap_remove(place);
+        members[to].target.push(key);
+    }
+    members.iter_mut().for_each(|member| member.target.sort_unstable());
+}
+
+/// The same stretch of every topic goes to the same member, so that topics can be joined by key.
+pub fn range(members: &mut [&mut Member]) {
+    members.sort_by(|one, other| one.instance_id.cmp(&other.instance_id));
+    members.iter_mut().for_each(|member| member.target.clear());
+    for (topic_id, (count, wanting)) in demand(members) {
+        for index in 0..count {
+            members[wanting[index as usize * wanting.len() / count as usize]]
+                .target
+                .push(PartitionKey { topic_id, index });
+        }
+    }
+}

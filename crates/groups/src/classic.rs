@@ -1,0 +1,267 @@
+//! Kafka's classic protocol: all members join, one of them assigns, and all sync. Eager and cooperative clients
+//! differ only in what they tell each other.
+
+use crate::{Coordinator, Effects, Now, Ticket, group::Group};
+use bytes::Bytes;
+use minikafka_types::internal::{Member, Phase, Protocol};
+use minikafka_types::{Millis, Result, ensure, error};
+
+const MAX_SESSION_MS: Millis = 1_800_000;
+/// For what one member says of itself, and for what it is assigned.
+const MAX_METADATA_BYTES: usize = 1 << 20;
+
+pub struct Join {
+    /// Its id is empty on the first attempt.
+    pub member: Member,
+    pub protocol_type: String,
+    /// Random, for a member that has no id yet.
+    pub fresh_id: String,
+    /// The client can take an id and ask again, so that an abandoned attempt leaves no ghost.
+    pub can_retry: bool,
+}
+
+/// Whose request it is.
+pub struct Sender<'a> {
+    pub member: &'a str,
+    pub instance: Option<&'a str>,
+    pub generation: i32,
+}
+
+#[derive(Debug, Default)]
+pub struct Joined {
+    pub member_id: String,
+    pub generation: i32,
+    pub protocol: String,
+    pub leader: String,
+    /// For the leader: each member's id, instance id and metadata.
+    pub members: Vec<(String, Option<String>, Bytes)>,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    RetryWithId(String),
+    Joined(Joined),
+    /// The protocol type, the protocol and the assignment.
+    Synced(String, String, Bytes),
+}
+
+pub(crate) fn metadata(member: &Member, protocol: &str) -> Option<Bytes> {
+    member.protocols.iter().find(|offer| offer.name == protocol).map(|offer| offer.metadata.clone())
+}
+
+impl Group {
+    pub(crate) fn enter(&mut self, phase: Phase, now: Millis) {
+        self.stored.set_phase(phase);
+        let longest = self.stored.members.values().map(|member| member.rebalance_timeout_ms).max();
+        self.phase_ends = longest.filter(|_| phase != Phase::Stable).map(|longest| now + longest);
+    }
+
+    fn release_all(&mut self, now: Millis, effects: &mut Effects, reply: impl Fn(&Self, &str) -> Result<Reply>) {
+        for (id, ticket) in std::mem::take(&mut self.waiting) {
+            self.renew(&id, now);
+            effects.replies.push((ticket, reply(self, &id)));
+        }
+    }
+
+    fn wait(&mut self, id: &str, ticket: Ticket, effects: &mut Effects) {
+        let superseded = self.waiting.insert(id.into(), ticket);
+        effects
+            .replies
+            .extend(superseded.map(|old| (old, Err(error!(RebalanceInProgress, "the member has asked again")))));
+    }
+
+    fn begin_joining(&mut self, now: Millis, effects: &mut Effects) {
+        if self.stored.phase() != Phase::Joining {
+            self.release_all(now, effects, |_, _| Err(error!(RebalanceInProgress, "the group is rebalancing")));
+            self.enter(Phase::Joining, now);
+        }
+    }
+
+    /// Begins a rebalance if none is running, and ends its first phase once everyone has joined.
+    pub(crate) fn rebalance(&mut self, now: Millis, effects: &mut Effects) {
+        self.begin_joining(now, effects);
+        let stored = &mut self.stored;
+        if self.waiting.len() < stored.members.len() {
+            return;
+        }
+        (stored.epoch, self.changed) = (stored.epoch.checked_add(1).unwrap_or(1), true);
+        let common = |offer: &&Protocol| stored.members.values().all(|member| metadata(member, &offer.name).is_some());
+        let votes: Vec<&String> = stored
+            .members
+            .values()
+            .filter_map(|member| member.protocols.iter().find(common))
+            .map(|offer| &offer.name)
+            .collect();
+        stored.protocol = votes
+            .iter()
+            .max_by_key(|name| votes.iter().filter(|vote| vote == name).count())
+            .map_or(String::new(), |name| name.to_string());
+        if !stored.members.contains_key(&stored.leader) {
+            stored.leader = stored.members.keys().next().cloned().unwrap_or_default();
+        }
+        let phase = if stored.members.is_empty() { Phase::Stable } else { Phase::Syncing };
+        self.enter(phase, now);
+        self.release_all(now, effects, |group, id| Ok(group.joined(id, &group.stored.leader)));
+    }
+
+    fn joined(&self, id: &str, leader: &str) -> Reply {
+        let (stored, protocol) = (&self.stored, self.stored.protocol.clone());
+        let members = stored.members.values().filter(|_| id == leader);
+        let members = members
+            .map(|member| {
+                (member.id.clone(), member.instance_id.clone(), metadata(member, &protocol).unwrap_or_default())
+            })
+            .collect();
+        Reply::Joined(Joined {
+            member_id: id.into(),
+            generation: stored.epoch,
+            protocol,
+            leader: leader.into(),
+            members,
+        })
+    }
+
+    fn synced(&self, id: &str) -> Reply {
+        let assignment = self.stored.members.get(id).map(|member| member.assignment.clone()).unwrap_or_default();
+        Reply::Synced(self.stored.protocol_type.clone(), self.stored.protocol.clone(), assignment)
+    }
+
+    fn join(
+        &mut self,
+        join: Join,
+        ticket: Ticket,
+        max_members: usize,
+        now: Millis,
+        effects: &mut Effects,
+    ) -> Result<Option<Reply>> {
+        let Join { mut member, protocol_type, fresh_id, can_retry } = join;
+        self.adopt_protocol(false)?;
+        let (instance, is_new) = (member.instance_id.as_deref(), member.id.is_empty());
+        let invited = self.sessions.contains_key(&member.id)
+            && !self.stored.members.contains_key(&member.id)
+            && instance.is_none();
+        let old = if is_new || invited { self.by_instance(instance) } else { Some(self.member(&member.id, instance)?) }
+            .cloned();
+        let others = self.stored.members.values().filter(|other| old.as_ref().is_none_or(|old| old.id != other.id));
+        let shared =
+            member.protocols.iter().any(|offer| others.clone().all(|other| metadata(other, &offer.name).is_some()));
+        let same_type = others.count() == 0 || protocol_type == self.stored.protocol_type;
+        ensure!(
+            shared && same_type && !protocol_type.is_empty(),
+            InconsistentGroupProtocol,
+            "the member shares no assignor with the rest of the group"
+        );
+        if is_new {
+            ensure!(
+                old.is_some() || self.sessions.len() < max_members,
+                GroupMaxSizeReached,
+                "the group has the {max_members} members that group.max.size allows"
+            );
+            member.id = fresh_id;
+            if can_retry && instance.is_none() {
+                self.sessions.insert(member.id.clone(), now + member.session_timeout_ms);
+                return Ok(Some(Reply::RetryWithId(member.id)));
+            }
+        }
+
+        let (id, leader, phase) = (member.id.clone(), self.stored.leader.clone(), self.stored.phase());
+        let unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
+        // A static member that is back with the same topics goes on where it was.
+        let topics = |member: &Member| {
+            metadata(member, &self.stored.protocol).map(|metadata| crate::describe::subscription(&metadata))
+        };
+        let resumes =
+            is_new && phase == Phase::Stable && old.as_ref().is_some_and(|old| topics(old) == topics(&member));
+        if let Some(old) = old {
+            member.assignment = old.assignment;
+            if is_new {
+                self.take(&old.id, effects, error!(FencedInstanceId, "another member has taken over this instance id"));
+                self.stored.leader = if leader == old.id { id.clone() } else { leader.clone() };
+            }
+        }
+        self.stored.protocol_type = protocol_type;
+        self.stored.members.insert(id.clone(), member);
+        self.renew(&id, now);
+        // A leader joins again to have the partitions assigned anew; for the others it means a lost answer.
+        if resumes || !is_new && unchanged && (phase == Phase::Syncing || phase == Phase::Stable && id != leader) {
+            return Ok(Some(self.joined(&id, &leader)));
+        }
+        self.begin_joining(now, effects);
+        self.wait(&id, ticket, effects);
+        self.rebalance(now, effects);
+        Ok(None)
+    }
+
+    fn check_classic(&mut self, sender: &Sender, now: Millis) -> Result<()> {
+        ensure!(!self.stored.server_assigns, UnknownMemberId, "the group does not use the classic protocol");
+        self.check_current(sender.member, sender.instance, sender.generation)?;
+        self.renew(sender.member, now);
+        ensure!(self.stored.phase() != Phase::Joining, RebalanceInProgress, "the group is rebalancing");
+        Ok(())
+    }
+}
+
+impl Coordinator {
+    fn answer(&mut self, ticket: Ticket, outcome: Result<Option<Reply>>) {
+        self.effects.replies.extend(outcome.transpose().map(|reply| (ticket, reply)));
+    }
+
+    pub fn join(&mut self, name: &str, join: Join, ticket: Ticket, now: Now) {
+        let (least, max_members) = (self.limits.min_session_ms, self.limits.max_members);
+        let outcome = self.change(name, now, |group, effects| {
+            let sensible = (least..=MAX_SESSION_MS).contains(&join.member.session_timeout_ms);
+            ensure!(sensible, InvalidSessionTimeout, "session.timeout.ms must be between {least} and {MAX_SESSION_MS}");
+            ensure!(
+                prost::Message::encoded_len(&join.member) <= MAX_METADATA_BYTES,
+                InvalidRequest,
+                "the member's metadata is over 1 MiB"
+            );
+            group.join(join, ticket, max_members, now.ms, effects)
+        });
+        self.answer(ticket, outcome);
+    }
+
+    pub fn sync(&mut self, name: &str, sender: &Sender, assignments: Vec<(String, Bytes)>, ticket: Ticket, now: Now) {
+        let outcome = self.change(name, now, |group, effects| {
+            group.check_classic(sender, now.ms)?;
+            if group.stored.phase() == Phase::Stable {
+                return Ok(Some(group.synced(sender.member)));
+            }
+            ensure!(
+                assignments.iter().all(|(_, bytes)| bytes.len() <= MAX_METADATA_BYTES),
+                InvalidRequest,
+                "an assignment is over 1 MiB"
+            );
+            group.wait(sender.member, ticket, effects);
+            if sender.member == group.stored.leader {
+                let mut assignments: std::collections::BTreeMap<_, _> = assignments.into_iter().collect();
+                group
+                    .stored
+                    .members
+                    .values_mut()
+                    .for_each(|member| member.assignment = assignments.remove(&member.id).unwrap_or_default());
+                group.enter(Phase::Stable, now.ms);
+                group.changed = true;
+                group.release_all(now.ms, effects, |group, id| Ok(group.synced(id)));
+            }
+            Ok(None)
+        });
+        self.answer(ticket, outcome);
+    }
+
+    pub fn classic_heartbeat(&mut self, name: &str, sender: &Sender, now: Now) -> Result<()> {
+        self.change(name, now, |group, _| group.check_classic(sender, now.ms))
+    }
+
+    /// An operator may name a static member by its instance id alone.
+    pub fn leave(&mut self, name: &str, id: &str, instance: Option<&str>, now: Now) -> Result<()> {
+        self.change(name, now, |group, effects| {
+            let id = group.by_instance(instance).filter(|_| id.is_empty()).map_or(id, |member| &member.id).to_owned();
+            let known = group.member(&id, instance).map(drop);
+            if known.is_ok() || !group.stored.members.contains_key(&id) {
+                group.evict(&[id], now.ms, effects);
+            }
+            known
+        })
+    }
+}

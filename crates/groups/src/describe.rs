@@ -1,0 +1,104 @@
+//! Groups as an operator sees them.
+
+use crate::{Coordinator, classic::metadata, offsets::Lookup};
+use bytes::Buf;
+use minikafka_types::Result;
+use minikafka_types::api::{GroupInfo, MemberInfo, TopicPartition};
+use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
+
+pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
+    let name = |key: &PartitionKey| {
+        member.subscribed.iter().find(|topic| topic.topic_id == key.topic_id).map(|topic| topic.name.clone())
+    };
+    keys.iter()
+        .map(|key| TopicPartition {
+            topic: name(key).unwrap_or_default(),
+            partition: key.index,
+            topic_id: key.topic_id,
+        })
+        .collect()
+}
+
+/// Reads an array of Kafka's consumer protocol, as far as it makes sense.
+fn array<T>(data: &mut &[u8], mut item: impl FnMut(&mut &[u8]) -> Option<T>) -> Vec<T> {
+    (0..data.try_get_i32().unwrap_or(0)).map_while(|_| item(data)).collect()
+}
+
+fn string(data: &mut &[u8]) -> Option<String> {
+    let length = data.try_get_u16().ok()?;
+    data.split_off(..usize::from(length)).map(|text| String::from_utf8_lossy(text).into_owned())
+}
+
+/// The topics in a classic consumer's metadata, which begins with a version.
+pub fn subscription(metadata: &[u8]) -> Vec<String> {
+    array(&mut metadata.get(2..).unwrap_or_default(), string)
+}
+
+fn classic_partitions(assignment: &[u8]) -> Vec<TopicPartition> {
+    let topics = array(&mut assignment.get(2..).unwrap_or_default(), |data| {
+        let topic = string(data).filter(|name| name.len() < 256)?;
+        Some(array(data, |data| {
+            Some(TopicPartition { topic: topic.clone(), partition: data.try_get_i32().ok()?, topic_id: 0 })
+        }))
+    });
+    topics.concat()
+}
+
+fn member_info(group: &StoredGroup, member: &Member) -> MemberInfo {
+    let Member { id, instance_id, client_id, host, epoch, topics, topic_regex, assignment, .. } = member.clone();
+    let (partitions, target) = (named(member, &member.assigned), named(member, &member.target));
+    let topic_regex = Some(topic_regex).filter(|regex| !regex.is_empty());
+    let mut info = MemberInfo {
+        id,
+        instance_id,
+        client_id,
+        host,
+        topics,
+        partitions,
+        epoch,
+        topic_regex,
+        target,
+        ..Default::default()
+    };
+    (info.classic_metadata, info.classic_assignment) =
+        (metadata(member, &group.protocol).unwrap_or_default(), assignment);
+    if !group.server_assigns && group.protocol_type == "consumer" {
+        (info.topics, info.partitions) =
+            (subscription(&info.classic_metadata), classic_partitions(&info.classic_assignment));
+    }
+    info
+}
+
+fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
+    let moving = |member: &Member| member.epoch != group.epoch || member.assigned.len() != member.target.len();
+    let state = match group.phase() {
+        _ if group.members.is_empty() => "Empty",
+        Phase::Joining => "PreparingRebalance",
+        Phase::Syncing => "CompletingRebalance",
+        Phase::Stable if group.server_assigns && group.members.values().any(moving) => "Reconciling",
+        Phase::Stable => "Stable",
+    };
+    let (protocol_type, assignor) = (group.protocol_type.clone(), group.protocol.clone());
+    GroupInfo {
+        group: name.into(),
+        state: state.into(),
+        classic: !group.server_assigns,
+        protocol_type,
+        assignor,
+        epoch: group.epoch,
+        ..Default::default()
+    }
+}
+
+impl Coordinator {
+    pub fn describe(&self, name: &str, lookup: Lookup) -> Result<GroupInfo> {
+        let group = &self.existing(name)?.stored;
+        let members = group.members.values().map(|member| member_info(group, member)).collect();
+        Ok(GroupInfo { members, offsets: self.offsets(name, lookup), ..outline(name, group) })
+    }
+
+    /// Without members and offsets.
+    pub fn list(&self) -> impl Iterator<Item = GroupInfo> {
+        self.groups.iter().map(|(name, group)| outline(name, &group.stored))
+    }
+}

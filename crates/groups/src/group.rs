@@ -1,0 +1,122 @@
+//! One group: what is stored of it, and the timers that are not.
+
+use crate::{Effects, Now, Ticket};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{Member, Phase, StoredGroup, StoredOffset};
+use minikafka_types::{Millis, Result, ensure, error};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Group {
+    pub stored: StoredGroup,
+    /// `stored` has changed in a way that must outlive this coordinator.
+    pub changed: bool,
+    pub offsets: BTreeMap<(String, i32), StoredOffset>,
+    /// When each session ends. An id that was handed out but has not joined yet has one too.
+    pub sessions: BTreeMap<String, Millis>,
+    /// By when members must have handed partitions back.
+    pub revocations: BTreeMap<String, Millis>,
+    /// Classic members that wait for the current phase to end, and when it does at the latest.
+    pub waiting: BTreeMap<String, Ticket>,
+    pub phase_ends: Option<Millis>,
+}
+
+impl Group {
+    pub fn restore(&mut self, stored: Option<StoredGroup>, now: Now) {
+        self.stored = stored.unwrap_or_default();
+        let members = self.stored.members.values();
+        self.sessions = members.clone().map(|member| (member.id.clone(), now.ms + member.session_timeout_ms)).collect();
+        let revoking = members.filter(|member| !member.revoking.is_empty());
+        self.revocations = revoking.map(|member| (member.id.clone(), now.ms + member.rebalance_timeout_ms)).collect();
+        self.phase_ends = None;
+        if self.stored.phase() != Phase::Stable {
+            self.enter(Phase::Joining, now.ms);
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.offsets.is_empty() && self.sessions.is_empty() && self.stored.emptied_at == 0
+    }
+
+    /// Lets a group without members take up either protocol.
+    pub fn adopt_protocol(&mut self, server_assigns: bool) -> Result<()> {
+        let fits = self.stored.members.is_empty() || self.stored.server_assigns == server_assigns;
+        let theirs = if server_assigns { "the classic protocol" } else { "assignment by the server" };
+        ensure!(fits, InconsistentGroupProtocol, "the group's members use {theirs}, and the two cannot be mixed");
+        self.stored.server_assigns = server_assigns;
+        Ok(())
+    }
+
+    pub fn by_instance(&self, instance: Option<&str>) -> Option<&Member> {
+        self.stored.members.values().find(|member| instance.is_some() && member.instance_id.as_deref() == instance)
+    }
+
+    pub fn member(&self, id: &str, instance: Option<&str>) -> Result<&Member> {
+        ensure!(
+            self.by_instance(instance).is_none_or(|holder| holder.id == id),
+            FencedInstanceId,
+            "another member has taken over this instance id"
+        );
+        self.stored.members.get(id).ok_or_else(|| error!(UnknownMemberId, "member {id:?} is not in the group"))
+    }
+
+    /// Checks that a member may act for the partitions that it believes to have.
+    pub fn check_current(&self, id: &str, instance: Option<&str>, epoch: i32) -> Result<()> {
+        if !holds(Guard::FenceOldMembers) {
+            return Ok(());
+        }
+        let member = self.member(id, instance)?;
+        if self.stored.server_assigns {
+            ensure!(epoch == member.epoch, StaleMemberEpoch, "the member is in epoch {}, not {epoch}", member.epoch);
+        } else {
+            ensure!(
+                epoch == self.stored.epoch,
+                IllegalGeneration,
+                "the group is in generation {}, not {epoch}",
+                self.stored.epoch
+            );
+        }
+        Ok(())
+    }
+
+    pub fn renew(&mut self, id: &str, now: Millis) {
+        if let Some(member) = self.stored.members.get(id) {
+            self.sessions.insert(id.into(), now + member.session_timeout_ms);
+        }
+    }
+
+    /// Takes a member out without any consequence for the others.
+    pub fn take(&mut self, id: &str, effects: &mut Effects, why: minikafka_types::Error) -> Option<Member> {
+        self.sessions.remove(id);
+        self.revocations.remove(id);
+        effects.replies.extend(self.waiting.remove(id).map(|ticket| (ticket, Err(why))));
+        self.stored.members.remove(id).inspect(|_| self.changed = true)
+    }
+
+    pub fn evict(&mut self, ids: &[String], now: Millis, effects: &mut Effects) {
+        let gone = ids
+            .iter()
+            .filter_map(|id| self.take(id, effects, error!(UnknownMemberId, "the member has left the group")))
+            .count();
+        match (gone, self.stored.server_assigns) {
+            (0, _) => {}
+            (_, true) => self.retarget(),
+            (_, false) => self.rebalance(now, effects),
+        }
+    }
+
+    fn overdue(&self, now: Millis) -> impl Iterator<Item = &String> {
+        let timers =
+            self.sessions.iter().chain(&self.revocations).filter(move |(_, ends)| now >= **ends).map(|(id, _)| id);
+        let late = self.stored.members.keys().filter(move |_| self.phase_ends.is_some_and(|ends| now >= ends));
+        timers.chain(late).filter(|id| !self.waiting.contains_key(*id))
+    }
+
+    pub fn is_due(&self, now: Millis) -> bool {
+        self.overdue(now).next().is_some()
+    }
+
+    pub fn expire(&mut self, now: Millis, effects: &mut Effects) {
+        self.evict(&self.overdue(now).cloned().collect::<Vec<_>>(), now, effects);
+    }
+}

@@ -1,0 +1,168 @@
+//! The coordinator of the groups in one partition of `__consumer_offsets`.
+//!
+//! There is no clock or I/O here. Each call leaves its [`Effects`]; the caller appends the records, and gives no answer
+//! until they are committed.
+
+mod assignor;
+mod classic;
+mod describe;
+mod group;
+mod offsets;
+mod reconcile;
+#[cfg(test)]
+mod tests;
+
+pub use classic::{Join, Joined, Reply, Sender};
+
+use bytes::Bytes;
+use group::Group;
+use minikafka_types::internal::{GroupKey, StoredGroup, StoredOffset};
+use minikafka_types::{Millis, Result, api::Record, ensure, error};
+use prost::Message;
+use std::collections::BTreeMap;
+
+/// The first byte of every stored key.
+const VERSION: u8 = 1;
+const MAX_NAME_BYTES: usize = 1024;
+
+/// Names a request that is answered later.
+pub type Ticket = u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For one coordinator.
+    pub max_groups: usize,
+    pub max_members: usize,
+    pub min_session_ms: Millis,
+    /// For members whose partitions the server assigns.
+    pub session_ms: Millis,
+    pub heartbeat_ms: Millis,
+    pub offset_retention_ms: Millis,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_groups: 10_000,
+            max_members: 1000,
+            min_session_ms: 1000,
+            session_ms: 10_000,
+            heartbeat_ms: 1000,
+            offset_retention_ms: 7 * 86_400_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub ms: Millis,
+    pub wall_ms: i64,
+}
+
+#[derive(Default)]
+pub struct Effects {
+    pub records: Vec<Record>,
+    pub replies: Vec<(Ticket, Result<Reply>)>,
+}
+
+impl Effects {
+    fn store(&mut self, group: &str, (topic, partition): (&str, i32), value: Option<Vec<u8>>) {
+        let key =
+            [vec![VERSION], GroupKey { group: group.into(), topic: topic.into(), partition }.encode_to_vec()].concat();
+        self.records.push(Record { key: Some(key.into()), value: value.map(Bytes::from), ..Record::default() });
+    }
+}
+
+#[derive(Default)]
+pub struct Coordinator {
+    limits: Limits,
+    groups: BTreeMap<String, Group>,
+    pub effects: Effects,
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    ensure!((1..=MAX_NAME_BYTES).contains(&name.len()), InvalidGroupId, "a group name has 1 to {MAX_NAME_BYTES} bytes");
+    Ok(())
+}
+
+impl Coordinator {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
+    /// Takes in a stored record. Every member gets a fresh session.
+    pub fn replay(&mut self, record: Record, now: Now) -> Result<()> {
+        let malformed = |cause| error!(Storage, "a stored group record is malformed: {cause}");
+        let (key, value) = (record.key.unwrap_or_default(), record.value);
+        ensure!(
+            key.first() == Some(&VERSION),
+            Storage,
+            "a stored group record has version {}, from a newer release",
+            key.first().unwrap_or(&0)
+        );
+        let GroupKey { group: name, topic, partition } = GroupKey::decode(&key[1..]).map_err(malformed)?;
+        let group = self.groups.entry(name.clone()).or_default();
+        match value {
+            // Copied, so that what is kept does not hold on to a whole batch.
+            value if topic.is_empty() => {
+                group.restore(value.map(|value| StoredGroup::decode(&value[..])).transpose().map_err(malformed)?, now)
+            }
+            Some(value) => {
+                drop(group.offsets.insert((topic, partition), StoredOffset::decode(value).map_err(malformed)?))
+            }
+            None => drop(group.offsets.remove(&(topic, partition))),
+        }
+        self.forget_if_blank(&name);
+        Ok(())
+    }
+
+    fn forget_if_blank(&mut self, name: &str) {
+        if self.groups.get(name).is_some_and(Group::is_blank) {
+            self.groups.remove(name);
+        }
+    }
+
+    /// Runs `change` on a group, which is blank if it is new, and stores the group if that is called for.
+    fn change<T>(
+        &mut self,
+        name: &str,
+        now: Now,
+        change: impl FnOnce(&mut Group, &mut Effects) -> Result<T>,
+    ) -> Result<T> {
+        check_name(name)?;
+        let max = self.limits.max_groups;
+        ensure!(
+            self.groups.len() < max || self.groups.contains_key(name),
+            PolicyViolation,
+            "this coordinator has the {max} groups that group.max.count allows"
+        );
+        let group = self.groups.entry(name.into()).or_default();
+        let outcome = change(group, &mut self.effects);
+        if std::mem::take(&mut group.changed) {
+            group.stored.emptied_at = if group.stored.members.is_empty() { now.wall_ms } else { 0 };
+            self.effects.store(name, ("", 0), Some(group.stored.encode_to_vec()));
+        }
+        self.forget_if_blank(name);
+        outcome
+    }
+
+    fn existing(&self, name: &str) -> Result<&Group> {
+        self.groups.get(name).ok_or_else(|| error!(GroupIdNotFound, "group {name:?} does not exist"))
+    }
+
+    /// Evicts members whose time is up.
+    pub fn tick(&mut self, now: Now) {
+        let due = self.groups.iter().filter(|(_, group)| group.is_due(now.ms)).map(|(name, _)| name.clone());
+        for name in due.collect::<Vec<_>>() {
+            let _ = self.change(&name, now, |group, effects| {
+                group.expire(now.ms, effects);
+                Ok(())
+            });
+        }
+    }
+
+    /// A record that changes nothing. Its commit proves that this is still the coordinator.
+    pub fn write_barrier(&mut self) {
+        self.effects.store("", ("", 0), None);
+    }
+}

@@ -1,0 +1,115 @@
+//! Committed offsets, and the end of groups.
+
+use crate::{Coordinator, Now};
+use minikafka_types::api::{CommitOffsetsRequest, GroupOffset, TopicPartition};
+use minikafka_types::internal::{Phase, StoredOffset};
+use minikafka_types::{Result, TopicId, ensure};
+use prost::Message;
+
+const MAX_METADATA_BYTES: usize = 4096;
+
+/// Gives the id of the topic, if the partition exists and the caller may use it.
+pub type Lookup<'a> = &'a dyn Fn(&str, i32) -> Result<TopicId>;
+
+impl Coordinator {
+    pub fn commit(&mut self, request: CommitOffsetsRequest, lookup: Lookup, now: Now) -> Result<Vec<Result<()>>> {
+        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
+        self.change(&name, now, |group, effects| {
+            if member_id.is_empty() {
+                ensure!(
+                    group.stored.members.is_empty(),
+                    UnknownMemberId,
+                    "group {name:?} has members; stop them first"
+                );
+            } else {
+                group.check_current(&member_id, instance_id.as_deref(), member_epoch)?;
+                ensure!(group.stored.phase() != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
+            }
+            let store = |GroupOffset { topic, partition, offset, leader_epoch, metadata }| {
+                ensure!(
+                    metadata.len() <= MAX_METADATA_BYTES,
+                    OffsetMetadataTooLarge,
+                    "an offset's metadata is at most {MAX_METADATA_BYTES} bytes"
+                );
+                let stored = StoredOffset {
+                    offset,
+                    leader_epoch,
+                    metadata,
+                    topic_id: lookup(&topic, partition)?,
+                    committed_at: now.wall_ms,
+                };
+                effects.store(&name, (&topic, partition), Some(stored.encode_to_vec()));
+                group.offsets.insert((topic, partition), stored);
+                Ok(())
+            };
+            Ok(offsets.into_iter().map(store).collect())
+        })
+    }
+
+    /// Those of a deleted topic do not apply to a new one of the same name.
+    pub fn offsets(&self, name: &str, lookup: Lookup) -> Vec<GroupOffset> {
+        let all = self.groups.get(name).into_iter().flat_map(|group| &group.offsets);
+        let current = all.filter(|((topic, partition), stored)| lookup(topic, *partition) == Ok(stored.topic_id));
+        let public = current.map(|((topic, partition), stored)| {
+            let StoredOffset { offset, leader_epoch, metadata, .. } = stored.clone();
+            GroupOffset { topic: topic.clone(), partition: *partition, offset, leader_epoch, metadata }
+        });
+        public.collect()
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        name: &str,
+        partitions: &[TopicPartition],
+        lookup: Lookup,
+        now: Now,
+    ) -> Result<Vec<Result<()>>> {
+        let members = self.describe(name, lookup)?.members;
+        self.change(name, now, |group, effects| {
+            let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
+                lookup(topic, *partition)?;
+                let read = members.iter().any(|member| {
+                    member.topics.contains(topic) || member.partitions.iter().any(|own| own.topic == *topic)
+                });
+                ensure!(!read, GroupSubscribedToTopic, "group {name:?} is reading {topic}");
+                group
+                    .offsets
+                    .remove(&(topic.clone(), *partition))
+                    .inspect(|_| effects.store(name, (topic, *partition), None));
+                Ok(())
+            };
+            Ok(partitions.iter().map(delete).collect())
+        })
+    }
+
+    pub fn delete(&mut self, name: &str) -> Result<()> {
+        ensure!(
+            self.existing(name)?.stored.members.is_empty(),
+            NonEmptyGroup,
+            "group {name:?} has members; stop them first"
+        );
+        for (topic, partition) in self.groups.remove(name).into_iter().flat_map(|group| group.offsets.into_keys()) {
+            self.effects.store(name, (&topic, partition), None);
+        }
+        self.effects.store(name, ("", 0), None);
+        Ok(())
+    }
+
+    /// Drops the offsets of deleted topics, and groups that have long had no member and no commit.
+    pub fn clean_up(&mut self, topic_exists: impl Fn(TopicId) -> bool, now: Now) {
+        let mut dead = Vec::new();
+        for (name, group) in &mut self.groups {
+            for ((topic, partition), _) in group.offsets.extract_if(.., |_, stored| !topic_exists(stored.topic_id)) {
+                self.effects.store(name, (&topic, partition), None);
+            }
+            let last_used =
+                group.offsets.values().map(|stored| stored.committed_at).fold(group.stored.emptied_at, i64::max);
+            if group.sessions.is_empty()
+                && now.wall_ms.saturating_sub(last_used) >= self.limits.offset_retention_ms as i64
+            {
+                dead.push(name.clone());
+            }
+        }
+        dead.iter().for_each(|name| drop(self.delete(name)));
+    }
+}

@@ -1,0 +1,163 @@
+use crate::*;
+use minikafka_types::Code;
+use minikafka_types::api::*;
+use minikafka_types::guards::{Guard, proven_by};
+use minikafka_types::internal::{Member, Protocol, Subscribed};
+use std::collections::BTreeSet;
+
+fn at(ms: u64) -> Now {
+    Now { ms, wall_ms: 1 + ms as i64 }
+}
+
+/// What a successor makes of the records so far.
+fn reloaded(old: &mut Coordinator, log: &mut Vec<Record>, ms: u64) -> Coordinator {
+    let mut next = Coordinator::default();
+    log.append(&mut old.effects.records);
+    log.iter().for_each(|record| next.replay(record.clone(), at(ms)).unwrap());
+    next
+}
+
+fn commit(coordinator: &mut Coordinator, member: &str, member_epoch: i32) -> Result<(), Code> {
+    let offsets = vec![GroupOffset { topic: "t".into(), offset: 5, ..Default::default() }];
+    let request =
+        CommitOffsetsRequest { group: "g".into(), member_id: member.into(), member_epoch, offsets, instance_id: None };
+    coordinator.commit(request, &|_, _| Ok(1), at(0)).map(drop).map_err(|error| error.code)
+}
+
+fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&str>, ms: u64) -> Vec<Joined> {
+    let protocols = vec![Protocol { name: "range".into(), ..Default::default() }];
+    let (own, instance_id) = (if known { id.into() } else { String::new() }, instance.map(Into::into));
+    let member = Member {
+        id: own,
+        instance_id,
+        session_timeout_ms: 5000,
+        rebalance_timeout_ms: 9000,
+        protocols,
+        ..Default::default()
+    };
+    coordinator.join(
+        "g",
+        Join { member, protocol_type: "consumer".into(), fresh_id: id.into(), can_retry: false },
+        0,
+        at(ms),
+    );
+    joined(coordinator)
+}
+
+fn joined(coordinator: &mut Coordinator) -> Vec<Joined> {
+    coordinator
+        .effects
+        .replies
+        .drain(..)
+        .filter_map(|(_, reply)| if let Ok(Reply::Joined(joined)) = reply { Some(joined) } else { None })
+        .collect()
+}
+
+#[test]
+fn g2_an_evicted_classic_member_cannot_commit() {
+    proven_by(Guard::FenceOldMembers, || {
+        let coordinator = &mut Coordinator::default();
+        assert_eq!(join(coordinator, "a", false, None, 0)[0].generation, 1);
+        coordinator.sync("g", &Sender { member: "a", instance: None, generation: 1 }, Vec::new(), 0, at(0));
+        assert_eq!(commit(coordinator, "a", 1), Ok(()));
+        assert!(join(coordinator, "b", false, None, 100).is_empty(), "it waits for the first member");
+        coordinator.tick(at(5000));
+        assert_eq!(joined(coordinator)[0].leader, "b");
+        coordinator.sync("g", &Sender { member: "b", instance: None, generation: 2 }, Vec::new(), 0, at(5000));
+        assert_eq!(
+            [commit(coordinator, "a", 1), commit(coordinator, "b", 1)],
+            [Err(Code::UnknownMemberId), Err(Code::IllegalGeneration)]
+        );
+    });
+}
+
+#[test]
+fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
+    let coordinator = &mut Coordinator::default();
+    join(coordinator, "a", false, Some("one"), 0);
+    let old = Sender { member: "a", instance: Some("one"), generation: 1 };
+    coordinator.sync("g", &old, vec![("a".into(), "mine".into())], 0, at(0));
+    let coordinator = &mut reloaded(coordinator, &mut Vec::new(), 0);
+    assert_eq!(join(coordinator, "b", false, Some("one"), 10)[0].generation, 1);
+    assert_eq!(coordinator.classic_heartbeat("g", &old, at(10)).unwrap_err().code, Code::FencedInstanceId);
+    assert_eq!(coordinator.describe("g", &|_, _| Ok(1)).unwrap().members[0].classic_assignment, "mine");
+}
+
+#[derive(Default, Clone)]
+struct Reader {
+    epoch: i32,
+    owned: Vec<TopicPartition>,
+}
+
+fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> Result<Reader> {
+    let request = GroupHeartbeatRequest {
+        group: "g".into(),
+        member_id: id.to_string(),
+        member_epoch: reader.epoch,
+        topics: Some(TopicNames::default()),
+        owned: Some(Partitions { partitions: reader.owned.clone() }),
+        ..Default::default()
+    };
+    let answer = coordinator.heartbeat(
+        request,
+        "",
+        &|_, _| Ok(vec![Subscribed { topic_id: 1, name: "t".into(), partitions: 12 }]),
+        at(ms),
+    )?;
+    Ok(Reader { epoch: answer.member_epoch, owned: answer.assigned })
+}
+
+fn settle(coordinator: &mut Coordinator, readers: &mut [Reader]) {
+    for id in (0..readers.len()).cycle().take(readers.len() * 5) {
+        readers[id] = beat(coordinator, id, &readers[id], 0).unwrap_or_default();
+    }
+}
+
+#[test]
+fn g2_a_partition_never_has_two_owners_through_lost_answers_and_new_coordinators() {
+    for seed in 0..50 {
+        let (mut random, mut coordinator, mut log) =
+            (fastrand::Rng::with_seed(seed), Coordinator::default(), Vec::new());
+        let mut readers = vec![Reader::default(); 4];
+        for _ in 0..200 {
+            let id = random.usize(..4);
+            match random.u8(..10) {
+                0 => coordinator = reloaded(&mut coordinator, &mut log, 0),
+                1 => drop(beat(&mut coordinator, id, &Reader { epoch: -1, ..std::mem::take(&mut readers[id]) }, 0)),
+                2 => drop(beat(&mut coordinator, id, &readers[id], 0)),
+                _ => readers[id] = beat(&mut coordinator, id, &readers[id], 0).unwrap_or_default(),
+            }
+            let owned: Vec<i32> = readers.iter().flat_map(|reader| &reader.owned).map(|at| at.partition).collect();
+            assert_eq!(owned.len(), BTreeSet::from_iter(&owned).len(), "seed {seed}");
+        }
+        settle(&mut coordinator, &mut readers);
+        assert!(readers.iter().all(|reader| reader.owned.len() == 3), "seed {seed}");
+    }
+}
+
+#[test]
+fn assignment_is_sticky_and_a_silent_member_is_replaced() {
+    let (coordinator, mut readers) = (&mut Coordinator::default(), vec![Reader::default(); 3]);
+    settle(coordinator, &mut readers[..2]);
+    let before = readers.clone();
+    settle(coordinator, &mut readers);
+    assert!(
+        (0..2)
+            .all(|id| readers[id].owned.len() == 4 && readers[id].owned.iter().all(|at| before[id].owned.contains(at)))
+    );
+    beat(coordinator, 0, &readers[0], 9000).unwrap();
+    coordinator.tick(at(10_000));
+    assert_eq!(beat(coordinator, 0, &readers[0], 10_000).unwrap().owned.len(), 12);
+    assert_eq!(commit(coordinator, "1", readers[1].epoch), Err(Code::UnknownMemberId));
+}
+
+#[test]
+fn offsets_end_with_their_topic_or_after_their_retention() {
+    let coordinator = &mut Coordinator::default();
+    commit(coordinator, "", -1).unwrap();
+    assert_eq!([1, 2].map(|id| coordinator.offsets("g", &|_, _| Ok(id)).len()), [1, 0]);
+    coordinator.clean_up(|_| true, at(1000));
+    assert_eq!(coordinator.list().count(), 1);
+    coordinator.clean_up(|_| true, at(Limits::default().offset_retention_ms));
+    assert_eq!(reloaded(coordinator, &mut Vec::new(), 0).list().count(), 0);
+}

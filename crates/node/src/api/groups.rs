@@ -1,0 +1,208 @@
+//! Consumer groups: finding the coordinator, and the calls that it answers.
+
+use super::Caller;
+use crate::Node;
+use crate::coordinators::{OFFSETS_PARTITIONS, Shard, partition_of};
+use bytes::Bytes;
+use minikafka_groups::{Join, Reply, Sender};
+use minikafka_metadata::{Image, TopicImage};
+use minikafka_runtime::random;
+use minikafka_types::api::*;
+use minikafka_types::internal::Subscribed;
+use minikafka_types::rpc::{Request, Response};
+use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, TopicId, error};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub fn fresh_member_id(client_id: &str) -> String {
+    format!("{}-{:016x}{:016x}", &client_id[..client_id.floor_char_boundary(200)], random(), random())
+}
+
+fn outcomes(results: Vec<Result<()>>) -> OffsetOutcomes {
+    OffsetOutcomes {
+        outcomes: results.into_iter().map(|result| OffsetOutcome { error: result.err().map(Into::into) }).collect(),
+    }
+}
+
+/// The group that a call is for, if it is for one.
+pub(super) fn group_of(request: &Request) -> Option<&String> {
+    match request {
+        Request::GroupHeartbeat(GroupHeartbeatRequest { group, .. })
+        | Request::CommitOffsets(CommitOffsetsRequest { group, .. })
+        | Request::FetchOffsets(FetchOffsetsRequest { group })
+        | Request::DeleteOffsets(DeleteOffsetsRequest { group, .. })
+        | Request::DescribeGroup(DescribeGroupRequest { group })
+        | Request::DeleteGroup(DeleteGroupRequest { group }) => Some(group),
+        _ => None,
+    }
+}
+
+impl Node {
+    /// The broker that coordinates `group`. The offsets topic is made when the first one is asked for.
+    pub async fn find_coordinator(&self, _caller: &Caller, group: &str) -> Result<NodeId> {
+        minikafka_groups::check_name(group)?;
+        let unavailable = |cause| error!(CoordinatorNotAvailable, "group {group:?} has no coordinator: {cause}");
+        if self.image().topic(OFFSETS_TOPIC).is_err() {
+            let configs = [("cleanup.policy", "compact"), ("segment.bytes", "8388608")]
+                .map(|(key, value)| (key.into(), value.into()))
+                .into();
+            let request = CreateTopicRequest {
+                name: OFFSETS_TOPIC.into(),
+                partitions: Some(OFFSETS_PARTITIONS as i32),
+                configs,
+                ..Default::default()
+            };
+            match self.ask_controller(&Caller::node(), request.into()).await {
+                Err(error) if error.code != Code::TopicAlreadyExists => return Err(unavailable(error.message)),
+                _ => drop(self.context.image_where(1000, |image| image.topic(OFFSETS_TOPIC).is_ok()).await),
+            }
+        }
+        let (image, index) = (self.image(), partition_of(group));
+        let partition = image
+            .topic(OFFSETS_TOPIC)
+            .and_then(|topic| topic.partition(index))
+            .map_err(|error| unavailable(error.message))?;
+        partition.leader.ok_or_else(|| unavailable(format!("{OFFSETS_TOPIC}/{index} is offline")))
+    }
+
+    async fn shard(&self, index: i32) -> Result<Arc<Shard>> {
+        self.coordinators
+            .as_ref()
+            .ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))?
+            .shard(index)
+            .await
+    }
+
+    fn topic_id(&self, _caller: &Caller, name: &str, partition: i32) -> Result<TopicId> {
+        self.image().topic(name)?.partition(partition).map(|partition| partition.topic_id)
+    }
+
+    fn subscription(
+        &self,
+        _caller: &Caller,
+        image: &Image,
+        names: &[String],
+        pattern: &str,
+    ) -> Result<Vec<Subscribed>> {
+        let compile = || regex_lite::RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(1 << 16).build();
+        let regex = (!pattern.is_empty())
+            .then(compile)
+            .transpose()
+            .map_err(|cause| error!(InvalidRegularExpression, "bad topic pattern: {cause}"))?;
+        let matches = |topic: &&Arc<TopicImage>| {
+            topic.name != OFFSETS_TOPIC && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
+        };
+        let matching = image.topics.values().take_while(|_| regex.is_some()).filter(matches);
+        let ids: BTreeSet<TopicId> =
+            names.iter().filter_map(|name| image.topic(name).ok()).chain(matching).map(|topic| topic.id).collect();
+        let topics = ids.iter().map(|id| &image.topics[id]);
+        Ok(topics
+            .map(|topic| Subscribed {
+                topic_id: topic.id,
+                name: topic.name.clone(),
+                partitions: topic.partitions.len() as i32,
+            })
+            .collect())
+    }
+
+    pub(super) async fn coordinate(&self, caller: &Caller, group: String, request: Request) -> Result<Response> {
+        let coordinator = self.find_coordinator(caller, &group).await?;
+        if coordinator != self.config().id && !caller.forwarded && !caller.routes_itself {
+            return self.pass_on(caller, coordinator, request).await;
+        }
+        let (shard, lookup) =
+            (self.shard(partition_of(&group)).await?, |topic: &str, partition| self.topic_id(caller, topic, partition));
+        let answer = shard.run(|groups, now| {
+            Ok(match request {
+                Request::GroupHeartbeat(mut request) => {
+                    if request.member_id.is_empty() && request.member_epoch == 0 {
+                        request.member_id = fresh_member_id(&request.client_id);
+                    }
+                    let resolve =
+                        |names: &[String], pattern: &str| self.subscription(caller, &self.image(), names, pattern);
+                    Response::GroupHeartbeat(groups.heartbeat(request, &caller.host, &resolve, now)?)
+                }
+                Request::CommitOffsets(request) => {
+                    Response::CommitOffsets(outcomes(groups.commit(request, &lookup, now)?))
+                }
+                Request::FetchOffsets(_) => {
+                    groups.write_barrier();
+                    Response::FetchOffsets(FetchOffsetsResponse { offsets: groups.offsets(&group, &lookup) })
+                }
+                Request::DeleteOffsets(request) => Response::DeleteOffsets(outcomes(groups.delete_offsets(
+                    &group,
+                    &request.partitions,
+                    &lookup,
+                    now,
+                )?)),
+                Request::DescribeGroup(_) => {
+                    Response::DescribeGroup(GroupInfo { coordinator, ..groups.describe(&group, &lookup)? })
+                }
+                _ => Response::DeleteGroup(groups.delete(&group).map(|()| Done {})?),
+            })
+        });
+        answer.await
+    }
+
+    pub(super) async fn list_groups(&self, caller: &Caller, request: ListGroupsRequest) -> Result<ListGroupsResponse> {
+        let (image, own, mut groups) = (self.known_image()?, self.config().id, Vec::new());
+        let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
+        let lookup = |topic: &str, partition| self.topic_id(caller, topic, partition);
+        for index in self.coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
+            let shard = self.shard(index).await?;
+            let listed = shard.run(|all, _| {
+                all.list()
+                    .map(|group| if request.details { all.describe(&group.group, &lookup) } else { Ok(group) })
+                    .collect()
+            });
+            let listed: Vec<GroupInfo> = listed.await?;
+            groups.extend(listed.into_iter().map(|group| GroupInfo { coordinator: own, ..group }));
+        }
+        let leaders: BTreeSet<_> = topic
+            .partitions
+            .iter()
+            .map(|partition| partition.leader)
+            .filter(|leader| !request.local && *leader != Some(own))
+            .collect();
+        for leader in leaders {
+            let leader =
+                leader.ok_or_else(|| error!(CoordinatorNotAvailable, "a partition of {OFFSETS_TOPIC} is offline"))?;
+            groups.extend(self.forward(caller, leader, ListGroupsRequest { local: true, ..request }).await?.groups);
+        }
+        groups.sort_by(|one, other| one.group.cmp(&other.group));
+        Ok(ListGroupsResponse { groups })
+    }
+
+    /// The calls of the classic protocol are never passed on.
+    async fn classic(&self, _caller: &Caller, group: &str) -> Result<Arc<Shard>> {
+        self.shard(partition_of(group)).await
+    }
+
+    pub async fn join_group(&self, caller: &Caller, group: &str, join: Join) -> Result<Reply> {
+        self.classic(caller, group)
+            .await?
+            .run_deferred(|groups, ticket, now| groups.join(group, join, ticket, now))
+            .await
+    }
+
+    pub async fn sync_group(
+        &self,
+        caller: &Caller,
+        group: &str,
+        sender: Sender<'_>,
+        assignments: Vec<(String, Bytes)>,
+    ) -> Result<Reply> {
+        self.classic(caller, group)
+            .await?
+            .run_deferred(|groups, ticket, now| groups.sync(group, &sender, assignments, ticket, now))
+            .await
+    }
+
+    pub async fn classic_heartbeat(&self, caller: &Caller, group: &str, sender: Sender<'_>) -> Result<()> {
+        self.classic(caller, group).await?.run(|groups, now| groups.classic_heartbeat(group, &sender, now)).await
+    }
+
+    pub async fn leave_group(&self, caller: &Caller, group: &str, member: &str, instance: Option<&str>) -> Result<()> {
+        self.classic(caller, group).await?.run(|groups, now| groups.leave(group, member, instance, now)).await
+    }
+}
