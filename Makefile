@@ -2,10 +2,13 @@ BINARY := target/release/minikafka
 PYTHON := target/python/bin
 # Built apart from the binary, which must not get the tests' switches for breaking safety rules.
 LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
+OUTSIDE := cargo test --workspace --locked --test usage --test outside --
+KAFKA_4 := 4.1.1
+KAFKA_3 := 3.9.1
 COMPOSE ?= docker compose
 COMPOSE_FILE ?= deploy/compose.yaml
 
-.PHONY: help release lab demo test test-outside lint up down sim chaos bench
+.PHONY: help release lab demo test test-outside compat lint up down sim chaos bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -27,14 +30,30 @@ demo: release ## Stream a file through three nodes while the leader is killed (F
 test: ## Unit, simulator and real-process tests; needs only Rust
 	cargo test --workspace --locked
 
-test-outside: $(PYTHON)/ruff ## Tests with outside programs, which docs/testing.md lists
-	cargo build --workspace --all-targets --locked
-	cargo test --workspace --locked --test outside $(ONLY)
+test-outside: $(PYTHON)/ruff target/java/Driver.class ## The Java client, kcat, grpcio and Prometheus
+	$(OUTSIDE) quick_ --test-threads 2
+
+compat: $(PYTHON)/ruff target/java/Driver.class target/kafka-3 target/go/franz target/node ## Every Kafka client (ONLY=name)
+	$(OUTSIDE) $(ONLY) --test-threads 2
+
+target/kafka-%: tests/clients/java/pom.xml
+	mvn -q -B -f $< -Dkafka=$(KAFKA_$*) org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(CURDIR)/$@
+	touch $@
+
+target/java/Driver.class: $(wildcard tests/clients/java/*.java) target/kafka-4
+	javac -Xlint:all,-path -Werror -proc:none -d $(@D) -cp 'target/kafka-4/*' $(filter %.java,$^)
+
+target/go/franz: $(wildcard tests/clients/go/go.* tests/clients/go/*/*.go)
+	cd tests/clients/go && test -z "$$(gofmt -l .)" && go vet ./... && go build -o $(CURDIR)/$(@D)/ ./...
+
+target/node:
+	node --check tests/clients/kafkajs_driver.js
+	npm install --silent --prefix $@ kafkajs@2.2.4
 
 lint: $(PYTHON)/ruff ## rustfmt, clippy, shellcheck and ruff
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test outside --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh
+	shellcheck .ci/run deploy/*.sh tests/clients/*.sh
 	$(PYTHON)/ruff check --quiet --no-cache --line-length 120 tests
 
 up: ## Start the compose cluster from a static binary built here

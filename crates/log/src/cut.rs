@@ -35,6 +35,7 @@ impl Log {
         }
         self.synced_base = self.synced_base.min(Some(self.active().info.base_offset));
         self.epochs.cut(at.offset);
+        self.witnessed = None;
         let forgotten = self.producers.cut(at.offset);
 
         // From here on memory and disk disagree until all is done, so no failure may pass for a harmless one.

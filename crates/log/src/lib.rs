@@ -17,6 +17,7 @@ mod segment;
 mod store;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 pub use checkpoint::Flush;
 pub use compaction::{Compaction, Rewritten};

@@ -39,6 +39,8 @@ pub struct Log {
     pub(crate) compacted_to: Offset,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    /// The epoch whose batches can be appended without telling the witness.
+    pub(crate) witnessed: Option<minikafka_types::LeaderEpoch>,
     /// The latest appends, which followers and live consumers share.
     pub(crate) tail: VecDeque<(Range<Offset>, Bytes)>,
     pub(crate) damage: Option<String>,
@@ -157,6 +159,7 @@ impl Log {
 
     /// Appends checked batches that begin at the end of the log. After an error, a prefix of them is in it.
     pub fn append(&mut self, batches: Bytes, cache: bool, wall_ms: i64) -> Result<()> {
+        self.witness(&batches)?;
         let (first, mut rest) = (self.end(), &batches[..]);
         while !rest.is_empty() {
             let used = self.active().info.bytes;
@@ -267,6 +270,7 @@ impl Log {
     }
 
     pub(crate) fn adopt(&mut self, summary: LogSummary) {
+        self.witnessed = None;
         let by_id = summary.producers.into_iter().map(|history| (history.id, history)).collect();
         (self.epochs, self.producers) =
             (Epochs(summary.epochs), Producers { by_id, forgotten_below: summary.forgotten_below });

@@ -32,6 +32,7 @@ impl Log {
             compacted_to: 0,
             epochs: Default::default(),
             producers: Default::default(),
+            witnessed: None,
             tail: Default::default(),
             damage: None,
             generation: 0,
@@ -126,9 +127,19 @@ impl Log {
         let at = Entry { offset: info.end_offset, position: info.bytes, max_timestamp: info.max_timestamp };
         let mut walk = self.active().view(|_| false).walk_from(at, true, 1 << 20)?;
         walk.end = file.size()?;
+        let witness =
+            if walk.end > info.bytes || !self.store.intact { self.witnessed_epochs()? } else { Default::default() };
         loop {
             let cause = match walk.next_batch() {
                 Ok(None) => return Ok(true),
+                Ok(Some((header, _))) if ![-1, header.leader_epoch].contains(&witness.at(header.base_offset)) => {
+                    let (leader_epoch, mut front) =
+                        (witness.at(header.base_offset), file.read_at(self.active().info.bytes, HEADER_BYTES, true)?);
+                    minikafka_types::batch::place(&mut front, header.base_offset, leader_epoch);
+                    file.write_at(self.active().info.bytes, &front)?;
+                    self.observe(&Header { leader_epoch, ..header }, wall_ms);
+                    continue;
+                }
                 Ok(Some((header, _))) if header.leader_epoch >= self.epochs.last() => {
                     self.observe(&header, wall_ms);
                     continue;

@@ -250,3 +250,15 @@ fn a_newer_format_is_refused_by_name() {
     let refusal = Log::open(&store(&disk, false), "t-0", LIMITS, 1).err().unwrap();
     assert!(refusal.to_string().contains("checkpoint has version 9"), "{refusal}");
 }
+
+#[test]
+fn d2_a_flipped_leader_epoch_in_the_last_batch_is_put_right() {
+    let (disk, mut log) = filled(2);
+    fill(&mut log, 3, 1).unwrap();
+    for flip in [2, 16] {
+        let position = log.bytes() as usize / 3 * 2 + 15;
+        disk.tamper(Path::new(FIRST), |bytes| bytes[position] ^= flip).unwrap();
+        let log = reopen(&disk, true);
+        assert_eq!((log.epochs().last(), contents(&log).unwrap().len()), (3, 3));
+    }
+}

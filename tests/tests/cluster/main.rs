@@ -3,6 +3,8 @@
 mod bad_input;
 mod commands;
 mod failover;
+mod groups;
+mod kafka;
 mod operations;
 
 use minikafka_tests::processes::*;

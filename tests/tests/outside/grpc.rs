@@ -1,7 +1,7 @@
 use crate::*;
 
 #[tokio::test]
-async fn a_stock_grpc_stub_works_through_any_broker() {
+async fn quick_a_stock_grpc_stub_works_through_any_broker() {
     let cluster = Cluster::start(Shape::Combined, &[]).await;
     cluster.text("topic create t --replica-assignment 1:2:3");
     let mut python = Command::new(project_path("target/python/bin/python"));

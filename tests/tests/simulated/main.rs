@@ -77,6 +77,18 @@ fn random_faults_lose_nothing() {
 }
 
 #[test]
+fn a_flipped_leader_epoch_does_not_win_the_comparison_of_logs() {
+    scenario(Shape::Split, &[], async |world, client| {
+        write(client, "a").await;
+        (1..=3).for_each(|id| world.kill(id));
+        world.disk(3).tamper(std::path::Path::new("/t-0/00000000000000000000.log"), |bytes| bytes[15] ^= 16).unwrap();
+        world.settle().await;
+        write(client, "b").await;
+        assert_eq!(values(client).await, ["a", "b"]);
+    });
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let first = random_run(100);
     assert_eq!(first, random_run(100));

@@ -1,0 +1,156 @@
+//! The classic group protocol: JoinGroup, SyncGroup, Heartbeat, LeaveGroup and DescribeGroups.
+
+use super::{Exchange, wire::*};
+use bytes::Bytes;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{join_group_response::JoinGroupResponseMember, leave_group_response::MemberResponse, *};
+use minikafka_node::{Join, Reply, Sender, fresh_member_id};
+use minikafka_types::api::DescribeGroupRequest;
+use minikafka_types::internal::{Member, Protocol};
+use minikafka_types::{Code, error};
+
+pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGroupResponse {
+    let rebalance_ms =
+        if request.rebalance_timeout_ms < 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
+    let member = Member {
+        id: request.member_id.to_string(),
+        instance_id: owned(&request.group_instance_id),
+        client_id: exchange.client_id.to_string(),
+        host: exchange.caller.host.clone(),
+        session_timeout_ms: request.session_timeout_ms.max(0) as u64,
+        rebalance_timeout_ms: rebalance_ms.max(0) as u64,
+        protocols: request
+            .protocols
+            .iter()
+            .map(|offer| Protocol { name: offer.name.to_string(), metadata: Bytes::copy_from_slice(&offer.metadata) })
+            .collect(),
+        ..Member::default()
+    };
+    let fresh_id = fresh_member_id(member.instance_id.as_ref().unwrap_or(&member.client_id));
+    let join =
+        Join { member, protocol_type: request.protocol_type.to_string(), fresh_id, can_retry: exchange.version >= 4 };
+    let refusal = |error_code, id| {
+        build!(JoinGroupResponse {
+            error_code: error_code,
+            generation_id: -1,
+            member_id: id,
+            protocol_name: Some(text(""))
+        })
+    };
+    match exchange.node.join_group(&exchange.caller, &request.group_id, join).await {
+        Ok(Reply::Joined(joined)) => {
+            let member = |(id, instance, metadata): (String, Option<String>, Bytes)| {
+                build!(JoinGroupResponseMember {
+                    member_id: text(id),
+                    group_instance_id: instance.map(text),
+                    metadata: metadata
+                })
+            };
+            build!(JoinGroupResponse {
+                generation_id: joined.generation,
+                protocol_type: Some(request.protocol_type),
+                protocol_name: Some(text(joined.protocol)),
+                leader: text(joined.leader),
+                member_id: text(joined.member_id),
+                members: joined.members.into_iter().map(member).collect(),
+            })
+        }
+        Ok(Reply::RetryWithId(id)) => refusal(Code::MemberIdRequired as i16, text(id)),
+        other => refusal(code(&other), request.member_id),
+    }
+}
+
+pub async fn sync_group(exchange: Exchange, request: SyncGroupRequest) -> SyncGroupResponse {
+    let sender = Sender {
+        member: &request.member_id,
+        instance: request.group_instance_id.as_deref(),
+        generation: request.generation_id,
+    };
+    let assignments = request
+        .assignments
+        .iter()
+        .map(|given| (given.member_id.to_string(), Bytes::copy_from_slice(&given.assignment)))
+        .collect();
+    match exchange.node.sync_group(&exchange.caller, &request.group_id, sender, assignments).await {
+        Ok(Reply::Synced(kind, protocol, assignment)) => {
+            build!(SyncGroupResponse {
+                protocol_type: Some(text(kind)),
+                protocol_name: Some(text(protocol)),
+                assignment: assignment
+            })
+        }
+        other => build!(SyncGroupResponse { error_code: code(&other) }),
+    }
+}
+
+pub async fn heartbeat(exchange: Exchange, request: HeartbeatRequest) -> HeartbeatResponse {
+    let sender = Sender {
+        member: &request.member_id,
+        instance: request.group_instance_id.as_deref(),
+        generation: request.generation_id,
+    };
+    build!(HeartbeatResponse {
+        error_code: code(&exchange.node.classic_heartbeat(&exchange.caller, &request.group_id, sender).await)
+    })
+}
+
+pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let (node, mut response) = (&exchange.node, LeaveGroupResponse::default());
+    if exchange.version < 3 {
+        response.error_code =
+            code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None).await);
+    }
+    for member in request.members {
+        match node
+            .leave_group(&exchange.caller, &request.group_id, &member.member_id, member.group_instance_id.as_deref())
+            .await
+        {
+            Err(error) if !matches!(error.code, Code::UnknownMemberId | Code::FencedInstanceId) => {
+                response.error_code = error.code as i16
+            }
+            left => response.members.push(build!(MemberResponse {
+                member_id: member.member_id,
+                group_instance_id: member.group_instance_id,
+                error_code: code(&left)
+            })),
+        }
+    }
+    response
+}
+
+pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+    let mut response = DescribeGroupsResponse::default();
+    for id in request.groups {
+        let info = exchange.call(DescribeGroupRequest { group: id.to_string() }).await;
+        let info = info.and_then(|info| {
+            if info.classic { Ok(info) } else { Err(error!(GroupIdNotFound, "it is not a classic group")) }
+        });
+        let mut group = build!(DescribedGroup {
+            group_id: id,
+            error_code: code(&info),
+            error_message: message(&info).filter(|_| exchange.version >= 6)
+        });
+        match info {
+            Err(error) if error.code == Code::GroupIdNotFound && exchange.version < 6 => {
+                (group.error_code, group.group_state) = (0, text("Dead"))
+            }
+            Err(_) => {}
+            Ok(info) => {
+                (group.group_state, group.protocol_type, group.protocol_data) =
+                    (text(info.state), text(info.protocol_type), text(info.assignor));
+                group.members.extend(info.members.into_iter().map(|member| {
+                    build!(DescribedGroupMember {
+                        member_id: text(member.id),
+                        group_instance_id: member.instance_id.map(text),
+                        client_id: text(member.client_id),
+                        client_host: text(format!("/{}", member.host)),
+                        member_metadata: member.classic_metadata,
+                        member_assignment: member.classic_assignment,
+                    })
+                }));
+            }
+        }
+        response.groups.push(group);
+    }
+    response
+}

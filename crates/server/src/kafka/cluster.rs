@@ -1,0 +1,188 @@
+//! DescribeLogDirs, DescribeQuorum, ElectLeaders and the reassignment APIs.
+
+use super::{Exchange, wire::*};
+use kafka_protocol::messages::{
+    alter_partition_reassignments_response::*, describe_log_dirs_response::*, elect_leaders_response::*,
+};
+use kafka_protocol::messages::{describe_quorum_response as quorum, list_partition_reassignments_response::*, *};
+use minikafka_types::{api, ensure};
+
+pub async fn describe_log_dirs(exchange: Exchange, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    let answer =
+        exchange.call(api::DescribeReplicasRequest { broker: exchange.node.config().id, ..Default::default() }).await;
+    let Ok(answer) = answer else { return build!(DescribeLogDirsResponse { error_code: code(&answer) }) };
+    let asked = |log: &api::ReplicaInfo| {
+        request.topics.as_ref().is_none_or(|topics| {
+            topics.iter().any(|topic| topic.topic.as_str() == log.topic && topic.partitions.contains(&log.partition))
+        })
+    };
+    let logs = answer.replicas.into_iter().filter(asked);
+    let logs = logs.map(|log| {
+        (
+            log.topic,
+            build!(DescribeLogDirsPartition { partition_index: log.partition, partition_size: log.bytes as i64 }),
+        )
+    });
+    let result = build!(DescribeLogDirsResult {
+        log_dir: text(answer.directory),
+        topics: by_topic(logs)
+            .map(|(topic, partitions)| build!(DescribeLogDirsTopic { name: name(topic), partitions: partitions }))
+            .collect(),
+        total_bytes: answer.disk_total_bytes as i64,
+        usable_bytes: answer.disk_free_bytes as i64,
+    });
+    build!(DescribeLogDirsResponse { results: vec![result] })
+}
+
+/// Offsets here are metadata versions.
+pub async fn describe_quorum(exchange: Exchange, _: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    let answer = exchange.call(api::QuorumStatusRequest {}).await;
+    let Ok(status) = answer else {
+        return build!(DescribeQuorumResponse { error_code: code(&answer), error_message: message(&answer) });
+    };
+    let state = |member: &api::QuorumMember| {
+        build!(quorum::ReplicaState {
+            replica_id: member.id.into(),
+            log_end_offset: (status.version - member.lag) as i64
+        })
+    };
+    let node = |member: &api::QuorumMember| {
+        let (host, port) = endpoint(&member.address);
+        build!(quorum::Node {
+            node_id: member.id.into(),
+            listeners: vec![build!(quorum::Listener { name: text("CONTROLLER"), host: host, port: port as u16 })]
+        })
+    };
+    let log = build!(quorum::PartitionData {
+        leader_id: status.leader.into(),
+        leader_epoch: status.epoch as i32,
+        high_watermark: status.version as i64,
+        current_voters: status.voters.iter().map(state).collect(),
+        observers: status.observers.iter().map(state).collect(),
+    });
+    let topic = build!(quorum::TopicData { topic_name: name("__cluster_metadata"), partitions: vec![log] });
+    build!(DescribeQuorumResponse {
+        topics: vec![topic],
+        nodes: status.voters.iter().filter(|_| exchange.version >= 2).map(node).collect()
+    })
+}
+
+pub async fn elect_leaders(exchange: Exchange, request: ElectLeadersRequest) -> ElectLeadersResponse {
+    let (accept_data_loss, mut results, mut response) =
+        (request.election_type == 1, Vec::new(), ElectLeadersResponse::default());
+    if request.topic_partitions.is_none() {
+        let all = exchange.call(api::ElectRequest { accept_data_loss, ..Default::default() }).await;
+        response.error_code = if exchange.version >= 1 { code(&all) } else { 0 };
+        results.extend(all.unwrap_or_default().elected.into_iter().map(|one| {
+            (name(one.topic), build!(PartitionResult { partition_id: one.partition, error_message: None }))
+        }));
+    }
+    for topic in request.topic_partitions.into_iter().flatten() {
+        for partition in topic.partitions {
+            let elected = exchange
+                .call(api::ElectRequest {
+                    topic: topic.topic.to_string(),
+                    partition: Some(partition),
+                    accept_data_loss,
+                })
+                .await;
+            results.push((
+                topic.topic.clone(),
+                build!(PartitionResult {
+                    partition_id: partition,
+                    error_code: code(&elected),
+                    error_message: message(&elected)
+                }),
+            ));
+        }
+    }
+    response.replica_election_results.extend(
+        by_topic(results).map(|(topic, each)| build!(ReplicaElectionResult { topic: topic, partition_result: each })),
+    );
+    response
+}
+
+pub async fn reassign(
+    exchange: Exchange,
+    request: AlterPartitionReassignmentsRequest,
+) -> AlterPartitionReassignmentsResponse {
+    let may_resize = request.allow_replication_factor_change;
+    let mut response = build!(AlterPartitionReassignmentsResponse {
+        allow_replication_factor_change: may_resize,
+        error_message: None
+    });
+    for topic in request.topics {
+        let mut partitions = Vec::new();
+        for at in topic.partitions {
+            let (to, cancel) = (ids(at.replicas.as_deref().unwrap_or_default()), at.replicas.is_none());
+            let moved = async {
+                let known = exchange
+                    .call(api::MetadataRequest { topics: vec![topic.name.to_string()], ..Default::default() })
+                    .await?
+                    .topics;
+                let now = known.first().and_then(|info| info.partitions.get(at.partition_index as usize));
+                let same_size = now.is_none_or(|now| now.replicas.len() - now.removing.len() == to.len());
+                ensure!(
+                    may_resize || cancel || same_size,
+                    InvalidReplicationFactor,
+                    "the move would change the number of replicas"
+                );
+                exchange
+                    .call(api::ReassignRequest {
+                        topic: topic.name.to_string(),
+                        partition: at.partition_index,
+                        to,
+                        cancel,
+                    })
+                    .await
+            };
+            let moved = moved.await;
+            partitions.push(build!(ReassignablePartitionResponse {
+                partition_index: at.partition_index,
+                error_code: code(&moved),
+                error_message: message(&moved)
+            }));
+        }
+        response.responses.push(build!(ReassignableTopicResponse { name: topic.name, partitions: partitions }));
+    }
+    response
+}
+
+pub async fn list_reassignments(
+    exchange: Exchange,
+    request: ListPartitionReassignmentsRequest,
+) -> ListPartitionReassignmentsResponse {
+    let answer = exchange.call(api::MetadataRequest::default()).await;
+    let asked = |topic: &str, index| {
+        request.topics.as_ref().is_none_or(|topics| {
+            topics.iter().any(|one| one.name.as_str() == topic && one.partition_indexes.contains(&index))
+        })
+    };
+    let all = answer
+        .iter()
+        .flat_map(|answer| &answer.topics)
+        .flat_map(|topic| topic.partitions.iter().map(move |state| (&topic.name, state)));
+    let moving = all
+        .filter(|(topic, state)| state.adding.len() + state.removing.len() > 0 && asked(topic, state.partition))
+        .map(|(topic, state)| {
+            let [replicas, adding, removing] =
+                [&state.replicas, &state.adding, &state.removing].map(|ids| brokers(ids));
+            (
+                topic,
+                build!(OngoingPartitionReassignment {
+                    partition_index: state.partition,
+                    replicas: replicas,
+                    adding_replicas: adding,
+                    removing_replicas: removing
+                }),
+            )
+        });
+    let topics = by_topic(moving)
+        .map(|(topic, partitions)| build!(OngoingTopicReassignment { name: name(topic), partitions: partitions }))
+        .collect();
+    build!(ListPartitionReassignmentsResponse {
+        error_code: code(&answer),
+        error_message: message(&answer),
+        topics: topics
+    })
+}

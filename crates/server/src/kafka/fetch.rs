@@ -1,0 +1,146 @@
+//! Fetch, ListOffsets and OffsetForLeaderEpoch.
+
+use super::{Exchange, wire::*};
+use kafka_protocol::messages::list_offsets_response::*;
+use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::{fetch_response::*, *};
+use minikafka_types::api::{self, FoundOffset, OffsetQuery, Position, Seek};
+use minikafka_types::{Error, Result, error};
+
+/// Every request is a full one: answering with session 0 tells the client so.
+pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
+    let names: Vec<Result<String>> =
+        request.topics.iter().map(|topic| exchange.topic_name(Some(&topic.topic), topic.topic_id)).collect();
+    let asked =
+        request.topics.iter().zip(&names).flat_map(|(topic, name)| topic.partitions.iter().map(move |at| (name, at)));
+    let positions: Vec<Position> = asked
+        .map(|(name, at)| Position {
+            topic: name.clone().unwrap_or_default(),
+            partition: at.partition,
+            offset: at.fetch_offset,
+            leader_epoch: Some(at.current_leader_epoch),
+            max_bytes: at.partition_max_bytes.max(1) as u32,
+        })
+        .collect();
+    let (count, max_wait_ms) =
+        (positions.len(), if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 });
+    let read = api::FetchBatchesRequest {
+        positions,
+        max_wait_ms,
+        max_bytes: request.max_bytes.max(1) as u32,
+        min_bytes: request.min_bytes as u32,
+    };
+    let mut parts =
+        each(exchange.call(read).await.map(|answer| answer.partitions.into_iter().map(Ok).collect()), count);
+
+    let (mut response, mut hinted) = (FetchResponse::default(), false);
+    for (topic, name) in request.topics.into_iter().zip(names) {
+        let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
+            let outcome =
+                name.clone().and(part.as_ref().map_err(Clone::clone).and_then(|part| Error::check(part.error.clone())));
+            let part = part.unwrap_or_default();
+            // With no transactions, all that is committed is stable.
+            let mut data = build!(PartitionData {
+                partition_index: at.partition,
+                error_code: code(&outcome),
+                high_watermark: part.high_watermark,
+                last_stable_offset: part.high_watermark,
+                log_start_offset: part.start_offset,
+                records: Some(part.batches),
+            });
+            let hint =
+                outcome.err().and_then(|error| exchange.leader_hint(&error, name.as_deref().ok()?, at.partition));
+            if let Some((leader, epoch)) = hint.filter(|_| exchange.version >= 16) {
+                (data.current_leader, hinted) =
+                    (build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch }), true);
+            }
+            data
+        });
+        response.responses.push(build!(FetchableTopicResponse {
+            partitions: partitions.collect(),
+            topic: topic.topic,
+            topic_id: topic.topic_id
+        }));
+    }
+    for broker in if hinted { exchange.live_brokers().await } else { Vec::new() } {
+        let (host, port) = endpoint(&broker.address);
+        response.node_endpoints.push(build!(NodeEndpoint {
+            node_id: broker.id.into(),
+            host: host,
+            port: port,
+            rack: broker.rack.map(text)
+        }));
+    }
+    response
+}
+
+/// The error code, and what was found.
+async fn find(
+    exchange: &Exchange,
+    topic: &str,
+    partition: i32,
+    current_epoch: i32,
+    (seek, timestamp): (Seek, i64),
+) -> (i16, FoundOffset) {
+    let query =
+        OffsetQuery { topic: topic.into(), partition, seek: seek.into(), timestamp, leader_epoch: Some(current_epoch) };
+    let answer = exchange.call(api::ListOffsetsRequest { queries: vec![query], direct: true }).await;
+    let found = answer.and_then(|mut answer| answer.offsets.pop().ok_or_else(|| error!(Unknown, "no answer")));
+    let found = found.and_then(|found| Error::check(found.error.clone()).map(|()| found));
+    (code(&found), found.unwrap_or(FoundOffset { error: None, offset: -1, timestamp: -1, leader_epoch: -1 }))
+}
+
+pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let mut response = ListOffsetsResponse::default();
+    for topic in request.topics {
+        let mut partitions = Vec::new();
+        for at in topic.partitions {
+            let seek = match at.timestamp {
+                -1 => (Seek::End, 0),
+                -2 | -4 => (Seek::Start, 0),
+                -3 => (Seek::MaxTime, 0),
+                // The rest below zero ask about tiered storage, where nothing is.
+                time => (Seek::Time, if time < 0 { i64::MAX } else { time }),
+            };
+            let (error, found) = find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await;
+            let too_new = error == minikafka_types::Code::OffsetNotAvailable as i16 && exchange.version < 5;
+            partitions.push(build!(ListOffsetsPartitionResponse {
+                partition_index: at.partition_index,
+                error_code: if too_new { minikafka_types::Code::LeaderNotAvailable as i16 } else { error },
+                timestamp: found.timestamp,
+                offset: found.offset,
+                leader_epoch: if exchange.version >= 4 { found.leader_epoch } else { -1 },
+            }));
+        }
+        response.topics.push(build!(ListOffsetsTopicResponse { name: topic.name, partitions: partitions }));
+    }
+    response
+}
+
+pub async fn offset_for_leader_epoch(
+    exchange: Exchange,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let mut response = OffsetForLeaderEpochResponse::default();
+    for topic in request.topics {
+        let mut partitions = Vec::new();
+        for at in topic.partitions {
+            let (error, end) = find(
+                &exchange,
+                &topic.topic,
+                at.partition,
+                at.current_leader_epoch,
+                (Seek::EpochEnd, at.leader_epoch.into()),
+            )
+            .await;
+            partitions.push(build!(epochs::EpochEndOffset {
+                error_code: error,
+                partition: at.partition,
+                leader_epoch: end.leader_epoch,
+                end_offset: end.offset
+            }));
+        }
+        response.topics.push(build!(OffsetForLeaderTopicResult { topic: topic.topic, partitions: partitions }));
+    }
+    response
+}

@@ -1,0 +1,171 @@
+//! FindCoordinator, the group protocol of KIP-848, ListGroups and DeleteGroups.
+
+use super::{Exchange, wire::*};
+use kafka_protocol::messages::{
+    consumer_group_describe_response as described, consumer_group_heartbeat_response as assigned,
+};
+use kafka_protocol::messages::{
+    delete_groups_response::DeletableGroupResult, find_coordinator_response::Coordinator,
+    list_groups_response::ListedGroup, *,
+};
+use kafka_protocol::protocol::StrBytes;
+use minikafka_types::api::{self, TopicPartition};
+use minikafka_types::{ensure, error};
+
+async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordinator {
+    let found = async {
+        (kind != 1).then_some(()).ok_or_else(super::produce::no_transactions)?;
+        ensure!(kind == 0, InvalidRequest, "share groups are not supported");
+        let id = exchange.node.find_coordinator(&exchange.caller, &key).await?;
+        exchange
+            .live_brokers()
+            .await
+            .into_iter()
+            .find(|broker| broker.id == id)
+            .ok_or_else(|| error!(CoordinatorNotAvailable, "broker {id} is fenced"))
+    };
+    let found = found.await;
+    let (id, (host, port)) = found.as_ref().map_or((-1, endpoint("")), |broker| (broker.id, endpoint(&broker.address)));
+    build!(Coordinator {
+        key: key,
+        node_id: id.into(),
+        host: host,
+        port: port,
+        error_code: code(&found),
+        error_message: message(&found)
+    })
+}
+
+pub async fn find_coordinator(exchange: Exchange, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    if exchange.version < 4 {
+        let one = coordinator_of(&exchange, request.key, request.key_type).await;
+        return build!(FindCoordinatorResponse {
+            error_code: one.error_code,
+            error_message: one.error_message,
+            node_id: one.node_id,
+            host: one.host,
+            port: one.port
+        });
+    }
+    let mut response = FindCoordinatorResponse::default();
+    for key in request.coordinator_keys {
+        response.coordinators.push(coordinator_of(&exchange, key, request.key_type).await);
+    }
+    response
+}
+
+fn grouped(partitions: Vec<TopicPartition>) -> impl Iterator<Item = ((u64, String), Vec<i32>)> {
+    by_topic(partitions.into_iter().map(|at| ((at.topic_id, at.topic), at.partition)))
+}
+
+pub async fn heartbeat(exchange: Exchange, request: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
+    let held = request.topic_partitions.map(|topics| {
+        let each =
+            topics.iter().flat_map(|topic| topic.partitions.iter().map(|&partition| (topic.topic_id, partition)));
+        api::Partitions {
+            partitions: each
+                .map(|(id, partition)| TopicPartition { topic: String::new(), partition, topic_id: topic_id(id) })
+                .collect(),
+        }
+    });
+    let beat = api::GroupHeartbeatRequest {
+        group: request.group_id.to_string(),
+        member_id: request.member_id.to_string(),
+        member_epoch: request.member_epoch,
+        topics: request
+            .subscribed_topic_names
+            .map(|names| api::TopicNames { names: names.iter().map(|name| name.to_string()).collect() }),
+        topic_regex: owned(&request.subscribed_topic_regex),
+        owned: held,
+        instance_id: owned(&request.instance_id),
+        rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),
+        assignor: owned(&request.server_assignor),
+        client_id: exchange.client_id.to_string(),
+    };
+    let answer = exchange.call(beat).await;
+    let mut response =
+        build!(ConsumerGroupHeartbeatResponse { error_code: code(&answer), error_message: message(&answer) });
+    if let Ok(answer) = answer {
+        let topics = grouped(answer.assigned).map(|((id, _), partitions)| {
+            build!(assigned::TopicPartitions { topic_id: uuid(id), partitions: partitions })
+        });
+        response.assignment =
+            (answer.member_epoch >= 0).then(|| build!(assigned::Assignment { topic_partitions: topics.collect() }));
+        (response.member_id, response.member_epoch) = (Some(text(answer.member_id)), answer.member_epoch);
+        response.heartbeat_interval_ms = answer.heartbeat_interval_ms as i32;
+    }
+    response
+}
+
+fn describe_member(member: api::MemberInfo) -> described::Member {
+    let assignment = |partitions| {
+        let topic = |((id, topic), partitions): ((u64, String), _)| {
+            build!(described::TopicPartitions { topic_id: uuid(id), topic_name: name(topic), partitions: partitions })
+        };
+        build!(described::Assignment { topic_partitions: grouped(partitions).map(topic).collect() })
+    };
+    build!(described::Member {
+        member_id: text(member.id),
+        instance_id: member.instance_id.map(text),
+        member_epoch: member.epoch,
+        client_id: text(member.client_id),
+        client_host: text(format!("/{}", member.host)),
+        subscribed_topic_names: member.topics.into_iter().map(name).collect(),
+        subscribed_topic_regex: member.topic_regex.map(text),
+        assignment: assignment(member.partitions),
+        target_assignment: assignment(member.target),
+        member_type: 1,
+    })
+}
+
+pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
+    let mut response = ConsumerGroupDescribeResponse::default();
+    for id in request.group_ids {
+        let info = exchange.call(api::DescribeGroupRequest { group: id.to_string() }).await;
+        // On this code, clients ask again in the classic way.
+        let info =
+            info.and_then(
+                |info| if info.classic { Err(error!(GroupIdNotFound, "it is a classic group")) } else { Ok(info) },
+            );
+        let (error_code, error_message, info) = (code(&info), message(&info), info.unwrap_or_default());
+        response.groups.push(build!(described::DescribedGroup {
+            error_code: error_code,
+            error_message: error_message,
+            group_id: id,
+            group_state: text(info.state),
+            group_epoch: info.epoch,
+            assignment_epoch: info.epoch,
+            assignor_name: text(info.assignor),
+            members: info.members.into_iter().map(describe_member).collect(),
+        }));
+    }
+    response
+}
+
+pub async fn list_groups(exchange: Exchange, request: ListGroupsRequest) -> ListGroupsResponse {
+    let listed = exchange.call(api::ListGroupsRequest { details: false, local: true }).await;
+    let passes = |filter: &[StrBytes], value: &str| {
+        filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
+    };
+    let groups = listed.iter().flat_map(|listed| &listed.groups).filter_map(|info| {
+        let kind = if info.classic { "classic" } else { "consumer" };
+        (passes(&request.states_filter, &info.state) && passes(&request.types_filter, kind)).then(|| {
+            build!(ListedGroup {
+                group_id: text(&info.group).into(),
+                protocol_type: text(&info.protocol_type),
+                group_state: text(&info.state),
+                group_type: text(kind)
+            })
+        })
+    });
+    build!(ListGroupsResponse { error_code: code(&listed), groups: groups.collect() })
+}
+
+pub async fn delete_groups(exchange: Exchange, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let mut response = DeleteGroupsResponse::default();
+    for id in request.groups_names {
+        let deleted = exchange.call(api::DeleteGroupRequest { group: id.to_string() }).await;
+        response.results.push(build!(DeletableGroupResult { group_id: id, error_code: code(&deleted) }));
+    }
+    response
+}

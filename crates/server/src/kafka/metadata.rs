@@ -1,0 +1,162 @@
+//! Metadata, DescribeTopicPartitions and DescribeCluster.
+
+use super::{Exchange, wire::*};
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{describe_topic_partitions_response::*, metadata_response::*, *};
+use minikafka_types::api::{self, PartitionInfo, TopicInfo};
+use minikafka_types::{Code, Error};
+
+/// `None` means all. A node that has only just started is given a moment to learn of the cluster.
+async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missing: bool) -> api::MetadataResponse {
+    let (brokers_only, topics) = (topics.is_some(), topics.unwrap_or_default());
+    let request =
+        api::MetadataRequest { topics: topics.clone(), brokers_only, create_missing, max_wait_ms: 3000, newer_than: 0 };
+    let mut answer = exchange.call(request).await.unwrap_or_else(|error| {
+        let failed = |name| TopicInfo { name, error: Some(error.clone().into()), ..Default::default() };
+        api::MetadataResponse { topics: topics.into_iter().map(failed).collect(), ..Default::default() }
+    });
+    // Clients take an empty list of brokers for a broken one.
+    let config = exchange.node.config();
+    let own = config.addresses.get(&exchange.caller.listener).filter(|_| answer.brokers.is_empty());
+    answer.brokers.extend(own.map(|address| api::BrokerInfo { id: config.id, address: address.clone(), rack: None }));
+    answer
+}
+
+/// Any broker passes admin requests on, so clients may as well take this one for the controller.
+fn controller(exchange: &Exchange, cluster: &api::MetadataResponse) -> BrokerId {
+    let own = cluster.brokers.iter().find(|broker| broker.id == exchange.node.config().id);
+    own.or(cluster.brokers.first()).map_or(-1, |broker| broker.id).into()
+}
+
+fn leaderless(partition: &PartitionInfo) -> i16 {
+    partition.leader.map_or(Code::LeaderNotAvailable as i16, |_| 0)
+}
+
+fn offline(partition: &PartitionInfo, cluster: &api::MetadataResponse) -> Vec<BrokerId> {
+    partition
+        .replicas
+        .iter()
+        .filter(|id| cluster.brokers.iter().all(|broker| broker.id != **id))
+        .map(|id| BrokerId(*id))
+        .collect()
+}
+
+pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataResponse {
+    let (asked, mut response) =
+        (request.topics.filter(|topics| exchange.version > 0 || !topics.is_empty()), MetadataResponse::default());
+    let names = asked.map(|topics| {
+        let named = topics.iter().filter_map(|topic| {
+            let name = exchange.topic_name(topic.name.as_ref(), topic.topic_id);
+            response.topics.extend(name.is_err().then(|| {
+                build!(MetadataResponseTopic { error_code: code(&name), name: None, topic_id: topic.topic_id })
+            }));
+            name.ok()
+        });
+        named.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    });
+    let cluster = describe(&exchange, names, request.allow_auto_topic_creation).await;
+    let partition = |state: &PartitionInfo| {
+        build!(MetadataResponsePartition {
+            error_code: leaderless(state),
+            partition_index: state.partition,
+            leader_id: state.leader.unwrap_or(-1).into(),
+            leader_epoch: state.leader_epoch,
+            replica_nodes: brokers(&state.replicas),
+            isr_nodes: brokers(&state.isr),
+            offline_replicas: offline(state, &cluster),
+        })
+    };
+    response.topics.extend(cluster.topics.iter().map(|topic| {
+        build!(MetadataResponseTopic {
+            error_code: code(&Error::check(topic.error.clone())),
+            name: Some(name(&topic.name)),
+            topic_id: uuid(topic.id),
+            is_internal: topic.internal,
+            partitions: topic.partitions.iter().map(partition).collect(),
+        })
+    }));
+    (response.controller_id, response.cluster_id) =
+        (controller(&exchange, &cluster), Some(text(cluster.cluster_id)).filter(|id| !id.is_empty()));
+    response.brokers.extend(cluster.brokers.into_iter().map(|broker| {
+        let (host, port) = endpoint(&broker.address);
+        build!(MetadataResponseBroker {
+            node_id: broker.id.into(),
+            host: host,
+            port: port,
+            rack: broker.rack.map(text)
+        })
+    }));
+    response
+}
+
+pub async fn describe_topic_partitions(
+    exchange: Exchange,
+    request: DescribeTopicPartitionsRequest,
+) -> DescribeTopicPartitionsResponse {
+    let names: std::collections::BTreeSet<String> = request.topics.iter().map(|topic| topic.name.to_string()).collect();
+    let cluster = describe(&exchange, (!names.is_empty()).then(|| names.into_iter().collect()), false).await;
+    let (first_topic, first_partition) =
+        request.cursor.map_or((String::new(), 0), |at| (at.topic_name.to_string(), at.partition_index));
+    let (mut room, mut response) =
+        (request.response_partition_limit.max(1) as usize, DescribeTopicPartitionsResponse::default());
+    for topic in cluster.topics.iter().filter(|topic| topic.name >= first_topic) {
+        let rest = topic
+            .partitions
+            .get(if topic.name == first_topic { first_partition.max(0) as usize } else { 0 }..)
+            .unwrap_or_default();
+        let partitions = rest.iter().take(room).map(|state| {
+            build!(DescribeTopicPartitionsResponsePartition {
+                partition_index: state.partition,
+                leader_id: state.leader.unwrap_or(-1).into(),
+                leader_epoch: state.leader_epoch,
+                replica_nodes: brokers(&state.replicas),
+                isr_nodes: brokers(&state.isr),
+                eligible_leader_replicas: Some(brokers(&state.eligible)),
+                last_known_elr: Some(Vec::new()),
+                offline_replicas: offline(state, &cluster),
+            })
+        });
+        response.topics.extend((room > 0 || rest.is_empty()).then(|| {
+            build!(DescribeTopicPartitionsResponseTopic {
+                error_code: code(&Error::check(topic.error.clone())),
+                name: Some(name(&topic.name)),
+                topic_id: uuid(topic.id),
+                is_internal: topic.internal,
+                partitions: partitions.collect(),
+            })
+        }));
+        if let Some(next) = rest.get(room) {
+            response.next_cursor =
+                Some(build!(Cursor { topic_name: name(&topic.name), partition_index: next.partition }));
+            break;
+        }
+        room -= rest.len();
+    }
+    response
+}
+
+pub async fn describe_cluster(exchange: Exchange, request: DescribeClusterRequest) -> DescribeClusterResponse {
+    const BROKERS: i8 = 1;
+    const MISMATCHED_ENDPOINT_TYPE: i16 = 114;
+    if request.endpoint_type != BROKERS {
+        return build!(DescribeClusterResponse {
+            error_code: MISMATCHED_ENDPOINT_TYPE,
+            error_message: Some(text("use --bootstrap-server: any broker answers for the controllers"))
+        });
+    }
+    let cluster = describe(&exchange, Some(Vec::new()), false).await;
+    let broker = |broker: &api::BrokerInfo| {
+        let (host, port) = endpoint(&broker.address);
+        build!(DescribeClusterBroker {
+            broker_id: broker.id.into(),
+            host: host,
+            port: port,
+            rack: broker.rack.clone().map(text)
+        })
+    };
+    build!(DescribeClusterResponse {
+        controller_id: controller(&exchange, &cluster),
+        brokers: cluster.brokers.iter().map(broker).collect(),
+        cluster_id: text(cluster.cluster_id)
+    })
+}

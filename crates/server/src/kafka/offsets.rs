@@ -1,0 +1,130 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use super::{Exchange, wire::*};
+use kafka_protocol::messages::{offset_commit_response::*, offset_delete_response::*, offset_fetch_response::*, *};
+use minikafka_types::api::{self, GroupOffset, OffsetOutcomes, TopicPartition};
+use minikafka_types::{Error, Result};
+use std::collections::BTreeMap;
+
+fn results(answer: OffsetOutcomes) -> Vec<Result<()>> {
+    answer.outcomes.into_iter().map(|outcome| Error::check(outcome.error)).collect()
+}
+
+pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let given = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (topic.name.to_string(), at)));
+    let offsets: Vec<GroupOffset> = given
+        .map(|(topic, at)| GroupOffset {
+            topic,
+            partition: at.partition_index,
+            offset: at.committed_offset,
+            leader_epoch: Some(at.committed_leader_epoch).filter(|epoch| *epoch >= 0),
+            metadata: owned(&at.committed_metadata).unwrap_or_default(),
+        })
+        .collect();
+    let (count, group, member_id) = (offsets.len(), request.group_id.to_string(), request.member_id.to_string());
+    let member_epoch = request.generation_id_or_member_epoch;
+    // A consumer that assigns partitions to itself may still send an id.
+    let member_id = if member_epoch < 0 { String::new() } else { member_id };
+    let commit = api::CommitOffsetsRequest {
+        group,
+        member_id,
+        member_epoch,
+        instance_id: owned(&request.group_instance_id),
+        offsets,
+    };
+    let mut outcomes = each(exchange.call(commit).await.map(results), count);
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes);
+        let partitions = partitions.map(|(at, outcome)| {
+            build!(OffsetCommitResponsePartition { partition_index: at.partition_index, error_code: code(&outcome) })
+        });
+        build!(OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name })
+    });
+    build!(OffsetCommitResponse { topics: topics.collect() })
+}
+
+type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+
+/// The error code, and the offsets that were asked for, or else all. One that is missing is -1.
+async fn look_up(
+    exchange: &Exchange,
+    group: &str,
+    asked: Asked,
+) -> (i16, impl Iterator<Item = (String, Vec<GroupOffset>)> + use<>) {
+    let answer = exchange.call(api::FetchOffsetsRequest { group: group.into() }).await;
+    let (error, mut offsets) = (code(&answer), answer.unwrap_or_default().offsets);
+    if let Some(asked) = asked {
+        let stored: BTreeMap<_, _> = offsets.iter().map(|at| ((at.topic.as_str(), at.partition), at)).collect();
+        let find = |topic: &str, partition| {
+            let missing = || GroupOffset { topic: topic.into(), partition, offset: -1, ..Default::default() };
+            stored.get(&(topic, partition)).map_or_else(missing, |at| GroupOffset::clone(at))
+        };
+        offsets = asked
+            .iter()
+            .flat_map(|(topic, partitions)| partitions.iter().map(|partition| find(topic, *partition)))
+            .collect();
+    }
+    (error, by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at)).collect::<Vec<_>>()))
+}
+
+pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    // The old and the new form differ only in their types.
+    macro_rules! answer {
+        ($request:expr, $topic:ident, $partition:ident) => {{
+            let asked = $request
+                .topics
+                .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
+            let (error, topics) = look_up(&exchange, &$request.group_id, asked).await;
+            let partition = |at: GroupOffset| {
+                build!($partition {
+                    partition_index: at.partition,
+                    committed_offset: at.offset,
+                    committed_leader_epoch: at.leader_epoch.unwrap_or(-1),
+                    metadata: Some(text(at.metadata)),
+                    error_code: error,
+                })
+            };
+            (
+                error,
+                topics
+                    .map(|(topic, offsets)| {
+                        build!($topic { name: name(topic), partitions: offsets.into_iter().map(partition).collect() })
+                    })
+                    .collect(),
+            )
+        }};
+    }
+    let mut response = OffsetFetchResponse::default();
+    if exchange.version < 8 {
+        let (error, topics) = answer!(request, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
+        (response.error_code, response.topics) = (if exchange.version >= 2 { error } else { 0 }, topics);
+    }
+    for group in request.groups {
+        let (error, topics) = answer!(group, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        response.groups.push(build!(OffsetFetchResponseGroup {
+            group_id: group.group_id,
+            topics: topics,
+            error_code: error
+        }));
+    }
+    response
+}
+
+pub async fn delete(exchange: Exchange, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|at| (topic.name.to_string(), at.partition_index)));
+    let partitions: Vec<_> = asked.map(|(topic, partition)| TopicPartition { topic, partition, topic_id: 0 }).collect();
+    let answer = exchange
+        .call(api::DeleteOffsetsRequest { group: request.group_id.to_string(), partitions: partitions.clone() })
+        .await;
+    let error = code(&answer);
+    let outcomes = partitions.into_iter().zip(results(answer.unwrap_or_default()));
+    let outcomes = outcomes.map(|(at, outcome)| {
+        (at.topic, build!(OffsetDeleteResponsePartition { partition_index: at.partition, error_code: code(&outcome) }))
+    });
+    let topics = by_topic(outcomes)
+        .map(|(topic, partitions)| build!(OffsetDeleteResponseTopic { name: name(topic), partitions: partitions }));
+    build!(OffsetDeleteResponse { error_code: error, topics: topics.collect() })
+}

@@ -1,0 +1,78 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.Properties;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+/** The driver that tests/tests/outside/drivers.rs describes. -Dkafka.KEY=VALUE sets a client property. */
+public final class Driver {
+    private Driver() {}
+
+    public static void main(String[] args) throws Exception {
+        Properties settings = new Properties();
+        settings.put("bootstrap.servers", args[0]);
+        for (String key : System.getProperties().stringPropertyNames()) {
+            if (key.startsWith("kafka.")) {
+                settings.put(key.substring("kafka.".length()), System.getProperty(key));
+            }
+        }
+        switch (args[1]) {
+            case "produce" -> produce(settings, args[2], args[3]);
+            case "consume" -> consume(settings, args[2], args[3]);
+            default -> administer(settings, args);
+        }
+    }
+
+    private static void administer(Properties settings, String[] args) throws Exception {
+        try (Admin admin = Admin.create(settings)) {
+            if (args[1].equals("create")) {
+                admin.createTopics(List.of(new NewTopic(args[2], Optional.of(Integer.valueOf(args[3])), Optional.empty()))).all().get();
+            } else {
+                admin.deleteTopics(List.of(args[2])).all().get();
+            }
+        }
+    }
+
+    private static void produce(Properties settings, String topic, String codec) throws Exception {
+        settings.put("compression.type", codec);
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            new BufferedReader(new InputStreamReader(System.in)).lines().forEach(line ->
+                producer.send(new ProducerRecord<>(topic, line, line), (stored, error) -> {
+                    if (error != null) {
+                        error.printStackTrace();
+                        Runtime.getRuntime().halt(1);
+                    }
+                }));
+        }
+    }
+
+    private static void consume(Properties settings, String topic, String group) {
+        settings.put("group.id", group);
+        settings.put("auto.offset.reset", "earliest");
+        AtomicBoolean stopping = new AtomicBoolean();
+        Thread main = Thread.currentThread();
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            stopping.set(true);
+            try {
+                main.join();
+            } catch (InterruptedException interrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }));
+        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            consumer.subscribe(List.of(topic));
+            while (!stopping.get()) {
+                consumer.poll(Duration.ofMillis(100)).forEach(record -> System.out.println(record.value()));
+            }
+        }
+    }
+}

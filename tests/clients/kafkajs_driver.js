@@ -1,0 +1,40 @@
+// The driver that tests/tests/outside/drivers.rs describes.
+const readline = require("node:readline");
+const { CompressionTypes, Kafka, logLevel } = require("kafkajs");
+
+const [brokers, action, topic, argument] = process.argv.slice(2);
+const kafka = new Kafka({ brokers: brokers.split(","), logLevel: logLevel.NOTHING });
+
+async function produce() {
+  const producer = kafka.producer();
+  const compression = argument === "gzip" ? CompressionTypes.GZIP : CompressionTypes.None;
+  const messages = [];
+  await producer.connect();
+  for await (const line of readline.createInterface({ input: process.stdin })[Symbol.asyncIterator]()) {
+    if (messages.push({ key: line, value: line }) === 50) {
+      await producer.send({ topic, compression, messages: messages.splice(0) });
+    }
+  }
+  await producer.send({ topic, compression, messages });
+  await producer.disconnect();
+}
+
+async function consume() {
+  const consumer = kafka.consumer({ groupId: argument });
+  process.on("SIGTERM", () => consumer.disconnect().then(() => process.exit()));
+  await consumer.subscribe({ topics: [topic], fromBeginning: true });
+  await consumer.run({ eachMessage: async ({ message }) => console.log(message.value.toString()) });
+}
+
+async function administer() {
+  const admin = kafka.admin();
+  await admin.connect();
+  if (action === "create") {
+    await admin.createTopics({ topics: [{ topic, numPartitions: Number(argument) }] });
+  } else {
+    await admin.deleteTopics({ topics: [topic] });
+  }
+  await admin.disconnect();
+}
+
+(({ produce, consume })[action] ?? administer)();

@@ -1,0 +1,208 @@
+//! The Kafka protocol, spoken by hand.
+
+use crate::*;
+use bytes::{Buf, Bytes, BytesMut};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use minikafka_client::{Compression, Header, Record};
+use minikafka_types::{batch, records};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+pub struct Connection(pub TcpStream);
+
+impl Connection {
+    pub fn to(address: &str) -> Self {
+        let socket = TcpStream::connect(address).unwrap();
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        Self(socket)
+    }
+
+    fn send_bytes(&mut self, frame: &[u8]) {
+        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).unwrap();
+    }
+
+    fn send<R: Request>(&mut self, version: i16, request: &R) {
+        let (mut frame, header) =
+            (BytesMut::new(), RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version));
+        header
+            .encode(&mut frame, R::header_version(version))
+            .and_then(|()| request.encode(&mut frame, version))
+            .unwrap();
+        self.send_bytes(&frame);
+    }
+
+    fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
+        let mut size = [0; 4];
+        self.0
+            .read_exact(&mut size)
+            .unwrap_or_else(|cause| panic!("no {} of version {version}: {cause}", std::any::type_name::<R>()));
+        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
+        self.0.read_exact(&mut frame).unwrap();
+        let mut frame = Bytes::from(frame);
+        let response = ResponseHeader::decode(&mut frame, R::header_version(version))
+            .and_then(|_| R::decode(&mut frame, version))
+            .unwrap();
+        assert!(!frame.has_remaining());
+        response
+    }
+
+    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+        self.send(version, request);
+        self.receive(version)
+    }
+
+    pub fn is_closed(&mut self) -> bool {
+        self.0
+            .read(&mut [0])
+            .map_or_else(|cause| cause.kind() == std::io::ErrorKind::ConnectionReset, |length| length == 0)
+    }
+}
+
+fn name(name: &'static str) -> TopicName {
+    TopicName(StrBytes::from_static_str(name))
+}
+
+pub fn produce(batch: Vec<u8>) -> ProduceRequest {
+    let data = produce_request::PartitionProduceData::default().with_records(Some(batch.into()));
+    let topic = produce_request::TopicProduceData::default().with_name(name("t")).with_partition_data(vec![data]);
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
+}
+
+pub fn fetch(offset: i64, max_wait_ms: i32) -> FetchRequest {
+    let at = fetch_request::FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(1);
+    let topic = fetch_request::FetchTopic::default().with_topic(name("t")).with_partitions(vec![at]);
+    FetchRequest::default()
+        .with_max_wait_ms(max_wait_ms)
+        .with_min_bytes(1)
+        .with_isolation_level(1)
+        .with_topics(vec![topic])
+}
+
+#[tokio::test]
+async fn records_cross_between_the_protocols_in_every_version() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let (mut kafka, client) = (Connection::to(&cluster.address(1)), cluster.client().await);
+    let asked = MetadataRequest::default()
+        .with_topics(Some(vec![metadata_request::MetadataRequestTopic::default().with_name(Some(name("t")))]));
+    assert!(
+        (0..=13).all(|version| kafka.call(version, &asked).topics[0].partitions.len() == 1),
+        "it is made on first use"
+    );
+    let id = kafka.call(13, &asked).topics[0].topic_id;
+    let headers = vec![Header { key: "h".into(), value: None }];
+    let record = |offset| Record {
+        key: Some("k".into()),
+        value: None,
+        headers: headers.clone(),
+        timestamp: Some(1_900_000_000_000 + offset),
+        offset,
+    };
+
+    for version in 3..=13 {
+        let mut request = produce(records::encode(&[record(i64::from(version) - 3)], Compression::None, 0));
+        request.topic_data[0].topic_id = id;
+        kafka.send(version, &request);
+    }
+    let offsets = (3..=13)
+        .map(|version| kafka.receive::<ProduceResponse>(version).responses[0].partition_responses[0].base_offset);
+    assert!(offsets.eq(0..11), "pipelined requests are answered in order");
+    assert_eq!(
+        minikafka_tests::workload::read_all(&client, "t", 0).await.unwrap(),
+        Vec::from_iter((0..11).map(record))
+    );
+
+    assert_eq!(kafka.call(4, &fetch(11, 0)).responses[0].partitions[0].records, Some(Bytes::new()));
+    kafka.send(4, &fetch(11, 60_000));
+    client.producer("t", Default::default()).await.unwrap().send(record(11)).await.unwrap().await.unwrap();
+    assert_eq!(kafka.receive::<FetchResponse>(4).responses[0].partitions[0].high_watermark, 12);
+    for version in 4..=18 {
+        let mut request = fetch(11, 0);
+        request.topics[0].topic_id = id;
+        let (header, data) =
+            batch::split(kafka.call(version, &request).responses[0].partitions[0].records.clone().unwrap())
+                .next()
+                .unwrap()
+                .unwrap();
+        assert_eq!(records::decode(&header, &data, 0).unwrap(), [record(11)]);
+    }
+}
+
+#[tokio::test]
+async fn every_advertised_version_is_answered() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let mut kafka = Connection::to(&cluster.address(1));
+    kafka.send_bytes(&[0, 18, 0, 99, 0, 0, 0, 0]);
+    let listed = kafka.receive::<ApiVersionsResponse>(0);
+    assert_eq!(listed.error_code, 35);
+    for api in listed.api_keys {
+        macro_rules! ask {
+            ($($request:ident)*) => {
+                match api.api_key {
+                    0 => assert_eq!(api.min_version, 0, "or older librdkafka would not compress"),
+                    $($request::KEY => (api.min_version..=api.max_version).for_each(|version| drop(kafka.call(version, &$request::default()))),)*
+                    other => panic!("API {other} is advertised but not tried"),
+                }
+            };
+        }
+        ask!(FetchRequest ListOffsetsRequest OffsetForLeaderEpochRequest InitProducerIdRequest ApiVersionsRequest MetadataRequest
+            DescribeTopicPartitionsRequest DescribeClusterRequest FindCoordinatorRequest JoinGroupRequest SyncGroupRequest HeartbeatRequest
+            LeaveGroupRequest DescribeGroupsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest ListGroupsRequest
+            DeleteGroupsRequest OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest CreateTopicsRequest DeleteTopicsRequest
+            CreatePartitionsRequest DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest IncrementalAlterConfigsRequest
+            DescribeLogDirsRequest DescribeQuorumRequest ElectLeadersRequest AlterPartitionReassignmentsRequest
+            ListPartitionReassignmentsRequest);
+    }
+    let transactional = kafka.call(3, &FindCoordinatorRequest::default().with_key_type(1));
+    assert!(
+        transactional.error_code == 53
+            && transactional.error_message.unwrap().contains("does not support transactions")
+    );
+}
+
+#[tokio::test]
+async fn a_follower_names_the_leader() {
+    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create t --replica-assignment 2:1");
+    let answer = Connection::to(&cluster.address(1))
+        .call(10, &produce(records::encode(&[Record::default()], Compression::None, 0)));
+    let part = &answer.responses[0].partition_responses[0];
+    assert_eq!(
+        (part.error_code, part.base_offset, part.current_leader.leader_id.0, answer.node_endpoints.len()),
+        (6, -1, 2, 3)
+    );
+}
+
+#[tokio::test]
+async fn bad_frames_cost_their_connection_and_bad_batches_their_request() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create t");
+    let frames: [&[u8]; 6] = [
+        b"\x16\x03\x01\x02\x00 not Kafka",
+        &[0, 0, 0, 2, 0, 3],
+        &[0, 0, 0, 50, 0, 3],
+        &[0, 0, 0, 10, 3, 231, 0, 0, 0, 0, 0, 0, 0, 0],
+        &[0, 0, 0, 10, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0],
+        &[0, 0, 0, 14, 0, 3, 0, 1, 0, 0, 0, 0, 0, 0, 0x7f, 0xff, 0xff, 0xff],
+    ];
+    for frame in frames {
+        let mut kafka = Connection::to(&cluster.address(1));
+        kafka.0.write_all(frame).and_then(|()| kafka.0.shutdown(std::net::Shutdown::Write)).unwrap();
+        assert!(kafka.is_closed());
+    }
+    eventually("a log line for each", || cluster.log(1).matches("closed the").count() == frames.len()).await;
+
+    let mut liar = records::encode(&[Record::default()], Compression::None, 0);
+    batch::Header { count: 9, last_offset_delta: 8, ..batch::Header::parse(&liar).unwrap() }.seal(&mut liar);
+    let bomb = records::encode(
+        &[Record { value: Some(vec![0; 100 << 20].into()), ..Record::default() }],
+        Compression::Zstd,
+        0,
+    );
+    let (mut kafka, good) =
+        (Connection::to(&cluster.address(1)), records::encode(&[Record::default()], Compression::None, 0));
+    assert_eq!(
+        [liar, bomb, good].map(|batch| kafka.call(9, &produce(batch)).responses[0].partition_responses[0].error_code),
+        [87, 10, 0]
+    );
+}

@@ -1,0 +1,217 @@
+//! One scenario for every Kafka client library.
+//!
+//! A driver is a small program that uses its library at default settings: `DRIVER BROKERS` followed by
+//! - `produce TOPIC CODEC`, which writes each line of stdin under itself as the key, and exits 0 if all are acknowledged;
+//! - `consume TOPIC GROUP`, which prints values from the start on, and commits and leaves on SIGTERM;
+//! - `create TOPIC PARTITIONS` or `delete TOPIC`.
+
+use crate::*;
+use minikafka_tests::until;
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+const CODECS: &[&str] = &["none", "gzip", "snappy", "lz4", "zstd"];
+
+pub struct Driver {
+    command: Vec<String>,
+    codecs: &'static [&'static str],
+    idempotent: bool,
+    administers: bool,
+}
+
+struct Member(Child, Option<std::thread::JoinHandle<()>>);
+
+impl Member {
+    fn stop(mut self) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM)
+            .unwrap();
+        self.1.take().unwrap().join().unwrap();
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn numbered(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{prefix}-{number}-{}", "x".repeat(200))).collect()
+}
+
+fn as_input(lines: &[String]) -> Vec<u8> {
+    (lines.join("\n") + "\n").into()
+}
+
+impl Driver {
+    pub fn new(words: &[&str]) -> Self {
+        let root = project_path("").canonicalize().unwrap();
+        Self {
+            command: words.iter().map(|word| word.replace('$', root.to_str().unwrap())).collect(),
+            codecs: CODECS,
+            idempotent: true,
+            administers: true,
+        }
+    }
+
+    pub fn command(&self, brokers: &str, arguments: &str) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).arg(brokers).args(arguments.split(' '));
+        command
+    }
+
+    fn member(&self, cluster: &Cluster, seen: &Arc<Mutex<Vec<String>>>) -> Member {
+        let mut child = self.command(&cluster.brokers(), "consume t g").stdout(Stdio::piped()).spawn().unwrap();
+        let (lines, seen) = (BufReader::new(child.stdout.take().unwrap()).lines(), seen.clone());
+        Member(
+            child,
+            Some(std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| seen.lock().push(line)))),
+        )
+    }
+
+    pub async fn prove(self) {
+        let mut cluster = Cluster::start(Shape::Combined, &["auto.leader.rebalance.enable=false"]).await;
+        let (brokers, seen) = (cluster.brokers(), Arc::<Mutex<Vec<String>>>::default());
+        let call = |arguments: &str, input: &[u8]| drop(succeeded(run(&mut self.command(&brokers, arguments), input)));
+        let all_seen = async |wanted: &[String]| {
+            until(120_000, async || {
+                let seen: BTreeSet<String> = seen.lock().iter().cloned().collect();
+                wanted
+                    .iter()
+                    .find(|line| !seen.contains(*line))
+                    .map_or(Ok(()), |line| Err(format!("{} was not consumed", &line[..20])))
+            })
+            .await;
+        };
+        if self.administers {
+            call("create t 4", b"")
+        } else {
+            drop(cluster.text("topic create t -p 4"))
+        }
+        let members = [self.member(&cluster, &seen), self.member(&cluster, &seen)];
+        for codec in self.codecs {
+            call(&format!("produce t {codec}"), &as_input(&numbered(codec, 200)));
+            let dump = cluster.text(&format!("log dump {}/t-0", cluster.data(1).display()));
+            assert!(dump.contains(&format!("codec {codec}")), "{codec} was not used");
+            all_seen(&numbered(codec, 200)).await;
+        }
+        until(120_000, async || {
+            let group = cluster.json("group describe g");
+            let two_each =
+                |number: usize| group["members"][number]["partitions"].as_array().is_some_and(|owned| owned.len() == 2);
+            (two_each(0) && two_each(1)).then_some(()).ok_or(group.to_string())
+        })
+        .await;
+
+        let (stream, mut producer) =
+            (numbered("stream", 6000), self.command(&brokers, "produce t none").stdin(Stdio::piped()).spawn().unwrap());
+        let mut stdin = producer.stdin.take().unwrap();
+        for (step, part) in stream.chunks(2000).enumerate() {
+            let victim = if step == 0 {
+                cluster.leader("t").await
+            } else {
+                cluster.json("group describe g")["coordinator"].as_i64().unwrap() as i32
+            };
+            stdin.write_all(&as_input(&part[..1000])).unwrap();
+            (step < 2).then(|| cluster.kill(victim));
+            stdin.write_all(&as_input(&part[1000..])).unwrap();
+            if step < 2 {
+                all_seen(&part[..1500]).await;
+                cluster.start_all().await;
+            }
+        }
+        drop(stdin);
+        assert!(producer.wait().unwrap().success());
+        all_seen(&stream).await;
+        let stored = cluster.text("consume t -e").lines().filter(|line| line.starts_with("stream")).count();
+        assert!(stored == stream.len() || !self.idempotent, "{stored} were stored");
+
+        until(120_000, async || {
+            Some(cluster.json("group list"))
+                .filter(|list| list[0]["lag"] != 0)
+                .map_or(Ok(()), |list| Err(list.to_string()))
+        })
+        .await;
+        members.into_iter().for_each(Member::stop);
+        seen.lock().clear();
+        let (later, member) = (numbered("later", 50), self.member(&cluster, &seen));
+        cluster.cli("produce t", &as_input(&later));
+        all_seen(&later).await;
+        member.stop();
+        assert_eq!(seen.lock().len(), later.len(), "it resumes from its commits");
+        if self.administers {
+            call("delete t", b"");
+            assert_eq!(cluster.json("topic list"), serde_json::json!([]));
+        }
+    }
+}
+
+pub fn java(major: u8, properties: &[&str]) -> Driver {
+    let class_path = format!("$/target/kafka-{major}/*:$/target/java");
+    Driver::new(
+        &[&["java", "-XX:TieredStopAtLevel=1", "-Xshare:auto", "-cp", &class_path], properties, &["Driver"]].concat(),
+    )
+}
+
+pub fn kcat() -> Driver {
+    Driver { idempotent: false, administers: false, ..Driver::new(&["$/tests/clients/kcat.sh"]) }
+}
+
+#[tokio::test]
+async fn quick_java_4() {
+    java(4, &[]).prove().await;
+}
+
+#[tokio::test]
+async fn quick_java_4_with_kip_848() {
+    java(4, &["-Dkafka.group.protocol=consumer"]).prove().await;
+}
+
+#[tokio::test]
+async fn quick_kcat() {
+    kcat().prove().await;
+}
+
+#[tokio::test]
+async fn java_3_cooperative() {
+    java(3, &["-Dkafka.partition.assignment.strategy=org.apache.kafka.clients.consumer.CooperativeStickyAssignor"])
+        .prove()
+        .await;
+}
+
+#[tokio::test]
+async fn java_3() {
+    java(3, &[]).prove().await;
+}
+
+#[tokio::test]
+async fn confluent_kafka() {
+    Driver { idempotent: false, ..Driver::new(&["$/target/python/bin/python", "$/tests/clients/confluent_driver.py"]) }
+        .prove()
+        .await;
+}
+
+#[tokio::test]
+async fn kafka_python() {
+    Driver::new(&["$/target/python/bin/python", "$/tests/clients/kafka_python_driver.py"]).prove().await;
+}
+
+#[tokio::test]
+async fn franz_go() {
+    Driver::new(&["$/target/go/franz"]).prove().await;
+}
+
+#[tokio::test]
+async fn sarama() {
+    Driver { idempotent: false, ..Driver::new(&["$/target/go/sarama"]) }.prove().await;
+}
+
+#[tokio::test]
+async fn kafkajs() {
+    let driver =
+        Driver::new(&["env", "NODE_PATH=$/target/node/node_modules", "node", "$/tests/clients/kafkajs_driver.js"]);
+    Driver { idempotent: false, codecs: &["none", "gzip"], ..driver }.prove().await;
+}

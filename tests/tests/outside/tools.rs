@@ -1,0 +1,62 @@
+//! Kafka's own command-line tools.
+
+use crate::*;
+
+#[tokio::test]
+async fn kafkas_own_tools_work() {
+    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    let tool = |class: &str, arguments: &str, input: &[u8], expected: &str| {
+        let mut java = Command::new("java");
+        java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(project_path("target/kafka-4/*"));
+        java.arg(if class == "ConfigCommand" {
+            format!("kafka.admin.{class}")
+        } else {
+            format!("org.apache.kafka.tools.{class}")
+        });
+        let output = String::from_utf8(succeeded(run(
+            java.args(["--bootstrap-server", &cluster.brokers()]).args(arguments.split(' ')),
+            input,
+        )))
+        .unwrap();
+        assert!(
+            output.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected),
+            "{class} {arguments}: {output}"
+        );
+    };
+    tool("TopicCommand", "--create --topic t --replica-assignment 1:2", b"", "Created topic t");
+    tool("ConfigCommand", "--alter --topic t --add-config retention.ms=9000000", b"", "Completed");
+    tool("ConfigCommand", "--describe --topic t", b"", "retention.ms=9000000");
+    tool("ConsoleProducer", "--topic t", b"one\ntwo\n", "");
+    tool("consumer.ConsoleConsumer", "--topic t --from-beginning --max-messages 2 --group g", b"", "one two");
+    tool("VerifiableProducer", "--topic t --max-messages 10", b"", "\"sent\":10,\"acked\":10");
+    tool("consumer.group.ConsumerGroupCommand", "--describe --group g", b"", "g t 0 2 12 10");
+    tool("VerifiableConsumer", "--topic t --group-id g --max-messages 10", b"", "\"offset\":12");
+    tool(
+        "consumer.group.ConsumerGroupCommand",
+        "--reset-offsets --group g --topic t --to-earliest --execute",
+        b"",
+        "g t 0 0",
+    );
+    tool("consumer.group.ConsumerGroupCommand", "--delete-offsets --group g --topic t", b"", "Successful");
+    tool("consumer.group.ConsumerGroupCommand", "--delete --group g", b"", "was successful");
+    tool(
+        "reassign.ReassignPartitionsCommand",
+        "--execute --reassignment-json-file /dev/stdin",
+        br#"{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[3,2]}]}"#,
+        "Successfully started",
+    );
+    tool("reassign.ReassignPartitionsCommand", "--list", b"", "No partition reassignments");
+    tool("LeaderElectionCommand", "--election-type preferred --all-topic-partitions", b"", "");
+    tool(
+        "DeleteRecordsCommand",
+        "--offset-json-file /dev/stdin",
+        br#"{"version":1,"partitions":[{"topic":"t","partition":0,"offset":5}]}"#,
+        "low_watermark: 5",
+    );
+    tool("GetOffsetShell", "--topic t --time earliest", b"", "t:0:5");
+    tool("TopicCommand", "--alter --topic t --partitions 2", b"", "");
+    tool("TopicCommand", "--describe --topic t", b"", "Partition: 0 Leader: 3 Replicas: 3,2 Isr: 3,2");
+    tool("LogDirsCommand", "--describe --topic-list t", b"", "\"partition\":\"t-1\"");
+    tool("MetadataQuorumCommand", "describe --status", b"", "CurrentVoters: [{\"id\": 1");
+    tool("TopicCommand", "--delete --topic t", b"", "");
+}
