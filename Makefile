@@ -6,9 +6,9 @@ OUTSIDE := cargo test --workspace --locked --test usage --test outside --
 KAFKA_4 := 4.1.1
 KAFKA_3 := 3.9.1
 COMPOSE ?= docker compose
-COMPOSE_FILE ?= deploy/compose.yaml
+COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
-.PHONY: help release lab demo test test-outside compat lint up down sim chaos bench
+.PHONY: help release lab demo test test-outside compat lint up down sim chaos fuzz bench picture
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -56,14 +56,15 @@ lint: $(PYTHON)/ruff ## rustfmt, clippy, shellcheck and ruff
 	shellcheck .ci/run deploy/*.sh tests/clients/*.sh
 	$(PYTHON)/ruff check --quiet --no-cache --line-length 120 tests
 
-up: ## Start the compose cluster from a static binary built here
+up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target-dir target/static --target "$$(rustc --print host-tuple)"
 	mkdir -p target/image/data && cp target/static/*/release/minikafka target/image/
 	docker build --quiet --tag minikafka --target prebuilt --file deploy/Dockerfile.prebuilt target/image
-	$(COMPOSE) -f $(COMPOSE_FILE) up --detach --no-build --wait
+	$(if $(SECURE),deploy/make-secrets.sh deploy/secrets)
+	$(COMPOSE) $(COMPOSE_FILES) up --detach --no-build --wait
 
 down: ## Stop the compose cluster; its volumes stay
-	$(COMPOSE) -f $(COMPOSE_FILE) --profile extra down
+	$(COMPOSE) $(COMPOSE_FILES) --profile extra down
 
 sim: lab ## 10,000 simulator seeds (SEEDS=N), or one with its trace (SEED=N)
 	$(LAB) sim $(if $(SEED),--first $(SEED) --seeds 1,--seeds $(or $(SEEDS),10000))
@@ -71,5 +72,12 @@ sim: lab ## 10,000 simulator seeds (SEEDS=N), or one with its trace (SEED=N)
 chaos: release lab ## 200 faults on real processes (FAULTS=N); needs root and nftables
 	unshare --net --mount env $(LAB) chaos --faults $(or $(FAULTS),200) --seed $(or $(SEED),1)
 
-bench: release lab ## Every benchmark (ONLY=section, QUICK=1)
+fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and nightly Rust
+	cargo +nightly fuzz build --sanitizer none --target-dir target/fuzz
+	cargo fuzz list | xargs -P 0 -I {} sh -c 'mkdir -p fuzz/corpus/{} && exec target/fuzz/*/release/{} fuzz/corpus/{} -max_total_time=$(or $(SECONDS),600)'
+
+picture: release $(PYTHON)/ruff ## Redraw docs/dev.svg from a real run; needs tmux
+	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
+
+bench: release lab target/java/Driver.class target/go/franz ## Every benchmark (ONLY=section, QUICK=1)
 	$(LAB) bench $(ONLY) $(if $(QUICK),--quick)

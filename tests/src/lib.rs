@@ -2,6 +2,7 @@
 
 pub mod history;
 pub mod processes;
+pub mod secured;
 pub mod sim;
 pub mod workload;
 

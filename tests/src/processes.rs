@@ -54,6 +54,8 @@ pub struct Cluster {
     pub own_groups: bool,
     /// The nodes that should be in it.
     pub members: BTreeSet<NodeId>,
+    /// For its clients. Its commands read `client.properties` in its directory, if that is there.
+    pub security: minikafka_client::Security,
     subnet: [u8; 2],
     children: BTreeMap<NodeId, Child>,
 }
@@ -70,6 +72,7 @@ impl Cluster {
             dir,
             settings: Vec::new(),
             own_groups: false,
+            security: Default::default(),
             members: BTreeSet::new(),
             subnet,
             children: BTreeMap::new(),
@@ -169,6 +172,13 @@ impl Cluster {
     }
 
     pub async fn ready(&self, id: NodeId) {
+        if self.security.tls.is_some() {
+            let ask = || run(&mut self.command(&format!("ready -b {}", self.address(id))), b"");
+            return crate::until(90_000, async || {
+                Some(ask()).filter(|said| !said.status.success()).map_or(Ok(()), |said| Err(format!("{said:?}")))
+            })
+            .await;
+        }
         crate::until(90_000, async || {
             Some(self.http(id, "/readyz")).filter(|page| !page.starts_with("HTTP/1.0 200")).map_or(Ok(()), Err)
         })
@@ -215,7 +225,7 @@ impl Cluster {
 
     pub async fn client(&self) -> Client {
         let mut options = ClientOptions::default();
-        options.connect_timeout = options.timeout;
+        (options.connect_timeout, options.security) = (options.timeout, self.security.clone());
         let running = self.children.keys().filter(|id| **id < 10).map(|id| self.address(*id));
         Client::connect_with(running, options).await.unwrap()
     }
@@ -232,6 +242,10 @@ impl Cluster {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(binary());
         command.args(arguments.split(' ')).env("MINIKAFKA_BROKERS", self.brokers());
+        command.envs(
+            Some(("MINIKAFKA_COMMAND_CONFIG", self.dir.path().join("client.properties")))
+                .filter(|(_, path)| path.exists()),
+        );
         command
     }
 
@@ -302,6 +316,15 @@ impl Drop for Cluster {
                 );
             }
         }
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

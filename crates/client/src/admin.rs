@@ -30,6 +30,17 @@ impl Client {
         }
     }
 
+    /// Creates a user, or changes its password. Only a salted hash of it is sent.
+    pub async fn set_password(&self, user: &str, password: &str) -> Result<()> {
+        self.call(AlterUserRequest {
+            name: user.into(),
+            set: minikafka_types::scram::salt_for_all(password),
+            remove: Vec::new(),
+        })
+        .await
+        .map(drop)
+    }
+
     /// All topics, by name.
     pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
         Ok(self.call(MetadataRequest::default()).await?.topics)

@@ -19,11 +19,13 @@ pub struct ClientOptions {
     pub timeout: Duration,
     /// How long to try for a first broker. 5 seconds.
     pub connect_timeout: Duration,
+    /// TLS and login. Neither.
+    pub security: crate::Security,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), connect_timeout: Duration::from_secs(5) }
+        Self { timeout: Duration::from_secs(30), connect_timeout: Duration::from_secs(5), security: Default::default() }
     }
 }
 
@@ -51,7 +53,12 @@ impl Client {
         brokers: impl IntoIterator<Item = impl Into<String>>,
         options: ClientOptions,
     ) -> Result<Self> {
-        Self::over(Arc::new(Grpc::default()), brokers.into_iter().map(Into::into).collect(), options).await
+        Self::over(
+            Arc::new(Grpc::new(options.security.clone())),
+            brokers.into_iter().map(Into::into).collect(),
+            options,
+        )
+        .await
     }
 
     #[doc(hidden)]

@@ -29,6 +29,7 @@ mod cluster;
 mod consumer;
 mod group;
 mod producer;
+mod security;
 #[doc(hidden)]
 pub mod transport;
 
@@ -38,3 +39,4 @@ pub use group::GroupConsumer;
 pub use minikafka_types::api::{self, Acks, Header, Record};
 pub use minikafka_types::{Code, Error, Result, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored};
+pub use security::{Security, Tls};

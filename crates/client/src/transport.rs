@@ -1,5 +1,6 @@
 //! How requests reach a broker. The simulator has another way.
 
+use crate::Security;
 use minikafka_proto::{from_status, v1::mini_kafka_client::MiniKafkaClient};
 use minikafka_runtime::{Duplex, detach, duplex, within};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
@@ -23,16 +24,39 @@ pub trait Transport: Send + Sync {
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>>;
 }
 
-/// Opens an HTTP/2 connection. The name is resolved anew each time.
-pub async fn connect(address: &str) -> Result<Channel> {
-    let failed =
-        |cause: &dyn std::fmt::Display| error!(Network, "cannot reach {address}: {cause}").with_unknown_outcome(false);
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|_| error!(InvalidRequest, "{address:?} is not HOST:PORT"))?;
+fn unreachable(address: &str, cause: &dyn std::fmt::Display) -> minikafka_types::Error {
+    error!(Network, "cannot reach {address}: {cause}").with_unknown_outcome(false)
+}
+
+/// The name is resolved anew each time.
+pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>> {
+    let failed = |cause: &dyn std::fmt::Display| unreachable(address, cause);
     let dialled =
         within(DIAL_MS, tokio::net::TcpStream::connect(address)).await.ok_or_else(|| failed(&"it does not answer"))?;
     let socket =
         dialled.and_then(|socket| socket.set_nodelay(true).map(|()| socket)).map_err(|cause| failed(&cause))?;
+    Ok(match &security.tls {
+        None => Box::new(socket),
+        Some(tls) => {
+            let host = minikafka_types::text::host_and_port(address).map_or("", |(host, _)| host).to_owned();
+            let handshake = tls.connector()?.connect(host.try_into().map_err(|cause| failed(&cause))?, socket);
+            Box::new(within(DIAL_MS, handshake).await.ok_or_else(|| failed(&"it does not answer"))?.map_err(
+                |cause| match cause.kind() {
+                    std::io::ErrorKind::InvalidData => {
+                        error!(AuthenticationFailed, "TLS with {address} failed: {cause}")
+                    }
+                    _ => failed(&format!("it hung up during the TLS handshake; is that a plaintext port? ({cause})")),
+                },
+            )?)
+        }
+    })
+}
+
+/// Opens an HTTP/2 connection.
+pub async fn connect(address: &str, security: &Security) -> Result<Link> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .map_err(|_| error!(InvalidRequest, "{address:?} is not HOST:PORT"))?;
+    let socket = dial(address, security).await?;
     // A channel that has broken stays broken, so that its owner learns of it.
     let mut socket = Some(hyper_util::rt::TokioIo::new(socket));
     let once = tower::service_fn(move |_| {
@@ -44,7 +68,28 @@ pub async fn connect(address: &str) -> Result<Channel> {
         .max_frame_size(FRAME_BYTES)
         .http2_keep_alive_interval(Duration::from_secs(3))
         .keep_alive_timeout(Duration::from_secs(10));
-    endpoint.connect_with_connector(once).await.map_err(|cause| failed(&cause))
+    let channel = endpoint.connect_with_connector(once).await.map_err(|cause| unreachable(address, &cause))?;
+    let header = security
+        .authorization
+        .as_ref()
+        .map(|value| value.parse().map_err(|_| error!(InvalidConfig, "the secret is not plain text")));
+    Ok(Link::new(channel, Authorize(header.transpose()?)))
+}
+
+pub trait Socket: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Socket for T {}
+
+pub type Link = tonic::service::interceptor::InterceptedService<Channel, Authorize>;
+
+#[derive(Clone)]
+pub struct Authorize(Option<tonic::metadata::AsciiMetadataValue>);
+
+impl tonic::service::Interceptor for Authorize {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        self.0.clone().and_then(|value| request.metadata_mut().insert("authorization", value));
+        Ok(request)
+    }
 }
 
 /// Hands on a gRPC stream's messages until either side is gone.
@@ -61,12 +106,18 @@ pub async fn pump<T>(mut from: tonic::Streaming<T>, to: mpsc::Sender<T>) -> Resu
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Grpc {
-    channels: Mutex<BTreeMap<String, Channel>>,
+    security: Security,
+    channels: Mutex<BTreeMap<String, Link>>,
 }
 
-fn stub(channel: Channel) -> MiniKafkaClient<Channel> {
+impl Grpc {
+    pub fn new(security: Security) -> Self {
+        Self { security, channels: Mutex::default() }
+    }
+}
+
+fn stub(channel: Link) -> MiniKafkaClient<Link> {
     MiniKafkaClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
@@ -77,7 +128,7 @@ impl Transport for Grpc {
         let channel = match known {
             Some(channel) => channel,
             None => {
-                let channel = connect(address).await?;
+                let channel = connect(address, &self.security).await?;
                 self.channels.lock().entry(address.into()).or_insert(channel).clone()
             }
         };
@@ -86,7 +137,7 @@ impl Transport for Grpc {
             ($($name:ident $method:ident $request:ident $response:ident;)*) => {
                 match request {
                     $(Request::$name(request) => Box::pin(stub.$method(request)).await.map(|answer| Response::$name(answer.into_inner())),)*
-                    other => return Err(error!(UnsupportedVersion, "unknown call {}", other.method())),
+
                 }
             };
         }
@@ -102,7 +153,8 @@ impl Transport for Grpc {
 
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>> {
         let (near, far) = duplex(16);
-        let answers = stub(connect(address).await?).produce_stream(ReceiverStream::new(far.receiver)).await;
+        let answers =
+            stub(connect(address, &self.security).await?).produce_stream(ReceiverStream::new(far.receiver)).await;
         detach(pump(
             answers.map_err(|status| from_status(status).with_unknown_outcome(false))?.into_inner(),
             far.sender,

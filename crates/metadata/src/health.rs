@@ -15,6 +15,8 @@ pub struct Viewpoint<'a> {
     pub live_controllers: BTreeSet<NodeId>,
     /// Controllers that run with another metadata log than the one that has their vote.
     pub amnesiacs: Vec<NodeId>,
+    /// Whether the caller may know of a topic.
+    pub visible: &'a dyn Fn(&str) -> bool,
 }
 
 fn problem(what: String, risk: &str, advice: String) -> Problem {
@@ -44,15 +46,16 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
                 node.leaders += u32::from(partition.leader == Some(*id));
             }
         }
+        let label = || if (view.visible)(&topic.name) { topic.label(partition) } else { "(hidden)".into() };
         moving += u32::from(!partition.target.is_empty());
         let owed = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
         if partition.leader.is_none() {
-            offline.push(topic.label(partition));
+            offline.push(label());
             awaited.extend(partition.eligible.iter().chain(&partition.suspects).filter(|id| !image.is_live(**id)));
         } else if partition.isr.len() < owed.len() {
-            thin.push(topic.label(partition));
+            thin.push(label());
             behind.extend(owed.iter().filter(|id| !partition.isr.contains(id)));
-            stalled.extend((!topic.is_writable(partition)).then(|| topic.label(partition)));
+            stalled.extend((!topic.is_writable(partition)).then(label));
         }
     }
 
@@ -126,5 +129,6 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         problems,
         moving,
         node: view.node,
+        controller_since: image.controller.since,
     }
 }

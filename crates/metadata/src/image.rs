@@ -18,6 +18,8 @@ pub struct Image {
     pub brokers: BTreeMap<NodeId, Broker>,
     pub topics: BTreeMap<TopicId, Arc<TopicImage>>,
     pub next_producer_id: i64,
+    pub users: Arc<BTreeMap<String, User>>,
+    pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub events: VecDeque<Arc<Event>>,
     names: Arc<BTreeMap<String, TopicId>>,
 }
@@ -89,6 +91,13 @@ impl Image {
     pub(crate) fn put(&mut self, change: Change) {
         match change {
             Change::ClusterId(id) => self.cluster_id = id,
+            Change::User(user) if user.credentials.is_empty() => {
+                drop(Arc::make_mut(&mut self.users).remove(&user.name))
+            }
+            Change::User(user) => drop(Arc::make_mut(&mut self.users).insert(user.name.clone(), user)),
+            Change::AddAcl(acl) if self.acls.contains(&acl) => {}
+            Change::AddAcl(acl) => Arc::make_mut(&mut self.acls).push(acl),
+            Change::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).retain(|other| *other != acl),
             Change::Controller(controller) => self.controller = controller,
             Change::Voters(voters) => self.voters = voters.voters,
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
@@ -133,6 +142,8 @@ impl Image {
         let changes = cluster
             .into_iter()
             .chain(self.brokers.values().cloned().map(Change::Broker))
+            .chain(self.users.values().cloned().map(Change::User))
+            .chain(self.acls.iter().cloned().map(Change::AddAcl))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
             .chain(self.partitions().map(|(_, partition)| Change::Partition(partition.clone())))
             .chain(self.events.iter().map(|event| Change::Event(Event::clone(event))));

@@ -3,6 +3,7 @@
 //! A decision edits a [`Draft`], which yields a batch of records. Nothing is visible until that batch is committed
 //! and applied to an [`Image`]. There is no clock, I/O or randomness here.
 
+pub mod access;
 mod brokers;
 mod draft;
 mod elections;

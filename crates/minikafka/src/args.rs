@@ -25,11 +25,14 @@ pub struct Common {
     /// How long to keep trying [default: 30s, and 5s to reach a first broker]
     #[arg(long, global = true, value_parser = duration)]
     pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub credentials: crate::credentials::Credentials,
 }
 
 impl Common {
     pub async fn connect(&self) -> Result<Client> {
         let mut options = ClientOptions::default();
+        options.security = self.credentials.security()?;
         if let Some(timeout) = self.timeout {
             (options.timeout, options.connect_timeout) = (timeout, timeout);
         }

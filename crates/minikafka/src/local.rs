@@ -40,7 +40,11 @@ impl LocalCluster {
         self.dir.join(format!("node-{id}.log"))
     }
 
+    /// Kills it first if it runs.
     pub fn start_node(&mut self, id: u16) -> Result<()> {
+        if let Some(mut old) = self.children[usize::from(id) - 1].take() {
+            old.kill().and_then(|()| old.wait())?;
+        }
         let voters: Vec<String> = self.ids().map(|id| format!("{id}@127.0.0.1:{}", self.port(id) + 1)).collect();
         let settings = [
             format!("node.id={id}"),

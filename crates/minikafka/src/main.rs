@@ -2,10 +2,12 @@
 
 mod args;
 mod commands;
+mod credentials;
 mod load;
 mod local;
 mod output;
 mod settings;
+mod view;
 
 use clap::Parser;
 use minikafka_client::{Code, Error};
@@ -39,6 +41,10 @@ fn advice(error: &Error) -> Option<&'static str> {
         Code::InvalidReplicationFactor => "fewer replicas with -r, or start more brokers",
         Code::MessageTooLarge => "`minikafka topic alter NAME -c max.message.bytes=BYTES`",
         Code::OffsetOutOfRange => "`minikafka topic describe NAME` shows the offsets",
+        Code::AuthenticationFailed => "check --user, MINIKAFKA_PASSWORD and --tls-ca, or --command-config",
+        Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+            "ask an administrator for `minikafka acl add`"
+        }
         code if code.is_retriable() => "`minikafka cluster status` says what is wrong",
         _ => return None,
     })

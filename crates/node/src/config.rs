@@ -25,6 +25,10 @@ pub struct NodeConfig {
     pub policy: Policy,
     /// By the names that topics use.
     pub topic_defaults: BTreeMap<String, String>,
+    /// Absent: every caller may do everything.
+    pub access: Option<Access>,
+    /// Made while the cluster has no user.
+    pub first_user: Option<minikafka_types::api::AlterUserRequest>,
     pub auto_create_topics: bool,
     pub groups: minikafka_groups::Limits,
     pub heartbeat_ms: Millis,
@@ -33,6 +37,12 @@ pub struct NodeConfig {
     pub min_free_bytes: u64,
     pub move_bytes_per_second: u64,
     pub max_open_files: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub super_users: Vec<String>,
+    pub allow_without_acls: bool,
 }
 
 impl Default for NodeConfig {
@@ -49,6 +59,8 @@ impl Default for NodeConfig {
             directory: "minikafka-data".into(),
             policy: Policy::default(),
             topic_defaults: BTreeMap::new(),
+            access: None,
+            first_user: None,
             auto_create_topics: true,
             groups: Default::default(),
             heartbeat_ms: 200,

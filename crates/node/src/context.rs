@@ -18,6 +18,7 @@ pub struct Context {
     pub config: NodeConfig,
     pub directory: Directory,
     pub incarnation: u64,
+    pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
     pub control_peers: Peers,
@@ -72,6 +73,7 @@ impl Context {
             directory,
             network,
             incarnation: random(),
+            metrics: Default::default(),
             received: Default::default(),
             applied: Default::default(),
             view: Default::default(),

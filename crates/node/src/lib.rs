@@ -7,12 +7,13 @@ mod context;
 mod controller;
 mod coordinators;
 mod directory;
+mod metrics;
 mod observer;
 mod peers;
 
 pub use api::{Caller, PendingProduce, fresh_member_id};
 pub use broker::{Replica, ReplicaFacts};
-pub use config::{NodeConfig, Seams};
+pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
 pub use minikafka_groups::{Join, Joined, Reply, Sender};
 pub use peers::{Conversation, Network, Reception};

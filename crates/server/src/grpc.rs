@@ -18,14 +18,14 @@ type Answer<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 pub struct Service(pub Arc<Node>);
 
-pub fn routes(node: &Arc<Node>) -> std::io::Result<Routes> {
+pub fn routes(node: &Arc<Node>, request_bytes: usize) -> std::io::Result<Routes> {
     let service = Service(node.clone());
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let peers = minikafka_proto::internal::peer_server::PeerServer::new(service.clone());
-    Ok(Routes::new(MiniKafkaServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    Ok(Routes::new(MiniKafkaServer::new(service.clone()).max_decoding_message_size(request_bytes))
         .add_service(peers.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health_server::HealthServer::new(service))
         .add_service(reflection().build_v1().map_err(std::io::Error::other)?)

@@ -1,34 +1,35 @@
 //! HTTP connections: gRPC, and the plain routes for monitoring.
 
-use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
-use hyper::body::Incoming;
+use crate::listener::{HANDSHAKE_MS, Listener};
+use crate::login::Login;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use minikafka_client::transport::{FRAME_BYTES, WINDOW_BYTES};
-use minikafka_node::{Caller, Node};
-use std::{sync::Arc, time::Duration};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tonic::{body::Body, service::Routes};
+use hyper_util::server::conn::auto::Builder;
+use minikafka_client::transport::{FRAME_BYTES, Socket, WINDOW_BYTES};
+use minikafka_node::Caller;
+use minikafka_runtime::within;
+use minikafka_types::{Code, Error, Result, error};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{convert::Infallible, sync::Arc, time::Duration};
+use tonic::body::Body;
 use tower::ServiceExt;
 
-pub async fn serve(
-    node: Arc<Node>,
-    routes: Routes,
-    caller: Arc<Caller>,
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) {
-    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-        let (node, routes, caller) = (node.clone(), routes.clone(), caller.clone());
+pub async fn serve(listener: Arc<Listener>, caller: Caller, stream: impl Socket + 'static) -> Result<()> {
+    let idle = Duration::from_millis(listener.options.limits.idle_ms);
+    let (login, welcome) = (Arc::new(Login::new(listener, caller)), Arc::new(AtomicBool::new(false)));
+    let service = service_fn(|request: Request<Incoming>| {
+        let (login, welcome, grpc) = (login.clone(), welcome.clone(), is_grpc(&request));
         async move {
-            if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-            {
-                return Ok(monitor(&node, request.uri().path()));
-            }
-            request.extensions_mut().insert(caller);
-            routes.oneshot(request).await
+            let answer = answer(&login, request, &welcome)
+                .await
+                .inspect_err(|error| login.listener.complain(login.host(), &error.message));
+            Ok::<_, Infallible>(answer.unwrap_or_else(|error| refusal(grpc, error)))
         }
     });
-    let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new());
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(16 << 10);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -37,20 +38,64 @@ pub async fn serve(
         .max_frame_size(FRAME_BYTES)
         .max_send_buf_size(2 * FRAME_BYTES as usize)
         .keep_alive_interval(Duration::from_secs(60));
-    if let Err(cause) = builder.serve_connection(TokioIo::new(stream), service).await {
-        tracing::debug!("an HTTP connection ended: {cause}");
-    }
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let patience = if login.listener.options.mechanisms.is_empty() { idle.as_millis() as u64 } else { HANDSHAKE_MS };
+    let ended = match within(patience, &mut connection).await {
+        None if !welcome.load(Relaxed) => return Err(error!(TimedOut, "it made no valid request in time")),
+        None => connection.await,
+        Some(ended) => ended,
+    };
+    ended.unwrap_or_else(|cause| tracing::debug!("an HTTP connection ended: {cause}"));
+    Ok(())
 }
 
-fn monitor(node: &Node, path: &str) -> Response<Body> {
-    let (status, text) = match (path, node.unreadiness()) {
-        ("/healthz", _) => (StatusCode::OK, "alive".into()),
-        ("/readyz", None) => (StatusCode::OK, "ready".into()),
-        ("/readyz", Some(why)) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}")),
-        _ => (StatusCode::NOT_FOUND, "the routes are /healthz and /readyz".to_owned()),
+/// Answers everything with `error`.
+pub async fn refuse(stream: impl Socket + 'static, error: Error) {
+    let service = service_fn(|request: Request<Incoming>| {
+        std::future::ready(Ok::<_, Infallible>(refusal(is_grpc(&request), error.clone())))
+    });
+    let _ = Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await;
+}
+
+fn is_grpc<T>(request: &Request<T>) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// The caller is known before any of the body is read.
+async fn answer(login: &Login, mut request: Request<Incoming>, welcome: &AtomicBool) -> Result<Response<Body>> {
+    let (node, path) = (&login.listener.node, request.uri().path());
+    let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+    let caller = match (path, node.unreadiness()) {
+        ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
+        ("/readyz", None) => return Ok(page(StatusCode::OK, "ready\n".into())),
+        ("/readyz", Some(why)) => return Ok(page(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n"))),
+        _ if path.starts_with("/minikafka.internal.") => login.member(authorization)?,
+        _ => login.caller(authorization).await?,
     };
-    let mut response = Response::new(Body::new(text + "\n"));
+    welcome.store(true, Relaxed);
+    if path == "/metrics" {
+        return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?));
+    } else if !is_grpc(&request) {
+        return Ok(page(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz\n".into()));
+    }
+    request.extensions_mut().insert(caller);
+    let Ok(response) = login.listener.routes.clone().oneshot(request).await;
+    Ok(response)
+}
+
+fn refusal(grpc: bool, error: Error) -> Response<Body> {
+    let status = match error.code {
+        _ if grpc => return minikafka_proto::to_status(error).into_http(),
+        Code::AuthenticationFailed => StatusCode::UNAUTHORIZED,
+        Code::ClusterAuthorizationFailed => StatusCode::FORBIDDEN,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    page(status, minikafka_types::text::printable(&error.message) + "\n")
+}
+
+fn page(status: StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(Body::new(text));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
     response
 }

@@ -14,13 +14,13 @@ use tonic::{Request, Response, Status, Streaming};
 
 const QUEUED_MESSAGES: usize = 8;
 
-pub struct GrpcNetwork;
+pub struct GrpcNetwork(pub minikafka_client::Security);
 
 #[async_trait::async_trait]
 impl Network for GrpcNetwork {
     async fn dial(&self, address: &str) -> Result<Conversation> {
         let (near, far) = duplex(QUEUED_MESSAGES);
-        let mut stub = PeerClient::new(connect(address).await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut stub = PeerClient::new(connect(address, &self.0).await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let answers = stub.exchange(ReceiverStream::new(far.receiver)).await.map_err(from_status)?;
         detach(pump(answers.into_inner(), far.sender));
         Ok(near)

@@ -5,7 +5,9 @@ pub mod compression;
 mod error;
 pub mod guards;
 pub mod records;
+#[doc(hidden)]
 pub mod rpc;
+pub mod scram;
 pub mod text;
 
 pub use error::{Code, Error, Result};

@@ -37,6 +37,10 @@ macro_rules! with_unary_calls {
             Rebalance rebalance RebalanceRequest RebalanceResponse;
             Drain drain DrainRequest RebalanceResponse;
             Elect elect ElectRequest ElectResponse;
+            AlterUser alter_user AlterUserRequest Done;
+            ListUsers list_users ListUsersRequest ListUsersResponse;
+            AlterAcls alter_acls AlterAclsRequest Done;
+            ListAcls list_acls ListAclsRequest ListAclsResponse;
         }
     };
 }
@@ -54,12 +58,10 @@ macro_rules! define {
     ($($name:ident $method:ident $request:ident $response:ident;)*) => {
         /// Any unary request.
         #[derive(Clone, Debug)]
-        #[non_exhaustive]
         pub enum Request { $($name($request)),* }
 
         /// Any unary response.
         #[derive(Clone, Debug)]
-        #[non_exhaustive]
         pub enum Response { $($name($response)),* }
 
         impl Request {

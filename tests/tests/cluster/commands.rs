@@ -109,7 +109,7 @@ async fn a_piped_watch_tells_of_a_kill() {
     let mut cluster = Cluster::start(Shape::Combined, &[]).await;
     let mut watch = cluster.command("cluster watch").stdout(Stdio::piped()).spawn().unwrap();
     let mut told = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
-    assert!(told.next().unwrap().contains("3 of 3 nodes up"));
+    assert!(told.next().unwrap().contains("3/3 up"));
     cluster.kill(1);
     assert!(told.any(|line| line.contains("broker 1 was fenced: its connection closed")));
     watch.kill().and_then(|()| watch.wait()).unwrap();

@@ -151,7 +151,8 @@ async fn every_advertised_version_is_answered() {
             DeleteGroupsRequest OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest CreateTopicsRequest DeleteTopicsRequest
             CreatePartitionsRequest DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest IncrementalAlterConfigsRequest
             DescribeLogDirsRequest DescribeQuorumRequest ElectLeadersRequest AlterPartitionReassignmentsRequest
-            ListPartitionReassignmentsRequest);
+            ListPartitionReassignmentsRequest SaslHandshakeRequest SaslAuthenticateRequest CreateAclsRequest DescribeAclsRequest
+            DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest);
     }
     let transactional = kafka.call(3, &FindCoordinatorRequest::default().with_key_type(1));
     assert!(

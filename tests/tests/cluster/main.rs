@@ -4,8 +4,10 @@ mod bad_input;
 mod commands;
 mod failover;
 mod groups;
+mod insight;
 mod kafka;
 mod operations;
+mod security;
 
 use minikafka_tests::processes::*;
 use minikafka_tests::{Shape, until};

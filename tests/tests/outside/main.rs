@@ -2,6 +2,8 @@
 
 mod drivers;
 mod grpc;
+mod monitoring;
+mod secured;
 mod tools;
 
 use minikafka_tests::{Shape, processes::*};

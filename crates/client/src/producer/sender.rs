@@ -31,6 +31,8 @@ struct Sender {
     events: mpsc::Sender<Event>,
     streams: BTreeMap<String, Stream>,
     producer_id: Option<i64>,
+    /// Why it will never get one.
+    refusal: Option<Error>,
     next_number: u64,
 }
 
@@ -38,8 +40,14 @@ pub(super) async fn run(shared: Arc<Shared>) {
     let (events, mut inbox) = mpsc::channel(256);
     let mut known = shared.client.cluster.known.subscribe();
     let _identity = spawn(identify(shared.clone(), events.clone()));
-    let mut sender =
-        Sender { shared: shared.clone(), events, streams: BTreeMap::new(), producer_id: None, next_number: 0 };
+    let mut sender = Sender {
+        shared: shared.clone(),
+        events,
+        streams: BTreeMap::new(),
+        producer_id: None,
+        refusal: None,
+        next_number: 0,
+    };
     let mut received = Vec::new();
     loop {
         let wake_at = {
@@ -62,7 +70,7 @@ async fn identify(shared: Arc<Shared>, events: mpsc::Sender<Event>) {
         let cluster = &shared.client.cluster;
         let id =
             cluster.ask(&cluster.any_address(), InitProducerRequest {}, 3000).await.map(|answer| answer.producer_id);
-        let known = id.is_ok();
+        let known = id.as_ref().err().is_none_or(|error| !error.code.is_retriable());
         if events.send(Event::Identity(id)).await.is_err() || known {
             return;
         }
@@ -120,9 +128,7 @@ impl Sender {
             Event::Identity(Err(error)) if error.code.is_retriable() => {
                 state.lanes.values_mut().for_each(|lane| lane.rewind(error.clone(), 0))
             }
-            Event::Identity(Err(error)) => {
-                state.lanes.values_mut().for_each(|lane| lane.fail_all(options.compression, error.clone()))
-            }
+            Event::Identity(Err(error)) => self.refusal = Some(error),
         }
     }
 
@@ -161,6 +167,9 @@ impl Sender {
         busy.retain(|&partition| {
             let Some(lane) = lanes.get_mut(&partition) else { return false };
             lane.expire(options.compression, now);
+            if let Some(error) = &self.refusal {
+                lane.fail_all(options.compression, error.clone());
+            }
             let (leader, was_open) = (known.leader(topic, partition), lane.has_open_batch());
             if lane.leader.as_ref().map(|(address, epoch)| (address, *epoch)) != leader.as_ref().ok().copied() {
                 lane.rewind(error!(Network, "the leader of {topic}/{partition} changed"), 0);

@@ -54,6 +54,7 @@ impl Command {
                 if as_json { line(status_json(&status)) } else { print_status(&status) }?;
                 return Ok(exit_code(status.healthy));
             }
+            Self::Watch if crate::view::is_possible() && !as_json => crate::view::show(&client, None).await?,
             Self::Watch => watch_plainly(&client, as_json).await?,
             Self::Events { follow } => {
                 let mut seen = print_events(client.call(ListEventsRequest::default()).await?.events, 0, as_json)?;
@@ -93,7 +94,7 @@ pub fn headline(status: &ClusterStatusResponse) -> String {
         .map_or("no quorum".into(), |id| format!("controller {id} in epoch {}", status.controller_epoch));
     let (alive, nodes) = (status.nodes.iter().filter(|node| node.alive).count(), status.nodes.len());
     format!(
-        "{health}: {controller}, {alive} of {nodes} nodes up, {} under-replicated, {} offline",
+        "{health}: {controller}, {alive}/{nodes} up, {} under-replicated, {} offline",
         status.under_replicated, status.offline
     )
 }

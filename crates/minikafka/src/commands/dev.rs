@@ -1,8 +1,8 @@
-use crate::{args::interrupted, local::LocalCluster, output::note};
+use crate::{args::interrupted, local::LocalCluster, output::note, view};
 use anyhow::Result;
 use std::path::PathBuf;
 
-/// Run a local cluster of child processes, until Ctrl-C
+/// Run a local cluster of child processes, until Ctrl-C. In a terminal, keys kill and restart them under load
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  minikafka dev --nodes 5")]
 pub struct Args {
@@ -22,6 +22,9 @@ impl Args {
         let mut cluster = LocalCluster::start(self.nodes, self.port, self.dir.unwrap_or(scratch.path().into()))?;
         let watch = async {
             let client = cluster.connect().await?;
+            if view::is_possible() {
+                return view::show(&client, Some(view::Controls::new(&mut cluster, &client))).await;
+            }
             for (id, address) in (1..).zip(cluster.brokers()) {
                 note(format!("node {id} serves on {address} as process {}", cluster.pid(id).unwrap_or_default()));
             }

@@ -1,17 +1,21 @@
 //! The command tree: one module for each command.
 
-mod cluster;
+mod acl;
+mod bench;
+pub mod cluster;
 mod consume;
 mod dev;
-mod group;
+pub mod group;
 mod log;
-mod moves;
+mod meta;
+pub mod moves;
 mod node;
 mod partition;
 mod produce;
 mod quorum;
 mod ready;
 mod topic;
+mod user;
 mod verify;
 
 use crate::args::Common;
@@ -51,6 +55,13 @@ enum Command {
     #[command(subcommand)]
     Log(log::Command),
     Verify(verify::Args),
+    Bench(bench::Args),
+    #[command(subcommand)]
+    Meta(meta::Command),
+    #[command(subcommand)]
+    User(user::Command),
+    #[command(subcommand)]
+    Acl(acl::Command),
     Ready(ready::Args),
     /// Print a script for shell completion
     #[command(after_help = "Example:\n  source <(minikafka completions bash)")]
@@ -88,7 +99,11 @@ impl Command {
             Self::Group(command) => command.run(common).await?,
             Self::Log(command) => command.run(common)?,
             Self::Verify(args) => return args.run(common).await,
-            Self::Ready(args) => args.run(common)?,
+            Self::Bench(args) => args.run(common).await?,
+            Self::Meta(command) => command.run(common).await?,
+            Self::User(command) => command.run(common).await?,
+            Self::Acl(command) => command.run(common).await?,
+            Self::Ready(args) => args.run(common).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "minikafka", &mut script);

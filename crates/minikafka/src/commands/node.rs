@@ -39,7 +39,8 @@ impl Args {
         let file = self.config.as_deref().map(properties::read).transpose()?.unwrap_or_default();
         let kafka = if self.kafka_env { from_environment("KAFKA_") } else { Vec::new() };
         let layers = vec![(file, false), (kafka, true), (from_environment("MINIKAFKA_"), false), (self.set, false)];
-        let Settings { node: mut config, listeners, json_logs, ignored, warnings } = Settings::resolve(layers)?;
+        let Settings { node: mut config, listeners, options, dialling, json_logs, ignored, warnings } =
+            Settings::resolve(layers)?;
         start_logging(json_logs);
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if !ignored.is_empty() {
@@ -55,7 +56,7 @@ impl Args {
         let control = control_runtime()?;
         let metadata_dir = config.directory.join("__cluster_metadata");
         let seams = Seams {
-            network: Arc::new(minikafka_server::GrpcNetwork),
+            network: Arc::new(minikafka_server::GrpcNetwork(dialling)),
             disk: Arc::new(minikafka_log::OsDisk),
             open_raft_storage: Box::new(move || Ok(Arc::new(SledStorage::open(&metadata_dir)?))),
             control: control.clone(),
@@ -63,9 +64,9 @@ impl Args {
         let node = Node::start(config, seams).await?;
         let addresses = list(sockets.iter().map(|(_, listener)| format!("{}://{}", listener.name, listener.address())));
         tracing::info!("node {} is listening on {addresses}", node.config().id);
-        let servers = sockets.into_iter().map(|(socket, listener)| {
+        let servers = sockets.into_iter().zip(options).map(|((socket, listener), options)| {
             let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
-            spawn_on(&runtime, minikafka_server::serve(node.clone(), listener.name, socket))
+            spawn_on(&runtime, minikafka_server::serve(node.clone(), options, socket))
         });
         let mut servers = futures::future::select_all(servers);
         let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };

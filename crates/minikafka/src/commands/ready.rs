@@ -1,7 +1,8 @@
 use crate::args::Common;
 use anyhow::{Context, Result, ensure};
-use std::io::Write;
+use minikafka_client::transport::dial;
 use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// Exit 0 if the node at -b is ready to serve. For health checks in images that have no curl
 #[derive(clap::Args)]
@@ -9,21 +10,20 @@ use std::time::Duration;
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, common: &Common) -> Result<()> {
-        common.brokers.iter().try_for_each(|address| {
-            let ask = || {
-                let mut socket = std::net::TcpStream::connect(address)?;
-                socket.set_read_timeout(Some(common.timeout.unwrap_or(Duration::from_secs(5))))?;
-                socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
-                std::io::read_to_string(std::io::Read::take(socket, 4096))
+    pub async fn run(self, common: &Common) -> Result<()> {
+        for address in &common.brokers {
+            let ask = async {
+                let (mut socket, mut page) = (dial(address, &common.credentials.security()?).await?, String::new());
+                socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
+                socket.flush().await?;
+                socket.take(4096).read_to_string(&mut page).await?;
+                anyhow::Ok(page)
             };
-            let page = ask().with_context(|| format!("cannot ask {address}"))?;
-            ensure!(
-                page.starts_with("HTTP/1.0 200"),
-                "{address} is {}",
-                page.lines().last().unwrap_or("not answering")
-            );
-            Ok(())
-        })
+            let page = tokio::time::timeout(common.timeout.unwrap_or(Duration::from_secs(5)), ask)
+                .await
+                .with_context(|| format!("{address} does not answer"))??;
+            ensure!(page.starts_with("HTTP/1.0 200"), "{address} says: {}", page.lines().last().unwrap_or("nothing"));
+        }
+        Ok(())
     }
 }

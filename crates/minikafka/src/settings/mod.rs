@@ -2,9 +2,11 @@
 
 mod network;
 pub mod properties;
+mod security;
 mod sources;
 
 pub use network::Listener;
+pub use security::protocol;
 pub use sources::{Pairs, from_environment};
 
 use anyhow::{Result, anyhow, ensure};
@@ -15,6 +17,9 @@ use sources::Values;
 pub struct Settings {
     pub node: NodeConfig,
     pub listeners: Vec<Listener>,
+    /// One for each listener.
+    pub options: Vec<minikafka_server::Options>,
+    pub dialling: minikafka_client::Security,
     pub json_logs: bool,
     /// Kafka's settings that mean nothing here.
     pub ignored: Vec<String>,
@@ -32,18 +37,8 @@ impl Settings {
             node.directory = path.into();
         }
         let listeners = network::resolve(&values, &mut node)?;
-        let protocols = values.list("listener.security.protocol.map");
-        for Listener { name, .. } in &listeners {
-            let mapped = protocols
-                .iter()
-                .filter_map(|pair| pair.split_once(':'))
-                .find(|(other, _)| other.trim().eq_ignore_ascii_case(name));
-            let protocol = mapped.map_or(name.clone(), |(_, protocol)| protocol.trim().to_uppercase());
-            ensure!(
-                !protocol.contains("SSL") && !protocol.contains("SASL"),
-                "listeners: {name} is to use {protocol}, but only PLAINTEXT is supported"
-            );
-        }
+        let mut warnings = values.warnings.clone();
+        let (options, dialling) = security::resolve(&values, &mut node, &listeners, &mut warnings)?;
         tuning(&values, &mut node)?;
         topic_defaults(&values, &mut node)?;
         let json_logs = values.parsed("logging.format", "text or json", |format| {
@@ -52,9 +47,11 @@ impl Settings {
         Ok(Self {
             node,
             listeners,
+            options,
+            dialling,
             json_logs: json_logs.unwrap_or(false),
             ignored: values.ignored.into_iter().collect(),
-            warnings: values.warnings,
+            warnings,
         })
     }
 }

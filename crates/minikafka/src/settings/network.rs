@@ -18,6 +18,10 @@ impl Listener {
         ["", "0.0.0.0", "::"].contains(&self.host.as_str())
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    }
+
     pub fn address(&self) -> String {
         let host = if self.host.is_empty() { "0.0.0.0" } else { &self.host };
         if host.contains(':') { format!("[{host}]:{}", self.port) } else { format!("{host}:{}", self.port) }

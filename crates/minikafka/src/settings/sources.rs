@@ -8,16 +8,24 @@ use std::collections::BTreeSet;
 /// With the topic defaults in [`SETTINGS`], all that a node reads.
 pub const KEYS: &[&str] = &[
     "advertised.listeners",
+    "allow.everyone.if.no.acl.found",
+    "authorizer.class.name",
     "auto.create.topics.enable",
     "auto.leader.rebalance.enable",
     "auto.replica.rebalance.enable",
     "broker.heartbeat.interval.ms",
     "broker.rack",
     "broker.session.timeout.ms",
+    "cluster.secret",
+    "cluster.secret.location",
+    "connections.max.idle.ms",
     "controller.listener.names",
     "controller.quorum.bootstrap.servers",
     "controller.quorum.voters",
     "default.replication.factor",
+    "first.admin.password",
+    "first.admin.password.location",
+    "first.admin.user",
     "group.consumer.heartbeat.interval.ms",
     "group.consumer.session.timeout.ms",
     "group.max.count",
@@ -35,16 +43,27 @@ pub const KEYS: &[&str] = &[
     "log.retention.minutes",
     "log.roll.hours",
     "logging.format",
+    "max.connections",
+    "max.connections.per.ip",
     "max.partitions",
     "max.topics",
     "node.id",
     "num.partitions",
     "offsets.retention.minutes",
     "process.roles",
+    "queued.max.request.bytes",
     "replica.lag.time.max.ms",
     "replica.move.bytes.per.second",
     "replica.move.max.count",
     "replica.rebuild.delay.ms",
+    "sasl.enabled.mechanisms",
+    "socket.request.max.bytes",
+    "ssl.client.auth",
+    "ssl.keystore.location",
+    "ssl.keystore.type",
+    "ssl.truststore.location",
+    "ssl.truststore.type",
+    "super.users",
 ];
 
 const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
@@ -107,19 +126,19 @@ const KAFKA_ONLY: &[&str] = &[
 
 /// Ignoring one of these would leave a node more open than its operator believes.
 const SECURITY: &[&str] = &[
-    "allow.everyone",
     "authorizer.",
+    "connections.max.reauth",
     "delegation.",
     "listener.name.",
     "principal.",
     "sasl.",
     "security.",
     "ssl.",
-    "super.users",
 ];
 
 /// Variables with our prefix that belong to the commands.
-const COMMAND_VARIABLES: &[&str] = &["brokers", "kafka.env"];
+const COMMAND_VARIABLES: &[&str] =
+    &["brokers", "ca", "cert", "command.config", "kafka.env", "key", "password", "tls", "user"];
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
     KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name))
@@ -178,8 +197,13 @@ impl Values {
                 if known_keys().any(|known| known == key) {
                     layer.insert(key.replace('.', "_"), Value::from(value.trim()));
                 } else if begins(SECURITY) && !["", "PLAINTEXT"].contains(&value.trim()) {
+                    let advice = if key.ends_with("password") {
+                        "; convert a Java keystore to PEM with keytool and `openssl pkcs12 -nodes`"
+                    } else {
+                        ""
+                    };
                     bail!(
-                        "the security setting {key} is not supported, and a node will not start less protected than it was told to be"
+                        "the security setting {key} is not supported, and a node will not start less protected than it was told to be{advice}"
                     );
                 } else if lenient || begins(KAFKA_ONLY) || begins(SECURITY) {
                     ignored.insert(key.to_owned());

@@ -18,7 +18,10 @@ impl Node {
             .iter()
             .filter(|name| request.create_missing && self.config().auto_create_topics && *name != OFFSETS_TOPIC)
         {
-            if self.known_image()?.topic(name).is_err() && minikafka_metadata::check_topic_name(name).is_ok() {
+            if self.known_image()?.topic(name).is_err()
+                && minikafka_metadata::check_topic_name(name).is_ok()
+                && self.sees(caller, name)
+            {
                 let created = self
                     .ask_controller(caller, CreateTopicRequest { name: name.clone(), ..Default::default() }.into())
                     .await;
@@ -33,11 +36,18 @@ impl Node {
         let image = self.known_image()?;
         let brokers = image.live_brokers().filter_map(|broker| {
             let address = broker.addresses.get(&caller.listener).or(broker.addresses.get(&broker.peer_listener))?;
-            Some(BrokerInfo { id: broker.id, address: address.clone(), rack: broker.rack.clone() })
+            Some(BrokerInfo {
+                id: broker.id,
+                address: address.clone(),
+                rack: broker.rack.clone(),
+                registered_at: broker.registered_at,
+            })
         });
-        let named = request.topics.iter().map(|name| {
-            match minikafka_metadata::check_topic_name(name).and_then(|()| image.topic(name)) {
-                Ok(topic) => self.describe_topic(topic),
+        let mut distinct = std::collections::BTreeSet::new();
+        let named = request.topics.iter().filter(|name| distinct.insert(*name)).map(|name| {
+            let allowed = self.require(caller, Operation::Describe, Resource::Topic, name);
+            match allowed.and_then(|()| minikafka_metadata::check_topic_name(name)).and_then(|()| image.topic(name)) {
+                Ok(topic) => self.describe_topic(caller, topic),
                 Err(error) => TopicInfo {
                     name: name.clone(),
                     error: Some(refusals.get(name).cloned().unwrap_or(error).into()),
@@ -45,9 +55,12 @@ impl Node {
                 },
             }
         });
-        let all = image.topics_by_name().filter(|_| request.topics.is_empty() && !request.brokers_only);
+        let all = image
+            .topics_by_name()
+            .take_while(|_| request.topics.is_empty() && !request.brokers_only)
+            .filter(|topic| self.sees(caller, &topic.name));
         let topics = named
-            .chain(all.map(|topic| self.describe_topic(topic)))
+            .chain(all.map(|topic| self.describe_topic(caller, topic)))
             .take_while(|_| image.version > request.newer_than)
             .collect();
         Ok(MetadataResponse {
@@ -58,7 +71,7 @@ impl Node {
         })
     }
 
-    fn describe_topic(&self, topic: &TopicImage) -> TopicInfo {
+    fn describe_topic(&self, caller: &Caller, topic: &TopicImage) -> TopicInfo {
         let partitions = topic.partitions.iter().map(|partition| {
             let outside = |ids: &[i32]| {
                 partition.replicas.iter().copied().filter(|id| !ids.is_empty() && !ids.contains(id)).collect()
@@ -72,13 +85,18 @@ impl Node {
                 adding: outside(&partition.origin),
                 removing: outside(&partition.target),
                 eligible: partition.eligible.clone(),
+                controller_epoch: partition.controller_epoch,
             }
         });
         TopicInfo {
             name: topic.name.clone(),
             error: None,
             id: topic.id,
-            configs: topic.configs.clone(),
+            configs: if self.may(caller, Operation::DescribeConfigs, Resource::Topic, &topic.name) {
+                topic.configs.clone()
+            } else {
+                Default::default()
+            },
             partitions: partitions.collect(),
             internal: topic.name == OFFSETS_TOPIC,
             max_message_bytes: TopicConfig::resolve([&self.config().topic_defaults, &topic.configs]).max_message_bytes
@@ -123,23 +141,26 @@ impl Node {
         let amnesiacs = voters.iter().filter(replaced).map(Voter::node).collect();
         health::status(
             &image,
-            &Viewpoint { node, listener, active_controller, voters: &voters, live_controllers, amnesiacs },
+            &Viewpoint {
+                node,
+                listener,
+                active_controller,
+                voters: &voters,
+                live_controllers,
+                amnesiacs,
+                visible: &|topic| self.sees(caller, topic),
+            },
         )
     }
 
-    pub(super) async fn list_events(&self, request: ListEventsRequest) -> ListEventsResponse {
+    pub(super) async fn list_events(&self, caller: &Caller, request: ListEventsRequest) -> ListEventsResponse {
         self.context
             .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
             .await;
-        let image = self.image();
-        ListEventsResponse {
-            events: image
-                .events
-                .iter()
-                .filter(|event| event.sequence > request.after)
-                .map(|event| Event::clone(event))
-                .collect(),
-        }
+        let (image, visible) =
+            (self.image(), |event: &Event| event.topic.is_empty() || self.sees(caller, &event.topic));
+        let events = image.events.iter().filter(|event| event.sequence > request.after && visible(event));
+        ListEventsResponse { events: events.map(|event| Event::clone(event)).collect() }
     }
 
     pub(super) async fn describe_replicas(
@@ -157,7 +178,10 @@ impl Node {
             .filter(|replica| request.topic.is_empty() || replica.topic == request.topic);
         let directory = &self.context.directory;
         let (disk_total_bytes, disk_free_bytes) = directory.disk.space(&directory.path).unwrap_or_default();
-        let replicas = wanted.filter_map(|replica| replica.describe(request.leaders_only)).collect();
+        let replicas = wanted
+            .filter(|replica| self.sees(caller, &replica.topic))
+            .filter_map(|replica| replica.describe(request.leaders_only))
+            .collect();
         Ok(DescribeReplicasResponse {
             replicas,
             directory: directory.path.display().to_string(),

@@ -44,10 +44,13 @@ async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>
 }
 
 impl Node {
-    pub(super) async fn fetch_batches(&self, request: &FetchBatchesRequest) -> FetchBatchesResponse {
+    pub(super) async fn fetch_batches(&self, caller: &Caller, request: &FetchBatchesRequest) -> FetchBatchesResponse {
         let deadline = now_ms() + MAX_WAIT_MS.min(request.max_wait_ms.into());
-        let replicas: Vec<_> =
-            request.positions.iter().map(|position| self.led(&position.topic, position.partition)).collect();
+        let replicas: Vec<_> = request
+            .positions
+            .iter()
+            .map(|position| self.led(caller, Operation::Read, &position.topic, position.partition))
+            .collect();
         loop {
             let changes: Vec<_> =
                 replicas.iter().flatten().map(|replica| Box::pin(replica.changed.notified())).collect();
@@ -62,6 +65,7 @@ impl Node {
                 || changes.is_empty()
                 || partitions.iter().any(|part| part.error.is_some() || more_is_there(part))
             {
+                partitions.iter().for_each(|part| self.context.metrics.served(&part.batches));
                 return FetchBatchesResponse { partitions };
             }
             within(deadline.saturating_sub(now_ms()), select_all(changes)).await;
@@ -75,7 +79,7 @@ impl Node {
         let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw } = request;
         let positions = vec![Position { topic, partition, offset, leader_epoch: None, max_bytes }];
         let part = self
-            .fetch_batches(&FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1 })
+            .fetch_batches(caller, &FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1 })
             .await
             .partitions
             .remove(0);
@@ -112,7 +116,7 @@ impl Node {
         for (index, query) in request.queries.into_iter().enumerate() {
             match self.other_leader(caller, &query.topic, query.partition).filter(|_| !request.direct) {
                 Some(leader) => by_leader.entry(leader).or_default().extend([(index, query)]),
-                None => offsets[index] = self.find_offset(&query).await.unwrap_or_else(failed),
+                None => offsets[index] = self.find_offset(caller, &query).await.unwrap_or_else(failed),
             }
         }
         let asked = by_leader.into_iter().map(|(leader, (indexes, queries))| async move {
@@ -125,9 +129,11 @@ impl Node {
         ListOffsetsResponse { offsets }
     }
 
-    async fn find_offset(&self, query: &OffsetQuery) -> Result<FoundOffset> {
+    async fn find_offset(&self, caller: &Caller, query: &OffsetQuery) -> Result<FoundOffset> {
         let seek =
             Seek::try_from(query.seek).map_err(|_| error!(InvalidRequest, "{} is no kind of seek", query.seek))?;
-        self.led(&query.topic, query.partition)?.find_offset(seek, query.timestamp, query.leader_epoch).await
+        self.led(caller, Operation::Describe, &query.topic, query.partition)?
+            .find_offset(seek, query.timestamp, query.leader_epoch)
+            .await
     }
 }

@@ -39,7 +39,8 @@ pub(super) fn group_of(request: &Request) -> Option<&String> {
 
 impl Node {
     /// The broker that coordinates `group`. The offsets topic is made when the first one is asked for.
-    pub async fn find_coordinator(&self, _caller: &Caller, group: &str) -> Result<NodeId> {
+    pub async fn find_coordinator(&self, caller: &Caller, group: &str) -> Result<NodeId> {
+        self.require(caller, Operation::Describe, Resource::Group, group)?;
         minikafka_groups::check_name(group)?;
         let unavailable = |cause| error!(CoordinatorNotAvailable, "group {group:?} has no coordinator: {cause}");
         if self.image().topic(OFFSETS_TOPIC).is_err() {
@@ -73,17 +74,13 @@ impl Node {
             .await
     }
 
-    fn topic_id(&self, _caller: &Caller, name: &str, partition: i32) -> Result<TopicId> {
+    fn topic_id(&self, caller: &Caller, operation: Operation, name: &str, partition: i32) -> Result<TopicId> {
+        self.require(caller, operation, Resource::Topic, name)?;
         self.image().topic(name)?.partition(partition).map(|partition| partition.topic_id)
     }
 
-    fn subscription(
-        &self,
-        _caller: &Caller,
-        image: &Image,
-        names: &[String],
-        pattern: &str,
-    ) -> Result<Vec<Subscribed>> {
+    fn subscription(&self, caller: &Caller, image: &Image, names: &[String], pattern: &str) -> Result<Vec<Subscribed>> {
+        names.iter().try_for_each(|name| self.require(caller, Operation::Describe, Resource::Topic, name))?;
         let compile = || regex_lite::RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(1 << 16).build();
         let regex = (!pattern.is_empty())
             .then(compile)
@@ -92,7 +89,12 @@ impl Node {
         let matches = |topic: &&Arc<TopicImage>| {
             topic.name != OFFSETS_TOPIC && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
         };
-        let matching = image.topics.values().take_while(|_| regex.is_some()).filter(matches);
+        let matching = image
+            .topics
+            .values()
+            .take_while(|_| regex.is_some())
+            .filter(matches)
+            .filter(|topic| self.sees(caller, &topic.name));
         let ids: BTreeSet<TopicId> =
             names.iter().filter_map(|name| image.topic(name).ok()).chain(matching).map(|topic| topic.id).collect();
         let topics = ids.iter().map(|id| &image.topics[id]);
@@ -110,8 +112,14 @@ impl Node {
         if coordinator != self.config().id && !caller.forwarded && !caller.routes_itself {
             return self.pass_on(caller, coordinator, request).await;
         }
-        let (shard, lookup) =
-            (self.shard(partition_of(&group)).await?, |topic: &str, partition| self.topic_id(caller, topic, partition));
+        let needed = if matches!(request, Request::CommitOffsets(_) | Request::DeleteOffsets(_)) {
+            Operation::Read
+        } else {
+            Operation::Describe
+        };
+        let (shard, lookup) = (self.shard(partition_of(&group)).await?, |topic: &str, partition| {
+            self.topic_id(caller, needed, topic, partition)
+        });
         let answer = shard.run(|groups, now| {
             Ok(match request {
                 Request::GroupHeartbeat(mut request) => {
@@ -136,7 +144,7 @@ impl Node {
                     now,
                 )?)),
                 Request::DescribeGroup(_) => {
-                    Response::DescribeGroup(GroupInfo { coordinator, ..groups.describe(&group, &lookup)? })
+                    Response::DescribeGroup(self.shown(caller, groups.describe(&group, &lookup)?))
                 }
                 _ => Response::DeleteGroup(groups.delete(&group).map(|()| Done {})?),
             })
@@ -144,10 +152,25 @@ impl Node {
         answer.await
     }
 
+    /// A group that this broker coordinates, without the topics that the caller may not know of.
+    fn shown(&self, caller: &Caller, mut group: GroupInfo) -> GroupInfo {
+        for member in &mut group.members {
+            let before = member.topics.len() + member.partitions.len();
+            member.topics.retain(|topic| self.sees(caller, topic));
+            [&mut member.partitions, &mut member.target]
+                .into_iter()
+                .for_each(|partitions| partitions.retain(|at| self.sees(caller, &at.topic)));
+            if member.topics.len() + member.partitions.len() < before {
+                (member.classic_metadata, member.classic_assignment) = Default::default();
+            }
+        }
+        GroupInfo { coordinator: self.config().id, ..group }
+    }
+
     pub(super) async fn list_groups(&self, caller: &Caller, request: ListGroupsRequest) -> Result<ListGroupsResponse> {
         let (image, own, mut groups) = (self.known_image()?, self.config().id, Vec::new());
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
-        let lookup = |topic: &str, partition| self.topic_id(caller, topic, partition);
+        let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
         for index in self.coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let shard = self.shard(index).await?;
             let listed = shard.run(|all, _| {
@@ -156,7 +179,9 @@ impl Node {
                     .collect()
             });
             let listed: Vec<GroupInfo> = listed.await?;
-            groups.extend(listed.into_iter().map(|group| GroupInfo { coordinator: own, ..group }));
+            let visible =
+                listed.into_iter().filter(|group| self.may(caller, Operation::Describe, Resource::Group, &group.group));
+            groups.extend(visible.map(|group| self.shown(caller, group)));
         }
         let leaders: BTreeSet<_> = topic
             .partitions
@@ -174,7 +199,8 @@ impl Node {
     }
 
     /// The calls of the classic protocol are never passed on.
-    async fn classic(&self, _caller: &Caller, group: &str) -> Result<Arc<Shard>> {
+    async fn classic(&self, caller: &Caller, group: &str) -> Result<Arc<Shard>> {
+        self.require(caller, Operation::Read, Resource::Group, group)?;
         self.shard(partition_of(group)).await
     }
 

@@ -1,5 +1,6 @@
 //! The node's API. Front ends translate to and from it, and hold no rule of their own.
 
+mod access;
 mod cluster;
 mod fetch;
 mod groups;
@@ -37,7 +38,7 @@ pub struct Caller {
 impl Caller {
     /// The node, acting for itself.
     pub fn node() -> Self {
-        Self::default()
+        Self { principal: access::NODE.into(), ..Self::default() }
     }
 }
 
@@ -47,6 +48,17 @@ impl Node {
     }
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
+        let (method, began) = (request.method(), tokio::time::Instant::now());
+        let outcome = self.answer(caller, request).await;
+        // Writes count themselves, since most do not come this way.
+        if method != "Produce" {
+            self.context.metrics.answered(method, began, &outcome);
+        }
+        outcome
+    }
+
+    async fn answer(&self, caller: &Caller, request: Request) -> Result<Response> {
+        self.permit(caller, &request)?;
         if let Some(group) = groups::group_of(&request).cloned() {
             return Box::pin(self.coordinate(caller, group, request)).await;
         }
@@ -55,7 +67,9 @@ impl Node {
             Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request.topic)?),
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
             Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
-            Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(&request).await),
+            Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, &request).await),
+            Request::ListUsers(_) => Response::ListUsers(self.list_users()?),
+            Request::ListAcls(_) => Response::ListAcls(self.list_acls()?),
             Request::ListOffsets(request) => Response::ListOffsets(self.list_offsets(caller, request).await),
             Request::Trim(request) => Response::Trim(self.trim(caller, request).await?),
             Request::Metadata(request) => Response::Metadata(self.metadata(caller, &request).await?),
@@ -63,7 +77,7 @@ impl Node {
                 Response::InitProducer(InitProducerResponse { producer_id: self.broker()?.next_producer_id().await? })
             }
             Request::ClusterStatus(_) => Response::ClusterStatus(self.cluster_status(caller)),
-            Request::ListEvents(request) => Response::ListEvents(self.list_events(request).await),
+            Request::ListEvents(request) => Response::ListEvents(self.list_events(caller, request).await),
             Request::DescribeReplicas(request) => {
                 Response::DescribeReplicas(self.describe_replicas(caller, request).await?)
             }
@@ -123,8 +137,9 @@ impl Node {
         Ok(image)
     }
 
-    /// The replica of a partition that this broker leads.
-    fn led(&self, topic: &str, partition: i32) -> Result<Arc<Replica>> {
+    /// The replica of a partition that this broker leads, for a caller who may do `operation` with it.
+    fn led(&self, caller: &Caller, operation: Operation, topic: &str, partition: i32) -> Result<Arc<Replica>> {
+        self.require(caller, operation, Resource::Topic, topic)?;
         let image = self.known_image()?;
         let topic = image.topic(topic)?;
         self.broker()?.led(&image, topic, topic.partition(partition)?)

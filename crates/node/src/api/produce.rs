@@ -1,6 +1,7 @@
 //! Writing records, and trimming them away.
 
 use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS};
+use crate::metrics::Metrics;
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
 use minikafka_runtime::{random, wall_ms, within};
@@ -10,7 +11,7 @@ use minikafka_types::{
     Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
 };
 use std::sync::Arc;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 /// Writes of one stream that may wait for their replicas at once.
 const MAX_UNANSWERED: usize = 4096;
@@ -20,27 +21,42 @@ pub struct PendingProduce {
     response: ProduceResponse,
     committed: Option<oneshot::Receiver<Result<()>>>,
     timeout_ms: Millis,
+    began: Instant,
+    metrics: Arc<Metrics>,
 }
 
 impl PendingProduce {
     pub async fn finish(self) -> Result<ProduceResponse> {
-        let Self { response, committed, timeout_ms } = self;
-        if let Some(committed) = committed {
-            let outcome = within(timeout_ms, committed).await.and_then(|outcome| outcome.ok());
-            outcome.ok_or_else(|| {
-                error!(
-                    TimedOut,
-                    "the replicas did not confirm the write within {timeout_ms} ms; it may still be stored"
-                )
-            })??;
-        }
-        Ok(response)
+        let Self { response, committed, timeout_ms, began, metrics } = self;
+        let late = || {
+            Err(error!(
+                TimedOut,
+                "the replicas did not confirm the write within {timeout_ms} ms; it may still be stored"
+            ))
+        };
+        let outcome = match committed {
+            Some(committed) => within(timeout_ms, committed).await.and_then(Result::ok).unwrap_or_else(late),
+            None => Ok(()),
+        };
+        metrics.answered("Produce", began, &outcome);
+        outcome.map(|()| response)
     }
 }
 
 impl Node {
     /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
-    pub async fn begin_produce(&self, caller: &Caller, mut request: ProduceRequest) -> Result<PendingProduce> {
+    pub async fn begin_produce(&self, caller: &Caller, request: ProduceRequest) -> Result<PendingProduce> {
+        let began = Instant::now();
+        let begun = self.append(caller, request, began).await;
+        if begun.is_err() {
+            self.context.metrics.answered("Produce", began, &begun);
+        }
+        begun
+    }
+
+    async fn append(&self, caller: &Caller, mut request: ProduceRequest, began: Instant) -> Result<PendingProduce> {
+        self.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
+        let metrics = self.context.metrics.clone();
         ensure!(request.topic != OFFSETS_TOPIC, InvalidTopic, "only group coordinators write to {OFFSETS_TOPIC}");
         ensure!(
             request.records.is_empty() != request.batch.is_empty(),
@@ -63,17 +79,21 @@ impl Node {
                 response: self.forward(caller, leader, request).await?,
                 committed: None,
                 timeout_ms,
+                began,
+                metrics,
             });
         }
-        let replica = self.led(&request.topic, partition)?;
+        let replica = self.led(caller, Operation::Write, &request.topic, partition)?;
         if request.batch.is_empty() {
             request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
         }
         let batch = batch::check(&request.batch, replica.config().max_message_bytes)?;
+        let header = batch.header;
         let Appended { base_offset, append_time, committed } = replica.append(batch, acks == Acks::All, None)?;
+        metrics.took(&header);
         let response =
             ProduceResponse { partition, base_offset, request_id: request.request_id, error: None, append_time };
-        Ok(PendingProduce { response, committed, timeout_ms })
+        Ok(PendingProduce { response, committed, timeout_ms, began, metrics })
     }
 
     /// Appends in the order asked, and answers each write as soon as it is settled.
@@ -120,7 +140,7 @@ impl Node {
         if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
             return self.forward(caller, leader, request).await;
         }
-        let replica = self.led(&request.topic, request.partition)?;
+        let replica = self.led(caller, Operation::Delete, &request.topic, request.partition)?;
         let trimmed = within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(request.before))).await;
         Ok(TrimResponse {
             start_offset: trimmed

@@ -92,8 +92,12 @@ impl Replica {
     ) {
         let (mut guard, id) = (self.lock(), self.shared.context.config.id);
         let state = &mut *guard;
-        let same_epoch =
-            std::mem::replace(&mut state.partition, partition.clone()).leader_epoch == partition.leader_epoch;
+        let old = std::mem::replace(&mut state.partition, partition.clone());
+        let (same_epoch, metrics) = (old.leader_epoch == partition.leader_epoch, &self.shared.context.metrics);
+        if partition.leader == Some(id) {
+            metrics.leader_elections.inc_by((!same_epoch).into());
+            metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
+        }
         (state.log.limits, state.config) = (limits(config), config.clone());
         match (&mut state.role, fetcher) {
             (Role::Closed, _) => return,

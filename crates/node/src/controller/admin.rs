@@ -33,6 +33,12 @@ impl Controller {
             Request::Reassign(request) => {
                 Response::Reassign(self.change(false, |draft| draft.reassign(request).map(done)).await?)
             }
+            Request::AlterUser(request) => {
+                Response::AlterUser(self.change(false, |draft| draft.alter_user(request).map(done)).await?)
+            }
+            Request::AlterAcls(request) => {
+                Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
+            }
             Request::Elect(request) => {
                 let survey = self.survey_logs().await;
                 let elected = self.change(false, |draft| draft.elect(request, &survey.reports(&draft.image))).await?;

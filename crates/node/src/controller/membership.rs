@@ -125,7 +125,7 @@ impl Controller {
         Ok(())
     }
 
-    pub(super) fn quorum_status(&self) -> QuorumStatusResponse {
+    pub fn quorum_status(&self) -> QuorumStatusResponse {
         let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
         let member = |id, address: &String| {
             let version = sessions.applied_version(id);

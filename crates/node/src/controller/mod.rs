@@ -134,6 +134,9 @@ impl Controller {
             );
             draft.set_voters(standing.voters.clone());
             Upkeep::judge_brokers(draft, &sessions, now_ms());
+            if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
+                draft.alter_user(user)?;
+            }
             Ok(())
         };
         self.commit(decision).await?;

@@ -138,7 +138,9 @@ impl Controller {
         let settling = || {
             let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
             let joining = sessions.live(now).any(|new| {
-                new.heartbeat.broker && !image.is_live(new.heartbeat.node) && now < new.opened + PATIENCE_MS
+                new.heartbeat.broker
+                    && !image.is_live(new.heartbeat.node)
+                    && (now < new.opened + PATIENCE_MS || image.topics.is_empty())
             });
             let unheard = image
                 .voters

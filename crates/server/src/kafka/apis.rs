@@ -1,7 +1,9 @@
 //! The table of Kafka APIs: versions, request layouts and handlers.
 
 use super::layout::Layout;
-use super::{Answer, Exchange, classic, cluster, configs, fetch, groups, metadata, offsets, produce, topics, wire};
+use super::{
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, topics, wire,
+};
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::{api_versions_response::ApiVersion, *};
@@ -10,7 +12,7 @@ use minikafka_node::{Caller, Node};
 use minikafka_types::{Code, Result, ensure, error};
 use std::sync::{Arc, LazyLock};
 
-fn decode<R: Request>(mut frame: Bytes, version: i16, layout: &Layout) -> Result<(RequestHeader, R)> {
+pub fn decode<R: Request>(mut frame: Bytes, version: i16, layout: &Layout) -> Result<(RequestHeader, R)> {
     let (header_version, key) = (R::header_version(version), R::KEY);
     let malformed = |cause: &dyn std::fmt::Display| {
         error!(InvalidRequest, "a request of API {key} version {version} is malformed: {cause}")
@@ -29,7 +31,7 @@ fn decode<R: Request>(mut frame: Bytes, version: i16, layout: &Layout) -> Result
     Ok((header, R::decode(&mut frame, version).map_err(|cause| malformed(&cause))?))
 }
 
-fn key_and_version(mut frame: &[u8]) -> Result<(i16, i16, i32)> {
+pub fn key_and_version(mut frame: &[u8]) -> Result<(i16, i16, i32)> {
     ensure!(frame.len() >= 8, InvalidRequest, "a request of {} bytes has no header", frame.len());
     Ok((frame.get_i16(), frame.get_i16(), frame.get_i32()))
 }
@@ -111,6 +113,13 @@ apis! {
     ElectLeadersRequest 0 2 "1@1 [ s I ]" in_turn cluster::elect_leaders;
     AlterPartitionReassignmentsRequest 0 1 "4 1@1 [ s [ 4 I ] ]" in_turn cluster::reassign;
     ListPartitionReassignmentsRequest 0 0 "4 [ s I ]" in_turn cluster::list_reassignments;
+    SaslHandshakeRequest 0 1 "" in_turn login::late_handshake;
+    SaslAuthenticateRequest 0 2 "" in_turn login::late_authenticate;
+    CreateAclsRequest 1 3 "[ 1 s 1 s s 2 ]" in_turn access::create_acls;
+    DescribeAclsRequest 1 3 "" in_turn access::describe_acls;
+    DeleteAclsRequest 1 3 "[ 1 s 1 s s 2 ]" in_turn access::delete_acls;
+    DescribeUserScramCredentialsRequest 0 0 "[ s ]" in_turn access::describe_users;
+    AlterUserScramCredentialsRequest 0 0 "[ s 1 ] [ s 5 b b ]" in_turn access::alter_users;
 }
 
 fn supported() -> ApiVersionsResponse {

@@ -18,7 +18,11 @@ async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missi
     // Clients take an empty list of brokers for a broken one.
     let config = exchange.node.config();
     let own = config.addresses.get(&exchange.caller.listener).filter(|_| answer.brokers.is_empty());
-    answer.brokers.extend(own.map(|address| api::BrokerInfo { id: config.id, address: address.clone(), rack: None }));
+    answer.brokers.extend(own.map(|address| api::BrokerInfo {
+        id: config.id,
+        address: address.clone(),
+        ..Default::default()
+    }));
     answer
 }
 

@@ -1,0 +1,108 @@
+//! TLS and passwords, for clients and between nodes.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use minikafka_types::{Result, ensure, error};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+/// Where Linux distributions and macOS keep the authorities that they trust.
+const SYSTEM_AUTHORITIES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+/// PEM files. They are read for each new connection, so they can be replaced at any time.
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    /// The authorities to trust, instead of the system's. Host names are always verified.
+    pub authorities: Option<PathBuf>,
+    /// One's own certificate chain.
+    pub certificate: Option<PathBuf>,
+    /// Its key, unless that is in the same file.
+    pub key: Option<PathBuf>,
+}
+
+/// How to protect a connection, and who to say one is.
+#[derive(Clone, Default)]
+pub struct Security {
+    /// Absent: plaintext.
+    pub tls: Option<Tls>,
+    #[doc(hidden)]
+    pub authorization: Option<String>,
+}
+
+impl std::fmt::Debug for Security {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Security").field("tls", &self.tls).finish_non_exhaustive()
+    }
+}
+
+impl Security {
+    /// Sends a user and password with each call. Without TLS anyone on the path can read them.
+    pub fn log_in(&mut self, user: &str, password: &str) {
+        self.authorization = Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+    }
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let (name, bytes) = (
+        path.display(),
+        std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {}: {cause}", path.display()))?,
+    );
+    ensure!(
+        !bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) && !bytes.starts_with(&[0x30, 0x82]),
+        InvalidConfig,
+        "{name} is a Java keystore or another binary file, and PEM is needed: run `keytool -importkeystore -srckeystore {name} \
+         -destkeystore store.p12 -deststoretype PKCS12`, then `openssl pkcs12 -in store.p12 -nodes -out store.pem`"
+    );
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_slice_iter(&read_pem(path)?)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|all| !all.is_empty());
+    found.ok_or_else(|| error!(InvalidConfig, "{} holds no readable PEM certificate", path.display()))
+}
+
+#[doc(hidden)]
+impl Tls {
+    // The other provider adds post-quantum key exchange, and a large C library to every build.
+    #[allow(deprecated)]
+    pub fn provider() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
+        tokio_rustls::rustls::crypto::ring::default_provider().into()
+    }
+
+    pub fn roots(&self) -> Result<RootCertStore> {
+        let system = || SYSTEM_AUTHORITIES.iter().map(Path::new).find(|path| path.exists());
+        let path = self
+            .authorities
+            .as_deref()
+            .or_else(system)
+            .ok_or_else(|| error!(InvalidConfig, "name the authorities to trust in ssl.truststore.location"))?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(path)?);
+        Ok(roots)
+    }
+
+    pub fn identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
+        let Some(chain) = &self.certificate else { return Ok(None) };
+        let path = self.key.as_ref().unwrap_or(chain);
+        let unusable = |_| error!(InvalidConfig, "{} holds no PEM private key, or an encrypted one", path.display());
+        Ok(Some((certificates(chain)?, PrivateKeyDer::from_pem_slice(&read_pem(path)?).map_err(unusable)?)))
+    }
+
+    pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
+        let builder = ClientConfig::builder_with_provider(Self::provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?.with_root_certificates(self.roots()?);
+        let mut config = match self.identity()? {
+            Some((chain, key)) => builder
+                .with_client_auth_cert(chain, key)
+                .map_err(|cause| error!(InvalidConfig, "unusable certificate: {cause}"))?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(Arc::new(config).into())
+    }
+}

@@ -1,0 +1,174 @@
+//! Who may connect to a node, and how it shows itself to the others.
+
+use super::{Listener, sources::Values};
+use anyhow::{Context, Result, bail, ensure};
+use minikafka_client::{Security, Tls, api::AlterUserRequest};
+use minikafka_node::{Access, NodeConfig};
+use minikafka_server::{Acceptor, ClientAuth, Limits, Options};
+use minikafka_types::scram::{salt_for_all, secure_random};
+use std::sync::Arc;
+
+const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+
+/// Whether it uses TLS, and SASL.
+pub fn protocol(name: &str) -> Option<(bool, bool)> {
+    ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
+        .iter()
+        .position(|known| known.eq_ignore_ascii_case(name))
+        .map(|index| (index % 2 == 1, index >= 2))
+}
+
+fn protocol_of(values: &Values, listener: &str) -> Result<(bool, bool)> {
+    let map = values.list("listener.security.protocol.map");
+    match map
+        .iter()
+        .filter_map(|pair| pair.split_once(':'))
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case(listener))
+    {
+        Some((_, name)) => protocol(name.trim()).with_context(|| {
+            format!("listener.security.protocol.map: {name:?} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+        }),
+        None if protocol(listener).is_none() && !map.is_empty() && listener != "CONTROLLER" => {
+            bail!("listener.security.protocol.map lacks the listener {listener}")
+        }
+        None => Ok(protocol(listener).unwrap_or_default()),
+    }
+}
+
+/// The value of `key`, or the first line of the file that `KEY.location` names.
+fn secret(values: &Values, key: &str) -> Result<Option<String>> {
+    let Some(path) = values.text(&format!("{key}.location")) else { return Ok(values.text(key)) };
+    let text = std::fs::read_to_string(&path).with_context(|| format!("{key}.location: cannot read {path}"))?;
+    Ok(Some(
+        text.trim_start_matches('\u{feff}')
+            .lines()
+            .next()
+            .filter(|line| !line.is_empty())
+            .with_context(|| format!("{key}.location: {path} is empty"))?
+            .into(),
+    ))
+}
+
+fn access(values: &Values, node: &mut NodeConfig) -> Result<()> {
+    let mut super_users: Vec<String> =
+        values.text("super.users").iter().flat_map(|all| all.split(';')).map(|one| one.trim().into()).collect();
+    if let Some(password) = secret(values, "first.admin.password")? {
+        let name = values.parsed("first.admin.user", "a plain name", |name| {
+            (!name.contains([':', '*']) && name.len() < 256 && !name.contains(char::is_control))
+                .then(|| name.to_owned())
+        })?;
+        let name = name.unwrap_or("admin".into());
+        super_users.push(format!("User:{name}"));
+        node.first_user = Some(AlterUserRequest { name, set: salt_for_all(&password), remove: Vec::new() });
+    }
+    let standard =
+        |class: &str| (class.ends_with("StandardAuthorizer") || class.ends_with("AclAuthorizer")).then_some(());
+    let allow_without_acls = values.flag("allow.everyone.if.no.acl.found", false)?;
+    node.access = values
+        .parsed("authorizer.class.name", "StandardAuthorizer", standard)?
+        .map(|()| Access { super_users, allow_without_acls });
+    Ok(())
+}
+
+fn limits(values: &Values) -> Result<Limits> {
+    let mut limits = Limits::default();
+    values.fill("max.connections", 1, &mut limits.connections)?;
+    values.fill("max.connections.per.ip", 1, &mut limits.connections_per_ip)?;
+    values.fill("connections.max.idle.ms", 100, &mut limits.idle_ms)?;
+    values.fill("queued.max.request.bytes", 1, &mut limits.queued_bytes)?;
+    limits.request_bytes =
+        values.number("socket.request.max.bytes", 1024..=limits.request_bytes as i64)?.unwrap_or(limits.request_bytes);
+    Ok(limits)
+}
+
+/// The options of each listener, and how this node dials the others.
+pub fn resolve(
+    values: &Values,
+    node: &mut NodeConfig,
+    listeners: &[Listener],
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<Options>, Security)> {
+    access(values, node)?;
+    let files = Tls {
+        authorities: values.text("ssl.truststore.location").map(Into::into),
+        certificate: values.text("ssl.keystore.location").map(Into::into),
+        key: None,
+    };
+    files.identity().context("ssl.keystore.location")?;
+    for key in ["ssl.keystore.type", "ssl.truststore.type"] {
+        values.parsed(key, "PEM; convert a Java keystore with keytool and `openssl pkcs12 -nodes`", |kind| {
+            (kind == "PEM").then_some(())
+        })?;
+    }
+    let choices =
+        [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
+    let client_auth = values.parsed("ssl.client.auth", "none, requested or required", |given| {
+        choices.into_iter().find(|(name, _)| given.eq_ignore_ascii_case(name))
+    })?;
+    let client_auth = client_auth.map_or(ClientAuth::None, |(_, choice)| choice);
+    ensure!(
+        client_auth == ClientAuth::None || files.authorities.is_some(),
+        "ssl.client.auth needs ssl.truststore.location"
+    );
+    let mut mechanisms = values.list("sasl.enabled.mechanisms");
+    ensure!(
+        mechanisms.iter().all(|name| MECHANISMS.contains(&name.as_str())),
+        "sasl.enabled.mechanisms may name only {}",
+        MECHANISMS.join(", ")
+    );
+    mechanisms.extend(if mechanisms.is_empty() { &MECHANISMS[..] } else { &[] }.iter().map(|name| name.to_string()));
+
+    let (mut all, mut secured) = (Vec::new(), node.access.is_some());
+    for listener in listeners {
+        let ((tls, sasl), name) = (protocol_of(values, &listener.name)?, listener.name.clone());
+        // As in Kafka, a listener with passwords asks for no certificate.
+        let acceptor = tls
+            .then(|| Acceptor::new(files.clone(), if sasl { ClientAuth::None } else { client_auth }).map(Arc::new))
+            .transpose()?;
+        let authenticates = sasl || tls && client_auth == ClientAuth::Required;
+        secured |= authenticates;
+        if !authenticates && !listener.is_loopback() {
+            warnings.push(format!(
+                "listener {name} is open beyond this machine, at {}, and does not ask who is calling",
+                listener.address()
+            ));
+        }
+        all.push(Options {
+            name,
+            limits: limits(values)?,
+            tls: acceptor,
+            mechanisms: if sasl { mechanisms.clone() } else { Vec::new() },
+            cluster_secret: None,
+        });
+    }
+
+    let controllers =
+        values.list("controller.listener.names").first().map_or("CONTROLLER".into(), |name| name.to_uppercase());
+    let (with_tls, _) = protocol_of(values, &controllers)?;
+    let alike = !node.is_broker || protocol_of(values, &node.peer_listener)?.0 == with_tls;
+    ensure!(
+        alike,
+        "listener.security.protocol.map: {controllers} and the inter-broker listener {} must both use TLS, or neither",
+        node.peer_listener
+    );
+    let given = secret(values, "cluster.secret")?;
+    ensure!(
+        given.as_ref().is_none_or(|secret| secret.len() >= 16 && secret.bytes().all(|byte| byte.is_ascii_graphic())),
+        "cluster.secret must be at least 16 visible ASCII characters"
+    );
+    let (alone, by_certificate) = (
+        node.voters.len() == 1 && node.controller_address.is_some(),
+        with_tls && client_auth == ClientAuth::Required && node.access.is_some(),
+    );
+    ensure!(
+        !secured || given.is_some() || alone || by_certificate,
+        "a secured cluster needs the same cluster.secret on every node, or mutual TLS with the nodes in super.users"
+    );
+    let secret = given.or_else(|| secured.then(|| format!("{:032x}", u128::from_be_bytes(secure_random()))));
+    all.iter_mut().for_each(|options| options.cluster_secret.clone_from(&secret));
+
+    Ok((
+        all,
+        Security { tls: with_tls.then_some(files), authorization: secret.map(|secret| format!("Bearer {secret}")) },
+    ))
+}

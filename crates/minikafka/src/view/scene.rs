@@ -1,0 +1,101 @@
+//! What the view shows, and the tasks that keep it current. Each has its own pace, so a hung call stops no other.
+
+use crate::commands::{group::with_lag, moves};
+use minikafka_client::{Client, api::*};
+use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use tokio::sync::watch;
+
+const EVENTS_KEPT: usize = 200;
+const SECONDS_KEPT: usize = 300;
+
+#[derive(Default)]
+pub struct Scene {
+    pub status: ClusterStatusResponse,
+    /// When a node last answered.
+    pub heard: Option<u64>,
+    pub topics: Vec<TopicInfo>,
+    pub flows: BTreeMap<(String, i32), Flow>,
+    /// Records a second in the whole cluster, the latest last.
+    pub throughput: VecDeque<u64>,
+    pub groups: Vec<(GroupInfo, Option<i64>)>,
+    pub moves: Vec<moves::Measured>,
+    pub events: VecDeque<Event>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Flow {
+    pub end: i64,
+    pub lag: i64,
+    pub rate: u64,
+}
+
+type Shared = Arc<watch::Sender<Scene>>;
+
+pub fn watch(client: &Client, scene: &Shared) -> [Task; 3] {
+    [
+        spawn(follow_changes(client.clone(), scene.clone())),
+        spawn(measure_flows(client.clone(), scene.clone())),
+        spawn(follow_work(client.clone(), scene.clone())),
+    ]
+}
+
+async fn follow_changes(client: Client, scene: Shared) {
+    let (mut seen, mut described) = (0, None);
+    loop {
+        let events = within(1500, client.events(seen)).await.and_then(Result::ok).unwrap_or_default();
+        seen = events.last().map_or(seen, |event| event.sequence);
+        scene.send_modify(|scene| {
+            scene.events.extend(events);
+            scene.events.drain(..scene.events.len().saturating_sub(EVENTS_KEPT));
+        });
+        match within(2500, client.cluster_status()).await {
+            Some(Ok(status)) => scene.send_modify(|scene| (scene.status, scene.heard) = (status, Some(now_ms()))),
+            _ => sleep_ms(200).await,
+        }
+        // Topics are many, so they are read only after a change, and now and then for a reordering that has no event.
+        let due = (seen, now_ms() / 10_000);
+        if described != Some(due)
+            && let Some(Ok(topics)) = within(2500, client.topics()).await
+        {
+            scene.send_modify(|scene| scene.topics = topics);
+            described = Some(due);
+        }
+    }
+}
+
+async fn measure_flows(client: Client, scene: Shared) {
+    let mut last = now_ms();
+    loop {
+        sleep_ms(if scene.borrow().flows.is_empty() { 300 } else { 1000 }).await;
+        let brokers = scene.borrow().status.nodes.iter().filter(|node| node.leaders > 0).map(|node| node.id).collect();
+        let logs = client.replicas(brokers, "", true).await;
+        let elapsed = (now_ms() - std::mem::replace(&mut last, now_ms())).max(1);
+        scene.send_modify(|Scene { flows, topics, throughput, .. }| {
+            flows.retain(|(name, _), _| topics.binary_search_by(|topic| topic.name.cmp(name)).is_ok());
+            flows.values_mut().for_each(|flow| flow.rate = 0);
+            for ((topic, partition, _), log) in logs {
+                let flow =
+                    flows.entry((topic, partition)).or_insert(Flow { end: log.high_watermark, ..Flow::default() });
+                *flow = Flow {
+                    end: log.high_watermark,
+                    lag: log.follower_lag,
+                    rate: (log.high_watermark - flow.end).max(0) as u64 * 1000 / elapsed,
+                };
+            }
+            throughput.push_back(flows.values().map(|flow| flow.rate).sum());
+            throughput.drain(..throughput.len().saturating_sub(SECONDS_KEPT));
+        });
+    }
+}
+
+async fn follow_work(client: Client, scene: Shared) {
+    loop {
+        let running = moves::running(&scene.borrow().topics);
+        let (moves, groups) =
+            (moves::measure(&client, running).await, within(2000, with_lag(&client)).await.and_then(Result::ok));
+        scene.send_modify(|scene| (scene.moves, scene.groups) = (moves, groups.unwrap_or_default()));
+        sleep_ms(1000).await;
+    }
+}

@@ -1,0 +1,122 @@
+//! Who may do what. Every call passes here, whichever protocol or node it came through.
+
+use super::Caller;
+use crate::Node;
+use minikafka_metadata::access::CLUSTER_NAME;
+use minikafka_types::api::Operation::{self, *};
+use minikafka_types::api::{ListAclsResponse, ListUsersResponse, Resource, UserInfo};
+use minikafka_types::{Code, Error, OFFSETS_TOPIC, Result, ensure, rpc::Request};
+
+/// No user's or certificate's principal can look like this.
+pub const NODE: &str = "Node";
+
+impl Node {
+    pub(crate) fn may(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> bool {
+        let Some(access) = &self.config().access else { return true };
+        if caller.principal == NODE || access.super_users.contains(&caller.principal) {
+            return true;
+        }
+        let image = self.image();
+        image
+            .allows(&caller.principal, &caller.host, operation, resource, name)
+            .unwrap_or(access.allow_without_acls && image.version > 0)
+    }
+
+    pub(crate) fn sees(&self, caller: &Caller, topic: &str) -> bool {
+        self.may(caller, Describe, Resource::Topic, topic)
+    }
+
+    pub(crate) fn require(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> Result<()> {
+        if self.may(caller, operation, resource, name) {
+            return Ok(());
+        }
+        // A node that has not learned the rules yet must not make a client give up.
+        self.known_image()?;
+        let (code, what) = match resource {
+            Resource::Topic => (Code::TopicAuthorizationFailed, format!("topic {name:?}")),
+            Resource::Group => (Code::GroupAuthorizationFailed, format!("group {name:?}")),
+            _ => (Code::ClusterAuthorizationFailed, "the cluster".into()),
+        };
+        Err(Error::new(code, format!("{} has no ACL that allows {operation:?} on {what}", caller.principal)))
+    }
+
+    /// The rule of every call. The match has no catch-all, so a new call does not compile without one.
+    pub(super) fn permit(&self, caller: &Caller, request: &Request) -> Result<()> {
+        let topic = |operation, name: &str| self.require(caller, operation, Resource::Topic, name);
+        let group = |operation, name: &str| self.require(caller, operation, Resource::Group, name);
+        let cluster = |operation| self.require(caller, operation, Resource::Cluster, CLUSTER_NAME);
+        match request {
+            // These are checked, or filtered, for each topic or group in them.
+            Request::FetchBatches(_) | Request::ListOffsets(_) | Request::Metadata(_) | Request::ListGroups(_) => {
+                Ok(())
+            }
+            Request::Produce(request) => topic(Write, &request.topic),
+            Request::Fetch(request) => topic(Read, &request.topic),
+            Request::InitProducer(_)
+                if self.config().access.as_ref().is_none_or(|access| access.allow_without_acls) =>
+            {
+                Ok(())
+            }
+            Request::InitProducer(_) if self.image().allows_writing_somewhere(&caller.principal, &caller.host) => {
+                Ok(())
+            }
+            Request::InitProducer(_) => cluster(IdempotentWrite).map_err(|error| Error {
+                message: format!("{} has no ACL that allows Write on any topic", caller.principal),
+                ..error
+            }),
+            Request::GroupHeartbeat(request) => group(Read, &request.group),
+            Request::CommitOffsets(request) => group(Read, &request.group),
+            Request::FetchOffsets(request) => group(Describe, &request.group),
+            Request::DescribeGroup(request) => group(Describe, &request.group),
+            Request::DeleteOffsets(request) => group(Delete, &request.group),
+            Request::DeleteGroup(request) => group(Delete, &request.group),
+            Request::CreateTopic(request) => {
+                ensure!(
+                    request.name != OFFSETS_TOPIC || caller.principal == NODE,
+                    InvalidTopic,
+                    "{OFFSETS_TOPIC} is made by the cluster itself"
+                );
+                cluster(Create).or_else(|_| topic(Create, &request.name))
+            }
+            Request::DeleteTopic(request) => topic(Delete, &request.name),
+            Request::Trim(request) => topic(Delete, &request.topic),
+            Request::AlterTopic(request) => topic(AlterConfigs, &request.name),
+            Request::AddPartitions(request) => topic(Alter, &request.name),
+            Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
+            Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),
+            Request::DescribeReplicas(request) if !request.topic.is_empty() => topic(Describe, &request.topic),
+            Request::DescribeReplicas(_)
+            | Request::ClusterStatus(_)
+            | Request::ListEvents(_)
+            | Request::QuorumStatus(_) => cluster(Describe),
+            Request::ListUsers(_) | Request::ListAcls(_) => cluster(Describe),
+            Request::ChangeQuorum(_)
+            | Request::Reassign(_)
+            | Request::Rebalance(_)
+            | Request::Drain(_)
+            | Request::Elect(_) => cluster(Alter),
+            Request::AlterUser(_) => cluster(Alter),
+            Request::AlterAcls(_) => {
+                ensure!(
+                    self.config().access.is_some(),
+                    SecurityDisabled,
+                    "ACLs would have no effect: set authorizer.class.name on every node"
+                );
+                cluster(Alter)
+            }
+        }
+    }
+
+    pub(super) fn list_users(&self) -> Result<ListUsersResponse> {
+        let image = self.known_image()?;
+        let users = image.users.values().map(|user| UserInfo {
+            name: user.name.clone(),
+            iterations: user.credentials.iter().map(|(mechanism, stored)| (*mechanism, stored.iterations)).collect(),
+        });
+        Ok(ListUsersResponse { users: users.collect() })
+    }
+
+    pub(super) fn list_acls(&self) -> Result<ListAclsResponse> {
+        Ok(ListAclsResponse { acls: self.known_image()?.acls.to_vec() })
+    }
+}

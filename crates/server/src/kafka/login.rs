@@ -1,0 +1,91 @@
+//! A connection to a SASL listener, until it has logged in. Nothing else is served before that.
+
+use super::apis::{self, key_and_version};
+use super::{Exchange, layout::Layout, read_frame, wire::*};
+use crate::{listener::Listener, login::slowly, sasl::Sasl};
+use bytes::Bytes;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+use minikafka_types::{Result, error};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+const MAX_BYTES: usize = 16 << 10;
+const ILLEGAL_SASL_STATE: i16 = 34;
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), parts: Vec<Bytes>) -> Result<()> {
+    let sent = async { stream.write_all(&parts.concat()).await.and(stream.flush().await) };
+    sent.await.map_err(|cause| error!(Network, "{cause}"))
+}
+
+/// The user, unless the client hangs up first.
+pub async fn log_in(listener: &Listener, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Option<String>> {
+    // After version 0 of the handshake, SASL messages come bare and not as requests.
+    let (mut sasl, mut bare) = (None::<Sasl>, false);
+    while let Some(frame) = read_frame(listener, stream, MAX_BYTES).await? {
+        let (key, version, correlation) =
+            if bare { (SaslAuthenticateRequest::KEY, 0, 0) } else { key_and_version(&frame)? };
+        match (key, sasl.take()) {
+            (ApiVersionsRequest::KEY, None) => {
+                send(stream, apis::begin(&listener.node, &Default::default(), frame).await?.await?).await?
+            }
+            (SaslHandshakeRequest::KEY, None) => {
+                let (offered, asked) = (
+                    &listener.options.mechanisms,
+                    apis::decode::<SaslHandshakeRequest>(frame, version, &Layout::new(""))?.1.mechanism,
+                );
+                let known = offered
+                    .iter()
+                    .find(|name| *name == asked.as_str())
+                    .ok_or_else(|| error!(UnsupportedSaslMechanism, "{asked:?} is not enabled"));
+                let answer = build!(SaslHandshakeResponse {
+                    error_code: code(&known),
+                    mechanisms: offered.iter().map(text).collect()
+                });
+                send(stream, super::wire::frame(correlation, version, &answer)?).await?;
+                (sasl, bare) = (Some(Sasl::new(known?)), version == 0);
+            }
+            (SaslAuthenticateRequest::KEY, Some(state)) => {
+                let given = if bare {
+                    frame
+                } else {
+                    apis::decode::<SaslAuthenticateRequest>(frame, version, &Layout::new(""))?.1.auth_bytes
+                };
+                let users = listener.users()?;
+                let stepped = slowly(move || state.step(&users, &given)).await;
+                let reply = Bytes::from(stepped.as_ref().map(|(_, reply)| reply.clone()).unwrap_or_default());
+                if !bare {
+                    let answer = build!(SaslAuthenticateResponse {
+                        error_code: code(&stepped),
+                        error_message: message(&stepped),
+                        auth_bytes: reply
+                    });
+                    send(stream, super::wire::frame(correlation, version, &answer)?).await?;
+                } else if stepped.is_ok() {
+                    send(stream, vec![(reply.len() as u32).to_be_bytes().to_vec().into(), reply]).await?;
+                }
+                match stepped?.0 {
+                    Sasl::LoggedIn(user) => return Ok(Some(user)),
+                    next => sasl = Some(next),
+                }
+            }
+            _ => {
+                return Err(error!(
+                    AuthenticationFailed,
+                    "it sent API {key} without logging in; this listener needs SASL"
+                ));
+            }
+        }
+    }
+    Ok(None)
+}
+
+pub async fn late_handshake(_: Exchange, _: SaslHandshakeRequest) -> SaslHandshakeResponse {
+    build!(SaslHandshakeResponse { error_code: ILLEGAL_SASL_STATE })
+}
+
+pub async fn late_authenticate(_: Exchange, _: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+    build!(SaslAuthenticateResponse {
+        error_code: ILLEGAL_SASL_STATE,
+        error_message: Some(text("this connection needs no login, or has had one"))
+    })
+}

@@ -1,0 +1,118 @@
+//! The server's side of TLS.
+
+use minikafka_client::Tls;
+use minikafka_types::{Result, error};
+use parking_lot::Mutex;
+use std::{sync::Arc, time::SystemTime};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::{ServerConfig, server::WebPkiClientVerifier};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClientAuth {
+    None,
+    Requested,
+    Required,
+}
+
+/// Takes up new files when they change. While they are unusable it goes on with the last good ones.
+pub struct Acceptor {
+    files: Tls,
+    client_auth: ClientAuth,
+    loaded: Mutex<(Stamps, TlsAcceptor)>,
+}
+
+type Stamps = [Option<SystemTime>; 2];
+
+fn stamps(files: &Tls) -> Stamps {
+    [&files.certificate, &files.authorities].map(|path| path.as_ref()?.metadata().ok()?.modified().ok())
+}
+
+fn load(files: &Tls, client_auth: ClientAuth) -> Result<TlsAcceptor> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        error!(InvalidConfig, "ssl.keystore.location or ssl.truststore.location is unusable: {cause}")
+    };
+    let (chain, key) =
+        files.identity()?.ok_or_else(|| error!(InvalidConfig, "a TLS listener needs ssl.keystore.location"))?;
+    let verifier = match client_auth {
+        ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
+        ClientAuth::Requested => WebPkiClientVerifier::builder_with_provider(files.roots()?.into(), Tls::provider())
+            .allow_unauthenticated()
+            .build(),
+        ClientAuth::Required => {
+            WebPkiClientVerifier::builder_with_provider(files.roots()?.into(), Tls::provider()).build()
+        }
+    };
+    let builder = ServerConfig::builder_with_provider(Tls::provider()).with_safe_default_protocol_versions();
+    let builder = builder
+        .map_err(|cause| unusable(&cause))?
+        .with_client_cert_verifier(verifier.map_err(|cause| unusable(&cause))?);
+    let mut config = builder.with_single_cert(chain, key).map_err(|cause| unusable(&cause))?;
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+impl Acceptor {
+    pub fn new(files: Tls, client_auth: ClientAuth) -> Result<Self> {
+        Ok(Self { loaded: Mutex::new((stamps(&files), load(&files, client_auth)?)), files, client_auth })
+    }
+
+    fn current(&self) -> TlsAcceptor {
+        let (now, (known, acceptor)) = (stamps(&self.files), &mut *self.loaded.lock());
+        if std::mem::replace(known, now) != now {
+            match load(&self.files, self.client_auth) {
+                Ok(fresh) => *acceptor = fresh,
+                Err(error) => tracing::error!("keeping the old certificates: {error}"),
+            }
+        }
+        acceptor.clone()
+    }
+
+    /// Also gives the principal of the client's certificate, if it showed one.
+    pub(crate) async fn accept(&self, stream: TcpStream) -> Result<(TlsStream<TcpStream>, Option<String>)> {
+        let stream =
+            self.current().accept(stream).await.map_err(|cause| error!(AuthenticationFailed, "TLS failed: {cause}"))?;
+        let certificate = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(|chain| webpki::EndEntityCert::try_from(chain.first()?).ok());
+        let unreadable = || error!(AuthenticationFailed, "the certificate's subject cannot be read");
+        let principal = certificate
+            .map(|certificate| distinguished_name(certificate.subject()).ok_or_else(unreadable))
+            .transpose()?;
+        Ok((stream, principal.map(|name| format!("User:{name}"))))
+    }
+}
+
+/// The contents of the next DER value.
+fn value<'a>(data: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match data.split_off(..2)?[1] {
+        long @ 0x81..=0x82 => {
+            data.split_off(..usize::from(long & 3))?.iter().fold(0, |length, byte| length << 8 | usize::from(*byte))
+        }
+        short => short.into(),
+    };
+    data.split_off(..length)
+}
+
+/// As RFC 2253 and Kafka write it: the last part first.
+fn distinguished_name(mut subject: &[u8]) -> Option<String> {
+    let mut parts = Vec::new();
+    while !subject.is_empty() {
+        let (mut set, mut attributes) = (value(&mut subject)?, Vec::new());
+        while !set.is_empty() {
+            let mut attribute = value(&mut set)?;
+            let (kind, text) = (value(&mut attribute)?, str::from_utf8(value(&mut attribute)?).ok()?);
+            let known = [(3, "CN"), (6, "C"), (7, "L"), (8, "ST"), (10, "O"), (11, "OU")]
+                .into_iter()
+                .find(|(number, _)| kind == [0x55, 4, *number]);
+            let kind = known
+                .map_or_else(|| kind.iter().map(|byte| format!("{byte:02x}")).collect(), |(_, name)| name.to_owned());
+            let escaped = text.chars().flat_map(|c| ",+\"\\<>;=".contains(c).then_some('\\').into_iter().chain([c]));
+            attributes.push(format!("{kind}={}", escaped.collect::<String>()));
+        }
+        parts.insert(0, attributes.join("+"));
+    }
+    Some(parts.join(","))
+}

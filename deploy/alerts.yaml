@@ -1,0 +1,29 @@
+# Prometheus alert rules. They expect the nodes to be scraped under the job name `minikafka`.
+groups:
+  - name: minikafka
+    rules:
+      - alert: MinikafkaNodeDown
+        expr: max(minikafka_nodes_down) > 0 or count(up{job="minikafka"} == 0) > 0
+        for: 5s
+        labels: { severity: warning }
+        annotations: { summary: "A node is down; `minikafka cluster events` says what happened." }
+      - alert: MinikafkaNoQuorum
+        expr: max(minikafka_quorum_available) == 0
+        for: 10s
+        labels: { severity: critical }
+        annotations: { summary: "No controller is active, so nothing can fail over." }
+      - alert: MinikafkaPartitionsUnwritable
+        expr: max(minikafka_offline_partitions + minikafka_under_min_isr_partitions) > 0
+        for: 10s
+        labels: { severity: critical }
+        annotations: { summary: "Writes are refused; `minikafka cluster status` says what to do." }
+      - alert: MinikafkaUnderReplicated
+        expr: max(minikafka_under_replicated_partitions) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "Another failure may stop writes." }
+      - alert: MinikafkaDiskFilling
+        expr: minikafka_disk_free_bytes / minikafka_disk_size_bytes < 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Less than a tenth of the disk is free." }

@@ -1,0 +1,166 @@
+use crate::kafka::Connection;
+use crate::*;
+use minikafka_client::transport::connect;
+use minikafka_client::{Client, ClientOptions, Code, Security, api::*};
+use minikafka_tests::secured;
+use minikafka_types::rpc::{Request, Response};
+use std::io::Write;
+use std::process::Command;
+
+fn as_user(cluster: &Cluster, password: &str, arguments: &str) -> Command {
+    let mut command = cluster.command(&format!("{arguments} --user ann"));
+    command.env("MINIKAFKA_PASSWORD", password);
+    command
+}
+
+#[tokio::test]
+async fn tls_passwords_and_acls_hold_through_a_failover_and_each_refusal_is_clear() {
+    let mut cluster = secured::start(Shape::Combined, "SASL_SSL", &[]).await;
+    let verify = cluster.verify("load").await;
+    cluster.cli("user create ann", b"open sesame\n");
+    cluster.text("topic create app-1");
+    cluster.text("acl add --principal ann --operation write --topic app- --prefixed");
+    cluster.kill(cluster.leader("load").await);
+    succeeded(run(&mut as_user(&cluster, "open sesame", "produce app-1"), b"mine\n"));
+    assert_eq!(succeeded(run(&mut as_user(&cluster, "open sesame", "meta ls /brokers/topics"), b"")), b"app-1\n");
+    fails_with(
+        &mut as_user(&cluster, "open sesame", "consume app-1 -e"),
+        b"",
+        "User:ann has no ACL that allows Read on topic \"app-1\"",
+    );
+    cluster.start_all().await;
+    fails_with(&mut as_user(&cluster, "guess", "topic list"), b"", "the user or the password is wrong");
+    fails_with(cluster.command("topic list").env_remove("MINIKAFKA_COMMAND_CONFIG"), b"", "this port speaks TLS");
+    let foreign = secured::make_secrets(&cluster, "foreign").join("node");
+    cluster.refuses(&format!("topic list --tls-ca {}/ca.pem", foreign.display()), b"", "invalid peer certificate");
+    cluster.text("user delete ann");
+    fails_with(&mut as_user(&cluster, "open sesame", "topic list"), b"", "the user or the password is wrong");
+    verify.finish();
+
+    let secret = |name: &str| {
+        std::fs::read_to_string(secured::secrets(&cluster).join("node").join(name)).unwrap().trim().to_owned()
+    };
+    for secret in [secret("admin-password"), secret("cluster-secret"), "open sesame".into()] {
+        let found = run(Command::new("grep").args(["-rlF", &secret]).args([1, 2, 3].map(|id| cluster.data(id))), b"");
+        assert!(found.stdout.is_empty() && (1..=3).all(|id| !cluster.log(id).contains(&secret)));
+    }
+}
+
+#[tokio::test]
+async fn mutual_tls_knows_nodes_by_certificate_and_takes_up_new_ones() {
+    let cluster = secured::start(Shape::Combined, "SSL", &[]).await;
+    let (dir, foreign) = (secured::secrets(&cluster), secured::make_secrets(&cluster, "foreign"));
+    let issue = |name: &str, days: i32| {
+        let script = format!(
+            "openssl req -new -key node.key -subj /CN={name} -addext subjectAltName=IP:{} | \
+             openssl x509 -req -copy_extensions copy -CA node/ca.pem -CAkey ca.key -days {days} | cat node.key - >{name}.pem",
+            cluster.ip(1)
+        );
+        succeeded(run(Command::new("sh").args(["-ec", &script]).current_dir(&dir), b""));
+        dir.join(format!("{name}.pem"))
+    };
+    cluster.refuses(&format!("cluster status --tls-cert {}", issue("ann", 1).display()), b"", "User:CN=ann has no ACL");
+    cluster.refuses(
+        &format!("cluster status --timeout 1s --tls-cert {}/node/node.pem", foreign.display()),
+        b"",
+        "error: ",
+    );
+    eventually("the node says why", || cluster.log(1).contains("TLS failed: invalid peer certificate")).await;
+    std::fs::copy(issue("old", -1), dir.join("node/node.pem")).unwrap();
+    cluster.refuses("cluster status", b"", "expired");
+
+    std::fs::write(dir.join("store.jks"), [0xfe, 0xed, 0xfe, 0xed]).unwrap();
+    fails_with(
+        cluster.node_command(1).args(["--set", &format!("ssl.keystore.location={}/store.jks", dir.display())]),
+        b"",
+        "keytool -importkeystore",
+    );
+}
+
+#[tokio::test]
+async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
+    let cluster = secured::start(Shape::Single, "SASL_PLAINTEXT", &[]).await;
+    cluster.cli("user create ann", b"hers\n");
+    cluster.text("topic create hidden");
+    cluster.text("group reset hidden --topic hidden --to start --execute");
+    let mut options = ClientOptions::default();
+    options.security.log_in("ann", "hers");
+    let ann = Client::connect_with([cluster.address(1)], options).await.unwrap();
+    macro_rules! try_all {
+        ($($name:ident $method:ident $request:ident $response:ident;)*) => {
+            [$(ann.call($request::default()).await.map(Response::$name)),*]
+        };
+    }
+    for (method, answer) in Request::METHODS.iter().zip(minikafka_types::with_unary_calls!(try_all)) {
+        match answer {
+            Ok(answer) => assert!(
+                ["FetchBatches", "ListOffsets", "Metadata", "ListGroups"].contains(method)
+                    && !format!("{answer:?}").contains("hidden"),
+                "{method}"
+            ),
+            Err(error) => assert!((29..=31).contains(&(error.code as i32)), "{method}: {error}"),
+        }
+    }
+    let (positions, queries) = (
+        vec![Position { topic: "hidden".into(), ..Default::default() }],
+        vec![OffsetQuery { topic: "hidden".into(), ..Default::default() }],
+    );
+    let read =
+        ann.call(FetchBatchesRequest { positions, ..Default::default() }).await.unwrap().partitions.remove(0).error;
+    let found = ann.call(ListOffsetsRequest { queries, direct: false }).await.unwrap().offsets.remove(0).error;
+    assert_eq!([read, found].map(|error| error.unwrap().code), [29, 29]);
+
+    let secret = std::fs::read_to_string(secured::secrets(&cluster).join("node/cluster-secret")).unwrap();
+    let bearing = |secret: &str| Security { tls: None, authorization: Some(format!("Bearer {}", secret.trim())) };
+    for (security, is_node) in
+        [(cluster.security.clone(), false), (bearing("a guess"), false), (bearing(&secret), true)]
+    {
+        let mut peer = minikafka_proto::internal::peer_client::PeerClient::new(
+            connect(&cluster.address(1), &security).await.unwrap(),
+        );
+        let opened =
+            peer.exchange(tokio_stream::empty()).await.map_err(|status| minikafka_proto::from_status(status).code);
+        assert_eq!(opened.err(), (!is_node).then_some(Code::ClusterAuthorizationFailed));
+    }
+    for (key, version, _) in minikafka_server::kafka::API_VERSIONS.iter().filter(|(key, ..)| ![17, 18].contains(key)) {
+        let mut kafka = Connection::to(&cluster.address(1));
+        kafka
+            .0
+            .write_all(&[[0, 0], [0, 10], key.to_be_bytes(), version.to_be_bytes(), [0; 2], [0; 2], [0; 2]].concat())
+            .unwrap();
+        assert!(kafka.is_closed(), "API {key} is served without a login");
+    }
+    assert!(cluster.http(1, "/metrics").starts_with("HTTP/1.0 401"));
+}
+
+#[tokio::test]
+async fn garbage_and_stalled_connections_cost_little_memory_and_no_service() {
+    let own = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: own.maximum, ..own },
+    )
+    .unwrap();
+    let cluster = Cluster::start(Shape::Single, &["max.connections.per.ip=1100"]).await;
+    let (verify, mut random) = (cluster.verify("load").await, fastrand::Rng::with_seed(1));
+    let stall = |_| {
+        let mut kafka = Connection::to(&cluster.address(1));
+        let _ = kafka.0.write_all(&[6, 0, 0, 0, 1, 2, 3]);
+        kafka
+    };
+    let stalled: Vec<Connection> = (0..1000).map(stall).collect();
+    for _ in 0..std::env::var("GARBAGE_REQUESTS").map_or(3000, |count| count.parse().unwrap()) {
+        let (mut kafka, (key, _, version)) =
+            (Connection::to(&cluster.address(1)), random.choice(minikafka_server::kafka::API_VERSIONS).unwrap());
+        let junk: Vec<u8> = std::iter::repeat_with(|| random.u8(128..)).take(60).collect();
+        kafka.0.write_all(&[&[0, 0, 0, 64], &key.to_be_bytes()[..], &version.to_be_bytes(), &junk].concat()).unwrap();
+        assert!(kafka.is_closed());
+    }
+    cluster.await_writes("load").await;
+    verify.finish();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", cluster.pid(1))).unwrap();
+    let peak_kb: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(peak_kb < 512_000 && !cluster.text("cluster events").contains("fenced"), "{peak_kb} kB");
+    let more: Vec<Connection> = (0..1101).map(stall).collect();
+    assert!(Connection::to(&cluster.address(1)).is_closed(), "with {} open", stalled.len() + more.len());
+}

@@ -1,0 +1,52 @@
+use crate::*;
+use minikafka_tests::secured;
+
+#[tokio::test]
+async fn quick_java_and_kcat_use_tls_and_scram_through_a_failover() {
+    let mut cluster = secured::start(Shape::Combined, "SASL_SSL", &[]).await;
+    let (secrets, brokers) = (secured::secrets(&cluster), cluster.brokers());
+    let admin = std::fs::read_to_string(secrets.join("admin.properties")).unwrap();
+    let tool = |class: &str, arguments: &str| {
+        let mut java = Command::new("java");
+        java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(project_path("target/kafka-4/*")).args([
+            class,
+            "--bootstrap-server",
+            &brokers,
+        ]);
+        String::from_utf8(succeeded(run(
+            java.arg("--command-config").arg(secrets.join("admin.properties")).args(arguments.split(' ')),
+            b"",
+        )))
+        .unwrap()
+    };
+    cluster.text("topic create t");
+    tool("kafka.admin.ConfigCommand", "--alter --user ann --add-config SCRAM-SHA-256=[password=hers]");
+    tool("org.apache.kafka.tools.AclCommand", "--add --allow-principal User:ann --operation Read --topic t");
+    assert!(tool("org.apache.kafka.tools.AclCommand", "--list --topic t").contains("principal=User:ann"));
+
+    let properties: Vec<String> = admin.lines().map(|line| format!("-Dkafka.{line}")).collect();
+    let java = drivers::java(4, &properties.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut producer = java.command(&brokers, "produce t none").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let kcat = |mechanism: &str, password: &str, arguments: &str| {
+        let settings = format!(
+            "security.protocol=SASL_SSL sasl.mechanism={mechanism} sasl.username=ann sasl.password={password} ssl.ca.location={}/node/ca.pem",
+            secrets.display()
+        );
+        let mut kcat = Command::new("kcat");
+        kcat.args(["-b", &brokers])
+            .args(settings.split(' ').flat_map(|setting| ["-X", setting]))
+            .args(arguments.split(' '));
+        kcat
+    };
+    let reader = kcat("SCRAM-SHA-256", "hers", "-q -C -t t -c 2").stdout(std::process::Stdio::piped()).spawn().unwrap();
+    std::io::Write::write_all(producer.stdin.as_mut().unwrap(), b"before\n").unwrap();
+    assert_eq!(cluster.text("consume t -n 1"), "before\n");
+    fails_with(&mut kcat("PLAIN", "hers", "-P -t t"), b"x\n", "Topic authorization failed");
+    fails_with(&mut kcat("SCRAM-SHA-256", "guess", "-L -m 2"), b"", "the user or the password is wrong");
+    cluster.kill(cluster.leader("t").await);
+    std::io::Write::write_all(&mut producer.stdin.take().unwrap(), b"after\n").unwrap();
+    assert!(producer.wait().unwrap().success());
+    assert_eq!(succeeded(reader.wait_with_output().unwrap()), b"before\nafter\n");
+    tool("org.apache.kafka.tools.AclCommand", "--remove --force --topic t");
+    assert_eq!(cluster.json("acl list"), serde_json::json!([]));
+}
