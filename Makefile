@@ -50,16 +50,18 @@ target/node:
 	node --check tests/clients/kafkajs_driver.js
 	npm install --silent --prefix $@ kafkajs@2.2.4
 
-lint: $(PYTHON)/ruff ## rustfmt, clippy, shellcheck and ruff
+lint: $(PYTHON)/ruff ## rustfmt, clippy, cargo-deny, shellcheck and ruff
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/*.rs
 	cargo clippy --workspace --all-targets --test outside --locked -- -D warnings
+	cargo deny --log-level error check licenses sources
 	shellcheck .ci/run deploy/*.sh tests/clients/*.sh
-	$(PYTHON)/ruff check --quiet --no-cache --line-length 120 tests
+	$(PYTHON)/ruff check --quiet --no-cache --select E4,E7,E9,F tests
 
 up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target-dir target/static --target "$$(rustc --print host-tuple)"
-	mkdir -p target/image/data && cp target/static/*/release/minikafka target/image/
-	docker build --quiet --tag minikafka --target prebuilt --file deploy/Dockerfile.prebuilt target/image
+	cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-feature=+crt-static -C strip=symbols
+	mkdir -p target/image/data && cp $(BINARY) target/image/
+	docker build --quiet --tag minikafka --file deploy/Dockerfile.prebuilt target/image
 	$(if $(SECURE),deploy/make-secrets.sh deploy/secrets)
 	$(COMPOSE) $(COMPOSE_FILES) up --detach --no-build --wait
 

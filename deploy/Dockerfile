@@ -1,12 +1,12 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN RUSTFLAGS='-C target-feature=+crt-static' cargo install --locked --path crates/minikafka --root /out \
-    --target "$(rustc --print host-tuple)" && mkdir /out/data
+RUN cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-feature=+crt-static -C strip=symbols \
+    && mkdir /data
 
 FROM scratch
-COPY --from=build /out/bin/minikafka /usr/bin/minikafka
-COPY --from=build --chown=10001:10001 /out/data /data
+COPY --from=build /source/target/release/minikafka /usr/bin/minikafka
+COPY --from=build --chown=10001:10001 /data /data
 USER 10001:10001
 ENV MINIKAFKA_KAFKA_ENV=true
 WORKDIR /data

@@ -160,7 +160,8 @@ async fn write(
         let delivery = producer.send_to(partition, record).await;
         waiting.push_back(async move { (id, async { delivery?.await }.await) });
         // Some writes come in bursts, so that several batches are under way.
-        let mut pause = std::pin::pin!(sleep_ms(if random() % 2 == 0 { 0 } else { random() % (4 * pause_ms) }));
+        let mut pause =
+            std::pin::pin!(sleep_ms(if random().is_multiple_of(2) { 0 } else { random() % (4 * pause_ms) }));
         loop {
             tokio::select! { biased; Some(answer) = waiting.next() => note(answer), () = &mut pause => break }
         }
@@ -171,7 +172,7 @@ async fn write(
 async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
     loop {
         let mut options = ConsumerOptions::default();
-        options.start = if random() % 2 == 0 { Start::Beginning } else { Start::BeforeEnd(50) };
+        options.start = if random().is_multiple_of(2) { Start::Beginning } else { Start::BeforeEnd(50) };
         let (mut consumer, mut next) = (client.consumer(topic, options).await, BTreeMap::new());
         while let Ok(consumer) = &mut consumer
             && let Ok(Some(fetched)) = consumer.next_batch().await
@@ -195,7 +196,7 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
 async fn read_in_group(client: Client, ends: Arc<Mutex<BTreeMap<i32, i64>>>, history: Arc<Mutex<History>>) {
     loop {
         if let Ok(mut member) = client.group_consumer("readers", "kept", ConsumerOptions::default()).await {
-            while random() % 100 > 0
+            while !random().is_multiple_of(100)
                 && let Ok(Some(fetched)) = member.next_batch().await
             {
                 let (partition, first, next) = (

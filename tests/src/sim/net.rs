@@ -25,9 +25,11 @@ pub struct Links {
     pub max_delay_ms: u64,
 }
 
+type Process = (Arc<Host>, Arc<Node>);
+
 pub struct Net {
     pub links: watch::Sender<Links>,
-    pub listening: Mutex<BTreeMap<NodeId, (Arc<Host>, Arc<Node>)>>,
+    pub listening: Mutex<BTreeMap<NodeId, Process>>,
     random: Mutex<fastrand::Rng>,
 }
 

@@ -13,7 +13,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 const FAULTS: usize = 14;
 
 pub fn random_run(seed: u64) -> Trace {
-    simulate(seed, if seed % 3 == 0 { Shape::Split } else { Shape::Combined }, run)
+    simulate(seed, if seed.is_multiple_of(3) { Shape::Split } else { Shape::Combined }, run)
 }
 
 struct Faults {

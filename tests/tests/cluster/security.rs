@@ -67,7 +67,7 @@ async fn mutual_tls_knows_nodes_by_certificate_and_takes_up_new_ones() {
     );
     eventually("the node says why", || cluster.log(1).contains("TLS failed: invalid peer certificate")).await;
     std::fs::copy(issue("old", -1), dir.join("node/node.pem")).unwrap();
-    cluster.refuses("cluster status", b"", "expired");
+    cluster.refuses("cluster status", b"", "invalid peer certificate: Expired");
 
     std::fs::write(dir.join("store.jks"), [0xfe, 0xed, 0xfe, 0xed]).unwrap();
     fails_with(

@@ -59,8 +59,8 @@ impl Args {
                     let due =
                         self.rate.map_or(now, |rate| started + Duration::from_secs_f64(number as f64 / rate as f64));
                     burst.push((due, producer.send(Record { value: Some(value.clone()), ..Record::default() }).await?));
-                    count += 1;
                 }
+                count += burst.len() as u64;
                 if burst.is_empty() { minikafka_runtime::sleep_ms(0).await } else { sent.send(burst).await? }
             }
             anyhow::Ok(())

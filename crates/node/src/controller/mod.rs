@@ -96,7 +96,10 @@ impl Controller {
                 epoch => Some(epoch == Some(standing.term)),
             };
             let outcome = match outcome {
-                None => Ok(self.set_active(None)),
+                None => {
+                    self.set_active(None);
+                    Ok(())
+                }
                 Some(false) => self.take_over(&standing).await,
                 Some(true) => self.govern(&standing).await,
             };

@@ -71,6 +71,9 @@ macro_rules! apis {
     (@in_turn $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
         async move { wire::frame($correlation, $version, &$handler($exchange, $request).await) }.boxed()
     };
+    (@framing $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
+        async move { fetch::frame_without_copying($correlation, $version, $handler($exchange, $request).await) }.boxed()
+    };
     (@on_arrival $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {{
         let rest = $handler($exchange, $request).await;
         async move { rest.await?.map_or(Ok(Vec::new()), |response| wire::frame($correlation, $version, &response)) }.boxed()
@@ -80,7 +83,7 @@ macro_rules! apis {
 // Produce is listed from version 0, as by Kafka 4, because older librdkafka otherwise turns compression off.
 apis! {
     ProduceRequest 0 13 "s 2 4 [ s@0-12 16@13 [ 4 b ] ]" on_arrival produce::produce;
-    FetchRequest 4 18 "4@0-14 13 8@7 [ s@0-12 16@13 [ 4 4@9 8 4@12 8@5 4 ] ] [@7 s@0-12 16@13 I ]" in_turn fetch::fetch;
+    FetchRequest 4 18 "4@0-14 13 8@7 [ s@0-12 16@13 [ 4 4@9 8 4@12 8@5 4 ] ] [@7 s@0-12 16@13 I ]" framing fetch::fetch;
     ListOffsetsRequest 1 10 "4 1@2 [ s [ 4 4@4 8 ] ]" in_turn fetch::list_offsets;
     OffsetForLeaderEpochRequest 2 4 "4@3 [ s [ 12 ] ]" in_turn fetch::offset_for_leader_epoch;
     InitProducerIdRequest 0 5 "s 4 10@3" in_turn produce::init_producer_id;

@@ -1,11 +1,13 @@
 //! Fetch, ListOffsets and OffsetForLeaderEpoch.
 
 use super::{Exchange, wire::*};
+use bytes::Bytes;
 use kafka_protocol::messages::list_offsets_response::*;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{fetch_response::*, *};
 use minikafka_types::api::{self, FoundOffset, OffsetQuery, Position, Seek};
 use minikafka_types::{Error, Result, error};
+use std::sync::LazyLock;
 
 /// Every request is a full one: answering with session 0 tells the client so.
 pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
@@ -72,6 +74,54 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
         }));
     }
     response
+}
+
+/// The encoder would copy every record. So it is given a random marker for each large run, which is then swapped back.
+pub fn frame_without_copying(correlation: i32, version: i16, mut response: FetchResponse) -> Result<Vec<Bytes>> {
+    const WORTH_IT: usize = 32 << 10;
+    static MARKER: LazyLock<[u8; 16]> = LazyLock::new(minikafka_types::scram::secure_random);
+    let all =
+        response.responses.iter_mut().flat_map(|topic| &mut topic.partitions).filter_map(|data| data.records.as_mut());
+    let large: Vec<Bytes> = all
+        .filter(|run| run.len() >= WORTH_IT)
+        .map(|run| std::mem::replace(run, Bytes::from_static(&*MARKER)))
+        .collect();
+    let mut parts = frame(correlation, version, &response)?;
+    if large.is_empty() {
+        return Ok(parts);
+    }
+    let mut rest = parts.remove(0).slice(4..);
+    for run in large {
+        let at = rest
+            .windows(MARKER.len())
+            .position(|window| window == *MARKER)
+            .ok_or_else(|| error!(Unknown, "a marker went missing"))?;
+        let mut length = Vec::new();
+        if version >= 12 {
+            prost::encoding::encode_varint(run.len() as u64 + 1, &mut length)
+        } else {
+            length.extend((run.len() as u32).to_be_bytes())
+        }
+        parts.extend([rest.slice(..at - if version >= 12 { 1 } else { 4 }), length.into(), run]);
+        rest = rest.slice(at + MARKER.len()..);
+    }
+    parts.push(rest);
+    parts.insert(0, (parts.iter().map(Bytes::len).sum::<usize>() as u32).to_be_bytes().to_vec().into());
+    Ok(parts)
+}
+
+#[test]
+fn a_spliced_frame_is_the_same_as_a_copied_one() {
+    let data = |size| build!(PartitionData { records: Some(vec![7; size].into()) });
+    let response = build!(FetchResponse {
+        responses: vec![build!(FetchableTopicResponse { partitions: [40_000, 3, 0, 2_200_000].map(data).into() })]
+    });
+    for version in 4..=18 {
+        assert!(
+            frame_without_copying(1, version, response.clone()).unwrap().concat()
+                == frame(1, version, &response).unwrap().concat()
+        );
+    }
 }
 
 /// The error code, and what was found.

@@ -4,7 +4,7 @@ use super::failover::{Probe, flood};
 use super::{Results, cpu_seconds, resident_mb};
 use minikafka_client::api::*;
 use minikafka_runtime::sleep_ms;
-use minikafka_tests::processes::{CLIENT_PORT, Cluster};
+use minikafka_tests::processes::{CLIENT_PORT, Cluster, Running, binary};
 use minikafka_tests::{Shape, pinned};
 use rustix::process::{Pid, Resource, Rlimit};
 use std::time::Instant;
@@ -33,6 +33,18 @@ pub async fn cli(results: &mut Results) {
     let started = Instant::now();
     assert!(cluster.cli("consume t -e", b"") == lines);
     results.add("and out", seconds(started));
+    cluster.text("topic create many -p 1000");
+    sleep_ms(2000).await;
+    results.add("with 1,000 partitions", resting(&cluster).await);
+    let mut terminal = std::process::Command::new("script");
+    terminal
+        .args(["-qc", &format!("exec {} cluster watch -b {}", binary().display(), cluster.brokers()), "/dev/null"])
+        .env("TERM", "xterm");
+    let mut view =
+        Running(terminal.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::null()).spawn().unwrap());
+    sleep_ms(1000).await;
+    results.add("and with a view open", resting(&cluster).await);
+    assert!(view.0.try_wait().unwrap().is_none());
 }
 
 pub async fn operations(results: &mut Results, scale: f64) {

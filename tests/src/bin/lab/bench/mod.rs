@@ -2,6 +2,7 @@
 
 mod basics;
 mod failover;
+mod peer;
 
 use serde_json::{Map, Value};
 
@@ -12,6 +13,7 @@ enum Section {
     Calm,
     Operations,
     Growth,
+    Kafka,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +44,9 @@ impl Args {
             println!("\n| {section:?} | result |\n|---|---|");
             let mut results = Results::default();
             match section {
+                Section::Kafka => {
+                    peer::table(&mut results, if self.quick { 1 } else { 3 }, if self.quick { 0.3 } else { 1.0 }).await
+                }
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,

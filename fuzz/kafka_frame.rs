@@ -1,0 +1,5 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    minikafka_server::kafka::parses(data.to_vec().into());
+});
