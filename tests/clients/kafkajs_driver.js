@@ -3,10 +3,10 @@ const readline = require("node:readline");
 const { CompressionTypes, Kafka, logLevel } = require("kafkajs");
 
 const [brokers, action, topic, argument] = process.argv.slice(2);
-const kafka = new Kafka({ brokers: brokers.split(","), logLevel: logLevel.NOTHING });
+const connect = () => new Kafka({ brokers: brokers.split(","), logLevel: logLevel.NOTHING });
 
 async function produce() {
-  const producer = kafka.producer();
+  const producer = connect().producer();
   const compression = argument === "gzip" ? CompressionTypes.GZIP : CompressionTypes.None;
   const messages = [];
   await producer.connect();
@@ -20,14 +20,16 @@ async function produce() {
 }
 
 async function consume() {
-  const consumer = kafka.consumer({ groupId: argument });
-  process.on("SIGTERM", () => consumer.disconnect().then(() => process.exit()));
+  const consumer = connect().consumer({ groupId: argument });
+  // KafkaJS can give up on a dead broker, and leaves starting over to the program.
+  consumer.on(consumer.events.CRASH, ({ payload }) => payload.restart || consume());
+  process.removeAllListeners("SIGTERM").on("SIGTERM", () => consumer.disconnect().then(() => process.exit()));
   await consumer.subscribe({ topics: [topic], fromBeginning: true });
   await consumer.run({ eachMessage: async ({ message }) => console.log(message.value.toString()) });
 }
 
 async function administer() {
-  const admin = kafka.admin();
+  const admin = connect().admin();
   await admin.connect();
   if (action === "create") {
     await admin.createTopics({ topics: [{ topic, numPartitions: Number(argument) }] });
