@@ -7,6 +7,9 @@ RUN cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-fea
 FROM scratch
 COPY --from=build /source/target/release/minikafka /usr/bin/minikafka
 COPY --from=build --chown=10001:10001 /data /data
+# Where compose files that were written for Kafka put log.dirs.
+COPY --from=build --chown=10001:10001 /data /tmp
+COPY --from=build --chown=10001:10001 /data /var/lib/kafka/data
 USER 10001:10001
 ENV MINIKAFKA_KAFKA_ENV=true
 WORKDIR /data

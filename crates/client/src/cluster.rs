@@ -106,6 +106,7 @@ impl Cluster {
 
     /// Long-polls the brokers in turn, so that changes are pushed and one stale broker cannot hide them.
     pub async fn follow(self: Arc<Self>) {
+        let mut failures = 0;
         for turn in 0.. {
             let (request, addresses) = {
                 let known = self.known.borrow();
@@ -130,11 +131,16 @@ impl Cluster {
                 addresses
             };
             match self.ask(&addresses[turn % addresses.len()], request, POLL_MS + POLL_SLACK_MS).await {
-                Ok(answer) => self.learn(answer),
+                Ok(answer) => {
+                    failures = 0;
+                    self.learn(answer);
+                }
                 Err(error) if error.code == Code::TimedOut => self.move_on(),
-                Err(_) => {
+                Err(error) => {
                     self.move_on();
-                    sleep_ms(10).await;
+                    failures += 1;
+                    sleep_ms(if error.code.is_retriable() { crate::client::backoff_ms(failures) } else { POLL_MS })
+                        .await;
                 }
             }
         }
