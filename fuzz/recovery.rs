@@ -12,24 +12,31 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut log = Log::create(&store, "t-0", 1, limits).unwrap();
     for offset in 0..9 {
         let size = if offset % 4 == 0 { 33_000 } else { 1 };
-        let mut one = records::encode(&[Record { value: Some(vec![0; size].into()), ..Record::default() }], Compression::None, offset);
+        let mut one = records::encode(
+            &[Record { value: Some(vec![0; size].into()), ..Record::default() }],
+            Compression::None,
+            offset,
+        );
         batch::place(&mut one, offset, offset as i32 / 3);
         log.append(one.into(), false, 1).unwrap();
         (offset == 5).then(|| log.save().unwrap());
     }
     let names = disk.list(dir).unwrap();
     for [file, high, low, how, value] in data.as_chunks().0 {
-        let edit = |bytes: &mut Vec<u8>| match (how % 4, usize::from(u16::from_be_bytes([*high, *low])) % (bytes.len() + 1)) {
-            (0, at) => bytes.truncate(at),
-            (1, at) => bytes.insert(at, *value),
-            (_, at) => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= value),
-        };
+        let edit =
+            |bytes: &mut Vec<u8>| match (how % 4, usize::from(u16::from_be_bytes([*high, *low])) % (bytes.len() + 1)) {
+                (0, at) => bytes.truncate(at),
+                (1, at) => bytes.insert(at, *value),
+                (_, at) => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= value),
+            };
         disk.tamper(&dir.join(&names[usize::from(*file) % names.len()]), edit).unwrap();
     }
     let Ok(mut log) = Log::open(&store, "t-0", limits, 1) else { return };
     log.commit(log.end());
     for offset in (log.start()..log.end()).take(20) {
-        assert!(log.read(offset..log.end(), 100).run(true).into_iter().flat_map(batch::split).all(|batch| batch.is_ok()));
+        assert!(
+            log.read(offset..log.end(), 100).run(true).into_iter().flat_map(batch::split).all(|batch| batch.is_ok())
+        );
     }
     let _ = (log.search(None).run(), log.cut(3));
 });
