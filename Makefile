@@ -81,5 +81,5 @@ fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and ni
 picture: release $(PYTHON)/ruff ## Redraw docs/dev.svg from a real run; needs tmux
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
 
-bench: release lab target/java/Driver.class target/go/franz ## Every benchmark (ONLY=section, QUICK=1)
-	$(LAB) bench $(ONLY) $(if $(QUICK),--quick)
+bench: release lab target/java/Driver.class target/go/franz ## The benchmarks (ONLY=section, QUICK=1); ONLY=split needs root
+	$(if $(filter split,$(ONLY)),unshare --net) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)

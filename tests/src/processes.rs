@@ -45,6 +45,12 @@ pub fn succeeded(output: Output) -> Vec<u8> {
     output.stdout
 }
 
+/// `VmRSS` is what a process holds now, and `VmHWM` the most that it has held.
+pub fn memory_mb(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
 pub struct Cluster {
     pub shape: Shape,
     pub dir: tempfile::TempDir,

@@ -4,8 +4,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_types::{Result, ensure, error};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{CipherSuite, ClientConfig, RootCertStore};
 
 /// Where Linux distributions and macOS keep the authorities that they trust.
 const SYSTEM_AUTHORITIES: [&str; 3] =
@@ -71,7 +72,15 @@ impl Tls {
     // The other provider adds post-quantum key exchange, and a large C library to every build.
     #[allow(deprecated)]
     pub fn provider() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
-        tokio_rustls::rustls::crypto::ring::default_provider().into()
+        let mut provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        // First as in browsers, and faster than AES-256.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        provider.into()
+    }
+
+    /// rustls by itself reads a socket 4 KiB at a time.
+    pub fn buffered(socket: TcpStream) -> BufReader<TcpStream> {
+        BufReader::with_capacity(64 << 10, socket)
     }
 
     pub fn roots(&self) -> Result<RootCertStore> {

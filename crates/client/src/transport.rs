@@ -1,6 +1,6 @@
 //! How requests reach a broker. The simulator has another way.
 
-use crate::Security;
+use crate::{Security, Tls};
 use minikafka_proto::{from_status, v1::mini_kafka_client::MiniKafkaClient};
 use minikafka_runtime::{Duplex, detach, duplex, within};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
@@ -14,8 +14,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
 const DIAL_MS: u64 = 2000;
-/// Large enough that flow control never holds back a stream on a fast link.
-pub const WINDOW_BYTES: u32 = 8 << 20;
+/// Keeps a fast local link busy. It is also what a connection that is held back can park in memory.
+pub const WINDOW_BYTES: u32 = 2 << 20;
 pub const FRAME_BYTES: u32 = 1 << 20;
 
 #[async_trait::async_trait]
@@ -39,7 +39,8 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
         None => Box::new(socket),
         Some(tls) => {
             let host = minikafka_types::text::host_and_port(address).map_or("", |(host, _)| host).to_owned();
-            let handshake = tls.connector()?.connect(host.try_into().map_err(|cause| failed(&cause))?, socket);
+            let handshake =
+                tls.connector()?.connect(host.try_into().map_err(|cause| failed(&cause))?, Tls::buffered(socket));
             Box::new(within(DIAL_MS, handshake).await.ok_or_else(|| failed(&"it does not answer"))?.map_err(
                 |cause| match cause.kind() {
                     std::io::ErrorKind::InvalidData => {

@@ -37,6 +37,7 @@ pub struct NodeConfig {
     pub min_free_bytes: u64,
     pub move_bytes_per_second: u64,
     pub max_open_files: usize,
+    pub queued_answer_bytes: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +70,7 @@ impl Default for NodeConfig {
             min_free_bytes: 64 << 20,
             move_bytes_per_second: 50 << 20,
             max_open_files: 256,
+            queued_answer_bytes: 128 << 20,
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Context {
     pub incarnation: u64,
     pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
+    pub answer_budget: Arc<crate::Budget>,
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
     pub control_peers: Peers,
     pub data_peers: Peers,
@@ -69,6 +70,7 @@ impl Context {
         Self {
             control_peers: peers(),
             data_peers: peers(),
+            answer_budget: crate::Budget::new(config.queued_answer_bytes),
             config,
             directory,
             network,

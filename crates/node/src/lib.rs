@@ -2,6 +2,7 @@
 
 mod api;
 mod broker;
+mod budget;
 mod config;
 mod context;
 mod controller;
@@ -13,6 +14,7 @@ mod peers;
 
 pub use api::{Caller, PendingProduce, fresh_member_id};
 pub use broker::{Replica, ReplicaFacts};
+pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
 pub use minikafka_groups::{Join, Joined, Reply, Sender};
@@ -34,6 +36,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// For answers that clients have not read yet. Large fetches wait while it is used up.
+    pub fn answer_budget(&self) -> &Arc<Budget> {
+        &self.context.answer_budget
+    }
+
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
     pub async fn start(config: NodeConfig, seams: Seams) -> Result<Arc<Self>, StartError> {
         let Seams { network, disk, open_raft_storage, control } = seams;

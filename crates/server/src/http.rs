@@ -1,7 +1,7 @@
 //! HTTP connections: gRPC, and the plain routes for monitoring.
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::login::Login;
+use crate::{login::Login, metering::Meter};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::{body::Incoming, service::service_fn};
@@ -16,13 +16,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tonic::body::Body;
 use tower::ServiceExt;
 
-pub async fn serve(listener: Arc<Listener>, caller: Caller, stream: impl Socket + 'static) -> Result<()> {
+pub async fn serve(listener: Arc<Listener>, caller: Caller, meter: Meter, stream: impl Socket + 'static) -> Result<()> {
     let idle = Duration::from_millis(listener.options.limits.idle_ms);
     let (login, welcome) = (Arc::new(Login::new(listener, caller)), Arc::new(AtomicBool::new(false)));
     let service = service_fn(|request: Request<Incoming>| {
-        let (login, welcome, grpc) = (login.clone(), welcome.clone(), is_grpc(&request));
+        let (login, meter, welcome, grpc) = (login.clone(), meter.clone(), welcome.clone(), is_grpc(&request));
         async move {
-            let answer = answer(&login, request, &welcome)
+            let answer = answer(&login, &meter, request.map(Body::new), &welcome)
                 .await
                 .inspect_err(|error| login.listener.complain(login.host(), &error.message));
             Ok::<_, Infallible>(answer.unwrap_or_else(|error| refusal(grpc, error)))
@@ -62,25 +62,33 @@ fn is_grpc<T>(request: &Request<T>) -> bool {
 }
 
 /// The caller is known before any of the body is read.
-async fn answer(login: &Login, mut request: Request<Incoming>, welcome: &AtomicBool) -> Result<Response<Body>> {
+async fn answer(
+    login: &Login,
+    meter: &Meter,
+    mut request: Request<Body>,
+    welcome: &AtomicBool,
+) -> Result<Response<Body>> {
     let (node, path) = (&login.listener.node, request.uri().path());
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+    let from_node = path.starts_with("/minikafka.internal.");
     let caller = match (path, node.unreadiness()) {
         ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
         ("/readyz", None) => return Ok(page(StatusCode::OK, "ready\n".into())),
         ("/readyz", Some(why)) => return Ok(page(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n"))),
-        _ if path.starts_with("/minikafka.internal.") => login.member(authorization)?,
+        _ if from_node => login.member(authorization)?,
         _ => login.caller(authorization).await?,
     };
     welcome.store(true, Relaxed);
     if path == "/metrics" {
-        return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?));
+        return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?).map(|body| meter.http_answer(body)));
     } else if !is_grpc(&request) {
         return Ok(page(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz\n".into()));
     }
     request.extensions_mut().insert(caller);
+    // Nodes are outside the budgets, so that no client can hold up replication.
+    let request = if from_node { request } else { request.map(|body| meter.grpc_request(body)) };
     let Ok(response) = login.listener.routes.clone().oneshot(request).await;
-    Ok(response)
+    Ok(if from_node { response } else { response.map(|body| meter.http_answer(body)) })
 }
 
 fn refusal(grpc: bool, error: Error) -> Response<Body> {

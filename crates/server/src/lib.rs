@@ -5,6 +5,7 @@ mod http;
 pub mod kafka;
 mod listener;
 mod login;
+mod metering;
 mod peer;
 pub mod sasl;
 mod tls;

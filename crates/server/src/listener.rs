@@ -1,8 +1,9 @@
 //! Accepting connections within limits, and finding out what each one speaks.
 
-use crate::{Acceptor, grpc, http, kafka};
+use crate::{Acceptor, grpc, http, kafka, metering::Meter};
+use futures::FutureExt;
 use minikafka_client::transport::Socket;
-use minikafka_node::{Caller, Node};
+use minikafka_node::{Budget, Caller, Node};
 use minikafka_runtime::{detach, now_ms, sleep_ms, within};
 use minikafka_types::{MAX_MESSAGE_BYTES, Millis, Result, ensure, error, text::printable};
 use parking_lot::Mutex;
@@ -54,8 +55,7 @@ pub struct Listener {
     pub node: Arc<Node>,
     pub options: Options,
     pub routes: tonic::service::Routes,
-    /// Bytes of Kafka requests that are being received.
-    pub queued: tokio::sync::Semaphore,
+    request_budget: Arc<Budget>,
     open: Mutex<(usize, HashMap<IpAddr, usize>)>,
     complaints: Mutex<(Millis, u32)>,
 }
@@ -76,9 +76,9 @@ impl Drop for Seat {
 pub async fn serve(node: Arc<Node>, options: Options, socket: std::net::TcpListener) -> std::io::Result<()> {
     socket.set_nonblocking(true)?;
     let (socket, routes) = (TcpListener::from_std(socket)?, grpc::routes(&node, options.limits.request_bytes)?);
-    let queued = tokio::sync::Semaphore::new(options.limits.queued_bytes.max(options.limits.request_bytes));
-    let listener =
-        Arc::new(Listener { node, options, routes, queued, open: Mutex::default(), complaints: Mutex::default() });
+    let request_budget = Budget::new(options.limits.queued_bytes.max(options.limits.request_bytes));
+    let (open, complaints) = Default::default();
+    let listener = Arc::new(Listener { node, options, routes, request_budget, open, complaints });
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
@@ -160,12 +160,19 @@ impl Listener {
     /// HTTP begins with a letter. Kafka begins with the top byte of a size, which is never as high.
     async fn route(self: &Arc<Self>, caller: Caller, stream: impl Socket + 'static) -> Result<()> {
         let mut stream = BufReader::new(stream);
-        match within(self.options.limits.idle_ms, stream.fill_buf()).await {
-            Some(Ok([first, ..])) if first.is_ascii_uppercase() => {
-                Box::pin(http::serve(self.clone(), caller, stream)).await
-            }
-            Some(Ok([_, ..])) => Box::pin(kafka::serve(self, caller, stream)).await,
-            _ => Ok(()),
+        let Some(Ok(&[first, ..])) = within(self.options.limits.idle_ms, stream.fill_buf()).await else {
+            return Ok(());
+        };
+        let meter = Meter { requests: self.request_budget.account(), answers: self.node.answer_budget().account() };
+        let served = if first.is_ascii_uppercase() {
+            http::serve(self.clone(), caller, meter.clone(), stream).boxed()
+        } else {
+            kafka::serve(self, caller, &meter, stream).boxed()
+        };
+        tokio::select! {
+            biased;
+            served = served => served,
+            why = meter.evicted() => Err(why),
         }
     }
 }

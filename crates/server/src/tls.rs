@@ -1,12 +1,12 @@
 //! The server's side of TLS.
 
-use minikafka_client::Tls;
+use minikafka_client::{Tls, transport::Socket};
 use minikafka_types::{Result, error};
 use parking_lot::Mutex;
 use std::{sync::Arc, time::SystemTime};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, server::WebPkiClientVerifier};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ClientAuth {
@@ -69,9 +69,12 @@ impl Acceptor {
     }
 
     /// Also gives the principal of the client's certificate, if it showed one.
-    pub(crate) async fn accept(&self, stream: TcpStream) -> Result<(TlsStream<TcpStream>, Option<String>)> {
-        let stream =
-            self.current().accept(stream).await.map_err(|cause| error!(AuthenticationFailed, "TLS failed: {cause}"))?;
+    pub(crate) async fn accept(&self, stream: TcpStream) -> Result<(impl Socket + use<>, Option<String>)> {
+        let stream = self
+            .current()
+            .accept(Tls::buffered(stream))
+            .await
+            .map_err(|cause| error!(AuthenticationFailed, "TLS failed: {cause}"))?;
         let certificate = stream
             .get_ref()
             .1

@@ -102,6 +102,7 @@ codes! {
     NoReassignmentInProgress = 85, PRECONDITION, false;
     GroupSubscribedToTopic = 86, PRECONDITION, false;
     InvalidRecord = 87, INVALID, false;
+    Overloaded = 89, EXHAUSTED, true;
     ResourceNotFound = 91, NOT_FOUND, false;
     UnknownTopicId = 100, NOT_FOUND, true;
     DuplicateNodeId = 101, EXISTS, false;

@@ -22,7 +22,7 @@ impl Connection {
         self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).unwrap();
     }
 
-    fn send<R: Request>(&mut self, version: i16, request: &R) {
+    pub fn send<R: Request>(&mut self, version: i16, request: &R) {
         let (mut frame, header) =
             (BytesMut::new(), RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version));
         header

@@ -6,6 +6,7 @@ mod failover;
 mod groups;
 mod insight;
 mod kafka;
+mod limits;
 mod operations;
 mod security;
 

@@ -132,35 +132,3 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     }
     assert!(cluster.http(1, "/metrics").starts_with("HTTP/1.0 401"));
 }
-
-#[tokio::test]
-async fn garbage_and_stalled_connections_cost_little_memory_and_no_service() {
-    let own = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: own.maximum, ..own },
-    )
-    .unwrap();
-    let cluster = Cluster::start(Shape::Single, &["max.connections.per.ip=1100"]).await;
-    let (verify, mut random) = (cluster.verify("load").await, fastrand::Rng::with_seed(1));
-    let stall = |_| {
-        let mut kafka = Connection::to(&cluster.address(1));
-        let _ = kafka.0.write_all(&[6, 0, 0, 0, 1, 2, 3]);
-        kafka
-    };
-    let stalled: Vec<Connection> = (0..1000).map(stall).collect();
-    for _ in 0..std::env::var("GARBAGE_REQUESTS").map_or(3000, |count| count.parse().unwrap()) {
-        let (mut kafka, (key, _, version)) =
-            (Connection::to(&cluster.address(1)), random.choice(minikafka_server::kafka::API_VERSIONS).unwrap());
-        let junk: Vec<u8> = std::iter::repeat_with(|| random.u8(128..)).take(60).collect();
-        kafka.0.write_all(&[&[0, 0, 0, 64], &key.to_be_bytes()[..], &version.to_be_bytes(), &junk].concat()).unwrap();
-        assert!(kafka.is_closed());
-    }
-    cluster.await_writes("load").await;
-    verify.finish();
-    let status = std::fs::read_to_string(format!("/proc/{}/status", cluster.pid(1))).unwrap();
-    let peak_kb: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kb < 512_000 && !cluster.text("cluster events").contains("fenced"), "{peak_kb} kB");
-    let more: Vec<Connection> = (0..1101).map(stall).collect();
-    assert!(Connection::to(&cluster.address(1)).is_closed(), "with {} open", stalled.len() + more.len());
-}

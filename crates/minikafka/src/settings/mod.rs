@@ -62,6 +62,7 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
     values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;
     values.fill("replica.move.bytes.per.second", 1024, &mut node.move_bytes_per_second)?;
+    values.fill("queued.max.response.bytes", 1, &mut node.queued_answer_bytes)?;
     node.auto_create_topics = values.flag("auto.create.topics.enable", true)?;
     let groups = &mut node.groups;
     values.fill("group.consumer.heartbeat.interval.ms", 10, &mut groups.heartbeat_ms)?;

@@ -52,6 +52,7 @@ pub const KEYS: &[&str] = &[
     "offsets.retention.minutes",
     "process.roles",
     "queued.max.request.bytes",
+    "queued.max.response.bytes",
     "replica.lag.time.max.ms",
     "replica.move.bytes.per.second",
     "replica.move.max.count",

@@ -1,9 +1,9 @@
 //! Reading records and offsets.
 
 use super::{Caller, MAX_WAIT_MS};
-use crate::{Node, broker::Replica};
+use crate::{Charge, Node, broker::Replica};
 use futures::future::{join_all, select_all};
-use minikafka_runtime::{now_ms, within};
+use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::{Code, Error, Result, batch, error, records};
 use std::collections::BTreeMap;
@@ -11,14 +11,21 @@ use std::sync::Arc;
 
 const DEFAULT_FETCH_BYTES: usize = 1 << 20;
 const MAX_FETCH_BYTES: usize = 16 << 20;
+/// How often a fetch looks for room in the answer budget.
+const ROOM_POLL_MS: u64 = 20;
 
 fn limit(max_bytes: u32) -> usize {
     if max_bytes == 0 { DEFAULT_FETCH_BYTES } else { MAX_FETCH_BYTES.min(max_bytes as usize) }
 }
 
-async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>>]) -> Vec<PartitionBatches> {
+/// Also says whether records were left out for want of room in the budget.
+async fn read_all(
+    request: &FetchBatchesRequest,
+    replicas: &[Result<Arc<Replica>>],
+    mut charge: Charge,
+) -> (Vec<PartitionBatches>, bool) {
     let (mut room, mut parts) = (limit(request.max_bytes), Vec::with_capacity(replicas.len()));
-    let mut first = true;
+    let (mut first, mut starved) = (true, false);
     for (position, replica) in request.positions.iter().zip(replicas) {
         let max_bytes = limit(position.max_bytes).min(room);
         let (readable, batches) = match replica {
@@ -31,6 +38,7 @@ async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>
                 (readable.high_watermark, readable.start, !readable.settled);
         }
         match batches {
+            Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => (room, starved) = (0, true),
             // Only the first batch of an answer may be over the limit; that one must be, or its consumer would be stuck.
             Ok(batches) if !batches.is_empty() && (first || batches.len() <= room) => {
                 (room, first, part.batches) = (room.saturating_sub(batches.len()), false, batches);
@@ -40,7 +48,7 @@ async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>
         }
         parts.push(part);
     }
-    parts
+    (parts, starved)
 }
 
 impl Node {
@@ -54,13 +62,14 @@ impl Node {
         loop {
             let changes: Vec<_> =
                 replicas.iter().flatten().map(|replica| Box::pin(replica.changed.notified())).collect();
-            let partitions = read_all(request, &replicas).await;
+            let (partitions, starved) = read_all(request, &replicas, self.answer_budget().account().charge(0)).await;
             let bytes: usize = partitions.iter().map(|part| part.batches.len()).sum();
             let enough = bytes >= (request.min_bytes as usize).clamp(1, limit(request.max_bytes));
             let more_is_there = |part: &PartitionBatches| {
                 batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < part.high_watermark)
             };
-            if enough
+            let sendable = enough || starved && bytes > 0;
+            if sendable
                 || now_ms() >= deadline
                 || changes.is_empty()
                 || partitions.iter().any(|part| part.error.is_some() || more_is_there(part))
@@ -68,7 +77,14 @@ impl Node {
                 partitions.iter().for_each(|part| self.context.metrics.served(&part.batches));
                 return FetchBatchesResponse { partitions };
             }
-            within(deadline.saturating_sub(now_ms()), select_all(changes)).await;
+            drop(partitions);
+            let room = async {
+                while !self.answer_budget().make_room() {
+                    sleep_ms(ROOM_POLL_MS).await;
+                }
+            };
+            let news = async { if starved { room.await } else { drop(select_all(changes).await) } };
+            within(deadline.saturating_sub(now_ms()), news).await;
         }
     }
 

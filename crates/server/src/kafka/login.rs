@@ -2,7 +2,7 @@
 
 use super::apis::{self, key_and_version};
 use super::{Exchange, layout::Layout, read_frame, wire::*};
-use crate::{listener::Listener, login::slowly, sasl::Sasl};
+use crate::{listener::Listener, login::slowly, metering::Meter, sasl::Sasl};
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -18,10 +18,14 @@ async fn send(stream: &mut (impl AsyncWrite + Unpin), parts: Vec<Bytes>) -> Resu
 }
 
 /// The user, unless the client hangs up first.
-pub async fn log_in(listener: &Listener, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Option<String>> {
+pub async fn log_in(
+    listener: &Listener,
+    meter: &Meter,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> Result<Option<String>> {
     // After version 0 of the handshake, SASL messages come bare and not as requests.
     let (mut sasl, mut bare) = (None::<Sasl>, false);
-    while let Some(frame) = read_frame(listener, stream, MAX_BYTES).await? {
+    while let Some((frame, _)) = read_frame(listener, meter, stream, MAX_BYTES).await? {
         let (key, version, correlation) =
             if bare { (SaslAuthenticateRequest::KEY, 0, 0) } else { key_and_version(&frame)? };
         match (key, sasl.take()) {

@@ -18,9 +18,10 @@ mod wire;
 pub use apis::{API_VERSIONS, parses};
 
 use crate::listener::{HANDSHAKE_MS, Listener};
+use crate::metering::{Meter, take_in};
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{FutureExt, future::BoxFuture};
-use minikafka_node::{Caller, Node};
+use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::within;
 use minikafka_types::rpc::Call;
 use minikafka_types::{Result, ensure, error};
@@ -33,8 +34,9 @@ const PIPELINE: usize = 64;
 /// How long requests are still worked on after their client has hung up.
 const PARTING_MS: u64 = 1000;
 const FRAME_MS: u64 = 30_000;
-/// Unfinished requests count against the listener's budget in steps of this, so small ones never wait for it.
-const SHARE_BYTES: usize = 64 << 10;
+/// Room is made for this much on the word of a request's size. Pages that are never written cost no memory.
+const RESERVED_BYTES: usize = 16 << 20;
+const PRODUCE_KEY: [u8; 2] = [0, 0];
 
 /// What a handler knows of its request.
 #[derive(Clone)]
@@ -57,11 +59,12 @@ type Answer = BoxFuture<'static, Result<Vec<Bytes>>>;
 pub(crate) async fn serve(
     listener: &Listener,
     mut caller: Caller,
+    meter: &Meter,
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Result<()> {
     let (node, limits) = (&listener.node, listener.options.limits);
     if !listener.options.mechanisms.is_empty() {
-        let user = within(HANDSHAKE_MS, login::log_in(listener, &mut stream))
+        let user = within(HANDSHAKE_MS, login::log_in(listener, meter, &mut stream))
             .await
             .ok_or_else(|| error!(TimedOut, "it did not log in in time"))??;
         let Some(user) = user else { return Ok(()) };
@@ -71,13 +74,15 @@ pub(crate) async fn serve(
     let caller = Arc::new(Caller { routes_itself: true, ..caller });
     let read = async {
         let answers = answers;
-        while let Some(frame) = read_frame(listener, &mut reader, limits.request_bytes).await? {
+        while let Some((frame, charge)) = read_frame(listener, meter, &mut reader, limits.request_bytes).await? {
             let Ok(slot) = answers.reserve().await else { break };
-            slot.send(apis::begin(node, &caller, frame).await?);
+            // Records go to the log at once. Any other request stays in memory until it is answered.
+            let charge = (!frame.starts_with(&PRODUCE_KEY)).then_some(charge);
+            slot.send((apis::begin(node, &caller, frame).await?, charge));
         }
         Ok(())
     };
-    let mut write = std::pin::pin!(write_answers(writer, queued));
+    let mut write = std::pin::pin!(write_answers(writer, meter, queued));
     tokio::select! {
         biased;
         read = read => read.and(within(PARTING_MS, &mut write).await.unwrap_or(Ok(()))),
@@ -87,47 +92,44 @@ pub(crate) async fn serve(
 
 async fn read_frame(
     listener: &Listener,
+    meter: &Meter,
     reader: &mut (impl AsyncRead + Unpin),
     max_bytes: usize,
-) -> Result<Option<Bytes>> {
+) -> Result<Option<(Bytes, Charge)>> {
     let Some(Ok(size)) = within(listener.options.limits.idle_ms, reader.read_u32()).await else { return Ok(None) };
     ensure!(
         size as usize <= max_bytes,
         MessageTooLarge,
         "a request claims {size} bytes, over the limit of {max_bytes}"
     );
-    within(FRAME_MS, read_body(listener, reader, size as usize))
+    within(FRAME_MS, read_body(meter, reader, size as usize))
         .await
         .ok_or_else(|| error!(TimedOut, "a request took over {FRAME_MS} ms to arrive"))?
         .map(Some)
 }
 
-async fn read_body(listener: &Listener, reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<Bytes> {
-    let mut shares = Vec::new();
-    // Memory is taken as the bytes arrive, not on the word of the size.
-    let mut frame = BytesMut::with_capacity(size.min(2 << 20));
+async fn read_body(meter: &Meter, reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<(Bytes, Charge)> {
+    let (mut frame, mut charge) = (BytesMut::with_capacity(size.min(RESERVED_BYTES)), meter.requests.charge(0));
     while frame.len() < size {
         let missing = size - frame.len();
         let length = reader.read_buf(&mut (&mut frame).limit(missing)).await.unwrap_or(0);
-        (length > 0)
-            .then_some(())
-            .ok_or_else(|| error!(Network, "it ended {missing} bytes short of a whole request"))?;
-        if frame.len() < size && frame.len() / SHARE_BYTES > shares.len() {
-            let due = (frame.len() / SHARE_BYTES - shares.len()) * SHARE_BYTES;
-            let mut share = listener
-                .queued
-                .try_acquire_many(due as u32)
-                .map_err(|_| error!(PolicyViolation, "queued.max.request.bytes is reached"))?;
-            shares.extend(std::iter::from_fn(|| share.split(SHARE_BYTES)));
-        }
+        ensure!(length > 0, Network, "it ended {missing} bytes short of a whole request");
+        take_in(&mut charge, length)?;
     }
-    Ok(frame.freeze())
+    Ok((frame.freeze(), charge))
 }
 
-async fn write_answers(writer: impl AsyncWrite + Unpin, mut queued: mpsc::Receiver<Answer>) -> Result<()> {
+async fn write_answers(
+    writer: impl AsyncWrite + Unpin,
+    meter: &Meter,
+    mut queued: mpsc::Receiver<(Answer, Option<Charge>)>,
+) -> Result<()> {
     let mut writer = BufWriter::new(writer);
     loop {
-        let mut next = std::pin::pin!(async { Some(queued.recv().await?.await) });
+        let mut next = std::pin::pin!(async {
+            let (answer, _request) = queued.recv().await?;
+            Some(answer.await)
+        });
         // Answers that are ready together go out in one write.
         let answer = match next.as_mut().now_or_never() {
             Some(answer @ Some(Ok(_))) => answer,
@@ -138,6 +140,7 @@ async fn write_answers(writer: impl AsyncWrite + Unpin, mut queued: mpsc::Receiv
             },
         };
         let Some(parts) = answer.transpose()? else { return Ok(()) };
+        let _unsent = meter.answers.charge(parts.iter().map(Bytes::len).sum());
         for part in parts {
             if writer.write_all(&part).await.is_err() {
                 return Ok(());

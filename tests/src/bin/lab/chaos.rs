@@ -29,17 +29,6 @@ fn shell(script: &str) {
     succeeded(execute(Command::new("sh").args(["-ec", script]), b""));
 }
 
-fn block(cluster: &Cluster, id: NodeId, others: &[NodeId]) {
-    let pairs = others.iter().flat_map(|other| [(id, *other), (*other, id)]);
-    let rules: String = pairs
-        .map(|(from, to)| format!("meta skgid {} ip daddr {} drop;", Cluster::group(from), cluster.ip(to)))
-        .collect();
-    succeeded(execute(
-        Command::new("nft").args(["-f", "-"]),
-        format!("table ip chaos {{ chain out {{ type filter hook output priority 0; {rules} }}; }}").as_bytes(),
-    ));
-}
-
 /// Spoils one segment of `kept/0`, if the node has one.
 fn spoil(cluster: &Cluster, id: NodeId, random: &mut fastrand::Rng, edit: impl FnOnce(&mut Vec<u8>, usize)) {
     let files =
@@ -71,16 +60,10 @@ async fn read_through(cluster: &Cluster, id: NodeId) {
 }
 
 pub async fn run(shape: Shape, faults: usize, seed: u64) {
-    let links =
-        String::from_utf8(succeeded(execute(Command::new("ip").args(["-o", "link", "show", "up"]), b""))).unwrap();
-    assert!(
-        links.lines().all(|link| link.contains(" lo:")),
-        "this changes the firewall, so it runs only in a network namespace of its own"
-    );
+    let firewall = crate::firewall::Firewall::new();
     let (mut cluster, mut random) = (Cluster::new(shape), fastrand::Rng::with_seed(seed));
     let (scratch, mut nodes) = (cluster.dir.path().to_owned(), shape.nodes());
     nodes.push(4);
-    shell("ip link set lo up");
     for id in &nodes {
         shell(&format!("mkdir {0}; mount -t tmpfs -o size=48m tmpfs {0}", cluster.data(*id).display()));
     }
@@ -108,8 +91,8 @@ pub async fn run(shape: Shape, faults: usize, seed: u64) {
             "kill all" => others.iter().for_each(|other| cluster.kill(*other)),
             "terminate" => cluster.terminate(id).await,
             "pause" => cluster.signal(id, Signal::STOP),
-            "split" => block(&cluster, id, &others),
-            "partial split" => block(&cluster, id, &others[..random.usize(1..3)]),
+            "split" => firewall.block(&cluster, id, &others),
+            "partial split" => firewall.block(&cluster, id, &others[..random.usize(1..3)]),
             "cut" => spoil(&cluster, id, &mut random, Vec::truncate),
             "flip" => spoil(&cluster, id, &mut random, |bytes, at| bytes[at] ^= 8),
             "wipe" => shell(&format!("find {} -mindepth 1 -delete", data.display())),
@@ -126,7 +109,8 @@ pub async fn run(shape: Shape, faults: usize, seed: u64) {
             _ => {}
         }
         sleep_ms(random.u64(..if kind.contains("split") || kind == "pause" { 4000 } else { 600 })).await;
-        shell(&format!("nft flush ruleset; rm -f {}/filler", data.display()));
+        firewall.heal();
+        shell(&format!("rm -f {}/filler", data.display()));
         cluster.signal(id, Signal::CONT);
         if kind == "fill" {
             // A controller whose metadata log met the full disk stops, and is started again as a supervisor would.

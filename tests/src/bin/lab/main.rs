@@ -2,6 +2,7 @@
 
 mod bench;
 mod chaos;
+mod firewall;
 
 use clap::Parser;
 use minikafka_tests::Shape;

@@ -90,11 +90,32 @@ pub async fn table(results: &mut Results, trials: usize) {
                 _ => cluster.kill(victim),
             }
         }
-        let summary =
-            |gaps: &[f64]| format!("median {:.0} ms, worst {:.0} ms", percentile(gaps, 0.5), percentile(gaps, 1.0));
         results.add(format!("{name} ({trials} trials)"), summary(&pauses));
         results.add(format!("the return and handover after {name}"), summary(&returns[1..]));
     }
+}
+
+fn summary(gaps: &[f64]) -> String {
+    format!("median {:.0} ms, worst {:.0} ms", percentile(gaps, 0.5), percentile(gaps, 1.0))
+}
+
+/// One node, every other time the controller, loses the others without a word. The client still reaches it.
+pub async fn split(results: &mut Results, trials: usize) {
+    let (firewall, mut cluster) = (crate::firewall::Firewall::new(), Cluster::new(Shape::Combined));
+    cluster.own_groups = true;
+    cluster.start_all().await;
+    let client = cluster.client().await;
+    client.create_topic("t", 3).await.unwrap();
+    let (probe, mut pauses) = (Probe::start(&client, "t").await, Vec::new());
+    for trial in 0..trials as i32 {
+        let victim = (cluster.start_all().await.controller.unwrap() - 1 + trial % 2) % 3 + 1;
+        cluster.text("partition elect");
+        probe.longest_gap_ms().await;
+        firewall.block(&cluster, victim, &[victim % 3 + 1, (victim + 1) % 3 + 1]);
+        pauses.push(probe.longest_gap_ms().await);
+        firewall.heal();
+    }
+    results.add(format!("a silent split ({trials} trials)"), summary(&pauses));
 }
 
 /// Writes as fast as the cluster takes it, until the task is dropped.

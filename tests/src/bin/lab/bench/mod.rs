@@ -14,11 +14,13 @@ enum Section {
     Operations,
     Growth,
     Kafka,
+    /// Needs root and a network namespace, so it runs only when named
+    Split,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all]
+    /// [default: all but split]
     sections: Vec<Section>,
     /// Fewer and shorter trials
     #[arg(long)]
@@ -39,8 +41,8 @@ impl Results {
 
 impl Args {
     pub async fn run(self) {
-        let sections = if self.sections.is_empty() { clap::ValueEnum::value_variants() } else { &self.sections[..] };
-        for section in sections {
+        let all = <Section as clap::ValueEnum>::value_variants();
+        for section in if self.sections.is_empty() { &all[..all.len() - 1] } else { &self.sections[..] } {
             println!("\n| {section:?} | result |\n|---|---|");
             let mut results = Results::default();
             match section {
@@ -49,6 +51,7 @@ impl Args {
                 }
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
+                Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
                 Section::Growth => basics::growth(&mut results, if self.quick { 1000 } else { 10_000 }).await,
@@ -67,9 +70,7 @@ pub fn percentile(values: &[f64], share: f64) -> f64 {
 }
 
 pub fn resident_mb(pid: u32) -> f64 {
-    let pages: f64 =
-        std::fs::read_to_string(format!("/proc/{pid}/statm")).unwrap().split(' ').nth(1).unwrap().parse().unwrap();
-    pages * 4096.0 / 1e6
+    minikafka_tests::processes::memory_mb(pid, "VmRSS")
 }
 
 pub fn cpu_seconds(pid: u32) -> f64 {

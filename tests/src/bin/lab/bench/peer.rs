@@ -94,6 +94,26 @@ impl Contender {
         numbers(Command::new(project_path("target/go/load")).arg(self.cluster.brokers()).args(arguments.split(' ')))[0]
     }
 
+    /// MB/s from Kafka's two perf tools at their defaults, with 1 KiB records and 24 partitions.
+    fn perf_tools(&self, count: u64) -> [f64; 2] {
+        let (brokers, tools) = (self.cluster.brokers(), "org.apache.kafka.tools");
+        let last_line = |arguments: String| {
+            String::from_utf8(succeeded(run(&mut java(&arguments), b""))).unwrap().lines().last().unwrap().to_owned()
+        };
+        self.load("create perf 24 0");
+        let written = last_line(format!(
+            "{tools}.ProducerPerformance --topic perf --num-records {count} --record-size 1024 --throughput -1 \
+             --producer-props bootstrap.servers={brokers} acks=all"
+        ));
+        let read = last_line(format!(
+            "{tools}.ConsumerPerformance --bootstrap-server {brokers} --topic perf --messages {count}"
+        ));
+        let read: Vec<f64> = read.split(", ").skip(2).map(|field| field.parse().unwrap()).collect();
+        assert!(read[2] >= count as f64, "not every record arrived");
+        // The consumer's last column leaves out the wait for its group.
+        [written.split(' ').nth(3).unwrap().parse().unwrap(), read[7]].map(|per_second: f64| per_second * 1024.0 / 1e6)
+    }
+
     fn time_with_java(&self) -> Vec<f64> {
         let leader = self.pid(self.load("leader first 0 0") as i32);
         numbers(&mut java(&format!("-XX:TieredStopAtLevel=1 Timing {} first {leader}", self.cluster.brokers())))
@@ -145,7 +165,12 @@ fn round(kafka: bool, scale: f64) -> Figures {
             .zip(cpu)
             .map(|(what, seconds)| (format!("broker CPU seconds per GB {what}"), seconds / gigabytes)),
     );
-    figures.push(("resident memory of a node, after load (MB)".into(), side.sum(resident_mb) / 3.0));
+    let names = ["produce with Kafka's perf tool (MB/s)", "consume with Kafka's perf tool (MB/s)"];
+    figures.extend(names.map(String::from).into_iter().zip(side.perf_tools(records_for(1024, scale))));
+    figures.push((
+        "resident memory of a node, peak under load (MB)".into(),
+        side.sum(|pid| memory_mb(pid, "VmHWM")) / 3.0,
+    ));
     for setup in ["create steady 3 0", "create single 3 0", "create synced 3 1"] {
         side.load(setup);
     }

@@ -1,0 +1,40 @@
+//! Network splits between the nodes of a cluster with `own_groups`.
+
+use minikafka_tests::processes::{Cluster, run, succeeded};
+use minikafka_types::NodeId;
+use std::process::Command;
+
+/// Made only inside a network namespace that has nothing else in it.
+pub struct Firewall(());
+
+fn ip(arguments: &str) -> String {
+    String::from_utf8(succeeded(run(Command::new("ip").args(arguments.split(' ')), b""))).unwrap()
+}
+
+impl Firewall {
+    pub fn new() -> Self {
+        assert!(
+            ip("-o link show up").lines().all(|link| link.contains(" lo:")),
+            "this changes the firewall, so it runs only in a network namespace of its own"
+        );
+        ip("link set lo up");
+        Self(())
+    }
+
+    fn load(&self, rules: &str) {
+        succeeded(run(Command::new("nft").args(["-f", "-"]), rules.as_bytes()));
+    }
+
+    /// Drops packets silently, both ways.
+    pub fn block(&self, cluster: &Cluster, id: NodeId, others: &[NodeId]) {
+        let pairs = others.iter().flat_map(|other| [(id, *other), (*other, id)]);
+        let rules: String = pairs
+            .map(|(from, to)| format!("meta skgid {} ip daddr {} drop;", Cluster::group(from), cluster.ip(to)))
+            .collect();
+        self.load(&format!("table ip chaos {{ chain out {{ type filter hook output priority 0; {rules} }}; }}"));
+    }
+
+    pub fn heal(&self) {
+        self.load("flush ruleset");
+    }
+}
