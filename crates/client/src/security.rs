@@ -83,6 +83,9 @@ impl Tls {
         BufReader::with_capacity(64 << 10, socket)
     }
 
+    /// How much rustls may encrypt ahead of one write to the socket.
+    pub const WRITE_BYTES: Option<usize> = Some(256 << 10);
+
     pub fn roots(&self) -> Result<RootCertStore> {
         let system = || SYSTEM_AUTHORITIES.iter().map(Path::new).find(|path| path.exists());
         let path = self

@@ -39,8 +39,10 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
         None => Box::new(socket),
         Some(tls) => {
             let host = minikafka_types::text::host_and_port(address).map_or("", |(host, _)| host).to_owned();
-            let handshake =
-                tls.connector()?.connect(host.try_into().map_err(|cause| failed(&cause))?, Tls::buffered(socket));
+            let host = host.try_into().map_err(|cause| failed(&cause))?;
+            let handshake = tls
+                .connector()?
+                .connect_with(host, Tls::buffered(socket), |tls| tls.set_buffer_limit(Tls::WRITE_BYTES));
             Box::new(within(DIAL_MS, handshake).await.ok_or_else(|| failed(&"it does not answer"))?.map_err(
                 |cause| match cause.kind() {
                     std::io::ErrorKind::InvalidData => {

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Over all logs of a node.
-const MAX_CACHED_BYTES: usize = 24 << 20;
+const MAX_CACHED_BYTES: usize = 8 << 20;
 const PRODUCER_EXPIRY_MS: i64 = 24 * 3600 * 1000;
 pub(crate) const DAMAGE_NOTE: &str = "damaged";
 
@@ -251,8 +251,9 @@ impl Log {
         expired.last().map_or(self.start, |info| info.end_offset)
     }
 
-    /// Closes an old segment that nothing is appended to, and forgets producers that have long been quiet.
+    /// Lets go of what a quiet log would keep for ever: cached records, old producers and an old open segment.
     pub fn age(&mut self, wall_ms: i64) -> Result<()> {
+        self.uncache(self.high_watermark);
         self.producers.forget(|history| wall_ms.saturating_sub(history.last_seen) > PRODUCER_EXPIRY_MS);
         if self.is_aged(wall_ms) { self.roll(wall_ms) } else { Ok(()) }
     }

@@ -15,9 +15,6 @@ use minikafka_types::text::printable;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let error = match commands::Cli::parse().run() {
         Ok(code) => return code,

@@ -72,7 +72,7 @@ impl Acceptor {
     pub(crate) async fn accept(&self, stream: TcpStream) -> Result<(impl Socket + use<>, Option<String>)> {
         let stream = self
             .current()
-            .accept(Tls::buffered(stream))
+            .accept_with(Tls::buffered(stream), |tls| tls.set_buffer_limit(Tls::WRITE_BYTES))
             .await
             .map_err(|cause| error!(AuthenticationFailed, "TLS failed: {cause}"))?;
         let certificate = stream

@@ -24,7 +24,7 @@ pub struct ProducerOptions {
     pub acks: Acks,
     /// The codec for batches. None.
     pub compression: Compression,
-    /// The size at which a batch is closed. A batch is also sent as soon as its partition is idle. 256 KiB.
+    /// The size at which a batch is closed. A batch is also sent as soon as its partition is idle. 512 KiB.
     pub batch_bytes: usize,
     /// The most that unacknowledged records may take before [`Producer::send`] waits. 32 MiB.
     pub buffer_bytes: usize,
@@ -32,7 +32,7 @@ pub struct ProducerOptions {
 
 impl Default for ProducerOptions {
     fn default() -> Self {
-        Self { acks: Acks::All, compression: Compression::None, batch_bytes: 256 << 10, buffer_bytes: 32 << 20 }
+        Self { acks: Acks::All, compression: Compression::None, batch_bytes: 512 << 10, buffer_bytes: 32 << 20 }
     }
 }
 

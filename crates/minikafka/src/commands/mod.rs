@@ -78,7 +78,8 @@ impl Cli {
             Command::Node(_) | Command::Consume(_) => tokio::runtime::Builder::new_multi_thread(),
             _ => tokio::runtime::Builder::new_current_thread(),
         };
-        let runtime = builder.max_blocking_threads(32).enable_all().build()?;
+        // A task may move megabytes, so tokio's 61 of them between two looks at the sockets would be too long.
+        let runtime = builder.event_interval(7).max_blocking_threads(32).enable_all().build()?;
         let outcome = runtime.block_on(command.run(&common));
         runtime.shutdown_background();
         outcome

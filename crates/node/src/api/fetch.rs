@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 const DEFAULT_FETCH_BYTES: usize = 1 << 20;
 const MAX_FETCH_BYTES: usize = 16 << 20;
+/// After copying and checking this much, a fetch lets the writes that share its thread go first.
+const LONG_READ_BYTES: usize = 128 << 10;
 /// How often a fetch looks for room in the answer budget.
 const ROOM_POLL_MS: u64 = 20;
 
@@ -45,6 +47,9 @@ async fn read_all(
             }
             Err(error) if error.code != Code::OffsetNotAvailable => part.error = Some(error.into()),
             _ => {}
+        }
+        if part.batches.len() > LONG_READ_BYTES {
+            tokio::task::yield_now().await;
         }
         parts.push(part);
     }
