@@ -75,6 +75,7 @@ chaos: release lab ## 200 faults on real processes (FAULTS=N); needs root and nf
 	unshare --net --mount env $(LAB) chaos --faults $(or $(FAULTS),200) --seed $(or $(SEED),1)
 
 fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and nightly Rust
+	cp Cargo.lock fuzz/
 	cargo +nightly fuzz build --sanitizer none --target-dir target/fuzz
 	cargo fuzz list | xargs -P 0 -I {} sh -c 'mkdir -p fuzz/corpus/{} && exec target/fuzz/*/release/{} fuzz/corpus/{} -max_total_time=$(or $(SECONDS),600)'
 

@@ -6,6 +6,7 @@ mod failover;
 mod groups;
 mod insight;
 mod kafka;
+mod kafka_acls;
 mod limits;
 mod operations;
 mod security;

@@ -152,7 +152,9 @@ pub async fn list_reassignments(
     exchange: Exchange,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let answer = exchange.call(api::MetadataRequest::default()).await;
+    // As in Kafka, this needs Describe on the cluster.
+    let permitted = exchange.call(api::ClusterStatusRequest {}).await;
+    let answer = permitted.and(exchange.call(api::MetadataRequest::default()).await);
     let asked = |topic: &str, index| {
         request.topics.as_ref().is_none_or(|topics| {
             topics.iter().any(|one| one.name.as_str() == topic && one.partition_indexes.contains(&index))

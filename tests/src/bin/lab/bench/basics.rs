@@ -5,9 +5,9 @@ use super::{Results, cpu_seconds, resident_mb};
 use minikafka_client::api::*;
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::processes::{CLIENT_PORT, Cluster, Running, binary};
-use minikafka_tests::{Shape, pinned};
+use minikafka_tests::{Shape, pinned, until};
 use rustix::process::{Pid, Resource, Rlimit};
-use std::time::Instant;
+use std::{process::Stdio, time::Instant};
 
 fn seconds(since: Instant) -> String {
     format!("{:.2} s", since.elapsed().as_secs_f64())
@@ -23,7 +23,7 @@ async fn resting(cluster: &Cluster) -> String {
 }
 
 pub async fn cli(results: &mut Results) {
-    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
     cluster.text("topic create t");
     results.add("idle", resting(&cluster).await);
     let lines: Vec<u8> = (0..1_000_000).flat_map(|number| format!("{number:099}\n").into_bytes()).collect();
@@ -38,13 +38,25 @@ pub async fn cli(results: &mut Results) {
     results.add("with 1,000 partitions", resting(&cluster).await);
     let mut terminal = std::process::Command::new("script");
     terminal
-        .args(["-qc", &format!("exec {} cluster watch -b {}", binary().display(), cluster.brokers()), "/dev/null"])
+        .args([
+            "-qc",
+            &format!("stty rows 40 cols 160; exec {} cluster watch -b {}", binary().display(), cluster.brokers()),
+            "/dev/null",
+        ])
         .env("TERM", "xterm");
-    let mut view =
-        Running(terminal.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::null()).spawn().unwrap());
-    sleep_ms(1000).await;
+    let screen = cluster.dir.path().join("screen");
+    let _view =
+        Running(terminal.stdin(Stdio::piped()).stdout(std::fs::File::create(&screen).unwrap()).spawn().unwrap());
+    let shows = async |words: &str| {
+        let drawn = || String::from_utf8_lossy(&std::fs::read(&screen).unwrap()).contains(words);
+        until(10_000, async || drawn().then_some(()).ok_or(format!("the view lacks {words:?}"))).await
+    };
+    shows("many").await;
     results.add("and with a view open", resting(&cluster).await);
-    assert!(view.0.try_wait().unwrap().is_none());
+    let started = Instant::now();
+    cluster.kill(1);
+    shows("fenced").await;
+    results.add("from SIGKILL of a node until the view shows it", seconds(started));
 }
 
 pub async fn operations(results: &mut Results, scale: f64) {
@@ -60,7 +72,7 @@ pub async fn operations(results: &mut Results, scale: f64) {
     sleep_ms(5000).await;
     results.add("produce p99 at rest", format!("{:.1} ms", probe.p99_ms().await));
     let (mut old, started) = (cluster.command("consume bulk -e"), Instant::now());
-    assert!(old.stdout(std::process::Stdio::null()).status().unwrap().success());
+    assert!(old.stdout(Stdio::null()).status().unwrap().success());
     results.add(
         format!("while a consumer reads old data for {}", seconds(started)),
         format!("{:.1} ms", probe.p99_ms().await),
