@@ -1,7 +1,7 @@
 //! A second copy of where the latest leader epochs begin.
 //!
-//! A batch's CRC does not cover its epoch, and after the checkpoint nothing else would show a flipped bit there. Such a
-//! log could win a comparison with better ones. The copy is never synced, so it counts only if the machine stayed up.
+//! A batch's CRC does not cover its epoch, and after the checkpoint nothing else would show a flipped bit there. Recovery
+//! puts it right from here. The copy is never synced, so it counts only if the machine stayed up.
 
 use crate::{Log, Result};
 use minikafka_replica::Epochs;

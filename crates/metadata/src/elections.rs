@@ -9,8 +9,15 @@ use std::collections::BTreeMap;
 /// What live brokers said about their logs of offline partitions.
 pub type Reports = BTreeMap<PartitionKey, Vec<(NodeId, LogEnd)>>;
 
-fn best<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
+/// Among replicas that may have been out of sync for long, a later epoch says more than length.
+fn latest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
     ends.max_by_key(|(id, end)| (end.last_epoch, end.end_offset, -id)).copied()
+}
+
+/// A suspect held all that is committed, and can only have lost its tail since. So the longest is complete if any is.
+/// Epochs are left out of it: no CRC covers them, and a flipped bit must not make a short log win.
+fn longest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
+    ends.max_by_key(|(id, end)| (end.end_offset, end.intact, -id)).copied()
 }
 
 impl Image {
@@ -34,11 +41,11 @@ impl Draft {
                 continue;
             };
             let heard = ends.iter().filter(|(id, _)| partition.suspects.contains(id));
-            let whole = heard.clone().filter(|(_, end)| !end.lost_data);
+            let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
             let everyone = partition.eligible.is_empty() && heard.count() == partition.suspects.len();
             // A crash of the process alone loses nothing, and a second log covers for one that was cut unnoticed.
             let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
-            if let Some((winner, _)) = best(whole).filter(|_| everyone || enough) {
+            if let Some((winner, _)) = longest(whole).filter(|_| everyone || enough) {
                 self.revise(*key, &format!("broker {winner} has the best log"), |partition| {
                     partition.isr = vec![winner]
                 });
@@ -82,7 +89,7 @@ impl Draft {
                 || error!(PreferredLeaderNotAvailable, "broker {} is not in sync for {label}", partition.replicas[0]);
             return self.elect_preferred(key).map(|leader| elected(leader, None)).ok_or_else(missing);
         }
-        let (winner, end) = best(reports.get(&key).into_iter().flatten()).ok_or_else(|| {
+        let (winner, end) = latest(reports.get(&key).into_iter().flatten()).ok_or_else(|| {
             error!(
                 EligibleLeadersNotAvailable,
                 "{label} has no live replica: start one of brokers {}",

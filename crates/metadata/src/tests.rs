@@ -99,6 +99,22 @@ fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
 }
 
 #[test]
+fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
+    for (last_epoch, end_offset) in [(1, 5), (99, 9)] {
+        let mut draft = cluster();
+        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
+        [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+        let [flipped, sound] = [(last_epoch, end_offset), (0, 9)].map(|(last_epoch, end_offset)| LogEnd {
+            last_epoch,
+            end_offset,
+            ..Default::default()
+        });
+        draft.elect_best_logs(&[(KEY, vec![(1, flipped), (2, sound)])].into());
+        assert_eq!(state(&draft).leader, Some(2));
+    }
+}
+
+#[test]
 fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
     let mut draft = cluster();
     [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));

@@ -78,14 +78,20 @@ fn random_faults_lose_nothing() {
 
 #[test]
 fn a_flipped_leader_epoch_does_not_win_the_comparison_of_logs() {
-    scenario(Shape::Split, &[], async |world, client| {
-        write(client, "a").await;
-        (1..=3).for_each(|id| world.kill(id));
-        world.disk(3).tamper(std::path::Path::new("/t-0/00000000000000000000.log"), |bytes| bytes[15] ^= 16).unwrap();
-        world.settle().await;
-        write(client, "b").await;
-        assert_eq!(values(client).await, ["a", "b"]);
-    });
+    for (lose, id, writes) in [World::kill, World::cut_power].into_iter().flat_map(|lose| [(lose, 1, 1), (lose, 3, 2)])
+    {
+        scenario(Shape::Split, &[("flush.messages", "1")], async |world, client| {
+            for _ in 0..writes {
+                write(client, "a").await;
+            }
+            (1..=3).for_each(|id| lose(world, id));
+            let segment = std::path::Path::new("/t-0/00000000000000000000.log");
+            world.disk(id).tamper(segment, |bytes| bytes[15] ^= 16).unwrap();
+            world.settle().await;
+            write(client, "b").await;
+            assert_eq!(values(client).await, [vec!["a"; writes], vec!["b"]].concat());
+        });
+    }
 }
 
 #[test]

@@ -180,9 +180,12 @@ impl Broker {
         }
         let (replica, store) = (replica.clone(), self.shared.store.clone());
         let aside = store.root.join(aside_name(replica.key, suffix));
+        // If the partition can return to this broker, no power cut may put the old log in the place of the new.
+        let durably = self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
         let renamed = self.shared.on_disk(move || {
             replica.lock().log.void_jobs();
-            store.disk.rename(&store.root.join(replica.directory_name()), &aside).map(|()| aside)
+            store.disk.rename(&store.root.join(replica.directory_name()), &aside)?;
+            if durably { store.disk.sync_dir(&store.root) } else { Ok(()) }.map(|()| aside)
         });
         match renamed.await {
             Ok(aside) if suffix == DELETED => self.remove_later(aside),
