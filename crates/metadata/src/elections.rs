@@ -42,10 +42,14 @@ impl Draft {
             };
             let heard = ends.iter().filter(|(id, _)| partition.suspects.contains(id));
             let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
+            // A damaged copy cannot lead, but it can show that the others are short.
+            let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(0);
             let everyone = partition.eligible.is_empty() && heard.count() == partition.suspects.len();
             // A crash of the process alone loses nothing, and a second log covers for one that was cut unnoticed.
             let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
-            if let Some((winner, _)) = longest(whole).filter(|_| everyone || enough) {
+            if let Some((winner, _)) =
+                longest(whole).filter(|(_, end)| (everyone || enough) && end.end_offset >= committed)
+            {
                 self.revise(*key, &format!("broker {winner} has the best log"), |partition| {
                     partition.isr = vec![winner]
                 });

@@ -115,6 +115,20 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
 }
 
 #[test]
+fn d2_a_damaged_leader_gives_way_to_a_suspect_unless_that_is_known_to_be_short() {
+    for (high_watermark, heir) in [(8, Some(2)), (9, None)] {
+        let mut draft = cluster();
+        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
+        [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+        report(&mut draft, &[(1, 9, false), (2, 8, false)]);
+        draft.report_damage(1, KEY);
+        let damaged = LogEnd { end_offset: 9, high_watermark, lost_data: true, ..Default::default() };
+        draft.elect_best_logs(&[(KEY, vec![(1, damaged), (2, LogEnd { end_offset: 8, ..Default::default() })])].into());
+        assert_eq!(state(&draft).leader, heir);
+    }
+}
+
+#[test]
 fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
     let mut draft = cluster();
     [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));

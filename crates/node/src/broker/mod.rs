@@ -154,6 +154,7 @@ impl Broker {
                 key: Some(replica.key),
                 last_epoch: state.log.epochs().last(),
                 end_offset: state.log.end(),
+                high_watermark: state.log.high_watermark(),
                 lost_data: state.log.damage().is_some() || quarantined.contains(&replica.key),
                 intact: self.shared.store.intact && replica.recovered,
             }

@@ -34,7 +34,8 @@ impl Broker {
         for replica in self.shared.to_review.take().into_iter().filter_map(|key| self.replica(key)) {
             let state = &mut *replica.lock();
             let mut again = state.log.damage().is_some();
-            if again && state.partition.isr.iter().any(|id| *id != context.config.id) {
+            let Partition { isr, eligible, suspects, .. } = &*state.partition;
+            if again && [isr, eligible, suspects].into_iter().flatten().any(|id| *id != context.config.id) {
                 reports.damaged.push(replica.key);
             }
             if let Role::Leader(leading) = &mut state.role {

@@ -8,6 +8,9 @@ use std::time::Instant;
 
 /// What `kafka-server-start.sh` passes.
 const JVM: &str = "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
+/// Kafka's fixed socket buffers hold barely one loopback packet, and its connections then stall on retransmissions.
+const KERNEL_BUFFERS: &str =
+    "socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\nreplica.socket.receive.buffer.bytes=-1";
 const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.interval.ms=200\ncontroller.quorum.fetch.timeout.ms=800\ncontroller.quorum.election.timeout.ms=500";
 
 type Figures = Vec<(String, f64)>;
@@ -68,7 +71,7 @@ impl Contender {
         std::fs::write(
             &file,
             shared
-                .chain(["controller.listener.names=CONTROLLER", "min.insync.replicas=2", extra])
+                .chain(["controller.listener.names=CONTROLLER", "min.insync.replicas=2", KERNEL_BUFFERS, extra])
                 .collect::<Vec<_>>()
                 .join("\n"),
         )
@@ -94,7 +97,7 @@ impl Contender {
         numbers(Command::new(project_path("target/go/load")).arg(self.cluster.brokers()).args(arguments.split(' ')))[0]
     }
 
-    /// MB/s from Kafka's two perf tools at their defaults, with 1 KiB records and 24 partitions.
+    /// MB/s from Kafka's two perf tools, with 1 KiB records and 24 partitions.
     fn perf_tools(&self, count: u64) -> [f64; 2] {
         let (brokers, tools) = (self.cluster.brokers(), "org.apache.kafka.tools");
         let last_line = |arguments: String| {
@@ -103,7 +106,7 @@ impl Contender {
         self.load("create perf 24 0");
         let written = last_line(format!(
             "{tools}.ProducerPerformance --topic perf --num-records {count} --record-size 1024 --throughput -1 \
-             --producer-props bootstrap.servers={brokers} acks=all"
+             --producer-props bootstrap.servers={brokers} acks=all send.buffer.bytes=-1"
         ));
         let read = last_line(format!(
             "{tools}.ConsumerPerformance --bootstrap-server {brokers} --topic perf --messages {count}"
