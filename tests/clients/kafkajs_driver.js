@@ -9,9 +9,12 @@ async function produce() {
   const producer = connect().producer();
   const compression = argument === "gzip" ? CompressionTypes.GZIP : CompressionTypes.None;
   const messages = [];
+  // A retried send() skips brokers that have answered, even if they have since taken over another of its partitions.
+  let sends = 0;
   await producer.connect();
   for await (const line of readline.createInterface({ input: process.stdin })[Symbol.asyncIterator]()) {
-    if (messages.push({ key: line, value: line }) === 50) {
+    if (messages.push({ key: line, value: line, partition: sends % 4 }) === 50) {
+      sends += 1;
       await producer.send({ topic, compression, messages: messages.splice(0) });
     }
   }
