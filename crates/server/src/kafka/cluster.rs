@@ -154,7 +154,10 @@ pub async fn list_reassignments(
 ) -> ListPartitionReassignmentsResponse {
     // As in Kafka, this needs Describe on the cluster.
     let permitted = exchange.call(api::ClusterStatusRequest {}).await;
-    let answer = permitted.and(exchange.call(api::MetadataRequest::default()).await);
+    let answer = match permitted {
+        Ok(_) => exchange.call(api::MetadataRequest::default()).await,
+        Err(refusal) => Err(refusal),
+    };
     let asked = |topic: &str, index| {
         request.topics.as_ref().is_none_or(|topics| {
             topics.iter().any(|one| one.name.as_str() == topic && one.partition_indexes.contains(&index))

@@ -64,14 +64,8 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
             topic_id: topic.topic_id
         }));
     }
-    for broker in if hinted { exchange.live_brokers().await } else { Vec::new() } {
-        let (host, port) = endpoint(&broker.address);
-        response.node_endpoints.push(build!(NodeEndpoint {
-            node_id: broker.id.into(),
-            host: host,
-            port: port,
-            rack: broker.rack.map(text)
-        }));
+    if hinted {
+        response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange);
     }
     response
 }

@@ -83,14 +83,8 @@ pub async fn produce(
             }
             response.responses.push(topic);
         }
-        for broker in if hinted { Box::pin(exchange.live_brokers()).await } else { Vec::new() } {
-            let (host, port) = endpoint(&broker.address);
-            response.node_endpoints.push(build!(NodeEndpoint {
-                node_id: broker.id.into(),
-                host: host,
-                port: port,
-                rack: broker.rack.map(text)
-            }));
+        if hinted {
+            response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange);
         }
         Ok((acks != Ok(Acks::None)).then_some(response))
     }

@@ -18,6 +18,17 @@ macro_rules! build {
 }
 pub(super) use build;
 
+/// Where the live brokers are, for an answer with a leader hint. Produce and Fetch each have a `$kind` of their own.
+macro_rules! hinted_endpoints {
+    ($kind:ty, $exchange:expr) => {
+        Vec::from_iter(Box::pin($exchange.live_brokers()).await.into_iter().map(|broker| {
+            let (host, port) = endpoint(&broker.address);
+            build!($kind { node_id: broker.id.into(), host: host, port: port, rack: broker.rack.map(text) })
+        }))
+    };
+}
+pub(super) use hinted_endpoints;
+
 pub fn frame<R: Encodable + HeaderVersion>(correlation: i32, version: i16, response: &R) -> Result<Vec<Bytes>> {
     let encode = || {
         let mut out = BytesMut::with_capacity(response.compute_size(version)? + 16);
