@@ -49,6 +49,11 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
 }
 
+/// Whether an operation failed for want of room, and may be tried again.
+pub fn is_shortage(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 pub struct OsDisk;
 
 fn sync_failure(cause: io::Error) -> io::Error {

@@ -21,7 +21,7 @@ mod witness;
 
 pub use checkpoint::Flush;
 pub use compaction::{Compaction, Rewritten};
-pub use disk::{Disk, File, OsDisk};
+pub use disk::{Disk, File, OsDisk, is_shortage};
 pub use log::{Limits, Log};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;

@@ -3,10 +3,10 @@
 use crate::Network;
 use minikafka_log::Disk;
 use minikafka_metadata::Policy;
-use minikafka_quorum::Storage;
+use minikafka_quorum::Lookups;
 use minikafka_types::{Millis, NodeId};
 use std::collections::BTreeMap;
-use std::{io, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -79,8 +79,7 @@ impl Default for NodeConfig {
 pub struct Seams {
     pub network: Arc<dyn Network>,
     pub disk: Arc<dyn Disk>,
-    /// Called once the data directory has been found to be this node's.
-    pub open_raft_storage: Box<dyn FnOnce() -> io::Result<Arc<dyn Storage>> + Send>,
+    pub raft_lookups: Lookups,
     /// Runs heartbeats and Raft, so that neither clients nor a slow disk can starve them.
     pub control: tokio::runtime::Handle,
 }

@@ -93,6 +93,10 @@ impl Directory {
             path: path.clone(),
         };
         if is_new {
+            // It may have been made just now, with any of its parents. One that cannot be opened was not.
+            for parent in std::path::absolute(&path).unwrap_or_default().ancestors().skip(1) {
+                let _ = disk.sync_dir(parent);
+            }
             directory.set("boot.id", disk.boot_id()).map_err(|cause| refuse(cause.to_string()))?;
         }
         Ok(directory)

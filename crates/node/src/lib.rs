@@ -43,7 +43,7 @@ impl Node {
 
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
     pub async fn start(config: NodeConfig, seams: Seams) -> Result<Arc<Self>, StartError> {
-        let Seams { network, disk, open_raft_storage, control } = seams;
+        let Seams { network, disk, raft_lookups, control } = seams;
         let (path, id) = (config.directory.clone(), config.id);
         let directory = blocking(move || Directory::open(disk, path, id)).await?;
         let context = Arc::new(Context::new(config, directory, network));
@@ -51,9 +51,7 @@ impl Node {
 
         let (mut tasks, mut controller, mut broker) = (Vec::new(), None, None);
         if context.config.controller_address.is_some() {
-            let storage =
-                open_raft_storage().map_err(|cause| StartError(format!("cannot open the metadata log: {cause}")))?;
-            let started = spawn_on(&control, Controller::start(context.clone(), storage)).await?;
+            let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
             tasks.push(spawn_on(&control, started.clone().run()));
             controller = Some(started);
         }

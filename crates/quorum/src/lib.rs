@@ -1,6 +1,7 @@
 //! The Raft quorum over the metadata log. The types of openraft and sled stop here.
 
 mod codec;
+mod journal;
 mod log_store;
 mod machine;
 mod network;
@@ -9,7 +10,7 @@ mod storage;
 
 pub use machine::Applied;
 pub use network::RaftTransport;
-pub use storage::{MemoryStorage, SledStorage, Storage};
+pub use storage::{Lookups, Storage};
 
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{MetadataBatch, Voter};
@@ -34,6 +35,7 @@ openraft::declare_raft_types!(
 /// A leader that no majority has answered for this long stops acting as one.
 const RESIGN_MS: u128 = 1200;
 const COMMIT_TIMEOUT_MS: u64 = 5000;
+const STOP_MS: u64 = 1000;
 const SNAPSHOT_EVERY: u64 = 200;
 
 #[derive(Clone)]
@@ -69,8 +71,8 @@ async fn in_time<T, E: std::fmt::Display>(change: impl Future<Output = Result<T,
 }
 
 impl Quorum {
-    pub async fn start(node: NodeId, storage: Arc<dyn Storage>, transport: Arc<dyn RaftTransport>) -> io::Result<Self> {
-        let log = log_store::LogStore::open(storage).await?;
+    pub async fn start(node: NodeId, storage: Storage, transport: Arc<dyn RaftTransport>) -> io::Result<Self> {
+        let log = log_store::LogStore::open(storage)?;
         let (machine, applied) = machine::Machine::open(log.clone())?;
         let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
         let config = openraft::Config {
@@ -192,6 +194,7 @@ impl Quorum {
     }
 
     pub async fn stop(&self) {
-        let _ = self.raft.shutdown().await;
+        // It may be waiting for room on the disk.
+        minikafka_runtime::within(STOP_MS, self.raft.shutdown()).await;
     }
 }

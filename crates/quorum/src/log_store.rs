@@ -1,8 +1,8 @@
 //! The Raft log: written through to storage, and read from memory. Snapshots keep it short.
 
-use crate::storage::{Storage, Write};
+use crate::storage::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, Storage, VERSION_KEY, VOTE_KEY, put};
 use crate::{Types, codec};
-use minikafka_types::internal::{RaftEntry, RaftLogId, RaftVote};
+use minikafka_types::internal::{JournalWrite, RaftEntry, RaftLogId, RaftVote};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use parking_lot::Mutex;
@@ -12,21 +12,14 @@ use std::ops::RangeBounds;
 use std::{io, sync::Arc};
 
 const VERSION: u64 = 1;
-const VERSION_KEY: &[u8] = b"version";
-const IDENTITY_KEY: &[u8] = b"identity";
-const VOTE_KEY: &[u8] = b"vote";
-const PURGED_KEY: &[u8] = b"purged";
-const ENTRY_PREFIX: &[u8] = b"entry/";
+/// How often a write is tried again while the disk is full.
+const RETRY_MS: u64 = 100;
 
 #[derive(Clone)]
 pub struct LogStore {
-    storage: Arc<dyn Storage>,
+    storage: Arc<Storage>,
     identity: u64,
     entries: Arc<Mutex<BTreeMap<u64, EntryOf<Types>>>>,
-}
-
-pub fn put(key: &[u8], value: &impl Message) -> Write {
-    (key.to_vec(), Some(value.encode_to_vec()))
 }
 
 fn entry_key(index: u64) -> Vec<u8> {
@@ -34,27 +27,16 @@ fn entry_key(index: u64) -> Vec<u8> {
 }
 
 impl LogStore {
-    pub async fn open(storage: Arc<dyn Storage>) -> io::Result<Self> {
-        let mut store = Self { storage, identity: 0, entries: Arc::default() };
-        match store.get::<u64>(VERSION_KEY)? {
-            // Never 0, which stands for a voter that has not been seen yet.
-            None => {
-                store
-                    .write(vec![put(VERSION_KEY, &VERSION), put(IDENTITY_KEY, &(minikafka_runtime::random() | 1))])
-                    .await?
-            }
-            Some(VERSION) => {}
-            Some(newer) => {
-                return Err(io::Error::other(format!("the metadata log has version {newer}, from a newer release")));
-            }
+    pub fn open(storage: Storage) -> io::Result<Self> {
+        let version = storage.get::<u64>(VERSION_KEY)?.unwrap_or_default();
+        if version > VERSION {
+            return Err(io::Error::other(format!("the metadata log has version {version}, from a newer release")));
         }
-        store.identity =
-            store.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
-        for value in store.storage.scan(ENTRY_PREFIX)? {
-            let entry = codec::get_entry(RaftEntry::decode(&value[..])?);
-            store.entries.lock().insert(entry.log_id.index, entry);
-        }
-        Ok(store)
+        let identity =
+            storage.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
+        let entries = storage.scan::<RaftEntry>(ENTRY_PREFIX)?.into_iter().map(codec::get_entry);
+        let entries = Arc::new(Mutex::new(entries.map(|entry| (entry.log_id.index, entry)).collect()));
+        Ok(Self { storage: Arc::new(storage), identity, entries })
     }
 
     pub fn identity(&self) -> u64 {
@@ -62,17 +44,25 @@ impl LogStore {
     }
 
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
-        self.storage.get(key)?.map(|value| Ok(M::decode(&value[..])?)).transpose()
+        self.storage.get(key)
     }
 
-    pub async fn write(&self, writes: Vec<Write>) -> io::Result<()> {
-        let storage = self.storage.clone();
-        minikafka_runtime::blocking(move || storage.write(writes)).await
+    /// Waits out a full disk. Meanwhile this voter answers nobody, so the others go on without it.
+    pub async fn write(&self, writes: Vec<JournalWrite>) -> io::Result<()> {
+        let writes: Arc<[JournalWrite]> = writes.into();
+        loop {
+            let (storage, writes) = (self.storage.clone(), writes.clone());
+            match minikafka_runtime::blocking(move || storage.write(&writes)).await {
+                Err(cause) if minikafka_log::is_shortage(&cause) => minikafka_runtime::sleep_ms(RETRY_MS).await,
+                outcome => return outcome,
+            }
+        }
     }
 
-    async fn remove(&self, indexes: impl RangeBounds<u64>, also: Option<Write>) -> io::Result<()> {
+    async fn remove(&self, indexes: impl RangeBounds<u64>, also: Option<JournalWrite>) -> io::Result<()> {
         let doomed: Vec<u64> = self.entries.lock().range(indexes).map(|(index, _)| *index).collect();
-        self.write(doomed.iter().map(|index| (entry_key(*index), None)).chain(also).collect()).await?;
+        let removals = doomed.iter().map(|index| JournalWrite { key: entry_key(*index).into(), value: None });
+        self.write(removals.chain(also).collect()).await?;
         let mut entries = self.entries.lock();
         doomed.iter().for_each(|index| drop(entries.remove(index)));
         Ok(())
@@ -137,7 +127,8 @@ impl RaftLogStorage<Types> for LogStore {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{MemoryStorage, SledStorage, machine::Machine};
+    use crate::{Lookups, machine::Machine};
+    use minikafka_log::{MemoryDisk, OsDisk};
     use openraft::testing::log::{StoreBuilder, Suite};
 
     struct OnSled;
@@ -145,7 +136,8 @@ mod tests {
     impl StoreBuilder<Types, LogStore, Machine, tempfile::TempDir> for OnSled {
         async fn build(&self) -> Result<(tempfile::TempDir, LogStore, Machine), openraft::StorageError<Types>> {
             let dir = tempfile::tempdir().unwrap();
-            let log = LogStore::open(Arc::new(SledStorage::open(dir.path()).unwrap())).await.unwrap();
+            let log =
+                LogStore::open(Storage::open(Arc::new(OsDisk), dir.path().into(), Lookups::Sled).unwrap()).unwrap();
             Ok((dir, log.clone(), Machine::open(log).unwrap().0))
         }
     }
@@ -155,10 +147,10 @@ mod tests {
         Suite::test_all(OnSled).await.unwrap();
     }
 
-    #[tokio::test]
-    async fn a_newer_format_is_refused_by_name() {
-        let storage = Arc::new(MemoryStorage::default());
-        storage.write(vec![put(VERSION_KEY, &2u64)]).unwrap();
-        assert!(LogStore::open(storage).await.err().unwrap().to_string().contains("version 2"));
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let storage = Storage::open(Arc::new(MemoryDisk::default()), "/raft".into(), Lookups::JournalOnly).unwrap();
+        storage.write(&[put(VERSION_KEY, &99u64)]).unwrap();
+        assert!(LogStore::open(storage).err().unwrap().to_string().contains("version 99"));
     }
 }

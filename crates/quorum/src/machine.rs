@@ -1,6 +1,7 @@
 //! Applies committed batches to the image, on standbys as on the active controller.
 
-use crate::log_store::{LogStore, put};
+use crate::log_store::LogStore;
+use crate::storage::{SNAPSHOT_KEY, put};
 use crate::{Types, codec};
 use futures::{Stream, TryStreamExt};
 use minikafka_metadata::Image;
@@ -12,7 +13,6 @@ use std::collections::VecDeque;
 use std::{io, sync::Arc};
 use tokio::sync::{Mutex, watch};
 
-const SNAPSHOT_KEY: &[u8] = b"snapshot";
 const RECENT_BATCHES: usize = 32;
 
 pub type Snapshot = SnapshotOf<Types, MetadataBatch>;

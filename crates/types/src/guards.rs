@@ -31,6 +31,7 @@ pub enum Guard {
     VerifyReads,
     SyncBeforeAck,
     SyncBeforeCheckpoint,
+    SyncMetadata,
     ReplyAfterCommit,
     FenceOldMembers,
 }

@@ -7,7 +7,7 @@ use minikafka_client::{Client, ClientOptions};
 use minikafka_log::MemoryDisk;
 use minikafka_metadata::Image;
 use minikafka_node::{Node, NodeConfig, Seams};
-use minikafka_quorum::MemoryStorage;
+use minikafka_quorum::Lookups;
 use minikafka_runtime::Host;
 use minikafka_types::NodeId;
 use parking_lot::Mutex;
@@ -20,7 +20,6 @@ pub const EPOCH_MS: i64 = 1_800_000_000_000;
 #[derive(Default)]
 struct Machine {
     disk: MemoryDisk,
-    raft: Arc<MemoryStorage>,
     /// While a process runs: its tasks, and its SIGTERM.
     process: Option<(Arc<Host>, Arc<Notify>)>,
 }
@@ -87,12 +86,12 @@ impl World {
         }
         self.note(format!("* node {id} starts"));
         let host = Host::new(self.draw(|random| random.u64(..)), EPOCH_MS + self.born.elapsed().as_millis() as i64);
-        let (terminate, raft) = (Arc::new(Notify::new()), machine.raft.clone());
+        let terminate = Arc::new(Notify::new());
         machine.process = Some((host.clone(), terminate.clone()));
         let seams = Seams {
             network: Arc::new(Socket(self.net.clone(), id)),
             disk: Arc::new(machine.disk.clone()),
-            open_raft_storage: Box::new(|| Ok(raft)),
+            raft_lookups: Lookups::JournalOnly,
             control: tokio::runtime::Handle::current(),
         };
         let (world, own) = (self.clone(), host.clone());

@@ -136,3 +136,18 @@ fn a_move_survives_the_death_of_the_controller_the_source_or_the_target() {
         });
     }
 }
+
+#[test]
+fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
+    proven_by(Guard::SyncMetadata, || {
+        scenario(Shape::Combined, &[], async |world, client| {
+            for round in 1..=6 {
+                let set = [("retention.bytes".into(), round.to_string())].into();
+                client.call(AlterTopicRequest { name: "t".into(), set, ..Default::default() }).await.unwrap();
+                (1..=3).for_each(|id| world.cut_power(id));
+                world.settle().await;
+                assert_eq!(world.image().topic("t").unwrap().configs["retention.bytes"], round.to_string());
+            }
+        });
+    });
+}

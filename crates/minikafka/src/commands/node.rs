@@ -2,7 +2,6 @@ use crate::args::{interrupted, pair};
 use crate::settings::{Listener, Settings, from_environment, properties};
 use anyhow::{Context, Result, bail};
 use minikafka_node::{Node, Seams};
-use minikafka_quorum::SledStorage;
 use minikafka_runtime::{now_ms, sleep_ms, spawn_on};
 use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -54,11 +53,10 @@ impl Args {
             sockets.push((bind(&listener).await?, listener));
         }
         let control = control_runtime()?;
-        let metadata_dir = config.directory.join("__cluster_metadata");
         let seams = Seams {
             network: Arc::new(minikafka_server::GrpcNetwork(dialling)),
             disk: Arc::new(minikafka_log::OsDisk),
-            open_raft_storage: Box::new(move || Ok(Arc::new(SledStorage::open(&metadata_dir)?))),
+            raft_lookups: minikafka_quorum::Lookups::Sled,
             control: control.clone(),
         };
         let node = Node::start(config, seams).await?;

@@ -7,14 +7,15 @@ mod sessions;
 
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
-use minikafka_quorum::{Quorum, Storage};
-use minikafka_runtime::{now_ms, sleep_ms, spawn, wall_ms, within};
+use minikafka_quorum::{Lookups, Quorum, Storage};
+use minikafka_runtime::{blocking, now_ms, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::internal::{controller_request::Call, *};
 use minikafka_types::{NodeId, Result, ensure, error};
 use parking_lot::Mutex;
 use std::sync::{Arc, atomic::AtomicU64};
 use tokio::sync::{Notify, watch};
 
+const METADATA_DIR: &str = "__cluster_metadata";
 const TICK_MS: u64 = 100;
 
 pub struct Controller {
@@ -35,11 +36,13 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub async fn start(context: Arc<Context>, storage: Arc<dyn Storage>) -> Result<Arc<Self>, StartError> {
+    pub async fn start(context: Arc<Context>, lookups: Lookups) -> Result<Arc<Self>, StartError> {
         let transport = Arc::new(Peers::new(context.network.clone(), context.directory.shared_cluster_id()));
-        let quorum = Quorum::start(context.config.id, storage, transport).await;
+        let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
+        let (disk, dir) = (context.directory.disk.clone(), context.directory.path.join(METADATA_DIR));
+        let storage = blocking(move || Storage::open(disk, dir, lookups)).await.map_err(unusable)?;
         Ok(Arc::new(Self {
-            quorum: quorum.map_err(|cause| StartError(format!("cannot open the metadata log: {cause}")))?,
+            quorum: Quorum::start(context.config.id, storage, transport).await.map_err(unusable)?,
             sessions: Mutex::new(Sessions::new(context.config.policy.session_timeout_ms, now_ms())),
             context,
             streams: AtomicU64::new(0),

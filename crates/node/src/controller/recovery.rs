@@ -69,7 +69,7 @@ impl Controller {
                 }
             }
             tokio::select! {
-                _ = applied.changed() => {}
+                Ok(()) = applied.changed() => {}
                 _ = active.changed() => {}
                 () = sleep_ms(500), if waiting => {}
             }

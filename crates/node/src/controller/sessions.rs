@@ -36,7 +36,7 @@ impl Controller {
                     _ => return Ok(()),
                 },
                 _ = active.changed() => {}
-                _ = applied.changed(), if self.is_active() => {}
+                Ok(()) = applied.changed(), if self.is_active() => {}
             }
         }
         let dead_at = self.sessions.lock().close(stream, now_ms());
