@@ -1,6 +1,7 @@
 //! A batch of records in the making.
 
 use crate::Image;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{NodeId, api::Event, ensure, text};
 use std::collections::BTreeMap;
@@ -53,11 +54,16 @@ impl Draft {
         (!self.records.is_empty()).then_some(MetadataBatch { version: self.image.version, records: self.records })
     }
 
-    /// The first decision of a new active controller. The very first one also names the cluster.
-    pub fn take_over(&mut self, id: NodeId, epoch: u64, fresh_cluster_id: String, why: Option<String>) {
-        if self.image.cluster_id.is_empty() {
-            self.put(Change::ClusterId(fresh_cluster_id));
+    /// The very first decision of a cluster.
+    pub fn found(&mut self, cluster_id: String, level: FormatLevel) {
+        self.put(Change::ClusterId(cluster_id));
+        if level > FormatLevel::FIRST {
+            self.put(Change::FormatLevel(level.number()));
         }
+    }
+
+    /// The first decision of a new active controller.
+    pub fn take_over(&mut self, id: NodeId, epoch: u64, why: Option<String>) {
         self.put(Change::Controller(Controller { id, epoch, since: self.wall_ms }));
         let why = why.map(|why| format!(": {why}")).unwrap_or_default();
         self.tell("controller_changed", "", || format!("node {id} became the controller in epoch {epoch}{why}"));

@@ -3,7 +3,7 @@
 use crate::Image;
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, Problem};
 use minikafka_types::text::{list, sample};
-use minikafka_types::{NodeId, internal::Voter};
+use minikafka_types::{NodeId, internal::NodeReport, internal::Voter};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the asked node can see for itself.
@@ -15,12 +15,23 @@ pub struct Viewpoint<'a> {
     pub live_controllers: BTreeSet<NodeId>,
     /// Controllers that run with another metadata log than the one that has their vote.
     pub amnesiacs: Vec<NodeId>,
+    /// What the live nodes say of themselves.
+    pub reports: Vec<NodeReport>,
     /// Whether the caller may know of a topic.
     pub visible: &'a dyn Fn(&str) -> bool,
 }
 
-fn problem(what: String, risk: &str, advice: String) -> Problem {
+pub fn problem(what: String, risk: &str, advice: String) -> Problem {
     Problem { what, risk: risk.into(), advice }
+}
+
+/// Several nodes may have found the same thing.
+fn add_distinct(known: &mut Vec<Problem>, more: &[Problem]) {
+    for problem in more {
+        if !known.contains(problem) {
+            known.push(problem.clone());
+        }
+    }
 }
 
 pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
@@ -117,7 +128,25 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
             catch_up,
         ));
     }
+    let mut warnings = Vec::new();
+    for report in &view.reports {
+        if let Some(node) = nodes.get_mut(&report.node) {
+            node.release.clone_from(&report.release);
+            node.max_format_level = report.max_format_level;
+        }
+        add_distinct(&mut problems, &report.problems);
+        add_distinct(&mut warnings, &report.warnings);
+    }
+    if nodes.values().map(|node| node.max_format_level).min() > Some(image.format_level.number()) {
+        warnings.push(problem(
+            format!("the cluster is at format level {}, and all its nodes support a higher one", image.format_level),
+            "what needs the newer formats is switched off",
+            "once you will not go back to the older release, run `minikafka cluster upgrade --execute`".into(),
+        ));
+    }
     ClusterStatusResponse {
+        format_level: image.format_level.number(),
+        warnings,
         cluster_id: image.cluster_id.clone(),
         healthy: problems.is_empty(),
         controller: view.active_controller,

@@ -1,6 +1,7 @@
 //! The state that the metadata log builds.
 
 use crate::TopicConfig;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{NodeId, Result, TopicId, api::Event, error};
 use std::collections::{BTreeMap, VecDeque};
@@ -13,6 +14,7 @@ const EVENTS_KEPT: usize = 1000;
 pub struct Image {
     pub version: u64,
     pub cluster_id: String,
+    pub format_level: FormatLevel,
     pub controller: Controller,
     pub voters: Vec<Voter>,
     pub brokers: BTreeMap<NodeId, Broker>,
@@ -91,6 +93,7 @@ impl Image {
     pub(crate) fn put(&mut self, change: Change) {
         match change {
             Change::ClusterId(id) => self.cluster_id = id,
+            Change::FormatLevel(level) => self.format_level = FormatLevel::new(level),
             Change::User(user) if user.credentials.is_empty() => {
                 drop(Arc::make_mut(&mut self.users).remove(&user.name))
             }
@@ -139,8 +142,10 @@ impl Image {
             Change::Voters(Voters { voters: self.voters.clone() }),
             Change::NextProducerId(self.next_producer_id),
         ];
-        let changes = cluster
+        let level = (self.format_level > FormatLevel::FIRST).then(|| Change::FormatLevel(self.format_level.number()));
+        let changes = level
             .into_iter()
+            .chain(cluster)
             .chain(self.brokers.values().cloned().map(Change::Broker))
             .chain(self.users.values().cloned().map(Change::User))
             .chain(self.acls.iter().cloned().map(Change::AddAcl))

@@ -15,6 +15,7 @@ mod placement;
 mod sessions;
 pub mod topic_config;
 mod topics;
+mod upgrade;
 mod upkeep;
 
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use image::{Image, TopicImage};
 pub use sessions::{Session, Sessions};
 pub use topic_config::TopicConfig;
 pub use topics::check_topic_name;
+pub use upgrade::check_readable;
 pub use upkeep::Upkeep;
 
 use minikafka_types::Millis;

@@ -1,7 +1,7 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::{Broker, Heartbeat, Voter};
+use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
 use minikafka_types::{Millis, NodeId, Result, ensure};
 use std::collections::BTreeMap;
 
@@ -148,6 +148,10 @@ impl Sessions {
 
     pub fn live(&self, now: Millis) -> impl Iterator<Item = &Session> {
         self.sessions.values().filter(move |session| session.closed.is_none() && now < session.heard + self.timeout_ms)
+    }
+
+    pub fn reports(&self, now: Millis) -> Vec<NodeReport> {
+        self.live(now).map(|session| session.heartbeat.report_or_first()).collect()
     }
 
     /// What became of a node's latest session, if it has ended.

@@ -1,5 +1,6 @@
 use crate::*;
 use minikafka_types::api::*;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::*;
 use minikafka_types::{Code, NodeId};
@@ -296,4 +297,33 @@ fn pinned_replicas_stay_and_a_dead_broker_is_replaced_only_after_a_while() {
         assert_eq!(draft.image.running_moves().len(), moves, "at {now} ms");
     }
     assert_eq!(state(&draft).target, [1, 2, 4]);
+}
+
+fn supporting(node: NodeId, max_format_level: u32) -> Heartbeat {
+    Heartbeat { report: Some(NodeReport { max_format_level, ..Default::default() }), ..beat(node, 0) }
+}
+
+#[test]
+fn c9_the_level_rises_only_once_every_node_is_heard_to_support_it() {
+    let (mut draft, mut sessions) = (cluster(), Sessions::new(2000, 0));
+    sessions.hear(1, supporting(1, 2), 0);
+    sessions.hear(2, supporting(2, 2), 0);
+    let mut raise = |sessions: &Sessions| draft.raise_format_level(FormatLevel::SECOND, sessions, 0);
+    assert!(raise(&sessions).unwrap_err().message.contains("node 3 is down"));
+    sessions.hear(3, beat(3, 0), 0);
+    assert!(raise(&sessions).unwrap_err().message.contains("node 3 runs release 0.1.0"));
+    sessions.hear(3, supporting(3, 2), 0);
+    raise(&sessions).unwrap();
+
+    let image = Image::from_snapshot(&draft.image.snapshot());
+    assert!(image.check_release(&supporting(4, 2)).is_ok());
+    assert!(image.check_release(&beat(4, 0)).unwrap_err().message.contains("format level 1 and not 2"));
+}
+
+#[test]
+fn c9_metadata_from_a_newer_release_is_refused_and_never_skipped() {
+    for (change, cause) in [(None, "does not know"), (Some(metadata_record::Change::FormatLevel(99)), "level 99")] {
+        let batch = MetadataBatch { version: 1, records: vec![MetadataRecord { change }] };
+        assert!(check_readable(&batch).unwrap_err().message.contains(cause));
+    }
 }

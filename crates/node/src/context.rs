@@ -1,11 +1,12 @@
 //! What all parts of a node share.
 
+use crate::findings::{Concern, Findings};
 use crate::peers::{Network, Peers};
 use crate::{NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
 use minikafka_runtime::{random, sleep_ms, within};
-use minikafka_types::internal::{Voter, peer_request::Body, peer_response::Body as Answer};
-use minikafka_types::{Code, Millis, NodeId, Result, error, text::list};
+use minikafka_types::internal::{NodeReport, Voter, peer_request::Body, peer_response::Body as Answer};
+use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -37,6 +38,7 @@ pub struct Status {
     pub caught_up: bool,
     pub stalled: bool,
     pub failure: Option<String>,
+    pub findings: Findings,
 }
 
 /// The controllers that this node is in touch with, by address.
@@ -49,6 +51,7 @@ pub struct Link {
     pub active_epoch: Option<u64>,
     pub voters: Vec<Voter>,
     pub live_controllers: Vec<u64>,
+    pub reports: Vec<NodeReport>,
 }
 
 impl View {
@@ -98,6 +101,19 @@ impl Context {
             let before = status.clone();
             edit(status);
             *status != before
+        });
+    }
+
+    /// Says what is wrong about `concern` now, if anything. A new finding is logged.
+    pub fn report(&self, concern: Concern, finding: Option<Problem>) {
+        self.edit_status(|status| match finding {
+            None => drop(status.findings.0.remove(&concern)),
+            Some(finding) => {
+                if status.findings.0.get(&concern) != Some(&finding) {
+                    tracing::warn!("{}; {}", printable(&finding.what), printable(&finding.advice));
+                }
+                status.findings.0.insert(concern, finding);
+            }
         });
     }
 

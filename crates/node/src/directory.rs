@@ -2,7 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use minikafka_log::Disk;
+use minikafka_metadata::Image;
 use minikafka_runtime::random;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::{NodeId, internal::Voter};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -10,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 use std::{io, path::PathBuf};
 
 const FILE: &str = "meta.properties";
-const VERSION: u32 = 1;
 
 /// Why a node does not start.
 #[derive(Debug, thiserror::Error)]
@@ -26,8 +27,22 @@ pub struct Directory {
     /// Nothing that was written can have been lost with the page cache.
     pub intact: bool,
     cluster_id: Arc<OnceLock<String>>,
-    voters: Mutex<Vec<Voter>>,
+    remembered: Mutex<Remembered>,
     fields: Mutex<BTreeMap<String, String>>,
+}
+
+/// What the file says of the cluster's metadata.
+#[derive(Clone, PartialEq)]
+struct Remembered {
+    /// The file's version, which keeps older releases out.
+    format_level: FormatLevel,
+    voters: Vec<Voter>,
+}
+
+impl Remembered {
+    fn of(image: &Image) -> Self {
+        Self { format_level: image.format_level, voters: image.voters.clone() }
+    }
 }
 
 /// In the form that Kafka gives its ids.
@@ -43,7 +58,7 @@ impl Directory {
             .and_then(|()| disk.read(&path.join(FILE)))
             .map_err(|cause| refuse(cause.to_string()))?;
         let is_new = text.is_none();
-        let fresh = || format!("version={VERSION}\nproduct=minikafka\nnode.id={node}\ndirectory.id={:016x}", random());
+        let fresh = || format!("version=1\nproduct=minikafka\nnode.id={node}\ndirectory.id={:016x}", random());
         let text = text.map_or_else(fresh, |text| String::from_utf8_lossy(&text).into_owned());
         let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
         let fields: BTreeMap<String, String> =
@@ -55,12 +70,14 @@ impl Directory {
                 "its {FILE} was not written by minikafka; point log.dirs at an empty directory"
             )));
         }
-        if field("version") != VERSION.to_string() {
+        let level = field("version").parse().ok().filter(|version| *version > 0).map(FormatLevel::new);
+        let Some(format_level) = level.filter(|level| *level <= FormatLevel::NEWEST) else {
             return Err(refuse(format!(
-                "its {FILE} has version {:?}, and this release reads version {VERSION}",
-                field("version")
+                "its {FILE} has version {:?}, and this release reads up to version {}",
+                field("version"),
+                FormatLevel::NEWEST
             )));
-        }
+        };
         if field("node.id") != node.to_string() {
             return Err(refuse(format!("it belongs to node {:?}, but node.id is {node}", field("node.id"))));
         }
@@ -87,7 +104,10 @@ impl Directory {
                 .and_then(|(epoch, count)| epoch.parse().ok().zip(count.parse().ok())),
             intact: disk.boot_id().is_some_and(|boot| boot == field("boot.id")),
             cluster_id: Arc::new(cluster_id),
-            voters: Mutex::new(field("voters").split(',').filter_map(voter).collect()),
+            remembered: Mutex::new(Remembered {
+                format_level,
+                voters: field("voters").split(',').filter_map(voter).collect(),
+            }),
             fields: Mutex::new(fields.clone()),
             disk: disk.clone(),
             path: path.clone(),
@@ -103,12 +123,18 @@ impl Directory {
     }
 
     fn set(&self, key: &str, value: Option<String>) -> io::Result<()> {
+        self.rewrite(|fields| {
+            match value {
+                Some(value) => fields.insert(key.into(), value),
+                None => fields.remove(key),
+            };
+        })
+    }
+
+    fn rewrite(&self, edit: impl FnOnce(&mut BTreeMap<String, String>)) -> io::Result<()> {
         let mut fields = self.fields.lock();
         let mut changed = fields.clone();
-        match value {
-            Some(value) => changed.insert(key.into(), value),
-            None => changed.remove(key),
-        };
+        edit(&mut changed);
         let text: String = changed.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
         self.disk.replace(&self.path, FILE, text.as_bytes())?;
         *fields = changed;
@@ -131,13 +157,26 @@ impl Directory {
 
     /// The voters as last seen, so that a node finds a quorum that has moved since its settings were written.
     pub fn voters(&self) -> Vec<Voter> {
-        self.voters.lock().clone()
+        self.remembered.lock().voters.clone()
     }
 
-    pub fn remember_voters(&self, voters: Vec<Voter>) -> io::Result<()> {
-        let names: Vec<String> = voters.iter().map(|voter| format!("{}@{}", voter.raft_id, voter.address)).collect();
-        self.set("voters", Some(names.join(",")))?;
-        *self.voters.lock() = voters;
+    /// Whether `image` has something to [`Self::remember`].
+    pub fn lags(&self, image: &Image) -> bool {
+        let remembered = self.remembered.lock();
+        !image.voters.is_empty()
+            && image.format_level >= remembered.format_level
+            && *remembered != Remembered::of(image)
+    }
+
+    pub fn remember(&self, image: &Image) -> io::Result<()> {
+        let new = Remembered::of(image);
+        let voters: Vec<String> =
+            new.voters.iter().map(|voter| format!("{}@{}", voter.raft_id, voter.address)).collect();
+        self.rewrite(|fields| {
+            fields.insert("version".into(), new.format_level.to_string());
+            fields.insert("voters".into(), voters.join(","));
+        })?;
+        *self.remembered.lock() = new;
         Ok(())
     }
 

@@ -8,6 +8,7 @@ mod context;
 mod controller;
 mod coordinators;
 mod directory;
+mod findings;
 mod metrics;
 mod observer;
 mod peers;
@@ -157,6 +158,7 @@ impl Node {
                     formed: !ours.is_empty()
                         || self.controller.as_ref().is_some_and(|controller| controller.quorum.standing().formed),
                     cluster_id: ours,
+                    max_format_level: minikafka_types::format::FormatLevel::NEWEST.number(),
                     knows_active_controller: self.context.view.borrow().active().is_some(),
                 }),
                 Body::Raft(request) => Answer::Raft(controller()?.quorum.serve(request).await?),

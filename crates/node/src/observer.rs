@@ -3,7 +3,7 @@
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
 use crate::{StartError, controller::Controller};
-use minikafka_metadata::Image;
+use minikafka_metadata::{Image, check_readable};
 use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Result, ensure, error, text::printable};
@@ -72,7 +72,7 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
     }
 }
 
-/// Logs each event once, and keeps the voters on disk.
+/// Logs each event once, and keeps the voters and the format level on disk.
 async fn record(context: Arc<Context>) {
     let (mut received, mut logged) = (context.received.subscribe(), None);
     while received.changed().await.is_ok() {
@@ -81,10 +81,10 @@ async fn record(context: Arc<Context>) {
         for event in image.events.iter().filter(|event| event.sequence > seen) {
             tracing::info!(kind = event.kind, "{}", printable(&event.text));
         }
-        if !image.voters.is_empty() && image.voters != context.directory.voters() {
+        if context.directory.lags(&image) {
             let context = context.clone();
-            if let Err(cause) = blocking(move || context.directory.remember_voters(image.voters.clone())).await {
-                tracing::warn!("cannot note the voters on disk: {cause}");
+            if let Err(cause) = blocking(move || context.directory.remember(&image)).await {
+                tracing::warn!("cannot update meta.properties: {cause}");
             }
         }
     }
@@ -130,6 +130,7 @@ async fn converse(
             metadata_version: context.received.borrow().version,
             applied_version: applied.borrow_and_update().version,
             caught_up: own.caught_up,
+            report: Some(own.findings.report(config.id)),
             sickness: own
                 .failure
                 .or(own.stalled.then(|| "its disk or its request threads have stalled".into()))
@@ -158,7 +159,22 @@ async fn converse(
 }
 
 async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
-    let SessionUpdate { cluster_id, node, active_epoch, batches, snapshot, voters, live_controllers } = update;
+    let SessionUpdate {
+        cluster_id,
+        node,
+        active_epoch,
+        batches,
+        snapshot,
+        voters,
+        live_controllers,
+        reports,
+        dismissal,
+    } = update;
+    let unreadable = snapshot.iter().chain(&batches).try_for_each(check_readable).err();
+    if let Some(cause) = dismissal.or(unreadable.map(|error| error.message)) {
+        context.fail(cause.clone());
+        return Err(error!(InvalidRequest, "{cause}"));
+    }
     if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
         let (context, id) = (context.clone(), cluster_id.clone());
         let joined = blocking(move || context.directory.join_cluster(id)).await;
@@ -180,7 +196,9 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
     if !context.config.is_broker {
         context.applied.send_if_modified(|applied| std::mem::replace(applied, image.clone()).version != image.version);
     }
+    let unchanged = || context.view.borrow().0.get(address).map(|link| link.reports.clone());
     let link = Link {
+        reports: reports.map(|new| new.reports).or_else(unchanged).unwrap_or_default(),
         node,
         active_epoch: active_epoch.filter(|epoch| *epoch >= image.controller.epoch),
         voters,

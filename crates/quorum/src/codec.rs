@@ -1,19 +1,20 @@
 //! Between openraft's types and our own messages, which are what is stored and sent.
 
 use crate::Types;
+use bytes::Bytes;
 use minikafka_types::internal::{raft_entry::Payload, *};
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, EntryPayload, Membership, StoredMembership};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+/// An encoded `MetadataBatch`. Voters store and pass on these bytes, so that none drops a field that it does not know.
 #[derive(Clone, Debug)]
-pub struct Proposal(pub Arc<MetadataBatch>);
+pub struct Proposal(pub Bytes);
 
 impl std::fmt::Display for Proposal {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "metadata version {}", self.0.version)
+        write!(out, "{} bytes of metadata", self.0.len())
     }
 }
 
@@ -52,7 +53,7 @@ fn get_membership(RaftMembership { sets, nodes }: RaftMembership) -> Membership<
 pub fn put_entry(entry: &EntryOf<Types>) -> RaftEntry {
     let payload = match &entry.payload {
         EntryPayload::Blank => None,
-        EntryPayload::Normal(proposal) => Some(Payload::Batch(MetadataBatch::clone(&proposal.0))),
+        EntryPayload::Normal(proposal) => Some(Payload::Batch(proposal.0.clone())),
         EntryPayload::Membership(membership) => Some(Payload::Membership(put_membership(membership))),
     };
     RaftEntry { id: Some(put_id(&entry.log_id)), payload }
@@ -61,18 +62,18 @@ pub fn put_entry(entry: &EntryOf<Types>) -> RaftEntry {
 pub fn get_entry(entry: RaftEntry) -> EntryOf<Types> {
     let payload = match entry.payload {
         None => EntryPayload::Blank,
-        Some(Payload::Batch(batch)) => EntryPayload::Normal(Proposal(Arc::new(batch))),
+        Some(Payload::Batch(batch)) => EntryPayload::Normal(Proposal(batch)),
         Some(Payload::Membership(membership)) => EntryPayload::Membership(get_membership(membership)),
     };
     openraft::Entry { log_id: get_id(entry.id.unwrap_or_default()), payload }
 }
 
-pub fn put_snapshot(meta: &SnapshotMetaOf<Types>, image: MetadataBatch) -> RaftSnapshot {
+pub fn put_snapshot(meta: &SnapshotMetaOf<Types>, image: Bytes) -> RaftSnapshot {
     RaftSnapshot {
         last: meta.last_log_id.as_ref().map(put_id),
         membership_id: meta.last_membership.log_id().as_ref().map(put_id),
         membership: Some(put_membership(meta.last_membership.membership())),
-        image: Some(image),
+        image,
     }
 }
 
@@ -80,5 +81,15 @@ pub fn get_snapshot(snapshot: RaftSnapshot) -> crate::machine::Snapshot {
     let membership = get_membership(snapshot.membership.unwrap_or_default());
     let last_membership = StoredMembership::new(snapshot.membership_id.map(get_id), membership);
     let meta = openraft::SnapshotMeta { last_log_id: snapshot.last.map(get_id), last_membership };
-    openraft::Snapshot { meta, snapshot: snapshot.image.unwrap_or_default() }
+    openraft::Snapshot { meta, snapshot: snapshot.image }
+}
+
+#[test]
+fn c9_an_entry_keeps_fields_that_this_release_does_not_know() {
+    use prost::Message;
+    let unknown_field = [0xf8, 0x07, 42];
+    let batch = [&MetadataBatch { version: 1, records: Vec::new() }.encode_to_vec()[..], &unknown_field].concat();
+    let sent =
+        RaftEntry { id: Some(RaftLogId::default()), payload: Some(Payload::Batch(batch.into())) }.encode_to_vec();
+    assert_eq!(put_entry(&get_entry(RaftEntry::decode(&sent[..]).unwrap())).encode_to_vec(), sent);
 }

@@ -18,6 +18,7 @@ use minikafka_types::{Error, NodeId, Result, ensure, error};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use openraft::{BasicNode, ChangeMembers, Instant, ServerState, SnapshotPolicy};
+use prost::Message;
 use std::collections::{BTreeMap, BTreeSet};
 use std::{io, sync::Arc};
 use tokio::sync::watch;
@@ -61,6 +62,13 @@ pub struct Standing {
     pub failure: Option<String>,
 }
 
+/// How far the leader's log has been copied.
+pub struct Replication {
+    pub log_length: u64,
+    /// The length that each member is known to hold, by Raft id. Empty on all but the leader.
+    pub held: BTreeMap<u64, u64>,
+}
+
 fn refused(cause: impl std::fmt::Display) -> Error {
     error!(NotController, "the quorum did not commit the change: {cause}").with_unknown_outcome(true)
 }
@@ -83,6 +91,8 @@ impl Quorum {
             quorum_loss_probe_interval: Some(1600),
             // A restart must show as a new epoch.
             enable_leader_restore: Some(false),
+            // A voter that has lost the end of its log is sent it again.
+            allow_log_reversion: Some(holds(Guard::ResendLostEntries)),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
             max_in_snapshot_log_to_keep: SNAPSHOT_EVERY / 4,
             max_payload_entries: 16,
@@ -121,6 +131,17 @@ impl Quorum {
         }
     }
 
+    pub fn replication(&self) -> Replication {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let length = |last_index: Option<u64>| last_index.map_or(0, |index| index + 1);
+        let members = metrics.replication.iter().flatten();
+        Replication {
+            log_length: length(metrics.last_log_index),
+            held: members.map(|(id, matched)| (*id, length(matched.map(|last| last.index)))).collect(),
+        }
+    }
+
     /// Returns once [`Self::standing`] differs from `known`, unless only by the passing of time.
     pub async fn changed(&self, known: &Standing) {
         let mut metrics = self.raft.metrics();
@@ -142,7 +163,9 @@ impl Quorum {
 
     /// Commits and applies `batch`. Returns false if another batch took its version, so that it changed nothing.
     pub async fn commit(&self, batch: MetadataBatch) -> Result<bool> {
-        in_time(self.raft.client_write(codec::Proposal(Arc::new(batch)))).await.map(|response| response.data)
+        in_time(self.raft.client_write(codec::Proposal(batch.encode_to_vec().into())))
+            .await
+            .map(|response| response.data)
     }
 
     /// Stops waiting for a leader that is known to be gone, so that an election need not wait for a timeout.

@@ -2,6 +2,7 @@
 
 use crate::storage::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, Storage, VERSION_KEY, VOTE_KEY, put};
 use crate::{Types, codec};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{JournalWrite, RaftEntry, RaftLogId, RaftVote};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -11,7 +12,6 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::{io, sync::Arc};
 
-const VERSION: u64 = 1;
 /// How often a write is tried again while the disk is full.
 const RETRY_MS: u64 = 100;
 
@@ -19,6 +19,8 @@ const RETRY_MS: u64 = 100;
 pub struct LogStore {
     storage: Arc<Storage>,
     identity: u64,
+    /// The highest format level that was applied here. It keeps older releases out.
+    version: Arc<Mutex<FormatLevel>>,
     entries: Arc<Mutex<BTreeMap<u64, EntryOf<Types>>>>,
 }
 
@@ -28,15 +30,23 @@ fn entry_key(index: u64) -> Vec<u8> {
 
 impl LogStore {
     pub fn open(storage: Storage) -> io::Result<Self> {
-        let version = storage.get::<u64>(VERSION_KEY)?.unwrap_or_default();
-        if version > VERSION {
+        let version = FormatLevel::new(storage.get(VERSION_KEY)?.unwrap_or_default());
+        if version > FormatLevel::NEWEST {
             return Err(io::Error::other(format!("the metadata log has version {version}, from a newer release")));
         }
         let identity =
             storage.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
         let entries = storage.scan::<RaftEntry>(ENTRY_PREFIX)?.into_iter().map(codec::get_entry);
         let entries = Arc::new(Mutex::new(entries.map(|entry| (entry.log_id.index, entry)).collect()));
-        Ok(Self { storage: Arc::new(storage), identity, entries })
+        Ok(Self { storage: Arc::new(storage), identity, version: Arc::new(Mutex::new(version)), entries })
+    }
+
+    pub async fn raise_version(&self, level: FormatLevel) -> io::Result<()> {
+        if level > *self.version.lock() {
+            self.write(vec![put(VERSION_KEY, &level.number())]).await?;
+            *self.version.lock() = level;
+        }
+        Ok(())
     }
 
     pub fn identity(&self) -> u64 {

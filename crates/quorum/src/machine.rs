@@ -3,19 +3,21 @@
 use crate::log_store::LogStore;
 use crate::storage::{SNAPSHOT_KEY, put};
 use crate::{Types, codec};
+use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use minikafka_metadata::Image;
+use minikafka_metadata::{Image, check_readable};
 use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, StoredMembership};
+use prost::Message;
 use std::collections::VecDeque;
 use std::{io, sync::Arc};
 use tokio::sync::{Mutex, watch};
 
 const RECENT_BATCHES: usize = 32;
 
-pub type Snapshot = SnapshotOf<Types, MetadataBatch>;
+pub type Snapshot = SnapshotOf<Types, Bytes>;
 
 /// The committed metadata.
 #[derive(Clone, Default)]
@@ -35,16 +37,24 @@ pub struct Machine {
     stored: Arc<Mutex<Option<LogIdOf<Types>>>>,
 }
 
+fn read_batch(encoded: &[u8]) -> io::Result<MetadataBatch> {
+    let batch = MetadataBatch::decode(encoded)?;
+    check_readable(&batch).map_err(io::Error::other)?;
+    Ok(batch)
+}
+
 impl Machine {
     pub fn open(log: LogStore) -> io::Result<(Self, watch::Receiver<Applied>)> {
         let Snapshot { meta, snapshot } = codec::get_snapshot(log.get(SNAPSHOT_KEY)?.unwrap_or_default());
-        let (image, stored) = (Arc::new(Image::from_snapshot(&snapshot)), Arc::new(Mutex::new(meta.last_log_id)));
+        let image = Arc::new(Image::from_snapshot(&read_batch(&snapshot)?));
+        let stored = Arc::new(Mutex::new(meta.last_log_id));
         let (applied, receiver) = watch::channel(Applied { image: image.clone(), recent: VecDeque::new() });
         Ok((Self { log, meta, image, applied, stored }, receiver))
     }
 
-    async fn store(&self) -> io::Result<Snapshot> {
-        let (mut stored, snapshot) = (self.stored.lock().await, codec::put_snapshot(&self.meta, self.image.snapshot()));
+    async fn store(&self, image: Bytes) -> io::Result<Snapshot> {
+        let snapshot = codec::put_snapshot(&self.meta, image);
+        let mut stored = self.stored.lock().await;
         if self.meta.last_log_id >= *stored {
             self.log.write(vec![put(SNAPSHOT_KEY, &snapshot)]).await?;
             *stored = self.meta.last_log_id;
@@ -54,15 +64,15 @@ impl Machine {
 }
 
 impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = MetadataBatch;
+    type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        self.store().await
+        self.store(self.image.snapshot().encode_to_vec().into()).await
     }
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = MetadataBatch;
+    type SnapshotData = Bytes;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
@@ -82,11 +92,13 @@ impl RaftStateMachine<Types> for Machine {
                     self.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership)
                 }
                 EntryPayload::Normal(proposal) => {
-                    took_effect = Arc::make_mut(&mut self.image).apply(&proposal.0);
+                    let batch = read_batch(&proposal.0)?;
+                    took_effect = Arc::make_mut(&mut self.image).apply(&batch);
+                    self.log.raise_version(self.image.format_level).await?;
                     if took_effect {
                         self.applied.send_modify(|applied| {
                             applied.image = self.image.clone();
-                            applied.recent.push_back(proposal.0);
+                            applied.recent.push_back(Arc::new(batch));
                             applied.recent.drain(..applied.recent.len().saturating_sub(RECENT_BATCHES));
                         });
                     }
@@ -101,9 +113,11 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: MetadataBatch) -> io::Result<()> {
-        (self.meta, self.image) = (meta.clone(), Arc::new(Image::from_snapshot(&image)));
-        self.store().await?;
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Bytes) -> io::Result<()> {
+        self.image = Arc::new(Image::from_snapshot(&read_batch(&image)?));
+        self.meta = meta.clone();
+        self.log.raise_version(self.image.format_level).await?;
+        self.store(image).await?;
         self.applied.send_replace(Applied { image: self.image.clone(), recent: VecDeque::new() });
         Ok(())
     }

@@ -63,7 +63,7 @@ impl Link {
 }
 
 impl RaftNetworkV2<Types> for Link {
-    type SnapshotData = MetadataBatch;
+    type SnapshotData = bytes::Bytes;
 
     async fn append_entries(
         &mut self,

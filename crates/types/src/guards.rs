@@ -32,6 +32,7 @@ pub enum Guard {
     SyncBeforeAck,
     SyncBeforeCheckpoint,
     SyncMetadata,
+    ResendLostEntries,
     ReplyAfterCommit,
     FenceOldMembers,
 }

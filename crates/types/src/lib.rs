@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod compression;
 mod error;
+pub mod format;
 pub mod guards;
 pub mod records;
 #[doc(hidden)]

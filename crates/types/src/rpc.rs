@@ -33,6 +33,7 @@ macro_rules! with_unary_calls {
             DescribeReplicas describe_replicas DescribeReplicasRequest DescribeReplicasResponse;
             QuorumStatus quorum_status QuorumStatusRequest QuorumStatusResponse;
             ChangeQuorum change_quorum ChangeQuorumRequest Done;
+            RaiseFormatLevel raise_format_level RaiseFormatLevelRequest Done;
             Reassign reassign ReassignRequest Done;
             Rebalance rebalance RebalanceRequest RebalanceResponse;
             Drain drain DrainRequest RebalanceResponse;

@@ -3,10 +3,11 @@
 use super::Trace;
 use super::net::{CLIENT, Net, Socket, address};
 use crate::Shape;
+use minikafka_client::api::{ClusterStatusRequest, ClusterStatusResponse, Problem};
 use minikafka_client::{Client, ClientOptions};
 use minikafka_log::MemoryDisk;
 use minikafka_metadata::Image;
-use minikafka_node::{Node, NodeConfig, Seams};
+use minikafka_node::{Caller, Node, NodeConfig, Seams};
 use minikafka_quorum::Lookups;
 use minikafka_runtime::Host;
 use minikafka_types::NodeId;
@@ -207,6 +208,21 @@ impl World {
             self.unrest().map_or(Ok(()), Err)
         })
         .await;
+    }
+
+    /// The cluster's status, as node `id` has it.
+    pub async fn status(&self, id: NodeId) -> ClusterStatusResponse {
+        self.node(id).unwrap().call(&Caller::default(), ClusterStatusRequest {}).await.unwrap()
+    }
+
+    /// Waits for node `id` to report a problem that mentions `what`.
+    pub async fn problem(&self, id: NodeId, what: &str) -> Problem {
+        crate::until(60_000, async || {
+            self.node(id).ok_or("the node is down")?;
+            let problems = self.status(id).await.problems;
+            problems.iter().find(|problem| problem.what.contains(what)).cloned().ok_or(format!("{problems:?}"))
+        })
+        .await
     }
 
     pub fn unrest(&self) -> Option<String> {

@@ -1,6 +1,8 @@
 use crate::*;
+use minikafka_log::Disk;
 use minikafka_runtime::sleep_ms;
 use minikafka_types::guards::{Guard, proven_by};
+use std::path::Path;
 
 fn others(id: NodeId) -> Vec<NodeId> {
     Shape::Split.nodes().into_iter().filter(|other| *other != id).collect()
@@ -149,5 +151,35 @@ fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
                 assert_eq!(world.image().topic("t").unwrap().configs["retention.bytes"], round.to_string());
             }
         });
+    });
+}
+
+#[test]
+fn d5_a_voter_that_lost_its_tail_catches_up() {
+    proven_by(Guard::ResendLostEntries, || {
+        scenario(Shape::Split, &[], async |world, client| {
+            let (leader, forgetful) = (world.image().controller.id, standby(world));
+            let journal = Path::new("/__cluster_metadata/journal");
+            let earlier = world.disk(forgetful).read(journal).unwrap().unwrap();
+            client.create_topic("u", 1).await.unwrap();
+            world.kill(forgetful);
+            world.disk(forgetful).tamper(journal, |bytes| *bytes = earlier).unwrap();
+            world.settle().await;
+            world.kill(11 + 12 + 13 - leader - forgetful);
+            client.delete_topic("u").await.unwrap();
+        });
+    });
+}
+
+#[test]
+fn d7_a_voter_that_cannot_store_entries_stays_up_is_reported_and_catches_up() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let stuck = standby(world);
+        world.host(stuck).unwrap().stall_disk(Duration::from_secs(20));
+        client.create_topic("u", 1).await.unwrap();
+        world.problem(1, &format!("controller {stuck} is running, but does not keep up")).await;
+        let voters = client.call(QuorumStatusRequest {}).await.unwrap().voters;
+        assert!(voters.iter().all(|voter| (voter.lag > 0) == (voter.id == stuck)), "{voters:?}");
+        minikafka_tests::healthy(client, 6).await;
     });
 }

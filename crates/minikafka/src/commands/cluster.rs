@@ -1,9 +1,10 @@
-use super::{exit_code, moves};
+use super::{exit_code, moves, upgrade};
 use crate::args::Common;
 use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
 use serde_json::{Value, json};
 use std::process::ExitCode;
@@ -43,6 +44,13 @@ pub enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Show the cluster's format level, and whether it can be raised
+    #[command(after_help = "Example:\n  minikafka cluster upgrade --execute")]
+    Upgrade {
+        /// Raise it to the newest. After that, older releases cannot join
+        #[arg(long)]
+        execute: bool,
+    },
 }
 
 impl Command {
@@ -64,6 +72,7 @@ impl Command {
             }
             Self::Rebalance { execute, no_wait } => moves::rebalance(&client, execute, no_wait, as_json).await?,
             Self::Drain { id, no_wait } => moves::drain(&client, id, no_wait, as_json).await?,
+            Self::Upgrade { execute } => upgrade::run(&client, execute, as_json).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -71,11 +80,22 @@ impl Command {
 
 fn status_json(status: &ClusterStatusResponse) -> Value {
     let node = |node: &NodeStatus| {
-        let NodeStatus { id, roles, address, alive, draining, replicas, leaders } = node;
-        json!({ "id": id, "roles": roles, "address": address, "alive": alive, "draining": draining, "replicas": replicas, "leaders": leaders })
+        json!({
+            "id": node.id,
+            "roles": node.roles,
+            "address": node.address,
+            "alive": node.alive,
+            "draining": node.draining,
+            "replicas": node.replicas,
+            "leaders": node.leaders,
+            "release": upgrade::release(node),
+            "max_format_level": upgrade::max_format_level(node),
+        })
     };
+    let problem = |found: &Problem| json!({ "what": found.what, "risk": found.risk, "advice": found.advice });
     json!({
         "cluster_id": status.cluster_id,
+        "format_level": FormatLevel::new(status.format_level).number(),
         "healthy": status.healthy,
         "controller": status.controller.map(|id| json!({ "id": id, "epoch": status.controller_epoch })),
         "under_replicated": status.under_replicated,
@@ -83,7 +103,8 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
         "offline": status.offline,
         "moving": status.moving,
         "nodes": Value::from_iter(status.nodes.iter().map(node)),
-        "problems": Value::from_iter(status.problems.iter().map(|p| json!({ "what": p.what, "risk": p.risk, "advice": p.advice }))),
+        "problems": Value::from_iter(status.problems.iter().map(problem)),
+        "warnings": Value::from_iter(status.warnings.iter().map(problem)),
     })
 }
 
@@ -108,7 +129,8 @@ pub fn node_state(node: &NodeStatus) -> &'static str {
 }
 
 fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
-    line(printable(&format!("cluster {} is {}", status.cluster_id, headline(status))))?;
+    let level = FormatLevel::new(status.format_level);
+    line(printable(&format!("cluster {} is {}; format level {level}", status.cluster_id, headline(status))))?;
     let rows = status.nodes.iter().map(|node| {
         [
             node.id.to_string(),
@@ -117,12 +139,17 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
             node_state(node).into(),
             node.replicas.to_string(),
             node.leaders.to_string(),
+            upgrade::release(node).unwrap_or("?").into(),
         ]
     });
-    table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS"], rows)?;
-    status.problems.iter().try_for_each(|Problem { what, risk, advice }| {
-        line(format!("\nproblem: {}\n   risk: {}\n     do: {}", printable(what), printable(risk), printable(advice)))
-    })
+    table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS", "RELEASE"], rows)?;
+    for (kind, found) in [("problem", &status.problems), ("warning", &status.warnings)] {
+        for Problem { what, risk, advice } in found {
+            let [what, risk, advice] = [what, risk, advice].map(|text| printable(text));
+            line(format!("\n{kind}: {what}\n   risk: {risk}\n     do: {advice}"))?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns the number of the last event printed so far.

@@ -15,6 +15,7 @@ mod produce;
 mod quorum;
 mod ready;
 mod topic;
+mod upgrade;
 mod user;
 mod verify;
 

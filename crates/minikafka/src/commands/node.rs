@@ -3,6 +3,7 @@ use crate::settings::{Listener, Settings, from_environment, properties};
 use anyhow::{Context, Result, bail};
 use minikafka_node::{Node, Seams};
 use minikafka_runtime::{now_ms, sleep_ms, spawn_on};
+use minikafka_types::format::{FormatLevel, RELEASE};
 use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::{self, IsTerminal};
@@ -41,6 +42,7 @@ impl Args {
         let Settings { node: mut config, listeners, options, dialling, json_logs, ignored, warnings } =
             Settings::resolve(layers)?;
         start_logging(json_logs);
+        tracing::info!("minikafka {RELEASE} is starting; it supports format levels 1 to {}", FormatLevel::NEWEST);
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if !ignored.is_empty() {
             tracing::info!("these Kafka settings mean nothing here and are ignored: {}", printable(&list(ignored)));

@@ -91,6 +91,7 @@ impl Node {
             | Request::QuorumStatus(_) => cluster(Describe),
             Request::ListUsers(_) | Request::ListAcls(_) => cluster(Describe),
             Request::ChangeQuorum(_)
+            | Request::RaiseFormatLevel(_)
             | Request::Reassign(_)
             | Request::Rebalance(_)
             | Request::Drain(_)

@@ -139,6 +139,10 @@ impl Node {
             !heard.contains(&voter.raft_id) && heard.iter().any(|id| Voter::node_of(*id) == voter.node())
         };
         let amnesiacs = voters.iter().filter(replaced).map(Voter::node).collect();
+        let relayed = view.active().into_iter().flat_map(|(_, link)| &link.reports);
+        let mut reports: Vec<_> = relayed.filter(|report| report.node != node).cloned().collect();
+        reports.push(self.context.status.borrow().findings.report(node));
+        reports.sort_by_key(|report| report.node);
         health::status(
             &image,
             &Viewpoint {
@@ -148,6 +152,7 @@ impl Node {
                 voters: &voters,
                 live_controllers,
                 amnesiacs,
+                reports,
                 visible: &|topic| self.sees(caller, topic),
             },
         )

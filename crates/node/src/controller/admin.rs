@@ -4,6 +4,7 @@ use super::Controller;
 use minikafka_metadata::Draft;
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::{Result, error};
 
@@ -58,6 +59,11 @@ impl Controller {
                 )));
             }
             Request::ChangeQuorum(request) => Response::ChangeQuorum(self.change_quorum(request).await.map(done)?),
+            Request::RaiseFormatLevel(request) => {
+                let level = FormatLevel::new(request.level);
+                let raise = |draft: &mut Draft| draft.raise_format_level(level, &self.sessions.lock(), now_ms());
+                Response::RaiseFormatLevel(self.change(false, raise).await.map(done)?)
+            }
             Request::QuorumStatus(_) => return Ok(Response::QuorumStatus(self.quorum_status())),
             other => return Err(error!(InvalidRequest, "{} is not a call for the controller", other.method())),
         };

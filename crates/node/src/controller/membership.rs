@@ -1,13 +1,17 @@
 //! Who votes: forming the first quorum, replacing wiped voters, and changes that an operator asks for.
 
 use super::Controller;
-use minikafka_runtime::{now_ms, sleep_ms, within};
+use crate::findings::Concern;
+use minikafka_metadata::health::problem;
+use minikafka_runtime::{now_ms, sleep_ms, spawn, within};
 use minikafka_types::api::{ChangeQuorumRequest, QuorumMember, QuorumStatusResponse};
 use minikafka_types::{Result, ensure, error, internal::Voter, text::list};
 use std::sync::Arc;
 
 /// How long a majority waits for the other voters before it forms a cluster without them.
 const FORMING_PATIENCE_MS: u64 = 3000;
+/// A voter that needs longer than this to store an entry is reported.
+const STUCK_MS: u64 = 2000;
 
 impl Controller {
     pub(super) async fn keep_voters(self: Arc<Self>) {
@@ -15,6 +19,7 @@ impl Controller {
         if self.quorum.standing().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
             self.quorum.campaign().await;
         }
+        let _watcher = spawn(self.clone().report_stuck_voters());
         loop {
             sleep_ms(250).await;
             if self.is_active()
@@ -22,6 +27,25 @@ impl Controller {
             {
                 tracing::debug!("could not mend the voters: {error}");
             }
+        }
+    }
+
+    async fn report_stuck_voters(self: Arc<Self>) {
+        loop {
+            let due = self.quorum.replication().log_length;
+            sleep_ms(STUCK_MS).await;
+            let held = self.quorum.replication().held;
+            let is_stuck = |voter: &Voter| held.get(&voter.raft_id).is_some_and(|length| *length < due);
+            let stuck: Vec<_> =
+                self.live_controllers().into_iter().filter(is_stuck).map(|voter| voter.node()).collect();
+            let finding = (self.is_active() && !stuck.is_empty()).then(|| {
+                problem(
+                    format!("controller {} is running, but does not keep up with the metadata log", list(&stuck)),
+                    "the quorum can bear fewer further failures",
+                    "look at its disk, and at its link to the active controller".into(),
+                )
+            });
+            self.context.report(Concern::StuckVoter, finding);
         }
     }
 
@@ -132,6 +156,13 @@ impl Controller {
             let alive = sessions.live(now).any(|session| session.heartbeat.node == id);
             QuorumMember { id, lag: image.version.saturating_sub(version), address: address.clone(), alive }
         };
+        let replication = self.quorum.replication();
+        let voter = |voter: &Voter| {
+            let held = replication.held.get(&voter.raft_id).copied().unwrap_or(0);
+            let unstored = replication.log_length.saturating_sub(held).min(image.version);
+            let member = member(voter.node(), &voter.address);
+            QuorumMember { lag: member.lag.max(unstored), ..member }
+        };
         let brokers =
             image.brokers.values().filter_map(|broker| Some((broker.id, broker.addresses.get(&broker.peer_listener)?)));
         let controllers = sessions.live(now).filter_map(|session| session.heartbeat.controller.as_ref());
@@ -141,7 +172,7 @@ impl Controller {
         QuorumStatusResponse {
             leader: self.context.config.id,
             epoch: image.controller.epoch,
-            voters: image.voters.iter().map(|voter| member(voter.node(), &voter.address)).collect(),
+            voters: image.voters.iter().map(voter).collect(),
             observers: observers.into_iter().map(|(id, address)| member(id, address)).collect(),
             version: image.version,
         }

@@ -9,6 +9,7 @@ use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Pe
 use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
 use minikafka_quorum::{Lookups, Quorum, Storage};
 use minikafka_runtime::{blocking, now_ms, sleep_ms, spawn, wall_ms, within};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
 use minikafka_types::{NodeId, Result, ensure, error};
 use parking_lot::Mutex;
@@ -129,15 +130,17 @@ impl Controller {
     async fn take_over(&self, standing: &minikafka_quorum::Standing) -> Result<()> {
         self.set_active(None);
         self.sessions.lock().on_take_over(now_ms());
+        let mut founding_level = FormatLevel::FIRST;
+        if self.image().cluster_id.is_empty() {
+            founding_level = self.common_level(&standing.voters).await;
+        }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
             let (sessions, previous) = (self.sessions.lock(), draft.image.controller.id);
             *upkeep = Upkeep::default();
-            draft.take_over(
-                self.context.config.id,
-                standing.term,
-                fresh_cluster_id(),
-                sessions.last_words(previous, now_ms()),
-            );
+            if draft.image.cluster_id.is_empty() {
+                draft.found(fresh_cluster_id(), founding_level);
+            }
+            draft.take_over(self.context.config.id, standing.term, sessions.last_words(previous, now_ms()));
             draft.set_voters(standing.voters.clone());
             Upkeep::judge_brokers(draft, &sessions, now_ms());
             if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
@@ -148,6 +151,13 @@ impl Controller {
         self.commit(decision).await?;
         self.set_active(Some(standing.term));
         Ok(())
+    }
+
+    /// The highest format level that all of `voters` which answer support.
+    async fn common_level(&self, voters: &[Voter]) -> FormatLevel {
+        let asked = voters.iter().map(|voter| self.context.control_peers.identify(&voter.address));
+        let answers = futures::future::join_all(asked).await.into_iter().flatten();
+        answers.map(|voter| FormatLevel::new(voter.max_format_level)).fold(FormatLevel::NEWEST, Ord::min)
     }
 
     async fn govern(&self, standing: &minikafka_quorum::Standing) -> Result<()> {

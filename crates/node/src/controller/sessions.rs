@@ -4,7 +4,7 @@ use super::Controller;
 use crate::peers::Reception;
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{NodeId, Result, ensure};
+use minikafka_types::{Code, Error, NodeId, Result, ensure};
 use std::sync::{Arc, atomic::Ordering};
 
 /// How long a leader whose connection closed has to be reached again.
@@ -12,15 +12,37 @@ const LEADER_GRACE_MS: u64 = 15;
 /// Survivors stand one after the other, so that they do not split the vote.
 const CAMPAIGN_TURN_MS: u64 = 60;
 
+/// What the other end of a session has been told.
+#[derive(Default)]
+struct Sent {
+    version: u64,
+    reports: Vec<NodeReport>,
+}
+
+/// Tells a node to stop.
+fn dismiss(peer: &mut Reception, cause: String, reads_dismissals: bool) -> Result<()> {
+    if !reads_dismissals {
+        // The first release stops, and shows the message, on this code alone.
+        return Err(Error::new(Code::DuplicateNodeId, cause));
+    }
+    let update = SessionUpdate { dismissal: Some(cause), ..Default::default() };
+    let _ = peer.sender.try_send(PeerResponse { body: Some(Answer::Session(update)) });
+    Ok(())
+}
+
 impl Controller {
     pub async fn serve_session(&self, first: Heartbeat, peer: &mut Reception) -> Result<()> {
         let stream = self.streams.fetch_add(1, Ordering::Relaxed);
         let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
-        let (mut heartbeat, mut sent) = (Some(first), 0);
+        let reads_dismissals = first.report.is_some();
+        let (mut heartbeat, mut sent) = (Some(first), Sent::default());
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
             if let Some(heartbeat) = heartbeat.take() {
-                sent = heartbeat.metadata_version.max(sent);
+                if let Err(refusal) = self.image().check_release(&heartbeat) {
+                    return dismiss(peer, refusal.message, reads_dismissals);
+                }
+                sent.version = heartbeat.metadata_version.max(sent.version);
                 self.hear(stream, heartbeat)?;
             }
             let update = self.update(*active.borrow_and_update(), &applied.borrow_and_update(), &mut sent);
@@ -65,7 +87,7 @@ impl Controller {
         Ok(())
     }
 
-    fn update(&self, active_epoch: Option<u64>, applied: &minikafka_quorum::Applied, sent: &mut u64) -> SessionUpdate {
+    fn update(&self, active_epoch: Option<u64>, applied: &minikafka_quorum::Applied, sent: &mut Sent) -> SessionUpdate {
         let image = &applied.image;
         let mut update = SessionUpdate { node: self.context.config.id, active_epoch, ..Default::default() };
         if active_epoch.is_none() {
@@ -74,14 +96,19 @@ impl Controller {
         }
         update.cluster_id = image.cluster_id.clone();
         update.live_controllers = self.live_controllers().iter().map(|voter| voter.raft_id).collect();
-        if *sent < image.version {
-            match applied.recent.iter().position(|batch| batch.version == *sent + 1) {
+        let reports = self.sessions.lock().reports(now_ms());
+        if reports != sent.reports {
+            sent.reports.clone_from(&reports);
+            update.reports = Some(NodeReports { reports });
+        }
+        if sent.version < image.version {
+            match applied.recent.iter().position(|batch| batch.version == sent.version + 1) {
                 Some(first) => {
                     update.batches = applied.recent.range(first..).map(|batch| MetadataBatch::clone(batch)).collect()
                 }
                 None => update.snapshot = Some(image.snapshot()),
             }
-            *sent = image.version;
+            sent.version = image.version;
         }
         update
     }

@@ -1,0 +1,39 @@
+//! What a node finds wrong with itself. Its heartbeats carry that to every node's status.
+
+use minikafka_types::NodeId;
+use minikafka_types::api::Problem;
+use minikafka_types::format::{FormatLevel, RELEASE};
+use minikafka_types::internal::NodeReport;
+use std::collections::BTreeMap;
+
+/// A node has at most one finding about each of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concern {
+    StuckVoter,
+}
+
+impl Concern {
+    /// Whether the cluster counts as healthy in spite of it.
+    fn is_warning(self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Findings(pub BTreeMap<Concern, Problem>);
+
+impl Findings {
+    pub fn report(&self, node: NodeId) -> NodeReport {
+        let mut report = NodeReport {
+            node,
+            release: RELEASE.into(),
+            max_format_level: FormatLevel::NEWEST.number(),
+            ..Default::default()
+        };
+        for (concern, finding) in &self.0 {
+            let list = if concern.is_warning() { &mut report.warnings } else { &mut report.problems };
+            list.push(finding.clone());
+        }
+        report
+    }
+}
