@@ -26,7 +26,7 @@ pub use log::{Limits, Log};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;
 pub use read::{Read, Search};
-pub use store::Store;
+pub use store::{STRAY_NOTE, Store};
 
 use std::io::{self, ErrorKind};
 
@@ -51,7 +51,7 @@ pub enum Fault {
 
 impl Fault {
     /// For a change that stopped halfway: only a reopening can sort that out.
-    pub(crate) fn into_fatal(self) -> Self {
+    pub fn into_fatal(self) -> Self {
         Self::Io(io::Error::other(self.to_string()))
     }
 }

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak, atomic::AtomicUsize};
 
 pub(crate) const IDENTITY: &str = "partition.metadata";
+/// In a directory that was set aside as a stray: the name that it had.
+pub const STRAY_NOTE: &str = "former-name";
 const IDENTITY_VERSION: u32 = 1;
 
 pub struct Store {

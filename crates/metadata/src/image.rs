@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 const EVENTS_KEPT: usize = 1000;
+/// A broker that sleeps through more deletions than this sets the oldest aside instead.
+const DELETIONS_KEPT: usize = 20_000;
 
 /// The cluster as of one version. Clones share what did not change.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +25,7 @@ pub struct Image {
     pub users: Arc<BTreeMap<String, User>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub events: VecDeque<Arc<Event>>,
+    pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: Arc<BTreeMap<String, TopicId>>,
 }
 
@@ -117,6 +120,11 @@ impl Image {
                 if let Some(topic) = self.topics.remove(&id) {
                     Arc::make_mut(&mut self.names).remove(&topic.name);
                 }
+                let deleted = Arc::make_mut(&mut self.deleted_topics);
+                if deleted.len() == DELETIONS_KEPT {
+                    deleted.pop_front();
+                }
+                deleted.push_back(id);
             }
             Change::Partition(partition) => {
                 let Some(topic) = self.topics.get_mut(&partition.topic_id) else { return };
@@ -149,6 +157,7 @@ impl Image {
             .chain(self.brokers.values().cloned().map(Change::Broker))
             .chain(self.users.values().cloned().map(Change::User))
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
+            .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
             .chain(self.partitions().map(|(_, partition)| Change::Partition(partition.clone())))
             .chain(self.events.iter().map(|event| Change::Event(Event::clone(event))));

@@ -7,6 +7,7 @@ pub mod access;
 mod brokers;
 mod draft;
 mod elections;
+mod evidence;
 pub mod health;
 mod image;
 mod moves;
@@ -23,6 +24,7 @@ mod tests;
 
 pub use draft::Draft;
 pub use elections::Reports;
+pub use evidence::Fate;
 pub use image::{Image, TopicImage};
 pub use sessions::{Session, Sessions};
 pub use topic_config::TopicConfig;

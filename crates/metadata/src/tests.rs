@@ -211,6 +211,7 @@ fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
 fn a_snapshot_rebuilds_the_image() {
     let mut draft = cluster();
     fence(&mut draft, 1);
+    create(&mut draft, "gone", 1, 1).and_then(|_| draft.delete_topic("gone")).unwrap();
     assert_eq!(Image::from_snapshot(&draft.image.snapshot()), draft.image);
 }
 
@@ -326,4 +327,15 @@ fn c9_metadata_from_a_newer_release_is_refused_and_never_skipped() {
         let batch = MetadataBatch { version: 1, records: vec![MetadataRecord { change }] };
         assert!(check_readable(&batch).unwrap_err().message.contains(cause));
     }
+}
+
+#[test]
+fn d6_another_history_is_told_from_this_one_even_when_it_is_longer() {
+    let start = cluster().image;
+    let [mut lost, mut other] = [1, 2].map(|wall_ms| Draft::new(&start, wall_ms));
+    fence(&mut lost, 1);
+    [1, 2].into_iter().for_each(|id| fence(&mut other, id));
+    assert!(other.image.descends_from(&start.mark()));
+    assert!(!other.image.descends_from(&lost.image.mark()));
+    assert!(!start.descends_from(&lost.image.mark()));
 }

@@ -5,7 +5,7 @@ use minikafka_log::Disk;
 use minikafka_metadata::Image;
 use minikafka_runtime::random;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::{NodeId, internal::Voter};
+use minikafka_types::{NodeId, internal::HistoryMark, internal::Voter};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -28,26 +28,37 @@ pub struct Directory {
     pub intact: bool,
     cluster_id: Arc<OnceLock<String>>,
     remembered: Mutex<Remembered>,
+    /// Held through a write of the above, which must stay readable meanwhile.
+    remembering: Mutex<()>,
     fields: Mutex<BTreeMap<String, String>>,
 }
 
 /// What the file says of the cluster's metadata.
-#[derive(Clone, PartialEq)]
 struct Remembered {
     /// The file's version, which keeps older releases out.
     format_level: FormatLevel,
     voters: Vec<Voter>,
+    seen: HistoryMark,
 }
 
 impl Remembered {
     fn of(image: &Image) -> Self {
-        Self { format_level: image.format_level, voters: image.voters.clone() }
+        Self { format_level: image.format_level, voters: image.voters.clone(), seen: image.mark() }
     }
 }
 
 /// In the form that Kafka gives its ids.
 pub fn fresh_cluster_id() -> String {
     BASE64_URL_SAFE_NO_PAD.encode([(random() >> 1).to_be_bytes(), random().to_be_bytes()].concat())
+}
+
+fn parse_mark(text: &str) -> Option<HistoryMark> {
+    let mut parts = text.split('/');
+    Some(HistoryMark {
+        version: parts.next()?.parse().ok()?,
+        event_sequence: parts.next()?.parse().ok()?,
+        event_time: parts.next()?.parse().ok()?,
+    })
 }
 
 impl Directory {
@@ -107,7 +118,9 @@ impl Directory {
             remembered: Mutex::new(Remembered {
                 format_level,
                 voters: field("voters").split(',').filter_map(voter).collect(),
+                seen: parse_mark(field("metadata.seen")).unwrap_or_default(),
             }),
+            remembering: Mutex::default(),
             fields: Mutex::new(fields.clone()),
             disk: disk.clone(),
             path: path.clone(),
@@ -160,21 +173,25 @@ impl Directory {
         self.remembered.lock().voters.clone()
     }
 
-    /// Whether `image` has something to [`Self::remember`].
-    pub fn lags(&self, image: &Image) -> bool {
-        let remembered = self.remembered.lock();
-        !image.voters.is_empty()
-            && image.format_level >= remembered.format_level
-            && *remembered != Remembered::of(image)
+    /// The newest metadata that was remembered.
+    pub fn seen(&self) -> HistoryMark {
+        self.remembered.lock().seen
     }
 
+    /// Takes note of `image`, unless a later one is noted already.
     pub fn remember(&self, image: &Image) -> io::Result<()> {
+        let _turn = self.remembering.lock();
+        if image.version <= self.seen().version {
+            return Ok(());
+        }
         let new = Remembered::of(image);
         let voters: Vec<String> =
             new.voters.iter().map(|voter| format!("{}@{}", voter.raft_id, voter.address)).collect();
         self.rewrite(|fields| {
             fields.insert("version".into(), new.format_level.to_string());
             fields.insert("voters".into(), voters.join(","));
+            let HistoryMark { version, event_sequence, event_time } = new.seen;
+            fields.insert("metadata.seen".into(), format!("{version}/{event_sequence}/{event_time}"));
         })?;
         *self.remembered.lock() = new;
         Ok(())

@@ -123,6 +123,7 @@ impl Node {
             controller.step_aside().await;
             controller.quorum.stop().await;
         }
+        observer::remember(&self.context).await;
     }
 
     /// Carries one conversation that another node began.

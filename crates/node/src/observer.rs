@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const REDIAL_MS: u64 = 50;
+/// Keeps the syncs of `meta.properties` out of the way of the failover that has changed the metadata.
+const REMEMBER_DELAY_MS: u64 = 500;
 
 fn configured(context: &Context) -> impl Iterator<Item = &String> {
     context.config.voters.iter().map(|(_, address)| address).chain(&context.config.bootstrap_servers)
@@ -38,7 +40,7 @@ pub async fn refuse_foreign_cluster(context: &Context) -> Result<(), StartError>
 pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
     let (mut view, mut received) = (context.view.subscribe(), context.received.subscribe());
     let (mut sessions, mut ever_active) = (BTreeMap::<String, Task>::new(), false);
-    let _recorder = spawn(record(context.clone()));
+    let _tasks = [spawn(log_events(context.clone())), spawn(remember_changes(context.clone()))];
     loop {
         let own = context.config.controller_address.as_ref();
         let mut voters = context.voters();
@@ -72,8 +74,7 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
     }
 }
 
-/// Logs each event once, and keeps the voters and the format level on disk.
-async fn record(context: Arc<Context>) {
+async fn log_events(context: Arc<Context>) {
     let (mut received, mut logged) = (context.received.subscribe(), None);
     while received.changed().await.is_ok() {
         let image = received.borrow_and_update().clone();
@@ -81,12 +82,26 @@ async fn record(context: Arc<Context>) {
         for event in image.events.iter().filter(|event| event.sequence > seen) {
             tracing::info!(kind = event.kind, "{}", printable(&event.text));
         }
-        if context.directory.lags(&image) {
-            let context = context.clone();
-            if let Err(cause) = blocking(move || context.directory.remember(&image)).await {
-                tracing::warn!("cannot update meta.properties: {cause}");
-            }
+    }
+}
+
+async fn remember_changes(context: Arc<Context>) {
+    let mut received = context.received.subscribe();
+    while received.changed().await.is_ok() {
+        // A node that restarts without them may never find the voters.
+        if received.borrow().voters == context.directory.voters() {
+            sleep_ms(REMEMBER_DELAY_MS).await;
         }
+        received.mark_unchanged();
+        remember(&context).await;
+    }
+}
+
+/// Notes on disk what a later run must know of the metadata.
+pub async fn remember(context: &Arc<Context>) {
+    let (context, image) = (context.clone(), context.received.borrow().clone());
+    if let Err(cause) = blocking(move || context.directory.remember(&image)).await {
+        tracing::warn!("cannot update meta.properties: {cause}");
     }
 }
 
@@ -124,10 +139,12 @@ async fn converse(
     let mut heard = now_ms();
     loop {
         let own = status.borrow_and_update().clone();
+        let received = context.received.borrow().mark();
         let heartbeat = Heartbeat {
+            seen: Some(std::cmp::max_by_key(context.directory.seen(), received, |mark| mark.version)),
             node: config.id,
             incarnation: context.incarnation,
-            metadata_version: context.received.borrow().version,
+            metadata_version: received.version,
             applied_version: applied.borrow_and_update().version,
             caught_up: own.caught_up,
             report: Some(own.findings.report(config.id)),

@@ -33,6 +33,8 @@ pub enum Guard {
     SyncBeforeCheckpoint,
     SyncMetadata,
     ResendLostEntries,
+    DeleteOnlyOnEvidence,
+    RefuseOlderMetadata,
     ReplyAfterCommit,
     FenceOldMembers,
 }

@@ -46,6 +46,8 @@ async fn run(world: Arc<World>) {
     world.heal();
     world.settle().await;
     let history = load.finish(&clients[0]).await;
+    // Nothing that was set aside, or any other finding, may outlast the faults.
+    crate::healthy(&clients[0], clients[0].cluster_status().await.unwrap().nodes.len()).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
     world.note(format!("{} writes were acknowledged; history {:x}", history.acknowledged(), digest.finish()));

@@ -153,3 +153,31 @@ async fn retention_trim_and_compaction_free_every_replica() {
         assert_eq!(cluster.text(&format!("consume {topic} -e")), if topic == "keyed" { "line 4999\n" } else { "" });
     }
 }
+
+#[tokio::test]
+async fn d6_after_lost_metadata_the_records_are_restored_from_what_was_set_aside() {
+    let mut cluster = Cluster::start(Shape::Single, &[]).await;
+    let shell = |cluster: &Cluster, script: &str| {
+        succeeded(run(std::process::Command::new("sh").args(["-ec", script]).current_dir(cluster.data(1)), b""))
+    };
+    shell(&cluster, "cp __cluster_metadata/journal ../old-journal");
+    cluster.text("topic create t");
+    cluster.cli("produce t", &lines(100));
+    cluster.terminate(1).await;
+    shell(&cluster, "cp ../old-journal __cluster_metadata/journal");
+    fails_with(&mut cluster.node_command(1), b"", "that the controllers no longer have");
+
+    shell(&cluster, "sed -i /metadata.seen/d meta.properties");
+    cluster.start_node(1);
+    let status =
+        |cluster: &Cluster| String::from_utf8(run(&mut cluster.command("cluster status"), b"").stdout).unwrap();
+    eventually("the stray is reported", || status(&cluster).contains(".stray")).await;
+    let stray = cluster.data(1).join(String::from_utf8(shell(&cluster, "echo *.stray")).unwrap().trim());
+    cluster.text("topic create t");
+    let restore = format!("log restore {}", stray.display());
+    assert_eq!(cluster.json(&restore), json!({"topic": "t", "partition": 0, "records": 100}));
+    cluster.refuses(&restore, b"", "t/0 is not empty");
+    assert!(cluster.cli("consume t -e", b"") == lines(100));
+    std::fs::remove_dir_all(stray).unwrap();
+    cluster.start_all().await;
+}

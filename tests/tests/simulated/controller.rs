@@ -129,12 +129,7 @@ fn a_move_survives_the_death_of_the_controller_the_source_or_the_target() {
             world.heal();
             partition_where(world, |state| state.replicas == [4, 2, 3] && state.leader == Some(4)).await;
             assert_eq!(values(client).await, ["a"]);
-            let listing = || minikafka_log::Disk::list(&world.disk(1), std::path::Path::new("/")).unwrap();
-            until(
-                5000,
-                async || if listing() == ["meta.properties"] { Ok(()) } else { Err(format!("{:?}", listing())) },
-            )
-            .await;
+            await_no_partitions(world, 1).await;
         });
     }
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod controller;
+mod lost_metadata;
 mod replication;
 
 use minikafka_client::api::*;
@@ -69,6 +70,15 @@ async fn partition_where(world: &World, wanted: impl Fn(&Partition) -> bool) -> 
         if wanted(&state) { Ok(state) } else { Err(format!("{state:?}")) }
     })
     .await
+}
+
+async fn await_no_partitions(world: &World, id: NodeId) {
+    until(5000, async || {
+        let names = minikafka_log::Disk::list(&world.disk(id), std::path::Path::new("/")).unwrap();
+        let only_its_own = names.iter().all(|name| ["meta.properties", "reserve"].contains(&name.as_str()));
+        only_its_own.then_some(()).ok_or(format!("{names:?}"))
+    })
+    .await;
 }
 
 #[test]

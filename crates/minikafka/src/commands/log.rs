@@ -1,13 +1,21 @@
 use super::consume::record_json;
 use crate::{args::Common, output::line};
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use minikafka_client::{Client, api::Seek};
+use minikafka_log::STRAY_NOTE;
 use minikafka_types::batch::{HEADER_BYTES, Header};
 use minikafka_types::{records, text::printable};
 use serde_json::{Map, json};
+use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-/// Look into a node's files
+/// Records of a restore that may be unacknowledged.
+const RESTORE_WINDOW: usize = 10_000;
+
+/// Look into a node's files, and put their records back
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  minikafka log dump minikafka-data/orders-0")]
 pub enum Command {
@@ -19,44 +27,149 @@ pub enum Command {
         #[arg(long)]
         records: bool,
     },
+    /// Write the records of partition directories that no node is using into topics, as new records
+    #[command(after_help = "Example:\n  minikafka log restore minikafka-data/*.stray")]
+    Restore {
+        #[arg(required = true)]
+        dirs: Vec<PathBuf>,
+        /// Instead of the topic that each belonged to
+        #[arg(long)]
+        topic: Option<String>,
+        /// Also write to a partition that holds records already
+        #[arg(long)]
+        append: bool,
+    },
 }
 
 impl Command {
-    pub fn run(self, common: &Common) -> Result<()> {
-        let Self::Dump { dir, records } = self;
-        let mut segments = vec![dir.clone()];
-        if !dir.is_file() {
-            let entries = std::fs::read_dir(&dir).with_context(|| format!("cannot read {}", dir.display()))?;
-            segments = entries
-                .flatten()
-                .map(|entry| entry.path())
-                .filter(|path| path.extension().is_some_and(|kind| kind == "log"))
-                .collect();
-            segments.sort();
+    pub async fn run(self, common: &Common) -> Result<()> {
+        match self {
+            Self::Dump { dir, records } => segments(&dir)?.iter().try_for_each(|path| dump(path, records, common.json)),
+            Self::Restore { dirs, topic, append } => {
+                let client = common.connect().await?;
+                for dir in dirs {
+                    let target = Target::of(&dir, topic.as_deref())?;
+                    if !append {
+                        target.check_empty(&client).await?;
+                    }
+                    let count = restore(&client, &dir, &target).await?;
+                    let Target { topic, partition } = target;
+                    let text = format!("wrote {count} records from {} to {topic}/{partition}", dir.display());
+                    let json = json!({ "topic": topic, "partition": partition, "records": count });
+                    crate::output::done(common.json, json, text)?;
+                }
+                Ok(())
+            }
         }
-        ensure!(
-            !segments.is_empty(),
-            "{} holds no segments; name a partition's directory, such as LOG_DIRS/orders-0",
-            dir.display()
-        );
-        segments.iter().try_for_each(|path| dump(path, records, common.json))
     }
 }
 
-fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
-    let mut file =
-        BufReader::new(std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?);
-    let (name, mut position) = (path.file_name().unwrap_or_default().to_string_lossy(), 0);
-    loop {
+/// The segments of a partition directory in order, or the one segment that `path` is.
+fn segments(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.is_file() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let paths = entries.flatten().map(|entry| entry.path());
+    let mut segments: Vec<_> = paths.filter(|path| path.extension().is_some_and(|kind| kind == "log")).collect();
+    segments.sort();
+    ensure!(
+        !segments.is_empty(),
+        "{} holds no segments; name a partition's directory, such as LOG_DIRS/orders-0",
+        path.display()
+    );
+    Ok(segments)
+}
+
+struct SegmentReader<'a> {
+    path: &'a Path,
+    file: BufReader<File>,
+    /// Where the batch that was read last begins, and where it ends.
+    span: std::ops::Range<usize>,
+}
+
+impl<'a> SegmentReader<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path, file: BufReader::new(file), span: 0..0 })
+    }
+
+    fn damage(&self) -> String {
+        format!("{} is damaged at byte {}", self.path.display(), self.span.start)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<(Header, Bytes)>> {
+        self.span.start = self.span.end;
         let mut batch = Vec::new();
-        if file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut batch)? == 0 {
-            return Ok(());
+        if self.file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut batch)? == 0 {
+            return Ok(None);
         }
-        let place = || format!("{} is damaged at byte {position}", path.display());
-        file.by_ref()
-            .take((Header::parse(&batch).with_context(place)?.bytes - HEADER_BYTES) as u64)
-            .read_to_end(&mut batch)?;
-        let header = Header::verify(&batch).with_context(place)?;
+        let length = Header::parse(&batch).with_context(|| self.damage())?.bytes;
+        self.file.by_ref().take((length - HEADER_BYTES) as u64).read_to_end(&mut batch)?;
+        self.span.end += length;
+        Ok(Some((Header::verify(&batch).with_context(|| self.damage())?, batch.into())))
+    }
+}
+
+/// Where a restore writes.
+struct Target {
+    topic: String,
+    partition: i32,
+}
+
+impl Target {
+    fn of(dir: &Path, topic: Option<&str>) -> Result<Self> {
+        let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
+        let own_name = || dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = std::fs::read_to_string(dir.join(STRAY_NOTE)).unwrap_or_else(|_| own_name());
+        let parts = name.trim().rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)));
+        let (former_topic, partition) = parts
+            .with_context(|| format!("{} does not say which partition it was: rename it to TOPIC-N", dir.display()))?;
+        Ok(Self { topic: topic.unwrap_or(former_topic).into(), partition })
+    }
+
+    async fn check_empty(&self, client: &Client) -> Result<()> {
+        let Self { topic, partition } = self;
+        let end = client.offsets(topic, &[*partition], Seek::End, 0).await?;
+        ensure!(end == [0], "{topic}/{partition} is not empty; --append writes after what it holds");
+        Ok(())
+    }
+}
+
+/// Returns the number of records.
+async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
+    let producer = client.producer(&target.topic, Default::default()).await?;
+    let (mut unacknowledged, mut count) = (VecDeque::new(), 0);
+    let sent = async {
+        for path in segments(dir)? {
+            let mut reader = SegmentReader::open(&path)?;
+            while let Some((header, batch)) = reader.next_batch()? {
+                for record in records::decode(&header, &batch, 0).with_context(|| reader.damage())? {
+                    unacknowledged.push_back(producer.send_to(target.partition, record).await?);
+                    count += 1;
+                    if unacknowledged.len() > RESTORE_WINDOW
+                        && let Some(oldest) = unacknowledged.pop_front()
+                    {
+                        oldest.await?;
+                    }
+                }
+            }
+        }
+        anyhow::Ok(())
+    };
+    let sent = sent.await;
+    // What lies before a damaged batch is restored all the same.
+    for delivery in unacknowledged {
+        delivery.await?;
+    }
+    sent.map(|()| count).with_context(|| format!("stopped after {count} records"))
+}
+
+fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut reader = SegmentReader::open(path)?;
+    while let Some((header, batch)) = reader.next_batch()? {
+        let (position, place) = (reader.span.start, || reader.damage());
         let Header { base_offset, count, bytes, leader_epoch, producer_id, base_sequence, max_timestamp, .. } = header;
         let (last, codec) = (header.end_offset() - 1, header.compression().with_context(place)?.name());
         line(match as_json {
@@ -69,12 +182,10 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
                 "{name} at {position}: offsets {base_offset}-{last}, {count} records, {bytes} bytes, epoch {leader_epoch}, codec {codec}, producer {producer_id}, sequence {base_sequence}"
             )),
         })?;
-        for record in
-            if with_records { records::decode(&header, &batch.into(), 0).with_context(place)? } else { Vec::new() }
-        {
+        for record in if with_records { records::decode(&header, &batch, 0).with_context(place)? } else { Vec::new() } {
             let json = record_json(Map::new(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }
-        position += bytes;
     }
+    Ok(())
 }

@@ -99,7 +99,7 @@ impl Command {
             Self::Partition(command) => command.run(common).await?,
             Self::Quorum(command) => command.run(common).await?,
             Self::Group(command) => command.run(common).await?,
-            Self::Log(command) => command.run(common)?,
+            Self::Log(command) => command.run(common).await?,
             Self::Verify(args) => return args.run(common).await,
             Self::Bench(args) => args.run(common).await?,
             Self::Meta(command) => command.run(common).await?,

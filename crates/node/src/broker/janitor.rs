@@ -63,6 +63,7 @@ impl Broker {
         loop {
             // Thousands of partitions are looked at less often, so that an idle broker stays idle.
             sleep_ms(self.context().config.retention_check_ms.max(self.replicas.len() as u64)).await;
+            self.report_strays().await;
             let compacted: Vec<_> =
                 self.all_replicas().into_iter().filter(|replica| replica.expire().compact).collect();
             if !compacted.is_empty() && compacting.as_ref().is_none_or(|task| task.is_finished()) {

@@ -1,7 +1,7 @@
 //! A broker's start and stop.
 
+use super::aside::Aside;
 use super::replica::{Replica, Role, limits};
-use super::roles::{CORRUPT, DELETED, key_of_aside};
 use super::{Broker, Shared};
 use crate::{StartError, context::Context};
 use minikafka_log::{Fault, Log, Store};
@@ -11,6 +11,7 @@ use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
 use minikafka_types::Code;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 const HANDOVER_MS: u64 = 2000;
@@ -74,15 +75,11 @@ impl Broker {
             producer_ids: Default::default(),
             moves_paused_until: Default::default(),
             layout: Default::default(),
-            quarantined: names
-                .iter()
-                .filter(|name| name.ends_with(CORRUPT))
-                .filter_map(|name| key_of_aside(name))
-                .collect::<std::collections::BTreeSet<_>>()
-                .into(),
+            quarantined: Mutex::new(names.iter().filter_map(|name| Aside::Corrupt.key_of(name)).collect()),
+            strays: Mutex::new(names.iter().filter(|name| Aside::Stray.key_of(name).is_some()).cloned().collect()),
             remake: Default::default(),
         };
-        Ok((broker, names.into_iter().filter(|name| name.ends_with(DELETED) && key_of_aside(name).is_some()).collect()))
+        Ok((broker, names.into_iter().filter(|name| Aside::Deleted.key_of(name).is_some()).collect()))
     }
 
     pub(super) async fn register(self: Arc<Self>) {

@@ -1,5 +1,6 @@
 //! The broker role: replicas, and the tasks that copy, review, sync and clean them.
 
+mod aside;
 mod feed;
 mod follow;
 mod janitor;
@@ -40,6 +41,8 @@ pub struct Broker {
     layout: tokio::sync::Mutex<bool>,
     /// Replicas whose damaged copy was set aside, and that are not back in sync.
     quarantined: Mutex<BTreeSet<PartitionKey>>,
+    /// The names of the directories that the metadata does not know.
+    strays: Mutex<BTreeSet<String>>,
     /// Rings when a replica has been set aside and must be made again.
     remake: tokio::sync::Notify,
 }

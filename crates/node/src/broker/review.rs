@@ -1,7 +1,7 @@
 //! Telling the controller who has fallen behind or caught up, and which copies are damaged.
 
 use super::replica::Role;
-use super::{Broker, roles::CORRUPT};
+use super::{Broker, aside::Aside};
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{controller_request::Call, *};
 use std::sync::Arc;
@@ -69,7 +69,7 @@ impl Broker {
             {
                 tracing::warn!("{replica}: setting the damaged copy aside, and copying it afresh from the leader");
                 self.quarantined.lock().insert(replica.key);
-                self.set_aside(&replica, CORRUPT).await;
+                self.set_aside(&replica, Aside::Corrupt).await;
                 self.remake.notify_one();
             }
         }

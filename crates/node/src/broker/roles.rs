@@ -1,28 +1,14 @@
 //! Making the replicas on this broker match the metadata.
 
-use super::replica::{Replica, Role, limits};
-use super::{Broker, todo::Todo};
+use super::replica::{Replica, limits};
+use super::{Broker, aside::Aside, todo::Todo};
 use minikafka_log::{Fault, Log};
-use minikafka_metadata::{Image, TopicConfig, TopicImage};
-use minikafka_runtime::{Task, detach, random, sleep_ms, spawn};
+use minikafka_metadata::{Fate, Image, TopicConfig, TopicImage};
+use minikafka_runtime::{Task, sleep_ms, spawn, wall_ms};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::{NodeId, internal::PartitionKey};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-/// A directory that is being removed, and a damaged one that is kept until its replica is in sync again.
-pub const DELETED: &str = ".deleted";
-pub const CORRUPT: &str = ".corrupt";
-
-/// A name outside the space of partition directories, whatever the topic is called.
-fn aside_name(key: PartitionKey, suffix: &str) -> String {
-    format!("{:016x}.{}.{:08x}{suffix}", key.topic_id, key.index, random() as u32)
-}
-
-pub fn key_of_aside(name: &str) -> Option<PartitionKey> {
-    let mut parts = name.split('.');
-    Some(PartitionKey { topic_id: u64::from_str_radix(parts.next()?, 16).ok()?, index: parts.next()?.parse().ok()? })
-}
 
 /// The streams from other leaders, each with the broker epoch that it was made for.
 type Fetchers = BTreeMap<NodeId, (u64, Arc<Todo>, Task)>;
@@ -92,9 +78,14 @@ impl Broker {
             }
         }
         for replica in if leaving { self.all_replicas() } else { Vec::new() } {
-            if !image.partition(replica.key).is_some_and(|(_, partition)| partition.replicas.contains(&id)) {
-                self.set_aside(&replica, DELETED).await;
+            match image.fate(replica.key, id) {
+                Fate::Assigned => {}
+                Fate::Released => self.set_aside(&replica, Aside::Deleted).await,
+                Fate::Unknown => self.set_aside(&replica, Aside::Stray).await,
             }
+        }
+        if leaving {
+            self.drop_released_strays(image);
         }
         self.drop_quarantines(image);
 
@@ -157,68 +148,16 @@ impl Broker {
                     && store.disk.open(&path.join(file), false).and_then(|f| f.size()).is_ok_and(|size| size > 0)
             });
             if has_records && (store.intact || files.iter().any(|file| file == "checkpoint")) {
-                store.disk.rename(&path, &store.root.join(aside_name(key, CORRUPT)))?;
+                store.disk.rename(&path, &store.root.join(Aside::Corrupt.name_for(key)))?;
                 self.quarantined.lock().insert(key);
             }
             store.disk.remove(&path)?;
         }
-        Ok(Replica::new(
-            &self.shared,
-            key,
-            &topic.name,
-            Log::create(store, &name, key.topic_id, limits(config))?,
-            false,
-        ))
-    }
-
-    /// Closes a replica and frees its directory's name.
-    pub(super) async fn set_aside(&self, replica: &Arc<Replica>, suffix: &'static str) {
-        self.replicas.remove(&replica.key);
-        replica.change_role(&mut replica.lock(), Role::Closed);
-        if !holds(Guard::CheckTopicId) {
-            return;
-        }
-        let (replica, store) = (replica.clone(), self.shared.store.clone());
-        let aside = store.root.join(aside_name(replica.key, suffix));
-        // If the partition can return to this broker, no power cut may put the old log in the place of the new.
-        let durably = self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
-        let renamed = self.shared.on_disk(move || {
-            replica.lock().log.void_jobs();
-            store.disk.rename(&store.root.join(replica.directory_name()), &aside)?;
-            if durably { store.disk.sync_dir(&store.root) } else { Ok(()) }.map(|()| aside)
-        });
-        match renamed.await {
-            Ok(aside) if suffix == DELETED => self.remove_later(aside),
-            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
-                self.context().fail(format!("cannot rename a partition: {cause}"))
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn remove_later(&self, path: std::path::PathBuf) {
-        let shared = self.shared.clone();
-        detach(async move {
-            let (_turn, store) = (shared.removing.lock().await, shared.store.clone());
-            if let Err(cause) = shared.on_disk(move || store.disk.remove(&path)).await {
-                tracing::warn!("cannot remove the files of a deleted replica: {cause}");
-            }
-        });
-    }
-
-    /// A damaged copy is of no more use once its replacement is in sync with a healthy set, or its partition is gone.
-    fn drop_quarantines(&self, image: &Image) {
-        let (id, store) = (self.context().config.id, &self.shared.store);
-        let repaired = |key: &PartitionKey| {
-            image
-                .partition(*key)
-                .is_none_or(|(_, now)| now.isr.contains(&id) && now.leader != Some(id) && self.replica(*key).is_some())
+        let log = if self.take_back_stray(key, &path)? {
+            Log::open(store, &name, limits(config), wall_ms()).map_err(Fault::into_fatal)?
+        } else {
+            Log::create(store, &name, key.topic_id, limits(config))?
         };
-        let done: Vec<PartitionKey> = self.quarantined.lock().extract_if(.., repaired).collect();
-        for name in if done.is_empty() { Vec::new() } else { store.disk.list(&store.root).unwrap_or_default() } {
-            if name.ends_with(CORRUPT) && key_of_aside(&name).is_some_and(|key| done.contains(&key)) {
-                self.remove_later(store.root.join(name));
-            }
-        }
+        Ok(Replica::new(&self.shared, key, &topic.name, log, false))
     }
 }

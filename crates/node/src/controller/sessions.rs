@@ -2,6 +2,7 @@
 
 use super::Controller;
 use crate::peers::Reception;
+use minikafka_metadata::{Draft, Upkeep};
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Error, NodeId, Result, ensure};
@@ -34,7 +35,8 @@ impl Controller {
     pub async fn serve_session(&self, first: Heartbeat, peer: &mut Reception) -> Result<()> {
         let stream = self.streams.fetch_add(1, Ordering::Relaxed);
         let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
-        let reads_dismissals = first.report.is_some();
+        let (node, reads_dismissals) = (first.node, first.report.is_some());
+        let mut seen = HistoryMark::default();
         let (mut heartbeat, mut sent) = (Some(first), Sent::default());
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
@@ -43,9 +45,16 @@ impl Controller {
                     return dismiss(peer, refusal.message, reads_dismissals);
                 }
                 sent.version = heartbeat.metadata_version.max(sent.version);
+                seen = heartbeat.seen.unwrap_or_default();
                 self.hear(stream, heartbeat)?;
             }
-            let update = self.update(*active.borrow_and_update(), &applied.borrow_and_update(), &mut sent);
+            let active_epoch = *active.borrow_and_update();
+            if active_epoch.is_some()
+                && let Some(alarm) = self.check_history(node, &seen).await?
+            {
+                return dismiss(peer, alarm, reads_dismissals);
+            }
+            let update = self.update(active_epoch, &applied.borrow_and_update(), &mut sent);
             if within(patience, peer.sender.send(PeerResponse { body: Some(Answer::Session(update)) })).await.is_none()
             {
                 return Ok(());
@@ -65,6 +74,27 @@ impl Controller {
         sleep_ms(dead_at.saturating_sub(now_ms()) + 1).await;
         self.news.notify_one();
         Ok(())
+    }
+
+    /// Says what is wrong if `node` has seen metadata that the quorum has lost.
+    async fn check_history(&self, node: NodeId, seen: &HistoryMark) -> Result<Option<String>> {
+        if self.image().descends_from(seen) {
+            return Ok(None);
+        }
+        // A deposed controller lacks later changes too, but only the true one can commit.
+        let decision = |draft: &mut Draft, _: &mut Upkeep| {
+            if self.image().descends_from(seen) {
+                return Ok(None);
+            }
+            let alarm = format!(
+                "node {node} has seen metadata (version {}) that the controllers no longer have, so it stops and keeps \
+                 its data: put their latest directories back, or see \"Lost metadata\" in the operations manual",
+                seen.version
+            );
+            draft.tell("metadata_lost", "", || alarm.clone());
+            Ok(Some(alarm))
+        };
+        self.decide(decision).await.map(|(alarm, _)| alarm)
     }
 
     fn hear(&self, stream: u64, heartbeat: Heartbeat) -> Result<()> {

@@ -1,0 +1,103 @@
+//! Controllers that come back with less than they had.
+
+use crate::*;
+use minikafka_log::Disk;
+use minikafka_runtime::sleep_ms;
+use minikafka_types::guards::{Guard, proven_by};
+use std::path::Path;
+
+const CONTROLLER_FILES: [&str; 2] = ["/__cluster_metadata/journal", "/meta.properties"];
+
+struct Backup(Vec<(NodeId, &'static str, Vec<u8>)>);
+
+impl Backup {
+    fn of_controllers(world: &World) -> Self {
+        let files = (11..=13).flat_map(|id| CONTROLLER_FILES.map(|path| (id, path)));
+        Self(files.map(|(id, path)| (id, path, world.disk(id).read(path.as_ref()).unwrap().unwrap())).collect())
+    }
+
+    fn restore(self, world: &Arc<World>) {
+        (11..=13).for_each(|id| world.kill(id));
+        for (id, path, content) in self.0 {
+            world.disk(id).tamper(path.as_ref(), |bytes| *bytes = content).unwrap();
+        }
+        (11..=13).for_each(|id| world.start(id));
+    }
+}
+
+/// Makes the topic `later` with a record, and returns the backups from before and after that.
+async fn backups_around_a_topic(world: &World, client: &Client) -> [Backup; 2] {
+    let before = Backup::of_controllers(world);
+    client.create_topic_with(pinned("later", &[1], &[])).await.unwrap();
+    client.call(ProduceRequest { topic: "later".into(), ..write_of("precious") }).await.unwrap();
+    sleep_ms(1000).await;
+    [before, Backup::of_controllers(world)]
+}
+
+async fn assert_the_record_is_back(world: &Arc<World>) {
+    world.settle().await;
+    let client = world.client(Duration::from_secs(30)).await;
+    assert_eq!(read_all(&client, "later", 0).await.unwrap()[0].value, record("precious").value);
+    minikafka_tests::healthy(&client, 6).await;
+}
+
+#[test]
+fn d6_older_metadata_stops_a_broker_whether_it_runs_or_restarts() {
+    for restarts in [false, true] {
+        proven_by(Guard::RefuseOlderMetadata, || {
+            scenario(Shape::Split, &[], async |world, client| {
+                let [before, after] = backups_around_a_topic(world, client).await;
+                before.restore(world);
+                if restarts {
+                    world.kill(1);
+                    world.start(1);
+                }
+                sleep_ms(10_000).await;
+                assert!((1..=3).all(|id| world.host(id).is_none()), "the brokers must stop");
+                assert!(world.disk(1).list(Path::new("/later-0")).is_ok());
+                assert!(world.image().events.iter().any(|event| event.kind == "metadata_lost"));
+                after.restore(world);
+                assert_the_record_is_back(world).await;
+            });
+        });
+    }
+}
+
+#[test]
+fn d6_a_partition_that_the_metadata_does_not_know_is_set_aside_and_taken_back() {
+    proven_by(Guard::DeleteOnlyOnEvidence, || {
+        scenario(Shape::Split, &[], async |world, client| {
+            let [before, after] = backups_around_a_topic(world, client).await;
+            // As in a directory of the first release, which has no note of what was seen.
+            let restart_forgetting = |backup: Backup| {
+                for id in 1..=3 {
+                    world.kill(id);
+                    let forget = |bytes: &mut Vec<u8>| {
+                        *bytes = String::from_utf8_lossy(bytes).replace("metadata.seen", "forgotten").into();
+                    };
+                    world.disk(id).tamper(Path::new("/meta.properties"), forget).unwrap();
+                    world.start(id);
+                }
+                backup.restore(world);
+            };
+            restart_forgetting(before);
+            assert!(world.problem(2, "broker 1 has set aside partitions").await.advice.contains("log restore"));
+            restart_forgetting(after);
+            assert_the_record_is_back(world).await;
+        });
+    });
+}
+
+#[test]
+fn a_topic_deleted_long_before_a_broker_returns_is_removed_from_it() {
+    scenario(Shape::Split, &[], async |world, client| {
+        write(client, "a").await;
+        world.kill(3);
+        client.delete_topic("t").await.unwrap();
+        for number in 0..50 {
+            client.create_topic_with(pinned(&format!("other-{number}"), &[1], &[])).await.unwrap();
+        }
+        world.settle().await;
+        await_no_partitions(world, 3).await;
+    });
+}
