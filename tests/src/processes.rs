@@ -147,6 +147,13 @@ impl Cluster {
         command
     }
 
+    /// Like [`Self::node_command`], in a shell that runs `prelude` first.
+    pub fn node_command_after(&self, id: NodeId, prelude: &str) -> Command {
+        let (node, mut shell) = (self.node_command(id), Command::new("sh"));
+        shell.args(["-ec", &format!("{prelude}; exec \"$0\" \"$@\"")]).arg(node.get_program()).args(node.get_args());
+        shell
+    }
+
     pub fn group(id: NodeId) -> u32 {
         50_000 + id as u32
     }

@@ -102,8 +102,13 @@ impl Client {
             };
             unknown |= error.outcome_unknown;
             failures += 1;
-            // Every live broker knows of a topic by the time its creation returns, so a few tries settle that.
-            let worth_it = error.code.is_retriable() && (error.code != Code::UnknownTopicOrPartition || failures < 5);
+            let worth_it = match error.code {
+                // Every live broker knows of a topic by the time its creation returns, so a few tries settle that.
+                Code::UnknownTopicOrPartition => failures < 5,
+                // Another address may still lead to the right cluster.
+                Code::InconsistentClusterId => failures as usize <= self.cluster.addresses().len(),
+                code => code.is_retriable(),
+            };
             // A broker's own words say more than a timeout or a refused dial.
             let vague = matches!(error.code, Code::TimedOut | Code::Network);
             let error = telling.take().filter(|_| vague).unwrap_or(error);
@@ -131,7 +136,8 @@ impl Client {
     /// Describes a topic, and keeps following it.
     pub(crate) async fn track(&self, topic: &str) -> Result<Arc<TopicInfo>> {
         let attempt = |_, _| async {
-            self.cluster.learn(self.call(MetadataRequest { topics: vec![topic.into()], ..Default::default() }).await?);
+            let answer = self.call(MetadataRequest { topics: vec![topic.into()], ..Default::default() }).await?;
+            self.cluster.learn("a broker", answer)?;
             self.cluster.known.borrow().topic(topic).cloned().inspect_err(|_| self.cluster.move_on())
         };
         self.retry(attempt).await
@@ -141,8 +147,9 @@ impl Client {
 /// Finds out whether the next broker answers, before anything is sent whose outcome could stay unknown.
 async fn probe(cluster: &Cluster, failures: u32) -> Result<String> {
     let (address, patience) = (cluster.any_address(), PROBE_MS << (failures / 6).min(3));
-    match cluster.ask(&address, MetadataRequest { brokers_only: true, ..Default::default() }, patience).await {
-        Ok(answer) => cluster.learn(answer),
+    let answer = cluster.ask(&address, MetadataRequest { brokers_only: true, ..Default::default() }, patience).await;
+    match answer.and_then(|answer| cluster.learn(&address, answer)) {
+        Ok(()) => {}
         Err(error) if error.code == Code::LeaderNotAvailable => {}
         Err(error) => {
             cluster.move_on();

@@ -4,10 +4,10 @@ use crate::transport::Transport;
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::rpc::Call;
-use minikafka_types::{Code, Error, Millis, NodeId, Result, error};
+use minikafka_types::{Code, Error, Millis, NodeId, Result, ensure, error};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use tokio::sync::watch;
 
 /// Short, so that a hung broker is left before the cluster has even noticed it.
@@ -16,7 +16,6 @@ const POLL_SLACK_MS: Millis = 600;
 
 #[derive(Default)]
 pub struct Known {
-    cluster_id: String,
     version: u64,
     pub brokers: BTreeMap<NodeId, String>,
     /// Every broker address ever seen, since a fenced broker may be the only one left to ask.
@@ -47,13 +46,15 @@ pub struct Cluster {
     pub transport: Arc<dyn Transport>,
     pub bootstrap: Vec<String>,
     pub known: watch::Sender<Known>,
+    /// Of the first cluster that answered. Offsets and producer ids mean nothing in any other.
+    id: OnceLock<String>,
     /// Which address to ask next.
     turn: AtomicUsize,
 }
 
 impl Cluster {
     pub fn new(transport: Arc<dyn Transport>, bootstrap: Vec<String>) -> Self {
-        Self { transport, bootstrap, known: Default::default(), turn: AtomicUsize::new(0) }
+        Self { transport, bootstrap, known: Default::default(), id: OnceLock::new(), turn: AtomicUsize::new(0) }
     }
 
     pub async fn ask<C: Call>(&self, address: &str, request: C, timeout_ms: Millis) -> Result<C::Response> {
@@ -81,13 +82,18 @@ impl Cluster {
     }
 
     /// Takes in an answer, except for what it is too old to tell.
-    pub fn learn(&self, answer: MetadataResponse) {
+    pub fn learn(&self, address: &str, answer: MetadataResponse) -> Result<()> {
+        let ours = self.id.get_or_init(|| {
+            self.transport.keep_to_cluster(&answer.cluster_id);
+            answer.cluster_id.clone()
+        });
+        ensure!(
+            answer.cluster_id == *ours,
+            InconsistentClusterId,
+            "{address} belongs to cluster {:?}, but this client began with cluster {ours:?}",
+            answer.cluster_id
+        );
         self.known.send_if_modified(|known| {
-            if known.cluster_id != answer.cluster_id {
-                // Whatever was known belongs to a cluster that is no longer there.
-                (known.cluster_id, known.version) = (answer.cluster_id, 0);
-                known.topics.values_mut().for_each(|(version, _)| *version = 0);
-            }
             let mut news = answer.version > known.version;
             if news {
                 known.version = answer.version;
@@ -102,6 +108,7 @@ impl Cluster {
             }
             news
         });
+        Ok(())
     }
 
     /// Long-polls the brokers in turn, so that changes are pushed and one stale broker cannot hide them.
@@ -130,11 +137,10 @@ impl Cluster {
             } else {
                 addresses
             };
-            match self.ask(&addresses[turn % addresses.len()], request, POLL_MS + POLL_SLACK_MS).await {
-                Ok(answer) => {
-                    failures = 0;
-                    self.learn(answer);
-                }
+            let address = &addresses[turn % addresses.len()];
+            let answer = self.ask(address, request, POLL_MS + POLL_SLACK_MS).await;
+            match answer.and_then(|answer| self.learn(address, answer)) {
+                Ok(()) => failures = 0,
                 Err(error) if error.code == Code::TimedOut => self.move_on(),
                 Err(error) => {
                     self.move_on();

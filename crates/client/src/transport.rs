@@ -1,16 +1,18 @@
 //! How requests reach a broker. The simulator has another way.
 
 use crate::{Security, Tls};
-use minikafka_proto::{from_status, v1::mini_kafka_client::MiniKafkaClient};
+use minikafka_proto::{CLUSTER_ID_HEADER, from_status, v1::mini_kafka_client::MiniKafkaClient};
 use minikafka_runtime::{Duplex, detach, duplex, within};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::{Code, MAX_MESSAGE_BYTES, Result, error};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
 const DIAL_MS: u64 = 2000;
@@ -22,6 +24,8 @@ pub const FRAME_BYTES: u32 = 1 << 20;
 pub trait Transport: Send + Sync {
     async fn call(&self, address: &str, request: Request) -> Result<Response>;
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>>;
+    /// Asks brokers of any other cluster to refuse every later request.
+    fn keep_to_cluster(&self, _id: &str) {}
 }
 
 fn unreachable(address: &str, cause: &dyn std::fmt::Display) -> minikafka_types::Error {
@@ -86,7 +90,7 @@ impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Socket for 
 pub type Link = tonic::service::interceptor::InterceptedService<Channel, Authorize>;
 
 #[derive(Clone)]
-pub struct Authorize(Option<tonic::metadata::AsciiMetadataValue>);
+pub struct Authorize(Option<AsciiMetadataValue>);
 
 impl tonic::service::Interceptor for Authorize {
     fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
@@ -112,11 +116,20 @@ pub async fn pump<T>(mut from: tonic::Streaming<T>, to: mpsc::Sender<T>) -> Resu
 pub(crate) struct Grpc {
     security: Security,
     channels: Mutex<BTreeMap<String, Link>>,
+    cluster_id: OnceLock<AsciiMetadataValue>,
 }
 
 impl Grpc {
     pub fn new(security: Security) -> Self {
-        Self { security, channels: Mutex::default() }
+        Self { security, channels: Mutex::default(), cluster_id: OnceLock::new() }
+    }
+
+    fn addressed<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        if let Some(id) = self.cluster_id.get() {
+            request.metadata_mut().insert(CLUSTER_ID_HEADER, id.clone());
+        }
+        request
     }
 }
 
@@ -126,6 +139,12 @@ fn stub(channel: Link) -> MiniKafkaClient<Link> {
 
 #[async_trait::async_trait]
 impl Transport for Grpc {
+    fn keep_to_cluster(&self, id: &str) {
+        if let Ok(id) = id.parse() {
+            self.cluster_id.get_or_init(|| id);
+        }
+    }
+
     async fn call(&self, address: &str, request: Request) -> Result<Response> {
         let known = self.channels.lock().get(address).cloned();
         let channel = match known {
@@ -139,7 +158,7 @@ impl Transport for Grpc {
         macro_rules! send {
             ($($name:ident $method:ident $request:ident $response:ident;)*) => {
                 match request {
-                    $(Request::$name(request) => Box::pin(stub.$method(request)).await.map(|answer| Response::$name(answer.into_inner())),)*
+                    $(Request::$name(request) => Box::pin(stub.$method(self.addressed(request))).await.map(|answer| Response::$name(answer.into_inner())),)*
 
                 }
             };
@@ -156,8 +175,9 @@ impl Transport for Grpc {
 
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>> {
         let (near, far) = duplex(16);
-        let answers =
-            stub(connect(address, &self.security).await?).produce_stream(ReceiverStream::new(far.receiver)).await;
+        let answers = stub(connect(address, &self.security).await?)
+            .produce_stream(self.addressed(ReceiverStream::new(far.receiver)))
+            .await;
         detach(pump(
             answers.map_err(|status| from_status(status).with_unknown_outcome(false))?.into_inner(),
             far.sender,

@@ -34,6 +34,22 @@ fn add_distinct(known: &mut Vec<Problem>, more: &[Problem]) {
     }
 }
 
+fn shared_addresses(image: &Image) -> impl Iterator<Item = Problem> {
+    let mut advertisers = BTreeMap::<&String, BTreeSet<NodeId>>::new();
+    for broker in image.live_brokers() {
+        for address in broker.addresses.values() {
+            advertisers.entry(address).or_default().insert(broker.id);
+        }
+    }
+    advertisers.into_iter().filter(|(_, ids)| ids.len() > 1).map(|(address, ids)| {
+        problem(
+            format!("brokers {} all advertise {address}", list(ids)),
+            "clients on that listener reach only one of them, so writes and reads time out",
+            "give each broker its own address in advertised.listeners, and restart it".into(),
+        )
+    })
+}
+
 pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     let mut nodes = BTreeMap::new();
     for broker in image.brokers.values() {
@@ -77,7 +93,11 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         problems.push(problem(
             format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node),
             "no leader can be replaced and no topic changed; what is shown here may be stale",
-            format!("start or reconnect controllers until {} of them run", view.voters.len() / 2 + 1),
+            format!(
+                "start or reconnect controllers until {} of them run; if they have new addresses, put those in \
+                 controller.quorum.voters on every node",
+                view.voters.len() / 2 + 1
+            ),
         ));
     }
     if image.brokers.is_empty() {
@@ -128,6 +148,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
             catch_up,
         ));
     }
+    problems.extend(shared_addresses(image));
     let mut warnings = Vec::new();
     for report in &view.reports {
         if let Some(node) = nodes.get_mut(&report.node) {

@@ -35,6 +35,7 @@ pub struct TopicImage {
     pub name: String,
     pub configs: BTreeMap<String, String>,
     pub retry_token: u64,
+    pub(crate) default_replicas: bool,
     pub partitions: Vec<Arc<Partition>>,
     /// Only what the topic itself sets, without any node's defaults.
     pub(crate) own_config: TopicConfig,
@@ -67,7 +68,13 @@ impl TopicImage {
     }
 
     pub(crate) fn record(&self) -> Topic {
-        Topic { id: self.id, name: self.name.clone(), configs: self.configs.clone(), retry_token: self.retry_token }
+        Topic {
+            id: self.id,
+            name: self.name.clone(),
+            configs: self.configs.clone(),
+            retry_token: self.retry_token,
+            default_replicas: self.default_replicas,
+        }
     }
 }
 
@@ -109,12 +116,12 @@ impl Image {
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Change::NextProducerId(id) => self.next_producer_id = id,
-            Change::Topic(Topic { id, name, configs, retry_token }) => {
+            Change::Topic(Topic { id, name, configs, retry_token, default_replicas }) => {
                 Arc::make_mut(&mut self.names).insert(name.clone(), id);
                 let topic = Arc::make_mut(self.topics.entry(id).or_default());
                 let (own_config, partitions) =
                     (TopicConfig::resolve([&configs]), std::mem::take(&mut topic.partitions));
-                *topic = TopicImage { id, name, configs, retry_token, partitions, own_config };
+                *topic = TopicImage { id, name, configs, retry_token, default_replicas, partitions, own_config };
             }
             Change::RemoveTopic(id) => {
                 if let Some(topic) = self.topics.remove(&id) {

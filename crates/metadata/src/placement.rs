@@ -1,6 +1,6 @@
 //! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
 
-use crate::Image;
+use crate::{Image, topics::DEFAULT_REPLICAS};
 use minikafka_types::internal::PartitionKey;
 use minikafka_types::{NodeId, OFFSETS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -183,9 +183,9 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
             }
         }
         while idle
-            && topic.name == OFFSETS_TOPIC
+            && (topic.default_replicas || topic.name == OFFSETS_TOPIC)
             && !partition.pinned
-            && layout.slots[slot].replicas.len() < 3
+            && layout.slots[slot].replicas.len() < DEFAULT_REPLICAS
             && let Some(to) = layout.best_home(slot, None, &Counts::new())
         {
             layout.shift(slot, None, to);

@@ -1,8 +1,9 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
+use crate::Image;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
-use minikafka_types::{Millis, NodeId, Result, ensure};
+use minikafka_types::{Millis, NodeId, Result, ensure, error};
 use std::collections::BTreeMap;
 
 /// How long a node has to restore a connection that broke.
@@ -136,6 +137,36 @@ impl Sessions {
             "waiting for the last run of broker {id} to end"
         );
         Ok(())
+    }
+
+    /// Refuses a broker that tells its peers to find it where a running one is.
+    pub fn check_address(&self, newcomer: &Broker, image: &Image, now: Millis) -> Result<()> {
+        let listener = &newcomer.peer_listener;
+        let Some(address) = newcomer.addresses.get(listener) else { return Ok(()) };
+        let opened = self.sessions.get(&(newcomer.id, newcomer.incarnation)).map_or(now, |session| session.opened);
+        for other in image.brokers.values() {
+            let clashes = other.id != newcomer.id && other.addresses.get(&other.peer_listener) == Some(address);
+            let session = self.sessions.get(&(other.id, other.incarnation));
+            let Some(session) = session.filter(|session| clashes && self.silence(session, now).is_none()) else {
+                continue;
+            };
+            ensure!(
+                session.heard <= opened + DISCOVERY_MS,
+                DuplicateNodeId,
+                "broker {} advertises {address} already; give each broker its own address in advertised.listeners",
+                other.id
+            );
+            // The address may have passed from a broker that has only just died.
+            return Err(error!(NotController, "waiting for broker {} to give up {address}", other.id));
+        }
+        Ok(())
+    }
+
+    /// Where a voter says that it is. That differs from the stored address after a move, until a quorum records it.
+    pub fn current_address(&self, stored: Voter, now: Millis) -> String {
+        let heard = self.live(now).filter_map(|session| session.heartbeat.controller.as_ref());
+        let claims = heard.filter(|voter| voter.raft_id == stored.raft_id);
+        claims.min_by_key(|voter| **voter != stored).unwrap_or(&stored).address.clone()
     }
 
     /// Whether `voter` was heard well after the process behind `newcomer` first was, so that both must be running.

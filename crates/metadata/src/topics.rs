@@ -2,10 +2,12 @@
 
 use crate::{Draft, Image, Policy, placement, topic_config};
 use minikafka_types::api::*;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, text::list};
 use std::collections::BTreeMap;
 
+pub(crate) const DEFAULT_REPLICAS: usize = 3;
 const MAX_NAME_BYTES: usize = 249;
 
 /// A topic's name becomes part of a path, so it is held to Kafka's rules.
@@ -121,7 +123,8 @@ impl Draft {
             policy.max_topics
         );
         request.configs.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
-        let fitting = self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, 3) as i32;
+        let fitting =
+            self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, DEFAULT_REPLICAS) as i32;
         let internal = name == OFFSETS_TOPIC;
         let default_factor = policy.default_replication_factor.filter(|_| !internal).unwrap_or(fitting);
         let given = assignment.first().map(|first| (assignment.len() as i32, first.brokers.len() as i32));
@@ -132,7 +135,10 @@ impl Draft {
 
         let mut configs = if internal { BTreeMap::new() } else { policy.stamped_configs.clone() };
         configs.extend(request.configs.clone());
-        self.put(Change::Topic(Topic { id: fresh_id, name: name.clone(), configs, retry_token: *retry_token }));
+        let chosen = request.replication_factor.or(policy.default_replication_factor).is_some() || given.is_some();
+        let default_replicas = !chosen && self.image.format_level >= FormatLevel::SECOND;
+        let topic = Topic { id: fresh_id, name: name.clone(), configs, retry_token: *retry_token, default_replicas };
+        self.put(Change::Topic(topic));
         self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
         self.tell("topic_created", name, || {
             format!("topic {name} was created with {partitions} partitions of {replication_factor} replicas")

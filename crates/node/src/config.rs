@@ -17,6 +17,8 @@ pub struct NodeConfig {
     /// The voters of a new cluster. Once it exists, only a way to find it.
     pub voters: Vec<(NodeId, String)>,
     pub bootstrap_servers: Vec<String>,
+    /// How long a majority of new voters waits for the rest, which may belong to a cluster already.
+    pub founding_timeout_ms: Millis,
     /// Client listeners by name, as advertised.
     pub addresses: BTreeMap<String, String>,
     pub peer_listener: String,
@@ -54,6 +56,7 @@ impl Default for NodeConfig {
             controller_address: None,
             voters: Vec::new(),
             bootstrap_servers: Vec::new(),
+            founding_timeout_ms: 60_000,
             addresses: BTreeMap::new(),
             peer_listener: String::new(),
             rack: None,

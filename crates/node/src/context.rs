@@ -4,7 +4,7 @@ use crate::findings::{Concern, Findings};
 use crate::peers::{Network, Peers};
 use crate::{NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
-use minikafka_runtime::{random, sleep_ms, within};
+use minikafka_runtime::{now_ms, random, sleep_ms, within};
 use minikafka_types::internal::{NodeReport, Voter, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +13,8 @@ use tokio::sync::watch;
 
 /// Long enough for an election.
 const CONTROLLER_WAIT_MS: Millis = 2500;
+/// A cluster that has not called for this long has given up, or is gone.
+const STRANGER_MS: Millis = 5000;
 const CONTROLLER_CALL_MS: Millis = 30_000;
 
 pub struct Context {
@@ -31,6 +33,13 @@ pub struct Context {
     pub applied: watch::Sender<Arc<Image>>,
     pub view: watch::Sender<View>,
     pub status: watch::Sender<Status>,
+    stranger: parking_lot::Mutex<Option<Stranger>>,
+}
+
+/// A cluster that counts on this node, although the node is not in it.
+struct Stranger {
+    cluster_id: String,
+    last_call: Millis,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -83,6 +92,7 @@ impl Context {
             applied: Default::default(),
             view: Default::default(),
             status: Default::default(),
+            stranger: Default::default(),
         }
     }
 
@@ -124,6 +134,18 @@ impl Context {
 
     pub fn has_failed(&self) -> bool {
         self.status.borrow().failure.is_some()
+    }
+
+    pub fn note_call_from(&self, cluster_id: &str) {
+        let cluster_id = printable(&cluster_id[..cluster_id.floor_char_boundary(64)]);
+        *self.stranger.lock() = Some(Stranger { cluster_id, last_call: now_ms() });
+    }
+
+    /// The id of a cluster that is calling this node, which is not in it.
+    pub fn calling_cluster(&self) -> Option<String> {
+        let stranger = self.stranger.lock();
+        let recent = stranger.as_ref().filter(|stranger| now_ms() < stranger.last_call + STRANGER_MS)?;
+        Some(recent.cluster_id.clone()).filter(|id| *id != self.directory.cluster_id())
     }
 
     /// The voters, from the best source that there is so far.

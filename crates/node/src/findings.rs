@@ -9,6 +9,11 @@ use std::collections::BTreeMap;
 /// A node has at most one finding about each of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
+    NoCluster,
+    SecondCluster,
+    /// The settings name voters that the quorum lacks.
+    MissingVoters,
+    OutdatedVoters,
     StuckVoter,
     Strays,
 }
@@ -16,7 +21,7 @@ pub enum Concern {
 impl Concern {
     /// Whether the cluster counts as healthy in spite of it.
     fn is_warning(self) -> bool {
-        false
+        matches!(self, Self::OutdatedVoters)
     }
 }
 

@@ -12,6 +12,7 @@ mod findings;
 mod metrics;
 mod observer;
 mod peers;
+mod voter_settings;
 
 pub use api::{Caller, PendingProduce, fresh_member_id};
 pub use broker::{Replica, ReplicaFacts};
@@ -48,7 +49,7 @@ impl Node {
         let (path, id) = (config.directory.clone(), config.id);
         let directory = blocking(move || Directory::open(disk, path, id)).await?;
         let context = Arc::new(Context::new(config, directory, network));
-        observer::refuse_foreign_cluster(&context).await?;
+        observer::refuse_foreign_cluster_at_start(&context).await?;
 
         let (mut tasks, mut controller, mut broker) = (Vec::new(), None, None);
         if context.config.controller_address.is_some() {
@@ -145,6 +146,10 @@ impl Node {
         let (id, ours, theirs) = (self.config().id, self.context.directory.cluster_id(), &request.cluster_id);
         let compatible =
             ours.is_empty() || theirs.is_empty() || ours == *theirs || matches!(request.body, Some(Body::Identify(_)));
+        let is_raft = matches!(request.body, Some(Body::Raft(_)));
+        if !theirs.is_empty() && ours != *theirs && (ours.is_empty() || is_raft) {
+            self.context.note_call_from(theirs);
+        }
         ensure!(compatible, InconsistentClusterId, "node {id} belongs to cluster {ours}, not to {theirs:?}");
         let controller =
             || self.controller.as_ref().ok_or_else(|| error!(NotController, "node {id} is not a controller"));

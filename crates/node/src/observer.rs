@@ -2,8 +2,8 @@
 
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
-use crate::{StartError, controller::Controller};
-use minikafka_metadata::{Image, check_readable};
+use crate::{StartError, controller::Controller, findings::Concern, voter_settings};
+use minikafka_metadata::{Image, check_readable, health::problem};
 use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Result, ensure, error, text::printable};
@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const REDIAL_MS: u64 = 50;
+const FIRST_LOOK_MS: u64 = 300;
+const LOOK_AGAIN_MS: u64 = 1000;
 /// Keeps the syncs of `meta.properties` out of the way of the failover that has changed the metadata.
 const REMEMBER_DELAY_MS: u64 = 500;
 
@@ -18,13 +20,25 @@ fn configured(context: &Context) -> impl Iterator<Item = &String> {
     context.config.voters.iter().map(|(_, address)| address).chain(&context.config.bootstrap_servers)
 }
 
+/// The configured controllers that answer, apart from this node.
+async fn ask_around(context: &Context) -> Vec<(&String, Identity)> {
+    let others = configured(context).filter(|address| Some(*address) != context.config.controller_address.as_ref());
+    let asked = others.map(|address| async move { Some((address, context.data_peers.identify(address).await.ok()?)) });
+    futures::future::join_all(asked).await.into_iter().flatten().collect()
+}
+
+/// Does not wait long: the question is put again until the node has found its cluster.
+pub async fn refuse_foreign_cluster_at_start(context: &Context) -> Result<(), StartError> {
+    if context.directory.cluster_id().is_empty() {
+        return Ok(());
+    }
+    refuse_foreign_cluster(context, &within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default())
+}
+
 /// Fails if the configured controllers are running as another cluster than this directory's.
-pub async fn refuse_foreign_cluster(context: &Context) -> Result<(), StartError> {
+fn refuse_foreign_cluster(context: &Context, answers: &[(&String, Identity)]) -> Result<(), StartError> {
     let ours = context.directory.cluster_id();
-    let others = configured(context)
-        .filter(|address| !ours.is_empty() && Some(*address) != context.config.controller_address.as_ref());
-    let answers = futures::future::join_all(others.map(|address| context.data_peers.identify(address))).await;
-    let answers: Vec<Identity> = answers.into_iter().flatten().collect();
+    let answers: Vec<&Identity> = answers.iter().map(|(_, other)| other).filter(|_| !ours.is_empty()).collect();
     match answers.iter().find(|other| other.knows_active_controller && !other.cluster_id.is_empty()) {
         Some(other) if answers.iter().all(|other| other.cluster_id != ours) => Err(StartError(format!(
             "the directory {} belongs to cluster {ours}, but controller {} runs cluster {}; point log.dirs at the right directory, or at an empty one",
@@ -36,16 +50,49 @@ pub async fn refuse_foreign_cluster(context: &Context) -> Result<(), StartError>
     }
 }
 
+/// Explains why a node does not find its cluster, or finds two.
+async fn watch_for_other_clusters(context: Arc<Context>) {
+    loop {
+        sleep_ms(LOOK_AGAIN_MS).await;
+        if context.received.borrow().version == 0 {
+            let answers = ask_around(&context).await;
+            voter_settings::check_for_founders(&context, &answers);
+            if let Err(StartError(cause)) = refuse_foreign_cluster(&context, &answers) {
+                context.fail(cause);
+            }
+            continue;
+        }
+        let finding = context.calling_cluster().map(|other| {
+            problem(
+                format!("another cluster, {other}, counts node {} among its voters", context.config.id),
+                "clients that were given this node may write to either cluster",
+                "if the node belongs to that cluster, stop it, set its directory aside and start it with an empty one; \
+                 otherwise stop that cluster or mend its addresses"
+                    .into(),
+            )
+        });
+        context.report(Concern::SecondCluster, finding);
+    }
+}
+
 /// Keeps a session with every voter, and with every configured address while no controller is active.
 pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
     let (mut view, mut received) = (context.view.subscribe(), context.received.subscribe());
-    let (mut sessions, mut ever_active) = (BTreeMap::<String, Task>::new(), false);
-    let _tasks = [spawn(log_events(context.clone())), spawn(remember_changes(context.clone()))];
+    let mut sessions = BTreeMap::<String, Task>::new();
+    let _tasks = [
+        spawn(log_events(context.clone())),
+        spawn(remember_changes(context.clone())),
+        spawn(watch_for_other_clusters(context.clone())),
+    ];
     loop {
         let own = context.config.controller_address.as_ref();
         let mut voters = context.voters();
         let active = view.borrow_and_update().active().map(|(address, _)| address.clone());
         voters.extend(view.borrow().0.values().filter(|_| active.is_none()).flat_map(|link| link.voters.clone()));
+        if active.is_none() {
+            // The controllers that call this one may be all that it knows of its cluster.
+            voters.extend(controller.iter().flat_map(|controller| controller.live_controllers()));
+        }
         let address =
             |voter: Voter| own.filter(|_| voter.node() == context.config.id).cloned().unwrap_or(voter.address);
         let mut wanted: BTreeSet<String> = voters.into_iter().map(address).collect();
@@ -61,23 +108,24 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
                 .entry(address.clone())
                 .or_insert_with(|| spawn(keep_session(context.clone(), controller.clone(), address)));
         }
-        ever_active |= active.is_some();
         tokio::select! {
             _ = view.changed() => {}
             _ = received.changed() => {}
-            () = sleep_ms(1000), if !ever_active => {
-                if let Err(StartError(cause)) = refuse_foreign_cluster(&context).await {
-                    context.fail(cause);
-                }
-            }
+            () = sleep_ms(2 * REDIAL_MS), if active.is_none() => {}
         }
     }
 }
 
+/// Logs each event once, and checks the settings against the voters.
 async fn log_events(context: Arc<Context>) {
     let (mut received, mut logged) = (context.received.subscribe(), None);
     while received.changed().await.is_ok() {
         let image = received.borrow_and_update().clone();
+        if logged.is_none() {
+            tracing::info!("joined cluster {} at format level {}", printable(&image.cluster_id), image.format_level);
+            context.report(Concern::NoCluster, None);
+        }
+        voter_settings::compare_with_stored(&context, &image.voters);
         let seen = logged.replace(image.last_event()).unwrap_or(image.last_event());
         for event in image.events.iter().filter(|event| event.sequence > seen) {
             tracing::info!(kind = event.kind, "{}", printable(&event.text));

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 /// A dead container's address swallows dials, so they get little time.
 const DIAL_MS: Millis = 1000;
+const IDENTIFY_MS: Millis = 2 * DIAL_MS;
 const IDLE_PER_PEER: usize = 8;
 const CALLS_PER_PEER: usize = 128;
 
@@ -95,18 +96,8 @@ impl Peers {
     }
 
     pub async fn identify(&self, address: &str) -> Result<Identity> {
-        match self.call(address, Body::Identify(Identify {}), 300).await? {
+        match self.call(address, Body::Identify(Identify {}), IDENTIFY_MS).await? {
             Answer::Identity(identity) => Ok(identity),
-            _ => Err(unexpected()),
-        }
-    }
-}
-
-#[async_trait::async_trait]
-impl minikafka_quorum::RaftTransport for Peers {
-    async fn call(&self, address: &str, request: RaftRequest, timeout_ms: Millis) -> Result<RaftResponse> {
-        match Peers::call(self, address, Body::Raft(request), timeout_ms).await? {
-            Answer::Raft(response) => Ok(response),
             _ => Err(unexpected()),
         }
     }

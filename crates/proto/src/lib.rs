@@ -14,6 +14,8 @@ pub mod internal {
     include!(concat!(env!("OUT_DIR"), "/minikafka.internal.v1.rs"));
 }
 
+/// A call that carries this header is refused by the nodes of every other cluster.
+pub const CLUSTER_ID_HEADER: &str = "minikafka-cluster-id";
 const CODE_TRAILER: &str = "minikafka-error-code";
 const UNKNOWN_TRAILER: &str = "minikafka-outcome-unknown";
 

@@ -79,6 +79,9 @@ async fn answer(
         _ => login.caller(authorization).await?,
     };
     welcome.store(true, Relaxed);
+    if let Some(expected) = request.headers().get(minikafka_proto::CLUSTER_ID_HEADER) {
+        node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;
+    }
     if path == "/metrics" {
         return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?).map(|body| meter.http_answer(body)));
     } else if !is_grpc(&request) {

@@ -35,6 +35,8 @@ pub enum Guard {
     ResendLostEntries,
     DeleteOnlyOnEvidence,
     RefuseOlderMetadata,
+    ListenBeforeFounding,
+    FoundWithAllVoters,
     ReplyAfterCommit,
     FenceOldMembers,
 }

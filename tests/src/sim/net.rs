@@ -30,6 +30,7 @@ type Process = (Arc<Host>, Arc<Node>);
 pub struct Net {
     pub links: watch::Sender<Links>,
     pub listening: Mutex<BTreeMap<NodeId, Process>>,
+    pub controller_port: Mutex<u16>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -49,6 +50,7 @@ impl Net {
         Arc::new(Self {
             links: Default::default(),
             listening: Mutex::default(),
+            controller_port: Mutex::new(9093),
             random: fastrand::Rng::with_seed(seed).into(),
         })
     }
@@ -87,6 +89,8 @@ impl Net {
         self.cross(from, to).await;
         self.cross(to, from).await;
         let found = self.listening.lock().get(&to).cloned();
+        let ports = [9092, *self.controller_port.lock()];
+        let found = found.filter(|_| ports.iter().any(|port| self::address(to, *port) == address));
         let (host, node) =
             found.ok_or_else(|| error!(Network, "{address} refused the connection").with_unknown_outcome(false))?;
         let ((near, near_wire), (far_wire, far)) = (duplex(8), duplex(8));

@@ -1,6 +1,6 @@
 //! One seed's worth of random faults under load.
 
-use super::{CLIENT, Trace, World, net::address, simulate};
+use super::{CLIENT, Trace, World, simulate};
 use crate::Shape;
 use crate::workload::{Workload, topics};
 use minikafka_client::{Client, api::*};
@@ -46,11 +46,20 @@ async fn run(world: Arc<World>) {
     world.heal();
     world.settle().await;
     let history = load.finish(&clients[0]).await;
-    // Nothing that was set aside, or any other finding, may outlast the faults.
-    crate::healthy(&clients[0], clients[0].cluster_status().await.unwrap().nodes.len()).await;
+    await_no_problems(&clients[0]).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
     world.note(format!("{} writes were acknowledged; history {:x}", history.acknowledged(), digest.finish()));
+}
+
+/// No finding may outlast the faults, except that a voter which was removed still has itself in its settings.
+async fn await_no_problems(client: &Client) {
+    crate::until(60_000, async || {
+        let mut problems = client.cluster_status().await.map_err(|error| error.message)?.problems;
+        problems.retain(|problem| !problem.advice.contains("quorum add"));
+        problems.is_empty().then_some(()).ok_or(format!("{problems:?}"))
+    })
+    .await;
 }
 
 impl Faults {
@@ -67,7 +76,12 @@ impl Faults {
         match kind {
             0 | 1 => world.kill(id),
             2 => world.terminate(id),
-            3 => ids.iter().for_each(|id| world.kill(*id)),
+            3 => {
+                ids.iter().for_each(|id| world.kill(*id));
+                if world.draw(|random| random.u8(..4) == 0) {
+                    world.move_controllers(world.draw(|random| random.u16(10_000..)));
+                }
+            }
             4 | 5 if self.synced || self.may_lose_data() => world.cut_power(id),
             6 if self.synced => ids.iter().for_each(|id| world.cut_power(*id)),
             7 if self.may_lose_data() => world.wipe(id),
@@ -119,7 +133,7 @@ impl Faults {
         detach(async move {
             // One voter alone may go, or a wiped disk could cost the majority.
             let outcome = if of_voters && (!votes || image.voters.len() > 3 && id % 10 == 1) {
-                admin.call(ChangeQuorumRequest { id, address: (!votes).then(|| address(id, 9093)) }).await
+                admin.call(ChangeQuorumRequest { id, address: (!votes).then(|| world.controller_address(id)) }).await
             } else if to.len() == 3 {
                 admin.call(ReassignRequest { topic: topic.into(), partition, to, cancel }).await
             } else {

@@ -32,13 +32,24 @@ pub struct World {
     random: Mutex<fastrand::Rng>,
     trace: Arc<Mutex<Trace>>,
     born: Instant,
+    edits: Mutex<Vec<SettingsEdit>>,
 }
+
+type SettingsEdit = Box<dyn Fn(&mut NodeConfig) + Send>;
 
 impl World {
     pub(super) fn new(seed: u64, shape: Shape, trace: Arc<Mutex<Trace>>) -> Arc<Self> {
         let (net, random) = (Net::new(seed), fastrand::Rng::with_seed(!seed).into());
         net.links.send_modify(|links| links.max_delay_ms = 1);
-        Arc::new(Self { shape, net, machines: Mutex::default(), random, trace, born: Instant::now() })
+        Arc::new(Self {
+            shape,
+            net,
+            machines: Mutex::default(),
+            random,
+            trace,
+            born: Instant::now(),
+            edits: Mutex::default(),
+        })
     }
 
     /// Breaks the cycles that would keep a finished run in memory.
@@ -63,7 +74,7 @@ impl World {
         let (is_broker, is_controller) = self.shape.roles(id);
         let voters: Vec<_> = self.shape.voters().into_iter().map(|id| (id, address(id, 9093))).collect();
         let founder = self.shape.nodes().contains(&id);
-        NodeConfig {
+        let mut config = NodeConfig {
             id,
             is_broker,
             controller_address: is_controller.then(|| address(id, 9093)),
@@ -75,7 +86,32 @@ impl World {
             disk_timeout_ms: 4000,
             max_open_files: 8,
             ..NodeConfig::default()
+        };
+        for edit in self.edits.lock().iter() {
+            edit(&mut config);
         }
+        config
+    }
+
+    /// Changes the settings of every node, from its next start on.
+    pub fn edit_settings(&self, edit: impl Fn(&mut NodeConfig) + Send + 'static) {
+        self.edits.lock().push(Box::new(edit));
+    }
+
+    /// Gives every controller a new port, and says so in all settings. The old ports answer no more.
+    pub fn move_controllers(&self, port: u16) {
+        self.note(format!("* the controllers move to port {port}"));
+        *self.net.controller_port.lock() = port;
+        self.edit_settings(move |config| {
+            let addresses = config.voters.iter_mut().map(|(_, address)| address);
+            for address in addresses.chain(&mut config.bootstrap_servers).chain(&mut config.controller_address) {
+                *address = format!("{}:{port}", address.split(':').next().unwrap());
+            }
+        });
+    }
+
+    pub fn controller_address(&self, id: NodeId) -> String {
+        address(id, *self.net.controller_port.lock())
     }
 
     /// Starts a node's process, unless it runs. One that fails exits, as a real one would.

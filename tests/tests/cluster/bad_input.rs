@@ -81,3 +81,23 @@ async fn settings_come_from_a_saved_file_the_environment_and_flags() {
     assert!(log.contains("ignored: num.io.threads") && log.contains("nearest known one is broker.rack"), "{log}");
     assert!(serde_json::from_str::<serde_json::Value>(log.lines().next().unwrap()).is_ok());
 }
+
+#[tokio::test]
+async fn c10_a_client_does_not_write_to_another_cluster_at_the_same_address() {
+    let mut cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create t");
+    let mut options = minikafka_client::ClientOptions::default();
+    options.timeout = std::time::Duration::from_secs(5);
+    let client = minikafka_client::Client::connect_with([cluster.address(1)], options).await.unwrap();
+    let producer = client.producer("t", Default::default()).await.unwrap();
+    producer.send(Record::default()).await.unwrap().await.unwrap();
+    cluster.kill(1);
+    std::fs::remove_dir_all(cluster.data(1)).unwrap();
+    cluster.start_all().await;
+    cluster.text("topic create t");
+
+    assert_eq!(client.topic("t").await.unwrap_err().code, Code::InconsistentClusterId);
+    let refusal = producer.send(Record::default()).await.unwrap().await.unwrap_err();
+    assert!(refusal.message.contains("this client began with cluster"), "{refusal}");
+    assert_eq!(cluster.text("consume t -e"), "");
+}

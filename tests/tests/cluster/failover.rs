@@ -84,3 +84,17 @@ async fn without_a_quorum_status_explains_reads_go_on_and_all_resumes() {
     cluster.start_all().await;
     cluster.text("topic create u");
 }
+
+#[tokio::test]
+async fn sighup_hands_over_first_unless_it_is_ignored() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.signal(1, rustix::process::Signal::HUP);
+    eventually("it exits", || !cluster.is_running(1)).await;
+    assert!(cluster.text("cluster events").contains("broker 1 was fenced: it is shutting down"));
+
+    cluster.spawn_node(1, cluster.node_command_after(1, "trap '' HUP"));
+    cluster.start_all().await;
+    cluster.signal(1, rustix::process::Signal::HUP);
+    cluster.text("topic create t --replica-assignment 1");
+    cluster.cli("produce t", b"still here\n");
+}

@@ -90,16 +90,6 @@ fn c8_jumps_of_the_wall_clock_change_nothing() {
 }
 
 #[test]
-fn a_majority_forms_a_cluster_and_the_late_voter_joins_it() {
-    simulate(1, Shape::Combined, async |world| {
-        world.kill(1);
-        let client = world.client(Duration::from_secs(30)).await;
-        client.create_topic_with(pinned("t", &[2, 3], &[])).await.unwrap();
-        world.settle().await;
-    });
-}
-
-#[test]
 fn a_node_that_missed_many_changes_catches_up_from_a_snapshot() {
     scenario(Shape::Combined, &[], async |world, client| {
         world.kill(3);

@@ -3,6 +3,7 @@
 mod clients;
 mod controller;
 mod lost_metadata;
+mod one_cluster;
 mod replication;
 
 use minikafka_client::api::*;

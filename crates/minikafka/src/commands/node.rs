@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 /// A killed process takes a moment to let go of its directory and ports.
 const RELEASE_MS: u64 = 500;
 
-/// Run a node. SIGTERM hands leadership over first
+/// Run a node. SIGTERM and SIGHUP hand leadership over first
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  minikafka node --config server.properties --set node.id=2")]
 pub struct Args {

@@ -58,6 +58,7 @@ impl Settings {
 
 fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("broker.heartbeat.interval.ms", 10, &mut node.heartbeat_ms)?;
+    values.fill("controller.quorum.founding.timeout.ms", 0, &mut node.founding_timeout_ms)?;
     values.fill("log.retention.check.interval.ms", 10, &mut node.retention_check_ms)?;
     values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
     values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;

@@ -21,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "connections.max.idle.ms",
     "controller.listener.names",
     "controller.quorum.bootstrap.servers",
+    "controller.quorum.founding.timeout.ms",
     "controller.quorum.voters",
     "default.replication.factor",
     "first.admin.password",

@@ -43,6 +43,17 @@ impl Caller {
 }
 
 impl Node {
+    /// Refuses a client that has been talking to another cluster.
+    pub fn check_cluster(&self, expected: &str) -> Result<()> {
+        let (id, ours) = (self.config().id, self.context.directory.cluster_id());
+        ensure!(
+            ours.is_empty() || ours == expected,
+            InconsistentClusterId,
+            "node {id} belongs to cluster {ours:?}, but this client began with cluster {expected:?}"
+        );
+        Ok(())
+    }
+
     pub async fn call<C: Call>(&self, caller: &Caller, request: C) -> Result<C::Response> {
         C::unwrap(self.dispatch(caller, request.into()).await?)
     }

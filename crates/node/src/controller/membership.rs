@@ -1,4 +1,4 @@
-//! Who votes: forming the first quorum, replacing wiped voters, and changes that an operator asks for.
+//! Who votes: replacing voters that were wiped or have moved, and changes that an operator asks for.
 
 use super::Controller;
 use crate::findings::Concern;
@@ -8,14 +8,12 @@ use minikafka_types::api::{ChangeQuorumRequest, QuorumMember, QuorumStatusRespon
 use minikafka_types::{Result, ensure, error, internal::Voter, text::list};
 use std::sync::Arc;
 
-/// How long a majority waits for the other voters before it forms a cluster without them.
-const FORMING_PATIENCE_MS: u64 = 3000;
 /// A voter that needs longer than this to store an entry is reported.
 const STUCK_MS: u64 = 2000;
 
 impl Controller {
     pub(super) async fn keep_voters(self: Arc<Self>) {
-        self.form().await;
+        self.found_if_new().await;
         if self.quorum.standing().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
             self.quorum.campaign().await;
         }
@@ -46,40 +44,6 @@ impl Controller {
                 )
             });
             self.context.report(Concern::StuckVoter, finding);
-        }
-    }
-
-    /// Forms a new cluster, but only if no configured voter that answers belongs to one.
-    async fn form(&self) {
-        let (config, started) = (&self.context.config, now_ms());
-        let Some(rank) = config.voters.iter().position(|(id, _)| *id == config.id) else { return };
-        while !self.quorum.standing().formed {
-            if !self.context.directory.cluster_id().is_empty() {
-                if config.voters.len() == 1 && config.bootstrap_servers.is_empty() && self.context.voters().len() == 1 {
-                    let path = self.context.directory.path.display();
-                    self.context
-                        .fail(format!("the metadata log in {path} is gone; restore it, or empty the directory"));
-                }
-                return;
-            }
-            let asked = config.voters.iter().map(|(_, address)| self.context.control_peers.identify(address));
-            let answers = futures::future::join_all(asked).await;
-            if answers.iter().flatten().any(|other| other.formed) {
-                return;
-            }
-            let voters = config.voters.iter().zip(answers).map(|((id, address), answer)| {
-                let seen =
-                    answer.ok().filter(|other| other.node == *id && other.raft_id != 0).map(|other| other.raft_id);
-                // One that has not been seen is replaced when it turns up, like one with a wiped disk.
-                (seen.is_some(), Voter { raft_id: seen.unwrap_or(Voter::raft_id_of(*id, 0)), address: address.clone() })
-            });
-            let (seen, voters): (Vec<bool>, Vec<Voter>) = voters.unzip();
-            let count = seen.iter().filter(|seen| **seen).count();
-            let turn = started + rank as u64 * 1000 + if count == seen.len() { 0 } else { FORMING_PATIENCE_MS };
-            if seen[rank] && count > seen.len() / 2 && now_ms() >= turn {
-                return self.quorum.form(&voters).await;
-            }
-            sleep_ms(10).await;
         }
     }
 

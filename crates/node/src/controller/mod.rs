@@ -1,9 +1,11 @@
 //! The controller role: a member of the quorum that, while it leads, decides and commits.
 
 mod admin;
+mod founding;
 mod membership;
 mod recovery;
 mod sessions;
+mod transport;
 
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
@@ -22,7 +24,7 @@ const TICK_MS: u64 = 100;
 pub struct Controller {
     context: Arc<Context>,
     pub quorum: Quorum,
-    sessions: Mutex<Sessions>,
+    sessions: Arc<Mutex<Sessions>>,
     streams: AtomicU64,
     /// Held from a decision until its commit, so that each one sees the last.
     turn: tokio::sync::Mutex<Upkeep>,
@@ -38,13 +40,15 @@ pub struct Controller {
 
 impl Controller {
     pub async fn start(context: Arc<Context>, lookups: Lookups) -> Result<Arc<Self>, StartError> {
-        let transport = Arc::new(Peers::new(context.network.clone(), context.directory.shared_cluster_id()));
+        let sessions = Arc::new(Mutex::new(Sessions::new(context.config.policy.session_timeout_ms, now_ms())));
+        let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id());
+        let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
         let (disk, dir) = (context.directory.disk.clone(), context.directory.path.join(METADATA_DIR));
         let storage = blocking(move || Storage::open(disk, dir, lookups)).await.map_err(unusable)?;
         Ok(Arc::new(Self {
             quorum: Quorum::start(context.config.id, storage, transport).await.map_err(unusable)?,
-            sessions: Mutex::new(Sessions::new(context.config.policy.session_timeout_ms, now_ms())),
+            sessions,
             context,
             streams: AtomicU64::new(0),
             turn: Default::default(),
@@ -217,6 +221,7 @@ impl Controller {
                     if let Some(old) = draft.image.brokers.get(&broker.id) {
                         sessions.check_newcomer(&broker, old, now_ms())?;
                     }
+                    sessions.check_address(&broker, &draft.image, now_ms())?;
                     Upkeep::judge_brokers(draft, &sessions, now_ms());
                     draft.register(broker, *clean_epoch);
                 }

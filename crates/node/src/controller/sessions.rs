@@ -143,7 +143,7 @@ impl Controller {
         update
     }
 
-    pub(super) fn live_controllers(&self) -> Vec<Voter> {
+    pub fn live_controllers(&self) -> Vec<Voter> {
         self.sessions.lock().live(now_ms()).filter_map(|session| session.heartbeat.controller.clone()).collect()
     }
 
