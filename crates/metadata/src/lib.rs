@@ -13,6 +13,7 @@ mod image;
 mod moves;
 mod partition;
 mod placement;
+mod round_trip;
 mod sessions;
 pub mod topic_config;
 mod topics;
@@ -26,6 +27,7 @@ pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;
 pub use image::{Image, TopicImage};
+pub use round_trip::{RoundTrip, reconnect_ms};
 pub use sessions::{Session, Sessions};
 pub use topic_config::TopicConfig;
 pub use topics::check_topic_name;
@@ -46,6 +48,8 @@ pub struct Policy {
     pub max_topics: usize,
     pub max_partitions: usize,
     pub session_timeout_ms: Millis,
+    /// How long a node on a local network has to restore a connection that broke.
+    pub reconnect_grace_ms: Millis,
     pub replica_lag_ms: Millis,
     /// How often leadership returns to preferred replicas, if at all.
     pub preferred_election_ms: Option<Millis>,
@@ -63,6 +67,7 @@ impl Default for Policy {
             max_topics: 20_000,
             max_partitions: 100_000,
             session_timeout_ms: 2000,
+            reconnect_grace_ms: 40,
             replica_lag_ms: 5000,
             preferred_election_ms: Some(5000),
             auto_rebalance: true,

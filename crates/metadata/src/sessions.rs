@@ -1,13 +1,11 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
-use crate::Image;
+use crate::{Image, Policy, reconnect_ms};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
 use std::collections::BTreeMap;
 
-/// How long a node has to restore a connection that broke.
-const RECONNECT_GRACE_MS: Millis = 40;
 /// How long running nodes need to find a controller that has just started or come back.
 const DISCOVERY_MS: Millis = 500;
 /// A longer gap between two ticks was this controller's own stall.
@@ -25,6 +23,7 @@ pub struct Sessions {
     /// By node and incarnation.
     sessions: BTreeMap<(NodeId, u64), Session>,
     timeout_ms: Millis,
+    grace_ms: Millis,
     started: Millis,
     last_tick: Millis,
     /// Silence proves nothing before this.
@@ -32,8 +31,15 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(timeout_ms: Millis, now: Millis) -> Self {
-        Self { sessions: BTreeMap::new(), timeout_ms, started: now, last_tick: now, deaf_until: now + DISCOVERY_MS }
+    pub fn new(policy: &Policy, now: Millis) -> Self {
+        Self {
+            sessions: BTreeMap::new(),
+            timeout_ms: policy.session_timeout_ms,
+            grace_ms: policy.reconnect_grace_ms,
+            started: now,
+            last_tick: now,
+            deaf_until: now + DISCOVERY_MS,
+        }
     }
 
     /// Notes a heartbeat, and says whether it tells anything new. Streams are numbered in the order they opened.
@@ -54,11 +60,14 @@ impl Sessions {
 
     /// Notes that the other end hung up. Returns when that is to count as a death.
     pub fn close(&mut self, stream: u64, now: Millis) -> Millis {
-        self.sessions
-            .values_mut()
-            .filter(|session| session.stream == stream)
-            .for_each(|session| session.closed = Some(now));
-        now + RECONNECT_GRACE_MS
+        let Some(session) = self.sessions.values_mut().find(|session| session.stream == stream) else { return now };
+        session.closed = Some(now);
+        let round_trip_ms = session.heartbeat.round_trip_ms;
+        now + self.grace(round_trip_ms)
+    }
+
+    fn grace(&self, round_trip_ms: Millis) -> Millis {
+        self.grace_ms.saturating_add(reconnect_ms(round_trip_ms)).min(self.timeout_ms)
     }
 
     /// Must be called several times within [`STALL_MS`].
@@ -78,7 +87,9 @@ impl Sessions {
     fn silence(&self, session: &Session, now: Millis) -> Option<String> {
         let quiet = now.saturating_sub(session.heard);
         match session.closed.map(|closed| now.saturating_sub(closed)) {
-            Some(gone) if gone >= RECONNECT_GRACE_MS => Some(format!("its connection closed {gone} ms before")),
+            Some(gone) if gone >= self.grace(session.heartbeat.round_trip_ms) => {
+                Some(format!("its connection closed {gone} ms before"))
+            }
             _ => (quiet >= self.timeout_ms).then(|| format!("it was silent for {quiet} ms")),
         }
     }

@@ -173,7 +173,7 @@ fn beat(node: NodeId, incarnation: u64) -> Heartbeat {
 #[test]
 fn c4_a_second_process_is_refused_but_a_restart_is_not() {
     proven_by(Guard::RefuseDuplicateNode, || {
-        let mut sessions = Sessions::new(2000, 0);
+        let mut sessions = Sessions::new(&Policy::default(), 0);
         sessions.hear(1, beat(1, 0), 1000);
         sessions.hear(2, beat(1, 1), 1100);
         let verdict =
@@ -189,7 +189,7 @@ fn c4_a_second_process_is_refused_but_a_restart_is_not() {
 #[test]
 fn c5_a_stalled_controller_does_not_blame_the_brokers() {
     proven_by(Guard::ForgiveOwnStall, || {
-        let mut sessions = Sessions::new(2000, 0);
+        let mut sessions = Sessions::new(&Policy::default(), 0);
         sessions.hear(1, beat(1, 0), 0);
         sessions.tick(10_000);
         assert_eq!(sessions.fault(&broker(1, 0), 10_000), None);
@@ -306,7 +306,7 @@ fn supporting(node: NodeId, max_format_level: u32) -> Heartbeat {
 
 #[test]
 fn c9_the_level_rises_only_once_every_node_is_heard_to_support_it() {
-    let (mut draft, mut sessions) = (cluster(), Sessions::new(2000, 0));
+    let (mut draft, mut sessions) = (cluster(), Sessions::new(&Policy::default(), 0));
     sessions.hear(1, supporting(1, 2), 0);
     sessions.hear(2, supporting(2, 2), 0);
     let mut raise = |sessions: &Sessions| draft.raise_format_level(FormatLevel::SECOND, sessions, 0);

@@ -61,11 +61,17 @@ pub struct Link {
     pub voters: Vec<Voter>,
     pub live_controllers: Vec<u64>,
     pub reports: Vec<NodeReport>,
+    /// It has said nothing for most of a session timeout.
+    pub is_silent: bool,
 }
 
 impl View {
     pub fn active(&self) -> Option<(&String, &Link)> {
         self.0.iter().filter(|(_, link)| link.active_epoch.is_some()).max_by_key(|(_, link)| link.active_epoch)
+    }
+
+    pub fn hears(&self, node: NodeId) -> bool {
+        self.0.values().any(|link| link.node == node && !link.is_silent)
     }
 
     pub fn live_controllers(&self) -> BTreeSet<NodeId> {

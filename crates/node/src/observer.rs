@@ -2,11 +2,11 @@
 
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
-use crate::{StartError, controller::Controller, findings::Concern, voter_settings};
-use minikafka_metadata::{Image, check_readable, health::problem};
+use crate::{StartError, controller::Controller, controller::Suspicion, findings::Concern, voter_settings};
+use minikafka_metadata::{Image, RoundTrip, check_readable, health::problem};
 use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Code, Result, ensure, error, text::printable};
+use minikafka_types::{Code, NodeId, Result, ensure, error, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -155,8 +155,9 @@ pub async fn remember(context: &Arc<Context>) {
 
 async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>, address: String) {
     let mut reported = None;
+    let mut round_trip = RoundTrip::default();
     loop {
-        let Err(error) = converse(&context, controller.as_deref(), &address).await;
+        let Err(error) = converse(&context, controller.as_deref(), &address, &mut round_trip).await;
         let mut lost = None;
         context.view.send_if_modified(|view| {
             lost = view.0.remove(&address);
@@ -169,7 +170,9 @@ async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>
             tracing::warn!("no session with the controller at {address}: {}", printable(&error.message));
         }
         match (lost, &controller) {
-            (Some(link), Some(controller)) if error.code == Code::Network => controller.on_connection_closed(link.node),
+            (Some(link), Some(controller)) if error.code == Code::Network => {
+                controller.suspect(Suspicion::connection_closed(link.node, round_trip.ms(), &context.config.policy))
+            }
             (Some(_), _) => {}
             (None, _) => sleep_ms(REDIAL_MS).await,
         }
@@ -180,9 +183,15 @@ async fn converse(
     context: &Arc<Context>,
     controller: Option<&Controller>,
     address: &str,
+    round_trip: &mut RoundTrip,
 ) -> Result<std::convert::Infallible> {
     let (peers, config) = (&context.control_peers, &context.config);
+    let dialled = now_ms();
     let mut conversation = peers.dial(address).await?;
+    if !round_trip.is_known() {
+        // A dial takes at least two.
+        round_trip.observe((now_ms() - dialled) / 2);
+    }
     let (mut status, mut applied) = (context.status.subscribe(), context.applied.subscribe());
     let mut heard = now_ms();
     loop {
@@ -190,6 +199,8 @@ async fn converse(
         let received = context.received.borrow().mark();
         let heartbeat = Heartbeat {
             seen: Some(std::cmp::max_by_key(context.directory.seen(), received, |mark| mark.version)),
+            sent_at: Some(now_ms()),
+            round_trip_ms: round_trip.ms(),
             node: config.id,
             incarnation: context.incarnation,
             metadata_version: received.version,
@@ -210,6 +221,9 @@ async fn converse(
                 biased;
                 answer = receive(&mut conversation) => {
                     let Answer::Session(update) = answer? else { return Err(unexpected()) };
+                    if let Some(sent_at) = update.answers {
+                        round_trip.observe(now_ms().saturating_sub(sent_at));
+                    }
                     take_in(context, address, update).await?;
                     heard = now_ms();
                 }
@@ -220,7 +234,29 @@ async fn converse(
         }
         let quiet = now_ms() - heard;
         ensure!(quiet < config.policy.session_timeout_ms, TimedOut, "it has been silent for {quiet} ms");
+        // Early enough for a new controller to be in place when the silent one's brokers must be fenced.
+        let suspicious_ms =
+            (config.policy.session_timeout_ms * 3 / 5).max(3 * config.heartbeat_ms) + 2 * round_trip.ms();
+        if quiet >= suspicious_ms
+            && let Some(node) = mark_silent(context, address)
+            && let Some(controller) = controller
+        {
+            controller.suspect(Suspicion::silent(node, round_trip.ms()));
+        }
     }
+}
+
+/// Returns the node at `address`, unless it was known to be silent.
+fn mark_silent(context: &Context, address: &str) -> Option<NodeId> {
+    let mut node = None;
+    context.view.send_if_modified(|view| {
+        if let Some(link) = view.0.get_mut(address).filter(|link| !link.is_silent) {
+            link.is_silent = true;
+            node = Some(link.node);
+        }
+        node.is_some()
+    });
+    node
 }
 
 async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
@@ -234,6 +270,7 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         live_controllers,
         reports,
         dismissal,
+        answers: _,
     } = update;
     let unreadable = snapshot.iter().chain(&batches).try_for_each(check_readable).err();
     if let Some(cause) = dismissal.or(unreadable.map(|error| error.message)) {
@@ -263,6 +300,7 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
     }
     let unchanged = || context.view.borrow().0.get(address).map(|link| link.reports.clone());
     let link = Link {
+        is_silent: false,
         reports: reports.map(|new| new.reports).or_else(unchanged).unwrap_or_default(),
         node,
         active_epoch: active_epoch.filter(|epoch| *epoch >= image.controller.epoch),

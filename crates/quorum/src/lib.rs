@@ -33,8 +33,11 @@ openraft::declare_raft_types!(
         AsyncRuntime = runtime::Runtime,
 );
 
-/// A leader that no majority has answered for this long stops acting as one.
-const RESIGN_MS: u128 = 1200;
+/// A leader that no majority has answered for this long stops acting as one, and until then its followers refuse to
+/// vote. It outlasts a broken connection at a round trip of 200 ms. Deaths are noticed sooner, through sessions.
+const LEASE_MS: u64 = 1500;
+/// For a dial and an answer on a long link, or for a slow sync.
+const CALL_MS: u64 = 1200;
 const COMMIT_TIMEOUT_MS: u64 = 5000;
 const STOP_MS: u64 = 1000;
 const SNAPSHOT_EVERY: u64 = 200;
@@ -86,9 +89,9 @@ impl Quorum {
         let config = openraft::Config {
             heartbeat_interval: 100,
             election_timeout_min: 500,
-            election_timeout_max: 800,
+            election_timeout_max: LEASE_MS,
             enable_pre_vote: Some(holds(Guard::PreVote)),
-            quorum_loss_probe_interval: Some(1600),
+            quorum_loss_probe_interval: Some(2 * LEASE_MS),
             // A restart must show as a new epoch.
             enable_leader_restore: Some(false),
             // A voter that has lost the end of its log is sent it again.
@@ -113,7 +116,7 @@ impl Quorum {
         let voter = |raft_id| Some(Voter { raft_id, address: membership.get_node(&raft_id)?.addr.clone() });
         let voters: Vec<Voter> = membership.voter_ids().filter_map(voter).collect();
         let alone = voters.iter().all(|voter| voter.raft_id == self.raft_id);
-        let answered = metrics.last_quorum_acked.as_ref().is_some_and(|at| at.elapsed().as_millis() < RESIGN_MS);
+        let answered = metrics.last_quorum_acked.as_ref().is_some_and(|at| at.elapsed().as_millis() < LEASE_MS.into());
         Standing {
             term: metrics.current_term,
             leader: metrics.current_leader,

@@ -41,8 +41,7 @@ impl Link {
         option: &RPCOption,
     ) -> Result<RaftResponse, Unreachable<Types>> {
         let request = RaftRequest { target: self.target.raft_id, vote: Some(put_vote(vote)), call: Some(call) };
-        // An append waits for a sync, which can take longer than the heartbeat interval that openraft suggests.
-        let timeout_ms = (option.hard_ttl().as_millis() as u64).max(1000);
+        let timeout_ms = (option.hard_ttl().as_millis() as u64).max(crate::CALL_MS);
         self.transport.call(&self.target.address, request, timeout_ms).await.map_err(|cause| Unreachable::new(&cause))
     }
 

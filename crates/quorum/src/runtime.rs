@@ -51,7 +51,8 @@ impl AsyncRuntime for Runtime {
     }
 
     fn timeout<R, F: Future<Output = R> + Send>(duration: Duration, future: F) -> Self::Timeout<R, F> {
-        TokioRuntime::timeout(duration, future)
+        // openraft gives a heartbeat no longer than the interval between two, which a long link cannot meet.
+        TokioRuntime::timeout(duration.max(Duration::from_millis(crate::CALL_MS)), future)
     }
 
     fn timeout_at<R, F: Future<Output = R> + Send>(deadline: Self::Instant, future: F) -> Self::Timeout<R, F> {

@@ -37,6 +37,7 @@ pub enum Guard {
     RefuseOlderMetadata,
     ListenBeforeFounding,
     FoundWithAllVoters,
+    FitGraceToRoundTrip,
     ReplyAfterCommit,
     FenceOldMembers,
 }

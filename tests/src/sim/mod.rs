@@ -40,6 +40,15 @@ pub type Trace = Vec<String>;
 
 /// Runs `script` in a fresh world while the invariants are checked. A failure prints the trace and panics.
 pub fn simulate(seed: u64, shape: Shape, script: impl AsyncFnOnce(Arc<World>)) -> Trace {
+    run(seed, shape, checks::run, script)
+}
+
+/// Without the invariants, for a script that gives up committed records or metadata.
+pub fn simulate_accepting_loss(seed: u64, shape: Shape, script: impl AsyncFnOnce(Arc<World>)) -> Trace {
+    run(seed, shape, async |_| std::future::pending().await, script)
+}
+
+fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: impl AsyncFnOnce(Arc<World>)) -> Trace {
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     let (runtime, trace) = (builder.build().unwrap(), Arc::new(Mutex::new(Trace::new())));
@@ -50,7 +59,7 @@ pub fn simulate(seed: u64, shape: Shape, script: impl AsyncFnOnce(Arc<World>)) -
             tokio::select! {
                 biased;
                 () = any_panic() => panic!("a task panicked"),
-                () = checks::run(world.clone()) => {}
+                () = checks(world.clone()) => {}
                 ended = minikafka_runtime::within(900_000, script(world.clone())) => ended.expect("the run did not end"),
             }
             world.demolish();

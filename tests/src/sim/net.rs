@@ -1,16 +1,18 @@
-//! The simulated network. Connections keep their order, and can be delayed, held up in one direction, or broken.
+//! The simulated network. Connections keep their order, and can be delayed, slowed, held up in one direction, or broken.
 
 use futures::StreamExt;
 use minikafka_client::transport::Transport;
 use minikafka_node::{Caller, Conversation, Network, Node};
 use minikafka_runtime::{Duplex, Host, duplex, sleep_ms};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
+use minikafka_types::internal::{PeerResponse, peer_response};
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::{NodeId, Result, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::{any::Any, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
 /// The end that all clients are at.
@@ -22,7 +24,11 @@ pub struct Links {
     pub blocked: BTreeSet<(NodeId, NodeId)>,
     /// How often each end's connections have been broken.
     pub resets: BTreeMap<NodeId, u64>,
+    /// Every message takes the latency, and a random part of the other.
+    pub latency_ms: u64,
     pub max_delay_ms: u64,
+    /// For each stream of replicated records.
+    pub bytes_per_second: Option<u64>,
 }
 
 type Process = (Arc<Host>, Arc<Node>);
@@ -45,6 +51,13 @@ fn caller() -> Arc<Caller> {
     Arc::new(Caller { listener: "PLAINTEXT".into(), ..Caller::default() })
 }
 
+fn replicated_bytes(message: &impl Any) -> Option<u64> {
+    match &(message as &dyn Any).downcast_ref::<PeerResponse>()?.body {
+        Some(peer_response::Body::ReplicaData(data)) => Some(prost::Message::encoded_len(data) as u64),
+        _ => None,
+    }
+}
+
 impl Net {
     pub fn new(seed: u64) -> Arc<Self> {
         Arc::new(Self {
@@ -55,27 +68,48 @@ impl Net {
         })
     }
 
-    async fn cross(&self, from: NodeId, to: NodeId) {
-        let delay = self.random.lock().u64(0..=self.links.borrow().max_delay_ms);
-        if delay > 0 && from != to {
-            sleep_ms(delay).await;
+    fn delay(&self, from: NodeId, to: NodeId) -> Duration {
+        let links = self.links.borrow();
+        let delay = links.latency_ms + self.random.lock().u64(0..=links.max_delay_ms);
+        Duration::from_millis(if from == to { 0 } else { delay })
+    }
+
+    async fn arrive(&self, from: NodeId, to: NodeId, at: Instant) {
+        if at > Instant::now() {
+            tokio::time::sleep_until(at).await;
         }
         drop(self.links.subscribe().wait_for(|links| !links.blocked.contains(&(from, to))).await);
     }
 
-    async fn carry<T>(&self, (from, to): (NodeId, NodeId), mut source: mpsc::Receiver<T>, sink: mpsc::Sender<T>) {
-        let mut messages = Vec::new();
-        loop {
-            let open = source.recv_many(&mut messages, 16).await > 0;
-            // The news that an end has closed travels like any other.
-            self.cross(from, to).await;
-            for message in messages.drain(..) {
+    async fn cross(&self, from: NodeId, to: NodeId) {
+        self.arrive(from, to, Instant::now() + self.delay(from, to)).await;
+    }
+
+    async fn carry<T: 'static>(&self, from: NodeId, to: NodeId, mut source: mpsc::Receiver<T>, sink: mpsc::Sender<T>) {
+        let (wire, mut in_flight) = mpsc::channel(16);
+        let send = async {
+            loop {
+                let message = source.recv().await;
+                let rate = self.links.borrow().bytes_per_second;
+                if let Some((rate, bytes)) = rate.zip(message.as_ref().and_then(replicated_bytes)) {
+                    sleep_ms(bytes * 1000 / rate).await;
+                }
+                // The news that an end has closed travels like any other.
+                let is_end = message.is_none();
+                let _ = wire.send((Instant::now() + self.delay(from, to), message)).await;
+                if is_end {
+                    return;
+                }
+            }
+        };
+        let deliver = async {
+            while let Some((at, message)) = in_flight.recv().await {
+                self.arrive(from, to, at).await;
+                let Some(message) = message else { return };
                 let _ = sink.send(message).await;
             }
-            if !open {
-                return;
-            }
-        }
+        };
+        futures::future::join(send, deliver).await;
     }
 
     /// Connects to `address`, and lets `serve` answer on that node's host.
@@ -88,6 +122,11 @@ impl Net {
         let to: NodeId = address[1..].split(':').next().and_then(|id| id.parse().ok()).unwrap_or(-1);
         self.cross(from, to).await;
         self.cross(to, from).await;
+        let latency_ms = self.links.borrow().latency_ms;
+        if latency_ms > 0 && from != to {
+            // A real connection needs a second round trip, for HTTP/2.
+            sleep_ms(2 * latency_ms).await;
+        }
         let found = self.listening.lock().get(&to).cloned();
         let ports = [9092, *self.controller_port.lock()];
         let found = found.filter(|_| ports.iter().any(|port| self::address(to, *port) == address));
@@ -103,8 +142,8 @@ impl Net {
             tokio::select! {
                 biased;
                 _ = async { links.wait_for(|links| resets(links) != born).await.is_ok() } => {}
-                () = net.carry((from, to), near_wire.receiver, far_wire.sender) => {}
-                () = net.carry((to, from), far_wire.receiver, near_wire.sender) => {}
+                () = net.carry(from, to, near_wire.receiver, far_wire.sender) => {}
+                () = net.carry(to, from, far_wire.receiver, near_wire.sender) => {}
             }
         });
         Ok(near)

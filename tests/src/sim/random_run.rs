@@ -36,6 +36,9 @@ async fn run(world: Arc<World>) {
     if grows {
         [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split).for_each(|id| world.start(id));
     }
+    if world.draw(|random| random.u8(..8) == 0) {
+        bear_a_poor_network(&world).await;
+    }
     let mut faults = Faults { world: world.clone(), admin: clients[1].clone(), synced, wounded: false, flipped: false };
     for _ in 0..FAULTS {
         sleep_ms(world.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
@@ -50,6 +53,21 @@ async fn run(world: Arc<World>) {
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
     world.note(format!("{} writes were acknowledged; history {:x}", history.acknowledged(), digest.finish()));
+}
+
+/// Long and thin links, and connections that break, are no reason to fence or to elect.
+async fn bear_a_poor_network(world: &Arc<World>) {
+    world.settle().await;
+    let before = world.image().last_event();
+    world.set_round_trip(world.draw(|random| random.u64(..=200)));
+    for _ in 0..4 {
+        sleep_ms(world.draw(|random| random.u64(2000..4000))).await;
+        world.break_connections(world.draw(|random| random.choice(world.ids())).unwrap());
+    }
+    sleep_ms(2000).await;
+    let image = world.image();
+    let mut since = image.events.iter().filter(|event| event.sequence > before);
+    assert_eq!(since.find(|event| ["broker_fenced", "controller_changed"].contains(&event.kind.as_str())), None);
 }
 
 /// No finding may outlast the faults, except that a voter which was removed still has itself in its settings.
@@ -98,7 +116,11 @@ impl Faults {
             12 => world.block(&[id], &[other, CLIENT][..world.draw(|random| random.usize(1..3))]),
             13 => world.block(&rest, &[id]),
             14 => world.break_connections(if id == other { CLIENT } else { id }),
-            15 => world.delay_network(world.draw(|random| [5, 50, 300][random.usize(..3)])),
+            15 => match world.draw(|random| random.u8(..5)) {
+                0 => world.set_round_trip(world.draw(|random| random.u64(..=200))),
+                1 => world.limit_replication(world.draw(|random| random.u64(500..20_000))),
+                _ => world.delay_network(world.draw(|random| [5, 50, 300][random.usize(..3)])),
+            },
             16 => host.inspect(|_| note("is paused")).iter().for_each(|host| host.pause()),
             17 => {
                 let (jump, stall) = world.draw(|random| (random.i64(-3_600_000..3_600_000), random.u64(..8000)));

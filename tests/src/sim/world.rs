@@ -1,7 +1,7 @@
 //! The simulated machines, and what can be done to them.
 
 use super::Trace;
-use super::net::{CLIENT, Net, Socket, address};
+use super::net::{CLIENT, Links, Net, Socket, address};
 use crate::Shape;
 use minikafka_client::api::{ClusterStatusRequest, ClusterStatusResponse, Problem};
 use minikafka_client::{Client, ClientOptions};
@@ -218,10 +218,22 @@ impl World {
         self.net.links.send_modify(|links| links.max_delay_ms = max_ms);
     }
 
+    pub fn set_round_trip(&self, round_trip_ms: u64) {
+        self.note(format!("* a round trip takes {round_trip_ms} ms"));
+        self.net.links.send_modify(|links| links.latency_ms = round_trip_ms / 2);
+    }
+
+    pub fn limit_replication(&self, bytes_per_second: u64) {
+        self.note(format!("* replication gets {bytes_per_second} bytes a second"));
+        self.net.links.send_modify(|links| links.bytes_per_second = Some(bytes_per_second));
+    }
+
     /// Ends every fault, and starts every node that is down.
     pub fn heal(self: &Arc<Self>) {
         self.note("* everything is repaired");
-        self.net.links.send_modify(|links| (links.blocked, links.max_delay_ms) = (Default::default(), 1));
+        self.net.links.send_modify(|links| {
+            *links = Links { resets: std::mem::take(&mut links.resets), max_delay_ms: 1, ..Links::default() }
+        });
         for id in self.ids() {
             self.disk(id).set_full(false);
             self.disk(id).set_failing_syncs(false);

@@ -4,6 +4,7 @@ mod clients;
 mod controller;
 mod lost_metadata;
 mod one_cluster;
+mod poor_networks;
 mod replication;
 
 use minikafka_client::api::*;
@@ -17,11 +18,15 @@ use std::{sync::Arc, time::Duration};
 /// Runs `script` on a cluster with the topic `t`, whose one partition is on brokers 1, 2 and 3 and led by 1.
 fn scenario(shape: Shape, configs: &[(&str, &str)], script: impl AsyncFnOnce(&Arc<World>, &Client)) {
     simulate(1, shape, async |world| {
-        let client = world.client(Duration::from_secs(30)).await;
-        world.settle().await;
-        client.create_topic_with(pinned("t", &[1, 2, 3], configs)).await.unwrap();
-        script(&world, &client).await;
+        script(&world, &with_topic(&world, configs).await).await;
     });
+}
+
+async fn with_topic(world: &Arc<World>, configs: &[(&str, &str)]) -> Client {
+    let client = world.client(Duration::from_secs(30)).await;
+    world.settle().await;
+    client.create_topic_with(pinned("t", &[1, 2, 3], configs)).await.unwrap();
+    client
 }
 
 fn record(value: &str) -> Record {

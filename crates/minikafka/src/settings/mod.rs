@@ -79,6 +79,7 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
         policy.session_timeout_ms >= 2 * node.heartbeat_ms,
         "broker.session.timeout.ms must be at least twice broker.heartbeat.interval.ms"
     );
+    values.fill("broker.session.reconnect.grace.ms", 1, &mut policy.reconnect_grace_ms)?;
     values.fill("replica.lag.time.max.ms", 100, &mut policy.replica_lag_ms)?;
     values.fill("replica.rebuild.delay.ms", 0, &mut policy.rebuild_after_ms)?;
     values.fill("replica.move.max.count", 1, &mut policy.max_moves)?;

@@ -15,6 +15,7 @@ pub const KEYS: &[&str] = &[
     "auto.replica.rebalance.enable",
     "broker.heartbeat.interval.ms",
     "broker.rack",
+    "broker.session.reconnect.grace.ms",
     "broker.session.timeout.ms",
     "cluster.secret",
     "cluster.secret.location",

@@ -5,7 +5,10 @@ mod founding;
 mod membership;
 mod recovery;
 mod sessions;
+mod succession;
 mod transport;
+
+pub use succession::Suspicion;
 
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
@@ -13,7 +16,7 @@ use minikafka_quorum::{Lookups, Quorum, Storage};
 use minikafka_runtime::{blocking, now_ms, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
-use minikafka_types::{NodeId, Result, ensure, error};
+use minikafka_types::{Result, ensure, error};
 use parking_lot::Mutex;
 use std::sync::{Arc, atomic::AtomicU64};
 use tokio::sync::{Notify, watch};
@@ -32,15 +35,14 @@ pub struct Controller {
     changing_voters: tokio::sync::Mutex<()>,
     /// The epoch, while this is the active controller.
     active: watch::Sender<Option<u64>>,
-    /// The voter whose connection closed last.
-    closed: watch::Sender<NodeId>,
+    suspicion: watch::Sender<Suspicion>,
     news: Notify,
     heartbeats: Notify,
 }
 
 impl Controller {
     pub async fn start(context: Arc<Context>, lookups: Lookups) -> Result<Arc<Self>, StartError> {
-        let sessions = Arc::new(Mutex::new(Sessions::new(context.config.policy.session_timeout_ms, now_ms())));
+        let sessions = Arc::new(Mutex::new(Sessions::new(&context.config.policy, now_ms())));
         let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id());
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
@@ -54,7 +56,7 @@ impl Controller {
             turn: Default::default(),
             changing_voters: Default::default(),
             active: Default::default(),
-            closed: Default::default(),
+            suspicion: Default::default(),
             news: Notify::new(),
             heartbeats: Notify::new(),
         }))

@@ -1,4 +1,4 @@
-//! The controller's end of sessions, and acting at once on one that closes.
+//! The controller's end of sessions.
 
 use super::Controller;
 use crate::peers::Reception;
@@ -6,12 +6,7 @@ use minikafka_metadata::{Draft, Upkeep};
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Error, NodeId, Result, ensure};
-use std::sync::{Arc, atomic::Ordering};
-
-/// How long a leader whose connection closed has to be reached again.
-const LEADER_GRACE_MS: u64 = 15;
-/// Survivors stand one after the other, so that they do not split the vote.
-const CAMPAIGN_TURN_MS: u64 = 60;
+use std::sync::atomic::Ordering;
 
 /// What the other end of a session has been told.
 #[derive(Default)]
@@ -40,6 +35,7 @@ impl Controller {
         let (mut heartbeat, mut sent) = (Some(first), Sent::default());
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
+            let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
             if let Some(heartbeat) = heartbeat.take() {
                 if let Err(refusal) = self.image().check_release(&heartbeat) {
                     return dismiss(peer, refusal.message, reads_dismissals);
@@ -55,6 +51,7 @@ impl Controller {
                 return dismiss(peer, alarm, reads_dismissals);
             }
             let update = self.update(active_epoch, &applied.borrow_and_update(), &mut sent);
+            let update = SessionUpdate { answers, ..update };
             if within(patience, peer.sender.send(PeerResponse { body: Some(Answer::Session(update)) })).await.is_none()
             {
                 return Ok(());
@@ -145,33 +142,6 @@ impl Controller {
 
     pub fn live_controllers(&self) -> Vec<Voter> {
         self.sessions.lock().live(now_ms()).filter_map(|session| session.heartbeat.controller.clone()).collect()
-    }
-
-    pub fn on_connection_closed(&self, node: NodeId) {
-        if self.quorum.standing().leader.map(Voter::node_of) == Some(node) {
-            self.closed.send_replace(node);
-        }
-    }
-
-    /// Elects a new leader as soon as the old one's connection has closed. A wrong guess only loses a pre-vote.
-    pub(super) async fn replace_dead_leaders(self: Arc<Self>) {
-        let (mut closed, own) = (self.closed.subscribe(), self.context.config.id);
-        while closed.changed().await.is_ok() {
-            let (dead, term) = (*closed.borrow_and_update(), self.quorum.standing().term);
-            let heard = || self.context.view.borrow().0.values().map(|link| link.node).collect::<Vec<_>>();
-            self.quorum.give_up_on(dead).await;
-            sleep_ms(LEADER_GRACE_MS).await;
-            for _ in 0..2 {
-                let (earlier, later): (Vec<_>, Vec<_>) = heard().into_iter().partition(|node| *node < own);
-                sleep_ms(earlier.len() as u64 * CAMPAIGN_TURN_MS).await;
-                if self.quorum.standing().term != term || heard().contains(&dead) {
-                    break;
-                }
-                self.quorum.give_up_on(dead).await;
-                self.quorum.campaign().await;
-                sleep_ms(later.len() as u64 * CAMPAIGN_TURN_MS).await;
-            }
-        }
     }
 
     /// Returns once every live broker answers from `version` or a later one, or after a few seconds.
