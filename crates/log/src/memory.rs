@@ -14,7 +14,8 @@ struct State {
     /// The root is number 0. Each is as it reads now, and as it was last synced.
     inodes: BTreeMap<usize, (Content, Content)>,
     boots: u64,
-    full: bool,
+    /// How many bytes its files can hold, if that is limited.
+    capacity: Option<usize>,
     failing_syncs: bool,
     changes_left: Option<usize>,
 }
@@ -47,16 +48,25 @@ impl State {
         Ok(&mut self.live(parent).children)
     }
 
-    fn change(&mut self, grows: bool) -> io::Result<()> {
+    fn used(&self, inode: usize) -> usize {
+        let Some((live, _)) = self.inodes.get(&inode) else { return 0 };
+        live.bytes.len() + live.children.values().map(|child| self.used(*child)).sum::<usize>()
+    }
+
+    fn free(&self) -> usize {
+        self.capacity.map_or(1 << 40, |capacity| capacity.saturating_sub(self.used(0)))
+    }
+
+    fn change(&mut self, more_bytes: usize) -> io::Result<()> {
         if let Some(left) = &mut self.changes_left {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the machine has stopped"))?;
         }
-        if grows && self.full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if more_bytes > self.free() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn create(&mut self, path: &Path) -> io::Result<usize> {
         self.find(path).or_else(|_| {
-            self.change(true)?;
+            self.change(1)?;
             let inode = self.inodes.last_key_value().map_or(1, |(last, _)| last + 1);
             self.siblings(path)?.insert(name(path), inode);
             self.live(inode);
@@ -65,7 +75,7 @@ impl State {
     }
 
     fn sync(&mut self, inode: usize) -> io::Result<()> {
-        self.change(false)?;
+        self.change(0)?;
         if self.failing_syncs {
             return Err(io::Error::other("a sync failed"));
         }
@@ -94,8 +104,10 @@ impl MemoryDisk {
         }
     }
 
+    /// A full disk has room only for as much as is removed from it.
     pub fn set_full(&self, full: bool) {
-        self.0.lock().full = full;
+        let mut state = self.0.lock();
+        state.capacity = full.then(|| state.used(0));
     }
 
     pub fn set_failing_syncs(&self, failing: bool) {
@@ -137,7 +149,7 @@ impl Disk for MemoryDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
-        state.change(false)?;
+        state.change(0)?;
         let inode = state.siblings(from)?.remove(&name(from)).ok_or(ErrorKind::NotFound)?;
         state.siblings(to)?.insert(name(to), inode);
         Ok(())
@@ -145,7 +157,7 @@ impl Disk for MemoryDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
-        state.change(false)?;
+        state.change(0)?;
         let _ = state.siblings(path).map(|siblings| siblings.remove(&name(path)));
         Ok(())
     }
@@ -157,7 +169,7 @@ impl Disk for MemoryDisk {
     }
 
     fn space(&self, _: &Path) -> io::Result<(u64, u64)> {
-        Ok((1 << 40, if self.0.lock().full { 0 } else { 1 << 40 }))
+        Ok((1 << 40, self.0.lock().free() as u64))
     }
 
     fn boot_id(&self) -> Option<String> {
@@ -182,7 +194,8 @@ impl File for MemoryFile {
 
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {
         let mut state = self.0.0.lock();
-        let outcome = state.change(true);
+        let more_bytes = (position as usize + data.len()).saturating_sub(state.live(self.1).bytes.len());
+        let outcome = state.change(more_bytes);
         let written = &data[..if outcome.is_ok() { data.len() } else { data.len() / 2 }];
         let (bytes, end) = (&mut state.live(self.1).bytes, position as usize + written.len());
         bytes.resize(bytes.len().max(end), 0);
@@ -192,7 +205,7 @@ impl File for MemoryFile {
 
     fn resize(&self, size: u64) -> io::Result<()> {
         let mut state = self.0.0.lock();
-        state.change(false)?;
+        state.change(0)?;
         state.live(self.1).bytes.resize(size as usize, 0);
         Ok(())
     }

@@ -106,9 +106,11 @@ impl Draft {
         let missing =
             |from: &[NodeId], to: &[NodeId]| from.iter().copied().filter(|id| !to.contains(id)).collect::<Vec<_>>();
         let (dropped, added) = (missing(&old.isr, &isr), missing(&isr, &old.isr));
-        // The others still reach the controller, so a leader that loses so many of them is the likelier culprit.
-        let crippling = !dropped.is_empty() && isr.len() < topic.min_isr(old) || dropped.len() > 1 && isr.len() == 1;
-        let gives_way = crippling && holds(Guard::SickLeaderGivesWay);
+        let crippling = isr.len() < topic.min_isr(old) || (dropped.len() > 1 && isr.len() == 1);
+        // They still reach the controller, so a leader that loses more followers than it keeps is the likelier culprit.
+        let heirs = self.conditions.unexplained(leader, &dropped);
+        let gives_way = crippling && heirs.len() >= isr.len() && holds(Guard::SickLeaderGivesWay);
+        let new_leader = if gives_way { heirs.first().copied() } else { Some(leader) };
         let reason = if gives_way {
             isr = missing(&old.isr, &[leader]);
             format!("broker {leader} could not keep its followers in sync")
@@ -118,7 +120,9 @@ impl Draft {
             format!("broker {} fell behind", list(&dropped))
         };
         self.revise(key, &reason, |partition| {
-            (partition.isr, partition.partition_epoch) = (isr, partition.partition_epoch + 1)
+            partition.isr = isr;
+            partition.leader = new_leader;
+            partition.partition_epoch += 1;
         });
         gives_way
     }

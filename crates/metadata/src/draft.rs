@@ -1,6 +1,6 @@
 //! A batch of records in the making.
 
-use crate::Image;
+use crate::{Conditions, Image};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{NodeId, api::Event, ensure, text};
@@ -13,6 +13,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 /// Decisions so far, and the image as it will be once they are committed.
 pub struct Draft {
     pub image: Image,
+    pub conditions: Conditions,
     pub(crate) wall_ms: i64,
     records: Vec<MetadataRecord>,
     event_counts: BTreeMap<&'static str, usize>,
@@ -22,7 +23,7 @@ impl Draft {
     pub fn new(image: &Image, wall_ms: i64) -> Self {
         let mut image = image.clone();
         image.version += 1;
-        Self { image, wall_ms, records: Vec::new(), event_counts: BTreeMap::new() }
+        Self { image, conditions: Conditions::default(), wall_ms, records: Vec::new(), event_counts: BTreeMap::new() }
     }
 
     pub(crate) fn put(&mut self, change: Change) {

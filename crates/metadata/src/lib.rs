@@ -5,6 +5,7 @@
 
 pub mod access;
 mod brokers;
+mod conditions;
 mod draft;
 mod elections;
 mod evidence;
@@ -23,6 +24,7 @@ mod upkeep;
 #[cfg(test)]
 mod tests;
 
+pub use conditions::Conditions;
 pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;

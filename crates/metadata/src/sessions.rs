@@ -1,6 +1,6 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
-use crate::{Image, Policy, reconnect_ms};
+use crate::{Conditions, Image, Policy, reconnect_ms};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
@@ -190,6 +190,14 @@ impl Sessions {
 
     pub fn live(&self, now: Millis) -> impl Iterator<Item = &Session> {
         self.sessions.values().filter(move |session| session.closed.is_none() && now < session.heard + self.timeout_ms)
+    }
+
+    pub fn conditions(&self) -> Conditions {
+        let mut sessions: Vec<&Session> = self.sessions.values().collect();
+        // The latest run of each node comes last, and wins.
+        sessions.sort_by_key(|session| session.heard);
+        let beats = sessions.into_iter().map(|session| &session.heartbeat);
+        Conditions(beats.map(|beat| (beat.node, beat.condition.clone().unwrap_or_default())).collect())
     }
 
     pub fn reports(&self, now: Millis) -> Vec<NodeReport> {

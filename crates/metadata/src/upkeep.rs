@@ -2,7 +2,7 @@
 
 use crate::{Draft, Image, Policy, Sessions, placement};
 use minikafka_types::api::RebalanceResponse;
-use minikafka_types::internal::PartitionKey;
+use minikafka_types::internal::{Partition, PartitionKey};
 use minikafka_types::{Millis, NodeId};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +19,8 @@ pub struct Upkeep {
     disgraced: BTreeMap<NodeId, Millis>,
     /// Partitions that cannot commit although a complete replica is live, and since when.
     stuck: BTreeMap<PartitionKey, Millis>,
+    /// Some partition would be in `stuck`, were it not for what its brokers say of themselves.
+    has_candidates: bool,
     next_review: Millis,
     next_preferred: Millis,
     /// The image version and circumstances under which there was last nothing to move.
@@ -62,8 +64,11 @@ impl Upkeep {
             self.since.insert(broker.id, unchanged.copied().unwrap_or((!broker.fenced, now)));
         }
         self.disgraced.retain(|_, until| now < *until);
-        if changed || !self.stuck.is_empty() {
+        if changed || self.has_candidates {
             self.unstick(draft, policy, now);
+        }
+        if draft.conditions.any_full() {
+            Self::relieve_full_leaders(draft);
         }
         if now >= self.next_preferred {
             self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DISGRACE_MS);
@@ -80,22 +85,40 @@ impl Upkeep {
 
     fn restore_preferred(&self, draft: &mut Draft, now: Millis) {
         let welcome = |id: NodeId| self.is_steady(id, now) && !self.disgraced.contains_key(&id);
-        for key in draft
-            .image
-            .keys_where(|partition| partition.leader != Some(partition.replicas[0]) && welcome(partition.replicas[0]))
-        {
+        let keys = draft.image.keys_where(|partition| {
+            let (preferred, Some(leader)) = (partition.replicas[0], partition.leader) else { return false };
+            leader != preferred && welcome(preferred) && draft.conditions.may_succeed(leader, preferred)
+        });
+        for key in keys {
             draft.elect_preferred(key);
         }
     }
 
-    /// A live, complete replica that cannot rejoin suggests that the leader is the one who is cut off.
+    /// A leader with a full disk can take no writes, but one of its followers may.
+    fn relieve_full_leaders(draft: &mut Draft) {
+        let is_led_by_full = |partition: &Partition| partition.leader.is_some_and(|id| draft.conditions.is_full(id));
+        for key in draft.image.keys_where(is_led_by_full) {
+            let Some((_, Partition { leader: Some(leader), isr, .. })) = draft.image.partition(key) else { continue };
+            let Some(&heir) = isr.iter().find(|heir| draft.conditions.may_succeed(*leader, **heir)) else { continue };
+            let reason = format!("the disk of broker {leader} is full");
+            draft.revise(key, &reason, |partition| partition.leader = Some(heir));
+        }
+    }
+
+    /// A live, complete replica that its leader does not hear from suggests that the leader is the one who is cut off.
     fn unstick(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let before = std::mem::take(&mut self.stuck);
-        for key in draft.image.keys_where(|partition| partition.leader.is_some() && !partition.eligible.is_empty()) {
-            let Some((_, partition)) = draft.image.partition(key) else { continue };
-            let live = partition.eligible.iter().copied().filter(|id| draft.image.is_live(*id));
-            let Some(heir) = live.min_by_key(|id| self.disgraced.get(id).copied()) else { continue };
-            let (since, leader) = (before.get(&key).copied().unwrap_or(now), partition.leader.unwrap_or(heir));
+        let keys = draft.image.keys_where(|partition| partition.leader.is_some() && !partition.eligible.is_empty());
+        self.has_candidates = !keys.is_empty();
+        for key in keys {
+            let Some((_, partition @ &Partition { leader: Some(leader), .. })) = draft.image.partition(key) else {
+                continue;
+            };
+            let live: Vec<NodeId> = partition.eligible.iter().copied().filter(|id| draft.image.is_live(*id)).collect();
+            let heirs = draft.conditions.unexplained(leader, &live);
+            let heir = heirs.iter().copied().min_by_key(|id| self.disgraced.get(id).copied());
+            let Some(heir) = heir.filter(|_| heirs.len() >= partition.isr.len()) else { continue };
+            let since = before.get(&key).copied().unwrap_or(now);
             if now < since + policy.replica_lag_ms {
                 self.stuck.insert(key, since);
             } else {

@@ -5,10 +5,13 @@ use crate::peers::{Network, Peers};
 use crate::{NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, random, sleep_ms, within};
-use minikafka_types::internal::{NodeReport, Voter, peer_request::Body, peer_response::Body as Answer};
+use minikafka_types::internal::{
+    BrokerCondition, NodeReport, Voter, peer_request::Body, peer_response::Body as Answer,
+};
 use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::sync::watch;
 
 /// Long enough for an election.
@@ -33,6 +36,8 @@ pub struct Context {
     pub applied: watch::Sender<Arc<Image>>,
     pub view: watch::Sender<View>,
     pub status: watch::Sender<Status>,
+    /// As in `status`, for the path of every write.
+    disk_full: AtomicBool,
     stranger: parking_lot::Mutex<Option<Stranger>>,
 }
 
@@ -48,6 +53,7 @@ pub struct Status {
     pub stalled: bool,
     pub failure: Option<String>,
     pub findings: Findings,
+    pub condition: BrokerCondition,
 }
 
 /// The controllers that this node is in touch with, by address.
@@ -98,6 +104,7 @@ impl Context {
             applied: Default::default(),
             view: Default::default(),
             status: Default::default(),
+            disk_full: AtomicBool::new(false),
             stranger: Default::default(),
         }
     }
@@ -136,6 +143,15 @@ impl Context {
     /// Takes the node out of service. Its process then exits.
     pub fn fail(&self, cause: String) {
         self.edit_status(|status| status.failure = status.failure.take().or(Some(cause)));
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.disk_full.load(Relaxed)
+    }
+
+    pub fn set_disk_full(&self, full: bool) {
+        self.disk_full.store(full, Relaxed);
+        self.edit_status(|status| status.condition.disk_full = full);
     }
 
     pub fn has_failed(&self) -> bool {

@@ -16,12 +16,14 @@ pub enum Concern {
     OutdatedVoters,
     StuckVoter,
     Strays,
+    DiskFull,
+    SlowFollowers,
 }
 
 impl Concern {
     /// Whether the cluster counts as healthy in spite of it.
     fn is_warning(self) -> bool {
-        matches!(self, Self::OutdatedVoters)
+        matches!(self, Self::OutdatedVoters | Self::SlowFollowers)
     }
 }
 

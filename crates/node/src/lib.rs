@@ -12,6 +12,7 @@ mod findings;
 mod metrics;
 mod observer;
 mod peers;
+mod space;
 mod voter_settings;
 
 pub use api::{Caller, PendingProduce, fresh_member_id};
@@ -51,7 +52,10 @@ impl Node {
         let context = Arc::new(Context::new(config, directory, network));
         observer::refuse_foreign_cluster_at_start(&context).await?;
 
-        let (mut tasks, mut controller, mut broker) = (Vec::new(), None, None);
+        space::make_room_to_start(&context).await;
+
+        let mut tasks = vec![minikafka_runtime::spawn(space::watch(context.clone()))];
+        let (mut controller, mut broker) = (None, None);
         if context.config.controller_address.is_some() {
             let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
             tasks.push(spawn_on(&control, started.clone().run()));

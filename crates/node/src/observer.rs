@@ -206,6 +206,7 @@ async fn converse(
             metadata_version: received.version,
             applied_version: applied.borrow_and_update().version,
             caught_up: own.caught_up,
+            condition: Some(own.condition),
             report: Some(own.findings.report(config.id)),
             sickness: own
                 .failure

@@ -25,9 +25,22 @@ struct Follower {
 }
 
 impl Follower {
+    fn is_behind_for(&self, span: Millis, now: Millis) -> bool {
+        self.behind.is_some_and(|(_, since)| now >= since + span)
+    }
+
     fn safe_offset(&self) -> Offset {
         self.position.map_or(-1, |position| position.safe_offset)
     }
+}
+
+/// What a leader knows of a follower's broker, whatever the partition.
+#[derive(Clone, Copy, Default)]
+pub struct Peer {
+    /// Absent while it is fenced.
+    pub live_epoch: Option<u64>,
+    /// It answers, and has room for records. If it is behind, it is only slow.
+    pub is_copying: bool,
 }
 
 impl Leader {
@@ -140,31 +153,69 @@ impl Leader {
         self.pending.is_some() || self.counted().any(|follower| follower.behind.is_some())
     }
 
-    /// The change to ask the controller for. `live_epoch` gives the epoch of each broker that is not fenced.
+    /// The followers in sync that have been behind for `span` or longer.
+    pub fn behind_for(&self, span: Millis, now: Millis) -> impl Iterator<Item = NodeId> {
+        self.in_sync().filter(move |follower| follower.is_behind_for(span, now)).map(|follower| follower.id)
+    }
+
+    fn in_sync(&self) -> impl Iterator<Item = &Follower> {
+        self.followers.iter().filter(|follower| self.state.isr.contains(&follower.id))
+    }
+
+    fn may_join(&self, follower: &Follower, high_watermark: Offset, peer: Peer) -> bool {
+        let floor = if holds(Guard::JoinAtEpochStart) { high_watermark.max(self.epoch_start) } else { high_watermark };
+        let current = follower.position.is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
+        current && follower.safe_offset() >= floor && peer.live_epoch == Some(follower.broker_epoch)
+    }
+
+    /// The followers that should be in the ISR.
+    fn wanted(
+        &self,
+        high_watermark: Offset,
+        max_lag: Millis,
+        now: Millis,
+        peer: impl Fn(NodeId) -> Peer,
+    ) -> Vec<NodeId> {
+        // One that is dropped for being slow may still be at the high watermark, and must not come straight back.
+        let belongs = |follower: &&Follower| {
+            let is_member = self.state.isr.contains(&follower.id);
+            !follower.is_behind_for(max_lag, now)
+                && (is_member || self.may_join(follower, high_watermark, peer(follower.id)))
+        };
+        let mut wanted: Vec<NodeId> = self.followers.iter().filter(belongs).map(|follower| follower.id).collect();
+
+        // Dropping a slow follower that the minimum needs would commit nothing sooner. And the controller takes that,
+        // like the loss of all of several followers at once, for a sign that the leader is cut off.
+        let needed = self.min_isr.saturating_sub(1).max(usize::from(self.state.isr.len() > 2));
+        let is_slow = |follower: &&Follower| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
+        let mut slow: Vec<&Follower> = self.in_sync().filter(is_slow).collect();
+        slow.sort_by_key(|follower| follower.safe_offset());
+        while wanted.len() < needed
+            && holds(Guard::KeepSlowFollowers)
+            && let Some(furthest) = slow.pop()
+        {
+            wanted.push(furthest.id);
+        }
+        wanted
+    }
+
+    /// The change to ask the controller for.
     pub fn propose(
         &mut self,
         high_watermark: Offset,
         max_lag: Millis,
         now: Millis,
-        live_epoch: impl Fn(NodeId) -> Option<u64>,
+        peer: impl Fn(NodeId) -> Peer,
     ) -> Option<&IsrChange> {
         if self.pending.is_none() {
-            let floor =
-                if holds(Guard::JoinAtEpochStart) { high_watermark.max(self.epoch_start) } else { high_watermark };
-            let belongs = |follower: &&Follower| match self.state.isr.contains(&follower.id) {
-                true => follower.behind.is_none_or(|(_, since)| now < since + max_lag),
-                false => {
-                    let current = follower
-                        .position
-                        .is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
-                    current && follower.safe_offset() >= floor && live_epoch(follower.id) == Some(follower.broker_epoch)
-                }
-            };
-            if self.followers.iter().all(|follower| belongs(&follower) == self.state.isr.contains(&follower.id)) {
+            let wanted = self.wanted(high_watermark, max_lag, now, &peer);
+            let is_placed =
+                |follower: &Follower| wanted.contains(&follower.id) == self.state.isr.contains(&follower.id);
+            if self.followers.iter().all(is_placed) {
                 return None;
             }
-            let members = self.followers.iter().filter(belongs).map(|follower| follower.id).chain([self.id]);
-            let isr = members.map(|id| IsrMember { id, broker_epoch: live_epoch(id).unwrap_or(0) }).collect();
+            let members = wanted.into_iter().chain([self.id]);
+            let isr = members.map(|id| IsrMember { id, broker_epoch: peer(id).live_epoch.unwrap_or(0) }).collect();
             let Partition { leader_epoch, partition_epoch, .. } = self.state;
             self.pending = Some(IsrChange { key: Some(self.state.key()), leader_epoch, partition_epoch, isr });
         }
@@ -188,7 +239,7 @@ mod tests {
 
     fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<NodeId>> {
         leader
-            .propose(high_watermark, 1000, now, |_| Some(1))
+            .propose(high_watermark, 1000, now, |_| Peer { live_epoch: Some(1), is_copying: true })
             .map(|change| change.isr.iter().map(|member| member.id).collect())
     }
 
@@ -243,6 +294,16 @@ mod tests {
             assert_eq!(proposed(&mut leader, 5, 0), None);
             reach(&mut leader, 3, 10, 10);
             assert!(proposed(&mut leader, 5, 0).is_some());
+        });
+    }
+
+    #[test]
+    fn r14_of_two_slow_followers_the_one_that_the_minimum_needs_stays() {
+        proven_by(Guard::KeepSlowFollowers, || {
+            let mut leader = leader(&[1, 2, 3]);
+            reach(&mut leader, 2, 12, 90);
+            reach(&mut leader, 3, 14, 90);
+            assert_eq!(proposed(&mut leader, 12, 1000), Some(vec![3, 1]));
         });
     }
 

@@ -7,5 +7,5 @@ mod leader;
 mod producers;
 
 pub use epochs::{Epochs, Verdict};
-pub use leader::Leader;
+pub use leader::{Leader, Peer};
 pub use producers::{Admission, Producers};

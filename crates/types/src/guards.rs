@@ -38,6 +38,9 @@ pub enum Guard {
     ListenBeforeFounding,
     FoundWithAllVoters,
     FitGraceToRoundTrip,
+    KeepSlowFollowers,
+    SendInParts,
+    GiveWayOnlyToHealthy,
     ReplyAfterCommit,
     FenceOldMembers,
 }

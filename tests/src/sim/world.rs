@@ -85,6 +85,7 @@ impl World {
             directory: "/".into(),
             disk_timeout_ms: 4000,
             max_open_files: 8,
+            min_free_bytes: 256 << 10,
             ..NodeConfig::default()
         };
         for edit in self.edits.lock().iter() {

@@ -2,6 +2,7 @@
 
 mod clients;
 mod controller;
+mod full_disks;
 mod lost_metadata;
 mod one_cluster;
 mod poor_networks;

@@ -53,3 +53,46 @@ fn a_controller_that_hangs_is_replaced_before_its_broker_times_out() {
         assert!(now_ms() - since < 2200, "{} simulated ms", now_ms() - since);
     });
 }
+
+#[test]
+fn r14_a_burst_over_thin_links_keeps_its_leader_and_every_record() {
+    proven_by(Guard::KeepSlowFollowers, || {
+        scenario(Shape::Split, &[], async |world, client| {
+            let before = world.image().last_event();
+            world.limit_replication(400_000);
+            for _ in 0..60 {
+                let request = ProduceRequest { acks: Acks::Leader.into(), ..write_of(&"x".repeat(100_000)) };
+                write_at(world, 1, request).await.unwrap();
+            }
+            until(14_000, async || {
+                let warnings = world.status(2).await.warnings;
+                warnings.iter().any(|found| found.what.contains("more slowly")).then_some(()).ok_or("no warning".into())
+            })
+            .await;
+            write_at(world, 1, write_of("last")).await.unwrap();
+            assert_eq!(values(client).await.len(), 61);
+            assert!(events(world, before, &["isr_changed"]).iter().all(|text| !text.contains("-> [1]")));
+            assert_eq!(events(world, before, &["leader_changed"]), [""; 0]);
+        });
+    });
+}
+
+#[test]
+fn r14_one_huge_batch_commits_and_holds_up_no_other_partition() {
+    proven_by(Guard::SendInParts, || {
+        scenario(Shape::Split, &[], async |world, client| {
+            client.create_topic_with(pinned("big", &[1, 2, 3], &[("max.message.bytes", "20000000")])).await.unwrap();
+            let before = world.image().last_event();
+            world.limit_replication(1_500_000);
+            let huge = write_at(world, 1, ProduceRequest { topic: "big".into(), ..write_of(&"x".repeat(12_000_000)) });
+            let small = async {
+                for _ in 0..4 {
+                    sleep_ms(100).await;
+                    write_at(world, 1, ProduceRequest { timeout_ms: 3500, ..write_of("a") }).await.unwrap();
+                }
+            };
+            futures::join!(huge, small).0.unwrap();
+            assert_eq!(events(world, before, &["leader_changed"]), [""; 0]);
+        });
+    });
+}

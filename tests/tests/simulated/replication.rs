@@ -3,7 +3,9 @@ use minikafka_log::Disk;
 use minikafka_runtime::{duplex, sleep_ms, within};
 use minikafka_types::Code;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::internal::{PeerRequest, ReplicaFetch, ReplicaPosition, peer_request::Body};
+use minikafka_types::internal::{
+    PeerRequest, ReplicaFetch, ReplicaPosition, peer_request::Body, peer_response::Body as Answer,
+};
 use std::path::Path;
 
 #[test]
@@ -46,7 +48,14 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
                     .send(PeerRequest { body: Some(Body::ReplicaFetch(fetch)), ..Default::default() })
                     .await
                     .unwrap();
-                assert_eq!(within(1000, near.receiver.recv()).await.is_some(), served);
+                let about_a_partition = async {
+                    while let Some(Answer::ReplicaData(data)) = near.receiver.recv().await.unwrap().body {
+                        if data.chunks.iter().any(|chunk| chunk.key.is_some()) {
+                            return;
+                        }
+                    }
+                };
+                assert_eq!(within(1000, about_a_partition).await.is_some(), served);
             }
         });
     });

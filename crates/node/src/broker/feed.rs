@@ -3,13 +3,15 @@
 use super::replica::{Planned, Replica, Role};
 use super::{Broker, todo::Todo};
 use crate::peers::Reception;
+use bytes::Bytes;
 use minikafka_log::Read;
 use minikafka_replica::Verdict;
 use minikafka_runtime::{now_ms, sleep_ms};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, replica_chunk::Content, *};
 use minikafka_types::{Millis, NodeId, Offset, Result, batch, ensure};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// Messages that may be unanswered.
@@ -19,6 +21,25 @@ const MESSAGE_BYTES: usize = 1 << 20;
 const MOVE_CHUNK_BYTES: usize = 128 << 10;
 /// A new high watermark waits this long for records to travel with.
 const MARK_DELAY_MS: Millis = 5;
+
+/// A quiet stream is probed this many times in each `replica.lag.time.max.ms`.
+const PROBES_PER_LAG: u64 = 5;
+
+#[derive(Clone, Copy)]
+pub struct Contact {
+    pub answered_at: Millis,
+    pub disk_full: bool,
+}
+
+/// Which records a stream carries now.
+#[derive(Clone, Copy, PartialEq)]
+enum Carrying {
+    All,
+    /// The rate limit is holding back those of moves.
+    AllButMoves,
+    /// The follower has no room. Marks still tell it what it may delete.
+    None,
+}
 
 pub struct Feed {
     follower: NodeId,
@@ -83,8 +104,8 @@ impl Replica {
         true
     }
 
-    /// What to send next, and whether it belongs to a move. Such a chunk has no records while moves are `paused`.
-    fn plan_chunk(&self, feed: &Arc<Feed>, max_bytes: usize, paused: bool) -> Option<Plan> {
+    /// What to send next, and whether it belongs to a move. Such a chunk has no records while moves are held back.
+    fn plan_chunk(&self, feed: &Arc<Feed>, carrying: Carrying) -> Option<Plan> {
         let mut guard = self.lock();
         let (planned, state) = (guard.planned(), &mut *guard);
         let (Role::Leader(leading), log) = (&mut state.role, &state.log) else { return None };
@@ -103,16 +124,17 @@ impl Replica {
         let mut read = None;
         match cursor.next {
             Next::From(next) if next >= log.first_stored() => {
-                let max_bytes = if for_move { MOVE_CHUNK_BYTES } else { max_bytes };
-                if next == log.end() && cursor.sent_marks == marks {
+                let max_bytes = if for_move { MOVE_CHUNK_BYTES } else { MESSAGE_BYTES };
+                let has_records = next < log.end() && carrying != Carrying::None;
+                if !has_records && cursor.sent_marks == marks {
                     return None;
                 }
                 // Near the end a newcomer keeps up like any follower, or it would never join under load.
                 let for_move = for_move && next < high_watermark && !log.is_recent(next);
-                if for_move && paused {
+                if for_move && carrying == Carrying::AllButMoves {
                     return Some((chunk, None, true));
                 }
-                read = (next < log.end()).then(|| (log.read(next..log.end(), max_bytes), planned));
+                read = has_records.then(|| (log.read(next..log.end(), max_bytes), planned));
                 cursor.sent_marks = marks;
                 return Some((chunk, read, for_move));
             }
@@ -144,10 +166,30 @@ struct Stream<'a> {
     unanswered: u32,
     /// Positions that rest on metadata which this broker does not have yet.
     parked: BTreeMap<PartitionKey, ReplicaPosition>,
-    /// The rest of the current turn through the partitions, so that none starves.
+    follower_is_full: bool,
+    /// The rest of the current turn through the partitions that have news, so that none starves.
     turn: BTreeSet<PartitionKey>,
+    /// Partitions with more than one chunk to send. They get every other message, so that the rest need not wait.
+    backlog: VecDeque<PartitionKey>,
+    in_backlog: BTreeSet<PartitionKey>,
+    backlog_goes_first: bool,
+    oversized: Option<Oversized>,
     /// To be looked at again after a short while.
     later: BTreeSet<PartitionKey>,
+}
+
+/// A batch that is being sent in parts.
+struct Oversized {
+    chunk: ReplicaChunk,
+    unsent: Bytes,
+    /// Partitions with another such batch.
+    waiting: BTreeSet<PartitionKey>,
+}
+
+#[derive(Default)]
+struct Message {
+    chunks: Vec<ReplicaChunk>,
+    bytes: usize,
 }
 
 impl Drop for Stream<'_> {
@@ -166,6 +208,10 @@ impl Stream<'_> {
         let current = image.brokers.get(&follower).is_none_or(|known| known.epoch <= self.feed.broker_epoch);
         ensure!(current, StaleBrokerEpoch, "broker {follower} has registered again since");
         self.unanswered = self.unanswered.saturating_sub(fetch.answers);
+        self.follower_is_full = fetch.disk_full;
+        if fetch.answers > 0 && image.brokers.contains_key(&follower) {
+            self.broker.contacts.lock().insert(follower, Contact { answered_at: now_ms(), disk_full: fetch.disk_full });
+        }
         fetch.positions.into_iter().for_each(|position| self.place(position, fetch.metadata_version > image.version));
         ensure!(
             self.parked.len() <= self.broker.context().config.policy.max_partitions,
@@ -184,46 +230,112 @@ impl Stream<'_> {
         }
     }
 
+    fn has_more(&self) -> bool {
+        !self.turn.is_empty() || !self.backlog.is_empty()
+    }
+
     async fn next_message(&mut self) -> Vec<ReplicaChunk> {
-        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        let mut message = Message::default();
         if self.turn.is_empty() {
             self.turn = self.feed.data.take();
         }
-        while bytes < MESSAGE_BYTES
+        self.backlog_goes_first = !self.backlog_goes_first;
+        if self.backlog_goes_first {
+            self.fill_from_backlog(&mut message).await;
+        }
+        while message.bytes < MESSAGE_BYTES
             && let Some(key) = self.turn.pop_first()
         {
-            let paused = *self.broker.moves_paused_until.lock() > now_ms() as f64;
-            let Some(replica) = self.broker.replica(key) else { continue };
-            let Some((mut chunk, read, for_move)) = replica.plan_chunk(&self.feed, MESSAGE_BYTES, paused) else {
-                continue;
-            };
-            if for_move && paused {
-                self.later.insert(key);
-                continue;
+            if !self.in_backlog.contains(&key) {
+                self.add_chunk(key, &mut message).await;
             }
-            if let Some((read, planned)) = read {
-                let Ok(batches) = replica.finish_read(read, planned).await else {
-                    self.later.insert(key);
-                    continue;
-                };
-                let end = batch::headers(&batches).last().map_or(0, |last| last.end_offset());
-                match replica.mark_sent(&self.feed, end) {
-                    None => continue,
-                    Some(true) => self.feed.data.add(key),
-                    Some(false) => {}
-                }
-                if for_move {
-                    let (mut until, rate) =
-                        (self.broker.moves_paused_until.lock(), self.broker.context().config.move_bytes_per_second);
-                    *until = until.max(now_ms().saturating_sub(2 * MARK_DELAY_MS) as f64)
-                        + batches.len() as f64 * 1000.0 / rate as f64;
-                }
-                bytes += batches.len();
-                chunk.content = Some(Content::Batches(batches));
-            }
-            chunks.push(chunk);
         }
-        chunks
+        if message.bytes == 0 {
+            self.fill_from_backlog(&mut message).await;
+        }
+        message.chunks
+    }
+
+    async fn fill_from_backlog(&mut self, message: &mut Message) {
+        for _ in 0..self.backlog.len() {
+            let Some(key) = self.backlog.pop_front_if(|_| message.bytes < MESSAGE_BYTES) else { return };
+            self.in_backlog.remove(&key);
+            self.add_chunk(key, message).await;
+        }
+    }
+
+    fn add_to_backlog(&mut self, key: PartitionKey) {
+        if self.in_backlog.insert(key) {
+            self.backlog.push_back(key);
+        }
+    }
+
+    fn carrying(&self) -> Carrying {
+        if self.follower_is_full {
+            Carrying::None
+        } else if *self.broker.moves_paused_until.lock() > now_ms() as f64 {
+            Carrying::AllButMoves
+        } else {
+            Carrying::All
+        }
+    }
+
+    async fn add_chunk(&mut self, key: PartitionKey, message: &mut Message) {
+        match &self.oversized {
+            Some(oversized) if oversized.chunk.key == Some(key) => return self.add_part(key, message),
+            Some(oversized) if oversized.waiting.contains(&key) => return,
+            _ => {}
+        }
+        let (carrying, Some(replica)) = (self.carrying(), self.broker.replica(key)) else { return };
+        let Some((mut chunk, read, for_move)) = replica.plan_chunk(&self.feed, carrying) else { return };
+        if for_move && carrying == Carrying::AllButMoves {
+            self.later.insert(key);
+            return;
+        }
+        let Some((read, planned)) = read else { return message.chunks.push(chunk) };
+        let Ok(batches) = replica.finish_read(read, planned).await else {
+            self.later.insert(key);
+            return;
+        };
+        let in_parts = batches.len() > 2 * MESSAGE_BYTES
+            && self.broker.context().image().format_level >= FormatLevel::SECOND
+            && holds(Guard::SendInParts);
+        if in_parts && let Some(other) = &mut self.oversized {
+            other.waiting.insert(key);
+            return;
+        }
+        let end = batch::headers(&batches).last().map_or(0, |last| last.end_offset());
+        let Some(has_more) = replica.mark_sent(&self.feed, end) else { return };
+        if for_move {
+            let rate = self.broker.context().config.move_bytes_per_second;
+            let mut until = self.broker.moves_paused_until.lock();
+            *until = until.max(now_ms().saturating_sub(2 * MARK_DELAY_MS) as f64)
+                + batches.len() as f64 * 1000.0 / rate as f64;
+        }
+        if in_parts {
+            self.oversized = Some(Oversized { chunk, unsent: batches, waiting: BTreeSet::new() });
+            return self.add_part(key, message);
+        }
+        if has_more {
+            self.add_to_backlog(key);
+        }
+        message.bytes += batches.len();
+        chunk.content = Some(Content::Batches(batches));
+        message.chunks.push(chunk);
+    }
+
+    fn add_part(&mut self, key: PartitionKey, message: &mut Message) {
+        let Some(Oversized { chunk, unsent, .. }) = &mut self.oversized else { return };
+        let data = unsent.split_to(unsent.len().min(MESSAGE_BYTES));
+        message.bytes += data.len();
+        let part = BatchPart { data, last: unsent.is_empty() };
+        message.chunks.push(ReplicaChunk { content: Some(Content::Part(part)), ..chunk.clone() });
+        if let Some(sent) = self.oversized.take_if(|oversized| oversized.unsent.is_empty()) {
+            for other in sent.waiting {
+                self.add_to_backlog(other);
+            }
+        }
+        self.add_to_backlog(key);
     }
 }
 
@@ -231,25 +343,40 @@ impl Broker {
     pub async fn feed(&self, first: ReplicaFetch, peer: &mut Reception) -> Result<()> {
         let (data, marks) = Default::default();
         let feed = Arc::new(Feed { follower: first.broker, broker_epoch: first.broker_epoch, data, marks });
-        let (parked, turn, later) = Default::default();
-        let mut stream = Stream { broker: self, feed: feed.clone(), unanswered: 0, parked, turn, later };
+        let mut stream = Stream {
+            broker: self,
+            feed: feed.clone(),
+            unanswered: 0,
+            parked: BTreeMap::new(),
+            follower_is_full: false,
+            turn: BTreeSet::new(),
+            backlog: VecDeque::new(),
+            in_backlog: BTreeSet::new(),
+            backlog_goes_first: false,
+            oversized: None,
+            later: BTreeSet::new(),
+        };
         let mut applied = self.context().applied.subscribe();
         let (mut delay, mut delaying) = (Box::pin(sleep_ms(0)), false);
+        let probe_ms = self.context().config.policy.replica_lag_ms / PROBES_PER_LAG;
+        let (mut probe_timer, mut probe_is_due) = (Box::pin(sleep_ms(0)), false);
         stream.take_in(first)?;
         loop {
             if stream.unanswered < WINDOW {
-                let chunks = stream.next_message().await;
+                let mut chunks = stream.next_message().await;
+                if std::mem::take(&mut probe_is_due) && stream.unanswered == 0 {
+                    // It is about no partition, but has content, so it is answered.
+                    chunks.push(ReplicaChunk { content: Some(Content::Batches(Bytes::new())), ..Default::default() });
+                }
                 stream.unanswered += u32::from(chunks.iter().any(|chunk| chunk.content.is_some()));
-                if !chunks.is_empty()
-                    && peer
-                        .sender
-                        .send(PeerResponse { body: Some(Answer::ReplicaData(ReplicaData { chunks })) })
-                        .await
-                        .is_err()
-                {
-                    return Ok(());
+                if !chunks.is_empty() {
+                    let data = PeerResponse { body: Some(Answer::ReplicaData(ReplicaData { chunks })) };
+                    if peer.sender.send(data).await.is_err() {
+                        return Ok(());
+                    }
                 }
             }
+            let has_room = stream.unanswered < WINDOW;
             let mut start_delay = !stream.later.is_empty();
             tokio::select! {
                 biased;
@@ -264,9 +391,13 @@ impl Broker {
                     (delaying, start_delay) = (false, false);
                     feed.marks.take().into_iter().chain(std::mem::take(&mut stream.later)).for_each(|key| feed.data.add(key));
                 }
-                () = std::future::ready(()), if start_delay && !delaying || !stream.turn.is_empty() && stream.unanswered < WINDOW => {}
-                () = feed.data.woken(), if stream.unanswered < WINDOW => {}
+                () = std::future::ready(()), if (start_delay && !delaying) || (stream.has_more() && has_room) => {}
+                () = feed.data.woken(), if has_room => {}
                 () = feed.marks.woken(), if !delaying => start_delay = true,
+                () = &mut probe_timer => {
+                    probe_is_due = true;
+                    probe_timer.set(sleep_ms(probe_ms));
+                }
             }
             if start_delay && !std::mem::replace(&mut delaying, true) {
                 delay.set(sleep_ms(MARK_DELAY_MS));

@@ -7,11 +7,13 @@ use minikafka_log::Fault;
 use minikafka_runtime::{sleep_ms, wall_ms};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, replica_chunk::Content, *};
-use minikafka_types::{NodeId, Result, ensure};
+use minikafka_types::{MAX_MESSAGE_BYTES, NodeId, Result, ensure};
 use std::convert::Infallible;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 const REDIAL_MS: u64 = 50;
+/// After a full disk, whose end nothing announces.
+const ROOM_CHECK_MS: u64 = 500;
 
 pub struct Following {
     /// Partitions whose position the leader should hear.
@@ -53,8 +55,8 @@ impl Replica {
         })
     }
 
-    /// Returns false if it could not be stored for now.
-    fn on_chunk(self: &Arc<Self>, fetcher: &Arc<Todo>, chunk: ReplicaChunk) -> bool {
+    /// Returns false if it could not be stored for now. With `disk_full` it takes only what frees room.
+    fn on_chunk(self: &Arc<Self>, fetcher: &Arc<Todo>, chunk: ReplicaChunk, disk_full: bool) -> bool {
         let state = &mut *self.lock();
         let current = chunk.round == state.round && chunk.leader_epoch == state.partition.leader_epoch
             || !holds(Guard::CheckLeaderEpoch);
@@ -65,9 +67,18 @@ impl Replica {
             fetcher.add_quietly(self.key);
         }
         let log = &mut state.log;
+        // A cut cannot stop halfway, so it begins only if there is room for a checkpoint.
+        let cuts = matches!(chunk.content, Some(Content::Diverging(_) | Content::Reset(_)));
+        if disk_full
+            && cuts
+            && let Err(fault) = log.save()
+        {
+            self.on_fault(state, fault);
+            return false;
+        }
         let outcome = match chunk.content {
-            None => Ok(()),
-            Some(Content::Batches(_)) if self.shared.disk_full.load(Relaxed) => return false,
+            None | Some(Content::Part(_)) => Ok(()),
+            Some(Content::Batches(_)) if disk_full => Ok(()),
             Some(Content::Batches(batches)) => match log.fit(batches) {
                 Ok(batches) => log.append(batches, false, wall_ms()),
                 Err(cause) => {
@@ -110,10 +121,7 @@ impl Broker {
         loop {
             let Err(error) = self.pull(&address, &fetcher).await;
             tracing::debug!("not copying from broker {leader}: {error}");
-            sleep_ms(REDIAL_MS).await;
-            while self.shared.disk_full.load(Relaxed) {
-                sleep_ms(500).await;
-            }
+            sleep_ms(if self.context().is_disk_full() { ROOM_CHECK_MS } else { REDIAL_MS }).await;
         }
     }
 
@@ -127,6 +135,9 @@ impl Broker {
             }
         }
         let mut answers = 0;
+        let mut parts = Vec::new();
+        // Once records have been dropped, later ones no longer fit, so it lasts until the stream begins anew.
+        let disk_full = context.is_disk_full();
         loop {
             let positions: Vec<_> =
                 fetcher.take().into_iter().filter_map(|key| self.replica(key)?.position(fetcher)).collect();
@@ -138,6 +149,7 @@ impl Broker {
                     broker_epoch,
                     metadata_version,
                     positions,
+                    disk_full,
                     answers: std::mem::take(&mut answers),
                 };
                 peers.send(&conversation, Body::ReplicaFetch(fetch)).await?;
@@ -146,16 +158,29 @@ impl Broker {
                 biased;
                 answer = receive(&mut conversation) => answer?,
                 () = fetcher.woken() => continue,
+                () = sleep_ms(ROOM_CHECK_MS), if disk_full => {
+                    ensure!(context.is_disk_full(), Storage, "the disk has room again");
+                    continue;
+                }
             };
+            ensure!(context.is_disk_full() == disk_full, Storage, "the disk has filled, or has room again");
             let Answer::ReplicaData(ReplicaData { chunks }) = answer else { return Err(unexpected()) };
             answers += u32::from(chunks.iter().any(|chunk| chunk.content.is_some()));
-            for chunk in chunks {
+            for mut chunk in chunks {
+                if let Some(Content::Part(part)) = &chunk.content {
+                    ensure!(parts.len() + part.data.len() <= MAX_MESSAGE_BYTES, MessageTooLarge, "a batch has no end");
+                    parts.extend_from_slice(&part.data);
+                    if !part.last {
+                        continue;
+                    }
+                    chunk.content = Some(Content::Batches(std::mem::take(&mut parts).into()));
+                }
                 let Some(replica) = self.replica(chunk.key.unwrap_or_default()) else { continue };
                 let stored = if matches!(chunk.content, None | Some(Content::Batches(_))) {
-                    replica.on_chunk(fetcher, chunk)
+                    replica.on_chunk(fetcher, chunk, disk_full)
                 } else {
                     let fetcher = fetcher.clone();
-                    self.shared.on_disk(move || replica.on_chunk(&fetcher, chunk)).await
+                    self.shared.on_disk(move || replica.on_chunk(&fetcher, chunk, disk_full)).await
                 };
                 ensure!(stored, Storage, "a chunk could not be stored");
             }

@@ -4,7 +4,7 @@ use super::Broker;
 use super::replica::{Replica, Role};
 use minikafka_metadata::TopicConfig;
 use minikafka_runtime::{now_ms, sleep_ms, spawn, wall_ms, within};
-use minikafka_types::{Result, text};
+use minikafka_types::Result;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +12,13 @@ const TICK_MS: u64 = 250;
 
 impl Broker {
     pub(super) async fn save_logs(self: Arc<Self>, pulse: Arc<AtomicU64>) {
-        let _space = spawn(self.clone().watch_space(pulse));
+        // Shows the watchdog that the runtime which serves requests still runs.
+        let _pulse = spawn(async move {
+            loop {
+                pulse.store(now_ms(), Relaxed);
+                sleep_ms(TICK_MS).await;
+            }
+        });
         loop {
             within(TICK_MS, self.shared.save_now.notified()).await;
             let now = now_ms();
@@ -20,29 +26,6 @@ impl Broker {
             for replica in due.into_iter().filter_map(|(key, _)| self.replica(key)) {
                 replica.save().await;
             }
-        }
-    }
-
-    /// Also shows the watchdog that the runtime which serves requests still runs.
-    async fn watch_space(self: Arc<Self>, pulse: Arc<AtomicU64>) {
-        let (store, reserve) = (&self.shared.store, self.context().config.min_free_bytes);
-        let mut was_full = false;
-        loop {
-            pulse.store(now_ms(), Relaxed);
-            if let Ok((total, free)) = store.disk.space(&store.root) {
-                let full = free < reserve.min(total / 4);
-                self.shared.disk_full.store(full, Relaxed);
-                match (std::mem::replace(&mut was_full, full), full) {
-                    (false, true) => tracing::error!(
-                        "only {} are free in {}: refusing writes",
-                        text::bytes(free),
-                        store.root.display()
-                    ),
-                    (true, false) => tracing::info!("there is room on the disk again"),
-                    _ => {}
-                }
-            }
-            sleep_ms(TICK_MS).await;
         }
     }
 
@@ -102,7 +85,7 @@ impl Replica {
             let tombstone_ms = (state.partition.isr.len() == state.partition.replicas.len())
                 .then_some(state.config.delete_retention_ms);
             let active =
-                matches!(state.role, Role::Leader(_) | Role::Follower(_)) && !self.shared.disk_full.load(Relaxed);
+                matches!(state.role, Role::Leader(_) | Role::Follower(_)) && !self.shared.context.is_disk_full();
             (
                 active.then(|| state.log.compaction(state.config.min_dirty_ratio, tombstone_ms, wall_ms())).flatten(),
                 state.planned(),

@@ -11,7 +11,7 @@ use minikafka_types::batch::{self, Checked};
 
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::collections::VecDeque;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 use tokio::sync::oneshot;
 
 pub struct Leading {
@@ -97,7 +97,7 @@ impl Replica {
             Admission::Duplicate(offsets) => offsets,
             Admission::New => {
                 ensure!(
-                    !self.shared.disk_full.load(Relaxed),
+                    !self.shared.context.is_disk_full(),
                     Storage,
                     "the disk of broker {id} is nearly full: free some space or delete data"
                 );

@@ -21,10 +21,10 @@ use minikafka_log::Store;
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Millis, Result, error};
+use minikafka_types::{Millis, NodeId, Result, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use todo::Todo;
 
@@ -35,6 +35,8 @@ pub struct Broker {
     /// The epoch of the last run, if it stopped cleanly and all its logs are whole.
     clean_epoch: Option<u64>,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
+    /// The latest answer of each follower, on the stream for all its partitions.
+    contacts: Mutex<BTreeMap<NodeId, feed::Contact>>,
     /// Until when the rate limit holds back copies for moves.
     moves_paused_until: Mutex<f64>,
     /// Held while replica directories are made, renamed or closed. True once the broker has stopped.
@@ -55,7 +57,6 @@ struct Shared {
     /// When each changed log is to be checkpointed.
     to_save: Mutex<BTreeMap<PartitionKey, Millis>>,
     save_now: tokio::sync::Notify,
-    disk_full: AtomicBool,
     /// Deleted directories go one at a time.
     removing: tokio::sync::Mutex<()>,
     /// When each running disk job began.

@@ -10,7 +10,7 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Partition, PartitionKey};
 use minikafka_types::{Error, Result, api::ReplicaInfo, error};
 use parking_lot::{Mutex, MutexGuard};
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 use tokio::sync::Notify;
 
 /// Bounds what a restart after a crash has to read again.
@@ -207,7 +207,7 @@ impl Replica {
         let id = self.shared.context.config.id;
         match &fault {
             _ if matches!(state.role, Role::Closed) => return error!(NotLeader, "broker {id} no longer holds {self}"),
-            Fault::Full => self.shared.disk_full.store(true, Relaxed),
+            Fault::Full => self.shared.context.set_disk_full(true),
             Fault::Cold => {}
             Fault::Damaged(_) if state.log.damage().is_some() => {}
             Fault::Damaged(cause) => {

@@ -2,11 +2,18 @@
 
 use super::replica::Role;
 use super::{Broker, aside::Aside};
+use crate::findings::Concern;
+use minikafka_metadata::health::problem;
+use minikafka_replica::Peer;
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{controller_request::Call, *};
+use minikafka_types::{NodeId, text::list};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const REVIEW_MS: u64 = 250;
+/// A follower that has been behind for this long is not made leader by choice.
+const SLOW_MS: u64 = 1000;
 
 impl Broker {
     pub(super) async fn review_replicas(self: Arc<Self>) {
@@ -31,6 +38,14 @@ impl Broker {
     fn collect_reports(&self) -> ReplicaReports {
         let (context, mut reports) = (self.context(), ReplicaReports::default());
         let (image, max_lag) = (context.image(), context.config.policy.replica_lag_ms);
+        let now = now_ms();
+        let mut contacts = self.contacts.lock().clone();
+        contacts.retain(|_, contact| now < contact.answered_at + max_lag);
+        let peer = |id: NodeId| Peer {
+            live_epoch: image.live_epoch(id),
+            is_copying: contacts.get(&id).is_some_and(|contact| !contact.disk_full),
+        };
+        let (mut slow, mut overdue) = (BTreeSet::new(), BTreeSet::new());
         for replica in self.shared.to_review.take().into_iter().filter_map(|key| self.replica(key)) {
             let state = &mut *replica.lock();
             let mut again = state.log.damage().is_some();
@@ -39,12 +54,9 @@ impl Broker {
                 reports.damaged.push(replica.key);
             }
             if let Role::Leader(leading) = &mut state.role {
-                reports.changes.extend(
-                    leading
-                        .rules
-                        .propose(state.log.high_watermark(), max_lag, now_ms(), |id| image.live_epoch(id))
-                        .cloned(),
-                );
+                reports.changes.extend(leading.rules.propose(state.log.high_watermark(), max_lag, now, peer).cloned());
+                slow.extend(leading.rules.behind_for(SLOW_MS, now));
+                overdue.extend(leading.rules.behind_for(max_lag, now).filter(|id| peer(*id).is_copying));
                 // A follower that has caught up may still be waiting to be unfenced.
                 again |= leading.rules.needs_review() || leading.rules.has_candidate();
             }
@@ -52,6 +64,22 @@ impl Broker {
                 self.shared.to_review.add_quietly(replica.key);
             }
         }
+        context.edit_status(|status| {
+            status.condition.in_touch = contacts.keys().copied().collect();
+            status.condition.slow = slow.into_iter().collect();
+        });
+        let finding = (!overdue.is_empty()).then(|| {
+            problem(
+                format!(
+                    "broker {} copies from broker {} more slowly than that is written to",
+                    list(overdue),
+                    context.config.id
+                ),
+                "writes with acks=all wait for it, and a failover would lose more of those with acks=1",
+                "write less, or look at its disk and at the link between them".into(),
+            )
+        });
+        context.report(Concern::SlowFollowers, finding);
         reports
     }
 

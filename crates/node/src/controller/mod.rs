@@ -201,6 +201,7 @@ impl Controller {
         loop {
             let image = self.image();
             let mut draft = Draft::new(&image, wall_ms());
+            draft.conditions = self.sessions.lock().conditions();
             let result = decision(&mut draft, &mut upkeep)?;
             let Some(batch) = draft.finish() else { return Ok((result, image.version)) };
             // If an earlier leader's batch took the version, decide again on what that made.

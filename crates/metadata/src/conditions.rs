@@ -1,0 +1,39 @@
+//! Whether a leader that has lost followers is to blame, and who is fit to take over.
+
+use minikafka_types::NodeId;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::BrokerCondition;
+use std::collections::BTreeMap;
+
+/// What the brokers last said of themselves. One that says nothing counts as well, and as in touch with nobody.
+#[derive(Clone, Default)]
+pub struct Conditions(pub BTreeMap<NodeId, BrokerCondition>);
+
+impl Conditions {
+    pub fn is_full(&self, broker: NodeId) -> bool {
+        self.0.get(&broker).is_some_and(|condition| condition.disk_full)
+    }
+
+    pub fn any_full(&self) -> bool {
+        self.0.values().any(|condition| condition.disk_full)
+    }
+
+    pub fn is_in_touch(&self, leader: NodeId, follower: NodeId) -> bool {
+        self.0.get(&leader).is_some_and(|condition| condition.in_touch.contains(&follower))
+    }
+
+    /// The followers, of some that `leader` has lost, for whose loss nothing but the leader accounts.
+    pub fn unexplained(&self, leader: NodeId, lost: &[NodeId]) -> Vec<NodeId> {
+        let is_explained = |follower: NodeId| self.is_full(follower) || self.is_in_touch(leader, follower);
+        lost.iter()
+            .copied()
+            .filter(|follower| !is_explained(*follower) || !holds(Guard::GiveWayOnlyToHealthy))
+            .collect()
+    }
+
+    /// Whether `heir` may be made leader by choice. A slow one would cut what the leader alone has acknowledged.
+    pub fn may_succeed(&self, leader: NodeId, heir: NodeId) -> bool {
+        let is_slow = self.0.get(&leader).is_some_and(|condition| condition.slow.contains(&heir));
+        !is_slow && !self.is_full(heir)
+    }
+}

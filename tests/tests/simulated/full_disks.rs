@@ -1,0 +1,54 @@
+//! A node that runs out of room stays up, says so, and heals once there is room.
+
+use crate::*;
+use minikafka_runtime::sleep_ms;
+use minikafka_tests::healthy;
+use minikafka_types::Code;
+use minikafka_types::guards::{Guard, proven_by};
+
+#[test]
+fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
+    for by_trim in [true, false] {
+        scenario(Shape::Combined, &[("segment.bytes", "50000")], async |world, client| {
+            for _ in 0..10 {
+                write(client, &"x".repeat(50_000)).await;
+            }
+            sleep_ms(1000).await;
+            world.disk(3).set_full(true);
+            write(client, "missed").await;
+            assert_eq!(partition_where(world, |_| true).await.isr, [1, 2]);
+            world.problem(1, "the disk of node 3 is nearly full").await;
+            if by_trim {
+                client.call(TrimRequest { topic: "t".into(), partition: 0, before: 10 }).await.unwrap();
+            } else {
+                let set = [("retention.bytes".into(), "1".into())].into();
+                client.call(AlterTopicRequest { name: "t".into(), set, ..Default::default() }).await.unwrap();
+            }
+            healthy(client, 3).await;
+        });
+    }
+}
+
+#[test]
+fn d7_a_leader_with_a_full_disk_hands_over() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        sleep_ms(1000).await;
+        world.disk(1).set_full(true);
+        write(client, "a").await;
+        sleep_ms(20_000).await;
+        assert_eq!(partition_where(world, |_| true).await.leader_epoch, 1, "and it does not lead again");
+    });
+}
+
+#[test]
+fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
+    proven_by(Guard::GiveWayOnlyToHealthy, || {
+        scenario(Shape::Split, &[], async |world, _| {
+            [2, 3].into_iter().for_each(|id| world.disk(id).set_full(true));
+            let refusal = write_at(world, 1, write_of("a")).await.unwrap_err();
+            assert_eq!(refusal.code, Code::NotEnoughReplicasAfterAppend);
+            sleep_ms(20_000).await;
+            assert_eq!(partition_where(world, |_| true).await.leader_epoch, 0);
+        });
+    });
+}
