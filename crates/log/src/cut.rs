@@ -83,6 +83,7 @@ impl Log {
             let old = std::mem::replace(&mut self.segments, vec![fresh]);
             self.expired.extend(old.into_iter().filter(|old| old.info.base_offset != offset).map(Into::into));
             (self.start, self.high_watermark, self.synced_end, self.synced_base) = (offset, offset, offset, None);
+            self.compacted_to = self.compacted_to.min(offset);
             self.adopt(summary.clone());
             self.save()
         };

@@ -47,6 +47,8 @@ pub trait File: Send + Sync {
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Says that these bytes need not stay in the page cache.
+    fn uncache(&self, _position: u64, _length: u64) {}
 }
 
 /// Whether an operation failed for want of room, and may be tried again.
@@ -134,6 +136,11 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data().map_err(sync_failure)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn uncache(&self, position: u64, length: u64) {
+        let _ = rustix::fs::fadvise(self, position, length.try_into().ok(), rustix::fs::Advice::DontNeed);
     }
 }
 

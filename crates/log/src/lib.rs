@@ -26,7 +26,7 @@ pub use log::{Limits, Log};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;
 pub use read::{Read, Search};
-pub use store::{STRAY_NOTE, Store};
+pub use store::{Budgets, STRAY_NOTE, Store};
 
 use std::io::{self, ErrorKind};
 

@@ -16,7 +16,8 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Over all logs of a node.
 const MAX_CACHED_BYTES: usize = 8 << 20;
-const PRODUCER_EXPIRY_MS: i64 = 24 * 3600 * 1000;
+/// Longer than Kafka's day, since a producer that was forgotten has to begin a new epoch, which not all clients do.
+const PRODUCER_EXPIRY_MS: i64 = 7 * 24 * 3600 * 1000;
 pub(crate) const DAMAGE_NOTE: &str = "damaged";
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +40,8 @@ pub struct Log {
     pub(crate) compacted_to: Offset,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    /// How many of them the store has been told of.
+    pub(crate) counted_producers: usize,
     /// The epoch whose batches can be appended without telling the witness.
     pub(crate) witnessed: Option<minikafka_types::LeaderEpoch>,
     /// The latest appends, which followers and live consumers share.
@@ -149,12 +152,28 @@ impl Log {
     pub(crate) fn observe(&mut self, header: &Header, wall_ms: i64) {
         self.epochs.observe(header.leader_epoch, header.base_offset);
         self.producers.observe(header, wall_ms);
+        if self.producers.by_id.len() != self.counted_producers {
+            self.budget_producers();
+        }
         self.unsaved_bytes += header.bytes as u64;
         let segment = self.active_mut();
         if segment.info.bytes == 0 {
             segment.info.created_at = wall_ms;
         }
         segment.observe(header);
+    }
+
+    /// While the node has too many producers, each log keeps no more than an even share.
+    fn budget_producers(&mut self) {
+        let (store, budget) = (&self.store, self.store.budgets.producer_states);
+        let share = (budget / store.logs.load(Relaxed).max(1)).max(2);
+        if self.producers.by_id.len() > share && store.producer_states.load(Relaxed) >= budget {
+            // A tenth at a time, so that not every append has to sort them.
+            self.producers.keep_latest(self.producers.by_id.len() * 9 / 10);
+        }
+        store.producer_states.fetch_add(self.producers.by_id.len(), Relaxed);
+        store.producer_states.fetch_sub(self.counted_producers, Relaxed);
+        self.counted_producers = self.producers.by_id.len();
     }
 
     /// Appends checked batches that begin at the end of the log. After an error, a prefix of them is in it.
@@ -255,6 +274,7 @@ impl Log {
     pub fn age(&mut self, wall_ms: i64) -> Result<()> {
         self.uncache(self.high_watermark);
         self.producers.forget(|history| wall_ms.saturating_sub(history.last_seen) > PRODUCER_EXPIRY_MS);
+        self.budget_producers();
         if self.is_aged(wall_ms) { self.roll(wall_ms) } else { Ok(()) }
     }
 
@@ -281,5 +301,7 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         self.uncache(Offset::MAX);
+        self.store.producer_states.fetch_sub(self.counted_producers, Relaxed);
+        self.store.logs.fetch_sub(1, Relaxed);
     }
 }

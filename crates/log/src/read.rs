@@ -45,6 +45,17 @@ impl Read {
         }
         Ok(data.slice(..length))
     }
+
+    /// Like [`Self::run`], but what it brings in from the disk does not push other data out of the page cache.
+    pub fn run_in_passing(&self) -> Result<Bytes> {
+        let (view, offsets) = match (self.run(false), &self.0) {
+            (Err(Fault::Cold), Source::File { view, offsets, .. }) => (view, offsets),
+            (outcome, _) => return outcome,
+        };
+        let batches = self.run(true)?;
+        view.data.open(false)?.uncache(view.locate(offsets.start, true)?.at.position, batches.len() as u64);
+        Ok(batches)
+    }
 }
 
 /// A lookup by time among the committed records.

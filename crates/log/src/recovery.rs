@@ -21,6 +21,7 @@ impl Log {
 
     fn blank(store: &Arc<Store>, name: &str, limits: Limits, base: Offset) -> Self {
         let dir = store.root.join(name);
+        store.logs.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Self {
             segments: vec![Segment::new(store, &dir, segment::empty(base, 0), "")],
             store: store.clone(),
@@ -32,6 +33,7 @@ impl Log {
             compacted_to: 0,
             epochs: Default::default(),
             producers: Default::default(),
+            counted_producers: 0,
             witnessed: None,
             tail: Default::default(),
             damage: None,

@@ -1,4 +1,4 @@
-//! What all logs of a node share: the disk, a budget of open files and a budget of cached bytes.
+//! What all logs of a node share: the disk, and budgets of open files, cached bytes and producers.
 
 use crate::{Disk, Fault, File, Result};
 use minikafka_types::TopicId;
@@ -13,23 +13,34 @@ pub(crate) const IDENTITY: &str = "partition.metadata";
 pub const STRAY_NOTE: &str = "former-name";
 const IDENTITY_VERSION: u32 = 1;
 
+#[derive(Clone, Copy)]
+pub struct Budgets {
+    pub open_files: usize,
+    /// One for each producer in each log.
+    pub producer_states: usize,
+}
+
 pub struct Store {
     pub disk: Arc<dyn Disk>,
     pub root: PathBuf,
     /// The machine has not restarted since these files were last written.
     pub intact: bool,
-    max_open_files: usize,
+    pub(crate) budgets: Budgets,
     open_files: Mutex<VecDeque<Arc<dyn File>>>,
     pub(crate) cached_bytes: AtomicUsize,
+    pub(crate) producer_states: AtomicUsize,
+    pub(crate) logs: AtomicUsize,
 }
 
 impl Store {
-    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, intact: bool, max_open_files: usize) -> Arc<Self> {
+    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, intact: bool, budgets: Budgets) -> Arc<Self> {
         Arc::new(Self {
             disk,
             root,
             intact,
-            max_open_files,
+            budgets,
+            producer_states: AtomicUsize::new(0),
+            logs: AtomicUsize::new(0),
             open_files: Mutex::default(),
             cached_bytes: AtomicUsize::new(0),
         })
@@ -80,7 +91,7 @@ impl Handle {
         let file = self.store.disk.open(&self.path, create)?;
         *slot = Some(Arc::downgrade(&file));
         let mut open = self.store.open_files.lock();
-        if open.len() >= self.store.max_open_files {
+        if open.len() >= self.store.budgets.open_files {
             open.pop_front();
         }
         open.push_back(file.clone());

@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
 const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
+const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100 };
 const FIRST: &str = "/t-0/00000000000000000000.log";
 
 fn store(disk: &MemoryDisk, intact: bool) -> Arc<Store> {
-    Store::new(Arc::new(disk.clone()), "/".into(), intact, 4)
+    Store::new(Arc::new(disk.clone()), "/".into(), intact, BUDGETS)
 }
 
 fn reopen(disk: &MemoryDisk, intact: bool) -> Log {
@@ -69,7 +70,7 @@ fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
 #[test]
 fn every_offset_and_time_is_found_on_a_real_disk() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::new(Arc::new(OsDisk), dir.path().into(), true, 2);
+    let store = Store::new(Arc::new(OsDisk), dir.path().into(), true, Budgets { open_files: 2, ..BUDGETS });
     let mut log = Log::create(&store, "t-0", 9, LIMITS).unwrap();
     fill(&mut log, 1, 50).unwrap();
     log.save().unwrap();
@@ -261,4 +262,25 @@ fn d2_a_flipped_leader_epoch_in_the_last_batch_is_put_right() {
         let log = reopen(&disk, true);
         assert_eq!((log.epochs().last(), contents(&log).unwrap().len()), (3, 3));
     }
+}
+
+#[test]
+fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
+    let store = store(&MemoryDisk::default(), false);
+    let mut logs = ["t-0", "t-1", "t-2", "t-3"].map(|name| Log::create(&store, name, 1, LIMITS).unwrap());
+    for (log, producers) in logs.iter_mut().zip([1000, 1000, 1000, 20]) {
+        for producer_id in 0..producers {
+            let mut data = records::encode(&[Record::default()], Compression::None, 0);
+            Header { producer_id, producer_epoch: 0, base_sequence: 0, ..Header::parse(&data).unwrap() }
+                .seal(&mut data);
+            batch::place(&mut data, log.end(), 0);
+            log.append(data.into(), false, 1).unwrap();
+        }
+    }
+    let counts = |logs: &[Log]| logs.iter().map(|log| log.producers().by_id.len()).collect::<Vec<_>>();
+    assert!(counts(&logs).iter().sum::<usize>() <= 2 * BUDGETS.producer_states);
+    for _ in 0..20 {
+        logs.iter_mut().try_for_each(|log| log.age(1)).unwrap();
+    }
+    assert!(counts(&logs).iter().sum::<usize>() <= BUDGETS.producer_states && counts(&logs)[3] == 20);
 }

@@ -2,6 +2,7 @@
 
 use crate::{Draft, Image};
 use minikafka_types::api::{Move, ReassignRequest};
+use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{PartitionKey, metadata_record::Change};
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, ensure, error, text::list};
 
@@ -53,8 +54,12 @@ impl Draft {
         }
         ensure!(!origin.is_empty(), NoReassignmentInProgress, "{label} is not moving");
         let in_sync = origin.iter().filter(|id| partition.isr.contains(id)).count();
+        let mut holders = partition.isr.clone();
+        if holds(Guard::CancelKeepsCopies) {
+            holders.extend(partition.eligible.iter().chain(&partition.suspects));
+        }
         ensure!(
-            in_sync >= topic.min_isr(partition).min(partition.isr.len()).max(1),
+            in_sync >= topic.min_isr(partition) || holders.iter().all(|id| origin.contains(id)),
             InvalidReplicaAssignment,
             "cancelling would drop replicas that {label} needs: too few of brokers {} are in sync",
             list(&origin)

@@ -339,3 +339,18 @@ fn d6_another_history_is_told_from_this_one_even_when_it_is_longer() {
     assert!(!other.image.descends_from(&lost.image.mark()));
     assert!(!start.descends_from(&lost.image.mark()));
 }
+
+#[test]
+fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
+    proven_by(Guard::CancelKeepsCopies, || {
+        let mut draft = cluster();
+        [4, 5].into_iter().for_each(|id| join(&mut draft, id, 0));
+        let request = ReassignRequest { topic: "t".into(), to: vec![1, 4, 5], ..Default::default() };
+        draft.reassign(&request).unwrap();
+        draft.change_isr(1, &proposal(&draft, KEY, &[1, 4]));
+        fence(&mut draft, 4);
+        assert_eq!((state(&draft).isr, state(&draft).eligible), (vec![1], vec![4]));
+        let refusal = draft.reassign(&ReassignRequest { cancel: true, ..request }).unwrap_err();
+        assert!(refusal.message.contains("would drop replicas"));
+    });
+}

@@ -38,7 +38,10 @@ pub struct NodeConfig {
     pub disk_timeout_ms: Millis,
     pub min_free_bytes: u64,
     pub move_bytes_per_second: u64,
+    /// 0 turns the scrub off.
+    pub scrub_bytes_per_second: u64,
     pub max_open_files: usize,
+    pub max_producer_states: usize,
     pub queued_answer_bytes: usize,
 }
 
@@ -72,7 +75,9 @@ impl Default for NodeConfig {
             disk_timeout_ms: 30_000,
             min_free_bytes: 64 << 20,
             move_bytes_per_second: 50 << 20,
+            scrub_bytes_per_second: 8 << 20,
             max_open_files: 256,
+            max_producer_states: 500_000,
             queued_answer_bytes: 128 << 20,
         }
     }

@@ -16,6 +16,7 @@ pub enum Concern {
     OutdatedVoters,
     StuckVoter,
     Strays,
+    Damage,
     DiskFull,
     SlowFollowers,
 }

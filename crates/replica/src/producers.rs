@@ -15,7 +15,7 @@ const MAX_PRODUCERS: usize = 10_000;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Producers {
     pub by_id: BTreeMap<i64, ProducerHistory>,
-    /// A producer below this may have been forgotten, and may go on at any sequence.
+    /// A producer below this may have been forgotten. It is told so, and goes on in a new epoch.
     pub forgotten_below: i64,
 }
 
@@ -40,7 +40,15 @@ impl Producers {
             return Ok(Admission::Duplicate(old.base_offset..old.base_offset + i64::from(old.last_offset_delta) + 1));
         }
         let expected = match known.last() {
-            None if id < self.forgotten_below => sequence,
+            None if id < self.forgotten_below => {
+                // It may as well be a new one whose first batch is still to come.
+                ensure!(
+                    sequence == 0 || !holds(Guard::RefuseForgottenProducer),
+                    UnknownProducerId,
+                    "producer {id} sent sequence {sequence}, but is not known here any more"
+                );
+                sequence
+            }
             Some(last) if epoch <= last.epoch => {
                 ensure!(
                     epoch == last.epoch,
@@ -74,10 +82,17 @@ impl Producers {
         history.batches.push(ProducerBatch { epoch, first_sequence, last_offset_delta, base_offset });
         history.last_seen = wall_ms;
         if self.by_id.len() > MAX_PRODUCERS {
-            let latest = |history: &ProducerHistory| history.batches.last().map(|batch| batch.base_offset);
-            let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();
-            let limit = *offsets.select_nth_unstable(MAX_PRODUCERS / 10).1;
-            self.forget(|history| latest(history) < limit);
+            self.keep_latest(MAX_PRODUCERS * 9 / 10);
+        }
+    }
+
+    /// Forgets all but the `count` producers that wrote last.
+    pub fn keep_latest(&mut self, count: usize) {
+        let latest = |history: &ProducerHistory| history.batches.last().map(|batch| batch.base_offset);
+        let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();
+        if let Some(last_to_go) = offsets.len().checked_sub(count + 1) {
+            let limit = *offsets.select_nth_unstable(last_to_go).1;
+            self.forget(|history| latest(history) <= limit);
         }
     }
 
@@ -128,10 +143,22 @@ mod tests {
     }
 
     #[test]
-    fn the_table_is_bounded_and_a_forgotten_producer_may_go_on() {
+    fn the_table_is_bounded_and_a_forgotten_producer_goes_on_in_a_new_epoch() {
         let mut producers = Producers::default();
         (0..30_000).for_each(|id| producers.observe(&Header { producer_id: id, ..batch(0, 0, id * 2) }, 0));
         assert!(producers.by_id.len() <= MAX_PRODUCERS);
-        assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
+        assert_eq!(producers.admit(&batch(0, 2, 0)).unwrap_err().code, Code::UnknownProducerId);
+        assert_eq!(producers.admit(&batch(1, 0, 0)), Ok(Admission::New));
+    }
+
+    #[test]
+    fn r10_forgetting_one_producer_lets_no_other_skip_its_first_batch() {
+        proven_by(Guard::RefuseForgottenProducer, || {
+            let mut producers = Producers::default();
+            producers.observe(&Header { producer_id: 1000, ..batch(0, 0, 0) }, 0);
+            producers.forget(|_| true);
+            assert!(producers.admit(&batch(0, 2, 0)).is_err());
+            assert_eq!(producers.admit(&batch(0, 0, 0)), Ok(Admission::New));
+        });
     }
 }

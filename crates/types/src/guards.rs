@@ -41,6 +41,10 @@ pub enum Guard {
     KeepSlowFollowers,
     SendInParts,
     GiveWayOnlyToHealthy,
+    RestartPastLeader,
+    CancelKeepsCopies,
+    RefuseForgottenProducer,
+    Scrub,
     ReplyAfterCommit,
     FenceOldMembers,
 }

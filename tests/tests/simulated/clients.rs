@@ -125,3 +125,15 @@ fn g2_a_member_that_lost_touch_stops_reading_when_its_session_ends() {
         assert_eq!(member.next_batch().await.unwrap().unwrap().records[0].offset, 0);
     });
 }
+
+#[test]
+fn a_producer_that_was_forgotten_goes_on() {
+    scenario(Shape::Split, &[("retention.ms", "-1")], async |world, client| {
+        let producer = client.producer("t", Default::default()).await.unwrap();
+        producer.send(record("a")).await.unwrap().await.unwrap();
+        world.host(1).unwrap().jump_wall_clock(8 * 86_400_000);
+        sleep_ms(3000).await;
+        producer.send(record("b")).await.unwrap().await.unwrap();
+        assert_eq!(values(client).await, ["a", "b"]);
+    });
+}

@@ -220,6 +220,7 @@ fn d2_the_only_copy_is_kept_and_its_damage_named() {
                 .message
                 .contains("offset 0 (byte 0 of its segment) is damaged")
         );
+        world.problem(2, "broker 1 holds damaged replicas").await;
         client.call(TrimRequest { topic: "alone".into(), partition: 0, before: 1 }).await.unwrap();
         assert_eq!(read_all(client, "alone", 0).await.unwrap().len(), 1);
     });
@@ -259,6 +260,48 @@ fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
                 world.settle().await;
                 assert_eq!(values(client).await.len(), round);
             }
+        });
+    });
+}
+
+#[test]
+fn r15_replicas_that_lie_wholly_past_a_new_leader_start_again() {
+    proven_by(Guard::RestartPastLeader, || {
+        minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
+            let client = &with_topic(&world, &[("segment.bytes", "1024")]).await;
+            write(client, "old").await;
+            world.kill(3);
+            for sequence in 0..6 {
+                client.call(sequenced(sequence)).await.unwrap();
+            }
+            client.call(TrimRequest { topic: "t".into(), partition: 0, before: 5 }).await.unwrap();
+            [1, 2].into_iter().for_each(|id| world.kill(id));
+            partition_where(&world, |state| state.leader.is_none()).await;
+            world.start(3);
+            sleep_ms(1000).await;
+            client.call(ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: true }).await.unwrap();
+            [1, 2].into_iter().for_each(|id| world.start(id));
+            partition_where(&world, |state| state.isr.len() == 3).await;
+            write(client, "new").await;
+            world.kill(3);
+            assert_eq!(values(client).await, ["old", "new"]);
+        });
+    });
+}
+
+#[test]
+fn d2_the_scrub_repairs_damage_that_nobody_reads() {
+    proven_by(Guard::Scrub, || {
+        scenario(Shape::Split, &[("flush.ms", "10")], async |world, client| {
+            write(client, "precious").await;
+            sleep_ms(1000).await;
+            let segment = Path::new("/t-0/00000000000000000000.log");
+            let good = world.disk(2).read(segment).unwrap();
+            world.disk(2).tamper(segment, |bytes| bytes[70] ^= 1).unwrap();
+            until(30_000, async || {
+                (world.disk(2).read(segment).unwrap() == good).then_some(()).ok_or("damaged".into())
+            })
+            .await;
         });
     });
 }

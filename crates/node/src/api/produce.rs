@@ -5,8 +5,8 @@ use crate::metrics::Metrics;
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
 use minikafka_runtime::{random, wall_ms, within};
-use minikafka_types::Error;
 use minikafka_types::api::*;
+use minikafka_types::{Code, Error};
 use minikafka_types::{
     Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
 };
@@ -41,6 +41,11 @@ impl PendingProduce {
         metrics.answered("Produce", began, &outcome);
         outcome.map(|()| response)
     }
+}
+
+/// The Rust client begins a new epoch on one code only, in every release.
+fn for_rust_producers(error: Error) -> Error {
+    if error.code == Code::UnknownProducerId { Error { code: Code::OutOfOrderSequence, ..error } } else { error }
 }
 
 impl Node {
@@ -117,7 +122,8 @@ impl Node {
                 error: Some(error.into()),
                 append_time: None,
             };
-            async { begun?.finish().await }.await.unwrap_or_else(failed)
+            let outcome = async { begun?.finish().await }.await;
+            outcome.map_err(for_rust_producers).unwrap_or_else(failed)
         });
         answers.buffer_unordered(MAX_UNANSWERED)
     }

@@ -89,6 +89,10 @@ impl Replica {
             Some(Content::Diverging(common)) => {
                 following.asked = false;
                 let offset = log.epochs().cut_point(common, log.end());
+                if offset < log.first_stored() && holds(Guard::RestartPastLeader) {
+                    tracing::info!("{self}: starting again, since the leader has none of this log");
+                    return log.reset(0, LogSummary::default()).map_err(|fault| self.on_fault(state, fault)).is_ok();
+                }
                 tracing::info!(
                     "{self}: cutting the log from offset {} back to {offset}, to match the leader",
                     log.end()

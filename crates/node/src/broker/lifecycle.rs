@@ -4,7 +4,7 @@ use super::aside::Aside;
 use super::replica::{Replica, Role, limits};
 use super::{Broker, Shared};
 use crate::{StartError, context::Context};
-use minikafka_log::{Fault, Log, Store};
+use minikafka_log::{Budgets, Fault, Log, Store};
 use minikafka_metadata::TopicConfig;
 use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
 
@@ -34,8 +34,9 @@ impl Broker {
         if directory.clean_stop.is_some() {
             directory.set_clean_stop(None)?;
         }
-        let store =
-            Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, context.config.max_open_files);
+        let budgets =
+            Budgets { open_files: context.config.max_open_files, producer_states: context.config.max_producer_states };
+        let store = Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, budgets);
         let shared = Arc::new(Shared {
             context: context.clone(),
             store: store.clone(),

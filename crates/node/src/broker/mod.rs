@@ -9,6 +9,7 @@ mod lifecycle;
 mod replica;
 mod review;
 mod roles;
+mod scrub;
 mod todo;
 
 pub use leading::Appended;
@@ -89,6 +90,7 @@ impl Broker {
             spawn(self.clone().review_replicas()),
             spawn(self.clone().save_logs(pulse)),
             spawn(self.clone().clean_logs()),
+            spawn(self.clone().scrub_logs()),
         ]
     }
 

@@ -45,10 +45,12 @@ impl Broker {
             live_epoch: image.live_epoch(id),
             is_copying: contacts.get(&id).is_some_and(|contact| !contact.disk_full),
         };
+        let mut damaged = 0;
         let (mut slow, mut overdue) = (BTreeSet::new(), BTreeSet::new());
         for replica in self.shared.to_review.take().into_iter().filter_map(|key| self.replica(key)) {
             let state = &mut *replica.lock();
             let mut again = state.log.damage().is_some();
+            damaged += usize::from(again);
             let Partition { isr, eligible, suspects, .. } = &*state.partition;
             if again && [isr, eligible, suspects].into_iter().flatten().any(|id| *id != context.config.id) {
                 reports.damaged.push(replica.key);
@@ -80,6 +82,15 @@ impl Broker {
             )
         });
         context.report(Concern::SlowFollowers, finding);
+        let finding = (damaged > 0).then(|| {
+            problem(
+                format!("broker {} holds damaged replicas, {damaged} in all; its log names them", context.config.id),
+                "some of their records cannot be read there",
+                "each is copied afresh once another replica leads; if there is none, `minikafka topic trim` moves past the damage"
+                    .into(),
+            )
+        });
+        context.report(Concern::Damage, finding);
         reports
     }
 

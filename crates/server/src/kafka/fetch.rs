@@ -119,7 +119,7 @@ fn a_spliced_frame_is_the_same_as_a_copied_one() {
 }
 
 /// The error code, and what was found.
-async fn find(
+pub async fn find(
     exchange: &Exchange,
     topic: &str,
     partition: i32,

@@ -3,8 +3,8 @@
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::produce_response::*;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
-use minikafka_types::api::{self, Acks};
-use minikafka_types::{Error, Result, error};
+use minikafka_types::api::{self, Acks, Seek};
+use minikafka_types::{Code, Error, Result, error};
 
 pub fn no_transactions() -> Error {
     // Clients give up at once on this code, and show the message.
@@ -70,6 +70,12 @@ pub async fn produce(
                     }
                     // With no answer to carry it, only a closed connection makes the client look for the leader again.
                     Err(error) if acks == Ok(Acks::None) => return Err(error),
+                    // Java's producer sends the same batch for ever unless it is told the start.
+                    Err(error) if error.code == Code::UnknownProducerId => {
+                        let (_, start) =
+                            Box::pin(super::fetch::find(&exchange, &name, index, -1, (Seek::Start, 0))).await;
+                        part.log_start_offset = start.offset;
+                    }
                     Err(error) => {
                         if let Some((leader, epoch)) =
                             exchange.leader_hint(&error, &name, index).filter(|_| exchange.version >= 10)
