@@ -57,13 +57,6 @@ impl Workload {
             load.others.push(spawn(read(client.clone(), name, history)));
         }
         clients[0].set_group_offsets("first", Vec::new()).await.unwrap();
-        if sync_every_write {
-            let set = [("flush.messages".into(), "1".into())].into();
-            clients[0]
-                .call(AlterTopicRequest { name: minikafka_types::OFFSETS_TOPIC.into(), set, ..Default::default() })
-                .await
-                .unwrap();
-        }
         let group_read = Arc::<Mutex<BTreeMap<i32, i64>>>::default();
         load.others.extend(
             clients.iter().map(|client| spawn(read_in_group(client.clone(), group_read.clone(), load.history.clone()))),

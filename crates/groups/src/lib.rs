@@ -85,6 +85,17 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+fn malformed(cause: prost::DecodeError) -> minikafka_types::Error {
+    error!(Storage, "a stored group record is malformed: {cause}")
+}
+
+/// What a stored record is about.
+pub fn key_of(record: &Record) -> Result<GroupKey> {
+    let (version, key) = record.key.as_ref().and_then(|key| key.split_first()).unwrap_or((&0, &[]));
+    ensure!(*version == VERSION, Storage, "a stored group record has version {version}, from a newer release");
+    GroupKey::decode(key).map_err(malformed)
+}
+
 impl Coordinator {
     pub fn new(limits: Limits) -> Self {
         Self { limits, ..Self::default() }
@@ -92,15 +103,8 @@ impl Coordinator {
 
     /// Takes in a stored record. Every member gets a fresh session.
     pub fn replay(&mut self, record: Record, now: Now) -> Result<()> {
-        let malformed = |cause| error!(Storage, "a stored group record is malformed: {cause}");
-        let (key, value) = (record.key.unwrap_or_default(), record.value);
-        ensure!(
-            key.first() == Some(&VERSION),
-            Storage,
-            "a stored group record has version {}, from a newer release",
-            key.first().unwrap_or(&0)
-        );
-        let GroupKey { group: name, topic, partition } = GroupKey::decode(&key[1..]).map_err(malformed)?;
+        let GroupKey { group: name, topic, partition } = key_of(&record)?;
+        let value = record.value;
         let group = self.groups.entry(name.clone()).or_default();
         match value {
             // Copied, so that what is kept does not hold on to a whole batch.

@@ -4,7 +4,7 @@ use crate::Network;
 use minikafka_log::Disk;
 use minikafka_metadata::Policy;
 use minikafka_quorum::Lookups;
-use minikafka_types::{Millis, NodeId};
+use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC};
 use std::collections::BTreeMap;
 use std::{path::PathBuf, sync::Arc};
 
@@ -43,6 +43,18 @@ pub struct NodeConfig {
     pub max_open_files: usize,
     pub max_producer_states: usize,
     pub queued_answer_bytes: usize,
+}
+
+impl NodeConfig {
+    /// What holds for a topic unless it sets something else.
+    pub fn defaults_for(&self, topic: &str) -> BTreeMap<String, String> {
+        let mut defaults = self.topic_defaults.clone();
+        if topic == OFFSETS_TOPIC {
+            // A commit must be as durable as the most durable of the records that it is about.
+            defaults.insert("flush.messages".into(), "1".into());
+        }
+        defaults
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,6 @@
 //! The group coordinators of this broker: one for each partition of `__consumer_offsets` that it leads.
 
-use crate::broker::{Broker, Replica};
+use crate::broker::{Broker, CommitPoint, Replica};
 use crate::context::Context;
 use minikafka_groups::{Coordinator, Now, Reply, Ticket};
 use minikafka_metadata::TopicImage;
@@ -10,7 +10,7 @@ use minikafka_types::{
     Code, Error, LeaderEpoch, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, records,
 };
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
@@ -28,6 +28,25 @@ pub struct Coordinators {
     broker: Arc<Broker>,
     /// Locked while loading, so that nobody is answered from half a state.
     shards: [tokio::sync::Mutex<Option<Arc<Shard>>>; OFFSETS_PARTITIONS],
+    frozen: [tokio::sync::Mutex<Option<Frozen>>; OFFSETS_PARTITIONS],
+}
+
+/// The committed state of a partition that can commit nothing more for now.
+struct Frozen {
+    epoch: LeaderEpoch,
+    point: CommitPoint,
+    coordinator: Coordinator,
+    /// Groups with later records that may have been acknowledged.
+    in_doubt: BTreeSet<String>,
+}
+
+/// What a read is about.
+#[derive(Clone, Copy)]
+pub enum Reading<'a> {
+    /// A group's offsets, which must include every commit that any coordinator has acknowledged.
+    Offsets(&'a str),
+    /// For people, to whom a deposed coordinator's answer does no harm.
+    Description,
 }
 
 /// A coordinator for the length of one leader epoch.
@@ -54,26 +73,28 @@ fn unavailable(cause: Error) -> Error {
     Error { code, message: format!("the group's coordinator is not available: {cause}"), ..cause }
 }
 
+impl Frozen {
+    async fn load(replica: &Replica, epoch: LeaderEpoch, point: CommitPoint, context: &Context) -> Result<Self> {
+        let (mut coordinator, mut in_doubt) = (Coordinator::new(context.config.groups), BTreeSet::new());
+        replica.replay(epoch, 0..point.high_watermark, |record| coordinator.replay(record, now())).await?;
+        let doubt = |record| {
+            in_doubt.insert(minikafka_groups::key_of(&record)?.group);
+            Ok(())
+        };
+        replica.replay(epoch, point.high_watermark..point.in_doubt_to, doubt).await?;
+        Ok(Self { epoch, point, coordinator, in_doubt })
+    }
+}
+
 impl Shard {
     async fn load(replica: Arc<Replica>, epoch: LeaderEpoch, context: &Context) -> Result<Self> {
         let shard = Self { replica, epoch, state: Mutex::default() };
         shard.committed().await?;
-        let (mut coordinator, mut next) = (Coordinator::new(context.config.groups), 0);
-        loop {
-            let batches = shard.replica.read(next, Some(epoch), 1 << 20).await.1?;
-            if batches.is_empty() {
-                *shard.state.lock() = Some(State { coordinator, waiting: BTreeMap::new() });
-                return Ok(shard);
-            }
-            for batch in batch::split(batches) {
-                let (header, batch) = batch?;
-                records::decode(&header, &batch, next)?
-                    .into_iter()
-                    .try_for_each(|record| coordinator.replay(record, now()))?;
-                next = header.end_offset();
-            }
-            tokio::task::yield_now().await;
-        }
+        let mut coordinator = Coordinator::new(context.config.groups);
+        let end = shard.replica.commit_point(epoch)?.high_watermark;
+        shard.replica.replay(epoch, 0..end, |record| coordinator.replay(record, now())).await?;
+        *shard.state.lock() = Some(State { coordinator, waiting: BTreeMap::new() });
+        Ok(shard)
     }
 
     /// Waits until all that this coordinator has written is committed.
@@ -128,16 +149,62 @@ impl Shard {
 
 impl Coordinators {
     pub fn new(context: Arc<Context>, broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { context, broker, shards: Default::default() })
+        Arc::new(Self { context, broker, shards: Default::default(), frozen: Default::default() })
+    }
+
+    /// The replica of a partition that this broker leads, and its leader epoch.
+    fn led_replica(&self, index: i32) -> Result<(Arc<Replica>, LeaderEpoch)> {
+        let image = self.context.image();
+        let topic = image.topic(OFFSETS_TOPIC)?;
+        let partition = topic.partition(index)?;
+        Ok((self.broker.led(&image, topic, partition)?, partition.leader_epoch))
+    }
+
+    fn is_frozen(&self, index: i32) -> bool {
+        let point = self.led_replica(index).and_then(|(replica, epoch)| replica.commit_point(epoch));
+        point.is_ok_and(|point| !point.can_advance)
+    }
+
+    /// Answers from committed state, also while the disk is full or the partition lacks replicas.
+    pub async fn read<T>(
+        &self,
+        index: i32,
+        reading: Reading<'_>,
+        call: impl FnOnce(&Coordinator) -> Result<T>,
+    ) -> Result<T> {
+        if !self.is_frozen(index) {
+            let answer = |coordinator: &mut Coordinator, _| {
+                if matches!(reading, Reading::Offsets(_)) {
+                    coordinator.write_barrier();
+                }
+                call(coordinator)
+            };
+            return self.shard(index).await?.run(answer).await;
+        }
+        if matches!(reading, Reading::Offsets(_)) {
+            // In the place of the barrier, the controller vouches that nobody else leads.
+            self.broker.confirm_metadata().await.map_err(unavailable)?;
+        }
+        let mut slot = self.frozen[index as usize].lock().await;
+        let (replica, epoch) = self.led_replica(index).map_err(unavailable)?;
+        let point = replica.commit_point(epoch).map_err(unavailable)?;
+        let frozen = match slot.take().filter(|frozen| frozen.epoch == epoch && frozen.point == point) {
+            Some(frozen) => slot.insert(frozen),
+            None => slot.insert(Frozen::load(&replica, epoch, point, &self.context).await.map_err(unavailable)?),
+        };
+        if let Reading::Offsets(group) = reading {
+            ensure!(
+                !frozen.in_doubt.contains(group),
+                CoordinatorNotAvailable,
+                "the last commit of group {group:?} is in doubt until {replica} has enough replicas in sync"
+            );
+        }
+        call(&frozen.coordinator)
     }
 
     pub async fn shard(&self, index: i32) -> Result<Arc<Shard>> {
         let mut slot = self.shards[index as usize].lock().await;
-        let image = self.context.image();
-        let led = image.topic(OFFSETS_TOPIC).and_then(|topic| {
-            let partition = topic.partition(index)?;
-            Ok((self.broker.led(&image, topic, partition)?, partition.leader_epoch))
-        });
+        let led = self.led_replica(index);
         let current =
             |shard: &Shard| led.as_ref().is_ok_and(|(_, epoch)| *epoch == shard.epoch) && shard.state.lock().is_some();
         if let Some(stale) = slot.take_if(|shard| !current(shard)) {
@@ -171,6 +238,11 @@ impl Coordinators {
             sleep_ms(TICK_MS).await;
             let image = self.context.image();
             let Ok(led) = image.topic(OFFSETS_TOPIC).and_then(|topic| self.led(topic)) else { continue };
+            for (index, slot) in (0..).zip(&self.frozen) {
+                if let Ok(mut slot) = slot.try_lock() {
+                    slot.take_if(|_| !self.is_frozen(index));
+                }
+            }
             let held = |index: &i32| {
                 self.shards[*index as usize].try_lock().is_ok_and(|slot| slot.is_some() || led.contains(index))
             };

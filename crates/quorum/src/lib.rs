@@ -171,6 +171,11 @@ impl Quorum {
             .map(|response| response.data)
     }
 
+    /// Succeeds if a majority still follows this leader, and all that it has committed is applied.
+    pub async fn confirm_leadership(&self) -> Result<()> {
+        in_time(self.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex)).await.map(drop)
+    }
+
     /// Stops waiting for a leader that is known to be gone, so that an election need not wait for a timeout.
     pub async fn give_up_on(&self, leader: NodeId) {
         let vote = self.raft.metrics().borrow_watched().vote;

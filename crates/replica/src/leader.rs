@@ -117,6 +117,11 @@ impl Leader {
         self.has_min_isr().then(|| waited_for.map(Follower::safe_offset).fold(own_safe_offset, Offset::min))
     }
 
+    /// Earlier leaders may have acknowledged anything before this.
+    pub fn epoch_start(&self) -> Offset {
+        self.epoch_start
+    }
+
     /// Whether `high_watermark` is known to be no lower than any that an earlier leader showed.
     pub fn is_settled(&self, high_watermark: Offset) -> bool {
         high_watermark >= self.epoch_start || !holds(Guard::HideTrailingWatermark)

@@ -137,3 +137,16 @@ fn a_producer_that_was_forgotten_goes_on() {
         assert_eq!(values(client).await, ["a", "b"]);
     });
 }
+
+#[test]
+fn g1_a_commit_survives_a_power_cut_everywhere_with_no_setting() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        for offset in 0..8 {
+            let offsets = vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+            client.set_group_offsets("g", offsets.clone()).await.unwrap();
+            (1..=3).for_each(|id| world.cut_power(id));
+            world.settle().await;
+            assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, offsets);
+        }
+    });
+}

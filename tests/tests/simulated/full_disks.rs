@@ -52,3 +52,22 @@ fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
         });
     });
 }
+
+#[test]
+fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
+    let fill: fn(&World, NodeId) = |world, _| (1..=3).for_each(|id| world.disk(id).set_full(true));
+    let thin_out: fn(&World, NodeId) = |world, own| (1..=3).filter(|id| *id != own).for_each(|id| world.kill(id));
+    for fault in [fill, thin_out] {
+        scenario(Shape::Split, &[], async |world, client| {
+            let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+            client.set_group_offsets("g", at(7)).await.unwrap();
+            sleep_ms(1000).await;
+            fault(world, client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator);
+            let hasty = world.client(Duration::from_secs(3)).await;
+            assert!(hasty.set_group_offsets("g", at(8)).await.is_err());
+            assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, at(7));
+            assert_eq!(client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().offsets, at(7));
+            assert!(!client.cluster_status().await.unwrap().healthy);
+        });
+    }
+}

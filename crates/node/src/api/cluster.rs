@@ -107,8 +107,9 @@ impl Node {
     pub(super) fn describe_settings(&self, name: &str) -> Result<DescribeSettingsResponse> {
         let (image, config) = (self.known_image()?, self.config());
         let topic = (!name.is_empty()).then(|| image.topic(name)).transpose()?;
+        let defaults = config.defaults_for(name);
         let settings = minikafka_metadata::topic_config::SETTINGS.iter().filter_map(|setting| {
-            let of_node = config.topic_defaults.get(setting.name).or(config
+            let of_node = defaults.get(setting.name).or(config
                 .policy
                 .stamped_configs
                 .get(setting.name)

@@ -2,7 +2,7 @@
 
 use super::Caller;
 use crate::Node;
-use crate::coordinators::{OFFSETS_PARTITIONS, Shard, partition_of};
+use crate::coordinators::{Coordinators, OFFSETS_PARTITIONS, Reading, Shard, partition_of};
 use bytes::Bytes;
 use minikafka_groups::{Join, Reply, Sender};
 use minikafka_metadata::{Image, TopicImage};
@@ -66,12 +66,8 @@ impl Node {
         partition.leader.ok_or_else(|| unavailable(format!("{OFFSETS_TOPIC}/{index} is offline")))
     }
 
-    async fn shard(&self, index: i32) -> Result<Arc<Shard>> {
-        self.coordinators
-            .as_ref()
-            .ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))?
-            .shard(index)
-            .await
+    fn coordinators(&self) -> Result<&Arc<Coordinators>> {
+        self.coordinators.as_ref().ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))
     }
 
     fn topic_id(&self, caller: &Caller, operation: Operation, name: &str, partition: i32) -> Result<TopicId> {
@@ -117,9 +113,22 @@ impl Node {
         } else {
             Operation::Describe
         };
-        let (shard, lookup) = (self.shard(partition_of(&group)).await?, |topic: &str, partition| {
-            self.topic_id(caller, needed, topic, partition)
-        });
+        let (coordinators, index) = (self.coordinators()?, partition_of(&group));
+        let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
+        match request {
+            Request::FetchOffsets(_) => {
+                let offsets =
+                    coordinators.read(index, Reading::Offsets(&group), |groups| Ok(groups.offsets(&group, &lookup)));
+                return Ok(Response::FetchOffsets(FetchOffsetsResponse { offsets: offsets.await? }));
+            }
+            Request::DescribeGroup(_) => {
+                let described =
+                    coordinators.read(index, Reading::Description, |groups| groups.describe(&group, &lookup));
+                return Ok(Response::DescribeGroup(self.shown(caller, described.await?)));
+            }
+            _ => {}
+        }
+        let shard = coordinators.shard(index).await?;
         let answer = shard.run(|groups, now| {
             Ok(match request {
                 Request::GroupHeartbeat(mut request) => {
@@ -133,19 +142,12 @@ impl Node {
                 Request::CommitOffsets(request) => {
                     Response::CommitOffsets(outcomes(groups.commit(request, &lookup, now)?))
                 }
-                Request::FetchOffsets(_) => {
-                    groups.write_barrier();
-                    Response::FetchOffsets(FetchOffsetsResponse { offsets: groups.offsets(&group, &lookup) })
-                }
                 Request::DeleteOffsets(request) => Response::DeleteOffsets(outcomes(groups.delete_offsets(
                     &group,
                     &request.partitions,
                     &lookup,
                     now,
                 )?)),
-                Request::DescribeGroup(_) => {
-                    Response::DescribeGroup(self.shown(caller, groups.describe(&group, &lookup)?))
-                }
                 _ => Response::DeleteGroup(groups.delete(&group).map(|()| Done {})?),
             })
         });
@@ -172,8 +174,7 @@ impl Node {
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
         for index in self.coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
-            let shard = self.shard(index).await?;
-            let listed = shard.run(|all, _| {
+            let listed = self.coordinators()?.read(index, Reading::Description, |all| {
                 all.list()
                     .map(|group| if request.details { all.describe(&group.group, &lookup) } else { Ok(group) })
                     .collect()
@@ -201,7 +202,7 @@ impl Node {
     /// The calls of the classic protocol are never passed on.
     async fn classic(&self, caller: &Caller, group: &str) -> Result<Arc<Shard>> {
         self.require(caller, Operation::Read, Resource::Group, group)?;
-        self.shard(partition_of(group)).await
+        self.coordinators()?.shard(partition_of(group)).await
     }
 
     pub async fn join_group(&self, caller: &Caller, group: &str, join: Join) -> Result<Reply> {

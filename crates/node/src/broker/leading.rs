@@ -6,11 +6,12 @@ use bytes::Bytes;
 use minikafka_log::Log;
 use minikafka_replica::{Admission, Leader};
 use minikafka_runtime::{now_ms, wall_ms};
-use minikafka_types::api::{FoundOffset, Seek};
+use minikafka_types::api::{FoundOffset, Record, Seek};
 use minikafka_types::batch::{self, Checked};
 
-use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error, records};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
@@ -52,6 +53,16 @@ pub struct Readable {
     pub start: Offset,
     pub high_watermark: Offset,
     pub settled: bool,
+}
+
+/// How far a leader's log is known to be committed.
+#[derive(Clone, Copy, PartialEq)]
+pub struct CommitPoint {
+    pub high_watermark: Offset,
+    /// From the high watermark to here, an earlier leader may have committed the records.
+    pub in_doubt_to: Offset,
+    /// There is room for a write, and there are enough replicas to commit it.
+    pub can_advance: bool,
 }
 
 impl Replica {
@@ -124,6 +135,39 @@ impl Replica {
         self.advance(state);
         self.after_change(state);
         Ok(Appended { base_offset: offsets.start, append_time, committed })
+    }
+
+    pub fn commit_point(&self, epoch: LeaderEpoch) -> Result<CommitPoint> {
+        let state = &mut *self.lock();
+        let (leading, log) = self.leading(state, Some(epoch))?;
+        Ok(CommitPoint {
+            high_watermark: log.high_watermark(),
+            in_doubt_to: leading.rules.epoch_start().max(log.high_watermark()),
+            can_advance: leading.rules.has_min_isr() && !self.shared.context.is_disk_full(),
+        })
+    }
+
+    /// Shows `each` the records at `offsets`, committed or not.
+    pub async fn replay(
+        &self,
+        epoch: LeaderEpoch,
+        mut offsets: Range<Offset>,
+        mut each: impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
+        while !offsets.is_empty() {
+            let (read, planned) = {
+                let state = &mut *self.lock();
+                let planned = state.planned();
+                (self.leading(state, Some(epoch))?.1.read(offsets.clone(), 1 << 20), planned)
+            };
+            for batch in batch::split(self.finish_read(read, planned).await?) {
+                let (header, batch) = batch?;
+                records::decode(&header, &batch, offsets.start)?.into_iter().try_for_each(&mut each)?;
+                offsets.start = header.end_offset();
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     /// Tells when all that is in the log now is committed, unless it is already.

@@ -12,7 +12,7 @@ mod roles;
 mod scrub;
 mod todo;
 
-pub use leading::Appended;
+pub use leading::{Appended, CommitPoint};
 pub use replica::{Replica, ReplicaFacts};
 
 use crate::context::Context;
@@ -140,6 +140,15 @@ impl Broker {
             Answer::Controller(response) => Ok(response),
             _ => Err(unexpected()),
         }
+    }
+
+    /// Returns once this broker has acted on all metadata that was committed before the call.
+    pub async fn confirm_metadata(&self) -> Result<()> {
+        const CATCH_UP_MS: Millis = 2000;
+        let context = self.context();
+        let version = self.ask_controller(&context.data_peers, Call::Reports(ReplicaReports::default())).await?.version;
+        let current = context.image_where(CATCH_UP_MS, |image| image.version >= version).await;
+        current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", context.config.id))
     }
 
     pub async fn next_producer_id(&self) -> Result<i64> {

@@ -63,7 +63,8 @@ impl Broker {
             if before.is_some_and(|before| Arc::ptr_eq(before, topic)) {
                 continue;
             }
-            let config = Arc::new(TopicConfig::resolve([&self.context().config.topic_defaults, &topic.configs]));
+            let config =
+                Arc::new(TopicConfig::resolve([&self.context().config.defaults_for(&topic.name), &topic.configs]));
             let before =
                 before.filter(|before| before.configs == topic.configs).map_or(&[][..], |before| &before.partitions);
             for (index, partition) in topic.partitions.iter().enumerate() {

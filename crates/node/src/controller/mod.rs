@@ -214,6 +214,10 @@ impl Controller {
     pub async fn serve_broker(&self, request: ControllerRequest) -> Result<ControllerResponse> {
         let (id, call) =
             (request.broker, request.call.ok_or_else(|| error!(UnsupportedVersion, "unknown controller call"))?);
+        // Nothing will be committed, so the answer needs another proof that it is not a deposed controller's.
+        if call == Call::Reports(ReplicaReports::default()) {
+            self.quorum.confirm_leadership().await?;
+        }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
             if !matches!(call, Call::Register(_)) {
                 draft.check_broker_epoch(id, request.broker_epoch)?;
