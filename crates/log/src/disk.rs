@@ -51,9 +51,21 @@ pub trait File: Send + Sync {
     fn uncache(&self, _position: u64, _length: u64) {}
 }
 
-/// Whether an operation failed for want of room, and may be tried again.
+/// How running out of file handles is reported, which has no kind of its own.
+pub const NO_FILES: io::ErrorKind = io::ErrorKind::ResourceBusy;
+
+/// Whether an operation failed for want of room or of file handles, and may be tried again.
 pub fn is_shortage(cause: &io::Error) -> bool {
-    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | NO_FILES)
+}
+
+fn open_failure(path: &Path, cause: io::Error) -> io::Error {
+    use rustix::io::Errno;
+    let kind = match Errno::from_io_error(&cause) {
+        Some(Errno::MFILE | Errno::NFILE) => NO_FILES,
+        _ => cause.kind(),
+    };
+    io::Error::new(kind, format!("{}: {cause}", path.display()))
 }
 
 pub struct OsDisk;
@@ -65,7 +77,7 @@ fn sync_failure(cause: io::Error) -> io::Error {
 impl Disk for OsDisk {
     fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
         let file = fs::File::options().read(true).write(true).create(create).truncate(false).open(path);
-        Ok(Arc::new(file.map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?))
+        Ok(Arc::new(file.map_err(|cause| open_failure(path, cause))?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -73,7 +85,9 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let names = fs::read_dir(dir)
+            .map_err(|cause| open_failure(dir, cause))?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
         let mut names = names.collect::<io::Result<Vec<_>>>()?;
         names.sort_unstable();
         Ok(names)
@@ -85,11 +99,13 @@ impl Disk for OsDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let outcome = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-        outcome.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+        outcome.or_else(
+            |cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(open_failure(path, cause)) },
+        )
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all().map_err(sync_failure)
+        fs::File::open(dir).map_err(|cause| open_failure(dir, cause))?.sync_all().map_err(sync_failure)
     }
 
     fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {

@@ -37,6 +37,9 @@ pub enum Fault {
     /// Nothing was changed; it can be tried again once there is room.
     #[error("the disk is full")]
     Full,
+    /// Likewise, once some are closed.
+    #[error("there are too many open files")]
+    NoFiles,
     /// The data is not in memory, and the caller did not want to wait.
     #[error("the read would wait for the disk")]
     Cold,
@@ -50,6 +53,11 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Whether nothing was changed, and the same may work later.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::Full | Self::NoFiles)
+    }
+
     /// For a change that stopped halfway: only a reopening can sort that out.
     pub fn into_fatal(self) -> Self {
         Self::Io(io::Error::other(self.to_string()))
@@ -60,6 +68,7 @@ impl From<io::Error> for Fault {
     fn from(cause: io::Error) -> Self {
         match cause.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::Full,
+            disk::NO_FILES => Self::NoFiles,
             ErrorKind::WouldBlock => Self::Cold,
             ErrorKind::UnexpectedEof | ErrorKind::NotFound => {
                 Self::Damaged(format!("a file is missing or too short: {cause}"))

@@ -17,6 +17,7 @@ struct State {
     /// How many bytes its files can hold, if that is limited.
     capacity: Option<usize>,
     failing_syncs: bool,
+    out_of_files: bool,
     changes_left: Option<usize>,
 }
 
@@ -110,6 +111,10 @@ impl MemoryDisk {
         state.capacity = full.then(|| state.used(0));
     }
 
+    pub fn set_out_of_files(&self, out: bool) {
+        self.0.lock().out_of_files = out;
+    }
+
     pub fn set_failing_syncs(&self, failing: bool) {
         self.0.lock().failing_syncs = failing;
     }
@@ -133,6 +138,9 @@ impl MemoryDisk {
 impl Disk for MemoryDisk {
     fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
         let mut state = self.0.lock();
+        if state.out_of_files {
+            return Err(crate::disk::NO_FILES.into());
+        }
         let inode = if create { state.create(path) } else { state.find(path) }?;
         Ok(Arc::new(MemoryFile(self.clone(), inode)))
     }

@@ -90,7 +90,7 @@ impl View {
 
 impl Context {
     pub fn new(config: NodeConfig, directory: Directory, network: Arc<dyn Network>) -> Self {
-        let peers = || Peers::new(network.clone(), directory.shared_cluster_id());
+        let peers = || Peers::new(network.clone(), directory.shared_cluster_id(), &config);
         Self {
             control_peers: peers(),
             data_peers: peers(),

@@ -1,5 +1,6 @@
 //! Talking to other nodes.
 
+use crate::NodeConfig;
 use minikafka_runtime::{Duplex, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Error, Millis, Result, error};
@@ -12,7 +13,6 @@ use tokio::sync::Semaphore;
 const DIAL_MS: Millis = 1000;
 const IDENTIFY_MS: Millis = 2 * DIAL_MS;
 const IDLE_PER_PEER: usize = 8;
-const CALLS_PER_PEER: usize = 128;
 
 pub type Conversation = Duplex<PeerRequest, PeerResponse>;
 /// The answering end of a [`Conversation`].
@@ -27,6 +27,8 @@ pub trait Network: Send + Sync {
 pub struct Peers {
     network: Arc<dyn Network>,
     cluster_id: Arc<OnceLock<String>>,
+    /// Each call takes a connection, and so a file.
+    calls_per_peer: usize,
     pools: Mutex<BTreeMap<String, Arc<Pool>>>,
 }
 
@@ -53,8 +55,9 @@ pub async fn receive(conversation: &mut Conversation) -> Result<Answer> {
 }
 
 impl Peers {
-    pub fn new(network: Arc<dyn Network>, cluster_id: Arc<OnceLock<String>>) -> Self {
-        Self { network, cluster_id, pools: Mutex::default() }
+    pub fn new(network: Arc<dyn Network>, cluster_id: Arc<OnceLock<String>>, config: &NodeConfig) -> Self {
+        let calls_per_peer = (config.max_open_files / 8).clamp(16, 128);
+        Self { network, cluster_id, calls_per_peer, pools: Mutex::default() }
     }
 
     pub async fn dial(&self, address: &str) -> Result<Conversation> {
@@ -71,7 +74,7 @@ impl Peers {
 
     /// One request and its answer, on a connection that is kept for the next.
     pub async fn call(&self, address: &str, body: Body, timeout_ms: Millis) -> Result<Answer> {
-        let fresh = || Arc::new(Pool { idle: Mutex::default(), turns: Semaphore::new(CALLS_PER_PEER) });
+        let fresh = || Arc::new(Pool { idle: Mutex::default(), turns: Semaphore::new(self.calls_per_peer) });
         let pool = self.pools.lock().entry(address.into()).or_insert_with(fresh).clone();
         let exchange = async {
             let _turn = pool.turns.acquire().await;

@@ -1,7 +1,7 @@
 //! HTTP connections: gRPC, and the plain routes for monitoring.
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::{login::Login, metering::Meter};
+use crate::{login::Login, metering::Meter, seats::Probation};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::{body::Incoming, service::service_fn};
@@ -16,13 +16,20 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tonic::body::Body;
 use tower::ServiceExt;
 
-pub async fn serve(listener: Arc<Listener>, caller: Caller, meter: Meter, stream: impl Socket + 'static) -> Result<()> {
+pub async fn serve(
+    listener: Arc<Listener>,
+    caller: Caller,
+    meter: Meter,
+    probation: Option<Arc<Probation>>,
+    stream: impl Socket + 'static,
+) -> Result<()> {
     let idle = Duration::from_millis(listener.options.limits.idle_ms);
     let (login, welcome) = (Arc::new(Login::new(listener, caller)), Arc::new(AtomicBool::new(false)));
     let service = service_fn(|request: Request<Incoming>| {
         let (login, meter, welcome, grpc) = (login.clone(), meter.clone(), welcome.clone(), is_grpc(&request));
+        let probation = probation.clone();
         async move {
-            let answer = answer(&login, &meter, request.map(Body::new), &welcome)
+            let answer = answer(&login, &meter, probation.as_deref(), request.map(Body::new), &welcome)
                 .await
                 .inspect_err(|error| login.listener.complain(login.host(), &error.message));
             Ok::<_, Infallible>(answer.unwrap_or_else(|error| refusal(grpc, error)))
@@ -65,6 +72,7 @@ fn is_grpc<T>(request: &Request<T>) -> bool {
 async fn answer(
     login: &Login,
     meter: &Meter,
+    probation: Option<&Probation>,
     mut request: Request<Body>,
     welcome: &AtomicBool,
 ) -> Result<Response<Body>> {
@@ -76,8 +84,15 @@ async fn answer(
         ("/readyz", None) => return Ok(page(StatusCode::OK, "ready\n".into())),
         ("/readyz", Some(why)) => return Ok(page(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n"))),
         _ if from_node => login.member(authorization)?,
-        _ => login.caller(authorization).await?,
+        _ => match probation {
+            // Worth another try, here or at another broker.
+            Some(probation) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
+            None => login.caller(authorization).await?,
+        },
     };
+    if let Some(probation) = probation {
+        probation.pass();
+    }
     welcome.store(true, Relaxed);
     if let Some(expected) = request.headers().get(minikafka_proto::CLUSTER_ID_HEADER) {
         node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;

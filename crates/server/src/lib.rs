@@ -8,8 +8,10 @@ mod login;
 mod metering;
 mod peer;
 pub mod sasl;
+mod seats;
 mod tls;
 
 pub use listener::{Limits, Options, serve};
 pub use peer::GrpcNetwork;
+pub use seats::Seats;
 pub use tls::{Acceptor, ClientAuth};

@@ -1,5 +1,6 @@
 //! Accepting connections within limits, and finding out what each one speaks.
 
+use crate::seats::{Probation, Seats};
 use crate::{Acceptor, grpc, http, kafka, metering::Meter};
 use futures::FutureExt;
 use minikafka_client::transport::Socket;
@@ -56,43 +57,61 @@ pub struct Listener {
     pub options: Options,
     pub routes: tonic::service::Routes,
     request_budget: Arc<Budget>,
+    seats: Arc<Seats>,
     open: Mutex<(usize, HashMap<IpAddr, usize>)>,
     complaints: Mutex<(Millis, u32)>,
 }
 
-struct Seat(Arc<Listener>, IpAddr);
+struct Seat {
+    listener: Arc<Listener>,
+    ip: IpAddr,
+    _file: tokio::sync::OwnedSemaphorePermit,
+}
+
+enum Admission {
+    Seated(#[expect(dead_code, reason = "it counts until it is dropped")] Seat),
+    OnProbation(Arc<Probation>),
+}
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let (total, by_ip) = &mut *self.0.open.lock();
+        let (total, by_ip) = &mut *self.listener.open.lock();
         *total -= 1;
-        if by_ip.entry(self.1).and_modify(|count| *count -= 1).or_default() == &0 {
-            by_ip.remove(&self.1);
+        if by_ip.entry(self.ip).and_modify(|count| *count -= 1).or_default() == &0 {
+            by_ip.remove(&self.ip);
         }
     }
 }
 
 /// Accepts connections until the future is dropped.
-pub async fn serve(node: Arc<Node>, options: Options, socket: std::net::TcpListener) -> std::io::Result<()> {
+pub async fn serve(
+    node: Arc<Node>,
+    options: Options,
+    seats: Arc<Seats>,
+    socket: std::net::TcpListener,
+) -> std::io::Result<()> {
     socket.set_nonblocking(true)?;
     let (socket, routes) = (TcpListener::from_std(socket)?, grpc::routes(&node, options.limits.request_bytes)?);
     let request_budget = Budget::new(options.limits.queued_bytes.max(options.limits.request_bytes));
     let (open, complaints) = Default::default();
-    let listener = Arc::new(Listener { node, options, routes, request_budget, open, complaints });
+    let listener = Arc::new(Listener { node, options, routes, request_budget, seats, open, complaints });
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
                 let (listener, ip) = (listener.clone(), from.ip().to_canonical());
-                detach(async move {
-                    listener
-                        .converse(stream, ip)
-                        .await
-                        .unwrap_or_else(|error| listener.complain(&ip.to_string(), &error.message))
-                });
+                // Decided before the next accept, so that a flood holds no more files than it has seats.
+                let admission = match listener.admit(ip) {
+                    Ok(seat) => Ok(Admission::Seated(seat)),
+                    Err(refusal) => listener.seats.on_probation(refusal).await.map(Admission::OnProbation),
+                };
+                match admission {
+                    Ok(admission) => drop(detach(listener.attend(stream, ip, admission))),
+                    Err(refusal) => listener.complain(&ip.to_string(), &refusal.message),
+                }
             }
             Err(cause) => {
-                tracing::warn!("listener {} cannot accept a connection: {cause}", listener.options.name);
-                sleep_ms(1000).await;
+                listener.complain("a caller", &format!("it could not be accepted: {cause}"));
+                sleep_ms(100).await;
             }
         }
     }
@@ -111,19 +130,41 @@ impl Listener {
     fn admit(self: &Arc<Self>, ip: IpAddr) -> Result<Seat> {
         let ((total, by_ip), limits) = (&mut *self.open.lock(), self.options.limits);
         ensure!(*total < limits.connections, PolicyViolation, "max.connections of {} is reached", limits.connections);
-        let own = by_ip.entry(ip).or_default();
         ensure!(
-            *own < limits.connections_per_ip,
+            by_ip.get(&ip).copied().unwrap_or(0) < limits.connections_per_ip,
             PolicyViolation,
             "max.connections.per.ip of {} is reached",
             limits.connections_per_ip
         );
-        (*total, *own) = (*total + 1, *own + 1);
-        Ok(Seat(self.clone(), ip))
+        let file = self.seats.for_client().ok_or_else(|| {
+            let count = self.seats.client_count;
+            error!(PolicyViolation, "the limit on open files allows {count} connections; raise it with `ulimit -n`")
+        })?;
+        *total += 1;
+        *by_ip.entry(ip).or_default() += 1;
+        Ok(Seat { listener: self.clone(), ip, _file: file })
     }
 
-    async fn converse(self: &Arc<Self>, stream: TcpStream, ip: IpAddr) -> Result<()> {
-        let (_seat, _) = (self.admit(ip)?, stream.set_nodelay(true));
+    async fn attend(self: Arc<Self>, stream: TcpStream, ip: IpAddr, admission: Admission) {
+        let ended = match &admission {
+            Admission::Seated(_) => self.converse(stream, ip, None).await,
+            Admission::OnProbation(probation) => tokio::select! {
+                ended = Box::pin(self.converse(stream, ip, Some(probation.clone()))) => ended,
+                refusal = probation.failed() => Err(refusal),
+            },
+        };
+        if let Err(error) = ended {
+            self.complain(&ip.to_string(), &error.message);
+        }
+    }
+
+    async fn converse(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        ip: IpAddr,
+        probation: Option<Arc<Probation>>,
+    ) -> Result<()> {
+        let _ = stream.set_nodelay(true);
         let mut caller = Caller {
             principal: ANONYMOUS.into(),
             host: ip.to_string(),
@@ -139,13 +180,13 @@ impl Listener {
         let Some(Ok(1)) = within(patience, stream.peek(&mut first)).await else { return Ok(()) };
         match (&self.options.tls, first[0]) {
             (None, TLS_RECORD) => Err(error!(InvalidRequest, "it speaks TLS, but this listener is plaintext")),
-            (None, _) => self.route(caller, stream).await,
+            (None, _) => self.route(caller, stream, probation).await,
             (Some(tls), TLS_RECORD) => {
                 let (stream, principal) = within(HANDSHAKE_MS, tls.accept(stream))
                     .await
                     .ok_or_else(|| error!(TimedOut, "its TLS handshake took too long"))??;
                 caller.principal = principal.unwrap_or(caller.principal);
-                self.route(caller, stream).await
+                self.route(caller, stream, probation).await
             }
             (Some(_), first) => {
                 let refusal = error!(AuthenticationFailed, "this port speaks TLS, and the client spoke plaintext");
@@ -158,14 +199,21 @@ impl Listener {
     }
 
     /// HTTP begins with a letter. Kafka begins with the top byte of a size, which is never as high.
-    async fn route(self: &Arc<Self>, caller: Caller, stream: impl Socket + 'static) -> Result<()> {
+    async fn route(
+        self: &Arc<Self>,
+        caller: Caller,
+        stream: impl Socket + 'static,
+        probation: Option<Arc<Probation>>,
+    ) -> Result<()> {
         let mut stream = BufReader::new(stream);
         let Some(Ok(&[first, ..])) = within(self.options.limits.idle_ms, stream.fill_buf()).await else {
             return Ok(());
         };
         let meter = Meter { requests: self.request_budget.account(), answers: self.node.answer_budget().account() };
         let served = if first.is_ascii_uppercase() {
-            http::serve(self.clone(), caller, meter.clone(), stream).boxed()
+            http::serve(self.clone(), caller, meter.clone(), probation, stream).boxed()
+        } else if let Some(probation) = probation {
+            return Err(probation.refusal.clone());
         } else {
             kafka::serve(self, caller, &meter, stream).boxed()
         };

@@ -108,6 +108,10 @@ impl Faults {
                 world.disk(id).set_failing_syncs(true);
             }
             9 if id < 10 && self.may_lose_data() => self.flipped = flip_bit(&world, id),
+            10 if world.draw(|random| random.u8(..3) == 0) => {
+                note("runs out of files");
+                world.disk(id).set_out_of_files(true);
+            }
             10 => {
                 note("has a full disk");
                 world.disk(id).set_full(true);

@@ -237,6 +237,7 @@ impl World {
         });
         for id in self.ids() {
             self.disk(id).set_full(false);
+            self.disk(id).set_out_of_files(false);
             self.disk(id).set_failing_syncs(false);
             self.host(id).inspect(|host| host.resume());
             self.start(id);

@@ -77,3 +77,31 @@ async fn a_grpc_client_that_stops_reading_makes_way() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn d7_idle_connections_take_no_files_from_storage_or_from_other_nodes() {
+    let own = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
+    let mut cluster = Cluster::new(Shape::Combined);
+    cluster.spawn_node(1, cluster.node_command_after(1, "ulimit -n 1024"));
+    [2, 3].into_iter().for_each(|id| cluster.start_node(id));
+    cluster.start_all().await;
+    let flood = [CLIENT_PORT, CONTROLLER_PORT].map(|port| format!("{}:{port}", cluster.ip(1)));
+    let idle: Vec<Connection> = flood.iter().flat_map(|address| (0..1050).map(|_| Connection::to(address))).collect();
+    eventually("a refusal", || cluster.log(1).contains("raise it with `ulimit -n`")).await;
+
+    // New files, and new connections from a node that has restarted.
+    cluster.kill(2);
+    cluster.start_node(2);
+    cluster.ready(2).await;
+    let client = minikafka_client::Client::connect([cluster.address(2)]).await.unwrap();
+    client.create_topic_with(minikafka_tests::pinned("t", &[1, 2], &[("flush.messages", "1")])).await.unwrap();
+    let records = vec![minikafka_client::Record::default()];
+    client
+        .call(minikafka_client::api::ProduceRequest { topic: "t".into(), records, ..Default::default() })
+        .await
+        .unwrap();
+    assert!(cluster.http(1, "/readyz").contains(" 200 "));
+    drop(idle);
+    assert!(!cluster.text(&format!("cluster events -b {}", cluster.address(2))).contains("broker 1 was fenced"));
+}

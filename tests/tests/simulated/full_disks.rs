@@ -71,3 +71,18 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
         });
     }
 }
+
+#[test]
+fn d7_a_node_that_runs_out_of_files_stays_up_and_heals() {
+    scenario(Shape::Combined, &[("segment.bytes", "1024"), ("flush.messages", "1")], async |world, client| {
+        write(client, &"x".repeat(2000)).await;
+        let epoch = world.image().brokers[&1].epoch;
+        world.disk(1).set_out_of_files(true);
+        let refusal = write_at(world, 1, write_of("refused")).await.unwrap_err();
+        assert!(refusal.message.contains("too many open files") && !refusal.outcome_unknown, "{refusal}");
+        sleep_ms(15_000).await;
+        world.heal();
+        write(client, "b").await;
+        assert_eq!((values(client).await.len(), world.image().brokers[&1].epoch), (2, epoch));
+    });
+}

@@ -47,7 +47,14 @@ impl Args {
         if !ignored.is_empty() {
             tracing::info!("these Kafka settings mean nothing here and are ignored: {}", printable(&list(ignored)));
         }
-        config.max_open_files = raise_file_limit() / 4;
+        let seats = minikafka_server::Seats::within(raise_file_limit());
+        config.max_open_files = seats.storage_files;
+        if options.iter().any(|options| options.limits.connections > seats.client_count) {
+            tracing::info!(
+                "the limit on open files allows {} connections, fewer than max.connections",
+                seats.client_count
+            );
+        }
 
         let _lock = lock(&config.directory).await?;
         let mut sockets = Vec::new();
@@ -66,7 +73,7 @@ impl Args {
         tracing::info!("node {} is listening on {addresses}", node.config().id);
         let servers = sockets.into_iter().zip(options).map(|((socket, listener), options)| {
             let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
-            spawn_on(&runtime, minikafka_server::serve(node.clone(), options, socket))
+            spawn_on(&runtime, minikafka_server::serve(node.clone(), options, seats.clone(), socket))
         });
         let mut servers = futures::future::select_all(servers);
         let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };

@@ -119,8 +119,7 @@ impl Replica {
                 let base = log.end();
                 batch::place(&mut data, base, leader_epoch);
                 if let Err(fault) = log.append(data.into(), true, wall_ms()) {
-                    // Only a full disk is sure to have left nothing behind.
-                    let unknown = !matches!(fault, minikafka_log::Fault::Full);
+                    let unknown = !fault.is_shortage();
                     return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
                 }
                 if !leading.rules.needs_review() {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use minikafka_log::{Fault, Limits, Log, Read};
 use minikafka_metadata::TopicConfig;
 use minikafka_replica::Leader;
-use minikafka_runtime::{detach, now_ms};
+use minikafka_runtime::{detach, now_ms, sleep_ms};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Partition, PartitionKey};
 use minikafka_types::{Error, Result, api::ReplicaInfo, error};
@@ -15,6 +15,8 @@ use tokio::sync::Notify;
 
 /// Bounds what a restart after a crash has to read again.
 const SAVE_AFTER_BYTES: u64 = 128 << 20;
+
+const RETRY_SYNC_MS: u64 = 100;
 
 pub struct Replica {
     pub key: PartitionKey,
@@ -154,10 +156,13 @@ impl Replica {
 
     /// One sync covers every append that came while the last one ran.
     async fn sync_records(self: Arc<Self>) {
-        let synced = self.flush(false).await;
+        if !self.flush(false).await {
+            // There may be files to spare by then.
+            sleep_ms(RETRY_SYNC_MS).await;
+        }
         let mut state = self.lock();
         state.syncing = false;
-        if synced {
+        if !matches!(state.role, Role::Closed) && !self.shared.context.has_failed() {
             self.after_change(&mut state);
         }
     }
@@ -208,7 +213,7 @@ impl Replica {
         match &fault {
             _ if matches!(state.role, Role::Closed) => return error!(NotLeader, "broker {id} no longer holds {self}"),
             Fault::Full => self.shared.context.set_disk_full(true),
-            Fault::Cold => {}
+            Fault::Cold | Fault::NoFiles => {}
             Fault::Damaged(_) if state.log.damage().is_some() => {}
             Fault::Damaged(cause) => {
                 tracing::error!("{self} is damaged: {cause}");

@@ -102,7 +102,7 @@ impl Broker {
                         self.replicas.insert(replica.key, replica.clone());
                         self.assign(&replica, image, topic, config, fetchers);
                     }
-                    Err(Fault::Full) => complete = false,
+                    Err(fault) if fault.is_shortage() => complete = false,
                     Err(fault) => self.context().fail(format!("cannot create a partition of {}: {fault}", topic.name)),
                 }
             }

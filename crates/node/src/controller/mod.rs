@@ -43,7 +43,7 @@ pub struct Controller {
 impl Controller {
     pub async fn start(context: Arc<Context>, lookups: Lookups) -> Result<Arc<Self>, StartError> {
         let sessions = Arc::new(Mutex::new(Sessions::new(&context.config.policy, now_ms())));
-        let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id());
+        let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id(), &context.config);
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
         let (disk, dir) = (context.directory.disk.clone(), context.directory.path.join(METADATA_DIR));
