@@ -5,6 +5,7 @@ use bytes::Buf;
 use minikafka_types::Result;
 use minikafka_types::api::{GroupInfo, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
+use std::cell::Cell;
 
 pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
     let name = |key: &PartitionKey| {
@@ -19,9 +20,18 @@ pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
         .collect()
 }
 
-/// Reads an array of Kafka's consumer protocol, as far as it makes sense.
-fn array<T>(data: &mut &[u8], mut item: impl FnMut(&mut &[u8]) -> Option<T>) -> Vec<T> {
-    (0..data.try_get_i32().unwrap_or(0)).map_while(|_| item(data)).collect()
+/// What members tell each other is up to them, and a few bytes of it can name a partition. No more items than this
+/// are read from it for one group.
+const MAX_ITEMS: usize = 250_000;
+
+/// Reads an array of Kafka's consumer protocol, as far as it makes sense and there is `room`.
+fn array<T>(data: &mut &[u8], room: &Cell<usize>, mut item: impl FnMut(&mut &[u8]) -> Option<T>) -> Vec<T> {
+    let count = data.try_get_i32().unwrap_or(0);
+    let next = |_| {
+        room.set(room.get().checked_sub(1)?);
+        item(data)
+    };
+    (0..count).map_while(next).collect()
 }
 
 fn string(data: &mut &[u8]) -> Option<String> {
@@ -31,20 +41,24 @@ fn string(data: &mut &[u8]) -> Option<String> {
 
 /// The topics in a classic consumer's metadata, which begins with a version.
 pub fn subscription(metadata: &[u8]) -> Vec<String> {
-    array(&mut metadata.get(2..).unwrap_or_default(), string)
+    topics_within(metadata, &Cell::new(MAX_ITEMS))
 }
 
-fn classic_partitions(assignment: &[u8]) -> Vec<TopicPartition> {
-    let topics = array(&mut assignment.get(2..).unwrap_or_default(), |data| {
+fn topics_within(metadata: &[u8], room: &Cell<usize>) -> Vec<String> {
+    array(&mut metadata.get(2..).unwrap_or_default(), room, string)
+}
+
+fn classic_partitions(assignment: &[u8], room: &Cell<usize>) -> Vec<TopicPartition> {
+    let topics = array(&mut assignment.get(2..).unwrap_or_default(), room, |data| {
         let topic = string(data).filter(|name| name.len() < 256)?;
-        Some(array(data, |data| {
+        Some(array(data, room, |data| {
             Some(TopicPartition { topic: topic.clone(), partition: data.try_get_i32().ok()?, topic_id: 0 })
         }))
     });
-    topics.concat()
+    topics.into_iter().flatten().collect()
 }
 
-fn member_info(group: &StoredGroup, member: &Member) -> MemberInfo {
+fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> MemberInfo {
     let Member { id, instance_id, client_id, host, epoch, topics, topic_regex, assignment, .. } = member.clone();
     let (partitions, target) = (named(member, &member.assigned), named(member, &member.target));
     let topic_regex = Some(topic_regex).filter(|regex| !regex.is_empty());
@@ -63,8 +77,8 @@ fn member_info(group: &StoredGroup, member: &Member) -> MemberInfo {
     (info.classic_metadata, info.classic_assignment) =
         (metadata(member, &group.protocol).unwrap_or_default(), assignment);
     if !group.server_assigns && group.protocol_type == "consumer" {
-        (info.topics, info.partitions) =
-            (subscription(&info.classic_metadata), classic_partitions(&info.classic_assignment));
+        info.topics = topics_within(&info.classic_metadata, room);
+        info.partitions = classic_partitions(&info.classic_assignment, room);
     }
     info
 }
@@ -93,7 +107,8 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
 impl Coordinator {
     pub fn describe(&self, name: &str, lookup: Lookup) -> Result<GroupInfo> {
         let group = &self.existing(name)?.stored;
-        let members = group.members.values().map(|member| member_info(group, member)).collect();
+        let room = Cell::new(MAX_ITEMS);
+        let members = group.members.values().map(|member| member_info(group, member, &room)).collect();
         Ok(GroupInfo { members, offsets: self.offsets(name, lookup), ..outline(name, group) })
     }
 

@@ -72,14 +72,8 @@ impl Output {
     }
 }
 
-fn each_record(header: &Header, batch: &[u8], mut each: impl FnMut(records::View)) -> Result<()> {
-    let visit = |unpacked: std::borrow::Cow<[u8]>| {
-        records::visit(header, &unpacked, |record| {
-            each(record);
-            Ok(())
-        })
-    };
-    records::unpack(header, batch).and_then(visit).map_err(|cause| Fault::Damaged(cause.message))
+fn each_record(header: &Header, batch: &[u8], each: impl FnMut(records::View)) -> Result<()> {
+    records::each(header, batch, each).map_err(|cause| Fault::Damaged(cause.message))
 }
 
 impl Compaction {

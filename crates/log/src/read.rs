@@ -80,10 +80,15 @@ impl Search {
                 if header.max_timestamp < wanted || header.end_offset() <= self.offsets.start {
                     walk.skip(&header);
                 } else if let Some((header, batch)) = walk.next_batch()? {
-                    let records =
-                        records::decode(&header, &batch, self.offsets.start).map_err(|cause| walk.damage(cause))?;
-                    if let Some(found) = records.iter().find(|record| record.timestamp >= Some(wanted)) {
-                        return Ok(found.timestamp.map(|timestamp| (found.offset, timestamp)));
+                    let mut found = None;
+                    records::each(&header, &batch, |record| {
+                        if record.offset >= self.offsets.start && record.timestamp >= wanted {
+                            found.get_or_insert((record.offset, record.timestamp));
+                        }
+                    })
+                    .map_err(|cause| walk.damage(cause))?;
+                    if found.is_some() {
+                        return Ok(found);
                     }
                 }
             }

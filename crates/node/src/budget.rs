@@ -1,6 +1,6 @@
 //! Bounds the bytes that all clients together keep in memory, by sending or reading them slowly.
 
-use minikafka_runtime::now_ms;
+use minikafka_runtime::{now_ms, within};
 use minikafka_types::Millis;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::Notify;
 
 /// A connection may always hold this much, so heartbeats and small requests never meet the limit.
-const FREE_BYTES: usize = 64 << 10;
+pub const FREE_BYTES: usize = 64 << 10;
 /// When the budget is used up, whoever has held a part of it for this long loses it.
 const STALLED_MS: Millis = 3000;
 
 pub struct Budget {
     limit: usize,
     ledger: Mutex<Ledger>,
+    released: Notify,
 }
 
 #[derive(Default)]
@@ -48,11 +49,23 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, ledger: Mutex::default() })
+        Arc::new(Self { limit, ledger: Mutex::default(), released: Notify::new() })
     }
 
     pub fn account(self: &Arc<Self>) -> Arc<Account> {
         Arc::new(Account { budget: self.clone(), held: AtomicUsize::new(0), evicted: Notify::new() })
+    }
+
+    /// Returns once there is room, which is never later than the oldest holder's eviction.
+    pub async fn room(&self) {
+        loop {
+            let released = self.released.notified();
+            if self.make_room() {
+                return;
+            }
+            let oldest = self.ledger.lock().entries.first_key_value().map_or(0, |(_, oldest)| oldest.since);
+            within((oldest + STALLED_MS).saturating_sub(now_ms()) + 1, released).await;
+        }
     }
 
     /// Evicts stalled connections, as far as it takes.
@@ -77,6 +90,14 @@ impl Account {
         charge
     }
 
+    /// A charge for bytes that are yet to be taken. A large one waits for room, for as long as its caller lets it.
+    pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Charge {
+        if bytes > FREE_BYTES {
+            self.budget.room().await;
+        }
+        self.charge(bytes)
+    }
+
     /// Returns when the connection has to be closed.
     pub async fn evicted(&self) {
         self.evicted.notified().await
@@ -84,6 +105,10 @@ impl Account {
 }
 
 impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Adds `bytes`, and says whether the budget had room before that.
     #[must_use]
     pub fn grow(&mut self, bytes: usize) -> bool {
@@ -108,8 +133,10 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.account.held.fetch_sub(self.bytes, Relaxed);
         if let Some(ticket) = self.ticket {
-            let ledger = &mut *self.account.budget.ledger.lock();
+            let budget = &self.account.budget;
+            let ledger = &mut *budget.ledger.lock();
             ledger.used -= ledger.entries.remove(&ticket).map_or(0, |entry| entry.bytes);
+            budget.released.notify_waiters();
         }
     }
 }

@@ -1,17 +1,21 @@
 //! The gRPC stubs of `minikafka.v1`, and how errors cross gRPC.
 
+mod codec;
+
 use minikafka_types::{Code, Error};
 use tonic::Status;
 
 /// The public messages and stubs.
 pub mod v1 {
     pub use minikafka_types::api::*;
-    include!(concat!(env!("OUT_DIR"), "/minikafka.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/client/minikafka.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/server/minikafka.v1.rs"));
 }
 
 #[doc(hidden)]
 pub mod internal {
-    include!(concat!(env!("OUT_DIR"), "/minikafka.internal.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/client/minikafka.internal.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/peer/minikafka.internal.v1.rs"));
 }
 
 /// A call that carries this header is refused by the nodes of every other cluster.

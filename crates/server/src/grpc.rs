@@ -1,11 +1,13 @@
 //! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
 
+use crate::metering::{Meter, take_in};
+use crate::weight;
 use futures::stream::{BoxStream, StreamExt};
 use minikafka_node::{Caller, Node};
 use minikafka_proto::to_status;
 use minikafka_proto::v1::{mini_kafka_server::*, *};
 use minikafka_runtime::{now_ms, sleep_ms};
-use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES};
+use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES, rpc};
 use std::sync::Arc;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
@@ -33,8 +35,12 @@ pub fn routes(node: &Arc<Node>, request_bytes: usize) -> std::io::Result<Routes>
         .prepare())
 }
 
-pub fn caller<T>(request: &Request<T>) -> Result<Arc<Caller>, Status> {
-    request.extensions().get().cloned().ok_or_else(|| Status::internal("the connection has no caller"))
+fn extension<E: Clone + Send + Sync + 'static, T>(request: &Request<T>) -> Result<E, Status> {
+    request.extensions().get().cloned().ok_or_else(|| Status::internal("the request did not pass a listener"))
+}
+
+fn caller<T>(request: &Request<T>) -> Result<Arc<Caller>, Status> {
+    extension(request)
 }
 
 macro_rules! implement {
@@ -42,7 +48,9 @@ macro_rules! implement {
         #[async_trait::async_trait]
         impl MiniKafka for Service {
             $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
-                self.0.call(&*caller(&request)?, request.into_inner()).await.map(Response::new).map_err(to_status)
+                let (caller, meter) = (caller(&request)?, extension(&request)?);
+                let answer = self.answer(&caller, &meter, request.into_inner().into()).await;
+                answer.and_then(<$request as rpc::Call>::unwrap).map(Response::new).map_err(to_status)
             })*
 
             type ProduceStreamStream = BoxStream<'static, Result<ProduceResponse, Status>>;
@@ -101,6 +109,12 @@ async fn fetch_next(node: &Node, caller: &Caller, request: &FetchRequest) -> Res
 }
 
 impl Service {
+    async fn answer(&self, caller: &Caller, meter: &Meter, request: rpc::Request) -> Result<rpc::Response, Error> {
+        let mut charge = meter.requests.charge(0);
+        take_in(&mut charge, weight::of(&request)?)?;
+        self.0.dispatch(caller, request).await
+    }
+
     fn health(&self, service: &str) -> HealthCheckResponse {
         let status = match self.0.unreadiness() {
             _ if !["", SERVICE_NAME].contains(&service) => ServingStatus::ServiceUnknown,

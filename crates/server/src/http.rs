@@ -103,6 +103,7 @@ async fn answer(
         return Ok(page(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz\n".into()));
     }
     request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(meter.clone());
     // Nodes are outside the budgets, so that no client can hold up replication.
     let request = if from_node { request } else { request.map(|body| meter.grpc_request(body)) };
     let Ok(response) = login.listener.routes.clone().oneshot(request).await;

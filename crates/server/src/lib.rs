@@ -10,6 +10,7 @@ mod peer;
 pub mod sasl;
 mod seats;
 mod tls;
+mod weight;
 
 pub use listener::{Limits, Options, serve};
 pub use peer::GrpcNetwork;

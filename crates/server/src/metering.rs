@@ -1,7 +1,7 @@
 //! Counts what a connection keeps in memory against the budgets for requests and for answers.
 
 use bytes::{Buf, Bytes};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use minikafka_node::{Account, Charge};
 use minikafka_types::{Error, Result, ensure, error};
@@ -60,6 +60,17 @@ impl Framing {
 }
 
 impl Meter {
+    /// Holds a request back, undecoded, until there is room for its weight.
+    pub async fn reserve(&self, weight: usize) -> Result<Charge> {
+        const PATIENCE_MS: u64 = 10_000;
+        let mut reserved = std::pin::pin!(self.requests.reserve(weight));
+        if let Some(charge) = reserved.as_mut().now_or_never() {
+            return Ok(charge);
+        }
+        let charge = minikafka_runtime::within(PATIENCE_MS, reserved).await;
+        charge.ok_or_else(|| error!(Overloaded, "queued.max.request.bytes stayed reached for {PATIENCE_MS} ms"))
+    }
+
     /// Returns when the connection must make way for others.
     pub async fn evicted(&self) -> Error {
         tokio::select! {

@@ -159,7 +159,7 @@ impl From<api::Error> for Error {
 /// Builds an [`Error`] from a [`Code`] and a format string.
 #[macro_export]
 macro_rules! error {
-    ($code:ident, $($format:tt)*) => { $crate::Error::new($crate::Code::$code, format!($($format)*)) };
+    ($code:ident, $($format:tt)*) => { $crate::Error::new($crate::Code::$code, $crate::text::abridged(format_args!($($format)*))) };
 }
 
 /// Returns an [`Error`] unless the condition holds.

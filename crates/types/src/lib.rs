@@ -1,6 +1,8 @@
 //! What every other crate shares: messages, the error table and the Kafka v2 record batch.
 
 pub mod batch;
+#[doc(hidden)]
+pub mod bounded;
 pub mod compression;
 mod error;
 pub mod format;

@@ -92,26 +92,58 @@ pub fn visit<'a>(header: &Header, unpacked: &'a [u8], mut each: impl FnMut(View<
     Ok(())
 }
 
+/// Shows `each` every record of `batch`.
+pub fn each(header: &Header, batch: &[u8], mut each: impl FnMut(View)) -> Result<()> {
+    visit(header, &unpack(header, batch)?, |record| {
+        each(record);
+        Ok(())
+    })
+}
+
 /// The records of a batch from offset `from` on. They share its memory.
 pub fn decode(header: &Header, batch: &Bytes, from: Offset) -> Result<Vec<api::Record>> {
+    decode_within(header, batch, from, usize::MAX).map(|decoded| decoded.records)
+}
+
+/// Some of the records of a batch.
+pub struct Decoded {
+    pub records: Vec<api::Record>,
+    /// The first offset that is not covered.
+    pub next_offset: Offset,
+    /// About what the records take in memory.
+    pub memory: usize,
+}
+
+/// Like [`decode`], but it stops before the record that would take it past `max_memory`.
+pub fn decode_within(header: &Header, batch: &Bytes, from: Offset, max_memory: usize) -> Result<Decoded> {
     let unpacked = match unpack(header, batch)? {
         Cow::Borrowed(plain) => batch.slice_ref(plain),
         Cow::Owned(plain) => plain.into(),
     };
     let share = |field: Option<&[u8]>| field.map(|bytes| unpacked.slice_ref(bytes));
-    let mut records = Vec::with_capacity((header.count as usize).min(unpacked.len() / 7));
+    let capacity = (header.count as usize).min(unpacked.len() / 7).min(max_memory / size_of::<api::Record>());
+    let mut decoded = Decoded { records: Vec::with_capacity(capacity), next_offset: header.end_offset(), memory: 0 };
     visit(header, &unpacked, |view| {
-        if view.offset >= from {
-            let mut headers = Vec::new();
-            view.headers.headers(|key, value| {
-                headers.push(api::Header { key: String::from_utf8_lossy(key).into_owned(), value: share(value) });
-            });
-            let (key, value) = (share(view.key), share(view.value));
-            records.push(api::Record { key, value, headers, timestamp: Some(view.timestamp), offset: view.offset });
+        if !(from..decoded.next_offset).contains(&view.offset) {
+            return Ok(());
         }
+        let header_count = { view.headers }.varint().unwrap_or(0) as usize;
+        let memory =
+            decoded.memory + size_of::<api::Record>() + header_count * size_of::<api::Header>() + view.encoded.len();
+        if memory > max_memory {
+            decoded.next_offset = view.offset;
+            return Ok(());
+        }
+        let mut headers = Vec::new();
+        view.headers.headers(|key, value| {
+            headers.push(api::Header { key: String::from_utf8_lossy(key).into_owned(), value: share(value) });
+        });
+        let (key, value) = (share(view.key), share(view.value));
+        decoded.records.push(api::Record { key, value, headers, timestamp: Some(view.timestamp), offset: view.offset });
+        decoded.memory = memory;
         Ok(())
     })?;
-    Ok(records)
+    Ok(decoded)
 }
 
 /// Builds a batch from `header` and encoded records, compressing them as the header says.

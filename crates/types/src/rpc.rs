@@ -1,6 +1,6 @@
 //! The list of unary calls, from which the client, the server and forwarding are all generated.
 
-use crate::{Result, api::*, error};
+use crate::{Result, api::*, bounded, error};
 use bytes::Bytes;
 use prost::Message;
 
@@ -79,20 +79,24 @@ macro_rules! define {
 
             pub fn decode(method: &str, bytes: Bytes) -> Result<Self> {
                 match method {
-                    $(stringify!($name) => decode(bytes).map(Self::$name),)*
+                    $(stringify!($name) => bounded::decode(bytes, bounded::CLIENT_READS).map(Self::$name),)*
                     _ => Err(error!(UnsupportedVersion, "unknown call {method:?}")),
                 }
             }
         }
 
         impl Response {
+            pub fn encoded_len(&self) -> usize {
+                match self { $(Self::$name(message) => message.encoded_len()),* }
+            }
+
             pub fn encode(&self) -> Bytes {
                 match self { $(Self::$name(message) => message.encode_to_vec().into()),* }
             }
 
             pub fn decode(method: &str, bytes: Bytes) -> Result<Self> {
                 match method {
-                    $(stringify!($name) => decode(bytes).map(Self::$name),)*
+                    $(stringify!($name) => bounded::decode(bytes, usize::MAX).map(Self::$name),)*
                     _ => Err(error!(UnsupportedVersion, "unknown call {method:?}")),
                 }
             }
@@ -120,7 +124,3 @@ macro_rules! define {
 }
 
 with_unary_calls!(define);
-
-fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
-    M::decode(bytes).map_err(|cause| error!(InvalidRequest, "malformed message: {cause}"))
-}

@@ -11,6 +11,14 @@ use std::net::TcpStream;
 
 pub struct Connection(pub TcpStream);
 
+/// A frame, without its size.
+pub fn encode<R: Request>(version: i16, request: &R) -> BytesMut {
+    let mut frame = BytesMut::new();
+    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    header.encode(&mut frame, R::header_version(version)).and_then(|()| request.encode(&mut frame, version)).unwrap();
+    frame
+}
+
 impl Connection {
     pub fn to(address: &str) -> Self {
         let socket = TcpStream::connect(address).unwrap();
@@ -23,13 +31,7 @@ impl Connection {
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) {
-        let (mut frame, header) =
-            (BytesMut::new(), RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version));
-        header
-            .encode(&mut frame, R::header_version(version))
-            .and_then(|()| request.encode(&mut frame, version))
-            .unwrap();
-        self.send_bytes(&frame);
+        self.send_bytes(&encode(version, request));
     }
 
     fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {

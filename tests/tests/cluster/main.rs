@@ -8,6 +8,7 @@ mod insight;
 mod kafka;
 mod kafka_acls;
 mod limits;
+mod memory;
 mod operations;
 mod security;
 

@@ -3,18 +3,18 @@
 use super::{Caller, MAX_WAIT_MS};
 use crate::{Charge, Node, broker::Replica};
 use futures::future::{join_all, select_all};
-use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::{Code, Error, Result, batch, error, records};
+use minikafka_types::{Code, Error, Result, batch, ensure, error, records};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const DEFAULT_FETCH_BYTES: usize = 1 << 20;
 const MAX_FETCH_BYTES: usize = 16 << 20;
+/// For the records of one answer that is not raw. The largest record fits.
+const MAX_DECODED_BYTES: usize = 65 << 20;
 /// After copying and checking this much, a fetch lets the writes that share its thread go first.
 const LONG_READ_BYTES: usize = 128 << 10;
-/// How often a fetch looks for room in the answer budget.
-const ROOM_POLL_MS: u64 = 20;
 
 fn limit(max_bytes: u32) -> usize {
     if max_bytes == 0 { DEFAULT_FETCH_BYTES } else { MAX_FETCH_BYTES.min(max_bytes as usize) }
@@ -83,11 +83,7 @@ impl Node {
                 return FetchBatchesResponse { partitions };
             }
             drop(partitions);
-            let room = async {
-                while !self.answer_budget().make_room() {
-                    sleep_ms(ROOM_POLL_MS).await;
-                }
-            };
+            let room = self.answer_budget().room();
             let news = async { if starved { room.await } else { drop(select_all(changes).await) } };
             within(deadline.saturating_sub(now_ms()), news).await;
         }
@@ -112,18 +108,26 @@ impl Node {
             start_offset: part.start_offset,
             ..Default::default()
         };
-        let mut decoded = 0;
+        let (mut size, mut room) = (0, MAX_DECODED_BYTES);
         for batch in batch::split(part.batches.clone()) {
             let (header, batch) = batch?;
             response.next_offset = header.end_offset();
-            if !raw {
-                let records = records::decode(&header, &batch, offset)?;
-                decoded += records.iter().map(records::Builder::size_bound).sum::<usize>();
-                response.records.extend(records);
-                // The limit holds for what the caller gets, however well it was compressed.
-                if decoded >= limit(max_bytes) {
-                    break;
-                }
+            if raw {
+                continue;
+            }
+            let decoded = records::decode_within(&header, &batch, offset, room)?;
+            size += decoded.records.iter().map(records::Builder::size_bound).sum::<usize>();
+            room -= decoded.memory;
+            response.records.extend(decoded.records);
+            response.next_offset = decoded.next_offset;
+            ensure!(
+                response.next_offset > offset,
+                MessageTooLarge,
+                "the record at offset {offset} has too many headers to decode here; fetch it raw"
+            );
+            // The limit holds for what the caller gets, however well it was compressed.
+            if size >= limit(max_bytes) || decoded.next_offset < header.end_offset() {
+                break;
             }
         }
         Ok(FetchResponse { batches: if raw { part.batches } else { Default::default() }, ..response })

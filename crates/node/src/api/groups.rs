@@ -10,9 +10,11 @@ use minikafka_runtime::random;
 use minikafka_types::api::*;
 use minikafka_types::internal::Subscribed;
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, TopicId, error};
+use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, error};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+const MAX_LISTING_BYTES: usize = 64 << 20;
 
 pub fn fresh_member_id(client_id: &str) -> String {
     format!("{}-{:016x}{:016x}", &client_id[..client_id.floor_char_boundary(200)], random(), random())
@@ -173,11 +175,16 @@ impl Node {
         let (image, own, mut groups) = (self.known_image()?, self.config().id, Vec::new());
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
+        let mut bytes = 0;
         for index in self.coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let listed = self.coordinators()?.read(index, Reading::Description, |all| {
-                all.list()
-                    .map(|group| if request.details { all.describe(&group.group, &lookup) } else { Ok(group) })
-                    .collect()
+                let describe = |outline: GroupInfo| {
+                    let group = if request.details { all.describe(&outline.group, &lookup)? } else { outline };
+                    bytes += prost::Message::encoded_len(&group);
+                    ensure!(bytes <= MAX_LISTING_BYTES, MessageTooLarge, "the groups are too large to list in detail");
+                    Ok(group)
+                };
+                all.list().map(describe).collect()
             });
             let listed: Vec<GroupInfo> = listed.await?;
             let visible =

@@ -10,8 +10,9 @@ pub use groups::fresh_member_id;
 pub use produce::PendingProduce;
 
 use crate::broker::Replica;
-use crate::{Node, peers::unexpected};
+use crate::{Node, budget::FREE_BYTES, peers::unexpected};
 use minikafka_metadata::Image;
+use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{Forwarded, ForwardedAnswer, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::rpc::{Call, Request, Response};
@@ -60,12 +61,30 @@ impl Node {
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
         let (method, began) = (request.method(), tokio::time::Instant::now());
-        let outcome = self.answer(caller, request).await;
+        let outcome = if may_answer_at_length(&request) {
+            self.answer_within_budget(caller, request).await
+        } else {
+            self.answer(caller, request).await
+        };
         // Writes count themselves, since most do not come this way.
         if method != "Produce" {
             self.context.metrics.answered(method, began, &outcome);
         }
         outcome
+    }
+
+    /// While the budget for answers is used up, a large one is dropped and made again later.
+    async fn answer_within_budget(&self, caller: &Caller, request: Request) -> Result<Response> {
+        let (budget, deadline) = (self.answer_budget(), now_ms() + DEFAULT_WAIT_MS);
+        loop {
+            let response = Box::pin(self.answer(caller, request.clone())).await?;
+            if budget.make_room() || response.encoded_len() <= FREE_BYTES {
+                return Ok(response);
+            }
+            drop(response);
+            let has_room = now_ms() < deadline && within(DEFAULT_WAIT_MS, budget.room()).await.is_some();
+            ensure!(has_room, Overloaded, "queued.max.response.bytes is reached; try again");
+        }
     }
 
     async fn answer(&self, caller: &Caller, request: Request) -> Result<Response> {
@@ -161,6 +180,23 @@ impl Node {
         let leader = self.image().topic(topic).ok()?.partition(partition).ok()?.leader;
         leader.filter(|leader| *leader != self.config().id && !caller.forwarded)
     }
+}
+
+/// Whether it changes nothing, and can get an answer that is far larger than itself. Raw fetches count for themselves.
+fn may_answer_at_length(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Fetch(FetchRequest { raw: false, .. })
+            | Request::Metadata(_)
+            | Request::FetchOffsets(_)
+            | Request::DescribeGroup(_)
+            | Request::ListGroups(_)
+            | Request::DescribeReplicas(_)
+            | Request::ListEvents(_)
+            | Request::ListUsers(_)
+            | Request::ListAcls(_)
+            | Request::Rebalance(RebalanceRequest { execute: false })
+    )
 }
 
 fn envelope(caller: &Caller, request: &Request) -> Body {

@@ -264,6 +264,7 @@ impl Replica {
                 Seek::Time | Seek::MaxTime => (log.search((seek == Seek::Time).then_some(timestamp)), planned),
             }
         };
+        let _turn = self.shared.searches.acquire().await;
         let (offset, timestamp) =
             self.vouch(self.shared.on_disk(move || search.run()).await, planned)?.unwrap_or((-1, -1));
         Ok(found(offset, timestamp, self.lock().log.epochs().at(offset)))

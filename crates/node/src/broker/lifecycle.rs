@@ -44,6 +44,7 @@ impl Broker {
             to_save: Default::default(),
             save_now: Default::default(),
             removing: Default::default(),
+            searches: tokio::sync::Semaphore::new(4),
             jobs: Default::default(),
             job_numbers: Default::default(),
         });

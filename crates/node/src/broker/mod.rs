@@ -60,6 +60,8 @@ struct Shared {
     save_now: tokio::sync::Notify,
     /// Deleted directories go one at a time.
     removing: tokio::sync::Mutex<()>,
+    /// Lookups by time go a few at once, since each may unpack a whole batch.
+    searches: tokio::sync::Semaphore,
     /// When each running disk job began.
     jobs: Mutex<BTreeMap<u64, Millis>>,
     job_numbers: AtomicU64,

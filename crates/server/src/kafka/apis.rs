@@ -4,31 +4,44 @@ use super::layout::Layout;
 use super::{
     Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, topics, wire,
 };
+use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::{api_versions_response::ApiVersion, *};
 use kafka_protocol::protocol::{Decodable, Request};
 use minikafka_node::{Caller, Node};
-use minikafka_types::{Code, Result, ensure, error};
+use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::{Arc, LazyLock};
 
-pub fn decode<R: Request>(mut frame: Bytes, version: i16, layout: &Layout) -> Result<(RequestHeader, R)> {
-    let (header_version, key) = (R::header_version(version), R::KEY);
-    let malformed = |cause: &dyn std::fmt::Display| {
-        error!(InvalidRequest, "a request of API {key} version {version} is malformed: {cause}")
-    };
+fn malformed<R: Request>(version: i16, cause: impl std::fmt::Display) -> Error {
+    error!(InvalidRequest, "a request of API {} version {version} is malformed: {cause}", R::KEY)
+}
+
+/// Must come before [`parse`], which takes the counts in a request on trust.
+fn weigh<R: Request>(frame: &[u8], version: i16, layout: &Layout) -> Result<usize> {
     ensure!(
         R::VERSIONS.min <= version,
         UnsupportedVersion,
-        "version {version} of API {key} is too old; upgrade the client"
+        "version {version} of API {} is too old; upgrade the client",
+        R::KEY
     );
-    super::layout::check_header(&frame, header_version > 1)
-        .ok_or_else(|| malformed(&"its header is cut short or has too many tags"))?;
-    let header = RequestHeader::decode(&mut frame, header_version).map_err(|cause| malformed(&cause))?;
-    layout
-        .check(&frame, version, header_version > 1)
-        .ok_or_else(|| malformed(&"a length or count is false or too large"))?;
-    Ok((header, R::decode(&mut frame, version).map_err(|cause| malformed(&cause))?))
+    let flexible = R::header_version(version) > 1;
+    let body = super::layout::skip_header(frame, flexible)
+        .ok_or_else(|| malformed::<R>(version, "its header is cut short or has too many tags"))?;
+    weight::check(
+        layout.weigh(body, version, flexible).ok_or_else(|| malformed::<R>(version, "a length or count is false"))?,
+    )
+}
+
+fn parse<R: Request>(mut frame: Bytes, version: i16) -> Result<(RequestHeader, R)> {
+    let header = RequestHeader::decode(&mut frame, R::header_version(version));
+    let header = header.map_err(|cause| malformed::<R>(version, cause))?;
+    Ok((header, R::decode(&mut frame, version).map_err(|cause| malformed::<R>(version, cause))?))
+}
+
+pub fn decode<R: Request>(frame: Bytes, version: i16, layout: &Layout) -> Result<(RequestHeader, R)> {
+    weigh::<R>(&frame, version, layout)?;
+    parse(frame, version)
 }
 
 pub fn key_and_version(mut frame: &[u8]) -> Result<(i16, i16, i32)> {
@@ -50,13 +63,21 @@ macro_rules! apis {
         }
 
         /// Does what must happen in the order of arrival, and returns the rest.
-        pub async fn begin(node: &Arc<Node>, caller: &Arc<Caller>, frame: Bytes) -> Result<Answer> {
+        pub async fn begin(node: &Arc<Node>, caller: &Arc<Caller>, meter: &Meter, frame: Bytes) -> Result<Answer> {
             let (key, version, correlation) = key_and_version(&frame)?;
             match (key, version) {
                 $(($request::KEY, $min..=$max) => {
                     static LAYOUT: LazyLock<Layout> = LazyLock::new(|| Layout::new($layout));
-                    let (header, request) = decode::<$request>(frame, version, &LAYOUT)?;
-                    let exchange = Exchange { node: node.clone(), caller: caller.clone(), version, client_id: header.client_id.unwrap_or_default() };
+                    let weight = meter.reserve(weigh::<$request>(&frame, version, &LAYOUT)?).await?;
+                    let (header, request) = parse::<$request>(frame, version)?;
+                    let exchange = Exchange {
+                        node: node.clone(),
+                        caller: caller.clone(),
+                        version,
+                        client_id: header.client_id.unwrap_or_default(),
+                        _weight: weight,
+                        gathered: meter.answers.charge(0).into(),
+                    };
                     Ok(apis!(@$when $handler, exchange, request, correlation, version))
                 })*
                 // A client that is newer than we are reads this in version 0, and asks again.

@@ -5,7 +5,6 @@ use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{join_group_response::JoinGroupResponseMember, leave_group_response::MemberResponse, *};
 use minikafka_node::{Join, Reply, Sender, fresh_member_id};
-use minikafka_types::api::DescribeGroupRequest;
 use minikafka_types::internal::{Member, Protocol};
 use minikafka_types::{Code, error};
 
@@ -121,7 +120,7 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
 pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
     for id in request.groups {
-        let info = exchange.call(DescribeGroupRequest { group: id.to_string() }).await;
+        let info = exchange.describe_group(&id).await;
         let info = info.and_then(|info| {
             if info.classic { Ok(info) } else { Err(error!(GroupIdNotFound, "it is not a classic group")) }
         });

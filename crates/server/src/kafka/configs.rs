@@ -7,6 +7,8 @@ use minikafka_types::{Result, ensure, error};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+/// About what one described setting takes in memory.
+const SETTING_BYTES: usize = 300;
 
 async fn settings(exchange: &Exchange, kind: i8, name: &str) -> Result<Vec<SettingValue>> {
     match kind {
@@ -21,7 +23,10 @@ async fn settings(exchange: &Exchange, kind: i8, name: &str) -> Result<Vec<Setti
 pub async fn describe(exchange: Exchange, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let mut response = DescribeConfigsResponse::default();
     for resource in request.resources {
-        let found = settings(&exchange, resource.resource_type, &resource.resource_name).await;
+        let found = match exchange.has_room() {
+            Ok(()) => settings(&exchange, resource.resource_type, &resource.resource_name).await,
+            Err(refusal) => Err(refusal),
+        };
         let keys = resource.configuration_keys.unwrap_or_default();
         let wanted = found
             .iter()
@@ -40,10 +45,12 @@ pub async fn describe(exchange: Exchange, request: DescribeConfigsRequest) -> De
                 config_source: source
             })
         });
+        let configs: Vec<_> = configs.collect();
+        exchange.keep(configs.len() * SETTING_BYTES);
         response.results.push(build!(DescribeConfigsResult {
             error_code: code(&found),
             error_message: message(&found),
-            configs: configs.collect(),
+            configs: configs,
             resource_type: resource.resource_type,
             resource_name: resource.resource_name,
         }));

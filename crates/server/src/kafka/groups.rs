@@ -121,7 +121,7 @@ fn describe_member(member: api::MemberInfo) -> described::Member {
 pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in request.group_ids {
-        let info = exchange.call(api::DescribeGroupRequest { group: id.to_string() }).await;
+        let info = exchange.describe_group(&id).await;
         // On this code, clients ask again in the classic way.
         let info =
             info.and_then(

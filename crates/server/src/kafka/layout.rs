@@ -4,11 +4,11 @@
 //! `S` arrays of 32-bit numbers and of strings, and `[ ... ]` an array of structs. `@3` means from version 3 on, and
 //! `@3-5` those versions only.
 
+use crate::weight::{ITEM_BYTES, NAME_COPIES};
 use bytes::Buf;
 use std::ops::RangeInclusive;
 
-/// In all arrays of one request. Each takes up to a few hundred bytes once decoded.
-const MAX_ITEMS: usize = 250_000;
+const MAX_HEADER_TAGS: usize = 100;
 
 pub struct Layout(Vec<(RangeInclusive<i16>, Field)>);
 
@@ -24,7 +24,10 @@ struct Walk<'a> {
     data: &'a [u8],
     version: i16,
     flexible: bool,
-    items_left: usize,
+    /// What the items so far will take in memory.
+    weight: usize,
+    /// The length of the text in the structs around the present field.
+    shared_text: usize,
 }
 
 impl Layout {
@@ -51,15 +54,21 @@ impl Layout {
         Self(fields)
     }
 
-    pub fn check(&self, data: &[u8], version: i16, flexible: bool) -> Option<()> {
-        Walk { data, version, flexible, items_left: MAX_ITEMS }.fields(self)
+    /// The weight of a request's body, unless a length or a count is false.
+    pub fn weigh(&self, data: &[u8], version: i16, flexible: bool) -> Option<usize> {
+        let mut walk = Walk { data, version, flexible, weight: 0, shared_text: 0 };
+        walk.fields(self).map(|()| walk.weight)
     }
 }
 
-pub fn check_header(data: &[u8], flexible: bool) -> Option<()> {
-    let mut walk = Walk { data, version: 0, flexible: false, items_left: 100 };
+/// The body that follows a request's header.
+pub fn skip_header(data: &[u8], flexible: bool) -> Option<&[u8]> {
+    let mut walk = Walk { data, version: 0, flexible: false, weight: 0, shared_text: 0 };
     walk.field(&Field::Fixed(8)).and_then(|()| walk.field(&Field::Text))?;
-    if flexible { walk.tags() } else { Some(()) }
+    if flexible {
+        walk.tags()?;
+    }
+    (walk.weight <= MAX_HEADER_TAGS * ITEM_BYTES).then_some(walk.data)
 }
 
 impl Walk<'_> {
@@ -80,7 +89,7 @@ impl Walk<'_> {
 
     fn tags(&mut self) -> Option<()> {
         let count = self.varint()?;
-        self.items_left = self.items_left.checked_sub(count)?;
+        self.weight = self.weight.saturating_add(count * ITEM_BYTES);
         (0..count).try_for_each(|_| {
             let (tag, size) = (self.varint()?, self.varint()?);
             // The decoder takes these two of Fetch at their true sizes, whatever is claimed.
@@ -96,14 +105,23 @@ impl Walk<'_> {
     fn field(&mut self, field: &Field) -> Option<()> {
         let size = match field {
             Field::Fixed(size) => *size,
-            Field::Text | Field::Bytes => self.length(matches!(field, Field::Text))?,
+            Field::Bytes => self.length(false)?,
+            Field::Text => {
+                let length = self.length(true)?;
+                self.shared_text += length;
+                length
+            }
             Field::Struct(layout) => {
                 return self.fields(layout).and_then(|()| if self.flexible { self.tags() } else { Some(()) });
             }
             Field::Array(item) => {
-                let count = self.length(false)?;
-                self.items_left = self.items_left.checked_sub(count)?;
-                return (0..count).try_for_each(|_| self.field(item));
+                let (count, around) = (self.length(false)?, self.shared_text);
+                return (0..count).try_for_each(|_| {
+                    self.field(item)?;
+                    self.weight = self.weight.saturating_add(ITEM_BYTES + NAME_COPIES * self.shared_text);
+                    self.shared_text = around;
+                    Some(())
+                });
             }
         };
         self.data.split_off(..size).map(drop)

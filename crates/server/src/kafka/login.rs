@@ -30,7 +30,7 @@ pub async fn log_in(
             if bare { (SaslAuthenticateRequest::KEY, 0, 0) } else { key_and_version(&frame)? };
         match (key, sasl.take()) {
             (ApiVersionsRequest::KEY, None) => {
-                send(stream, apis::begin(&listener.node, &Default::default(), frame).await?.await?).await?
+                send(stream, apis::begin(&listener.node, &Default::default(), meter, frame).await?.await?).await?
             }
             (SaslHandshakeRequest::KEY, None) => {
                 let (offered, asked) = (

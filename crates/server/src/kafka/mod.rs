@@ -19,10 +19,12 @@ pub use apis::{API_VERSIONS, parses};
 
 use crate::listener::{HANDSHAKE_MS, Listener};
 use crate::metering::{Meter, take_in};
+use crate::weight::ITEM_BYTES;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{FutureExt, future::BoxFuture};
 use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::within;
+use minikafka_types::api::{DescribeGroupRequest, GroupInfo};
 use minikafka_types::rpc::Call;
 use minikafka_types::{Result, ensure, error};
 use std::sync::Arc;
@@ -36,20 +38,45 @@ const PARTING_MS: u64 = 1000;
 const FRAME_MS: u64 = 30_000;
 /// Room is made for this much on the word of a request's size. Pages that are never written cost no memory.
 const RESERVED_BYTES: usize = 16 << 20;
+const MAX_GATHERED_BYTES: usize = 96 << 20;
 const PRODUCE_KEY: [u8; 2] = [0, 0];
 
 /// What a handler knows of its request.
-#[derive(Clone)]
 pub struct Exchange {
     node: Arc<Node>,
     caller: Arc<Caller>,
     version: i16,
     client_id: kafka_protocol::protocol::StrBytes,
+    _weight: Charge,
+    /// The parts of the answer that were made so far.
+    gathered: parking_lot::Mutex<Charge>,
 }
 
 impl Exchange {
     async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
         self.node.call(&self.caller, request).await
+    }
+
+    /// Must be asked before a part of the answer is made whose size the request does not show.
+    fn has_room(&self) -> Result<()> {
+        let mut gathered = self.gathered.lock();
+        ensure!(gathered.bytes() < MAX_GATHERED_BYTES, InvalidRequest, "the answer is too large; ask for less at once");
+        ensure!(gathered.grow(0), Overloaded, "queued.max.response.bytes is reached; try again");
+        Ok(())
+    }
+
+    /// Counts such a part, once it is made.
+    fn keep(&self, bytes: usize) {
+        let _ = self.gathered.lock().grow(bytes);
+    }
+
+    async fn describe_group(&self, group: &str) -> Result<GroupInfo> {
+        self.has_room()?;
+        let mut info = self.call(DescribeGroupRequest { group: group.into() }).await?;
+        // Kafka's answers have none.
+        info.offsets = Vec::new();
+        self.keep(2 * prost::Message::encoded_len(&info) + info.members.len() * ITEM_BYTES);
+        Ok(info)
     }
 }
 
@@ -78,7 +105,7 @@ pub(crate) async fn serve(
             let Ok(slot) = answers.reserve().await else { break };
             // Records go to the log at once. Any other request stays in memory until it is answered.
             let charge = (!frame.starts_with(&PRODUCE_KEY)).then_some(charge);
-            slot.send((apis::begin(node, &caller, frame).await?, charge));
+            slot.send((apis::begin(node, &caller, meter, frame).await?, charge));
         }
         Ok(())
     };

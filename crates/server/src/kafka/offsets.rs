@@ -1,6 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
 use super::{Exchange, wire::*};
+use crate::weight::ITEM_BYTES;
 use kafka_protocol::messages::{offset_commit_response::*, offset_delete_response::*, offset_fetch_response::*, *};
 use minikafka_types::api::{self, GroupOffset, OffsetOutcomes, TopicPartition};
 use minikafka_types::{Error, Result};
@@ -51,18 +52,30 @@ async fn look_up(
     group: &str,
     asked: Asked,
 ) -> (i16, impl Iterator<Item = (String, Vec<GroupOffset>)> + use<>) {
-    let answer = exchange.call(api::FetchOffsetsRequest { group: group.into() }).await;
-    let (error, mut offsets) = (code(&answer), answer.unwrap_or_default().offsets);
-    if let Some(asked) = asked {
-        let stored: BTreeMap<_, _> = offsets.iter().map(|at| ((at.topic.as_str(), at.partition), at)).collect();
-        let find = |topic: &str, partition| {
-            let missing = || GroupOffset { topic: topic.into(), partition, offset: -1, ..Default::default() };
-            stored.get(&(topic, partition)).map_or_else(missing, |at| GroupOffset::clone(at))
-        };
-        offsets = asked
-            .iter()
-            .flat_map(|(topic, partitions)| partitions.iter().map(|partition| find(topic, *partition)))
-            .collect();
+    let mut answer = match exchange.has_room() {
+        Ok(()) => exchange.call(api::FetchOffsetsRequest { group: group.into() }).await.map(|answer| answer.offsets),
+        Err(refusal) => Err(refusal),
+    };
+    let weight = |at: &GroupOffset| ITEM_BYTES + 2 * (at.topic.len() + at.metadata.len());
+    let mut offsets = answer.as_mut().map(std::mem::take).unwrap_or_default();
+    let mut error = code(&answer);
+    match asked {
+        None => exchange.keep(offsets.iter().map(weight).sum()),
+        Some(asked) => {
+            let stored: BTreeMap<_, _> = offsets.iter().map(|at| ((at.topic.as_str(), at.partition), at)).collect();
+            let mut found = Vec::new();
+            for (topic, partition) in asked.iter().flat_map(|(topic, all)| all.iter().map(move |one| (topic, *one))) {
+                let room = exchange.has_room();
+                if room.is_err() {
+                    error = code(&room);
+                }
+                let missing = || GroupOffset { topic: topic.to_string(), partition, offset: -1, ..Default::default() };
+                let at = stored.get(&(topic.as_str(), partition)).filter(|_| room.is_ok());
+                exchange.keep(at.map_or(0, |at| 2 * at.metadata.len()));
+                found.push(at.map_or_else(missing, |at| GroupOffset::clone(at)));
+            }
+            offsets = found;
+        }
     }
     (error, by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at)).collect::<Vec<_>>()))
 }

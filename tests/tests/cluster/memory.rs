@@ -1,0 +1,201 @@
+//! Every API of both protocols is asked for as much as it can be, of a node under a kernel cap on its memory.
+
+use crate::kafka::{Connection, encode};
+use crate::*;
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Request, StrBytes};
+use minikafka_client::{Compression, Record, api, transport::connect};
+use minikafka_server::kafka::API_VERSIONS;
+use minikafka_types::records;
+use prost::Message;
+use prost_types::{FileDescriptorSet, field_descriptor_proto::Label};
+use std::io::{Read, Write};
+
+/// A node that may take 1 GB, with a topic `t` and a group `g` whose member and offset are as large as they can be.
+async fn capped() -> Cluster {
+    let mut cluster = Cluster::new(Shape::Single);
+    cluster.spawn_node(1, cluster.node_command_after(1, "ulimit -d 1000000"));
+    cluster.start_all().await;
+    cluster.text("topic create t");
+    let offsets = vec![api::GroupOffset { topic: "t".into(), metadata: "x".repeat(4096), ..Default::default() }];
+    cluster.client().await.set_group_offsets("g", offsets).await.unwrap();
+    let mut join = JoinGroupRequest::default().with_group_id(GroupId("g".into())).with_protocol_type("other".into());
+    join.session_timeout_ms = 600_000;
+    many(&mut join.protocols, 1, |offer| (offer.name, offer.metadata) = ("p".into(), vec![7; 1_000_000].into()));
+    assert_eq!(Connection::to(&cluster.address(1)).call(1, &join).error_code, 0);
+    cluster
+}
+
+/// Adds `count` equal elements.
+fn many<T: Default + Clone>(list: &mut Vec<T>, count: usize, edit: impl FnOnce(&mut T)) {
+    let mut element = T::default();
+    edit(&mut element);
+    list.resize(count, element);
+}
+
+/// Sends `frame` on several connections at once, and waits until each is answered or closed.
+fn bear(cluster: &mut Cluster, what: &str, frame: &[u8], connections: usize) {
+    let sized = [&(frame.len() as u32).to_be_bytes(), frame].concat();
+    let mut open: Vec<_> = (0..connections).map(|_| Connection::to(&cluster.address(1))).collect();
+    for kafka in &mut open {
+        let _ = kafka.0.write_all(&sized);
+    }
+    for mut kafka in open {
+        let waited = kafka.0.read(&mut [0]);
+        assert!(!waited.is_err_and(|cause| cause.kind() == std::io::ErrorKind::WouldBlock), "{what} got no answer");
+    }
+    assert!(cluster.http(1, "/healthz").contains(" 200 ") && cluster.is_running(1), "{what} ended the node");
+}
+
+#[tokio::test]
+async fn g7_no_kafka_request_takes_much_memory() {
+    let mut cluster = capped().await;
+    // These have no list, and no answer that grows with one.
+    let mut tried = vec![
+        InitProducerIdRequest::KEY,
+        ApiVersionsRequest::KEY,
+        DescribeClusterRequest::KEY,
+        HeartbeatRequest::KEY,
+        SaslHandshakeRequest::KEY,
+        SaslAuthenticateRequest::KEY,
+        DescribeAclsRequest::KEY,
+    ];
+    let long = StrBytes::from("\u{1}".repeat(30_000));
+    macro_rules! walk {
+        ($n:ident $t:ident $g:ident: $($kind:ident $version:literal $most:literal |$request:ident| $edit:expr;)*) => {$(
+            // Many that are served, many under one long name, and too many.
+            for (count, names) in [($most, ["t".into(), "g".into()]), (1200, [long.clone(), long.clone()]), (270_000, ["t".into(), "g".into()])] {
+                #[allow(unused_variables)]
+                let ($n, $t, $g): (usize, _, _) = (count, || TopicName(names[0].clone()), || GroupId(names[1].clone()));
+                let mut request = $kind::default();
+                let $request = &mut request;
+                $edit;
+                bear(&mut cluster, &format!("{} of {count}", stringify!($kind)), &encode($version, &request), 2);
+            }
+            tried.push($kind::KEY);
+        )*};
+    }
+    walk! { n t g:
+        ProduceRequest 9 100_000 |it| many(&mut it.topic_data, 1, |topic| many(&mut topic.partition_data, n, |_| (it.acks, topic.name) = (1, t())));
+        FetchRequest 12 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.topic = t()));
+        ListOffsetsRequest 7 1000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.name = t()));
+        OffsetForLeaderEpochRequest 4 1000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.topic = t()));
+        MetadataRequest 12 100_000 |it| many(it.topics.insert(Vec::new()), n, |topic| topic.name = Some(t()));
+        DescribeTopicPartitionsRequest 0 100_000 |it| many(&mut it.topics, n, |topic| topic.name = t());
+        FindCoordinatorRequest 4 1000 |it| it.coordinator_keys = vec![g().0; n];
+        JoinGroupRequest 9 100_000 |it| many(&mut it.protocols, n, |_| it.group_id = g());
+        SyncGroupRequest 5 100_000 |it| many(&mut it.assignments, n, |_| it.group_id = g());
+        LeaveGroupRequest 5 1000 |it| many(&mut it.members, n, |_| it.group_id = g());
+        DescribeGroupsRequest 5 3000 |it| it.groups = vec![g(); n];
+        ConsumerGroupHeartbeatRequest 1 100_000 |it| it.subscribed_topic_names = Some(vec![t(); n]);
+        ConsumerGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g(); n];
+        ListGroupsRequest 5 100_000 |it| it.states_filter = vec![g().0; n];
+        DeleteGroupsRequest 2 1000 |it| it.groups_names = vec![g(); n];
+        OffsetCommitRequest 8 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, topic.name) = (g(), t())));
+        OffsetFetchRequest 7 240_000 |it| many(it.topics.insert(Vec::new()), 1, |topic| (it.group_id, topic.name, topic.partition_indexes) = (g(), t(), vec![0; n]));
+        OffsetDeleteRequest 0 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, topic.name) = (g(), t())));
+        CreateTopicsRequest 7 10 |it| many(&mut it.topics, n, |topic| topic.name = t());
+        DeleteTopicsRequest 5 10 |it| it.topic_names = vec![TopicName(g().0); n];
+        CreatePartitionsRequest 3 10 |it| many(&mut it.topics, n, |topic| topic.name = t());
+        DeleteRecordsRequest 2 1000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.name = t()));
+        DescribeConfigsRequest 4 240_000 |it| many(&mut it.resources, n, |of| (of.resource_type, of.resource_name) = (2, t().0));
+        AlterConfigsRequest 2 10 |it| many(&mut it.resources, 1, |of| many(&mut of.configs, n, |_| of.resource_name = t().0));
+        IncrementalAlterConfigsRequest 1 10 |it| many(&mut it.resources, 1, |of| many(&mut of.configs, n, |_| of.resource_name = t().0));
+        DescribeLogDirsRequest 4 100_000 |it| many(it.topics.insert(Vec::new()), 1, |topic| (topic.topic, topic.partitions) = (t(), vec![0; n]));
+        DescribeQuorumRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.topic_name = t()));
+        ElectLeadersRequest 2 10 |it| many(it.topic_partitions.insert(Vec::new()), 1, |topic| (topic.topic, topic.partitions) = (t(), vec![0; n]));
+        AlterPartitionReassignmentsRequest 0 10 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.name = t()));
+        ListPartitionReassignmentsRequest 0 100_000 |it| many(it.topics.insert(Vec::new()), 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n]));
+        CreateAclsRequest 3 100_000 |it| many(&mut it.creations, n, |acl| acl.resource_name = t().0);
+        DeleteAclsRequest 3 1000 |it| many(&mut it.filters, n, |filter| filter.resource_name_filter = Some(t().0));
+        DescribeUserScramCredentialsRequest 0 100_000 |it| many(it.users.insert(Vec::new()), n, |user| user.name = t().0);
+        AlterUserScramCredentialsRequest 0 100_000 |it| many(&mut it.deletions, n, |user| user.name = t().0);
+    }
+    assert_eq!(Vec::from_iter(API_VERSIONS.iter().map(|api| api.0).filter(|key| !tried.contains(key))), [0; 0]);
+
+    let request = DescribeGroupsRequest::default().with_groups(vec![GroupId("g".into()); 3000]);
+    let groups = Connection::to(&cluster.address(1)).call(6, &request).groups;
+    assert!(groups[0].members.len() == 1 && groups[2999].error_message.as_ref().unwrap().contains("ask for less"));
+    bear(&mut cluster, "DescribeGroups from many", &encode(5, &request), 40);
+}
+
+/// A message that is encoded already.
+#[derive(Debug, Default)]
+struct Raw(Bytes);
+
+impl Message for Raw {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        out.put_slice(&self.0);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        kind: prost::encoding::WireType,
+        data: &mut impl bytes::Buf,
+        context: prost::encoding::DecodeContext,
+    ) -> Result<(), prost::DecodeError> {
+        prost::encoding::skip_field(kind, tag, data, context)
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// For each list in a message, also within its parts: a message with `count` empty elements in that list.
+fn floods(files: &FileDescriptorSet, type_name: &str, count: usize) -> Vec<Vec<u8>> {
+    let mut messages = files.file.iter().flat_map(|file| &file.message_type);
+    let Some(message) = messages.find(|message| type_name == format!(".minikafka.v1.{}", message.name())) else {
+        return Vec::new();
+    };
+    let mut floods = Vec::new();
+    for field in &message.field {
+        let holding = |content: Vec<u8>| {
+            let mut encoded = Vec::new();
+            prost::encoding::bytes::encode(field.number() as u32, &content, &mut encoded);
+            encoded
+        };
+        floods.extend((field.label() == Label::Repeated).then(|| holding(Vec::new()).repeat(count)));
+        floods.extend(self::floods(files, field.type_name(), count).into_iter().map(holding));
+    }
+    floods
+}
+
+#[tokio::test]
+async fn g7_no_grpc_request_takes_much_memory() {
+    let mut cluster = capped().await;
+    let files = FileDescriptorSet::decode(minikafka_types::DESCRIPTORS).unwrap();
+    let mut sent = 0;
+    for method in files.file.iter().flat_map(|file| &file.service).flat_map(|service| &service.method) {
+        for flood in [200_000, 12_000_000].into_iter().flat_map(|count| floods(&files, method.input_type(), count)) {
+            let mut stub = tonic::client::Grpc::new(connect(&cluster.address(1), &cluster.security).await.unwrap());
+            stub.ready().await.unwrap();
+            let path = format!("/minikafka.v1.MiniKafka/{}", method.name()).parse().unwrap();
+            let (is_huge, codec) = (flood.len() > 1 << 20, tonic_prost::ProstCodec::<Raw, Raw>::default());
+            let answer = stub.unary(tonic::Request::new(Raw(flood.into())), path, codec).await;
+            assert!(cluster.is_running(1), "{} ended the node", method.name());
+            assert!(!is_huge || answer.unwrap_err().message().contains("split it up"), "{}", method.name());
+            sent += 1;
+        }
+    }
+    assert!(sent >= 40, "only {sent} requests were made");
+}
+
+#[tokio::test]
+async fn g7_a_batch_that_unpacks_to_millions_of_records_is_served_in_parts() {
+    let cluster = capped().await;
+    let client = cluster.client().await;
+    cluster.text("topic alter t -c max.message.bytes=60000000");
+    let mut builder = records::Builder::default();
+    (0..1_000_000).for_each(|_| builder.push(&Record::default(), minikafka_runtime::wall_ms()));
+    let batch = builder.finish(Compression::Zstd).into();
+    client.call(api::ProduceRequest { topic: "t".into(), batch, ..Default::default() }).await.unwrap();
+    let fetched = client.call(api::FetchRequest { topic: "t".into(), ..Default::default() }).await.unwrap();
+    assert!(fetched.next_offset < 1_000_000 && fetched.records.len() as i64 == fetched.next_offset);
+}
