@@ -1,7 +1,7 @@
 //! The few file operations that logs need.
 
 use std::io::{self, IoSliceMut};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::{fs, sync::Arc};
 
@@ -17,8 +17,8 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Total and free bytes.
     fn space(&self, dir: &Path) -> io::Result<(u64, u64)>;
-    /// Changes whenever unsynced writes may have been lost.
-    fn boot_id(&self) -> Option<String>;
+    /// Changes whenever unsynced writes under `dir` may have been lost.
+    fn boot_id(&self, dir: &Path) -> Option<String>;
 
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         match self.open(path, false) {
@@ -113,9 +113,21 @@ impl Disk for OsDisk {
         Ok((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
     }
 
-    fn boot_id(&self) -> Option<String> {
-        fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
+    fn boot_id(&self, dir: &Path) -> Option<String> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(format!("{}{}", boot.trim(), mount_number(dir).map(|number| format!("/{number}")).unwrap_or_default()))
     }
+}
+
+/// A disk that was unplugged and mounted again has lost its page cache too. Each mount of a device gets a new folder in
+/// sysfs, which a container's bind mounts do not.
+fn mount_number(dir: &Path) -> Option<u64> {
+    let device = fs::metadata(dir).ok()?.dev();
+    let link =
+        fs::read_link(format!("/sys/dev/block/{}:{}", rustix::fs::major(device), rustix::fs::minor(device))).ok()?;
+    let name = link.file_name()?;
+    let folders = ["ext4", "xfs", "f2fs"].map(|kind| Path::new("/sys/fs").join(kind).join(name));
+    folders.iter().find_map(|folder| Some(fs::metadata(folder).ok()?.ino()))
 }
 
 impl File for fs::File {

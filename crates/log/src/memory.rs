@@ -180,7 +180,7 @@ impl Disk for MemoryDisk {
         Ok((1 << 40, self.0.lock().free() as u64))
     }
 
-    fn boot_id(&self) -> Option<String> {
+    fn boot_id(&self, _: &Path) -> Option<String> {
         Some(self.0.lock().boots.to_string())
     }
 }

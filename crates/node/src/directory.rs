@@ -113,7 +113,7 @@ impl Directory {
             clean_stop: field("clean.stop")
                 .split_once('/')
                 .and_then(|(epoch, count)| epoch.parse().ok().zip(count.parse().ok())),
-            intact: disk.boot_id().is_some_and(|boot| boot == field("boot.id")),
+            intact: disk.boot_id(&path).is_some_and(|boot| boot == field("boot.id")),
             cluster_id: Arc::new(cluster_id),
             remembered: Mutex::new(Remembered {
                 format_level,
@@ -130,7 +130,7 @@ impl Directory {
             for parent in std::path::absolute(&path).unwrap_or_default().ancestors().skip(1) {
                 let _ = disk.sync_dir(parent);
             }
-            directory.set("boot.id", disk.boot_id()).map_err(|cause| refuse(cause.to_string()))?;
+            directory.set("boot.id", disk.boot_id(&path)).map_err(|cause| refuse(cause.to_string()))?;
         }
         Ok(directory)
     }
@@ -204,6 +204,6 @@ impl Directory {
 
     /// Says whether the next run may rely on the page cache, if the machine stays up.
     pub fn set_intact(&self, intact: bool) -> io::Result<()> {
-        self.set("boot.id", self.disk.boot_id().filter(|_| intact))
+        self.set("boot.id", self.disk.boot_id(&self.path).filter(|_| intact))
     }
 }
