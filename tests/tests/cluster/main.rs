@@ -11,6 +11,7 @@ mod limits;
 mod memory;
 mod operations;
 mod security;
+mod upgrade;
 
 use minikafka_tests::processes::*;
 use minikafka_tests::{Shape, until};

@@ -1,0 +1,52 @@
+//! What earlier releases stored. `make upgrade` runs them beside this one.
+
+use crate::*;
+use minikafka_types::format::{FormatLevel, RELEASE};
+use serde_json::json;
+
+fn assert_whole(cluster: &Cluster) {
+    let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
+    let kept: String = codecs.iter().flat_map(|codec| (1..=100).map(move |line| format!("{codec} {line}\n"))).collect();
+    assert_eq!(cluster.text("consume kept -e"), kept);
+    let keyed = cluster.json("consume keyed -e");
+    assert_eq!([&keyed["key"], &keyed["headers"]], [&json!("ann"), &json!([{"key": "size", "value": "large"}])]);
+    assert_eq!(cluster.json("topic describe keyed")["configs"]["max.message.bytes"], "2000220");
+    assert_eq!(cluster.json("group describe readers")["offsets"][0]["committed"], 42);
+    assert!(cluster.text("user list").contains("ann") && !cluster.text("topic list").contains("gone"));
+}
+
+#[tokio::test]
+async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_raised() {
+    let mut cluster = Cluster::new(Shape::Single);
+    let mut unpack = std::process::Command::new("tar");
+    unpack.arg("-xzf").arg(project_path("tests/fixtures/level-1.tar.gz")).current_dir(cluster.dir.path());
+    succeeded(run(&mut unpack, b""));
+    // The commit in it grows older every day.
+    cluster.settings.push("offsets.retention.minutes=100000000".into());
+    let stored_version = |cluster: &Cluster| {
+        let meta = std::fs::read_to_string(cluster.data(1).join("meta.properties")).unwrap();
+        meta.lines().find_map(|line| line.strip_prefix("version=")).unwrap().parse::<u32>().unwrap()
+    };
+
+    let status = cluster.start_all().await;
+    assert!(status.warnings.iter().any(|warning| warning.advice.contains("cluster upgrade --execute")));
+    assert_whole(&cluster);
+    cluster.terminate(1).await;
+    assert_eq!(stored_version(&cluster), 1);
+
+    cluster.start_all().await;
+    assert_eq!(cluster.json("cluster upgrade --execute")["format_level"], FormatLevel::NEWEST.number());
+    cluster.terminate(1).await;
+    assert_eq!(stored_version(&cluster), FormatLevel::NEWEST.number());
+    cluster.start_all().await;
+    assert_whole(&cluster);
+}
+
+#[tokio::test]
+async fn c9_a_new_cluster_is_at_the_newest_level_and_shows_its_versions() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let status = cluster.json("cluster status");
+    assert_eq!(status["format_level"], FormatLevel::NEWEST.number());
+    assert_eq!(status["nodes"][0]["release"], RELEASE);
+    assert!(cluster.log(1).lines().next().unwrap().contains(RELEASE));
+}
