@@ -3,12 +3,14 @@ PYTHON := target/python/bin
 # Built apart from the binary, which must not get the tests' switches for breaking safety rules.
 LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
 OUTSIDE := cargo test --workspace --locked --test usage --test outside --
+# The release of format level 1.
+LEVEL_1 := 428d288
 KAFKA_4 := 4.1.1
 KAFKA_3 := 3.9.1
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
-.PHONY: help release lab demo test test-outside compat lint up down sim chaos fuzz bench picture
+.PHONY: help release lab demo test test-outside compat lint up down sim chaos upgrade fuzz bench picture
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -55,7 +57,7 @@ lint: $(PYTHON)/ruff ## rustfmt, clippy, cargo-deny, shellcheck and ruff
 	rustfmt --edition 2024 --check fuzz/*.rs
 	cargo clippy --workspace --all-targets --test outside --locked -- -D warnings
 	cargo deny --log-level error check licenses sources
-	shellcheck .ci/run deploy/*.sh tests/clients/*.sh
+	shellcheck .ci/run deploy/*.sh tests/*/*.sh
 	$(PYTHON)/ruff check --quiet --no-cache --select E4,E7,E9,F tests
 
 up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
@@ -71,8 +73,18 @@ down: ## Stop the compose cluster; its volumes stay
 sim: lab ## 10,000 simulator seeds (SEEDS=N), or one with its trace (SEED=N)
 	$(LAB) sim $(if $(SEED),--first $(SEED) --seeds 1,--seeds $(or $(SEEDS),10000))
 
-chaos: release lab ## 200 faults on real processes (FAULTS=N); needs root and nftables
-	unshare --net --mount env $(LAB) chaos --faults $(or $(FAULTS),200) --seed $(or $(SEED),1)
+chaos: release lab ## Faults, power cuts and poor links on real processes (ONLY=faults, power or network); needs root
+	unshare --net --mount env $(LAB) chaos $(ONLY) --faults $(or $(FAULTS),200) --cuts $(or $(CUTS),100) \
+		--seconds $(or $(SECONDS),600) --seed $(or $(SEED),1)
+
+target/level-1/minikafka:
+	mkdir -p $(@D)/source
+	git archive $(LEVEL_1) | tar -x -C $(@D)/source
+	cd $(@D)/source && cargo build --locked
+	cp $(@D)/source/target/debug/minikafka $@
+
+upgrade: release lab target/level-1/minikafka ## Roll a loaded cluster from the first release to this one, back and forward
+	$(LAB) upgrade $(CURDIR)/target/level-1/minikafka --seed $(or $(SEED),1)
 
 fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and nightly Rust
 	cp Cargo.lock fuzz/

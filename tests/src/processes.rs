@@ -62,6 +62,8 @@ pub struct Cluster {
     pub members: BTreeSet<NodeId>,
     /// For its clients. Its commands read `client.properties` in its directory, if that is there.
     pub security: minikafka_client::Security,
+    /// The nodes that run another release.
+    pub binaries: BTreeMap<NodeId, PathBuf>,
     subnet: [u8; 2],
     children: BTreeMap<NodeId, Child>,
 }
@@ -80,6 +82,7 @@ impl Cluster {
             own_groups: false,
             security: Default::default(),
             members: BTreeSet::new(),
+            binaries: BTreeMap::new(),
             subnet,
             children: BTreeMap::new(),
         }
@@ -137,7 +140,7 @@ impl Cluster {
                 format!("controller.quorum.bootstrap.servers={}", servers.join(","))
             },
         ];
-        let mut command = Command::new(binary());
+        let mut command = Command::new(self.binaries.get(&id).cloned().unwrap_or_else(binary));
         command
             .arg("node")
             .args(own.iter().chain(&self.settings).flat_map(|setting| ["--set".into(), setting.replace("{ip}", &ip)]));

@@ -25,7 +25,7 @@ const KINDS: [&str; 12] = [
     "move",
 ];
 
-fn shell(script: &str) {
+pub fn shell(script: &str) {
     succeeded(execute(Command::new("sh").args(["-ec", script]), b""));
 }
 
@@ -59,8 +59,7 @@ async fn read_through(cluster: &Cluster, id: NodeId) {
     read_all(&client, "kept", 0).await.unwrap();
 }
 
-pub async fn run(shape: Shape, faults: usize, seed: u64) {
-    let firewall = crate::firewall::Firewall::new();
+pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usize, seed: u64) {
     let (mut cluster, mut random) = (Cluster::new(shape), fastrand::Rng::with_seed(seed));
     let (scratch, mut nodes) = (cluster.dir.path().to_owned(), shape.nodes());
     nodes.push(4);
@@ -108,18 +107,12 @@ pub async fn run(shape: Shape, faults: usize, seed: u64) {
             }
             _ => {}
         }
-        sleep_ms(random.u64(..if kind.contains("split") || kind == "pause" { 4000 } else { 600 })).await;
+        sleep_ms(random.u64(..if kind.contains("split") || ["pause", "fill"].contains(&kind) { 4000 } else { 600 }))
+            .await;
         firewall.heal();
         shell(&format!("rm -f {}/filler", data.display()));
         cluster.signal(id, Signal::CONT);
-        if kind == "fill" {
-            // A controller whose metadata log met the full disk stops, and is started again as a supervisor would.
-            until(30_000, async || {
-                cluster.start_node(id);
-                cluster.http(id, "/readyz").contains(" 200 ").then_some(()).ok_or("not ready".to_owned())
-            })
-            .await;
-        }
+        assert!(kind != "fill" || cluster.is_running(id), "a full disk ended node {id}");
         cluster.start_all().await;
         if kind == "flip" {
             read_through(&cluster, id).await;

@@ -1,8 +1,12 @@
-//! The long runs behind `make sim`, `make chaos` and `make bench`.
+//! The long runs behind `make sim`, `make chaos`, `make upgrade` and `make bench`.
 
 mod bench;
 mod chaos;
 mod firewall;
+mod middle_box;
+mod network;
+mod power;
+mod upgrade;
 
 use clap::Parser;
 use minikafka_tests::Shape;
@@ -18,14 +22,58 @@ enum Lab {
         seeds: u64,
     },
     /// Inject faults into real processes. Needs root, in network and mount namespaces of its own
-    Chaos {
-        #[arg(long, default_value_t = 200)]
-        faults: usize,
+    Chaos(Chaos),
+    /// Roll a loaded cluster from an older release to this one, back, and forward again
+    Upgrade {
+        /// The older release's binary
+        old: std::path::PathBuf,
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
     /// Measure the release binary
     Bench(bench::Args),
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Section {
+    Faults,
+    Power,
+    Network,
+}
+
+#[derive(clap::Args)]
+struct Chaos {
+    /// [default: all]
+    sections: Vec<Section>,
+    #[arg(long, default_value_t = 200)]
+    faults: usize,
+    #[arg(long, default_value_t = 100)]
+    cuts: usize,
+    /// How long links are reset
+    #[arg(long, default_value_t = 600)]
+    seconds: u64,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+const SHAPES: [Shape; 2] = [Shape::Combined, Shape::Split];
+
+impl Chaos {
+    async fn run(self) {
+        let firewall = firewall::Firewall::new();
+        let wanted = |section| self.sections.is_empty() || self.sections.contains(&section);
+        for shape in SHAPES {
+            if wanted(Section::Faults) {
+                chaos::run(&firewall, shape, self.faults / 2, self.seed).await;
+            }
+            if wanted(Section::Power) {
+                power::run(shape, self.cuts / 2, self.seed).await;
+            }
+        }
+        if wanted(Section::Network) {
+            network::run(self.seconds, self.seed).await;
+        }
+    }
 }
 
 fn main() {
@@ -38,9 +86,8 @@ fn main() {
     match Lab::parse() {
         Lab::Sim { first, seeds: 1 } => println!("{}", minikafka_tests::sim::random_run(first).join("\n")),
         Lab::Sim { first, seeds } => simulate(first..first + seeds),
-        Lab::Chaos { faults, seed } => {
-            [Shape::Combined, Shape::Split].into_iter().for_each(|shape| block_on(chaos::run(shape, faults / 2, seed)))
-        }
+        Lab::Chaos(chaos) => block_on(chaos.run()),
+        Lab::Upgrade { old, seed } => SHAPES.into_iter().for_each(|shape| block_on(upgrade::run(shape, &old, seed))),
         Lab::Bench(args) => block_on(args.run()),
     }
 }
