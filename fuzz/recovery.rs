@@ -8,7 +8,12 @@ use std::{path::Path, sync::Arc};
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (disk, dir) = (MemoryDisk::default(), Path::new("/t-0"));
     let limits = Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
-    let store = Store::new(Arc::new(disk.clone()), "/".into(), data.len() % 2 == 0, minikafka_log::Budgets { open_files: 4, producer_states: 1000 });
+    let store = Store::new(
+        Arc::new(disk.clone()),
+        "/".into(),
+        data.len() % 2 == 0,
+        minikafka_log::Budgets { open_files: 4, producer_states: 1000 },
+    );
     let mut log = Log::create(&store, "t-0", 1, limits).unwrap();
     for offset in 0..9 {
         let size = if offset % 4 == 0 { 33_000 } else { 1 };
