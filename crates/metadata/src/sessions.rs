@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 /// How long running nodes need to find a controller that has just started or come back.
 const DISCOVERY_MS: Millis = 500;
-/// A longer gap between two ticks was this controller's own stall.
+/// A longer gap between two ticks was a hiccup of this controller, and perhaps of its whole machine.
+const HICCUP_MS: Millis = 150;
+/// A longer one still was this controller's own stall.
 const STALL_MS: Millis = 400;
 
 pub struct Session {
@@ -70,10 +72,26 @@ impl Sessions {
         self.grace_ms.saturating_add(reconnect_ms(round_trip_ms)).min(self.timeout_ms)
     }
 
-    /// Must be called several times within [`STALL_MS`].
+    /// A node cannot connect again while this controller does not run, so that time is not part of its grace.
+    fn extend_graces(&mut self, lost_ms: Millis, now: Millis) {
+        let is_in_grace = |session: &Session| {
+            session.closed.is_some_and(|closed| closed + self.grace(session.heartbeat.round_trip_ms) > self.last_tick)
+        };
+        let streams: Vec<u64> =
+            self.sessions.values().filter(|session| is_in_grace(session)).map(|session| session.stream).collect();
+        for session in self.sessions.values_mut().filter(|session| streams.contains(&session.stream)) {
+            session.closed = session.closed.map(|closed| (closed + lost_ms).min(now));
+        }
+    }
+
+    /// Must be called well within [`HICCUP_MS`] of the last time.
     pub fn tick(&mut self, now: Millis) {
-        if now.saturating_sub(self.last_tick) > STALL_MS && holds(Guard::ForgiveOwnStall) {
-            self.deaf_until = now + self.timeout_ms;
+        let gap = now.saturating_sub(self.last_tick);
+        if gap > HICCUP_MS && holds(Guard::ForgiveOwnStall) {
+            self.extend_graces(gap - HICCUP_MS / 2, now);
+            if gap > STALL_MS {
+                self.deaf_until = now + self.timeout_ms;
+            }
         }
         self.last_tick = now;
         self.sessions.retain(|_, session| now < session.heard + 30 * self.timeout_ms);

@@ -199,6 +199,22 @@ fn c5_a_stalled_controller_does_not_blame_the_brokers() {
 }
 
 #[test]
+fn c11_a_controller_s_hiccup_does_not_use_up_a_broker_s_grace() {
+    proven_by(Guard::ForgiveOwnStall, || {
+        let mut sessions = Sessions::new(&Policy::default(), 0);
+        sessions.hear(1, beat(1, 0), 0);
+        for tenths in 1..=10 {
+            sessions.tick(tenths * 100);
+        }
+        sessions.close(1, 1090);
+        sessions.tick(1390);
+        assert_eq!(sessions.fault(&broker(1, 0), 1390), None);
+        sessions.tick(1490);
+        assert!(sessions.fault(&broker(1, 0), 1490).is_some());
+    });
+}
+
+#[test]
 fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
     proven_by(Guard::FenceOnBounce, || {
         let mut draft = cluster();
