@@ -130,11 +130,7 @@ impl Draft {
     /// Takes a damaged replica out of the ISR so that it can be copied afresh, unless no live one could take over.
     pub fn report_damage(&mut self, id: NodeId, key: PartitionKey) {
         let Some((topic, partition)) = self.image.partition(key) else { return };
-        // Those outside the ISR count too: they may never join it, if they need the damaged batch for that.
-        let others = [&partition.eligible[..], &partition.suspects].concat();
-        let trusted = partition.isr.contains(&id) || partition.eligible.contains(&id);
-        let has_heir = trusted && others.iter().any(|other| *other != id && self.image.is_live(*other));
-        if has_heir || partition.isr.iter().any(|member| *member != id) {
+        if crate::damage::can_be_replaced(&self.image, partition, id) {
             let (name, label) = (topic.name.clone(), topic.label(partition));
             self.tell("replica_damaged", &name, || {
                 format!("{label}: the copy on broker {id} is damaged and will be replaced")

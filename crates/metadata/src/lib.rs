@@ -6,6 +6,7 @@
 pub mod access;
 mod brokers;
 mod conditions;
+pub mod damage;
 mod draft;
 mod elections;
 mod evidence;
