@@ -34,9 +34,10 @@ impl Log {
             *mark = at.offset.min(*mark);
         }
         self.synced_base = self.synced_base.min(Some(self.active().info.base_offset));
-        self.epochs.cut(at.offset);
+        self.epochs.truncate(at.offset);
         self.witnessed = None;
-        let forgotten = self.producers.cut(at.offset);
+        let forgotten = self.producers.lost_by_truncation(at.offset);
+        self.producers.truncate(at.offset);
 
         // From here on memory and disk disagree until all is done, so no failure may pass for a harmless one.
         let mut finish = || {

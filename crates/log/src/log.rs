@@ -281,8 +281,8 @@ impl Log {
     /// What the batches before `offset` imply.
     pub fn summary_before(&self, offset: Offset) -> LogSummary {
         let (mut epochs, mut producers) = (self.epochs.clone(), self.producers.clone());
-        epochs.cut(offset);
-        producers.cut(offset);
+        epochs.truncate(offset);
+        producers.truncate(offset);
         LogSummary {
             epochs: epochs.0,
             producers: producers.by_id.into_values().collect(),

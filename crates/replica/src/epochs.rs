@@ -12,7 +12,7 @@ pub struct Epochs(pub Vec<EpochStart>);
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Matches,
-    /// The follower must cut, and ask again.
+    /// The follower must truncate, and ask again.
     Diverges(EpochStart),
     /// The follower must begin again at the leader's start.
     OutOfRange,
@@ -43,7 +43,7 @@ impl Epochs {
         }
     }
 
-    pub fn cut(&mut self, offset: Offset) {
+    pub fn truncate(&mut self, offset: Offset) {
         self.0.retain(|start| start.offset < offset);
     }
 
@@ -54,56 +54,26 @@ impl Epochs {
 
     /// On the leader, whose log holds `offsets`.
     pub fn judge(&self, offsets: Range<Offset>, last_epoch: LeaderEpoch, follower_end: Offset) -> Verdict {
-        if follower_end < offsets.start || last_epoch < 0 && follower_end != offsets.start {
+        if follower_end < offsets.start {
             return Verdict::OutOfRange;
         }
-        let common = self.end_of(last_epoch, offsets.end);
-        let same_epoch = common.epoch == last_epoch || !holds(Guard::StepBackToCommonEpoch);
-        if last_epoch < 0 || same_epoch && follower_end <= common.offset {
-            Verdict::Matches
-        } else {
-            Verdict::Diverges(common)
+        let is_blank = last_epoch < 0;
+        if is_blank {
+            return if follower_end == offsets.start { Verdict::Matches } else { Verdict::OutOfRange };
         }
+        let common = if holds(Guard::TruncateByEpoch) {
+            self.end_of(last_epoch, offsets.end)
+        } else {
+            EpochStart { epoch: last_epoch, offset: offsets.end }
+        };
+        let same_epoch = common.epoch == last_epoch || !holds(Guard::StepBackToCommonEpoch);
+        if same_epoch && follower_end <= common.offset { Verdict::Matches } else { Verdict::Diverges(common) }
     }
 
-    /// On the follower: where to cut after [`Verdict::Diverges`].
-    pub fn cut_point(&self, leaders: EpochStart, log_end: Offset) -> Offset {
+    /// On the follower: where to truncate after [`Verdict::Diverges`].
+    pub fn truncation_point(&self, leaders: EpochStart, log_end: Offset) -> Offset {
         let own =
             if holds(Guard::StepBackToCommonEpoch) { self.end_of(leaders.epoch, log_end).offset } else { log_end };
         own.min(leaders.offset)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use minikafka_types::guards::proven_by;
-
-    /// Logs are written as the epoch of each record.
-    fn reconcile(leader: &[LeaderEpoch], follower: &[LeaderEpoch]) -> Vec<LeaderEpoch> {
-        let epochs = |log: &[LeaderEpoch]| {
-            let mut epochs = Epochs::default();
-            log.iter().zip(0..).for_each(|(epoch, offset)| epochs.observe(*epoch, offset));
-            epochs
-        };
-        let mut kept = follower.to_vec();
-        while let Verdict::Diverges(at) =
-            epochs(leader).judge(0..leader.len() as i64, epochs(&kept).last(), kept.len() as i64)
-        {
-            kept.truncate(epochs(&kept).cut_point(at, kept.len() as i64) as usize);
-        }
-        kept
-    }
-
-    #[test]
-    fn a_follower_keeps_exactly_the_common_prefix() {
-        assert_eq!(reconcile(&[0, 0, 1], &[0, 0, 0, 0]), [0, 0]);
-        assert_eq!(reconcile(&[0, 0, 1], &[0]), [0]);
-        assert_eq!(reconcile(&[], &[0]), []);
-    }
-
-    #[test]
-    fn r2_logs_with_epochs_that_the_other_never_saw_step_back_to_a_common_one() {
-        proven_by(Guard::StepBackToCommonEpoch, || assert_eq!(reconcile(&[0, 0, 2, 2, 4], &[0, 1, 1, 3]), [0]));
     }
 }

@@ -1,5 +1,7 @@
 //! A leader's view of its followers, for one leader epoch.
 
+use crate::LogView;
+use crate::cursor::{Carrying, Cursor, Sending, Stream, Traffic};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::*;
 use minikafka_types::{Millis, NodeId, Offset};
@@ -11,22 +13,41 @@ pub struct Leader {
     min_isr: usize,
     /// The end of the log when this epoch began.
     epoch_start: Offset,
-    followers: Vec<Follower>,
-    /// Sent or about to be. Only a new partition epoch settles it, since a lost answer proves nothing.
+    followers: Vec<Progress>,
+    cursors: Vec<Cursor>,
+    /// Sent or about to be. Only a new partition epoch ends it, since a lost answer proves nothing.
     pending: Option<IsrChange>,
 }
 
-struct Follower {
+/// How far one follower has come.
+struct Progress {
     id: NodeId,
     broker_epoch: u64,
     position: Option<ReplicaPosition>,
-    /// An end of the log that it has not reached, and since when.
-    behind: Option<(Offset, Millis)>,
+    behind: Option<Behind>,
 }
 
-impl Follower {
+/// An end of the log that a follower has not reached, and since when.
+#[derive(Clone, Copy)]
+struct Behind {
+    end: Offset,
+    since: Millis,
+}
+
+/// What a follower's position calls for.
+#[derive(Debug, Default, PartialEq)]
+pub struct PositionEffects {
+    /// The stream has something to send.
+    pub send: bool,
+    /// The position counts, so the high watermark may move.
+    pub advance: bool,
+    /// The follower may be fit for the ISR.
+    pub review: bool,
+}
+
+impl Progress {
     fn is_behind_for(&self, span: Millis, now: Millis) -> bool {
-        self.behind.is_some_and(|(_, since)| now >= since + span)
+        self.behind.is_some_and(|behind| now >= behind.since + span)
     }
 
     fn safe_offset(&self) -> Offset {
@@ -45,8 +66,15 @@ pub struct Peer {
 
 impl Leader {
     pub fn new(id: NodeId, state: &Partition, min_isr: usize, log_end: Offset, now: Millis) -> Self {
-        let mut leader =
-            Self { id, state: state.clone(), min_isr, epoch_start: log_end, followers: Vec::new(), pending: None };
+        let mut leader = Self {
+            id,
+            state: state.clone(),
+            min_isr,
+            epoch_start: log_end,
+            followers: Vec::new(),
+            cursors: Vec::new(),
+            pending: None,
+        };
         leader.update(state, min_isr, log_end, now);
         leader
     }
@@ -57,22 +85,69 @@ impl Leader {
         self.followers.retain(|follower| state.replicas.contains(&follower.id));
         for &id in state.replicas.iter().filter(|id| **id != self.id) {
             match self.followers.iter_mut().find(|follower| follower.id == id) {
-                None => {
-                    self.followers.push(Follower { id, broker_epoch: 0, position: None, behind: Some((log_end, now)) })
-                }
+                None => self.followers.push(Progress {
+                    id,
+                    broker_epoch: 0,
+                    position: None,
+                    behind: Some(Behind { end: log_end, since: now }),
+                }),
                 Some(outsider) if !self.state.isr.contains(&id) => {
-                    outsider.behind = outsider.behind.map(|_| (log_end, now))
+                    outsider.behind = outsider.behind.map(|_| Behind { end: log_end, since: now })
                 }
                 Some(_) => {}
             }
         }
-        (self.state, self.min_isr) = (state.clone(), min_isr);
+        self.state = state.clone();
+        self.min_isr = min_isr;
     }
 
     pub fn on_append(&mut self, log_end: Offset, now: Millis) {
         for follower in &mut self.followers {
-            follower.behind.get_or_insert((log_end, now));
+            follower.behind.get_or_insert(Behind { end: log_end, since: now });
         }
+    }
+
+    /// Absent if the position is not meant for this leader.
+    pub fn on_position(
+        &mut self,
+        stream: Stream,
+        position: ReplicaPosition,
+        log: &LogView,
+        now: Millis,
+    ) -> Option<PositionEffects> {
+        let is_current = position.leader_epoch == self.state.leader_epoch || !holds(Guard::CheckLeaderEpoch);
+        if !is_current || !self.state.replicas.contains(&stream.follower) {
+            return None;
+        }
+        let mut effects = PositionEffects::default();
+        if position.restart {
+            self.close_stream(stream);
+            self.cursors.push(Cursor::after_check(stream, &position, log));
+            effects.send = true;
+        }
+        if self.cursors.iter().any(|cursor| cursor.stream == stream && cursor.confirms(&position)) {
+            self.on_progress(stream.follower, stream.broker_epoch, position, log.end, now);
+            effects.advance = true;
+            effects.review = !self.is_in_sync(stream.follower) && position.safe_offset >= log.marks.high_watermark;
+        }
+        Some(effects)
+    }
+
+    pub fn next_send(&mut self, stream: Stream, log: &LogView, carrying: Carrying) -> Sending {
+        let traffic = if self.is_newcomer(stream.follower) { Traffic::Move } else { Traffic::Replication };
+        let cursor = self.cursors.iter_mut().find(|cursor| cursor.stream == stream);
+        cursor.map_or(Sending::Nothing, |cursor| cursor.next_send(&self.state, log, traffic, carrying))
+    }
+
+    /// Notes that everything before `end` is on its way.
+    pub fn on_sent(&mut self, stream: Stream, end: Offset) {
+        if let Some(cursor) = self.cursors.iter_mut().find(|cursor| cursor.stream == stream) {
+            cursor.on_sent(end);
+        }
+    }
+
+    pub fn close_stream(&mut self, stream: Stream) {
+        self.cursors.retain(|cursor| cursor.stream != stream);
     }
 
     /// `position` must come from a log that was found to match the leader's.
@@ -86,11 +161,12 @@ impl Leader {
     ) {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return };
         if broker_epoch >= follower.broker_epoch {
-            (follower.broker_epoch, follower.position) = (broker_epoch, Some(position));
+            follower.broker_epoch = broker_epoch;
+            follower.position = Some(position);
             if position.safe_offset >= log_end {
                 follower.behind = None;
-            } else if follower.behind.is_none_or(|(mark, _)| position.safe_offset >= mark) {
-                follower.behind = Some((log_end, now));
+            } else if follower.behind.is_none_or(|behind| position.safe_offset >= behind.end) {
+                follower.behind = Some(Behind { end: log_end, since: now });
             }
         }
     }
@@ -100,7 +176,7 @@ impl Leader {
     }
 
     /// The followers that the controller may count as in sync.
-    fn counted(&self) -> impl Iterator<Item = &Follower> {
+    fn counted(&self) -> impl Iterator<Item = &Progress> {
         self.followers.iter().filter(|follower| {
             let proposed =
                 self.pending.as_ref().map(|pending| pending.isr.iter().any(|member| member.id == follower.id));
@@ -114,7 +190,7 @@ impl Leader {
     /// The offset up to which everything is now committed, given how far the leader's own log is safe.
     pub fn committed(&self, own_safe_offset: Offset) -> Option<Offset> {
         let waited_for = self.counted().filter(|_| holds(Guard::AckAfterReplication));
-        self.has_min_isr().then(|| waited_for.map(Follower::safe_offset).fold(own_safe_offset, Offset::min))
+        self.has_min_isr().then(|| waited_for.map(Progress::safe_offset).fold(own_safe_offset, Offset::min))
     }
 
     /// Earlier leaders may have acknowledged anything before this.
@@ -123,7 +199,7 @@ impl Leader {
     }
 
     /// Whether `high_watermark` is known to be no lower than any that an earlier leader showed.
-    pub fn is_settled(&self, high_watermark: Offset) -> bool {
+    pub fn can_show(&self, high_watermark: Offset) -> bool {
         high_watermark >= self.epoch_start || !holds(Guard::HideTrailingWatermark)
     }
 
@@ -163,11 +239,11 @@ impl Leader {
         self.in_sync().filter(move |follower| follower.is_behind_for(span, now)).map(|follower| follower.id)
     }
 
-    fn in_sync(&self) -> impl Iterator<Item = &Follower> {
+    fn in_sync(&self) -> impl Iterator<Item = &Progress> {
         self.followers.iter().filter(|follower| self.state.isr.contains(&follower.id))
     }
 
-    fn may_join(&self, follower: &Follower, high_watermark: Offset, peer: Peer) -> bool {
+    fn may_join(&self, follower: &Progress, high_watermark: Offset, peer: Peer) -> bool {
         let floor = if holds(Guard::JoinAtEpochStart) { high_watermark.max(self.epoch_start) } else { high_watermark };
         let current = follower.position.is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
         current && follower.safe_offset() >= floor && peer.live_epoch == Some(follower.broker_epoch)
@@ -182,7 +258,7 @@ impl Leader {
         peer: impl Fn(NodeId) -> Peer,
     ) -> Vec<NodeId> {
         // One that is dropped for being slow may still be at the high watermark, and must not come straight back.
-        let belongs = |follower: &&Follower| {
+        let belongs = |follower: &&Progress| {
             let is_member = self.state.isr.contains(&follower.id);
             !follower.is_behind_for(max_lag, now)
                 && (is_member || self.may_join(follower, high_watermark, peer(follower.id)))
@@ -192,8 +268,8 @@ impl Leader {
         // Dropping a slow follower that the minimum needs would commit nothing sooner. And the controller takes that,
         // like the loss of all of several followers at once, for a sign that the leader is cut off.
         let needed = self.min_isr.saturating_sub(1).max(usize::from(self.state.isr.len() > 2));
-        let is_slow = |follower: &&Follower| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
-        let mut slow: Vec<&Follower> = self.in_sync().filter(is_slow).collect();
+        let is_slow = |follower: &&Progress| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
+        let mut slow: Vec<&Progress> = self.in_sync().filter(is_slow).collect();
         slow.sort_by_key(|follower| follower.safe_offset());
         while wanted.len() < needed
             && holds(Guard::KeepSlowFollowers)
@@ -215,7 +291,7 @@ impl Leader {
         if self.pending.is_none() {
             let wanted = self.wanted(high_watermark, max_lag, now, &peer);
             let is_placed =
-                |follower: &Follower| wanted.contains(&follower.id) == self.state.isr.contains(&follower.id);
+                |follower: &Progress| wanted.contains(&follower.id) == self.state.isr.contains(&follower.id);
             if self.followers.iter().all(is_placed) {
                 return None;
             }
@@ -278,7 +354,8 @@ mod tests {
     #[test]
     fn r4_a_follower_holds_the_watermark_as_soon_as_its_return_is_proposed() {
         let mut leader = leader(&[1, 2]);
-        [2, 3].into_iter().for_each(|id| reach(&mut leader, id, 10, 10));
+        reach(&mut leader, 2, 10, 10);
+        reach(&mut leader, 3, 10, 10);
         assert_eq!(proposed(&mut leader, 10, 0), Some(vec![2, 3, 1]));
         reach(&mut leader, 2, 20, 20);
         assert_eq!(leader.committed(20), Some(10));
@@ -287,7 +364,7 @@ mod tests {
     #[test]
     fn r7_a_trailing_watermark_is_not_shown() {
         proven_by(Guard::HideTrailingWatermark, || {
-            assert_eq!([9, 10].map(|mark| leader(&[1, 2]).is_settled(mark)), [false, true])
+            assert_eq!([9, 10].map(|mark| leader(&[1, 2]).can_show(mark)), [false, true])
         });
     }
 
@@ -315,7 +392,8 @@ mod tests {
     #[test]
     fn an_idle_partition_needs_no_attention() {
         let mut leader = leader(&[1, 2, 3]);
-        [2, 3].into_iter().for_each(|id| reach(&mut leader, id, 10, 10));
+        reach(&mut leader, 2, 10, 10);
+        reach(&mut leader, 3, 10, 10);
         assert!(!leader.needs_review());
         assert_eq!(proposed(&mut leader, 10, 1_000_000), None);
     }

@@ -102,13 +102,28 @@ impl Producers {
         }
     }
 
-    /// Drops the batches from `offset` on. Returns the producers whose earlier batches must be read from the log.
-    pub fn cut(&mut self, offset: Offset) -> Vec<i64> {
-        let emptied = self.by_id.extract_if(.., |_, history| {
+    /// The producers whose earlier batches must be read from the log if it is truncated to `offset`.
+    pub fn lost_by_truncation(&self, offset: Offset) -> Vec<i64> {
+        let is_lost = |history: &&ProducerHistory| {
+            history.has_older && history.batches.iter().all(|batch| batch.base_offset >= offset)
+        };
+        self.by_id.values().filter(is_lost).map(|history| history.id).collect()
+    }
+
+    /// Drops the batches from `offset` on.
+    pub fn truncate(&mut self, offset: Offset) {
+        self.by_id.retain(|_, history| {
             history.batches.retain(|batch| batch.base_offset < offset);
-            history.batches.is_empty()
+            !history.batches.is_empty()
         });
-        emptied.filter(|(_, history)| history.has_older).map(|(id, _)| id).collect()
+    }
+
+    /// Takes back what the log still had of the `lost` producers. The rest of them count as forgotten.
+    pub fn restore(&mut self, lost: &[i64], mut found: Producers) {
+        for id in lost.iter().filter(|id| !found.by_id.contains_key(id)) {
+            self.forgotten_below = self.forgotten_below.max(id.saturating_add(1));
+        }
+        self.by_id.append(&mut found.by_id);
     }
 }
 
@@ -127,7 +142,8 @@ mod tests {
             let mut producers = Producers::default();
             [batch(0, 0, 10), batch(0, 2, 12)].iter().for_each(|batch| producers.observe(batch, 0));
             assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::Duplicate(12..14)));
-            assert_eq!(producers.cut(12), []);
+            assert_eq!(producers.lost_by_truncation(12), []);
+            producers.truncate(12);
             assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
             assert_eq!(producers.admit(&batch(0, 4, 0)).unwrap_err().code, Code::OutOfOrderSequence);
         });

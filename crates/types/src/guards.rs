@@ -5,7 +5,7 @@
 /// A safety rule, named for what it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
-    CutByEpoch,
+    TruncateByEpoch,
     StepBackToCommonEpoch,
     CheckLeaderEpoch,
     WaitForPendingIsr,

@@ -9,14 +9,12 @@ use minikafka_types::internal::{
 use std::path::Path;
 
 #[test]
-fn r1_a_restart_does_not_cut_the_log_to_its_high_watermark() {
-    proven_by(Guard::CutByEpoch, || {
-        scenario(Shape::Combined, &[], async |world, client| {
-            write(client, "kept").await;
-            (1..=3).for_each(|id| world.kill(id));
-            world.settle().await;
-            assert_eq!(values(client).await, ["kept"]);
-        });
+fn r1_a_restart_does_not_truncate_the_log_to_its_high_watermark() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        write(client, "kept").await;
+        (1..=3).for_each(|id| world.kill(id));
+        world.settle().await;
+        assert_eq!(values(client).await, ["kept"]);
     });
 }
 

@@ -88,7 +88,7 @@ impl Replica {
             },
             Some(Content::Diverging(common)) => {
                 following.asked = false;
-                let offset = log.epochs().cut_point(common, log.end());
+                let offset = log.epochs().truncation_point(common, log.end());
                 if offset < log.first_stored() && holds(Guard::RestartPastLeader) {
                     tracing::info!("{self}: starting again, since the leader has none of this log");
                     return log.reset(0, LogSummary::default()).map_err(|fault| self.on_fault(state, fault)).is_ok();

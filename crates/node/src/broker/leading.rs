@@ -215,7 +215,7 @@ impl Replica {
                 Err(error) => return (None, Err(error)),
             };
             let (start, high_watermark) = (log.start(), log.high_watermark());
-            let readable = Some(Readable { start, high_watermark, settled: leading.rules.is_settled(high_watermark) });
+            let readable = Some(Readable { start, high_watermark, settled: leading.rules.can_show(high_watermark) });
             if !(start..=log.end()).contains(&offset) {
                 let error = error!(
                     OffsetOutOfRange,
@@ -241,8 +241,7 @@ impl Replica {
             let mut state = self.lock();
             let (planned, current) = (state.planned(), state.partition.leader_epoch);
             let (leading, log) = self.leading(&mut state, epoch)?;
-            let settled =
-                matches!(seek, Seek::Start | Seek::EpochEnd) || leading.rules.is_settled(log.high_watermark());
+            let settled = matches!(seek, Seek::Start | Seek::EpochEnd) || leading.rules.can_show(log.high_watermark());
             ensure!(
                 settled,
                 OffsetNotAvailable,

@@ -9,7 +9,6 @@ use minikafka_metadata::TopicConfig;
 use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
 
 use minikafka_types::Code;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -57,10 +56,7 @@ impl Broker {
                 continue;
             };
             let Some(topic_id) = store.topic_of(name)? else { continue };
-            let (key, mut log) = (PartitionKey { topic_id, index }, Log::open(&store, name, defaults, wall_ms())?);
-            if !holds(Guard::CutByEpoch) {
-                log.cut(log.high_watermark())?;
-            }
+            let (key, log) = (PartitionKey { topic_id, index }, Log::open(&store, name, defaults, wall_ms())?);
             if let Some(cause) = log.damage() {
                 tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
                 whole = false;
