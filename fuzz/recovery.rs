@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             offset,
         );
         batch::place(&mut one, offset, offset as i32 / 3);
-        log.append(one.into(), false, 1).unwrap();
+        log.append(one.into(), minikafka_log::Caching::Skip, 1).unwrap();
         (offset == 5).then(|| log.save().unwrap());
     }
     let names = disk.list(dir).unwrap();
@@ -43,5 +43,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             log.read(offset..log.end(), 100).run(true).into_iter().flat_map(batch::split).all(|batch| batch.is_ok())
         );
     }
-    let _ = (log.search(None).run(), log.cut(3));
+    let _ = log.search(None).run();
+    if (log.first_stored()..log.end()).contains(&3)
+        && let Ok(point) = log.find_truncation(3).run()
+        && let Ok(Some(mut change)) = log.truncate(point)
+    {
+        let _ = change.run();
+    }
 });

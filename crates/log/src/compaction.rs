@@ -1,7 +1,7 @@
 //! Keeping only the latest record of each key, in bounded memory.
 
 use crate::segment::{self, Segment, View};
-use crate::{Fault, Log, Result, Store};
+use crate::{Fault, Result, Store};
 use minikafka_types::batch::{self, HEADER_BYTES, Header};
 use minikafka_types::{LeaderEpoch, Offset, records};
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -15,25 +15,25 @@ const MAX_KEYS: usize = if cfg!(test) { 7 } else { 400_000 };
 
 /// One pass over the closed, committed segments of a log.
 pub struct Compaction {
-    store: Arc<Store>,
-    dir: PathBuf,
-    views: VecDeque<View>,
-    segment_bytes: u64,
+    pub(crate) store: Arc<Store>,
+    pub(crate) dir: PathBuf,
+    pub(crate) views: VecDeque<View>,
+    pub(crate) segment_bytes: u64,
     /// New since the last pass. It shrinks to what `latest` has room for.
-    dirty: Range<Offset>,
-    latest: Option<HashMap<[u64; 2], Offset>>,
-    hasher: RandomState,
+    pub(crate) dirty: Range<Offset>,
+    pub(crate) latest: Option<HashMap<[u64; 2], Offset>>,
+    pub(crate) hasher: RandomState,
     /// Batches whose headers a new follower needs in order to know their producers.
-    sequenced: BTreeSet<Offset>,
+    pub(crate) sequenced: BTreeSet<Offset>,
     /// Tombstones first seen before this are dropped.
-    horizon: i64,
-    wall_ms: i64,
+    pub(crate) horizon: i64,
+    pub(crate) wall_ms: i64,
 }
 
 /// A compacted file that is ready to replace some segments.
 pub struct Rewritten {
-    segment: Segment,
-    compacted_to: Option<Offset>,
+    pub(crate) segment: Segment,
+    pub(crate) compacted_to: Option<Offset>,
 }
 
 struct Output {
@@ -165,65 +165,5 @@ impl Compaction {
             }
         }
         Ok(held_tombstones)
-    }
-}
-
-impl Log {
-    /// A pass, if enough is new or tombstones are due. Without `tombstone_ms` they are all kept.
-    pub fn compaction(&self, min_dirty_ratio: f64, tombstone_ms: Option<u64>, wall_ms: i64) -> Option<Compaction> {
-        let closed = self.segments[..self.segments.len() - 1]
-            .iter()
-            .take_while(|segment| segment.info.end_offset <= self.high_watermark);
-        let views: VecDeque<View> = closed.map(|segment| segment.view(|_| false)).collect();
-        let horizon = tombstone_ms.map_or(0, |ms| wall_ms.saturating_sub(ms as i64));
-        let bytes_after = |offset| {
-            views.iter().filter(|view| view.info.end_offset > offset).map(|view| view.info.bytes).sum::<u64>() as f64
-        };
-        let (dirty, total) = (bytes_after(self.compacted_to), bytes_after(0));
-        let due = views.iter().any(|view| (1..=horizon).contains(&view.info.tombstones_since));
-        let end = views.back()?.info.end_offset;
-        (self.damage.is_none() && (due || dirty > 0.0 && dirty >= total * min_dirty_ratio)).then(|| Compaction {
-            store: self.store.clone(),
-            dir: self.dir.clone(),
-            views,
-            segment_bytes: self.limits.segment_bytes,
-            dirty: self.compacted_to..end,
-            latest: None,
-            hasher: RandomState::new(),
-            sequenced: self
-                .producers
-                .by_id
-                .values()
-                .flat_map(|history| &history.batches)
-                .map(|batch| batch.base_offset)
-                .collect(),
-            horizon,
-            wall_ms,
-        })
-    }
-
-    /// Puts a compacted file in place, unless its segments have expired. The log must not have been cut meanwhile.
-    pub fn swap_in(&mut self, Rewritten { segment: fresh, compacted_to }: Rewritten) -> Result<bool> {
-        let numbers = self.segment_at(fresh.info.base_offset)..self.segment_at(fresh.info.end_offset);
-        if self.segments[numbers.start].info.base_offset != fresh.info.base_offset || numbers.is_empty() {
-            return fresh.remove(&self.store).map(|()| false);
-        }
-        self.save()?;
-        self.void_jobs();
-        let placed = Segment::new(&self.store, &self.dir, fresh.info, "");
-        let moves = [(&fresh.data.path, placed.data.path.clone()), (&fresh.index.path, placed.index.path.clone())];
-        let replaced: Vec<Segment> = self.segments.splice(numbers, [placed]).collect();
-        self.compacted_to = compacted_to.unwrap_or(self.compacted_to);
-        let mut finish = || {
-            // Once this checkpoint is down, recovery completes the swap.
-            let mut flush = self.begin_flush(true)?;
-            flush.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.swap = Some(fresh.info.base_offset));
-            flush.run()?;
-            moves.iter().try_for_each(|(from, to)| self.store.disk.rename(from, to))?;
-            replaced[1..].iter().try_for_each(|segment| segment.remove(&self.store))?;
-            self.store.disk.sync_dir(&self.dir)?;
-            self.save()
-        };
-        finish().map(|()| true).map_err(Fault::into_fatal)
     }
 }

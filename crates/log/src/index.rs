@@ -47,20 +47,23 @@ pub fn encode(entries: &[Entry]) -> Vec<u8> {
     out
 }
 
-/// How many of the first `count` entries are `early`, and the last of those.
-pub fn search(
-    index: &dyn File,
-    count: u64,
-    wait: bool,
-    early: impl Fn(&Entry) -> bool,
-) -> Result<(u64, Option<Entry>)> {
-    let (mut low, mut high, mut found) = (0, count, None);
-    while low < high {
-        let middle = low.midpoint(high);
+/// The first entries of an index.
+#[derive(Default)]
+pub struct Prefix {
+    pub count: u64,
+    pub last: Option<Entry>,
+}
+
+/// Those of the first `count` entries that are `early`.
+pub fn search(index: &dyn File, count: u64, wait: bool, early: impl Fn(&Entry) -> bool) -> Result<Prefix> {
+    let mut found = Prefix::default();
+    let mut limit = count;
+    while found.count < limit {
+        let middle = found.count.midpoint(limit);
         match Entry::read(index, middle, wait)?.filter(&early) {
-            Some(entry) => (low, found) = (middle + 1, Some(entry)),
-            None => high = middle,
+            Some(entry) => found = Prefix { count: middle + 1, last: Some(entry) },
+            None => limit = middle,
         }
     }
-    Ok((low, found))
+    Ok(found)
 }

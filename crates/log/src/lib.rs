@@ -1,28 +1,32 @@
 //! Partition logs: segment files of Kafka v2 batches, with no gaps in their offsets.
 //!
-//! A [`Log`] changes under its owner's lock and touches only the page cache. Whatever can wait for the disk is handed
-//! out as a job ([`Read`], [`Flush`], [`Compaction`]) to run without that lock.
+//! A [`Log`] changes under its owner's lock, and there touches only the page cache. Whatever can wait for the disk is
+//! handed out as a job ([`Read`], [`Flush`], [`Compaction`], [`FileChange`] and others) to run without that lock.
 
+mod cache;
 mod checkpoint;
 mod compaction;
-mod cut;
 mod disk;
+mod durability;
+mod epoch_hints;
+mod file_change;
 mod index;
 mod log;
 #[cfg(any(test, feature = "memory-disk"))]
 mod memory;
+mod producer_share;
 mod read;
-mod recovery;
 mod segment;
+mod segments;
 mod store;
 #[cfg(test)]
 mod tests;
-mod witness;
 
-pub use checkpoint::Flush;
 pub use compaction::{Compaction, Rewritten};
 pub use disk::{Disk, File, OsDisk, is_shortage};
-pub use log::{Limits, Log};
+pub use durability::{Closing, Depth, Flush};
+pub use file_change::FileChange;
+pub use log::{Basis, Caching, Limits, Log, TruncationPoint, TruncationSearch};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;
 pub use read::{Read, Search};
@@ -40,6 +44,9 @@ pub enum Fault {
     /// Likewise, once some are closed.
     #[error("there are too many open files")]
     NoFiles,
+    /// Likewise, in a moment.
+    #[error("the log is being truncated")]
+    Truncating,
     /// The data is not in memory, and the caller did not want to wait.
     #[error("the read would wait for the disk")]
     Cold,
@@ -55,7 +62,7 @@ pub enum Fault {
 impl Fault {
     /// Whether nothing was changed, and the same may work later.
     pub fn is_shortage(&self) -> bool {
-        matches!(self, Self::Full | Self::NoFiles)
+        matches!(self, Self::Full | Self::NoFiles | Self::Truncating)
     }
 
     /// For a change that stopped halfway: only a reopening can sort that out.

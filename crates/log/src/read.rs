@@ -1,18 +1,18 @@
 //! Finding and reading batches. What comes from a file is checked before anyone gets it.
 
 use crate::segment::View;
-use crate::{Fault, Log, Result};
+use crate::{Fault, Result};
 use bytes::Bytes;
 use minikafka_replica::Epochs;
-use minikafka_types::batch::{self, Header};
+use minikafka_types::batch::Header;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::{Offset, records};
 use std::ops::Range;
 
 /// Whole batches from the one that holds the first offset: at least one, however large.
-pub struct Read(Source);
+pub struct Read(pub(crate) Source);
 
-enum Source {
+pub(crate) enum Source {
     Cached(Vec<Bytes>),
     File { view: View, offsets: Range<Offset>, max_bytes: usize, epochs: Epochs },
 }
@@ -60,10 +60,10 @@ impl Read {
 
 /// A lookup by time among the committed records.
 pub struct Search {
-    views: Vec<View>,
-    offsets: Range<Offset>,
+    pub(crate) views: Vec<View>,
+    pub(crate) offsets: Range<Offset>,
     /// Absent: the highest.
-    timestamp: Option<i64>,
+    pub(crate) timestamp: Option<i64>,
 }
 
 impl Search {
@@ -114,49 +114,5 @@ impl Search {
             highest = walk.at.max_timestamp.max(highest);
         }
         Ok(highest)
-    }
-}
-
-impl Log {
-    /// `offsets` must lie within the log and not be empty.
-    pub fn read(&self, offsets: Range<Offset>, max_bytes: usize) -> Read {
-        let (mut next, mut bytes, mut parts) = (offsets.start, 0, Vec::new());
-        for (held, batches) in self.tail.range(self.tail.partition_point(|(held, _)| held.end <= offsets.start)..) {
-            bytes += batches.len();
-            if held.start > next || held.start >= offsets.end || bytes > max_bytes && !parts.is_empty() {
-                break;
-            }
-            parts.push(batches.clone());
-            next = held.end;
-        }
-        if !parts.is_empty() {
-            return Read(Source::Cached(parts));
-        }
-        let view = self.segments[self.segment_at(offsets.start)].view(|entry| entry.offset <= offsets.start);
-        Read(Source::File { view, offsets, max_bytes, epochs: self.epochs.clone() })
-    }
-
-    pub fn search(&self, timestamp: Option<i64>) -> Search {
-        let early = |entry: &crate::index::Entry| timestamp.is_some_and(|wanted| entry.max_timestamp < wanted);
-        let views = self.segments.iter().filter(|segment| segment.info.bytes > 0).map(|segment| segment.view(early));
-        Search { views: views.collect(), offsets: self.start..self.high_watermark, timestamp }
-    }
-
-    /// Makes batches from a leader fit onto this log: checked, without a gap, and with no offset twice.
-    pub fn fit(&self, batches: Bytes) -> Result<Bytes> {
-        let (mut next, mut epoch, mut fitted) = (self.end(), self.epochs.last(), batches.clone());
-        for (number, batch) in batch::split(batches.clone()).enumerate() {
-            let (header, _) = batch.map_err(|cause| Fault::Damaged(cause.message))?;
-            // The leader has compacted away a stretch that this log holds the first part of.
-            if number == 0 && header.count == 0 && (header.base_offset + 1..header.end_offset()).contains(&next) {
-                fitted = [&batch::filler(next..header.end_offset(), header.leader_epoch), &batches[header.bytes..]]
-                    .concat()
-                    .into();
-            } else if header.base_offset != next || header.leader_epoch < epoch {
-                return Err(Fault::Damaged(format!("got offset {} where {next} is next", header.base_offset)));
-            }
-            (next, epoch) = (header.end_offset(), header.leader_epoch);
-        }
-        Ok(fitted)
     }
 }

@@ -47,8 +47,19 @@ impl Segment {
             });
             self.indexed_position = info.bytes;
         }
-        (info.bytes, info.end_offset) = (info.bytes + batch.bytes as u64, batch.end_offset());
+        info.bytes += batch.bytes as u64;
+        info.end_offset = batch.end_offset();
         info.max_timestamp = info.max_timestamp.max(batch.max_timestamp);
+    }
+
+    /// Forgets the batches from `at` on. `index` is what the index file has before that.
+    pub fn truncate(&mut self, at: Entry, index: index::Prefix) {
+        self.unwritten.retain(|entry| entry.offset < at.offset);
+        self.indexed_position = self.unwritten.last().or(index.last.as_ref()).map_or(0, |entry| entry.position);
+        self.info.end_offset = at.offset;
+        self.info.bytes = at.position;
+        self.info.max_timestamp = at.max_timestamp;
+        self.info.index_entries = index.count;
     }
 
     pub fn write_index(&mut self) -> Result<()> {
@@ -63,6 +74,11 @@ impl Segment {
 
     pub fn remove(&self, store: &Store) -> Result<()> {
         [&self.data, &self.index].iter().try_for_each(|file| Ok(store.disk.remove(&file.path)?))
+    }
+
+    /// The segment as it is now, for a walk from its start.
+    pub fn whole(&self) -> View {
+        self.view(|_| false)
     }
 
     /// The segment as it is now, for a search that begins at the last `early` index entry.
@@ -96,7 +112,7 @@ impl View {
             && self.info.index_entries > 0
             && let Ok(index) = self.index.open(false)
         {
-            hint = index::search(&*index, self.info.index_entries, wait, early)?.1;
+            hint = index::search(&*index, self.info.index_entries, wait, early)?.last;
         }
         let read_ahead = index::INTERVAL_BYTES as usize + HEADER_BYTES;
         if let Some(hint) = hint {
@@ -108,6 +124,13 @@ impl View {
             }
         }
         self.walk_from(Entry::first(self.info.base_offset), wait, read_ahead)
+    }
+
+    pub fn index_before(&self, offset: Offset) -> Result<index::Prefix> {
+        if self.info.index_entries == 0 {
+            return Ok(index::Prefix::default());
+        }
+        index::search(&*self.index.open(true)?, self.info.index_entries, true, |entry| entry.offset < offset)
     }
 
     /// A walk that stands before the batch holding `offset`.
@@ -158,8 +181,8 @@ impl Walk {
 
     pub fn skip(&mut self, header: &Header) {
         self.advance(header.bytes);
-        (self.at.offset, self.at.max_timestamp) =
-            (header.end_offset(), self.at.max_timestamp.max(header.max_timestamp));
+        self.at.offset = header.end_offset();
+        self.at.max_timestamp = self.at.max_timestamp.max(header.max_timestamp);
     }
 
     pub fn advance(&mut self, bytes: usize) {

@@ -83,6 +83,11 @@ impl Handle {
         Self { store: store.clone(), path: dir.join(name), file: Mutex::default() }
     }
 
+    /// Uses `file`, which is about to get this handle's name, for as long as someone else holds it open.
+    pub fn adopt(&self, file: &Arc<dyn File>) {
+        *self.file.lock() = Some(Arc::downgrade(file));
+    }
+
     pub fn open(&self, create: bool) -> io::Result<Arc<dyn File>> {
         let mut slot = self.file.lock();
         if let Some(file) = slot.as_ref().and_then(Weak::upgrade) {

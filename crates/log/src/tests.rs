@@ -31,7 +31,7 @@ fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()>
     let Header { producer_id, producer_epoch, base_sequence, .. } = sequenced(log.end());
     Header { producer_id, producer_epoch, base_sequence, ..Header::parse(&data).unwrap() }.seal(&mut data);
     batch::place(&mut data, log.end(), epoch);
-    log.append(data.into(), false, 1)
+    log.append(data.into(), Caching::Skip, 1)
 }
 
 fn fill(log: &mut Log, epoch: i32, count: usize) -> Result<()> {
@@ -57,11 +57,27 @@ fn contents(log: &Log) -> Result<Vec<Record>> {
     Ok(all)
 }
 
+fn carry_out(log: &mut Log, mut change: FileChange) -> Result<()> {
+    change.run().map(|()| log.finish_change(change))
+}
+
+fn truncate(log: &mut Log, offset: Offset) -> Result<()> {
+    let change = log.truncate(log.find_truncation(offset).run()?)?.unwrap();
+    carry_out(log, change)
+}
+
+fn restart_at(log: &mut Log, offset: Offset) -> Result<()> {
+    truncate(log, log.first_stored())?;
+    let change = log.restart_at(offset, Default::default())?;
+    carry_out(log, change)
+}
+
 fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
     log.commit(log.end());
     while let Some(mut pass) = log.compaction(0.0, Some(tombstone_ms), wall_ms) {
         while let Some(rewritten) = pass.step()? {
-            assert!(log.swap_in(rewritten)?);
+            let change = log.swap_in(rewritten)?.unwrap();
+            carry_out(log, change)?;
         }
     }
     Ok(())
@@ -77,7 +93,7 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
     fill(&mut log, 2, 50).unwrap();
     let mut log = Log::open(&store, "t-0", LIMITS, 1).unwrap();
     log.commit(99);
-    assert_eq!((store.topic_of("t-0").unwrap(), log.segments.len(), log.epochs().at(50)), (Some(9), 6, 2));
+    assert_eq!((store.topic_of("t-0").unwrap(), log.segments.list.len(), log.derived().epochs.at(50)), (Some(9), 6, 2));
     for offset in 0..99 {
         assert_eq!(Header::parse(&log.read(offset..100, 1).run(true).unwrap()).unwrap().base_offset, offset);
         assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((offset, offset * 10)));
@@ -171,9 +187,9 @@ fn d4_every_crash_point_reopens_whole() {
     // Each change, and the offsets that must be there whenever it stops.
     let changes: [(Change, std::ops::Range<Offset>); 5] = [
         (|log| fill(log, 1, 25).and_then(|()| log.save()), 0..45),
-        (|log| log.cut(10).and_then(|()| fill(log, 2, 15)), 0..10),
+        (|log| truncate(log, 10).and_then(|()| fill(log, 2, 15)), 0..10),
         (|log| compact(log, 0, 1), 35..45),
-        (|log| log.reset(500, Default::default()), 0..0),
+        (|log| restart_at(log, 500), 0..0),
         (|log| if log.commit(45) && log.advance_start(40) { log.save() } else { unreachable!() }, 40..45),
     ];
     proven_by(Guard::SyncBeforeCheckpoint, || {
@@ -203,14 +219,14 @@ fn d4_every_crash_point_reopens_whole() {
 #[test]
 fn r10_producers_survive_deep_cuts_restarts_and_retention() {
     let (disk, mut log) = filled(45);
-    log.cut(30).unwrap();
-    assert_eq!(log.producers().admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
+    truncate(&mut log, 30).unwrap();
+    assert_eq!(log.derived().producers.admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
     log.commit(30);
     assert!(log.advance_start(log.retained_from(Some(10), None, 10_000)));
     log.save().unwrap();
     let log = reopen(&disk, false);
     assert_eq!((log.start(), log.bytes()), (30, 0));
-    assert_eq!(log.producers().admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
+    assert_eq!(log.derived().producers.admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
     assert!(disk.read(Path::new(FIRST)).unwrap().is_none());
 }
 
@@ -226,7 +242,7 @@ fn retention_by_size_keeps_at_least_that_much() {
 fn compaction_keeps_the_latest_value_and_drops_tombstones_in_time() {
     let (disk, mut log) = filled(95);
     put(&mut log, 2, "k3", None).unwrap();
-    log.roll(1).unwrap();
+    log.segments.roll(1).unwrap();
     let state =
         |log: &Log| contents(log).unwrap().into_iter().map(|record| (record.key, record.value)).collect::<Vec<_>>();
     let expected: BTreeMap<_, _> = state(&log).into_iter().collect();
@@ -238,9 +254,9 @@ fn compaction_keeps_the_latest_value_and_drops_tombstones_in_time() {
     let (_, mut follower) = filled(3);
     while follower.end() < log.end() {
         let batches = follower.fit(log.read(follower.end()..log.end(), 1000).run(true).unwrap()).unwrap();
-        follower.append(batches, false, 1).unwrap();
+        follower.append(batches, Caching::Skip, 1).unwrap();
     }
-    assert_eq!(follower.producers().admit(&sequenced(95)), Ok(Admission::Duplicate(95..96)));
+    assert_eq!(follower.derived().producers.admit(&sequenced(95)), Ok(Admission::Duplicate(95..96)));
 }
 
 #[test]
@@ -260,7 +276,7 @@ fn d2_a_flipped_leader_epoch_in_the_last_batch_is_put_right() {
         let position = log.bytes() as usize / 3 * 2 + 15;
         disk.tamper(Path::new(FIRST), |bytes| bytes[position] ^= flip).unwrap();
         let log = reopen(&disk, true);
-        assert_eq!((log.epochs().last(), contents(&log).unwrap().len()), (3, 3));
+        assert_eq!((log.derived().epochs.last(), contents(&log).unwrap().len()), (3, 3));
     }
 }
 
@@ -274,13 +290,54 @@ fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
             Header { producer_id, producer_epoch: 0, base_sequence: 0, ..Header::parse(&data).unwrap() }
                 .seal(&mut data);
             batch::place(&mut data, log.end(), 0);
-            log.append(data.into(), false, 1).unwrap();
+            log.append(data.into(), Caching::Skip, 1).unwrap();
         }
     }
-    let counts = |logs: &[Log]| logs.iter().map(|log| log.producers().by_id.len()).collect::<Vec<_>>();
+    let counts = |logs: &[Log]| logs.iter().map(|log| log.derived().producers.by_id.len()).collect::<Vec<_>>();
     assert!(counts(&logs).iter().sum::<usize>() <= 2 * BUDGETS.producer_states);
     for _ in 0..20 {
         logs.iter_mut().try_for_each(|log| log.age(1)).unwrap();
     }
     assert!(counts(&logs).iter().sum::<usize>() <= BUDGETS.producer_states && counts(&logs)[3] == 20);
+}
+
+#[test]
+fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a_full_disk() {
+    let (disk, mut log) = filled(45);
+    log.commit(45);
+    let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
+    let rewritten = log.compaction(0.0, None, 1).unwrap().step().unwrap().unwrap();
+    let mut change = log.swap_in(rewritten).unwrap().unwrap();
+    fill(&mut log, 1, 1).unwrap();
+    log.save().unwrap();
+    let expected = contents(&log).unwrap();
+
+    disk.set_full(true);
+    assert!(matches!(change.run(), Err(Fault::Full)));
+    disk.set_full(false);
+    carry_out(&mut log, change).unwrap();
+    older_flush.run().unwrap();
+    disk.power_cut(&mut fastrand::Rng::with_seed(1));
+    assert_eq!(contents(&reopen(&disk, false)).unwrap(), expected);
+}
+
+#[test]
+fn nothing_is_appended_until_a_truncation_is_on_disk_and_no_earlier_checkpoint_undoes_it() {
+    let (disk, mut log) = filled(45);
+    let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
+    let change = log.truncate(log.find_truncation(10).run().unwrap()).unwrap().unwrap();
+    assert!(matches!(fill(&mut log, 2, 1), Err(Fault::Truncating)));
+    carry_out(&mut log, change).unwrap();
+    older_flush.run().unwrap();
+    log.finish_flush(older_flush);
+    let log = reopen(&disk, true);
+    assert_eq!((log.end(), log.damage()), (10, None));
+}
+
+#[test]
+fn a_truncation_point_is_void_once_the_log_has_changed() {
+    let (_, mut log) = filled(45);
+    let point = log.find_truncation(10).run().unwrap();
+    fill(&mut log, 1, 1).unwrap();
+    assert!(log.truncate(point).unwrap().is_none());
 }

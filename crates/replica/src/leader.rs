@@ -151,14 +151,7 @@ impl Leader {
     }
 
     /// `position` must come from a log that was found to match the leader's.
-    pub fn on_progress(
-        &mut self,
-        id: NodeId,
-        broker_epoch: u64,
-        position: ReplicaPosition,
-        log_end: Offset,
-        now: Millis,
-    ) {
+    fn on_progress(&mut self, id: NodeId, broker_epoch: u64, position: ReplicaPosition, log_end: Offset, now: Millis) {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return };
         if broker_epoch >= follower.broker_epoch {
             follower.broker_epoch = broker_epoch;
@@ -212,12 +205,12 @@ impl Leader {
         self.followers.iter().map(|follower| log_end - follower.safe_offset().max(0)).max().unwrap_or(0)
     }
 
-    pub fn is_in_sync(&self, id: NodeId) -> bool {
+    fn is_in_sync(&self, id: NodeId) -> bool {
         self.counted().any(|follower| follower.id == id)
     }
 
     /// Whether a follower that is copied to belongs to a move, and not to the partition's present replicas.
-    pub fn is_newcomer(&self, id: NodeId) -> bool {
+    fn is_newcomer(&self, id: NodeId) -> bool {
         !self.state.origin.is_empty() && !self.state.origin.contains(&id) && !self.is_in_sync(id)
     }
 

@@ -37,7 +37,7 @@ async fn read_all(
         let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
         if let Some(readable) = readable {
             (part.high_watermark, part.start_offset, part.unsettled) =
-                (readable.high_watermark, readable.start, !readable.settled);
+                (readable.high_watermark, readable.start, readable.watermark_trails);
         }
         match batches {
             Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => (room, starved) = (0, true),

@@ -1,7 +1,6 @@
 //! Partition directories that are out of service: being deleted, damaged, or unknown to the metadata.
 
-use super::Broker;
-use super::replica::{Replica, Role};
+use super::{Broker, Replica};
 use crate::findings::Concern;
 use minikafka_log::STRAY_NOTE;
 use minikafka_metadata::{Fate, Image, health::problem};
@@ -50,11 +49,12 @@ impl Broker {
     /// Closes a replica and frees its directory's name.
     pub(super) async fn set_aside(&self, replica: &Arc<Replica>, why: Aside) {
         self.replicas.remove(&replica.key);
-        replica.change_role(&mut replica.lock(), Role::Closed);
+        replica.retire();
         if !holds(Guard::CheckTopicId) {
             return;
         }
-        let (replica, store) = (replica.clone(), self.shared.store.clone());
+        let replica = replica.clone();
+        let store = self.shared.store.clone();
         let name = why.name_for(replica.key);
         let path = store.root.join(&name);
         if why == Aside::Stray {
@@ -63,7 +63,7 @@ impl Broker {
         // If the partition can return to this broker, no power cut may put the old log in the place of the new.
         let durably = self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
         let renamed = self.shared.on_disk(move || {
-            replica.lock().log.void_jobs();
+            replica.release_directory();
             store.disk.rename(&store.root.join(replica.directory_name()), &path)?;
             if why == Aside::Stray {
                 // Without the note, `log restore` has to be told the topic.
@@ -87,7 +87,8 @@ impl Broker {
     pub(super) fn remove_later(&self, path: PathBuf) {
         let shared = self.shared.clone();
         detach(async move {
-            let (_turn, store) = (shared.removing.lock().await, shared.store.clone());
+            let _turn = shared.removing.lock().await;
+            let store = shared.store.clone();
             if let Err(cause) = shared.on_disk(move || store.disk.remove(&path)).await {
                 tracing::warn!("cannot remove the files of a deleted replica: {cause}");
             }
@@ -96,7 +97,8 @@ impl Broker {
 
     /// A damaged copy is of no more use once its replacement is in sync with a healthy set, or is not wanted.
     pub(super) fn drop_quarantines(&self, image: &Image) {
-        let (id, store) = (self.context().config.id, &self.shared.store);
+        let id = self.shared.broker_id();
+        let store = &self.shared.store;
         let is_repaired = |key: PartitionKey| {
             let follows = image.partition(key).is_some_and(|(_, now)| now.isr.contains(&id) && now.leader != Some(id));
             follows && self.replica(key).is_some()

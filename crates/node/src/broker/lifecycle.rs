@@ -1,19 +1,21 @@
 //! A broker's start and stop.
 
 use super::aside::Aside;
-use super::replica::{Replica, Role, limits};
+use super::replica::{Origin, Replica, limits};
 use super::{Broker, Shared};
 use crate::{StartError, context::Context};
 use minikafka_log::{Budgets, Fault, Log, Store};
 use minikafka_metadata::TopicConfig;
+use minikafka_replica::Throttle;
 use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
-
 use minikafka_types::Code;
 use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 const HANDOVER_MS: u64 = 2000;
+/// How long a stop waits for truncations and compactions to put their files in order.
+const FILE_CHANGES_MS: u64 = 10_000;
 /// Lets the last answers, which send clients to the new leaders, get out.
 const LINGER_MS: u64 = 50;
 
@@ -23,7 +25,9 @@ impl Broker {
         let opened = blocking(move || Self::recover(context)).await;
         let (broker, deleted) =
             opened.map_err(|fault| StartError(format!("cannot open the logs in {}: {fault}", path.display())))?;
-        deleted.into_iter().for_each(|name| broker.remove_later(path.join(name)));
+        for name in deleted {
+            broker.remove_later(path.join(name));
+        }
         Ok(Arc::new(broker))
     }
 
@@ -36,18 +40,10 @@ impl Broker {
         let budgets =
             Budgets { open_files: context.config.max_open_files, producer_states: context.config.max_producer_states };
         let store = Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, budgets);
-        let shared = Arc::new(Shared {
-            context: context.clone(),
-            store: store.clone(),
-            to_review: Default::default(),
-            to_save: Default::default(),
-            save_now: Default::default(),
-            removing: Default::default(),
-            searches: tokio::sync::Semaphore::new(4),
-            jobs: Default::default(),
-            job_numbers: Default::default(),
-        });
-        let (names, replicas, mut whole) = (store.disk.list(&store.root)?, dashmap::DashMap::new(), true);
+        let shared = Arc::new(Shared::new(context.clone(), store.clone()));
+        let names = store.disk.list(&store.root)?;
+        let replicas = dashmap::DashMap::new();
+        let mut whole = true;
         let defaults = limits(&TopicConfig::resolve([]));
         for name in &names {
             let Some((topic, index)) =
@@ -56,12 +52,13 @@ impl Broker {
                 continue;
             };
             let Some(topic_id) = store.topic_of(name)? else { continue };
-            let (key, log) = (PartitionKey { topic_id, index }, Log::open(&store, name, defaults, wall_ms())?);
+            let key = PartitionKey { topic_id, index };
+            let log = Log::open(&store, name, defaults, wall_ms())?;
             if let Some(cause) = log.damage() {
                 tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
                 whole = false;
             }
-            replicas.insert(key, Replica::new(&shared, key, topic, log, true));
+            replicas.insert(key, Replica::new(&shared, key, topic, log, Origin::Recovered));
         }
         let clean = directory.clean_stop.filter(|(_, count)| whole && *count == replicas.len());
         let broker = Self {
@@ -71,7 +68,8 @@ impl Broker {
             clean_epoch: clean.map(|(epoch, _)| epoch),
             producer_ids: Default::default(),
             contacts: Default::default(),
-            moves_paused_until: Default::default(),
+            stream_numbers: Default::default(),
+            move_throttle: Mutex::new(Throttle::new(context.config.move_bytes_per_second)),
             layout: Default::default(),
             quarantined: Mutex::new(names.iter().filter_map(|name| Aside::Corrupt.key_of(name)).collect()),
             strays: Mutex::new(names.iter().filter(|name| Aside::Stray.key_of(name).is_some()).cloned().collect()),
@@ -81,7 +79,8 @@ impl Broker {
     }
 
     pub(super) async fn register(self: Arc<Self>) {
-        let (context, config) = (self.context(), &self.context().config);
+        let context = self.context();
+        let config = &context.config;
         let broker = internal::Broker {
             id: config.id,
             incarnation: context.incarnation,
@@ -126,19 +125,22 @@ impl Broker {
             within(HANDOVER_MS, handover).await;
         }
         *self.layout.lock().await = true;
-        let (replicas, context) = (self.all_replicas(), context.clone());
-        replicas.iter().for_each(|replica| replica.change_role(&mut replica.lock(), Role::Closed));
+        let replicas = self.all_replicas();
+        for replica in &replicas {
+            replica.retire();
+        }
+        if !context.has_failed() {
+            let at_rest = futures::future::join_all(replicas.iter().map(|replica| replica.files_at_rest()));
+            within(FILE_CHANGES_MS, at_rest).await;
+        }
+        let context = context.clone();
         let clean_epoch = self.epoch().or(self.clean_epoch);
         let saved = blocking(move || -> Result<(), Fault> {
             if context.has_failed() {
                 return Ok(context.directory.set_intact(false)?);
             }
             for replica in &replicas {
-                let log = &mut replica.lock().log;
-                log.void_jobs();
-                if !log.is_saved() {
-                    log.save().inspect_err(|_| drop(context.directory.set_intact(false)))?;
-                }
+                replica.save_for_stop().inspect_err(|_| drop(context.directory.set_intact(false)))?;
             }
             Ok(context.directory.set_clean_stop(clean_epoch.map(|epoch| (epoch, replicas.len())))?)
         });

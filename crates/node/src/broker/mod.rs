@@ -1,33 +1,36 @@
 //! The broker role: replicas, and the tasks that copy, review, sync and clean them.
 
 mod aside;
+mod checkpoints;
+mod cleaner;
+mod create;
+mod dirty_set;
 mod feed;
+mod fetchers;
 mod follow;
-mod janitor;
-mod leading;
 mod lifecycle;
 mod replica;
 mod review;
 mod roles;
 mod scrub;
-mod todo;
+mod shared;
+mod watchdog;
 
-pub use leading::{Appended, CommitPoint};
-pub use replica::{Replica, ReplicaFacts};
+pub use replica::{Appended, CommitPoint, Replica, ReplicaFacts};
 
 use crate::context::Context;
 use crate::peers::unexpected;
 use dashmap::DashMap;
-use minikafka_log::Store;
 use minikafka_metadata::{Image, TopicImage};
+use minikafka_replica::{Room, Throttle};
 use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Millis, NodeId, Result, error};
 use parking_lot::Mutex;
+use shared::Shared;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
-use todo::Todo;
 
 pub struct Broker {
     shared: Arc<Shared>,
@@ -36,10 +39,9 @@ pub struct Broker {
     /// The epoch of the last run, if it stopped cleanly and all its logs are whole.
     clean_epoch: Option<u64>,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
-    /// The latest answer of each follower, on the stream for all its partitions.
-    contacts: Mutex<BTreeMap<NodeId, feed::Contact>>,
-    /// Until when the rate limit holds back copies for moves.
-    moves_paused_until: Mutex<f64>,
+    stream_numbers: AtomicU64,
+    contacts: Mutex<BTreeMap<NodeId, Contact>>,
+    move_throttle: Mutex<Throttle>,
     /// Held while replica directories are made, renamed or closed. True once the broker has stopped.
     layout: tokio::sync::Mutex<bool>,
     /// Replicas whose damaged copy was set aside, and that are not back in sync.
@@ -50,47 +52,23 @@ pub struct Broker {
     remake: tokio::sync::Notify,
 }
 
-/// What replicas need of their broker.
-struct Shared {
-    context: Arc<Context>,
-    store: Arc<Store>,
-    to_review: Todo,
-    /// When each changed log is to be checkpointed.
-    to_save: Mutex<BTreeMap<PartitionKey, Millis>>,
-    save_now: tokio::sync::Notify,
-    /// Deleted directories go one at a time.
-    removing: tokio::sync::Mutex<()>,
-    /// Lookups by time go a few at once, since each may unpack a whole batch.
-    searches: tokio::sync::Semaphore,
-    /// When each running disk job began.
-    jobs: Mutex<BTreeMap<u64, Millis>>,
-    job_numbers: AtomicU64,
-}
-
-impl Shared {
-    /// Runs disk work off the runtime, where the watchdog can see how long it takes.
-    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        struct Running<'a>(&'a Shared, u64);
-        impl Drop for Running<'_> {
-            fn drop(&mut self) {
-                self.0.jobs.lock().remove(&self.1);
-            }
-        }
-        let running = Running(self, self.job_numbers.fetch_add(1, Relaxed));
-        self.jobs.lock().insert(running.1, minikafka_runtime::now_ms());
-        minikafka_runtime::blocking(work).await
-    }
+/// The latest answer of a follower, on the stream for all its partitions.
+#[derive(Clone, Copy)]
+struct Contact {
+    answered_at: Millis,
+    room: Room,
 }
 
 impl Broker {
     pub fn spawn_tasks(self: &Arc<Self>, control: &tokio::runtime::Handle) -> Vec<Task> {
-        let pulse = Arc::new(AtomicU64::new(minikafka_runtime::now_ms()));
+        let pulse = watchdog::Pulse::new();
         vec![
             spawn_on(control, self.clone().register()),
             spawn_on(control, self.clone().watch_over(pulse.clone())),
             spawn(self.clone().take_roles()),
             spawn(self.clone().review_replicas()),
-            spawn(self.clone().save_logs(pulse)),
+            spawn(pulse.beat()),
+            spawn(self.clone().save_logs()),
             spawn(self.clone().clean_logs()),
             spawn(self.clone().scrub_logs()),
         ]
@@ -169,11 +147,11 @@ impl Broker {
             let state = replica.lock();
             LogEnd {
                 key: Some(replica.key),
-                last_epoch: state.log.epochs().last(),
+                last_epoch: state.log.derived().epochs.last(),
                 end_offset: state.log.end(),
                 high_watermark: state.log.high_watermark(),
                 lost_data: state.log.damage().is_some() || quarantined.contains(&replica.key),
-                intact: self.shared.store.intact && replica.recovered,
+                intact: self.shared.store.intact && replica.origin == replica::Origin::Recovered,
             }
         });
         LogEnds { broker_epoch: self.epoch().unwrap_or(0), ends: ends.collect() }

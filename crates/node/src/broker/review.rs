@@ -1,10 +1,9 @@
 //! Telling the controller who has fallen behind or caught up, and which copies are damaged.
 
-use super::replica::Role;
 use super::{Broker, aside::Aside};
 use crate::findings::Concern;
-use minikafka_metadata::health::problem;
-use minikafka_replica::Peer;
+use minikafka_metadata::{damage, health::problem};
+use minikafka_replica::{Peer, Room};
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{controller_request::Call, *};
 use minikafka_types::{NodeId, text::list};
@@ -36,31 +35,35 @@ impl Broker {
     }
 
     fn collect_reports(&self) -> ReplicaReports {
-        let (context, mut reports) = (self.context(), ReplicaReports::default());
-        let (image, max_lag) = (context.image(), context.config.policy.replica_lag_ms);
+        let context = self.context();
+        let image = context.image();
+        let max_lag = context.config.policy.replica_lag_ms;
         let now = now_ms();
         let mut contacts = self.contacts.lock().clone();
         contacts.retain(|_, contact| now < contact.answered_at + max_lag);
         let peer = |id: NodeId| Peer {
             live_epoch: image.live_epoch(id),
-            is_copying: contacts.get(&id).is_some_and(|contact| !contact.disk_full),
+            is_copying: contacts.get(&id).is_some_and(|contact| contact.room == Room::Enough),
         };
+        let mut reports = ReplicaReports::default();
         let mut damaged = 0;
-        let (mut slow, mut overdue) = (BTreeSet::new(), BTreeSet::new());
+        let mut slow = BTreeSet::new();
+        let mut overdue = BTreeSet::new();
         for replica in self.shared.to_review.take().into_iter().filter_map(|key| self.replica(key)) {
             let state = &mut *replica.lock();
-            let mut again = state.log.damage().is_some();
-            damaged += usize::from(again);
-            let Partition { isr, eligible, suspects, .. } = &*state.partition;
-            if again && [isr, eligible, suspects].into_iter().flatten().any(|id| *id != context.config.id) {
+            let is_damaged = state.log.damage().is_some();
+            damaged += usize::from(is_damaged);
+            if is_damaged && damage::can_be_replaced(&image, &state.partition, context.config.id) {
                 reports.damaged.push(replica.key);
             }
-            if let Role::Leader(leading) = &mut state.role {
-                reports.changes.extend(leading.rules.propose(state.log.high_watermark(), max_lag, now, peer).cloned());
-                slow.extend(leading.rules.behind_for(SLOW_MS, now));
-                overdue.extend(leading.rules.behind_for(max_lag, now).filter(|id| peer(*id).is_copying));
+            let high_watermark = state.log.high_watermark();
+            let mut again = is_damaged;
+            if let Some(leader) = state.leader() {
+                reports.changes.extend(leader.propose(high_watermark, max_lag, now, peer).cloned());
+                slow.extend(leader.behind_for(SLOW_MS, now));
+                overdue.extend(leader.behind_for(max_lag, now).filter(|id| peer(*id).is_copying));
                 // A follower that has caught up may still be waiting to be unfenced.
-                again |= leading.rules.needs_review() || leading.rules.has_candidate();
+                again |= leader.needs_review() || leader.has_candidate();
             }
             if again {
                 self.shared.to_review.add_quietly(replica.key);
@@ -98,14 +101,9 @@ impl Broker {
     async fn quarantine(&self, damaged: Vec<PartitionKey>) {
         for replica in damaged.into_iter().filter_map(|key| self.replica(key)) {
             let stopped = self.layout.lock().await;
-            let (partition, id) = (replica.lock().partition.clone(), self.context().config.id);
-            let current = self.replica(replica.key).is_some_and(|now| Arc::ptr_eq(&now, &replica));
-            if !*stopped
-                && current
-                && partition.leader.is_some()
-                && !partition.isr.contains(&id)
-                && !partition.eligible.contains(&id)
-            {
+            let is_current = self.replica(replica.key).is_some_and(|now| Arc::ptr_eq(&now, &replica));
+            let may_discard = damage::may_discard(&replica.lock().partition, self.shared.broker_id());
+            if !*stopped && is_current && may_discard {
                 tracing::warn!("{replica}: setting the damaged copy aside, and copying it afresh from the leader");
                 self.quarantined.lock().insert(replica.key);
                 self.set_aside(&replica, Aside::Corrupt).await;

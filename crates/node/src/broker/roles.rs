@@ -1,25 +1,40 @@
 //! Making the replicas on this broker match the metadata.
 
-use super::replica::{Replica, limits};
-use super::{Broker, aside::Aside, todo::Todo};
-use minikafka_log::{Fault, Log};
+use super::{Broker, Replica, aside::Aside, fetchers::Fetchers};
 use minikafka_metadata::{Fate, Image, TopicConfig, TopicImage};
-use minikafka_runtime::{Task, sleep_ms, spawn, wall_ms};
-use minikafka_types::guards::{Guard, holds};
-use minikafka_types::{NodeId, internal::PartitionKey};
-use std::collections::BTreeMap;
+use minikafka_runtime::sleep_ms;
+use minikafka_types::internal::PartitionKey;
 use std::sync::Arc;
 
-/// The streams from other leaders, each with the broker epoch that it was made for.
-type Fetchers = BTreeMap<NodeId, (u64, Arc<Todo>, Task)>;
+/// After a shortage of room or of files.
+const RETRY_MS: u64 = 1000;
+const CREATED_PER_JOB: usize = 128;
+
+/// A replica that the metadata gives to this broker.
+#[derive(Clone)]
+struct Assignment {
+    key: PartitionKey,
+    topic: Arc<TopicImage>,
+    config: Arc<TopicConfig>,
+}
+
+#[derive(PartialEq)]
+enum Conformity {
+    Complete,
+    /// Some replica could not be made.
+    Partial,
+}
 
 impl Broker {
     pub(super) async fn take_roles(self: Arc<Self>) {
         let context = self.context();
-        let (mut received, mut fetchers) = (context.received.subscribe(), Fetchers::new());
-        let (mut acted_on, mut vouched) = (Arc::<Image>::default(), context.directory.intact);
+        let id = context.config.id;
+        let mut received = context.received.subscribe();
+        let mut fetchers = Fetchers::default();
+        let mut acted_on = Arc::<Image>::default();
+        let mut marked_intact = context.directory.intact;
         loop {
-            let (image, id) = (received.borrow_and_update().clone(), context.config.id);
+            let image = received.borrow_and_update().clone();
             let own = image.brokers.get(&id).filter(|broker| broker.incarnation == context.incarnation);
             if let Some(own) = own {
                 self.epoch.get_or_init(|| own.epoch);
@@ -27,138 +42,118 @@ impl Broker {
                 return context.fail(format!("another process has registered as broker {id}"));
             }
             // Until its registration, the roles in the image are those of this broker's last run.
-            let complete = self.epoch().is_none() || self.conform(&acted_on, &image, &mut fetchers).await;
-            if self.epoch().is_some() {
-                acted_on = if complete { image.clone() } else { Arc::default() };
+            let is_registered = self.epoch().is_some();
+            let mut conformity = Conformity::Complete;
+            if is_registered {
+                conformity = self.conform(&acted_on, &image, &mut fetchers).await;
+                acted_on = if conformity == Conformity::Complete { image.clone() } else { Arc::default() };
                 context.edit_status(|status| status.caught_up = true);
             }
             context.applied.send_replace(image.clone());
-            let doubted = || image.partitions().any(|(_, partition)| partition.suspects.contains(&id));
-            if !vouched && self.epoch().is_some() && !doubted() {
+            let is_doubted = || image.partitions().any(|(_, partition)| partition.suspects.contains(&id));
+            if !marked_intact && is_registered && !is_doubted() {
                 let context = context.clone();
-                vouched = self
-                    .shared
-                    .on_disk(move || context.has_failed() || context.directory.set_intact(true).is_ok())
-                    .await;
+                let mark = move || context.has_failed() || context.directory.set_intact(true).is_ok();
+                marked_intact = self.shared.on_disk(mark).await;
             }
             tokio::select! {
                 _ = received.changed() => {}
                 () = self.remake.notified() => acted_on = Arc::default(),
-                () = sleep_ms(1000), if !complete => {}
+                () = sleep_ms(RETRY_MS), if conformity == Conformity::Partial => {}
             }
         }
     }
 
-    /// Returns false if some replica could not be made.
-    async fn conform(self: &Arc<Self>, old: &Image, image: &Image, fetchers: &mut Fetchers) -> bool {
-        let (id, stopped) = (self.context().config.id, self.layout.lock().await);
+    async fn conform(self: &Arc<Self>, old: &Image, image: &Image, fetchers: &mut Fetchers) -> Conformity {
+        let stopped = self.layout.lock().await;
         if *stopped {
-            return true;
+            return Conformity::Complete;
         }
-        fetchers.retain(|leader, (epoch, ..)| image.live_epoch(*leader) == Some(*epoch));
-        let (mut missing, mut leaving) =
-            (Vec::new(), old.version == 0 || old.topics.keys().any(|id| !image.topics.contains_key(id)));
+        fetchers.drop_stale(image);
+        let mut missing = Vec::new();
+        let mut some_may_leave = old.version == 0 || old.topics.keys().any(|id| !image.topics.contains_key(id));
         for topic in image.topics.values() {
             let before = old.topics.get(&topic.id);
             if before.is_some_and(|before| Arc::ptr_eq(before, topic)) {
                 continue;
             }
-            let config =
-                Arc::new(TopicConfig::resolve([&self.context().config.defaults_for(&topic.name), &topic.configs]));
-            let before =
-                before.filter(|before| before.configs == topic.configs).map_or(&[][..], |before| &before.partitions);
+            let defaults = self.context().config.defaults_for(&topic.name);
+            let config = Arc::new(TopicConfig::resolve([&defaults, &topic.configs]));
+            // A change of settings reaches every partition.
+            let before = before.filter(|before| before.configs == topic.configs);
             for (index, partition) in topic.partitions.iter().enumerate() {
-                if before.get(index).is_some_and(|before| before == partition) {
+                if before.and_then(|before| before.partitions.get(index)) == Some(partition) {
                     continue;
                 }
-                match (partition.replicas.contains(&id), self.replica(partition.key())) {
-                    (true, Some(replica)) => self.assign(&replica, image, topic, &config, fetchers),
-                    (true, None) => missing.push((partition.key(), topic.clone(), config.clone())),
-                    (false, replica) => leaving |= replica.is_some(),
+                let replica = self.replica(partition.key());
+                if !partition.replicas.contains(&self.shared.broker_id()) {
+                    some_may_leave |= replica.is_some();
+                    continue;
+                }
+                let assignment = Assignment { key: partition.key(), topic: topic.clone(), config: config.clone() };
+                match replica {
+                    Some(replica) => self.assign(&replica, image, &assignment, fetchers),
+                    None => missing.push(assignment),
                 }
             }
         }
-        for replica in if leaving { self.all_replicas() } else { Vec::new() } {
-            match image.fate(replica.key, id) {
+        if some_may_leave {
+            self.release_unassigned(image).await;
+        }
+        self.drop_quarantines(image);
+        self.create_missing(&missing, image, fetchers).await
+    }
+
+    async fn release_unassigned(&self, image: &Image) {
+        for replica in self.all_replicas() {
+            match image.fate(replica.key, self.shared.broker_id()) {
                 Fate::Assigned => {}
                 Fate::Released => self.set_aside(&replica, Aside::Deleted).await,
                 Fate::Unknown => self.set_aside(&replica, Aside::Stray).await,
             }
         }
-        if leaving {
-            self.drop_released_strays(image);
-        }
-        self.drop_quarantines(image);
+        self.drop_released_strays(image);
+    }
 
-        let mut complete = true;
-        for wanted in missing.chunks(128) {
-            let (broker, chunk) = (self.clone(), wanted.to_vec());
-            let made = self.shared.on_disk(move || {
-                chunk.iter().map(|(key, topic, config)| broker.create(*key, topic, config)).collect::<Vec<_>>()
-            });
-            for ((_, topic, config), made) in wanted.iter().zip(made.await) {
+    async fn create_missing(
+        self: &Arc<Self>,
+        missing: &[Assignment],
+        image: &Image,
+        fetchers: &mut Fetchers,
+    ) -> Conformity {
+        let mut conformity = Conformity::Complete;
+        for assignments in missing.chunks(CREATED_PER_JOB) {
+            let broker = self.clone();
+            let wanted = assignments.to_vec();
+            let create = move |wanted: Assignment| broker.create(wanted.key, &wanted.topic.name, &wanted.config);
+            let made: Vec<_> = self.shared.on_disk(move || wanted.into_iter().map(create).collect()).await;
+            for (assignment, made) in assignments.iter().zip(made) {
                 match made {
                     Ok(replica) => {
                         self.replicas.insert(replica.key, replica.clone());
-                        self.assign(&replica, image, topic, config, fetchers);
+                        self.assign(&replica, image, assignment, fetchers);
                     }
-                    Err(fault) if fault.is_shortage() => complete = false,
-                    Err(fault) => self.context().fail(format!("cannot create a partition of {}: {fault}", topic.name)),
+                    Err(fault) if fault.is_shortage() => conformity = Conformity::Partial,
+                    Err(fault) => {
+                        self.context().fail(format!("cannot create a partition of {}: {fault}", assignment.topic.name))
+                    }
                 }
             }
         }
-        complete
+        conformity
     }
 
     fn assign(
         self: &Arc<Self>,
         replica: &Arc<Replica>,
         image: &Image,
-        topic: &TopicImage,
-        config: &Arc<TopicConfig>,
+        assignment: &Assignment,
         fetchers: &mut Fetchers,
     ) {
-        let partition = &topic.partitions[replica.key.index as usize];
-        let leader = partition
-            .leader
-            .filter(|leader| *leader != self.context().config.id)
-            .and_then(|leader| image.brokers.get(&leader));
-        let fetcher = leader.map(|leader| {
-            let start = || {
-                let (todo, address) =
-                    (Arc::<Todo>::default(), leader.addresses.get(&leader.peer_listener).cloned().unwrap_or_default());
-                (leader.epoch, todo.clone(), spawn(self.clone().follow(leader.id, address, todo)))
-            };
-            fetchers.entry(leader.id).or_insert_with(start).1.clone()
-        });
+        let Assignment { key, topic, config } = assignment;
+        let partition = &topic.partitions[key.index as usize];
+        let other_leader = partition.leader.filter(|leader| *leader != self.shared.broker_id());
+        let fetcher = other_leader.and_then(|id| image.brokers.get(&id)).map(|leader| fetchers.of(self, leader));
         replica.assume(partition, config, topic.min_isr(partition), fetcher);
-    }
-
-    fn create(&self, key: PartitionKey, topic: &TopicImage, config: &TopicConfig) -> Result<Arc<Replica>, Fault> {
-        let (store, name) = (&self.shared.store, format!("{}-{}", topic.name, key.index));
-        let path = store.root.join(&name);
-        if !holds(Guard::CheckTopicId)
-            && let Ok(log) = Log::open(store, &name, limits(config), 0)
-        {
-            return Ok(Replica::new(&self.shared, key, &topic.name, log, true));
-        }
-        // What is in the way did not say whose it is. Unless a power cut explains that, it may be the only copy.
-        if let Ok(files) = store.disk.list(&path) {
-            let has_records = files.iter().any(|file| {
-                file.ends_with(".log")
-                    && store.disk.open(&path.join(file), false).and_then(|f| f.size()).is_ok_and(|size| size > 0)
-            });
-            if has_records && (store.intact || files.iter().any(|file| file == "checkpoint")) {
-                store.disk.rename(&path, &store.root.join(Aside::Corrupt.name_for(key)))?;
-                self.quarantined.lock().insert(key);
-            }
-            store.disk.remove(&path)?;
-        }
-        let log = if self.take_back_stray(key, &path)? {
-            Log::open(store, &name, limits(config), wall_ms()).map_err(Fault::into_fatal)?
-        } else {
-            Log::create(store, &name, key.topic_id, limits(config))?
-        };
-        Ok(Replica::new(&self.shared, key, &topic.name, log, false))
     }
 }

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use tokio::sync::Notify;
 
 #[derive(Default)]
-pub struct Todo {
+pub struct DirtySet {
     keys: Mutex<BTreeSet<PartitionKey>>,
     wake: Notify,
 }
 
-impl Todo {
+impl DirtySet {
     pub fn add(&self, key: PartitionKey) {
         self.add_quietly(key);
         self.wake.notify_one();

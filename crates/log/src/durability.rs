@@ -1,0 +1,171 @@
+//! How much of a log would survive a power cut, and the job that makes it more.
+//!
+//! Flushes run without the log's lock, so they can overtake each other, or be overtaken by a change to the files. Two
+//! counters sort that out. A flush's *number* keeps it from writing over a later checkpoint. The log's *generation*
+//! rises with each change to the files, and voids what a job that began before it has to report.
+
+use crate::segment::Segment;
+use crate::store::{Handle, IDENTITY};
+use crate::{Result, Store, checkpoint};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::{Offset, internal::LogCheckpoint};
+use parking_lot::Mutex;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The offsets of a log that a checkpoint records.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Marks {
+    pub start: Offset,
+    pub high_watermark: Offset,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Generation(u64);
+
+/// What is true of the checkpoint on disk. Its lock is held through syncs, so only jobs take it.
+#[derive(Default)]
+pub struct CheckpointFile {
+    /// Flushes up to this number have been overtaken.
+    pub last_flush: u64,
+    /// The end of the log in it.
+    pub covered: Offset,
+}
+
+pub struct Durability {
+    pub synced_end: Offset,
+    /// The directory is synced with the segments up to this base offset in it. Absent until it is synced at all.
+    pub synced_base: Option<Offset>,
+    pub checkpointed: Marks,
+    /// What recovery would have to read.
+    pub bytes_since_checkpoint: u64,
+    pub generation: Generation,
+    /// A [`FileChange`](crate::FileChange) is under way, and memory is ahead of the files.
+    pub changing: Option<Changing>,
+    pub flushes_begun: u64,
+    pub file: Arc<Mutex<CheckpointFile>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Changing {
+    /// Nothing can be appended meanwhile.
+    TheEnd,
+    ClosedSegments,
+}
+
+impl Durability {
+    /// Of a log of which nothing is known to be on disk.
+    pub fn none(base: Offset) -> Self {
+        Self {
+            synced_end: base,
+            synced_base: None,
+            checkpointed: Marks { start: base, high_watermark: base, end: base },
+            bytes_since_checkpoint: 0,
+            generation: Generation::default(),
+            changing: None,
+            flushes_begun: 0,
+            file: Arc::default(),
+        }
+    }
+
+    /// Of a log that is just what its checkpoint says.
+    pub fn restored(marks: Marks, active_base: Offset) -> Self {
+        Self {
+            synced_base: Some(active_base),
+            checkpointed: marks,
+            file: Arc::new(Mutex::new(CheckpointFile { last_flush: 0, covered: marks.end })),
+            ..Self::none(marks.end)
+        }
+    }
+
+    pub fn void_jobs(&mut self) {
+        self.generation.0 += 1;
+    }
+}
+
+/// How much a flush does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Records,
+    /// It also writes the indexes and a checkpoint, and deletes expired segments.
+    Checkpoint,
+}
+
+/// The syncs that make a log durable up to where it ended when this was made.
+pub struct Flush {
+    pub(crate) store: Arc<Store>,
+    pub(crate) dir: PathBuf,
+    pub(crate) number: u64,
+    pub(crate) generation: Generation,
+    pub(crate) files: Vec<Arc<Handle>>,
+    pub(crate) synced_base: Option<Offset>,
+    pub(crate) active_base: Offset,
+    pub(crate) marks: Marks,
+    pub(crate) bytes_since_checkpoint: u64,
+    pub(crate) checkpoint: Option<LogCheckpoint>,
+    pub(crate) expired: Vec<Arc<Segment>>,
+    pub(crate) file: Arc<Mutex<CheckpointFile>>,
+    /// It has run to its end, and was not overtaken.
+    pub(crate) took_effect: bool,
+}
+
+impl Flush {
+    /// After a shortage it may be run again.
+    pub fn run(&mut self) -> Result<()> {
+        self.sync_files()?;
+        let file = self.file.clone();
+        let mut file = file.lock();
+        if file.last_flush <= self.number {
+            self.record(&mut file)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sync_files(&self) -> Result<()> {
+        if self.checkpoint.is_some() && !holds(Guard::SyncBeforeCheckpoint) {
+            return Ok(());
+        }
+        for file in &self.files {
+            match file.open(false) {
+                // A truncation or a deletion got there first.
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
+                file => file?.sync()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs the names of the files, and writes the checkpoint if there is one.
+    pub(crate) fn record(&mut self, file: &mut CheckpointFile) -> Result<()> {
+        let disk = &*self.store.disk;
+        if self.synced_base.is_none() {
+            disk.open(&self.dir.join(IDENTITY), false)?.sync()?;
+            disk.sync_dir(&self.store.root)?;
+        }
+        if self.synced_base != Some(self.active_base) {
+            disk.sync_dir(&self.dir)?;
+        }
+        if let Some(checkpoint) = &self.checkpoint {
+            // An attempt that fails may have put the file in place all the same.
+            *file = CheckpointFile { last_flush: self.number, covered: file.covered.max(self.marks.end) };
+            checkpoint::store(disk, &self.dir, checkpoint)?;
+            file.covered = self.marks.end;
+            for segment in &self.expired {
+                segment.remove(&self.store)?;
+            }
+        }
+        self.took_effect = true;
+        Ok(())
+    }
+}
+
+/// The job that must run before a log's directory is renamed or removed.
+pub struct Closing(pub(crate) Arc<Mutex<CheckpointFile>>);
+
+impl Closing {
+    /// Waits for a job that is changing the directory, and keeps all later ones from it.
+    pub fn run(&self) {
+        self.0.lock().last_flush = u64::MAX;
+    }
+}

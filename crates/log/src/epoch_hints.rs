@@ -1,0 +1,61 @@
+//! A second copy of where the latest leader epochs begin.
+//!
+//! A batch's CRC does not cover its epoch, and after the checkpoint nothing else would show a flipped bit there. Recovery
+//! puts it right from here. The copy is never synced, so it counts only if the machine stayed up.
+
+use crate::checkpoint::{seal, unseal};
+use crate::{Result, segments::Segments};
+use minikafka_replica::Epochs;
+use minikafka_types::internal::LogSummary;
+use minikafka_types::{LeaderEpoch, batch};
+use prost::Message;
+
+const FILE: &str = "epochs";
+const VERSION: u8 = 1;
+const EPOCHS_KEPT: usize = 32;
+
+#[derive(Default)]
+pub struct EpochHints {
+    /// The epoch whose batches can be appended without writing the file.
+    current: Option<LeaderEpoch>,
+}
+
+impl EpochHints {
+    /// For when the log's epochs have changed otherwise than by an append.
+    pub fn invalidate(&mut self) {
+        self.current = None;
+    }
+
+    /// Must come before `batches` are written to a log that has `known`.
+    pub fn announce(&mut self, batches: &[u8], known: &Epochs, segments: &Segments) -> Result<()> {
+        if batch::headers(batches).all(|header| Some(header.leader_epoch) == self.current) {
+            return Ok(());
+        }
+        let mut epochs = Epochs(known.0[known.0.len().saturating_sub(EPOCHS_KEPT)..].to_vec());
+        for header in batch::headers(batches) {
+            epochs.observe(header.leader_epoch, header.base_offset);
+        }
+        let last = epochs.last();
+        let content = seal(VERSION, &LogSummary { epochs: epochs.0, ..Default::default() });
+        self.invalidate();
+        let file = segments.store.disk.open(&segments.dir.join(FILE), true)?;
+        file.write_at(0, &content)?;
+        file.resize(content.len() as u64)?;
+        // Until its first batch is written, the epoch may still come to begin elsewhere.
+        if last == known.last() {
+            self.current = Some(last);
+        }
+        Ok(())
+    }
+}
+
+/// Empty if there is no copy to trust.
+pub fn load(segments: &Segments) -> Result<Epochs> {
+    let path = segments.dir.join(FILE);
+    if !segments.store.intact {
+        segments.store.disk.remove(&path)?;
+    }
+    let data = segments.store.disk.read(&path)?.unwrap_or_default();
+    let message = unseal(&data).and_then(|body| body.strip_prefix(&[VERSION]));
+    Ok(Epochs(message.and_then(|message| LogSummary::decode(message).ok()).unwrap_or_default().epochs))
+}

@@ -1,0 +1,112 @@
+//! Planning the jobs that read a log or compact it, and telling whether their results still hold.
+
+use super::Log;
+use crate::compaction::{Compaction, Rewritten};
+use crate::durability::{Changing, Generation};
+use crate::file_change::{FileChange, Rename, Work};
+use crate::read::{Read, Search, Source};
+use crate::segment::{Segment, View};
+use crate::{Result, index};
+use minikafka_types::Offset;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// The log as it was when a job was planned.
+#[derive(Clone, Copy)]
+pub struct Basis {
+    generation: Generation,
+    start: Offset,
+}
+
+impl Log {
+    pub fn basis(&self) -> Basis {
+        Basis { generation: self.durability.generation, start: self.start }
+    }
+
+    /// Whether the bytes that a job was given are still what they were.
+    pub fn still_holds(&self, basis: Basis) -> bool {
+        basis.generation == self.durability.generation
+    }
+
+    /// Whether a job may have failed only because its files were changed or deleted beneath it.
+    pub fn excuses_failure(&self, basis: Basis) -> bool {
+        !self.still_holds(basis) || basis.start != self.start
+    }
+
+    /// `offsets` must lie within the log and not be empty.
+    pub fn read(&self, offsets: Range<Offset>, max_bytes: usize) -> Read {
+        let cached = self.cache.read(&offsets, max_bytes);
+        if !cached.is_empty() {
+            return Read(Source::Cached(cached));
+        }
+        let view = self.segments.view_at(offsets.start);
+        Read(Source::File { view, offsets, max_bytes, epochs: self.derived.epochs.clone() })
+    }
+
+    /// Without a timestamp, it looks for the highest.
+    pub fn search(&self, timestamp: Option<i64>) -> Search {
+        let early = |entry: &index::Entry| timestamp.is_some_and(|wanted| entry.max_timestamp < wanted);
+        let filled = self.segments.list.iter().filter(|segment| segment.info.bytes > 0);
+        let views = filled.map(|segment| segment.view(early)).collect();
+        Search { views, offsets: self.start..self.high_watermark, timestamp }
+    }
+
+    /// A pass, if enough is new or tombstones are due. Without `tombstone_ms` they are all kept.
+    pub fn compaction(&self, min_dirty_ratio: f64, tombstone_ms: Option<u64>, wall_ms: i64) -> Option<Compaction> {
+        let (_, closed) = self.segments.list.split_last()?;
+        let committed = closed.iter().take_while(|segment| segment.info.end_offset <= self.high_watermark);
+        let views: VecDeque<View> = committed.map(Segment::whole).collect();
+        let end = views.back()?.info.end_offset;
+
+        let bytes_after = |offset| {
+            views.iter().filter(|view| view.info.end_offset > offset).map(|view| view.info.bytes).sum::<u64>() as f64
+        };
+        let dirty_bytes = bytes_after(self.compacted_to);
+        let is_dirty = dirty_bytes > 0.0 && dirty_bytes >= bytes_after(0) * min_dirty_ratio;
+        let horizon = tombstone_ms.map_or(0, |ms| wall_ms.saturating_sub(ms as i64));
+        let tombstones_are_due = views.iter().any(|view| (1..=horizon).contains(&view.info.tombstones_since));
+        if self.damage.is_some() || self.is_changing() || !(is_dirty || tombstones_are_due) {
+            return None;
+        }
+        let remembered = self.derived.producers.by_id.values().flat_map(|history| &history.batches);
+        Some(Compaction {
+            store: self.segments.store.clone(),
+            dir: self.segments.dir.clone(),
+            views,
+            segment_bytes: self.limits.segment_bytes,
+            dirty: self.compacted_to..end,
+            latest: None,
+            hasher: Default::default(),
+            sequenced: remembered.map(|batch| batch.base_offset).collect(),
+            horizon,
+            wall_ms,
+        })
+    }
+
+    /// Puts a compacted file in place, unless its segments have expired. The pass's basis must still hold.
+    pub fn swap_in(&mut self, rewritten: Rewritten) -> Result<Option<FileChange>> {
+        let Rewritten { segment: compacted, compacted_to } = rewritten;
+        let info = compacted.info;
+        let numbers = self.segments.number_at(info.base_offset)..self.segments.number_at(info.end_offset);
+        if self.segments.list[numbers.start].info.base_offset != info.base_offset || numbers.is_empty() {
+            compacted.remove(&self.segments.store)?;
+            return Ok(None);
+        }
+        let placed = self.segments.describe(info);
+        let mut renames = Vec::new();
+        for (from, to) in [(&compacted.data, &placed.data), (&compacted.index, &placed.index)] {
+            let file = from.open(false)?;
+            to.adopt(&file);
+            renames.push(Rename { from: from.path.clone(), to: to.path.clone(), _open: file });
+        }
+        // The first of them loses its files to the renames.
+        let dropped = self.segments.list.splice(numbers, [placed]).skip(1).collect();
+        self.compacted_to = compacted_to.unwrap_or(self.compacted_to);
+        let mut change = self.begin_change(Changing::ClosedSegments, Work::Swap { renames }, dropped)?;
+        if let Some(checkpoint) = &mut change.flush.checkpoint {
+            // Once this is down, recovery completes the swap.
+            checkpoint.swap = Some(info.base_offset);
+        }
+        Ok(Some(change))
+    }
+}

@@ -1,0 +1,297 @@
+//! A log: its segments, what of them is durable, and what its batches imply.
+//!
+//! This file has the changes that need no wait: appends, the high watermark and the start.
+
+mod flush;
+mod jobs;
+mod recovery;
+mod truncate;
+
+pub use jobs::Basis;
+pub use truncate::{TruncationPoint, TruncationSearch};
+
+use crate::cache::TailCache;
+use crate::durability::{Changing, Durability, Marks};
+use crate::epoch_hints::EpochHints;
+use crate::producer_share::ProducerShare;
+use crate::segments::Segments;
+use crate::{Fault, Result};
+use bytes::Bytes;
+use minikafka_replica::{DerivedState, LogCondition, LogView};
+use minikafka_types::Offset;
+use minikafka_types::batch::{self, Header};
+use minikafka_types::guards::{Guard, holds};
+
+/// Longer than Kafka's day, since a producer that was forgotten has to begin a new epoch, which not all clients do.
+const PRODUCER_EXPIRY_MS: i64 = 7 * 24 * 3600 * 1000;
+const DAMAGE_NOTE: &str = "damaged";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub segment_bytes: u64,
+    pub segment_ms: u64,
+    pub flush_messages: u64,
+}
+
+/// Whether appended batches also stay in memory, as a leader's should.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caching {
+    Keep,
+    Skip,
+}
+
+pub struct Log {
+    pub limits: Limits,
+    pub(crate) segments: Segments,
+    durability: Durability,
+    derived: DerivedState,
+    producer_share: ProducerShare,
+    epoch_hints: EpochHints,
+    cache: TailCache,
+    start: Offset,
+    high_watermark: Offset,
+    /// Before this, each key occurs once.
+    compacted_to: Offset,
+    damage: Option<String>,
+}
+
+impl Log {
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// The first offset in its files, which may lie before the start. A new follower copies from here.
+    pub fn first_stored(&self) -> Offset {
+        self.segments.first_offset()
+    }
+
+    /// For the rules of replication.
+    pub fn view(&self) -> LogView<'_> {
+        let condition = match self.damage {
+            Some(_) => LogCondition::Damaged,
+            None if self.is_truncating() => LogCondition::Truncating,
+            None => LogCondition::Sound,
+        };
+        LogView {
+            first_stored: self.first_stored(),
+            marks: minikafka_replica::Marks { start: self.start, high_watermark: self.high_watermark },
+            saved_start: self.saved_start(),
+            safe_end: self.safe_end(),
+            end: self.end(),
+            first_cached: self.cache.first_offset(),
+            derived: &self.derived,
+            condition,
+        }
+    }
+
+    /// The start that a crash would not undo.
+    pub fn saved_start(&self) -> Offset {
+        self.durability.checkpointed.start
+    }
+
+    pub fn end(&self) -> Offset {
+        self.segments.end()
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    fn marks(&self) -> Marks {
+        Marks { start: self.start, high_watermark: self.high_watermark, end: self.end() }
+    }
+
+    /// The end of what is as durable as `flush.messages` asks.
+    pub fn safe_end(&self) -> Offset {
+        let synced_end = self.durability.synced_end;
+        let overdue = (self.end() - synced_end) as u64 >= self.limits.flush_messages;
+        if overdue && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.bytes()
+    }
+
+    pub fn unsaved_bytes(&self) -> u64 {
+        self.durability.bytes_since_checkpoint
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.durability.checkpointed == self.marks() && self.segments.expired.is_empty() && !self.is_changing()
+    }
+
+    /// Whether a [`FileChange`](crate::FileChange) is under way.
+    pub fn is_changing(&self) -> bool {
+        self.durability.changing.is_some()
+    }
+
+    /// Whether that is a truncation or a restart, during which nothing can be appended.
+    fn is_truncating(&self) -> bool {
+        self.durability.changing == Some(Changing::TheEnd)
+    }
+
+    pub fn derived(&self) -> &DerivedState {
+        &self.derived
+    }
+
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.as_deref()
+    }
+
+    /// Remembers, across restarts too, that records are missing from this copy.
+    pub fn mark_damaged(&mut self, cause: String) {
+        let note = self.segments.store.disk.open(&self.segments.dir.join(DAMAGE_NOTE), true);
+        // Without the note the damage is only found again later.
+        let _ = note.and_then(|note| note.write_at(0, cause.as_bytes()));
+        self.damage = Some(cause);
+    }
+
+    /// For after a trim. Damage that is still in the log is found again by the next read of it.
+    pub fn forget_damage(&mut self) {
+        if self.damage.take().is_some() {
+            let _ = self.segments.store.disk.remove(&self.segments.dir.join(DAMAGE_NOTE));
+        }
+    }
+
+    /// Accounts for a batch that lies at the end of the active segment's file.
+    fn observe(&mut self, header: &Header, wall_ms: i64) {
+        self.derived.observe(header, wall_ms);
+        if !self.producer_share.is_current(&self.derived.producers) {
+            self.producer_share.enforce(&mut self.derived.producers);
+        }
+        self.durability.bytes_since_checkpoint += header.bytes as u64;
+        let segment = self.segments.active_mut();
+        if segment.info.bytes == 0 {
+            segment.info.created_at = wall_ms;
+        }
+        segment.observe(header);
+    }
+
+    /// Appends checked batches that begin at the end of the log. After an error, a prefix of them is in it.
+    pub fn append(&mut self, batches: Bytes, caching: Caching, wall_ms: i64) -> Result<()> {
+        if self.is_truncating() {
+            return Err(Fault::Truncating);
+        }
+        self.epoch_hints.announce(&batches, &self.derived.epochs, &self.segments)?;
+        let first = self.end();
+        let mut rest = &batches[..];
+        while !rest.is_empty() {
+            let used = self.segments.active().info.bytes;
+            let fitting = self.fitting_bytes(rest);
+            if used > 0 && (fitting == 0 || self.is_aged(wall_ms)) {
+                self.segments.roll(wall_ms)?;
+                continue;
+            }
+            assert!(fitting > 0, "only whole batches are appended");
+            let (run, after) = rest.split_at(fitting);
+            let file = self.segments.active().data.open(true)?;
+            if let Err(cause) = file.write_at(used, run) {
+                file.resize(used).map_err(Fault::Io)?;
+                return Err(cause.into());
+            }
+            for header in batch::headers(run) {
+                assert_eq!(header.base_offset, self.end(), "a log has no gaps");
+                self.observe(&header, wall_ms);
+            }
+            rest = after;
+        }
+        if caching == Caching::Keep {
+            self.cache.keep(first..self.segments.end(), batches);
+        }
+        Ok(())
+    }
+
+    /// How much of `batches` the active segment takes. An empty one takes a batch of any size.
+    fn fitting_bytes(&self, batches: &[u8]) -> usize {
+        let used = self.segments.active().info.bytes;
+        let mut size = used;
+        for header in batch::headers(batches) {
+            if size > 0 && size + header.bytes as u64 > self.limits.segment_bytes {
+                break;
+            }
+            size += header.bytes as u64;
+        }
+        (size - used) as usize
+    }
+
+    fn is_aged(&self, wall_ms: i64) -> bool {
+        let info = &self.segments.active().info;
+        info.bytes > 0 && wall_ms.saturating_sub(info.created_at) >= self.limits.segment_ms as i64
+    }
+
+    /// Raises the high watermark, and says whether it moved.
+    pub fn commit(&mut self, offset: Offset) -> bool {
+        let offset = offset.min(self.end());
+        if offset <= self.high_watermark {
+            return false;
+        }
+        // What is committed just now stays, since waiting consumers are about to read it.
+        self.cache.drop_before(self.high_watermark);
+        self.high_watermark = offset;
+        true
+    }
+
+    /// Gives up the committed records before `offset`, and says whether the start moved.
+    pub fn advance_start(&mut self, offset: Offset) -> bool {
+        let offset = offset.min(self.high_watermark);
+        if offset <= self.start {
+            return false;
+        }
+        self.start = offset;
+        // If there is no room or no time for a new segment, the old one goes at a later attempt.
+        if offset == self.end() && self.segments.active().info.bytes > 0 && !self.is_truncating() {
+            let _ = self.segments.roll(0);
+        }
+        self.segments.expire_before(offset);
+        self.derived.epochs.forget_before(self.segments.first_offset());
+        true
+    }
+
+    /// Where the log should start under the given retention.
+    pub fn retained_from(&self, retention_ms: Option<u64>, retention_bytes: Option<u64>, wall_ms: i64) -> Offset {
+        let mut start = self.start;
+        let mut bytes_after = self.bytes();
+        for info in self.segments.list.iter().map(|segment| segment.info) {
+            bytes_after -= info.bytes;
+            let newest = if info.max_timestamp >= 0 { info.max_timestamp } else { info.created_at };
+            let is_old = retention_ms.is_some_and(|limit| wall_ms.saturating_sub(newest) > limit as i64);
+            let is_surplus = retention_bytes.is_some_and(|limit| bytes_after >= limit);
+            if info.end_offset > self.high_watermark || !(is_old || is_surplus) {
+                break;
+            }
+            start = info.end_offset;
+        }
+        start
+    }
+
+    /// Lets go of what a quiet log would keep for ever: cached records, old producers and an old open segment.
+    pub fn age(&mut self, wall_ms: i64) -> Result<()> {
+        self.cache.drop_before(self.high_watermark);
+        self.derived.producers.forget(|history| wall_ms.saturating_sub(history.last_seen) > PRODUCER_EXPIRY_MS);
+        self.producer_share.enforce(&mut self.derived.producers);
+        if self.is_aged(wall_ms) && !self.is_truncating() {
+            self.segments.roll(wall_ms)?;
+        }
+        Ok(())
+    }
+
+    /// Makes batches from a leader fit onto this log: checked, without a gap, and with no offset twice.
+    pub fn fit(&self, batches: Bytes) -> Result<Bytes> {
+        let mut next = self.end();
+        let mut epoch = self.derived.epochs.last();
+        let mut fitted = batches.clone();
+        for (number, batch) in batch::split(batches.clone()).enumerate() {
+            let (header, _) = batch.map_err(|cause| Fault::Damaged(cause.message))?;
+            // The leader has compacted away a stretch that this log holds the first part of.
+            if number == 0 && header.count == 0 && (header.base_offset + 1..header.end_offset()).contains(&next) {
+                let rest_of_stretch = batch::filler(next..header.end_offset(), header.leader_epoch);
+                fitted = [&rest_of_stretch, &batches[header.bytes..]].concat().into();
+            } else if header.base_offset != next || header.leader_epoch < epoch {
+                return Err(Fault::Damaged(format!("got offset {} where {next} is next", header.base_offset)));
+            }
+            next = header.end_offset();
+            epoch = header.leader_epoch;
+        }
+        Ok(fitted)
+    }
+}

@@ -1,0 +1,146 @@
+//! Taking records off the end of a follower's log, or letting it begin elsewhere.
+
+use super::Log;
+use crate::Result;
+use crate::durability::{Changing, Depth, Generation};
+use crate::file_change::{FileChange, Work};
+use crate::index::{self, Entry};
+use crate::segment::{self, Segment, View};
+use minikafka_replica::{DerivedState, Producers};
+use minikafka_types::{Offset, internal::LogSummary};
+
+/// The job that finds where in the files a truncation falls.
+pub struct TruncationSearch {
+    layout: Layout,
+    /// Up to the one that holds the offset.
+    views: Vec<View>,
+    /// Producers of which the truncation takes every batch that is remembered.
+    producers: Producers,
+    wall_ms: i64,
+}
+
+/// All that a search rests on.
+#[derive(Clone, Copy, PartialEq)]
+struct Layout {
+    offset: Offset,
+    generation: Generation,
+    end: Offset,
+    index_entries: u64,
+}
+
+pub struct TruncationPoint {
+    layout: Layout,
+    /// The first batch to go.
+    at: Entry,
+    /// What stays of the index file.
+    index: index::Prefix,
+    lost_producers: Vec<i64>,
+    found_producers: Producers,
+}
+
+impl TruncationSearch {
+    pub fn run(&self) -> Result<TruncationPoint> {
+        let last = &self.views[self.views.len() - 1];
+        let at = last.locate(self.layout.offset, true)?.at;
+        let lost_producers = self.producers.lost_by_truncation(at.offset);
+        Ok(TruncationPoint {
+            layout: self.layout,
+            at,
+            index: last.index_before(at.offset)?,
+            found_producers: self.read_producers(&lost_producers, at.offset)?,
+            lost_producers,
+        })
+    }
+
+    fn read_producers(&self, ids: &[i64], end: Offset) -> Result<Producers> {
+        let mut found = Producers::default();
+        if ids.is_empty() {
+            return Ok(found);
+        }
+        for view in self.views.iter().filter(|view| view.info.bytes > 0) {
+            let mut walk = view.walk()?;
+            while let Ok(Some(header)) = walk.peek()
+                && header.base_offset < end
+            {
+                if ids.contains(&header.producer_id) {
+                    found.observe(&header, self.wall_ms);
+                }
+                walk.skip(&header);
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Log {
+    /// The first step towards dropping the batch that holds `offset`, which must be in the log, and all after it.
+    pub fn find_truncation(&self, offset: Offset) -> TruncationSearch {
+        let before = &self.segments.list[..self.segments.number_at(offset)];
+        let mut views: Vec<View> = before.iter().map(Segment::whole).collect();
+        let last = self.segments.view_at(offset);
+        let wall_ms = last.info.created_at;
+        views.push(last);
+        TruncationSearch { layout: self.layout_at(offset), views, producers: self.derived.producers.clone(), wall_ms }
+    }
+
+    fn layout_at(&self, offset: Offset) -> Layout {
+        let index_entries = self.segments.list[self.segments.number_at(offset)].info.index_entries;
+        Layout { offset, generation: self.durability.generation, end: self.end(), index_entries }
+    }
+
+    /// Absent if the log has changed since the search was planned, which must then be done again.
+    pub fn truncate(&mut self, point: TruncationPoint) -> Result<Option<FileChange>> {
+        let TruncationPoint { layout, at, index, lost_producers, found_producers } = point;
+        if self.is_changing() || layout != self.layout_at(layout.offset) {
+            return Ok(None);
+        }
+        let dropped = self.segments.list.split_off(self.segments.number_at(at.offset) + 1);
+        let active = self.segments.active_mut();
+        active.truncate(at, index);
+        let work = Work::Truncate { data: active.data.clone(), bytes: at.position };
+        let active_base = active.info.base_offset;
+
+        self.start = self.start.min(at.offset);
+        self.high_watermark = self.high_watermark.min(at.offset);
+        self.compacted_to = self.compacted_to.min(at.offset);
+        self.durability.synced_end = self.durability.synced_end.min(at.offset);
+        self.durability.synced_base = self.durability.synced_base.min(Some(active_base));
+        self.cache.clear();
+        self.derived.truncate(at.offset);
+        self.derived.producers.restore(&lost_producers, found_producers);
+        self.epoch_hints.invalidate();
+        self.begin_change(Changing::TheEnd, work, dropped).map(Some)
+    }
+
+    /// Lets a log that holds nothing begin at `offset`, after batches that imply `snapshot`.
+    pub fn restart_at(&mut self, offset: Offset, snapshot: LogSummary) -> Result<FileChange> {
+        assert_eq!(self.first_stored(), self.end(), "a log is truncated before it restarts");
+        let fresh = self.segments.describe(segment::empty(offset, 0));
+        let work = Work::Restart { data: fresh.data.clone() };
+        let mut dropped = std::mem::replace(&mut self.segments.list, vec![fresh]);
+        dropped.retain(|old| old.info.base_offset != offset);
+
+        self.start = offset;
+        self.high_watermark = offset;
+        self.compacted_to = self.compacted_to.min(offset);
+        self.durability.synced_end = offset;
+        self.durability.synced_base = None;
+        self.derived = DerivedState::from_snapshot(snapshot);
+        self.epoch_hints.invalidate();
+        self.begin_change(Changing::TheEnd, work, dropped)
+    }
+
+    pub(super) fn begin_change(&mut self, changing: Changing, work: Work, dropped: Vec<Segment>) -> Result<FileChange> {
+        assert!(self.durability.changing.is_none(), "one change to the files at a time");
+        self.durability.void_jobs();
+        let flush = self.begin_flush(Depth::Checkpoint);
+        self.durability.changing = Some(changing);
+        Ok(FileChange { flush: flush.map_err(crate::Fault::into_fatal)?, work, dropped })
+    }
+
+    /// Takes note of a change that ran without error.
+    pub fn finish_change(&mut self, change: FileChange) {
+        self.durability.changing = None;
+        self.finish_flush(change.flush);
+    }
+}

@@ -1,0 +1,86 @@
+//! Retention, compaction and scrubbing of one replica.
+
+use super::{Replica, Role};
+use minikafka_log::{Basis, Compaction, Rewritten};
+use minikafka_runtime::{blocking, wall_ms};
+use minikafka_types::{Offset, Result, batch};
+use std::sync::Arc;
+
+const SCRUB_BYTES: usize = 1 << 20;
+
+pub(crate) struct Scrubbed {
+    pub next: Offset,
+    pub bytes: usize,
+}
+
+impl Replica {
+    /// Applies retention on a leader; followers take their start from it.
+    pub(crate) fn expire(self: &Arc<Self>) {
+        let state = &mut *self.lock();
+        let now = wall_ms();
+        if state.role.is_active()
+            && let Err(fault) = state.log.age(now)
+        {
+            self.on_fault(state, fault);
+        }
+        if state.config.delete && matches!(state.role, Role::Leader(_)) {
+            let start = state.log.retained_from(state.config.retention_ms, state.config.retention_bytes, now);
+            self.advance_start(state, start);
+        }
+    }
+
+    pub(crate) async fn compact(self: &Arc<Self>) -> Result<()> {
+        let Some((mut pass, mut basis)) = self.plan_compaction() else { return Ok(()) };
+        loop {
+            // Not watched: a step over a large segment may rightly take long.
+            let step = blocking(move || pass.step().map(|rewritten| (pass, rewritten))).await;
+            let (rest, Some(rewritten)) = self.check_outcome(step, basis)? else { return Ok(()) };
+            let Some(new_basis) = self.swap_in(rewritten, basis).await? else { return Ok(()) };
+            pass = rest;
+            basis = new_basis;
+        }
+    }
+
+    fn plan_compaction(&self) -> Option<(Compaction, Basis)> {
+        let state = self.lock();
+        if !state.role.is_active() || self.shared.context.is_disk_full() {
+            return None;
+        }
+        // A replica that is away would keep the old value for ever if it missed the tombstone.
+        let all_in_sync = state.partition.isr.len() == state.partition.replicas.len();
+        let tombstone_ms = all_in_sync.then_some(state.config.delete_retention_ms);
+        let pass = state.log.compaction(state.config.min_dirty_ratio, tombstone_ms, wall_ms())?;
+        Some((pass, state.log.basis()))
+    }
+
+    /// Returns the basis on which the pass can go on, if it can.
+    async fn swap_in(self: &Arc<Self>, rewritten: Rewritten, basis: Basis) -> Result<Option<Basis>> {
+        let (change, new_basis) = {
+            let state = &mut *self.lock();
+            if !state.log.still_holds(basis) || state.role.is_closed() {
+                return Ok(None);
+            }
+            let swapped = state.log.swap_in(rewritten).map_err(|fault| self.on_fault(state, fault))?;
+            let Some(change) = swapped else { return Ok(None) };
+            (self.carry_out(change), state.log.basis())
+        };
+        Ok(change.await.is_ok().then_some(new_basis))
+    }
+
+    /// Checks some batches from `next` on. Damage is acted on as after any other read.
+    pub(crate) async fn scrub(&self, next: Offset, end: Offset) -> Option<Scrubbed> {
+        let (read, basis) = {
+            let state = self.lock();
+            let offsets = next.max(state.log.start())..end.min(state.log.high_watermark());
+            if offsets.is_empty() || state.role.is_closed() || state.log.damage().is_some() {
+                return None;
+            }
+            (state.log.read(offsets, SCRUB_BYTES), state.log.basis())
+        };
+        match self.check_outcome(self.shared.on_disk(move || read.run_in_passing()).await, basis) {
+            Ok(batches) => Some(Scrubbed { next: batch::headers(&batches).last()?.end_offset(), bytes: batches.len() }),
+            // The log changed beneath the read, or is now known to be damaged.
+            Err(_) => Some(Scrubbed { next, bytes: SCRUB_BYTES }),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! What a replica does while it leads: take writes, and commit them.
+
+use super::{Feed, Replica, Role, State};
+use minikafka_log::{Caching, Log};
+use minikafka_replica::{Admission, Leader};
+use minikafka_runtime::{now_ms, wall_ms};
+use minikafka_types::batch::{self, Checked};
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+pub(super) struct Leading {
+    pub rules: Leader,
+    /// The streams that carry this partition.
+    pub feeds: Vec<Arc<Feed>>,
+    /// In the order of their offsets.
+    waiters: VecDeque<Waiter>,
+}
+
+/// A producer, and the offset that the high watermark must reach for it.
+struct Waiter {
+    end: Offset,
+    answer: oneshot::Sender<Result<()>>,
+}
+
+impl Waiter {
+    fn release(self, outcome: Result<()>) {
+        // The producer may have given up.
+        let _ = self.answer.send(outcome);
+    }
+}
+
+impl Leading {
+    pub fn new(rules: Leader) -> Self {
+        Self { rules, feeds: Vec::new(), waiters: VecDeque::new() }
+    }
+
+    pub fn is_fed_by(&self, feed: &Feed) -> bool {
+        self.feeds.iter().any(|known| known.stream == feed.stream)
+    }
+
+    fn wait_for(&mut self, end: Offset) -> oneshot::Receiver<Result<()>> {
+        let (answer, committed) = oneshot::channel();
+        while self.waiters.pop_front_if(|waiter| waiter.answer.is_closed()).is_some() {}
+        let place = self.waiters.partition_point(|waiter| waiter.end <= end);
+        self.waiters.insert(place, Waiter { end, answer });
+        committed
+    }
+
+    pub fn release_waiters(self, outcome: Result<()>) {
+        for waiter in self.waiters {
+            waiter.release(outcome.clone());
+        }
+    }
+}
+
+/// A batch in the leader's log.
+pub struct Appended {
+    pub base_offset: Offset,
+    pub append_time: Option<i64>,
+    /// Absent if there is nothing to wait for.
+    pub committed: Option<oneshot::Receiver<Result<()>>>,
+}
+
+/// How far a leader's log is known to be committed.
+#[derive(Clone, Copy, PartialEq)]
+pub struct CommitPoint {
+    pub high_watermark: Offset,
+    /// From the high watermark to here, an earlier leader may have committed the records.
+    pub in_doubt_to: Offset,
+    /// There is room for a write, and there are enough replicas to commit it.
+    pub can_advance: bool,
+}
+
+impl Replica {
+    /// The leader's state, if it leads in `epoch`, or in any if none is given.
+    pub(super) fn leading<'a>(
+        &self,
+        state: &'a mut State,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<(&'a mut Leading, &'a mut Log)> {
+        let id = self.shared.broker_id();
+        let current = state.partition.leader_epoch;
+        let asked = epoch.filter(|epoch| *epoch >= 0).unwrap_or(current);
+        ensure!(asked >= current, FencedLeaderEpoch, "{self} has moved on from leader epoch {asked} to {current}");
+        ensure!(
+            asked == current,
+            UnknownLeaderEpoch,
+            "broker {id} has not heard of leader epoch {asked} of {self} yet"
+        );
+        match &mut state.role {
+            Role::Leader(leading) => Ok((leading, &mut state.log)),
+            _ => Err(error!(NotLeader, "broker {id} does not lead {self}")),
+        }
+    }
+
+    /// Appends a producer's batch, or finds that it is there already.
+    pub fn append(
+        self: &Arc<Self>,
+        batch: Checked,
+        wait_for_all: bool,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Appended> {
+        let Checked { mut header, mut data, has_null_key } = batch;
+        let state = &mut *self.lock();
+        let id = self.shared.broker_id();
+        let leader_epoch = state.partition.leader_epoch;
+        let in_sync = state.partition.isr.len();
+        let append_time = state.config.append_time.then(wall_ms);
+        ensure!(
+            !has_null_key || !state.config.compact,
+            InvalidRecord,
+            "{self} is compacted, so every record needs a key"
+        );
+        let (leading, log) = self.leading(state, epoch)?;
+        let enough = !wait_for_all || leading.rules.has_min_isr();
+        ensure!(enough, NotEnoughReplicas, "{self} has {in_sync} replicas in sync, fewer than its min.insync.replicas");
+
+        let offsets = match log.derived().producers.admit(&header)? {
+            Admission::Duplicate(offsets) => offsets,
+            Admission::New => {
+                ensure!(
+                    !self.shared.context.is_disk_full(),
+                    Storage,
+                    "the disk of broker {id} is nearly full: free some space or delete data"
+                );
+                if let Some(now) = append_time {
+                    header.set_append_time(now);
+                    header.seal(&mut data);
+                }
+                let base = log.end();
+                batch::place(&mut data, base, leader_epoch);
+                if let Err(fault) = log.append(data.into(), Caching::Keep, wall_ms()) {
+                    let unknown = !fault.is_shortage();
+                    return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
+                }
+                if !leading.rules.needs_review() {
+                    self.shared.to_review.add_quietly(self.key);
+                }
+                leading.rules.on_append(log.end(), now_ms());
+                for feed in &leading.feeds {
+                    feed.data.add(self.key);
+                }
+                base..log.end()
+            }
+        };
+        let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| leading.wait_for(offsets.end));
+        self.advance(state);
+        self.plan_flushes(state);
+        Ok(Appended { base_offset: offsets.start, append_time, committed })
+    }
+
+    pub fn commit_point(&self, epoch: LeaderEpoch) -> Result<CommitPoint> {
+        let state = &mut *self.lock();
+        let (leading, log) = self.leading(state, Some(epoch))?;
+        Ok(CommitPoint {
+            high_watermark: log.high_watermark(),
+            in_doubt_to: leading.rules.epoch_start().max(log.high_watermark()),
+            can_advance: leading.rules.has_min_isr() && !self.shared.context.is_disk_full(),
+        })
+    }
+
+    /// Tells when all that is in the log now is committed, unless it is already.
+    pub fn when_committed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<Option<oneshot::Receiver<Result<()>>>> {
+        let state = &mut *self.lock();
+        let (leading, log) = self.leading(state, Some(epoch))?;
+        let committed = (log.high_watermark() < log.end()).then(|| leading.wait_for(log.end()));
+        self.advance(state);
+        Ok(committed)
+    }
+
+    /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.
+    pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
+        let Role::Leader(leading) = &mut state.role else { return };
+        let Some(committed) = leading.rules.committed(state.log.safe_end()) else {
+            for waiter in leading.waiters.drain(..) {
+                waiter.release(Err(error!(
+                    NotEnoughReplicasAfterAppend,
+                    "{self} fell below its min.insync.replicas during the write"
+                )));
+            }
+            return;
+        };
+        if state.log.commit(committed) {
+            while let Some(waiter) = leading.waiters.pop_front_if(|waiter| waiter.end <= committed) {
+                waiter.release(Ok(()));
+            }
+            for feed in &leading.feeds {
+                feed.marks.add(self.key);
+            }
+            self.changed.notify_waiters();
+            self.plan_flushes(state);
+        }
+    }
+
+    /// Gives up the records before `offset`, and returns the new start once every replica in sync has saved it.
+    pub async fn trim(self: &Arc<Self>, offset: Option<Offset>) -> Result<Offset> {
+        let start = {
+            let mut state = self.lock();
+            ensure!(
+                state.config.delete,
+                PolicyViolation,
+                "{self} is only compacted: add delete to its cleanup.policy to trim it"
+            );
+            let (_, log) = self.leading(&mut state, None)?;
+            let end = log.high_watermark();
+            let start = offset.unwrap_or(end);
+            ensure!(
+                (0..=end).contains(&start),
+                OffsetOutOfRange,
+                "cannot trim {self} before offset {start}: its high watermark is {end}"
+            );
+            log.forget_damage();
+            self.advance_start(&mut state, start);
+            state.log.start()
+        };
+        loop {
+            let changed = self.changed.notified();
+            if self
+                .leading(&mut self.lock(), None)
+                .map(|(leading, log)| log.saved_start() >= start && leading.rules.all_start_at(start))?
+            {
+                return Ok(start);
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) fn advance_start(self: &Arc<Self>, state: &mut State, offset: Offset) {
+        if state.log.advance_start(offset) {
+            if let Role::Leader(leading) = &state.role {
+                for feed in &leading.feeds {
+                    feed.marks.add(self.key);
+                }
+            }
+            self.plan_flushes(state);
+        }
+    }
+}

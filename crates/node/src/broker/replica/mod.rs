@@ -1,0 +1,189 @@
+//! One replica: its log and its present role, behind one lock.
+//!
+//! The rules are in `minikafka_replica`. The files here put questions to them and carry out the answers.
+
+mod cleaning;
+mod facts;
+mod feeding;
+mod following;
+mod leading;
+mod reading;
+mod storage;
+
+pub use facts::ReplicaFacts;
+pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
+pub use leading::{Appended, CommitPoint};
+
+use super::dirty_set::DirtySet;
+use super::shared::Shared;
+use following::Following;
+use leading::Leading;
+use minikafka_log::{Limits, Log};
+use minikafka_metadata::TopicConfig;
+use minikafka_replica::{Follower, Leader, Round};
+use minikafka_runtime::now_ms;
+use minikafka_types::error;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{Partition, PartitionKey};
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+pub struct Replica {
+    pub key: PartitionKey,
+    pub topic: String,
+    pub(super) origin: Origin,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    /// Rings when the high watermark, the start, the role or the files change.
+    pub changed: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// It was on disk when the broker started.
+    Recovered,
+    Created,
+}
+
+pub(super) struct State {
+    pub log: Log,
+    pub partition: Arc<Partition>,
+    config: Arc<TopicConfig>,
+    role: Role,
+    /// Of the last time that it followed.
+    last_round: Round,
+    syncing: bool,
+    save_planned: bool,
+}
+
+enum Role {
+    Idle,
+    Leader(Box<Leading>),
+    Follower(Following),
+    /// Its directory is no longer its own.
+    Closed,
+}
+
+impl Role {
+    fn is_active(&self) -> bool {
+        matches!(self, Self::Leader(_) | Self::Follower(_))
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(self, Self::Closed)
+    }
+}
+
+pub fn limits(config: &TopicConfig) -> Limits {
+    Limits { segment_bytes: config.segment_bytes, segment_ms: config.segment_ms, flush_messages: config.flush_messages }
+}
+
+impl std::fmt::Display for Replica {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}/{}", self.topic, self.key.index)
+    }
+}
+
+impl Replica {
+    pub(super) fn new(shared: &Arc<Shared>, key: PartitionKey, topic: &str, log: Log, origin: Origin) -> Arc<Self> {
+        let state = State {
+            log,
+            partition: Default::default(),
+            config: Default::default(),
+            role: Role::Idle,
+            last_round: Round::default(),
+            syncing: false,
+            save_planned: false,
+        };
+        Arc::new(Self {
+            key,
+            topic: topic.into(),
+            origin,
+            shared: shared.clone(),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        })
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.lock().config.clone()
+    }
+
+    pub(super) fn directory_name(&self) -> String {
+        format!("{}-{}", self.topic, self.key.index)
+    }
+
+    /// Takes up the role that `partition` gives it. `fetcher` belongs to the leader, if that is another broker.
+    pub(super) fn assume(
+        self: &Arc<Self>,
+        partition: &Arc<Partition>,
+        config: &Arc<TopicConfig>,
+        min_isr: usize,
+        fetcher: Option<Arc<DirtySet>>,
+    ) {
+        let state = &mut *self.lock();
+        let id = self.shared.broker_id();
+        let leads = partition.leader == Some(id);
+        let old = std::mem::replace(&mut state.partition, partition.clone());
+        let same_epoch = old.leader_epoch == partition.leader_epoch;
+        if leads {
+            let metrics = &self.shared.context.metrics;
+            metrics.leader_elections.inc_by((!same_epoch).into());
+            metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
+        }
+        state.log.limits = limits(config);
+        state.config = config.clone();
+        match (&mut state.role, fetcher) {
+            (Role::Closed, _) => return,
+            (Role::Leader(leading), _) if same_epoch => {
+                leading.rules.update(partition, min_isr, state.log.end(), now_ms())
+            }
+            (Role::Follower(following), Some(fetcher)) if same_epoch && Arc::ptr_eq(&following.fetcher, &fetcher) => {
+                following.rules.update(partition);
+                fetcher.add(self.key);
+            }
+            (_, Some(fetcher)) => {
+                fetcher.add(self.key);
+                self.give_up_role(state, Role::Idle);
+                let rules = Follower::new(partition, state.last_round);
+                state.role = Role::Follower(Following { rules, fetcher });
+            }
+            _ if leads => {
+                let rules = Leader::new(id, partition, min_isr, state.log.end(), now_ms());
+                self.give_up_role(state, Role::Leader(Box::new(Leading::new(rules))));
+            }
+            _ => self.give_up_role(state, Role::Idle),
+        }
+        self.advance(state);
+        self.plan_flushes(state);
+        if leads || state.log.damage().is_some() {
+            self.shared.to_review.add(self.key);
+        }
+    }
+
+    /// It takes no more writes, and begins no more jobs.
+    pub(super) fn retire(&self) {
+        self.give_up_role(&mut self.lock(), Role::Closed);
+    }
+
+    fn give_up_role(&self, state: &mut State, next: Role) {
+        match std::mem::replace(&mut state.role, next) {
+            Role::Leader(old) => {
+                // The offsets that they wait for may be truncated and filled again under another leader.
+                let id = self.shared.broker_id();
+                let lost = error!(NotLeader, "broker {id} stopped leading {self} during the write");
+                let outcome =
+                    if holds(Guard::FailWaitersOnNewEpoch) { Err(lost.with_unknown_outcome(true)) } else { Ok(()) };
+                old.release_waiters(outcome);
+            }
+            Role::Follower(old) => state.last_round = old.rules.round(),
+            Role::Idle | Role::Closed => {}
+        }
+        self.changed.notify_waiters();
+    }
+}

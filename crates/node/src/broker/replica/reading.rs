@@ -1,0 +1,119 @@
+//! What a leading replica shows to consumers and coordinators.
+
+use super::Replica;
+use super::storage::PlannedRead;
+use bytes::Bytes;
+use minikafka_log::Log;
+use minikafka_types::api::{FoundOffset, Record, Seek};
+use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
+use std::ops::Range;
+
+const REPLAY_BYTES: usize = 1 << 20;
+
+/// What a consumer may see of a log.
+#[derive(Clone, Copy)]
+pub struct Readable {
+    pub start: Offset,
+    pub high_watermark: Offset,
+    /// An earlier leader may have shown a higher one.
+    pub watermark_trails: bool,
+}
+
+fn found(offset: Offset, leader_epoch: LeaderEpoch) -> FoundOffset {
+    FoundOffset { error: None, offset, timestamp: -1, leader_epoch }
+}
+
+/// Kafka's OffsetForLeaderEpoch.
+fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
+    let Some(asked) = LeaderEpoch::try_from(asked).ok().filter(|asked| (0..=current).contains(asked)) else {
+        return found(-1, -1);
+    };
+    let end = log.derived().epochs.end_of(asked, log.end());
+    let epoch = if end.epoch < 0 || asked == current { asked } else { end.epoch };
+    found(end.offset, epoch)
+}
+
+impl Replica {
+    /// Committed batches from `offset`. With a `max_bytes` of 0 it only checks the offset.
+    pub async fn read(
+        &self,
+        offset: Offset,
+        epoch: Option<LeaderEpoch>,
+        max_bytes: usize,
+    ) -> (Option<Readable>, Result<Bytes>) {
+        let (readable, planned) = {
+            let state = &mut *self.lock();
+            let (leading, log) = match self.leading(state, epoch) {
+                Ok(leading) => leading,
+                Err(error) => return (None, Err(error)),
+            };
+            let start = log.start();
+            let high_watermark = log.high_watermark();
+            let readable =
+                Readable { start, high_watermark, watermark_trails: !leading.rules.can_show(high_watermark) };
+            if !(start..=log.end()).contains(&offset) {
+                let error = error!(
+                    OffsetOutOfRange,
+                    "offset {offset} is out of range: {self} starts at {start} and ends at {high_watermark}"
+                );
+                return (Some(readable), Err(error));
+            }
+            if offset >= high_watermark || max_bytes == 0 {
+                return (Some(readable), Ok(Bytes::new()));
+            }
+            (readable, PlannedRead::of(log, offset..high_watermark, max_bytes))
+        };
+        (Some(readable), self.finish_read(planned).await)
+    }
+
+    /// Shows `each` the records at `offsets`, committed or not.
+    pub async fn replay(
+        &self,
+        epoch: LeaderEpoch,
+        mut offsets: Range<Offset>,
+        mut each: impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
+        while !offsets.is_empty() {
+            let planned = {
+                let state = &mut *self.lock();
+                let (_, log) = self.leading(state, Some(epoch))?;
+                PlannedRead::of(log, offsets.clone(), REPLAY_BYTES)
+            };
+            for batch in batch::split(self.finish_read(planned).await?) {
+                let (header, batch) = batch?;
+                for record in records::decode(&header, &batch, offsets.start)? {
+                    each(record)?;
+                }
+                offsets.start = header.end_offset();
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    pub async fn find_offset(&self, seek: Seek, timestamp: i64, epoch: Option<LeaderEpoch>) -> Result<FoundOffset> {
+        let (search, basis) = {
+            let state = &mut *self.lock();
+            let current = state.partition.leader_epoch;
+            let (leading, log) = self.leading(state, epoch)?;
+            let rests_on_watermark = !matches!(seek, Seek::Start | Seek::EpochEnd);
+            ensure!(
+                !rests_on_watermark || leading.rules.can_show(log.high_watermark()),
+                OffsetNotAvailable,
+                "the new leader of {self} is waiting for its followers to learn where the log ends"
+            );
+            let search = match seek {
+                Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
+                Seek::End => return Ok(found(log.high_watermark(), current)),
+                Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),
+                Seek::Time => log.search(Some(timestamp)),
+                Seek::MaxTime => log.search(None),
+            };
+            (search, log.basis())
+        };
+        let _turn = self.shared.searches.acquire().await;
+        let outcome = self.shared.on_disk(move || search.run()).await;
+        let Some((offset, timestamp)) = self.check_outcome(outcome, basis)? else { return Ok(found(-1, -1)) };
+        Ok(FoundOffset { timestamp, ..found(offset, self.lock().log.derived().epochs.at(offset)) })
+    }
+}
