@@ -13,6 +13,7 @@ mod reconcile;
 mod tests;
 
 pub use classic::{Join, Joined, Reply, Sender};
+pub use minikafka_types::coordinator::{Now, Ticket};
 
 use bytes::Bytes;
 use group::Group;
@@ -24,9 +25,6 @@ use std::collections::BTreeMap;
 /// The first byte of every stored key.
 const VERSION: u8 = 1;
 const MAX_NAME_BYTES: usize = 1024;
-
-/// Names a request that is answered later.
-pub type Ticket = u64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -51,12 +49,6 @@ impl Default for Limits {
             offset_retention_ms: 7 * 86_400_000,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    pub ms: Millis,
-    pub wall_ms: i64,
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ mod budget;
 mod config;
 mod context;
 mod controller;
-mod coordinators;
+mod coordinator;
 mod directory;
 mod findings;
 mod metrics;
@@ -34,7 +34,7 @@ pub struct Node {
     context: Arc<Context>,
     controller: Option<Arc<Controller>>,
     broker: Option<Arc<Broker>>,
-    coordinators: Option<Arc<coordinators::Coordinators>>,
+    group_coordinators: Option<Arc<coordinator::Coordinators<minikafka_groups::Coordinator>>>,
     _tasks: Vec<Task>,
 }
 
@@ -67,9 +67,9 @@ impl Node {
             broker = Some(opened);
         }
         tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
-        let coordinators = broker.clone().map(|broker| coordinators::Coordinators::new(context.clone(), broker));
+        let coordinators = broker.clone().map(|broker| coordinator::Coordinators::new(context.clone(), broker));
         tasks.extend(coordinators.clone().map(|coordinators| minikafka_runtime::spawn(coordinators.run())));
-        Ok(Arc::new(Self { context, controller, broker, coordinators, _tasks: tasks }))
+        Ok(Arc::new(Self { context, controller, broker, group_coordinators: coordinators, _tasks: tasks }))
     }
 
     pub fn config(&self) -> &NodeConfig {

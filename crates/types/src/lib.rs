@@ -4,6 +4,8 @@ pub mod batch;
 #[doc(hidden)]
 pub mod bounded;
 pub mod compression;
+#[doc(hidden)]
+pub mod coordinator;
 mod error;
 pub mod format;
 pub mod guards;

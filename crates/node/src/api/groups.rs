@@ -2,9 +2,9 @@
 
 use super::Caller;
 use crate::Node;
-use crate::coordinators::{Coordinators, OFFSETS_PARTITIONS, Reading, Shard, partition_of};
+use crate::coordinator::{Coordinators, Machine, Reading, Shard, partition_of};
 use bytes::Bytes;
-use minikafka_groups::{Join, Reply, Sender};
+use minikafka_groups::{Coordinator, Join, Reply, Sender};
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
@@ -51,7 +51,7 @@ impl Node {
                 .into();
             let request = CreateTopicRequest {
                 name: OFFSETS_TOPIC.into(),
-                partitions: Some(OFFSETS_PARTITIONS as i32),
+                partitions: Some(Coordinator::PARTITIONS as i32),
                 configs,
                 ..Default::default()
             };
@@ -60,7 +60,7 @@ impl Node {
                 _ => drop(self.context.image_where(1000, |image| image.topic(OFFSETS_TOPIC).is_ok()).await),
             }
         }
-        let (image, index) = (self.image(), partition_of(group));
+        let (image, index) = (self.image(), partition_of::<Coordinator>(group));
         let partition = image
             .topic(OFFSETS_TOPIC)
             .and_then(|topic| topic.partition(index))
@@ -68,8 +68,10 @@ impl Node {
         partition.leader.ok_or_else(|| unavailable(format!("{OFFSETS_TOPIC}/{index} is offline")))
     }
 
-    fn coordinators(&self) -> Result<&Arc<Coordinators>> {
-        self.coordinators.as_ref().ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))
+    fn coordinators(&self) -> Result<&Arc<Coordinators<Coordinator>>> {
+        self.group_coordinators
+            .as_ref()
+            .ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))
     }
 
     fn topic_id(&self, caller: &Caller, operation: Operation, name: &str, partition: i32) -> Result<TopicId> {
@@ -115,12 +117,12 @@ impl Node {
         } else {
             Operation::Describe
         };
-        let (coordinators, index) = (self.coordinators()?, partition_of(&group));
+        let (coordinators, index) = (self.coordinators()?, partition_of::<Coordinator>(&group));
         let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
         match request {
             Request::FetchOffsets(_) => {
                 let offsets =
-                    coordinators.read(index, Reading::Offsets(&group), |groups| Ok(groups.offsets(&group, &lookup)));
+                    coordinators.read(index, Reading::Latest(&group), |groups| Ok(groups.offsets(&group, &lookup)));
                 return Ok(Response::FetchOffsets(FetchOffsetsResponse { offsets: offsets.await? }));
             }
             Request::DescribeGroup(_) => {
@@ -176,7 +178,7 @@ impl Node {
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
         let mut bytes = 0;
-        for index in self.coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
+        for index in self.group_coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let listed = self.coordinators()?.read(index, Reading::Description, |all| {
                 let describe = |outline: GroupInfo| {
                     let group = if request.details { all.describe(&outline.group, &lookup)? } else { outline };
@@ -207,9 +209,9 @@ impl Node {
     }
 
     /// The calls of the classic protocol are never passed on.
-    async fn classic(&self, caller: &Caller, group: &str) -> Result<Arc<Shard>> {
+    async fn classic(&self, caller: &Caller, group: &str) -> Result<Arc<Shard<Coordinator>>> {
         self.require(caller, Operation::Read, Resource::Group, group)?;
-        self.coordinators()?.shard(partition_of(group)).await
+        self.coordinators()?.shard(partition_of::<Coordinator>(group)).await
     }
 
     pub async fn join_group(&self, caller: &Caller, group: &str, join: Join) -> Result<Reply> {

@@ -94,7 +94,7 @@ impl Node {
         }
         let batch = batch::check(&request.batch, replica.config().max_message_bytes)?;
         let header = batch.header;
-        let Appended { base_offset, append_time, committed } = replica.append(batch, acks == Acks::All, None)?;
+        let Appended { base_offset, append_time, committed } = replica.append(batch, acks, None)?;
         metrics.took(&header);
         let response =
             ProduceResponse { partition, base_offset, request_id: request.request_id, error: None, append_time };

@@ -4,6 +4,7 @@ use super::{Feed, Replica, Role, State};
 use minikafka_log::{Caching, Log};
 use minikafka_replica::{Admission, Leader};
 use minikafka_runtime::{now_ms, wall_ms};
+use minikafka_types::api::Acks;
 use minikafka_types::batch::{self, Checked};
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::collections::VecDeque;
@@ -96,14 +97,10 @@ impl Replica {
     }
 
     /// Appends a producer's batch, or finds that it is there already.
-    pub fn append(
-        self: &Arc<Self>,
-        batch: Checked,
-        wait_for_all: bool,
-        epoch: Option<LeaderEpoch>,
-    ) -> Result<Appended> {
+    pub fn append(self: &Arc<Self>, batch: Checked, acks: Acks, epoch: Option<LeaderEpoch>) -> Result<Appended> {
         let Checked { mut header, mut data, has_null_key } = batch;
         let state = &mut *self.lock();
+        let wait_for_all = acks == Acks::All;
         let id = self.shared.broker_id();
         let leader_epoch = state.partition.leader_epoch;
         let in_sync = state.partition.isr.len();

@@ -1,0 +1,44 @@
+//! Consumer groups as a [`Machine`].
+
+use super::machine::{Effects, Machine};
+use crate::config::NodeConfig;
+use minikafka_groups::{Coordinator, Now, Reply};
+use minikafka_metadata::Image;
+use minikafka_types::{OFFSETS_TOPIC, Result, api::Record};
+
+impl Machine for Coordinator {
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+    const PARTITIONS: usize = 16;
+    const OWNER: &'static str = "group";
+
+    type Reply = Reply;
+
+    fn new(config: &NodeConfig) -> Self {
+        Coordinator::new(config.groups)
+    }
+
+    fn replay(&mut self, record: Record, now: Now) -> Result<()> {
+        Coordinator::replay(self, record, now)
+    }
+
+    fn owner_of(record: &Record) -> Result<String> {
+        Ok(minikafka_groups::key_of(record)?.group)
+    }
+
+    fn take_effects(&mut self) -> Effects<Reply> {
+        let minikafka_groups::Effects { records, replies } = std::mem::take(&mut self.effects);
+        Effects { records, replies }
+    }
+
+    fn write_barrier(&mut self) {
+        Coordinator::write_barrier(self);
+    }
+
+    fn tick(&mut self, now: Now) {
+        Coordinator::tick(self, now);
+    }
+
+    fn clean_up(&mut self, image: &Image, now: Now) {
+        Coordinator::clean_up(self, |id| image.topics.contains_key(&id), now);
+    }
+}
