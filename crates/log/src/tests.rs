@@ -104,7 +104,7 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
 
 #[test]
 fn d1_a_torn_or_zero_filled_tail_is_cut() {
-    proven_by(Guard::CutTornTail, || {
+    proven_by(Guard::TruncateTornTail, || {
         for zeros in [0, 9000] {
             let (disk, _) = filled(5);
             disk.tamper(Path::new(FIRST), |bytes| drop(bytes.splice(bytes.len() - 100.., vec![0; zeros]))).unwrap();

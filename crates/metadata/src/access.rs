@@ -81,7 +81,7 @@ impl Draft {
         }
         let what = if credentials.is_empty() { "was deleted" } else { "has a new password" };
         self.put(Change::User(User { name: name.clone(), credentials }));
-        self.tell("user_changed", "", || format!("user {name} {what}"));
+        self.add_event("user_changed", "", || format!("user {name} {what}"));
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl Draft {
             );
             self.put(Change::AddAcl(acl.clone()));
         }
-        self.tell("acls_changed", "", || format!("{} ACLs were added and {} removed", add.len(), remove.len()));
+        self.add_event("acls_changed", "", || format!("{} ACLs were added and {} removed", add.len(), remove.len()));
         Ok(())
     }
 }

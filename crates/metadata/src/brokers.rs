@@ -1,6 +1,6 @@
 //! Brokers come, go and report on their replicas.
 
-use crate::{Draft, partition::distrust};
+use crate::{Draft, partition::revoke_eligibility};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{NodeId, Result, ensure, text::list};
@@ -27,15 +27,16 @@ impl Draft {
         (broker.epoch, broker.registered_at) = (self.image.version, self.wall_ms);
         (broker.fenced, broker.stopping, broker.draining) = (true, false, old.is_some_and(|old| old.draining));
         self.put(Change::Broker(broker));
-        self.tell("broker_registered", "", || format!("broker {id} {how}"));
+        self.add_event("broker_registered", "", || format!("broker {id} {how}"));
         if !clean && guarded && holds(Guard::DistrustUncleanStop) {
-            for key in
-                self.image.keys_where(|partition| partition.eligible.contains(&id) || partition.suspects.contains(&id))
+            for key in self
+                .image
+                .keys_where(|partition| partition.eligible.contains(&id) || partition.last_known_eligible.contains(&id))
             {
                 self.revise(key, how, |partition| {
-                    distrust(partition, id);
+                    revoke_eligibility(partition, id);
                     partition.eligible.retain(|member| *member != id);
-                    partition.suspects.retain(|member| !wiped || *member != id);
+                    partition.last_known_eligible.retain(|member| !wiped || *member != id);
                 });
             }
         }
@@ -55,7 +56,9 @@ impl Draft {
             if self.image.is_live(*id) {
                 let led = self.image.partitions().filter(|(_, partition)| partition.leader == Some(*id)).count();
                 self.edit_broker(*id, |broker| broker.fenced = true);
-                self.tell("broker_fenced", "", || format!("broker {id} was fenced: {why}; it led {led} partitions"));
+                self.add_event("broker_fenced", "", || {
+                    format!("broker {id} was fenced: {why}; it led {led} partitions")
+                });
                 ids.push(*id);
             }
         }
@@ -69,7 +72,7 @@ impl Draft {
 
     pub fn unfence(&mut self, id: NodeId) {
         self.edit_broker(id, |broker| broker.fenced = false);
-        self.tell("broker_unfenced", "", || format!("broker {id} is serving"));
+        self.add_event("broker_unfenced", "", || format!("broker {id} is serving"));
         for key in self.image.keys_where(|partition| partition.leader.is_none() && partition.replicas.contains(&id)) {
             self.revise(key, &format!("broker {id} is back"), |_| ());
         }
@@ -132,11 +135,11 @@ impl Draft {
         let Some((topic, partition)) = self.image.partition(key) else { return };
         if crate::damage::can_be_replaced(&self.image, partition, id) {
             let (name, label) = (topic.name.clone(), topic.label(partition));
-            self.tell("replica_damaged", &name, || {
+            self.add_event("replica_damaged", &name, || {
                 format!("{label}: the copy on broker {id} is damaged and will be replaced")
             });
             self.revise(key, &format!("the copy on broker {id} is damaged"), |partition| {
-                distrust(partition, id);
+                revoke_eligibility(partition, id);
                 partition.partition_epoch += 1;
             });
         }

@@ -31,7 +31,7 @@ impl Conditions {
             .collect()
     }
 
-    /// Whether `heir` may be made leader by choice. A slow one would cut what the leader alone has acknowledged.
+    /// Whether `heir` may be made leader by choice. A slow one would truncate what the leader alone has acknowledged.
     pub fn may_succeed(&self, leader: NodeId, heir: NodeId) -> bool {
         let is_slow = self.0.get(&leader).is_some_and(|condition| condition.slow.contains(&heir));
         !is_slow && !self.is_full(heir)

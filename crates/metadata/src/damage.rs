@@ -13,7 +13,7 @@ pub fn can_be_replaced(image: &Image, partition: &Partition, id: NodeId) -> bool
         return true;
     }
     // Those outside the ISR count too: they may never join it, if they need the damaged batch for that.
-    let mut outsiders = partition.eligible.iter().chain(&partition.suspects);
+    let mut outsiders = partition.eligible.iter().chain(&partition.last_known_eligible);
     is_counted_on(partition, id) && outsiders.any(|other| *other != id && image.is_live(*other))
 }
 

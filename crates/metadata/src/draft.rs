@@ -32,7 +32,7 @@ impl Draft {
     }
 
     /// Adds to the cluster's history. `topic` is empty unless the event is about one.
-    pub fn tell(&mut self, kind: &'static str, topic: &str, text: impl FnOnce() -> String) {
+    pub fn add_event(&mut self, kind: &'static str, topic: &str, text: impl FnOnce() -> String) {
         let count = self.event_counts.entry(kind).or_default();
         *count += 1;
         if *count <= EVENTS_PER_KIND {
@@ -67,14 +67,14 @@ impl Draft {
     pub fn take_over(&mut self, id: NodeId, epoch: u64, why: Option<String>) {
         self.put(Change::Controller(Controller { id, epoch, since: self.wall_ms }));
         let why = why.map(|why| format!(": {why}")).unwrap_or_default();
-        self.tell("controller_changed", "", || format!("node {id} became the controller in epoch {epoch}{why}"));
+        self.add_event("controller_changed", "", || format!("node {id} became the controller in epoch {epoch}{why}"));
     }
 
     pub fn set_voters(&mut self, voters: Vec<Voter>) {
         if voters != self.image.voters {
             let ids = text::list(voters.iter().map(Voter::node));
             self.put(Change::Voters(Voters { voters }));
-            self.tell("quorum_changed", "", || format!("the voters are now {ids}"));
+            self.add_event("quorum_changed", "", || format!("the voters are now {ids}"));
         }
     }
 

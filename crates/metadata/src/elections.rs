@@ -14,8 +14,8 @@ fn latest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeI
     ends.max_by_key(|(id, end)| (end.last_epoch, end.end_offset, -id)).copied()
 }
 
-/// A suspect held all that is committed, and can only have lost its tail since. So the longest is complete if any is.
-/// Epochs are left out of it: no CRC covers them, and a flipped bit must not make a short log win.
+/// A last-known eligible replica held all that is committed, and can only have lost its tail since. So the longest is
+/// complete if any is. Epochs are left out: no CRC covers them, and a flipped bit must not make a short log win.
 fn longest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
     ends.max_by_key(|(id, end)| (end.end_offset, end.intact, -id)).copied()
 }
@@ -40,12 +40,12 @@ impl Draft {
             let Some((_, partition)) = self.image.partition(*key).filter(|(_, state)| state.leader.is_none()) else {
                 continue;
             };
-            let heard = ends.iter().filter(|(id, _)| partition.suspects.contains(id));
+            let heard = ends.iter().filter(|(id, _)| partition.last_known_eligible.contains(id));
             let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
             // A damaged copy cannot lead, but it can show that the others are short.
             let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(0);
-            let everyone = partition.eligible.is_empty() && heard.count() == partition.suspects.len();
-            // A crash of the process alone loses nothing, and a second log covers for one that was cut unnoticed.
+            let everyone = partition.eligible.is_empty() && heard.count() == partition.last_known_eligible.len();
+            // A crash of the process alone loses nothing, and a second log covers for one that was truncated unnoticed.
             let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
             if let Some((winner, _)) =
                 longest(whole).filter(|(_, end)| (everyone || enough) && end.end_offset >= committed)
@@ -107,7 +107,7 @@ impl Draft {
             "{label} is offline; broker {winner} could lead it with --accept-data-loss, losing any records from offset {offset} on"
         );
         self.revise(key, &format!("an operator accepted the loss of records from offset {offset} on"), |partition| {
-            (partition.isr, partition.eligible, partition.suspects) = (vec![winner], Vec::new(), Vec::new());
+            (partition.isr, partition.eligible, partition.last_known_eligible) = (vec![winner], Vec::new(), Vec::new());
         });
         Ok(elected(winner, Some(offset)))
     }

@@ -78,7 +78,9 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         let owed = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
         if partition.leader.is_none() {
             offline.push(label());
-            awaited.extend(partition.eligible.iter().chain(&partition.suspects).filter(|id| !image.is_live(**id)));
+            awaited.extend(
+                partition.eligible.iter().chain(&partition.last_known_eligible).filter(|id| !image.is_live(**id)),
+            );
         } else if partition.isr.len() < owed.len() {
             thin.push(label());
             behind.extend(owed.iter().filter(|id| !partition.isr.contains(id)));

@@ -43,8 +43,8 @@ pub struct TopicImage {
 
 impl TopicImage {
     pub fn min_isr(&self, partition: &Partition) -> usize {
-        let settled = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
-        self.min_isr_of(settled.len())
+        let present = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
+        self.min_isr_of(present.len())
     }
 
     pub(crate) fn min_isr_of(&self, replicas: usize) -> usize {

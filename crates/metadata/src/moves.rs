@@ -24,7 +24,7 @@ impl Draft {
         let Some(Move { topic, from, .. }) = self.image.describe_move(key, Vec::new()) else { return };
         let why = if by_hand { "an operator asked for it" } else { "the controller is rebalancing" };
         if target.iter().any(|id| !from.contains(id)) {
-            self.tell("move_started", &topic, || {
+            self.add_event("move_started", &topic, || {
                 format!("{topic}/{}: moving from {from:?} to {target:?}: {why}", key.index)
             });
         }
@@ -35,7 +35,7 @@ impl Draft {
                 return;
             }
             // A replica of an earlier target stays to the end if it may hold committed records.
-            let complete = [&partition.isr, &partition.eligible, &partition.suspects];
+            let complete = [&partition.isr, &partition.eligible, &partition.last_known_eligible];
             partition.replicas.retain(|id| from.contains(id) || complete.iter().any(|ids| ids.contains(id)));
             let added: Vec<NodeId> = target.iter().copied().filter(|id| !partition.replicas.contains(id)).collect();
             partition.replicas.extend(added);
@@ -56,7 +56,7 @@ impl Draft {
         let in_sync = origin.iter().filter(|id| partition.isr.contains(id)).count();
         let mut holders = partition.isr.clone();
         if holds(Guard::CancelKeepsCopies) {
-            holders.extend(partition.eligible.iter().chain(&partition.suspects));
+            holders.extend(partition.eligible.iter().chain(&partition.last_known_eligible));
         }
         ensure!(
             in_sync >= topic.min_isr(partition) || holders.iter().all(|id| origin.contains(id)),
@@ -64,7 +64,7 @@ impl Draft {
             "cancelling would drop replicas that {label} needs: too few of brokers {} are in sync",
             list(&origin)
         );
-        self.tell("move_cancelled", &request.topic, || format!("{label}: staying on brokers {}", list(&origin)));
+        self.add_event("move_cancelled", &request.topic, || format!("{label}: staying on brokers {}", list(&origin)));
         self.revise(key, "its move was cancelled", |partition| {
             // Pinned, or the controller would start the same move again.
             (partition.replicas, partition.origin, partition.target, partition.pinned) = (origin, vec![], vec![], true);
@@ -96,7 +96,7 @@ impl Draft {
             );
         }
         self.edit_broker(id, |broker| broker.draining = true);
-        self.tell("broker_draining", "", || format!("broker {id} is being drained"));
+        self.add_event("broker_draining", "", || format!("broker {id} is being drained"));
         Ok(())
     }
 
@@ -105,7 +105,7 @@ impl Draft {
         let draining = self.image.brokers.values().filter(|broker| broker.draining).map(|broker| broker.id);
         for id in draining.filter(empty).collect::<Vec<_>>() {
             self.put(Change::RemoveBroker(id));
-            self.tell("broker_removed", "", || format!("broker {id} is empty and has left the cluster"));
+            self.add_event("broker_removed", "", || format!("broker {id} is empty and has left the cluster"));
         }
     }
 }

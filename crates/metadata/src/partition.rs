@@ -12,7 +12,7 @@ impl Draft {
         let mut new = old.clone();
         edit(&mut new);
         let stopped_moving = finish_move(topic, &mut new);
-        settle(&self.image, topic, old, &mut new);
+        elect_and_track_eligible(&self.image, topic, old, &mut new);
         if new == *old {
             return;
         }
@@ -23,13 +23,13 @@ impl Draft {
         let (name, label, old) = (topic.name.clone(), topic.label(old), old.clone());
         if new.leader != old.leader {
             let (from, to) = (list(old.leader), list(new.leader));
-            self.tell("leader_changed", &name, || format!("{label}: leader {from} -> {to}: {reason}"));
+            self.add_event("leader_changed", &name, || format!("{label}: leader {from} -> {to}: {reason}"));
         } else if new.isr != old.isr {
             let (from, to) = (&old.isr, &new.isr);
-            self.tell("isr_changed", &name, || format!("{label}: in sync {from:?} -> {to:?}: {reason}"));
+            self.add_event("isr_changed", &name, || format!("{label}: in sync {from:?} -> {to:?}: {reason}"));
         }
         if stopped_moving {
-            self.tell("move_finished", &name, || format!("{label}: now on brokers {}", list(&new.replicas)));
+            self.add_event("move_finished", &name, || format!("{label}: now on brokers {}", list(&new.replicas)));
         }
         self.put(Change::Partition(new));
     }
@@ -50,37 +50,38 @@ fn finish_move(topic: &TopicImage, partition: &mut Partition) -> bool {
 
 /// Elects a leader if one is needed, and keeps track of who else holds everything that is committed.
 ///
-/// An edit that must not leave a replica eligible moves it to `suspects` itself.
-fn settle(image: &Image, topic: &TopicImage, old: &Partition, new: &mut Partition) {
+/// An edit that must not leave a replica eligible moves it to `last_known_eligible` itself.
+fn elect_and_track_eligible(image: &Image, topic: &TopicImage, old: &Partition, new: &mut Partition) {
     let replicas = new.replicas.clone();
     let ordered = |keep: &dyn Fn(&NodeId) -> bool| replicas.iter().copied().filter(keep).collect::<Vec<_>>();
     new.isr = ordered(&|id| new.isr.contains(id));
     // Below its minimum the ISR commits nothing more, so whoever leaves it then stays complete.
-    new.eligible = ordered(&|id| (new.eligible.contains(id) || old.isr.contains(id)) && !new.suspects.contains(id));
+    new.eligible =
+        ordered(&|id| (new.eligible.contains(id) || old.isr.contains(id)) && !new.last_known_eligible.contains(id));
 
     if !new.leader.is_some_and(|leader| new.isr.contains(&leader)) {
         let live = |ids: &[NodeId]| ids.iter().copied().find(|id| image.is_live(*id));
         let staying = ordered(&|id| new.isr.contains(id) && new.target.contains(id));
-        let anyone = || live(&replicas).filter(|_| topic.own_config.unclean_election);
-        let careless = live(&replicas).filter(|_| !holds(Guard::ElectFromIsr));
-        new.leader = careless.or(live(&staying)).or(live(&new.isr)).or(live(&new.eligible)).or_else(anyone);
+        let takes_anyone = topic.own_config.unclean_election || !holds(Guard::ElectFromIsr);
+        let anyone = live(&replicas).filter(|_| takes_anyone);
+        new.leader = live(&staying).or(live(&new.isr)).or(live(&new.eligible)).or(anyone);
         if let Some(leader) = new.leader.filter(|leader| !new.isr.contains(leader)) {
             if !new.eligible.contains(&leader) {
                 new.eligible.clear();
-                new.suspects.clear();
+                new.last_known_eligible.clear();
             }
             new.isr = vec![leader];
         }
     }
     let needed = new.isr.len() < topic.min_isr(new);
     new.eligible = ordered(&|id| needed && new.eligible.contains(id) && !new.isr.contains(id));
-    new.suspects = ordered(&|id| needed && new.suspects.contains(id) && !new.isr.contains(id));
+    new.last_known_eligible = ordered(&|id| needed && new.last_known_eligible.contains(id) && !new.isr.contains(id));
 }
 
 /// Withdraws the presumption that a replica is complete.
-pub(crate) fn distrust(partition: &mut Partition, id: NodeId) {
+pub(crate) fn revoke_eligibility(partition: &mut Partition, id: NodeId) {
     if partition.isr.contains(&id) || partition.eligible.contains(&id) {
         partition.isr.retain(|member| *member != id);
-        partition.suspects.push(id);
+        partition.last_known_eligible.push(id);
     }
 }

@@ -68,6 +68,8 @@ fn only_a_replica_in_sync_is_elected() {
         draft.change_isr(1, &proposal(&draft, KEY, &[1, 3]));
         fence(&mut draft, 1);
         assert_eq!((state(&draft).leader, state(&draft).leader_epoch), (Some(3), 1));
+        fence(&mut draft, 3);
+        assert_eq!(state(&draft).leader, None);
     });
 }
 
@@ -116,7 +118,7 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
 }
 
 #[test]
-fn d2_a_damaged_leader_gives_way_to_a_suspect_unless_that_is_known_to_be_short() {
+fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is_known_to_be_short() {
     for (high_watermark, heir) in [(8, Some(2)), (9, None)] {
         let mut draft = cluster();
         [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));

@@ -140,7 +140,7 @@ impl Draft {
         let topic = Topic { id: fresh_id, name: name.clone(), configs, retry_token: *retry_token, default_replicas };
         self.put(Change::Topic(topic));
         self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
-        self.tell("topic_created", name, || {
+        self.add_event("topic_created", name, || {
             format!("topic {name} was created with {partitions} partitions of {replication_factor} replicas")
         });
         Ok(CreateTopicResponse { id: fresh_id, partitions, replication_factor })
@@ -186,7 +186,7 @@ impl Draft {
         let layout =
             self.image.lay_out(name, i64::from(total) - present, factor as i32, &request.assignment, policy)?;
         self.put_partitions(id, layout, !request.assignment.is_empty())?;
-        self.tell("topic_changed", name, || format!("topic {name} grew from {present} to {total} partitions"));
+        self.add_event("topic_changed", name, || format!("topic {name} grew from {present} to {total} partitions"));
         Ok(())
     }
 
@@ -207,7 +207,7 @@ impl Draft {
         self.put(Change::Topic(topic));
         let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));
         let changes = changes.chain(request.unset.iter().map(|key| format!("{key} unset")));
-        self.tell("topic_changed", name, || format!("topic {name}: {}", list(changes)));
+        self.add_event("topic_changed", name, || format!("topic {name}: {}", list(changes)));
         for key in self.image.keys_where(|partition| partition.topic_id == id) {
             self.revise(key, "the topic's settings changed", |_| ());
         }
@@ -218,7 +218,7 @@ impl Draft {
         let id = self.image.topic(name)?.id;
         ensure!(name != OFFSETS_TOPIC, InvalidTopic, "{name} holds the offsets of all groups and cannot be deleted");
         self.put(Change::RemoveTopic(id));
-        self.tell("topic_deleted", name, || format!("topic {name} was deleted"));
+        self.add_event("topic_deleted", name, || format!("topic {name} was deleted"));
         Ok(())
     }
 }

@@ -8,25 +8,38 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const REVIEW_MS: Millis = 250;
 /// Brokers that start together are balanced together.
-const SETTLE_MS: Millis = 2000;
+const STEADY_MS: Millis = 2000;
 /// How long a broker that had to give way is not made leader by choice.
-const DISGRACE_MS: Millis = 60_000;
+const DEMOTION_MS: Millis = 60_000;
 
 #[derive(Default)]
 pub struct Upkeep {
-    /// For each broker: whether it is live, and since when.
-    since: BTreeMap<NodeId, (bool, Millis)>,
-    disgraced: BTreeMap<NodeId, Millis>,
+    liveness: BTreeMap<NodeId, Liveness>,
+    demoted_until: BTreeMap<NodeId, Millis>,
     /// Partitions that cannot commit although a complete replica is live, and since when.
     stuck: BTreeMap<PartitionKey, Millis>,
     /// Some partition would be in `stuck`, were it not for what its brokers say of themselves.
     has_candidates: bool,
     next_review: Millis,
     next_preferred: Millis,
-    /// The image version and circumstances under which there was last nothing to move.
-    settled: Option<(u64, BTreeSet<NodeId>, bool)>,
+    /// Moves are planned again only once these change.
+    last_planned: Option<Circumstances>,
     reviewed_version: u64,
     rebalancing: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Liveness {
+    is_live: bool,
+    since: Millis,
+}
+
+/// All that a plan of moves rests on.
+#[derive(PartialEq)]
+struct Circumstances {
+    image_version: u64,
+    abandoned: BTreeSet<NodeId>,
+    even_out: bool,
 }
 
 impl Upkeep {
@@ -46,7 +59,7 @@ impl Upkeep {
     }
 
     pub fn gave_way(&mut self, id: NodeId, now: Millis) {
-        self.disgraced.insert(id, now + DISGRACE_MS);
+        self.demoted_until.insert(id, now + DEMOTION_MS);
     }
 
     pub fn is_due(&mut self, image: &Image, now: Millis) -> bool {
@@ -58,12 +71,13 @@ impl Upkeep {
     pub fn review(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let changed = std::mem::replace(&mut self.reviewed_version, draft.image.version - 1) != draft.image.version - 1;
         self.next_review = now + REVIEW_MS;
-        let before = std::mem::take(&mut self.since);
+        let before = std::mem::take(&mut self.liveness);
         for broker in draft.image.brokers.values() {
-            let unchanged = before.get(&broker.id).filter(|(live, _)| *live != broker.fenced);
-            self.since.insert(broker.id, unchanged.copied().unwrap_or((!broker.fenced, now)));
+            let is_live = !broker.fenced;
+            let unchanged = before.get(&broker.id).filter(|known| known.is_live == is_live);
+            self.liveness.insert(broker.id, unchanged.copied().unwrap_or(Liveness { is_live, since: now }));
         }
-        self.disgraced.retain(|_, until| now < *until);
+        self.demoted_until.retain(|_, until| now < *until);
         if changed || self.has_candidates {
             self.unstick(draft, policy, now);
         }
@@ -71,7 +85,7 @@ impl Upkeep {
             Self::relieve_full_leaders(draft);
         }
         if now >= self.next_preferred {
-            self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DISGRACE_MS);
+            self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DEMOTION_MS);
             if policy.preferred_election_ms.is_some() {
                 self.restore_preferred(draft, now);
             }
@@ -80,11 +94,11 @@ impl Upkeep {
     }
 
     fn is_steady(&self, id: NodeId, now: Millis) -> bool {
-        self.since.get(&id).is_some_and(|(live, since)| *live && now >= since + SETTLE_MS)
+        self.liveness.get(&id).is_some_and(|known| known.is_live && now >= known.since + STEADY_MS)
     }
 
     fn restore_preferred(&self, draft: &mut Draft, now: Millis) {
-        let welcome = |id: NodeId| self.is_steady(id, now) && !self.disgraced.contains_key(&id);
+        let welcome = |id: NodeId| self.is_steady(id, now) && !self.demoted_until.contains_key(&id);
         let keys = draft.image.keys_where(|partition| {
             let (preferred, Some(leader)) = (partition.replicas[0], partition.leader) else { return false };
             leader != preferred && welcome(preferred) && draft.conditions.may_succeed(leader, preferred)
@@ -116,7 +130,7 @@ impl Upkeep {
             };
             let live: Vec<NodeId> = partition.eligible.iter().copied().filter(|id| draft.image.is_live(*id)).collect();
             let heirs = draft.conditions.unexplained(leader, &live);
-            let heir = heirs.iter().copied().min_by_key(|id| self.disgraced.get(id).copied());
+            let heir = heirs.iter().copied().min_by_key(|id| self.demoted_until.get(id).copied());
             let Some(heir) = heir.filter(|_| heirs.len() >= partition.isr.len()) else { continue };
             let since = before.get(&key).copied().unwrap_or(now);
             if now < since + policy.replica_lag_ms {
@@ -131,22 +145,24 @@ impl Upkeep {
     }
 
     fn abandoned(&self, policy: &Policy, now: Millis) -> BTreeSet<NodeId> {
-        let dead = self.since.iter().filter(|(_, (live, since))| !live && now >= since + policy.rebuild_after_ms);
+        let dead =
+            self.liveness.iter().filter(|(_, known)| !known.is_live && now >= known.since + policy.rebuild_after_ms);
         dead.map(|(id, _)| *id).filter(|_| policy.auto_rebalance || self.rebalancing).collect()
     }
 
     fn start_moves(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let steady = draft.image.live_brokers().all(|broker| self.is_steady(broker.id, now));
-        let even_out = policy.auto_rebalance && steady || self.rebalancing;
-        let circumstances = (self.reviewed_version, self.abandoned(policy, now), even_out);
-        if self.settled.as_ref() == Some(&circumstances) {
+        let even_out = (policy.auto_rebalance && steady) || self.rebalancing;
+        let circumstances =
+            Circumstances { image_version: self.reviewed_version, abandoned: self.abandoned(policy, now), even_out };
+        if self.last_planned.as_ref() == Some(&circumstances) {
             return;
         }
         draft.remove_drained();
         let image = draft.image.clone();
         let running = image.partitions().filter(|(_, partition)| !partition.target.is_empty()).count();
         let (copies, reorders): (Vec<_>, Vec<_>) =
-            placement::plan(&image, &circumstances.1, even_out).into_iter().partition(|(key, to)| {
+            placement::plan(&image, &circumstances.abandoned, even_out).into_iter().partition(|(key, to)| {
                 image.partition(*key).is_some_and(|(_, partition)| !to.iter().all(|id| partition.replicas.contains(id)))
             });
         self.rebalancing &= running + copies.len() + reorders.len() > 0;
@@ -162,7 +178,7 @@ impl Upkeep {
                 draft.start_move(key, to, false);
             }
         }
-        self.settled = Some(circumstances);
+        self.last_planned = Some(circumstances);
     }
 
     /// The moves that remain. With `execute` they are carried out, a few at a time, even if that is not automatic.

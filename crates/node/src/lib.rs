@@ -166,7 +166,7 @@ impl Node {
                     node: id,
                     raft_id: self.raft_id().unwrap_or(0),
                     formed: !ours.is_empty()
-                        || self.controller.as_ref().is_some_and(|controller| controller.quorum.standing().formed),
+                        || self.controller.as_ref().is_some_and(|controller| controller.quorum.raft_status().formed),
                     cluster_id: ours,
                     max_format_level: minikafka_types::format::FormatLevel::NEWEST.number(),
                     knows_active_controller: self.context.view.borrow().active().is_some(),

@@ -52,7 +52,7 @@ pub struct Quorum {
 
 /// What this member knows of the quorum.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct RaftStatus {
     pub term: u64,
     pub leader: Option<u64>,
     /// It leads, and a majority still answers.
@@ -109,7 +109,7 @@ impl Quorum {
         Ok(Self { raft: raft.map_err(io::Error::other)?, raft_id, applied })
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn raft_status(&self) -> RaftStatus {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let membership = metrics.membership_config.membership();
@@ -117,7 +117,7 @@ impl Quorum {
         let voters: Vec<Voter> = membership.voter_ids().filter_map(voter).collect();
         let alone = voters.iter().all(|voter| voter.raft_id == self.raft_id);
         let answered = metrics.last_quorum_acked.as_ref().is_some_and(|at| at.elapsed().as_millis() < LEASE_MS.into());
-        Standing {
+        RaftStatus {
             term: metrics.current_term,
             leader: metrics.current_leader,
             leading: metrics.state == ServerState::Leader && (alone || answered),
@@ -145,10 +145,10 @@ impl Quorum {
         }
     }
 
-    /// Returns once [`Self::standing`] differs from `known`, unless only by the passing of time.
-    pub async fn changed(&self, known: &Standing) {
+    /// Returns once [`Self::raft_status`] differs from `known`, unless only by the passing of time.
+    pub async fn changed(&self, known: &RaftStatus) {
         let mut metrics = self.raft.metrics();
-        while self.standing() == *known {
+        while self.raft_status() == *known {
             if metrics.changed().await.is_err() {
                 return std::future::pending().await;
             }
@@ -206,7 +206,7 @@ impl Quorum {
             let _ = in_time(self.raft.change_membership(ChangeMembers::RemoveNodes([id].into()), false)).await;
             return Err(error!(TimedOut, "controller {} did not catch up at {}", voter.node(), voter.address));
         }
-        let others = self.standing().voters.into_iter().filter(|other| other.node() != voter.node());
+        let others = self.raft_status().voters.into_iter().filter(|other| other.node() != voter.node());
         self.set_voters(others.map(|other| other.raft_id).chain([id]).collect()).await
     }
 

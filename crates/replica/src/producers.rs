@@ -7,7 +7,7 @@ use minikafka_types::{Offset, Result, ensure};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Five can be in flight, and one more is left when all of those are cut.
+/// Five can be in flight, and one more is left when all of those are truncated.
 const BATCHES_KEPT: usize = 6;
 /// Per partition. Beyond it, those that were quiet longest are forgotten.
 const MAX_PRODUCERS: usize = 10_000;

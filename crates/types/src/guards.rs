@@ -27,7 +27,7 @@ pub enum Guard {
     RefuseDuplicateNode,
     ForgiveOwnStall,
     FenceOnBounce,
-    CutTornTail,
+    TruncateTornTail,
     VerifyReads,
     SyncBeforeAck,
     SyncBeforeCheckpoint,

@@ -27,7 +27,7 @@ struct Batch {
 }
 
 impl Batch {
-    fn settle(&self, result: Result<Stored, Error>) {
+    fn complete(&self, result: Result<Stored, Error>) {
         self.outcome.first.get_or_init(|| result);
         self.outcome.known.notify_waiters();
     }
@@ -36,7 +36,7 @@ impl Batch {
 impl Drop for Batch {
     fn drop(&mut self) {
         if self.outcome.first.get().is_none() {
-            self.settle(Err(closed()));
+            self.complete(Err(closed()));
         }
     }
 }
@@ -180,7 +180,7 @@ impl Lane {
         let error = match answer {
             Err(error) => error,
             Ok(offset) => {
-                batch.settle(Ok(Stored { partition: self.partition, offset }));
+                batch.complete(Ok(Stored { partition: self.partition, offset }));
                 (self.failures, self.last_error) = (0, None);
                 return self.drop_settled();
             }
@@ -216,7 +216,7 @@ impl Lane {
         let numbered = self.queue.iter().take_while(|batch| batch.sequenced).count();
         let front_unknown = self.queue.front().is_some_and(|front| front.maybe_stored || front.request.is_some());
         for batch in self.queue.iter().take(numbered.max(1)) {
-            batch.settle(Err(error
+            batch.complete(Err(error
                 .clone()
                 .with_unknown_outcome(front_unknown && (batch.maybe_stored || batch.request.is_some()))));
         }

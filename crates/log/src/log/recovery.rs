@@ -174,7 +174,7 @@ impl Log {
                 segment.unwritten.push(next);
                 continue;
             }
-            if holds(Guard::CutTornTail) {
+            if holds(Guard::TruncateTornTail) {
                 file.resize(good_bytes)?;
                 file.sync()?;
             } else {

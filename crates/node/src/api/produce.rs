@@ -101,7 +101,7 @@ impl Node {
         Ok(PendingProduce { response, committed, timeout_ms, began, metrics })
     }
 
-    /// Appends in the order asked, and answers each write as soon as it is settled.
+    /// Appends in the order asked, and answers each write as soon as its outcome is known.
     pub fn produce_all(
         self: Arc<Self>,
         caller: Arc<Caller>,

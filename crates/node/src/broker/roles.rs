@@ -50,7 +50,7 @@ impl Broker {
                 context.edit_status(|status| status.caught_up = true);
             }
             context.applied.send_replace(image.clone());
-            let is_doubted = || image.partitions().any(|(_, partition)| partition.suspects.contains(&id));
+            let is_doubted = || image.partitions().any(|(_, partition)| partition.last_known_eligible.contains(&id));
             if !marked_intact && is_registered && !is_doubted() {
                 let context = context.clone();
                 let mark = move || context.has_failed() || context.directory.set_intact(true).is_ok();

@@ -39,7 +39,7 @@ impl Controller {
         let Some(rank) = config.voters.iter().position(|(id, _)| *id == config.id) else { return };
         let is_alone = config.voters.len() == 1 && config.bootstrap_servers.is_empty();
         let has_cluster = || !self.context.directory.cluster_id().is_empty();
-        if has_cluster() && !self.quorum.standing().formed && is_alone && self.context.voters().len() == 1 {
+        if has_cluster() && !self.quorum.raft_status().formed && is_alone && self.context.voters().len() == 1 {
             let path = self.context.directory.path.display();
             return self
                 .context
@@ -51,7 +51,7 @@ impl Controller {
         if config.voters.len() == 1 && holds(Guard::ListenBeforeFounding) {
             turn = listening_ms(&config.voters[0].1);
         }
-        while !has_cluster() && !self.quorum.standing().formed {
+        while !has_cluster() && !self.quorum.raft_status().formed {
             let Census::Empty { voters, silent } = self.take_census().await else { break };
             let waited = now_ms() - started;
             let obstacle = self.obstacle_to_founding(&silent, waited.saturating_sub(turn));

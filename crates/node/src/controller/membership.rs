@@ -14,7 +14,7 @@ const STUCK_MS: u64 = 2000;
 impl Controller {
     pub(super) async fn keep_voters(self: Arc<Self>) {
         self.found_if_new().await;
-        if self.quorum.standing().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
+        if self.quorum.raft_status().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
             self.quorum.campaign().await;
         }
         let _watcher = spawn(self.clone().report_stuck_voters());
@@ -49,11 +49,11 @@ impl Controller {
 
     async fn mend_voters(&self) -> Result<()> {
         let _turn = self.changing_voters.lock().await;
-        let (standing, live) = (self.quorum.standing(), self.live_controllers());
-        if standing.changing {
+        let (raft_status, live) = (self.quorum.raft_status(), self.live_controllers());
+        if raft_status.changing {
             return self.quorum.finish_change().await;
         }
-        for voter in standing.voters.iter().filter(|voter| !live.contains(voter)) {
+        for voter in raft_status.voters.iter().filter(|voter| !live.contains(voter)) {
             if let Some(successor) = live.iter().find(|other| other.node() == voter.node()) {
                 return self.quorum.promote(successor.clone()).await;
             }
@@ -64,7 +64,7 @@ impl Controller {
     pub(super) async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<()> {
         self.ensure_active()?;
         let _turn = self.changing_voters.lock().await;
-        let (id, voters, live) = (request.id, self.quorum.standing().voters, self.live_controllers());
+        let (id, voters, live) = (request.id, self.quorum.raft_status().voters, self.live_controllers());
         let mut wanted: Vec<Voter> = voters.iter().filter(|voter| voter.node() != id).cloned().collect();
         let newcomer = live.iter().find(|other| other.node() == id).filter(|_| request.address.is_some());
         match &request.address {

@@ -96,22 +96,22 @@ impl Controller {
             }),
         ];
         loop {
-            let standing = self.quorum.standing();
-            if let Some(cause) = &standing.failure {
+            let raft_status = self.quorum.raft_status();
+            if let Some(cause) = &raft_status.failure {
                 self.set_active(None);
                 return self.context.fail(format!("the metadata log failed: {cause}"));
             }
             let outcome = match *self.active.borrow() {
-                _ if !standing.leading => None,
-                epoch => Some(epoch == Some(standing.term)),
+                _ if !raft_status.leading => None,
+                epoch => Some(epoch == Some(raft_status.term)),
             };
             let outcome = match outcome {
                 None => {
                     self.set_active(None);
                     Ok(())
                 }
-                Some(false) => self.take_over(&standing).await,
-                Some(true) => self.govern(&standing).await,
+                Some(false) => self.take_over(&raft_status).await,
+                Some(true) => self.govern(&raft_status).await,
             };
             if let Err(error) = outcome {
                 tracing::debug!("the controller could not act: {error}");
@@ -119,26 +119,26 @@ impl Controller {
             }
             tokio::select! {
                 () = self.news.notified() => {}
-                () = self.quorum.changed(&standing) => {}
+                () = self.quorum.changed(&raft_status) => {}
             }
         }
     }
 
     fn tick(&self) {
         self.sessions.lock().tick(now_ms());
-        if self.is_active() && !self.quorum.standing().leading {
+        if self.is_active() && !self.quorum.raft_status().leading {
             self.set_active(None);
         }
         self.news.notify_one();
     }
 
     /// One batch announces the new epoch and fences whoever is known to be dead.
-    async fn take_over(&self, standing: &minikafka_quorum::Standing) -> Result<()> {
+    async fn take_over(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {
         self.set_active(None);
         self.sessions.lock().on_take_over(now_ms());
         let mut founding_level = FormatLevel::FIRST;
         if self.image().cluster_id.is_empty() {
-            founding_level = self.common_level(&standing.voters).await;
+            founding_level = self.common_level(&raft_status.voters).await;
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
             let (sessions, previous) = (self.sessions.lock(), draft.image.controller.id);
@@ -146,8 +146,8 @@ impl Controller {
             if draft.image.cluster_id.is_empty() {
                 draft.found(fresh_cluster_id(), founding_level);
             }
-            draft.take_over(self.context.config.id, standing.term, sessions.last_words(previous, now_ms()));
-            draft.set_voters(standing.voters.clone());
+            draft.take_over(self.context.config.id, raft_status.term, sessions.last_words(previous, now_ms()));
+            draft.set_voters(raft_status.voters.clone());
             Upkeep::judge_brokers(draft, &sessions, now_ms());
             if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
                 draft.alter_user(user)?;
@@ -155,7 +155,7 @@ impl Controller {
             Ok(())
         };
         self.commit(decision).await?;
-        self.set_active(Some(standing.term));
+        self.set_active(Some(raft_status.term));
         Ok(())
     }
 
@@ -166,17 +166,17 @@ impl Controller {
         answers.map(|voter| FormatLevel::new(voter.max_format_level)).fold(FormatLevel::NEWEST, Ord::min)
     }
 
-    async fn govern(&self, standing: &minikafka_quorum::Standing) -> Result<()> {
+    async fn govern(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {
         let (image, now) = (self.image(), now_ms());
         let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, now));
-        let voters_moved = !standing.changing && standing.voters != image.voters;
+        let voters_moved = !raft_status.changing && raft_status.voters != image.voters;
         if !due && !voters_moved && !Upkeep::has_verdict(&image, &self.sessions.lock(), now) {
             return Ok(());
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
             Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
             if voters_moved {
-                draft.set_voters(standing.voters.clone());
+                draft.set_voters(raft_status.voters.clone());
             }
             if due {
                 upkeep.review(draft, &self.context.config.policy, now_ms());
@@ -251,10 +251,10 @@ impl Controller {
 
     /// Passes the quorum's leadership to another live voter, if this one has it.
     pub async fn step_aside(&self) {
-        let standing = self.quorum.standing();
+        let raft_status = self.quorum.raft_status();
         let live = self.live_controllers();
-        let heir = standing.voters.iter().find(|voter| voter.raft_id != self.quorum.raft_id && live.contains(voter));
-        if let Some(heir) = heir.filter(|_| standing.leading) {
+        let heir = raft_status.voters.iter().find(|voter| voter.raft_id != self.quorum.raft_id && live.contains(voter));
+        if let Some(heir) = heir.filter(|_| raft_status.leading) {
             self.quorum.hand_over(heir.raft_id).await;
             let mut view = self.context.view.subscribe();
             let replaced =

@@ -54,7 +54,7 @@ impl Controller {
         loop {
             let image = applied.borrow_and_update().image.clone();
             let undecided = |partition: &Partition| {
-                partition.leader.is_none() && partition.suspects.iter().any(|id| image.is_live(*id))
+                partition.leader.is_none() && partition.last_known_eligible.iter().any(|id| image.is_live(*id))
             };
             let waiting =
                 active.borrow_and_update().is_some() && image.partitions().any(|(_, partition)| undecided(partition));

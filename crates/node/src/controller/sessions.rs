@@ -88,7 +88,7 @@ impl Controller {
                  its data: put their latest directories back, or see \"Lost metadata\" in the operations manual",
                 seen.version
             );
-            draft.tell("metadata_lost", "", || alarm.clone());
+            draft.add_event("metadata_lost", "", || alarm.clone());
             Ok(Some(alarm))
         };
         self.decide(decision).await.map(|(alarm, _)| alarm)
@@ -162,7 +162,7 @@ impl Controller {
     /// Lets brokers that are starting join first, so that a new topic is spread over them too.
     pub(super) async fn await_newcomers(&self) {
         const PATIENCE_MS: u64 = 3000;
-        let settling = || {
+        let expects_more = || {
             let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
             let joining = sessions.live(now).any(|new| {
                 new.heartbeat.broker
@@ -177,11 +177,11 @@ impl Controller {
                 || image.brokers.is_empty()
                 || unheard && image.topics.is_empty() && now < sessions.started() + PATIENCE_MS
         };
-        let settled = async {
-            while settling() {
+        let all_joined = async {
+            while expects_more() {
                 sleep_ms(10).await;
             }
         };
-        within(PATIENCE_MS, settled).await;
+        within(PATIENCE_MS, all_joined).await;
     }
 }

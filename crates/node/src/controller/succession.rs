@@ -36,7 +36,7 @@ impl Suspicion {
 
 impl Controller {
     pub fn suspect(&self, suspicion: Suspicion) {
-        if self.quorum.standing().leader.map(Voter::node_of) == Some(suspicion.node) {
+        if self.quorum.raft_status().leader.map(Voter::node_of) == Some(suspicion.node) {
             self.suspicion.send_replace(suspicion);
         }
     }
@@ -49,8 +49,8 @@ impl Controller {
         let mut suspicions = self.suspicion.subscribe();
         while suspicions.changed().await.is_ok() {
             let Suspicion { node: dead, round_trip_ms, patience_ms } = *suspicions.borrow_and_update();
-            let term = self.quorum.standing().term;
-            let is_settled = || self.quorum.standing().term != term || self.heard_controllers().contains(&dead);
+            let term = self.quorum.raft_status().term;
+            let is_settled = || self.quorum.raft_status().term != term || self.heard_controllers().contains(&dead);
             let mut view = self.context.view.subscribe();
             let heard_again = async { drop(view.wait_for(|view| view.hears(dead)).await) };
             if minikafka_runtime::within(patience_ms, heard_again).await.is_some() {
