@@ -1,5 +1,6 @@
 //! The handle to a cluster, and calls that are retried until a deadline.
 
+use crate::backoff::backoff_ms;
 use crate::cluster::Cluster;
 use crate::transport::{Grpc, Transport};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
@@ -35,11 +36,6 @@ pub struct Client {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) timeout_ms: Millis,
     _follower: Arc<Task>,
-}
-
-/// Pauses between attempts: short at first, since most failovers are.
-pub(crate) fn backoff_ms(failures: u32) -> Millis {
-    (2 << failures.min(6)).min(100)
 }
 
 impl Client {

@@ -145,7 +145,7 @@ impl Cluster {
                 Err(error) => {
                     self.move_on();
                     failures += 1;
-                    sleep_ms(if error.code.is_retriable() { crate::client::backoff_ms(failures) } else { POLL_MS })
+                    sleep_ms(if error.code.is_retriable() { crate::backoff::backoff_ms(failures) } else { POLL_MS })
                         .await;
                 }
             }

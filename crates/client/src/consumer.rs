@@ -1,6 +1,6 @@
 //! Reading partitions in order, from whichever brokers lead them.
 
-use crate::{Client, client::backoff_ms};
+use crate::{Client, backoff::backoff_ms};
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};

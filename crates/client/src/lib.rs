@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod backoff;
 mod client;
 mod cluster;
 mod consumer;

@@ -1,6 +1,7 @@
 //! Kafka's classic protocol: all members join, one of them assigns, and all sync. Eager and cooperative clients
 //! differ only in what they tell each other.
 
+use crate::consumer_protocol::{metadata, subscription};
 use crate::{Coordinator, Effects, Now, Ticket, group::Group};
 use bytes::Bytes;
 use minikafka_types::internal::{Member, Phase, Protocol};
@@ -43,10 +44,6 @@ pub enum Reply {
     Joined(Joined),
     /// The protocol type, the protocol and the assignment.
     Synced(String, String, Bytes),
-}
-
-pub(crate) fn metadata(member: &Member, protocol: &str) -> Option<Bytes> {
-    member.protocols.iter().find(|offer| offer.name == protocol).map(|offer| offer.metadata.clone())
 }
 
 impl Group {
@@ -167,9 +164,7 @@ impl Group {
         let (id, leader, phase) = (member.id.clone(), self.stored.leader.clone(), self.stored.phase());
         let unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
         // A static member that is back with the same topics goes on where it was.
-        let topics = |member: &Member| {
-            metadata(member, &self.stored.protocol).map(|metadata| crate::describe::subscription(&metadata))
-        };
+        let topics = |member: &Member| metadata(member, &self.stored.protocol).map(|metadata| subscription(&metadata));
         let resumes =
             is_new && phase == Phase::Stable && old.as_ref().is_some_and(|old| topics(old) == topics(&member));
         if let Some(old) = old {

@@ -1,7 +1,7 @@
 //! Groups as an operator sees them.
 
-use crate::{Coordinator, classic::metadata, offsets::Lookup};
-use bytes::Buf;
+use crate::consumer_protocol::{MAX_ITEMS, classic_partitions, metadata, topics_within};
+use crate::{Coordinator, offsets::Lookup};
 use minikafka_types::Result;
 use minikafka_types::api::{GroupInfo, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
@@ -18,44 +18,6 @@ pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
             topic_id: key.topic_id,
         })
         .collect()
-}
-
-/// What members tell each other is up to them, and a few bytes of it can name a partition. No more items than this
-/// are read from it for one group.
-const MAX_ITEMS: usize = 250_000;
-
-/// Reads an array of Kafka's consumer protocol, as far as it makes sense and there is `room`.
-fn array<T>(data: &mut &[u8], room: &Cell<usize>, mut item: impl FnMut(&mut &[u8]) -> Option<T>) -> Vec<T> {
-    let count = data.try_get_i32().unwrap_or(0);
-    let next = |_| {
-        room.set(room.get().checked_sub(1)?);
-        item(data)
-    };
-    (0..count).map_while(next).collect()
-}
-
-fn string(data: &mut &[u8]) -> Option<String> {
-    let length = data.try_get_u16().ok()?;
-    data.split_off(..usize::from(length)).map(|text| String::from_utf8_lossy(text).into_owned())
-}
-
-/// The topics in a classic consumer's metadata, which begins with a version.
-pub fn subscription(metadata: &[u8]) -> Vec<String> {
-    topics_within(metadata, &Cell::new(MAX_ITEMS))
-}
-
-fn topics_within(metadata: &[u8], room: &Cell<usize>) -> Vec<String> {
-    array(&mut metadata.get(2..).unwrap_or_default(), room, string)
-}
-
-fn classic_partitions(assignment: &[u8], room: &Cell<usize>) -> Vec<TopicPartition> {
-    let topics = array(&mut assignment.get(2..).unwrap_or_default(), room, |data| {
-        let topic = string(data).filter(|name| name.len() < 256)?;
-        Some(array(data, room, |data| {
-            Some(TopicPartition { topic: topic.clone(), partition: data.try_get_i32().ok()?, topic_id: 0 })
-        }))
-    });
-    topics.into_iter().flatten().collect()
 }
 
 fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> MemberInfo {

@@ -5,6 +5,7 @@
 
 mod assignor;
 mod classic;
+mod consumer_protocol;
 mod describe;
 mod group;
 mod offsets;

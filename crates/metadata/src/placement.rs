@@ -1,9 +1,11 @@
 //! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
 
-use crate::{Image, topics::DEFAULT_REPLICAS};
+use crate::Image;
 use minikafka_types::internal::PartitionKey;
 use minikafka_types::{NodeId, OFFSETS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub(crate) const DEFAULT_REPLICAS: usize = 3;
 
 type Counts = BTreeMap<NodeId, usize>;
 

@@ -7,7 +7,6 @@ use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, text::list};
 use std::collections::BTreeMap;
 
-pub(crate) const DEFAULT_REPLICAS: usize = 3;
 const MAX_NAME_BYTES: usize = 249;
 
 /// A topic's name becomes part of a path, so it is held to Kafka's rules.
@@ -124,7 +123,8 @@ impl Draft {
         );
         request.configs.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
         let fitting =
-            self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, DEFAULT_REPLICAS) as i32;
+            self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, placement::DEFAULT_REPLICAS)
+                as i32;
         let internal = name == OFFSETS_TOPIC;
         let default_factor = policy.default_replication_factor.filter(|_| !internal).unwrap_or(fitting);
         let given = assignment.first().map(|first| (assignment.len() as i32, first.brokers.len() as i32));

@@ -1,8 +1,8 @@
 //! Flags and kinds of value that several commands share.
 
+use crate::settings::address;
 use anyhow::Result;
 use minikafka_client::{Client, ClientOptions};
-use minikafka_types::text::host_and_port;
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -38,11 +38,6 @@ impl Common {
         }
         Ok(Client::connect_with(&self.brokers, options).await?)
     }
-}
-
-pub fn address(text: &str) -> Result<String, String> {
-    let valid = host_and_port(text.trim()).is_some_and(|(host, _)| !host.is_empty());
-    valid.then(|| text.trim().into()).ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9092".into())
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -7,6 +7,7 @@ mod load;
 mod local;
 mod output;
 mod settings;
+mod survey;
 mod view;
 
 use clap::Parser;

@@ -4,9 +4,11 @@ use crate::Types;
 use bytes::Bytes;
 use minikafka_types::internal::{raft_entry::Payload, *};
 use openraft::impls::leader_id_std::LeaderId;
-use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{BasicNode, EntryPayload, Membership, StoredMembership};
 use std::collections::BTreeMap;
+
+pub type Snapshot = SnapshotOf<Types, Bytes>;
 
 /// An encoded `MetadataBatch`. Voters store and pass on these bytes, so that none drops a field that it does not know.
 #[derive(Clone, Debug)]
@@ -77,7 +79,7 @@ pub fn put_snapshot(meta: &SnapshotMetaOf<Types>, image: Bytes) -> RaftSnapshot 
     }
 }
 
-pub fn get_snapshot(snapshot: RaftSnapshot) -> crate::machine::Snapshot {
+pub fn get_snapshot(snapshot: RaftSnapshot) -> Snapshot {
     let membership = get_membership(snapshot.membership.unwrap_or_default());
     let last_membership = StoredMembership::new(snapshot.membership_id.map(get_id), membership);
     let meta = openraft::SnapshotMeta { last_log_id: snapshot.last.map(get_id), last_membership };

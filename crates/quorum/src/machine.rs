@@ -1,14 +1,15 @@
 //! Applies committed batches to the image, on standbys as on the active controller.
 
+use crate::Types;
+use crate::codec::{self, Snapshot};
 use crate::log_store::LogStore;
 use crate::storage::{SNAPSHOT_KEY, put};
-use crate::{Types, codec};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use minikafka_metadata::{Image, check_readable};
 use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, StoredMembership};
 use prost::Message;
 use std::collections::VecDeque;
@@ -16,8 +17,6 @@ use std::{io, sync::Arc};
 use tokio::sync::{Mutex, watch};
 
 const RECENT_BATCHES: usize = 32;
-
-pub type Snapshot = SnapshotOf<Types, Bytes>;
 
 /// The committed metadata.
 #[derive(Clone, Default)]

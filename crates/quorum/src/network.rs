@@ -1,7 +1,7 @@
 //! Raft's calls, on both ends of the wire.
 
 use crate::codec::*;
-use crate::{Quorum, Types, machine::Snapshot};
+use crate::{Quorum, Types, codec::Snapshot};
 use minikafka_types::internal::{raft_request::Call, *};
 use minikafka_types::{Result, ensure, error};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};

@@ -1,5 +1,6 @@
 //! A node's listeners, and the protocols that they speak. These translate; every rule of the broker is in the node.
 
+mod accept;
 mod grpc;
 mod http;
 pub mod kafka;
@@ -12,7 +13,8 @@ mod seats;
 mod tls;
 mod weight;
 
-pub use listener::{Limits, Options, serve};
+pub use accept::serve;
+pub use listener::{Limits, Options};
 pub use peer::GrpcNetwork;
 pub use seats::Seats;
 pub use tls::{Acceptor, ClientAuth};

@@ -1,7 +1,7 @@
 //! The batches of one partition, from the first record to the acknowledgement. No I/O happens here.
 
 use super::{Delivery, Outcome, Stored};
-use crate::client::{backoff_ms, closed};
+use crate::{backoff::backoff_ms, client::closed};
 use bytes::Bytes;
 use minikafka_types::batch::Header;
 use minikafka_types::{Code, Error, Millis, api::Record, compression::Compression, error, records::Builder};

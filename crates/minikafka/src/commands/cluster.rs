@@ -1,6 +1,7 @@
 use super::{exit_code, moves, upgrade};
 use crate::args::Common;
 use crate::output::{clock, line, note, table};
+use crate::survey::{headline, node_state};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
@@ -106,26 +107,6 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
         "problems": Value::from_iter(status.problems.iter().map(problem)),
         "warnings": Value::from_iter(status.warnings.iter().map(problem)),
     })
-}
-
-pub fn headline(status: &ClusterStatusResponse) -> String {
-    let health = if status.healthy { "healthy" } else { "UNHEALTHY" };
-    let controller = status
-        .controller
-        .map_or("no quorum".into(), |id| format!("controller {id} in epoch {}", status.controller_epoch));
-    let (alive, nodes) = (status.nodes.iter().filter(|node| node.alive).count(), status.nodes.len());
-    format!(
-        "{health}: {controller}, {alive}/{nodes} up, {} under-replicated, {} offline",
-        status.under_replicated, status.offline
-    )
-}
-
-pub fn node_state(node: &NodeStatus) -> &'static str {
-    match (node.alive, node.draining) {
-        (false, _) => "DOWN",
-        (true, true) => "draining",
-        (true, false) => "up",
-    }
 }
 
 fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {

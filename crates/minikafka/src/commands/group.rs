@@ -1,5 +1,6 @@
 use crate::args::Common;
 use crate::output::{done, line, note, or_dash, table};
+use crate::survey::groups_with_lag;
 use anyhow::Result;
 use minikafka_client::{Client, ConsumerOptions, Start, api::*};
 use minikafka_types::text::printable;
@@ -85,20 +86,8 @@ impl Command {
     }
 }
 
-/// Every group with its whole lag, where that is known.
-pub async fn with_lag(client: &Client) -> Result<Vec<(GroupInfo, Option<i64>)>> {
-    let groups = client.call(ListGroupsRequest { details: true, local: false }).await?.groups;
-    let mut lags =
-        client.lags(&groups.iter().flat_map(|group| group.offsets.clone()).collect::<Vec<_>>()).await.into_iter();
-    let total = |group: GroupInfo| {
-        let own: Vec<_> = lags.by_ref().take(group.offsets.len()).collect();
-        (group, own.into_iter().try_fold(0i64, |sum, lag| Some(sum.saturating_add(lag?))))
-    };
-    Ok(groups.into_iter().map(total).collect())
-}
-
 async fn list(client: &Client, as_json: bool) -> Result<()> {
-    let groups = with_lag(client).await?.into_iter();
+    let groups = groups_with_lag(client).await?.into_iter();
     Ok(match as_json {
         true => line(Value::from_iter(groups.map(|(info, lag)| json!({ "group": info.group, "state": info.state, "members": info.members.len(), "lag": lag })))),
         false => table(["GROUP", "STATE", "MEMBERS", "LAG"], groups.map(|(info, lag)| [info.group, info.state, info.members.len().to_string(), or_dash(lag)])),

@@ -2,13 +2,13 @@
 
 mod acl;
 mod bench;
-pub mod cluster;
+mod cluster;
 mod consume;
 mod dev;
-pub mod group;
+mod group;
 mod log;
 mod meta;
-pub mod moves;
+mod moves;
 mod node;
 mod partition;
 mod produce;

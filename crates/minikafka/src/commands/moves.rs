@@ -1,6 +1,7 @@
 //! Showing moves of replicas, and waiting for them.
 
 use crate::output::{done, ids, line, note, table};
+use crate::survey::{MeasuredMove, measure_moves};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
@@ -8,56 +9,16 @@ use minikafka_runtime::sleep_ms;
 use minikafka_types::text::bytes;
 use serde_json::{Value, json};
 
-/// A move with the bytes that it has to copy, and those that it has copied.
-pub struct Measured {
-    pub step: Move,
-    pub total: u64,
-    pub copied: u64,
-}
-
-pub async fn measure(client: &Client, moves: Vec<Move>) -> Vec<Measured> {
-    let logs = client
-        .replicas(moves.iter().flat_map(|step| step.from.iter().chain(&step.to)).copied().collect(), "", false)
-        .await;
-    let measured = moves.into_iter().map(|step| {
-        let size = |broker: &i32| logs.get(&(step.topic.clone(), step.partition, *broker)).map_or(0, |log| log.bytes);
-        let (whole, added) =
-            (step.from.iter().map(size).max().unwrap_or(0), step.to.iter().filter(|id| !step.from.contains(id)));
-        Measured {
-            total: whole * added.clone().count() as u64,
-            copied: added.map(|id| size(id).min(whole)).sum(),
-            step,
-        }
-    });
-    measured.collect()
-}
-
-/// The moves under way, from any broker's metadata.
-pub fn running(topics: &[TopicInfo]) -> Vec<Move> {
-    let partitions = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |state| (topic, state)));
-    let moves =
-        partitions.filter(|(_, state)| !state.adding.is_empty() || !state.removing.is_empty()).map(|(topic, state)| {
-            let without = |ids: &[i32]| state.replicas.iter().copied().filter(|id| !ids.contains(id)).collect();
-            Move {
-                topic: topic.name.clone(),
-                partition: state.partition,
-                from: without(&state.adding),
-                to: without(&state.removing),
-            }
-        });
-    moves.collect()
-}
-
-fn moves_json(moves: &[Measured]) -> Value {
-    let each = |Measured { step, total, copied }: &Measured| json!({ "topic": step.topic, "partition": step.partition, "from": step.from, "to": step.to, "bytes": total, "copied_bytes": copied });
+fn moves_json(moves: &[MeasuredMove]) -> Value {
+    let each = |MeasuredMove { step, total, copied }: &MeasuredMove| json!({ "topic": step.topic, "partition": step.partition, "from": step.from, "to": step.to, "bytes": total, "copied_bytes": copied });
     moves.iter().map(each).collect()
 }
 
-pub fn print(moves: &[Measured], as_json: bool) -> std::io::Result<()> {
+pub fn print(moves: &[MeasuredMove], as_json: bool) -> std::io::Result<()> {
     if as_json {
         return line(moves_json(moves));
     }
-    let rows = moves.iter().map(|Measured { step, total, copied }| {
+    let rows = moves.iter().map(|MeasuredMove { step, total, copied }| {
         [format!("{}/{}", step.topic, step.partition), ids(&step.from), ids(&step.to), bytes(*total), bytes(*copied)]
     });
     table(["PARTITION", "FROM", "TO", "TO COPY", "COPIED"], rows)
@@ -69,7 +30,7 @@ pub async fn wait(client: &Client, remaining: impl AsyncFn() -> Result<Option<Ve
         .with_style(ProgressStyle::with_template("{bar:30} {decimal_bytes}/{decimal_total_bytes} {msg}")?);
     let (mut most, mut shown) = (0, usize::MAX);
     while let Some(moves) = remaining().await? {
-        let moves = measure(client, moves).await;
+        let moves = measure_moves(client, moves).await;
         let left: u64 = moves.iter().map(|step| step.total - step.copied).sum();
         most = left.max(most);
         bar.set_length(most);
@@ -88,7 +49,7 @@ pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: b
     // Asking again each time also lets a new controller carry on.
     let remaining =
         async || client.call(RebalanceRequest { execute }).await.map(|plan| [plan.running, plan.planned].concat());
-    let moves = measure(client, remaining().await?).await;
+    let moves = measure_moves(client, remaining().await?).await;
     let total: u64 = moves.iter().map(|step| step.total).sum();
     if as_json {
         line(json!({ "moves": moves_json(&moves), "bytes": total }))?;

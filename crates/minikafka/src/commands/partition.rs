@@ -1,6 +1,7 @@
 use super::moves;
 use crate::args::Common;
 use crate::output::{done, ids, line, note};
+use crate::survey::{measure_moves, running_moves};
 use anyhow::{Result, ensure};
 use minikafka_client::{Code, api::*};
 use serde_json::{Value, json};
@@ -57,7 +58,7 @@ impl Command {
                         .await?
                         .topics;
                     let own: Vec<_> =
-                        moves::running(&info).into_iter().filter(|step| step.partition == partition).collect();
+                        running_moves(&info).into_iter().filter(|step| step.partition == partition).collect();
                     let now = info
                         .first()
                         .and_then(|info| info.partitions.get(partition as usize))
@@ -79,7 +80,7 @@ impl Command {
                 done(as_json, json!({ "topic": topic, "partition": partition, "to": to }), text)?;
             }
             Self::ListMoves => {
-                moves::print(&moves::measure(&client, moves::running(&client.topics().await?)).await, as_json)?
+                moves::print(&measure_moves(&client, running_moves(&client.topics().await?)).await, as_json)?
             }
             Self::CancelMove { topic, partition } => {
                 client.call(ReassignRequest { topic: topic.clone(), partition, to: Vec::new(), cancel: true }).await?;

@@ -1,5 +1,5 @@
-use crate::args::{Common, address};
 use crate::output::{done, line, table};
+use crate::{args::Common, settings::address};
 use anyhow::Result;
 use minikafka_client::{Code, api::*};
 use serde_json::{Value, json};

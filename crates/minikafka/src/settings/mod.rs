@@ -9,6 +9,8 @@ pub use network::Listener;
 pub use security::protocol;
 pub use sources::{Pairs, from_environment};
 
+pub use network::address;
+
 use anyhow::{Result, anyhow, ensure};
 use minikafka_metadata::topic_config::{self, SETTINGS};
 use minikafka_node::NodeConfig;

@@ -5,6 +5,11 @@ use anyhow::{Context, Result, bail, ensure};
 use minikafka_node::NodeConfig;
 use minikafka_types::text::{host_and_port, list};
 
+pub fn address(text: &str) -> std::result::Result<String, String> {
+    let valid = host_and_port(text.trim()).is_some_and(|(host, _)| !host.is_empty());
+    valid.then(|| text.trim().into()).ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9092".into())
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listener {
     pub name: String,
@@ -45,9 +50,9 @@ fn listeners(values: &Values, key: &str, controller_names: &[String]) -> Result<
 fn voters(values: &Values) -> Result<Vec<(i32, String)>> {
     let mut voters = Vec::new();
     for item in values.list("controller.quorum.voters") {
-        let parts = item.split_once('@').and_then(|(id, address)| {
-            Some((id.parse().ok().filter(|id| *id >= 0)?, crate::args::address(address).ok()?))
-        });
+        let parts = item
+            .split_once('@')
+            .and_then(|(id, address)| Some((id.parse().ok().filter(|id| *id >= 0)?, self::address(address).ok()?)));
         let (id, address) = parts
             .with_context(|| format!("controller.quorum.voters must be a list of ID@HOST:PORT, but has {item:?}"))?;
         ensure!(
@@ -70,7 +75,7 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     let (id, is_controller) = (config.id, has_role("controller"));
     (config.is_broker, config.voters) = (has_role("broker"), voters(values)?);
     for server in values.list("controller.quorum.bootstrap.servers") {
-        let address = crate::args::address(&server).ok();
+        let address = address(&server).ok();
         config.bootstrap_servers.push(address.with_context(|| {
             format!("controller.quorum.bootstrap.servers must be a list of HOST:PORT, but has {server:?}")
         })?);

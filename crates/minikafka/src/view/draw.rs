@@ -1,8 +1,8 @@
 //! Drawing a scene. Whatever colour says, words say too.
 
 use super::{Choices, scene::Scene};
-use crate::commands::cluster::{headline, node_state};
 use crate::output::{clock, ids, or_dash};
+use crate::survey::{headline, node_state};
 use minikafka_client::api::{PartitionInfo, TopicInfo};
 use minikafka_types::text::printable;
 use ratatui::layout::Constraint::{Fill, Length};

@@ -1,6 +1,6 @@
 //! What the view shows, and the tasks that keep it current. Each has its own pace, so a hung call stops no other.
 
-use crate::commands::{group::with_lag, moves};
+use crate::survey::{MeasuredMove, groups_with_lag, measure_moves, running_moves};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
 use std::collections::{BTreeMap, VecDeque};
@@ -20,7 +20,7 @@ pub struct Scene {
     /// Records a second in the whole cluster, the latest last.
     pub throughput: VecDeque<u64>,
     pub groups: Vec<(GroupInfo, Option<i64>)>,
-    pub moves: Vec<moves::Measured>,
+    pub moves: Vec<MeasuredMove>,
     pub events: VecDeque<Event>,
 }
 
@@ -92,9 +92,9 @@ async fn measure_flows(client: Client, scene: Shared) {
 
 async fn follow_work(client: Client, scene: Shared) {
     loop {
-        let running = moves::running(&scene.borrow().topics);
+        let running = running_moves(&scene.borrow().topics);
         let (moves, groups) =
-            (moves::measure(&client, running).await, within(2000, with_lag(&client)).await.and_then(Result::ok));
+            (measure_moves(&client, running).await, within(2000, groups_with_lag(&client)).await.and_then(Result::ok));
         scene.send_modify(|scene| (scene.moves, scene.groups) = (moves, groups.unwrap_or_default()));
         sleep_ms(1000).await;
     }
