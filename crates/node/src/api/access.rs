@@ -40,17 +40,23 @@ impl Node {
         Err(Error::new(code, format!("{} has no ACL that allows {operation:?} on {what}", caller.principal)))
     }
 
+    /// For a front end's call that Kafka guards more strictly than what it is answered from.
+    pub fn require_on_cluster(&self, caller: &Caller, operation: Operation) -> Result<()> {
+        self.require(caller, operation, Resource::Cluster, CLUSTER_NAME)
+    }
+
     /// The rule of every call. The match has no catch-all, so a new call does not compile without one.
     pub(super) fn permit(&self, caller: &Caller, request: &Request) -> Result<()> {
         let topic = |operation, name: &str| self.require(caller, operation, Resource::Topic, name);
         let group = |operation, name: &str| self.require(caller, operation, Resource::Group, name);
-        let cluster = |operation| self.require(caller, operation, Resource::Cluster, CLUSTER_NAME);
+        let cluster = |operation| self.require_on_cluster(caller, operation);
         match request {
             // These are checked, or filtered, for each topic or group in them.
             Request::FetchBatches(_) | Request::ListOffsets(_) | Request::Metadata(_) | Request::ListGroups(_) => {
                 Ok(())
             }
-            Request::Produce(request) => topic(Write, &request.topic),
+            // Checked as it is appended, which streams and the Kafka protocol reach without coming here.
+            Request::Produce(_) => Ok(()),
             Request::Fetch(request) => topic(Read, &request.topic),
             Request::InitProducer(_)
                 if self.config().access.as_ref().is_none_or(|access| access.allow_without_acls) =>

@@ -170,6 +170,11 @@ impl Node {
     /// The replica of a partition that this broker leads, for a caller who may do `operation` with it.
     fn led(&self, caller: &Caller, operation: Operation, topic: &str, partition: i32) -> Result<Arc<Replica>> {
         self.require(caller, operation, Resource::Topic, topic)?;
+        self.led_replica(topic, partition)
+    }
+
+    /// For a caller whose access has been checked.
+    fn led_replica(&self, topic: &str, partition: i32) -> Result<Arc<Replica>> {
         let image = self.known_image()?;
         let topic = image.topic(topic)?;
         self.broker()?.led(&image, topic, topic.partition(partition)?)

@@ -88,7 +88,7 @@ impl Node {
                 metrics,
             });
         }
-        let replica = self.led(caller, Operation::Write, &request.topic, partition)?;
+        let replica = self.led_replica(&request.topic, partition)?;
         if request.batch.is_empty() {
             request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
         }

@@ -152,10 +152,8 @@ pub async fn list_reassignments(
     exchange: Exchange,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    // As in Kafka, this needs Describe on the cluster.
-    let permitted = exchange.call(api::ClusterStatusRequest {}).await;
-    let answer = match permitted {
-        Ok(_) => exchange.call(api::MetadataRequest::default()).await,
+    let answer = match exchange.node.require_on_cluster(&exchange.caller, api::Operation::Describe) {
+        Ok(()) => exchange.call(api::MetadataRequest::default()).await,
         Err(refusal) => Err(refusal),
     };
     let asked = |topic: &str, index| {
