@@ -179,7 +179,9 @@ impl Cluster {
     pub async fn start_all(&mut self) -> ClusterStatusResponse {
         let wanted: Vec<NodeId> =
             if self.members.is_empty() { self.shape.nodes() } else { self.members.iter().copied().collect() };
-        wanted.iter().for_each(|id| self.start_node(*id));
+        for id in wanted.iter() {
+            self.start_node(*id);
+        }
         // Until a restarted node is ready, the others may not even have noticed that it was gone.
         for id in wanted {
             self.ready(id).await;

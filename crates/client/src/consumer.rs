@@ -267,7 +267,9 @@ impl Consumer {
             .map_err(|error| Error { message: format!("topic {:?} was deleted", self.topic), ..error })?;
         ensure!(info.id == self.topic_id, UnknownTopicId, "topic {:?} was deleted and made again", self.topic);
         if let Some(seen) = self.follows_growth.as_mut().map(|seen| std::mem::replace(seen, info.partitions.len())) {
-            (seen..info.partitions.len()).for_each(|partition| self.assign(partition as i32, 0..Offset::MAX, true));
+            for partition in seen..info.partitions.len() {
+                self.assign(partition as i32, 0..Offset::MAX, true);
+            }
         }
         let mut wanted = BTreeMap::<&String, Vec<(i32, i32)>>::new();
         for (&partition, cursor) in &mut self.cursors {

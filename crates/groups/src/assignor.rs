@@ -36,7 +36,9 @@ pub fn uniform(members: &mut [&mut Member]) {
         topics[&key.topic_id].1.iter().copied().min_by_key(|number| members[*number].target.len())
     };
     for key in free {
-        lightest(members, key).into_iter().for_each(|number| members[number].target.push(key));
+        if let Some(number) = lightest(members, key) {
+            members[number].target.push(key);
+        }
     }
     loop {
         let mut heaviest: Vec<usize> = (0..members.len()).collect();
@@ -55,13 +57,17 @@ pub fn uniform(members: &mut [&mut Member]) {
         let key = members[from].target.swap_remove(place);
         members[to].target.push(key);
     }
-    members.iter_mut().for_each(|member| member.target.sort_unstable());
+    for member in members.iter_mut() {
+        member.target.sort_unstable();
+    }
 }
 
 /// The same stretch of every topic goes to the same member, so that topics can be joined by key.
 pub fn range(members: &mut [&mut Member]) {
     members.sort_by(|one, other| one.instance_id.cmp(&other.instance_id));
-    members.iter_mut().for_each(|member| member.target.clear());
+    for member in members.iter_mut() {
+        member.target.clear();
+    }
     for (topic_id, (count, wanting)) in demand(members) {
         for index in 0..count {
             members[wanting[index as usize * wanting.len() / count as usize]]

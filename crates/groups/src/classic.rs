@@ -230,11 +230,9 @@ impl Coordinator {
             group.wait(sender.member, ticket, effects);
             if sender.member == group.stored.leader {
                 let mut assignments: std::collections::BTreeMap<_, _> = assignments.into_iter().collect();
-                group
-                    .stored
-                    .members
-                    .values_mut()
-                    .for_each(|member| member.assignment = assignments.remove(&member.id).unwrap_or_default());
+                for member in group.stored.members.values_mut() {
+                    member.assignment = assignments.remove(&member.id).unwrap_or_default();
+                }
                 group.enter(Phase::Stable, now.ms);
                 group.changed = true;
                 group.release_all(now.ms, effects, |group, id| Ok(group.synced(id)));

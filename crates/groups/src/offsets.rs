@@ -110,6 +110,8 @@ impl Coordinator {
                 dead.push(name.clone());
             }
         }
-        dead.iter().for_each(|name| drop(self.delete(name)));
+        for name in dead.iter() {
+            let _ = self.delete(name);
+        }
     }
 }

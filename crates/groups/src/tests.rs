@@ -13,7 +13,9 @@ fn at(ms: u64) -> Now {
 fn reloaded(old: &mut Coordinator, log: &mut Vec<Record>, ms: u64) -> Coordinator {
     let mut next = Coordinator::default();
     log.append(&mut old.effects.records);
-    log.iter().for_each(|record| next.replay(record.clone(), at(ms)).unwrap());
+    for record in log.iter() {
+        next.replay(record.clone(), at(ms)).unwrap();
+    }
     next
 }
 

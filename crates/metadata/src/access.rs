@@ -91,7 +91,9 @@ impl Draft {
             PolicyViolation,
             "a cluster has at most {MAX_ENTRIES} ACLs"
         );
-        remove.iter().for_each(|acl| self.put(Change::RemoveAcl(acl.clone())));
+        for acl in remove.iter() {
+            self.put(Change::RemoveAcl(acl.clone()));
+        }
         for acl in add {
             let known = acl.resource() != Resource::Unknown && acl.operation() != Operation::Unknown;
             ensure!(known, InvalidRequest, "an ACL is about a topic, a group or the cluster, and an operation on it");

@@ -97,7 +97,9 @@ impl Image {
 
     fn replay(&mut self, batch: &MetadataBatch) {
         self.version = batch.version;
-        batch.records.iter().filter_map(|record| record.change.clone()).for_each(|change| self.put(change));
+        for change in batch.records.iter().filter_map(|record| record.change.clone()) {
+            self.put(change);
+        }
     }
 
     pub(crate) fn put(&mut self, change: Change) {

@@ -28,7 +28,11 @@ impl<'a> Layout<'a> {
         let slots = image.partitions().map(|(_, partition)| {
             let moving = !partition.target.is_empty();
             let replicas = if moving { &partition.target } else { &partition.replicas }.clone();
-            replicas.iter().for_each(|id| load.get_mut(id).into_iter().for_each(|count| *count += 1));
+            for id in replicas.iter() {
+                if let Some(count) = load.get_mut(id) {
+                    *count += 1;
+                }
+            }
             Slot { key: partition.key(), replicas, movable: !moving && !partition.pinned && partition.leader.is_some() }
         });
         Self { image, slots: slots.collect(), load }
@@ -57,7 +61,9 @@ impl<'a> Layout<'a> {
             Some(place) => *place = to,
             None => replicas.push(to),
         }
-        from.and_then(|from| self.load.get_mut(&from)).into_iter().for_each(|count| *count -= 1);
+        if let Some(count) = from.and_then(|from| self.load.get_mut(&from)) {
+            *count -= 1;
+        }
         *self.load.entry(to).or_default() += 1;
     }
 
@@ -80,7 +86,9 @@ impl<'a> Layout<'a> {
         const LOOKAHEAD: usize = 64;
         let mut by_topic = BTreeMap::<_, i64>::new();
         for slot in &self.slots {
-            slot.replicas.iter().for_each(|id| *by_topic.entry((slot.key.topic_id, *id)).or_default() += 1);
+            for id in slot.replicas.iter() {
+                *by_topic.entry((slot.key.topic_id, *id)).or_default() += 1;
+            }
         }
         let mut cursor = 0;
         loop {

@@ -14,7 +14,9 @@ fn broker(id: NodeId, incarnation: u64) -> Broker {
 
 fn brokers(count: NodeId, racks: NodeId) -> Draft {
     let mut draft = Draft::new(&Image::default(), 0);
-    (1..=count).for_each(|id| join(&mut draft, id, racks));
+    for id in 1..=count {
+        join(&mut draft, id, racks);
+    }
     draft
 }
 
@@ -90,7 +92,9 @@ fn r5_a_late_proposal_cannot_add_a_replica_that_has_restarted() {
 fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
     proven_by(Guard::DistrustUncleanStop, || {
         let mut draft = cluster();
-        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
+        for id in [3, 2, 1] {
+            fence(&mut draft, id);
+        }
         assert_eq!(state(&draft).eligible, [1, 2]);
         restart(&mut draft, 1);
         report(&mut draft, &[(1, 5, false)]);
@@ -105,8 +109,12 @@ fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
 fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
     for (last_epoch, end_offset) in [(1, 5), (99, 9)] {
         let mut draft = cluster();
-        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
-        [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+        for id in [3, 2, 1] {
+            fence(&mut draft, id);
+        }
+        for id in [1, 2] {
+            restart(&mut draft, id);
+        }
         let [flipped, sound] = [(last_epoch, end_offset), (0, 9)].map(|(last_epoch, end_offset)| LogEnd {
             last_epoch,
             end_offset,
@@ -121,8 +129,12 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
 fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is_known_to_be_short() {
     for (high_watermark, heir) in [(8, Some(2)), (9, None)] {
         let mut draft = cluster();
-        [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
-        [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+        for id in [3, 2, 1] {
+            fence(&mut draft, id);
+        }
+        for id in [1, 2] {
+            restart(&mut draft, id);
+        }
         report(&mut draft, &[(1, 9, false), (2, 8, false)]);
         draft.report_damage(1, KEY);
         let damaged = LogEnd { end_offset: 9, high_watermark, lost_data: true, ..Default::default() };
@@ -134,8 +146,12 @@ fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is
 #[test]
 fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
     let mut draft = cluster();
-    [3, 2, 1].into_iter().for_each(|id| fence(&mut draft, id));
-    [1, 2].into_iter().for_each(|id| restart(&mut draft, id));
+    for id in [3, 2, 1] {
+        fence(&mut draft, id);
+    }
+    for id in [1, 2] {
+        restart(&mut draft, id);
+    }
     report(&mut draft, &[(1, 5, true), (2, 9, true)]);
     assert_eq!(state(&draft).leader, None);
     let reports = [(KEY, vec![(2, LogEnd { end_offset: 9, ..Default::default() })])].into();
@@ -195,7 +211,9 @@ fn c5_a_stalled_controller_does_not_blame_the_brokers() {
         sessions.hear(1, beat(1, 0), 0);
         sessions.tick(10_000);
         assert_eq!(sessions.fault(&broker(1, 0), 10_000), None);
-        (100..=120).for_each(|tenths| sessions.tick(tenths * 100));
+        for tenths in 100..=120 {
+            sessions.tick(tenths * 100);
+        }
         assert!(sessions.fault(&broker(1, 0), 12_000).is_some());
     });
 }
@@ -281,7 +299,9 @@ fn new_brokers_get_an_even_share_with_few_moves() {
         create(&mut draft, "t", count, factor).unwrap();
         assert!(spreads(&draft.image).iter().all(|spread| *spread <= 1), "seed {seed}");
         assert_eq!(run_upkeep(&mut draft), 0, "seed {seed}: a balanced cluster stays still");
-        (old + 1..=old + new).for_each(|id| join(&mut draft, id, 0));
+        for id in old + 1..=old + new {
+            join(&mut draft, id, 0);
+        }
         let copied = run_upkeep(&mut draft);
         assert!(spreads(&draft.image).iter().all(|spread| *spread <= 1), "seed {seed}: {:?}", spreads(&draft.image));
         assert!(copied as i32 <= (count * factor / (old + new) + 1) * new, "seed {seed}: {copied} copies");
@@ -292,7 +312,9 @@ fn new_brokers_get_an_even_share_with_few_moves() {
 fn replicas_stay_on_different_racks_through_growth_and_drain() {
     let mut draft = brokers(3, 3);
     create(&mut draft, "t", 12, 3).unwrap();
-    (4..=6).for_each(|id| join(&mut draft, id, 3));
+    for id in 4..=6 {
+        join(&mut draft, id, 3);
+    }
     run_upkeep(&mut draft);
     assert_eq!(spreads(&draft.image), [0, 0]);
     draft.drain(4).unwrap();
@@ -352,7 +374,9 @@ fn d6_another_history_is_told_from_this_one_even_when_it_is_longer() {
     let start = cluster().image;
     let [mut lost, mut other] = [1, 2].map(|wall_ms| Draft::new(&start, wall_ms));
     fence(&mut lost, 1);
-    [1, 2].into_iter().for_each(|id| fence(&mut other, id));
+    for id in [1, 2] {
+        fence(&mut other, id);
+    }
     assert!(other.image.descends_from(&start.mark()));
     assert!(!other.image.descends_from(&lost.image.mark()));
     assert!(!start.descends_from(&lost.image.mark()));
@@ -362,7 +386,9 @@ fn d6_another_history_is_told_from_this_one_even_when_it_is_longer() {
 fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
     proven_by(Guard::CancelKeepsCopies, || {
         let mut draft = cluster();
-        [4, 5].into_iter().for_each(|id| join(&mut draft, id, 0));
+        for id in [4, 5] {
+            join(&mut draft, id, 0);
+        }
         let request = ReassignRequest { topic: "t".into(), to: vec![1, 4, 5], ..Default::default() };
         draft.reassign(&request).unwrap();
         draft.change_isr(1, &proposal(&draft, KEY, &[1, 4]));

@@ -48,7 +48,9 @@ impl Upkeep {
         let faults = draft.image.live_brokers().filter_map(|broker| Some((broker.id, sessions.fault(broker, now)?)));
         draft.fence(&faults.collect::<Vec<_>>());
         let ready = draft.image.brokers.values().filter(|broker| broker.fenced && sessions.is_ready(broker, now));
-        ready.map(|broker| broker.id).collect::<Vec<_>>().into_iter().for_each(|id| draft.unfence(id));
+        for id in ready.map(|broker| broker.id).collect::<Vec<_>>() {
+            draft.unfence(id);
+        }
     }
 
     /// Whether [`Self::judge_brokers`] has anything to do. Unlike a draft, this costs next to nothing.
@@ -167,7 +169,9 @@ impl Upkeep {
             });
         self.rebalancing &= running + copies.len() + reorders.len() > 0;
         if copies.is_empty() && running == 0 {
-            reorders.into_iter().for_each(|(key, to)| draft.start_move(key, to, false));
+            for (key, to) in reorders {
+                draft.start_move(key, to, false);
+            }
         }
         // A running move that gets a new target takes no further room.
         let mut room = policy.max_moves.saturating_sub(running);

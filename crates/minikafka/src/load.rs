@@ -170,7 +170,9 @@ fn each_kind_of_fault_is_counted() {
     let judge = |log: &[u64]| {
         let fates = vec![Fate::Acknowledged(at(0)), Fate::Acknowledged(at(1)), Fate::Unknown, Fate::Refused];
         let mut tally = Tally::new((fates, Report { acknowledged: 2, ..Report::default() }));
-        log.iter().zip(0..).for_each(|(number, offset)| tally.see(Some(*number), at(offset)));
+        for (number, offset) in log.iter().zip(0..) {
+            tally.see(Some(*number), at(offset));
+        }
         [tally.report.lost, tally.report.duplicated, tally.report.reordered, tally.report.unexpected]
     };
     assert_eq!(judge(&[0, 1, 2]), [0, 0, 0, 0]);

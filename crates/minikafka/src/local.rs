@@ -117,6 +117,8 @@ impl Drop for LocalCluster {
             self.signal(id, Signal::CONT);
             self.signal(id, Signal::TERM);
         }
-        self.children.iter_mut().flatten().for_each(|child| drop(child.wait()));
+        for child in self.children.iter_mut().flatten() {
+            let _ = child.wait();
+        }
     }
 }

@@ -74,7 +74,9 @@ impl LogStore {
         let removals = doomed.iter().map(|index| JournalWrite { key: entry_key(*index).into(), value: None });
         self.write(removals.chain(also).collect()).await?;
         let mut entries = self.entries.lock();
-        doomed.iter().for_each(|index| drop(entries.remove(index)));
+        for index in doomed.iter() {
+            entries.remove(index);
+        }
         Ok(())
     }
 }

@@ -103,7 +103,9 @@ impl RaftStateMachine<Types> for Machine {
                     }
                 }
             }
-            responder.into_iter().for_each(|responder| responder.send(took_effect));
+            if let Some(responder) = responder {
+                responder.send(took_effect);
+            }
         }
         Ok(())
     }

@@ -140,7 +140,9 @@ mod tests {
     fn r10_a_retry_gets_its_first_offsets_until_they_are_cut() {
         proven_by(Guard::DropDuplicates, || {
             let mut producers = Producers::default();
-            [batch(0, 0, 10), batch(0, 2, 12)].iter().for_each(|batch| producers.observe(batch, 0));
+            for batch in [batch(0, 0, 10), batch(0, 2, 12)].iter() {
+                producers.observe(batch, 0);
+            }
             assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::Duplicate(12..14)));
             assert_eq!(producers.lost_by_truncation(12), []);
             producers.truncate(12);
@@ -161,7 +163,9 @@ mod tests {
     #[test]
     fn the_table_is_bounded_and_a_forgotten_producer_goes_on_in_a_new_epoch() {
         let mut producers = Producers::default();
-        (0..30_000).for_each(|id| producers.observe(&Header { producer_id: id, ..batch(0, 0, id * 2) }, 0));
+        for id in 0..30_000 {
+            producers.observe(&Header { producer_id: id, ..batch(0, 0, id * 2) }, 0);
+        }
         assert!(producers.by_id.len() <= MAX_PRODUCERS);
         assert_eq!(producers.admit(&batch(0, 2, 0)).unwrap_err().code, Code::UnknownProducerId);
         assert_eq!(producers.admit(&batch(1, 0, 0)), Ok(Admission::New));

@@ -194,11 +194,15 @@ impl Builder {
             + [key, value].into_iter().chain(extras.clone()).map(field_len).sum::<usize>();
         put_varint(out, length as i64);
         out.push(0);
-        deltas.into_iter().for_each(|delta| put_varint(out, delta));
+        for delta in deltas {
+            put_varint(out, delta);
+        }
         put_field(out, key);
         put_field(out, value);
         put_varint(out, record.headers.len() as i64);
-        extras.for_each(|field| put_field(out, field));
+        for field in extras {
+            put_field(out, field);
+        }
         header.last_offset_delta = header.count;
         header.count += 1;
     }
@@ -229,7 +233,9 @@ impl Builder {
 /// One batch that holds `records`.
 pub fn encode(records: &[api::Record], compression: Compression, now: i64) -> Vec<u8> {
     let mut builder = Builder::default();
-    records.iter().for_each(|record| builder.push(record, now));
+    for record in records.iter() {
+        builder.push(record, now);
+    }
     builder.finish(compression)
 }
 

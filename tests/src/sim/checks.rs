@@ -56,7 +56,9 @@ pub async fn run(world: Arc<World>) {
     loop {
         sleep_ms(20).await;
         newest = std::cmp::max_by_key(world.image(), newest, |image| image.version);
-        newest.events.iter().filter(|event| event.sequence > told).for_each(|event| world.note(&event.text));
+        for event in newest.events.iter().filter(|event| event.sequence > told) {
+            world.note(&event.text);
+        }
         told = newest.last_event();
         for (id, node) in world.ids().into_iter().filter_map(|id| Some((id, world.node(id)?))) {
             let (image, epoch, replicas) = node.inspect();

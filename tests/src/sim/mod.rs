@@ -55,7 +55,9 @@ fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: im
     let run = async {
         let world = World::new(seed, shape, trace.clone());
         let main = async move {
-            shape.nodes().into_iter().for_each(|id| world.start(id));
+            for id in shape.nodes() {
+                world.start(id);
+            }
             tokio::select! {
                 biased;
                 () = any_panic() => panic!("a task panicked"),

@@ -34,7 +34,9 @@ async fn run(world: Arc<World>) {
     world.settle().await;
     let load = Workload::start(&clients, synced, 60).await;
     if grows {
-        [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split).for_each(|id| world.start(id));
+        for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
+            world.start(id);
+        }
     }
     if world.draw(|random| random.u8(..8) == 0) {
         bear_a_poor_network(&world).await;
@@ -95,7 +97,9 @@ impl Faults {
             0 | 1 => world.kill(id),
             2 => world.terminate(id),
             3 => {
-                ids.iter().for_each(|id| world.kill(*id));
+                for id in ids.iter() {
+                    world.kill(*id);
+                }
                 if world.draw(|random| random.u8(..4) == 0) {
                     world.move_controllers(world.draw(|random| random.u16(10_000..)));
                 }
@@ -142,7 +146,9 @@ impl Faults {
         }
         if kind < 8 && world.draw(fastrand::Rng::bool) {
             sleep_ms(world.draw(|random| random.u64(..200))).await;
-            ids.iter().for_each(|id| world.start(*id));
+            for id in ids.iter() {
+                world.start(*id);
+            }
         }
     }
 
@@ -178,7 +184,9 @@ fn flip_bit(world: &World, id: NodeId) -> bool {
     world.note(format!("* a bit flips in {name} on node {id}"));
     let flip = |bytes: &mut Vec<u8>| {
         let at = world.draw(|random| random.usize(..bytes.len().max(1)));
-        bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 16);
+        if let Some(byte) = bytes.get_mut(at) {
+            *byte ^= 16;
+        }
     };
     disk.tamper(&dir.join(name), flip).is_ok()
 }

@@ -55,11 +55,9 @@ impl World {
     /// Breaks the cycles that would keep a finished run in memory.
     pub(super) fn demolish(&self) {
         self.net.listening.lock().clear();
-        self.machines
-            .lock()
-            .values_mut()
-            .filter_map(|machine| machine.process.take())
-            .for_each(|(host, _)| host.kill());
+        for (host, _) in self.machines.lock().values_mut().filter_map(|machine| machine.process.take()) {
+            host.kill();
+        }
     }
 
     pub fn note(&self, line: impl std::fmt::Display) {
@@ -149,7 +147,9 @@ impl World {
     fn end_process(&self, id: NodeId, how: &str) {
         self.note(format!("* node {id} {how}"));
         self.net.listening.lock().remove(&id);
-        self.machines.lock().entry(id).or_default().process.take().into_iter().for_each(|(host, _)| host.kill());
+        if let Some((host, _)) = self.machines.lock().entry(id).or_default().process.take() {
+            host.kill();
+        }
     }
 
     pub fn kill(&self, id: NodeId) {
@@ -158,7 +158,9 @@ impl World {
 
     pub fn terminate(&self, id: NodeId) {
         self.note(format!("* node {id} gets SIGTERM"));
-        self.machines.lock()[&id].process.iter().for_each(|(_, terminate)| terminate.notify_one());
+        for (_, terminate) in self.machines.lock()[&id].process.iter() {
+            terminate.notify_one();
+        }
     }
 
     pub fn cut_power(&self, id: NodeId) {
@@ -254,7 +256,9 @@ impl World {
     /// Waits until every node runs, is ready and in sync, and votes with the log that it has now.
     pub async fn settle(self: &Arc<Self>) {
         crate::until(120_000, async || {
-            self.ids().into_iter().for_each(|id| self.start(id));
+            for id in self.ids() {
+                self.start(id);
+            }
             self.unrest().map_or(Ok(()), Err)
         })
         .await;

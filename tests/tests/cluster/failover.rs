@@ -15,7 +15,9 @@ async fn kill_everyone_in_turn(shape: Shape) {
         cluster.await_writes("load").await;
         cluster.start_all().await;
     }
-    shape.nodes().into_iter().for_each(|id| cluster.kill(id));
+    for id in shape.nodes() {
+        cluster.kill(id);
+    }
     cluster.start_all().await;
     cluster.await_writes("load").await;
     assert_eq!(verify.finish()["lost"], 0);
@@ -74,7 +76,9 @@ async fn without_a_quorum_status_explains_reads_go_on_and_all_resumes() {
     let mut cluster = Cluster::start(Shape::Split, &[]).await;
     cluster.text("topic create t");
     cluster.cli("produce t", b"kept\n");
-    [11, 12].into_iter().for_each(|id| cluster.kill(id));
+    for id in [11, 12] {
+        cluster.kill(id);
+    }
     eventually("no quorum", || {
         String::from_utf8_lossy(&run(&mut cluster.command("cluster status"), b"").stdout).contains("there is no quorum")
     })

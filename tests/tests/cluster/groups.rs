@@ -12,7 +12,9 @@ async fn a_group_resumes_after_its_coordinator_and_the_whole_cluster_are_killed(
     assert_eq!(described["offsets"], json!([{"topic": "t", "partition": 0, "committed": 1, "lag": 3}]));
     cluster.kill(described["coordinator"].as_i64().unwrap() as i32);
     assert_eq!(cluster.text("consume t -g g -n 1"), "2\n");
-    (1..=3).for_each(|id| cluster.kill(id));
+    for id in 1..=3 {
+        cluster.kill(id);
+    }
     cluster.start_all().await;
     assert_eq!(cluster.text("consume t -g g -e"), "3\n4\n");
 
@@ -51,7 +53,9 @@ async fn the_offsets_topic_grows_to_three_replicas_as_brokers_join() {
     let mut cluster = Cluster::start(Shape::Single, &["auto.replica.rebalance.enable=false"]).await;
     cluster.text("topic create t");
     cluster.text("consume t -g g -e");
-    [2, 3].into_iter().for_each(|id| cluster.start_node(id));
+    for id in [2, 3] {
+        cluster.start_node(id);
+    }
     let in_sync = |partition: &serde_json::Value| partition["isr"].as_array().unwrap().len() == 3;
     eventually("three replicas", || {
         cluster.json("topic describe __consumer_offsets")["partitions"].as_array().unwrap().iter().all(in_sync)

@@ -84,7 +84,9 @@ async fn d7_idle_connections_take_no_files_from_storage_or_from_other_nodes() {
     setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
     let mut cluster = Cluster::new(Shape::Combined);
     cluster.spawn_node(1, cluster.node_command_after(1, "ulimit -n 1024"));
-    [2, 3].into_iter().for_each(|id| cluster.start_node(id));
+    for id in [2, 3] {
+        cluster.start_node(id);
+    }
     cluster.start_all().await;
     let flood = [CLIENT_PORT, CONTROLLER_PORT].map(|port| format!("{}:{port}", cluster.ip(1)));
     let idle: Vec<Connection> = flood.iter().flat_map(|address| (0..1050).map(|_| Connection::to(address))).collect();

@@ -193,7 +193,9 @@ async fn g7_a_batch_that_unpacks_to_millions_of_records_is_served_in_parts() {
     let client = cluster.client().await;
     cluster.text("topic alter t -c max.message.bytes=60000000");
     let mut builder = records::Builder::default();
-    (0..1_000_000).for_each(|_| builder.push(&Record::default(), minikafka_runtime::wall_ms()));
+    for _ in 0..1_000_000 {
+        builder.push(&Record::default(), minikafka_runtime::wall_ms());
+    }
     let batch = builder.finish(Compression::Zstd).into();
     client.call(api::ProduceRequest { topic: "t".into(), batch, ..Default::default() }).await.unwrap();
     let fetched = client.call(api::FetchRequest { topic: "t".into(), ..Default::default() }).await.unwrap();

@@ -20,7 +20,9 @@ async fn three_brokers_grow_to_five_and_shrink_again_under_load() {
     let mut cluster = Cluster::start(Shape::Split, &["leader.imbalance.check.interval.seconds=1"]).await;
     cluster.text("topic create load -p 10");
     let verify = cluster.verify("load").await;
-    [4, 5].into_iter().for_each(|id| cluster.start_node(id));
+    for id in [4, 5] {
+        cluster.start_node(id);
+    }
     eventually("even shares", || shares(&cluster, "replicas") == [6; 5] && shares(&cluster, "leaders") == [2; 5]).await;
     assert_eq!(cluster.json("cluster rebalance"), json!({"moves": [], "bytes": 0}));
     for id in [1, 5] {
@@ -122,9 +124,9 @@ async fn a_stopped_cluster_is_backed_up_and_restored() {
         for id in 1..=3 {
             cluster.terminate(id).await;
         }
-        (1..=3).for_each(|id| {
+        for id in 1..=3 {
             drop(succeeded(run(std::process::Command::new("sh").args(["-c", script]).arg(cluster.data(id)), b"")))
-        });
+        }
         cluster.start_all().await;
         assert!(cluster.cli("consume t -e", b"") == lines(100));
         cluster.text(afterwards);

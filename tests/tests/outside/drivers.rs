@@ -135,7 +135,9 @@ impl Driver {
                 .map_or(Ok(()), |list| Err(list.to_string()))
         })
         .await;
-        members.into_iter().for_each(Member::stop);
+        for each in members {
+            Member::stop(each);
+        }
         seen.lock().clear();
         let (later, member) = (numbered("later", 50), self.member(&cluster, &seen));
         cluster.cli("produce t", &as_input(&later));

@@ -75,7 +75,9 @@ fn without_the_minimum_in_sync_writes_are_refused_and_reads_go_on() {
     scenario(Shape::Split, &[], async |world, client| {
         write(client, "a").await;
         sleep_ms(100).await;
-        [1, 2].into_iter().for_each(|id| world.kill(id));
+        for id in [1, 2] {
+            world.kill(id);
+        }
         partition_where(world, |state| state.isr == [3]).await;
         let error =
             client.producer("t", Default::default()).await.unwrap().send(record("b")).await.unwrap().await.unwrap_err();
@@ -144,7 +146,9 @@ fn g1_a_commit_survives_a_power_cut_everywhere_with_no_setting() {
         for offset in 0..8 {
             let offsets = vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
             client.set_group_offsets("g", offsets.clone()).await.unwrap();
-            (1..=3).for_each(|id| world.cut_power(id));
+            for id in 1..=3 {
+                world.cut_power(id);
+            }
             world.settle().await;
             assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, offsets);
         }

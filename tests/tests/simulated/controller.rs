@@ -63,7 +63,9 @@ fn c3_a_wiped_voter_does_not_count_until_it_has_caught_up() {
             client.create_topic("missed", 1).await.unwrap();
             world.kill(11);
             world.wipe(12);
-            [12, 13].into_iter().for_each(|id| world.start(id));
+            for id in [12, 13] {
+                world.start(id);
+            }
             sleep_ms(15_000).await;
             assert!(
                 [12, 13].into_iter().all(|id| world.node(id).unwrap().unreadiness().is_some()),
@@ -98,8 +100,12 @@ fn a_node_that_missed_many_changes_catches_up_from_a_snapshot() {
             client.call(AlterTopicRequest { name: "t".into(), set, ..Default::default() }).await.unwrap();
         }
         world.settle().await;
-        (1..=3).for_each(|id| world.kill(id));
-        [2, 3].into_iter().for_each(|id| world.start(id));
+        for id in 1..=3 {
+            world.kill(id);
+        }
+        for id in [2, 3] {
+            world.start(id);
+        }
         write(client, "a").await;
         assert_eq!(client.topic("t").await.unwrap().configs["retention.ms"], "1000499");
     });
@@ -131,7 +137,9 @@ fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
             for round in 1..=6 {
                 let set = [("retention.bytes".into(), round.to_string())].into();
                 client.call(AlterTopicRequest { name: "t".into(), set, ..Default::default() }).await.unwrap();
-                (1..=3).for_each(|id| world.cut_power(id));
+                for id in 1..=3 {
+                    world.cut_power(id);
+                }
                 world.settle().await;
                 assert_eq!(world.image().topic("t").unwrap().configs["retention.bytes"], round.to_string());
             }

@@ -44,7 +44,9 @@ fn d7_a_leader_with_a_full_disk_hands_over() {
 fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
     proven_by(Guard::GiveWayOnlyToHealthy, || {
         scenario(Shape::Split, &[], async |world, _| {
-            [2, 3].into_iter().for_each(|id| world.disk(id).set_full(true));
+            for id in [2, 3] {
+                world.disk(id).set_full(true);
+            }
             let refusal = write_at(world, 1, write_of("a")).await.unwrap_err();
             assert_eq!(refusal.code, Code::NotEnoughReplicasAfterAppend);
             sleep_ms(20_000).await;

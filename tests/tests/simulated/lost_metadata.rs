@@ -17,11 +17,15 @@ impl Backup {
     }
 
     fn restore(self, world: &Arc<World>) {
-        (11..=13).for_each(|id| world.kill(id));
+        for id in 11..=13 {
+            world.kill(id);
+        }
         for (id, path, content) in self.0 {
             world.disk(id).tamper(path.as_ref(), |bytes| *bytes = content).unwrap();
         }
-        (11..=13).for_each(|id| world.start(id));
+        for id in 11..=13 {
+            world.start(id);
+        }
     }
 }
 

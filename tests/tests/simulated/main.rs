@@ -90,7 +90,9 @@ async fn await_no_partitions(world: &World, id: NodeId) {
 
 #[test]
 fn random_faults_lose_nothing() {
-    (0..24).for_each(|seed| drop(random_run(seed)));
+    for seed in 0..24 {
+        let _ = random_run(seed);
+    }
 }
 
 #[test]
@@ -101,7 +103,9 @@ fn a_flipped_leader_epoch_does_not_win_the_comparison_of_logs() {
             for _ in 0..writes {
                 write(client, "a").await;
             }
-            (1..=3).for_each(|id| lose(world, id));
+            for id in 1..=3 {
+                lose(world, id);
+            }
             let segment = std::path::Path::new("/t-0/00000000000000000000.log");
             world.disk(id).tamper(segment, |bytes| bytes[15] ^= 16).unwrap();
             world.settle().await;

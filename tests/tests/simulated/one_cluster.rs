@@ -29,7 +29,9 @@ fn c10_a_wiped_founder_rejoins_the_cluster_that_grew_around_it() {
     proven_by(Guard::ListenBeforeFounding, || {
         simulate(1, Shape::Single, async |world| {
             let client = lone_founder(&world).await;
-            [2, 3].into_iter().for_each(|id| world.start(id));
+            for id in [2, 3] {
+                world.start(id);
+            }
             add_voters(&world, &client).await;
             partition_where(&world, |state| state.isr.len() == 3).await;
             world.wipe(1);
@@ -61,7 +63,9 @@ fn c10_edited_voters_found_no_second_cluster_and_status_has_the_command() {
             let client = lone_founder(&world).await;
             world.kill(1);
             set_voters(&world, &[1, 2, 3]);
-            [2, 3].into_iter().for_each(|id| world.start(id));
+            for id in [2, 3] {
+                world.start(id);
+            }
             sleep_ms(20_000).await;
             world.problem(2, "waits for controller 1 to say that it is empty").await;
             world.start(1);
@@ -96,7 +100,9 @@ fn c10_a_cluster_goes_on_at_new_addresses() {
     for shape in [Shape::Combined, Shape::Split] {
         scenario(shape, &[], async |world, client| {
             write(client, "a").await;
-            shape.nodes().into_iter().for_each(|id| world.kill(id));
+            for id in shape.nodes() {
+                world.kill(id);
+            }
             world.move_controllers(7000);
             world.settle().await;
             healthy(client, shape.nodes().len()).await;
@@ -125,7 +131,9 @@ fn c10_two_brokers_with_one_address_are_refused_or_reported() {
             world.edit_settings(|config| drop(config.addresses.insert(listener.into(), address.into())));
         };
         advertise("OUTSIDE", "localhost:9092");
-        [4, 5].into_iter().for_each(|id| world.start(id));
+        for id in [4, 5] {
+            world.start(id);
+        }
         world.problem(1, "brokers 4, 5 all advertise localhost:9092").await;
 
         advertise("PLAINTEXT", "n1:9092");

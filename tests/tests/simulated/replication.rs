@@ -12,7 +12,9 @@ use std::path::Path;
 fn r1_a_restart_does_not_truncate_the_log_to_its_high_watermark() {
     scenario(Shape::Combined, &[], async |world, client| {
         write(client, "kept").await;
-        (1..=3).for_each(|id| world.kill(id));
+        for id in 1..=3 {
+            world.kill(id);
+        }
         world.settle().await;
         assert_eq!(values(client).await, ["kept"]);
     });
@@ -228,7 +230,9 @@ fn d2_the_only_copy_is_kept_and_its_damage_named() {
 fn d3_full_disks_refuse_writes_while_reads_go_on_and_then_recover() {
     scenario(Shape::Split, &[], async |world, client| {
         write(client, "a").await;
-        (1..=3).for_each(|id| world.disk(id).set_full(true));
+        for id in 1..=3 {
+            world.disk(id).set_full(true);
+        }
         let error = write_at(world, 1, write_of("refused")).await.unwrap_err();
         assert!(error.message.contains("full") && !error.outcome_unknown, "{error}");
         assert_eq!(values(client).await, ["a"]);
@@ -254,7 +258,9 @@ fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
         scenario(Shape::Combined, &[("flush.messages", "1")], async |world, client| {
             for round in 1..=12 {
                 write(client, "a").await;
-                (1..=3).for_each(|id| world.cut_power(id));
+                for id in 1..=3 {
+                    world.cut_power(id);
+                }
                 world.settle().await;
                 assert_eq!(values(client).await.len(), round);
             }
@@ -273,12 +279,16 @@ fn r15_replicas_that_lie_wholly_past_a_new_leader_start_again() {
                 client.call(sequenced(sequence)).await.unwrap();
             }
             client.call(TrimRequest { topic: "t".into(), partition: 0, before: 5 }).await.unwrap();
-            [1, 2].into_iter().for_each(|id| world.kill(id));
+            for id in [1, 2] {
+                world.kill(id);
+            }
             partition_where(&world, |state| state.leader.is_none()).await;
             world.start(3);
             sleep_ms(1000).await;
             client.call(ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: true }).await.unwrap();
-            [1, 2].into_iter().for_each(|id| world.start(id));
+            for id in [1, 2] {
+                world.start(id);
+            }
             partition_where(&world, |state| state.isr.len() == 3).await;
             write(client, "new").await;
             world.kill(3);

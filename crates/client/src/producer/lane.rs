@@ -208,7 +208,9 @@ impl Lane {
     /// A new epoch starts the sequences afresh, and keeps stragglers of the old one from landing behind it.
     fn begin_epoch(&mut self) {
         (self.epoch, self.next_sequence) = (self.epoch.saturating_add(1), 0);
-        self.queue.iter_mut().for_each(|batch| batch.sequenced = false);
+        for batch in self.queue.iter_mut() {
+            batch.sequenced = false;
+        }
     }
 
     /// Gives up on the oldest batch, and on those numbered after it, which could not be sent again without risk.

@@ -52,7 +52,9 @@ pub(super) async fn run(shared: Arc<Shared>) {
     loop {
         let wake_at = {
             let (known, state) = (known.borrow_and_update(), &mut *shared.state.lock());
-            received.drain(..).for_each(|event| sender.handle(event, state));
+            for event in received.drain(..) {
+                sender.handle(event, state);
+            }
             sender.send_ready(&known, state)
         };
         tokio::select! {
@@ -126,7 +128,9 @@ impl Sender {
             }
             Event::Identity(Ok(id)) => self.producer_id = Some(id),
             Event::Identity(Err(error)) if error.code.is_retriable() => {
-                state.lanes.values_mut().for_each(|lane| lane.rewind(error.clone(), 0))
+                for lane in state.lanes.values_mut() {
+                    lane.rewind(error.clone(), 0);
+                }
             }
             Event::Identity(Err(error)) => self.refusal = Some(error),
         }

@@ -59,12 +59,13 @@ impl Tree {
         for member in info.members {
             group.at(&[&"ids", &member.id]).value =
                 json!({ "version": 1, "subscription": member.topics, "pattern": member.topic_regex });
-            member
-                .partitions
-                .iter()
-                .for_each(|at| group.at(&[&"owners", &at.topic, &at.partition]).value = member.id.clone().into());
+            for at in member.partitions.iter() {
+                group.at(&[&"owners", &at.topic, &at.partition]).value = member.id.clone().into();
+            }
         }
-        info.offsets.iter().for_each(|at| group.at(&[&"offsets", &at.topic, &at.partition]).value = at.offset.into());
+        for at in info.offsets.iter() {
+            group.at(&[&"offsets", &at.topic, &at.partition]).value = at.offset.into();
+        }
     }
 
     /// It holds what the caller may describe, because the calls that it is made from do.
@@ -94,14 +95,13 @@ impl Tree {
             root.at(&[&"brokers", &"ids", &broker.id]).value =
                 json!({ "version": 1, "host": host, "port": port, "timestamp": broker.registered_at.to_string() });
         }
-        metadata.topics.into_iter().for_each(|topic| root.add_topic(topic));
+        for topic in metadata.topics {
+            root.add_topic(topic);
+        }
         if with_groups {
-            client
-                .call(ListGroupsRequest { details: true, local: false })
-                .await?
-                .groups
-                .into_iter()
-                .for_each(|group| root.add_group(group));
+            for group in client.call(ListGroupsRequest { details: true, local: false }).await?.groups {
+                root.add_group(group);
+            }
         }
         Ok(root)
     }

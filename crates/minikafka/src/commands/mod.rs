@@ -128,7 +128,9 @@ fn every_help_page_has_an_example() {
             "{}",
             command.get_name()
         );
-        command.get_subcommands().for_each(check);
+        for each in command.get_subcommands() {
+            check(each);
+        }
     }
     check(&Cli::command());
     Cli::command().debug_assert();

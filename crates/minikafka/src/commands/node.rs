@@ -43,7 +43,9 @@ impl Args {
             Settings::resolve(layers)?;
         start_logging(json_logs);
         tracing::info!("minikafka {RELEASE} is starting; it supports format levels 1 to {}", FormatLevel::NEWEST);
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in warnings.iter() {
+            tracing::warn!("{warning}");
+        }
         if !ignored.is_empty() {
             tracing::info!("these Kafka settings mean nothing here and are ignored: {}", printable(&list(ignored)));
         }

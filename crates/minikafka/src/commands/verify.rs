@@ -53,7 +53,9 @@ impl Args {
             "acknowledged {acknowledged}, failed {failed}, lost {lost}, duplicated {duplicated}, reordered {reordered}, unexpected {unexpected}, longest pause {longest_pause_ms} ms"
         );
         line(if common.json { json.to_string() } else { plain })?;
-        last_error.into_iter().for_each(|error| note(format!("the last failed write: {error}")));
+        if let Some(error) = last_error {
+            note(format!("the last failed write: {error}"));
+        }
         if ok
             && self.topic.is_none()
             && let Err(error) = client.delete_topic(&topic).await

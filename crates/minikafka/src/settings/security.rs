@@ -165,7 +165,9 @@ pub fn resolve(
         "a secured cluster needs the same cluster.secret on every node, or mutual TLS with the nodes in super.users"
     );
     let secret = given.or_else(|| secured.then(|| format!("{:032x}", u128::from_be_bytes(secure_random()))));
-    all.iter_mut().for_each(|options| options.cluster_secret.clone_from(&secret));
+    for options in all.iter_mut() {
+        options.cluster_secret.clone_from(&secret);
+    }
 
     Ok((
         all,

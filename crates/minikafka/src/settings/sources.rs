@@ -255,7 +255,10 @@ impl Values {
 
     /// Overwrites `target` if the key is set.
     pub fn fill<T: TryFrom<i64>>(&self, key: &str, least: i64, target: &mut T) -> Result<()> {
-        self.number(key, least..=1 << 50).map(|number| number.into_iter().for_each(|number| *target = number))
+        if let Some(number) = self.number(key, least..=1 << 50)? {
+            *target = number;
+        }
+        Ok(())
     }
 
     pub fn flag(&self, key: &str, default: bool) -> Result<bool> {

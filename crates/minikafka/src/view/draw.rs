@@ -194,7 +194,9 @@ mod tests {
         let (mut scene, choices) = (scene(), &mut Choices::default());
         choices.press(KeyCode::End);
         assert!(render(&scene, choices, (80, 24), 0).contains("orders/9999"));
-        "/s/123".chars().for_each(|letter| assert!(choices.press(KeyCode::Char(letter))));
+        for letter in "/s/123".chars() {
+            assert!(choices.press(KeyCode::Char(letter)));
+        }
         assert!(render(&scene, choices, (80, 24), 0).contains("Partitions: 11 matching"));
         assert!(
             render(&scene, choices, (10, 1), 9000).len() < 40

@@ -74,7 +74,9 @@ async fn measure_flows(client: Client, scene: Shared) {
         let elapsed = (now_ms() - std::mem::replace(&mut last, now_ms())).max(1);
         scene.send_modify(|Scene { flows, topics, throughput, .. }| {
             flows.retain(|(name, _), _| topics.binary_search_by(|topic| topic.name.cmp(name)).is_ok());
-            flows.values_mut().for_each(|flow| flow.rate = 0);
+            for flow in flows.values_mut() {
+                flow.rate = 0;
+            }
             for ((topic, partition, _), log) in logs {
                 let flow =
                     flows.entry((topic, partition)).or_insert(Flow { end: log.high_watermark, ..Flow::default() });

@@ -79,7 +79,9 @@ impl Node {
                 || changes.is_empty()
                 || partitions.iter().any(|part| part.error.is_some() || more_is_there(part))
             {
-                partitions.iter().for_each(|part| self.context.metrics.served(&part.batches));
+                for part in partitions.iter() {
+                    self.context.metrics.served(&part.batches);
+                }
                 return FetchBatchesResponse { partitions };
             }
             drop(partitions);
@@ -149,7 +151,9 @@ impl Node {
         });
         for (indexes, answer) in join_all(asked).await {
             let found = answer.map_or_else(|error| vec![failed(error); indexes.len()], |answer| answer.offsets);
-            indexes.into_iter().zip(found).for_each(|(index, found)| offsets[index] = found);
+            for (index, found) in indexes.into_iter().zip(found) {
+                offsets[index] = found;
+            }
         }
         ListOffsetsResponse { offsets }
     }

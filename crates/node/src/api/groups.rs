@@ -163,9 +163,9 @@ impl Node {
         for member in &mut group.members {
             let before = member.topics.len() + member.partitions.len();
             member.topics.retain(|topic| self.sees(caller, topic));
-            [&mut member.partitions, &mut member.target]
-                .into_iter()
-                .for_each(|partitions| partitions.retain(|at| self.sees(caller, &at.topic)));
+            for partitions in [&mut member.partitions, &mut member.target] {
+                partitions.retain(|at| self.sees(caller, &at.topic));
+            }
             if member.topics.len() + member.partitions.len() < before {
                 (member.classic_metadata, member.classic_assignment) = Default::default();
             }

@@ -235,7 +235,9 @@ impl Controller {
                 Call::Reports(ReplicaReports { changes, damaged }) => {
                     // A dead follower is no reason for its leader to give way.
                     Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
-                    damaged.iter().for_each(|key| draft.report_damage(id, *key));
+                    for key in damaged.iter() {
+                        draft.report_damage(id, *key);
+                    }
                     if changes.iter().filter(|change| draft.change_isr(id, change)).count() > 0 {
                         upkeep.gave_way(id, now_ms());
                     }

@@ -126,6 +126,8 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
         history.acknowledged(),
         history.reads.len()
     );
-    nodes.iter().for_each(|id| cluster.kill(*id));
+    for id in nodes.iter() {
+        cluster.kill(*id);
+    }
     shell(&format!("umount {}/node-*/", scratch.display()));
 }

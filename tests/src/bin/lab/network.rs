@@ -50,7 +50,9 @@ async fn resets(shape: Shape, round_trip_ms: u64, seconds: u64, seed: u64) {
         let controller = rig.client.cluster_status().await.unwrap().controller.unwrap();
         rig.middle_box.reset(controller);
         if random.bool() {
-            shape.nodes().into_iter().for_each(|id| rig.middle_box.reset(id));
+            for id in shape.nodes() {
+                rig.middle_box.reset(id);
+            }
         }
         count += 1;
         rig.assert_none_of(&["broker_fenced", "controller_changed"]).await;

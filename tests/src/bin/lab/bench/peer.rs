@@ -204,7 +204,9 @@ fn machine_limit(bytes: usize) -> f64 {
         let (mut file, mut block) = (tempfile::tempfile().unwrap(), vec![0; 1 << 20]);
         while let length @ 1.. = from.read(&mut block).unwrap() {
             file.write_all(&block[..length]).unwrap();
-            onward.iter_mut().for_each(|next| next.write_all(&block[..length]).unwrap());
+            for next in onward.iter_mut() {
+                next.write_all(&block[..length]).unwrap();
+            }
         }
     };
     let ([(mut client, leader), (to_one, one), (to_other, other)], started) =
@@ -214,7 +216,9 @@ fn machine_limit(bytes: usize) -> f64 {
             scope.spawn(move || relay(from, onward));
         }
         let block = vec![0; 1 << 20];
-        (0..bytes >> 20).for_each(|_| client.write_all(&block).unwrap());
+        for _ in 0..bytes >> 20 {
+            client.write_all(&block).unwrap();
+        }
         drop(client);
     });
     bytes as f64 / 1e6 / started.elapsed().as_secs_f64()
