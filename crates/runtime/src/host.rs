@@ -24,6 +24,16 @@ struct State {
     parked: Option<Vec<Waker>>,
 }
 
+/// Now and then a job is slow, so that later jobs and other tasks get between its plan, its work and its result.
+const SLOW_JOB_ODDS: u32 = 16;
+const SLOW_JOB_MS: u64 = 30;
+
+pub(crate) struct JobTiming {
+    pub before: Duration,
+    /// From the end of the work until its caller hears of it.
+    pub after: Option<Duration>,
+}
+
 impl Host {
     pub fn new(seed: u64, wall_ms: i64) -> Arc<Self> {
         let born = Instant::now();
@@ -67,7 +77,9 @@ impl Host {
     pub fn kill(&self) {
         let mut state = self.state.lock();
         state.killed = true;
-        state.tasks.drain(..).for_each(|task| task.abort());
+        for task in state.tasks.drain(..) {
+            task.abort();
+        }
     }
 
     pub fn pause(&self) {
@@ -75,7 +87,9 @@ impl Host {
     }
 
     pub fn resume(&self) {
-        self.state.lock().parked.take().into_iter().flatten().for_each(Waker::wake);
+        for waker in self.state.lock().parked.take().into_iter().flatten() {
+            waker.wake();
+        }
     }
 
     pub fn jump_wall_clock(&self, millis: i64) {
@@ -87,9 +101,15 @@ impl Host {
         self.state.lock().disk_stalled_until = Instant::now() + span;
     }
 
-    pub(crate) fn disk_delay(&self) -> Duration {
+    pub(crate) fn job_timing(&self) -> JobTiming {
         let mut state = self.state.lock();
-        state.disk_stalled_until.duration_since(Instant::now()) + Duration::from_millis(state.random.u64(1..4))
+        let stall = state.disk_stalled_until.duration_since(Instant::now());
+        let random = &mut state.random;
+        let mut draw = |usual: std::ops::Range<u64>| {
+            let is_slow = random.u32(..SLOW_JOB_ODDS) == 0;
+            Duration::from_millis(random.u64(if is_slow { 0..SLOW_JOB_MS } else { usual }))
+        };
+        JobTiming { before: stall + draw(1..4), after: Some(draw(0..1)).filter(|after| !after.is_zero()) }
     }
 
     pub(crate) fn wall_ms(&self) -> i64 {

@@ -67,10 +67,14 @@ pub fn spawn_on<F: Future<Output: Send> + Send + 'static>(runtime: &Handle, futu
 
 /// Runs `work`, which may wait for the disk, away from the runtime's threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match HOST.try_with(|host| host.disk_delay()) {
-        Ok(delay) => {
-            tokio::time::sleep(delay).await;
-            work()
+    match HOST.try_with(|host| host.job_timing()) {
+        Ok(timing) => {
+            tokio::time::sleep(timing.before).await;
+            let outcome = work();
+            if let Some(after) = timing.after {
+                tokio::time::sleep(after).await;
+            }
+            outcome
         }
         Err(_) => Task(tokio::task::spawn_blocking(work)).await,
     }
