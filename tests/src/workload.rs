@@ -119,10 +119,17 @@ pub async fn read_all(client: &Client, topic: &str, partition: i32) -> minikafka
 }
 
 async fn read_final(client: &Client, name: &str, partition: i32) -> minikafka_client::Result<Final> {
-    let records =
+    let records: BTreeMap<_, _> =
         read_all(client, name, partition).await?.iter().map(|record| (record.offset, id_of(record))).collect();
     // Only the topic with retention is excused anything at its start.
     let start = if name == "expiring" { client.offsets(name, &[partition], Seek::Start, 0).await?[0] } else { 0 };
+    // A new leader may still have what the last one let expire a moment ago. The two answers then do not belong together.
+    let first = records.keys().next().copied().unwrap_or(start);
+    minikafka_types::ensure!(
+        name != "expiring" || first <= start,
+        NotLeader,
+        "{name} starts at {start}, but was read from {first}"
+    );
     Ok(Final { start, compacted: name == "compacted", records })
 }
 
