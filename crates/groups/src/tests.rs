@@ -57,7 +57,7 @@ fn joined(coordinator: &mut Coordinator) -> Vec<Joined> {
 
 #[test]
 fn g2_an_evicted_classic_member_cannot_commit() {
-    proven_by(Guard::FenceOldMembers, || {
+    proven_by(Guard::FenceOldMembers, "left: [Ok(()), Ok(())]", || {
         let coordinator = &mut Coordinator::default();
         assert_eq!(join(coordinator, "a", false, None, 0)[0].generation, 1);
         coordinator.sync("g", &Sender { member: "a", instance: None, generation: 1 }, Vec::new(), 0, at(0));

@@ -104,7 +104,7 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
 
 #[test]
 fn d1_a_torn_or_zero_filled_tail_is_cut() {
-    proven_by(Guard::TruncateTornTail, || {
+    proven_by(Guard::TruncateTornTail, "is damaged: bad CRC", || {
         for zeros in [0, 9000] {
             let (disk, _) = filled(5);
             disk.tamper(Path::new(FIRST), |bytes| drop(bytes.splice(bytes.len() - 100.., vec![0; zeros]))).unwrap();
@@ -130,7 +130,7 @@ fn d1_a_missing_or_stale_index_is_rebuilt() {
 
 #[test]
 fn d2_no_flipped_bit_is_ever_served() {
-    proven_by(Guard::VerifyReads, || {
+    proven_by(Guard::VerifyReads, "a flip at byte", || {
         for position in (0..80).chain([3000]) {
             let (disk, mut log) = filled(5);
             log.save().unwrap();
@@ -141,7 +141,7 @@ fn d2_no_flipped_bit_is_ever_served() {
             .unwrap();
             assert!(
                 matches!(reopen(&disk, false).read(1..5, 1 << 20).run(true), Err(Fault::Damaged(_))),
-                "byte {position}"
+                "a flip at byte {position} went unnoticed"
             );
         }
     });
@@ -172,7 +172,7 @@ fn d3_a_full_disk_leaves_the_log_as_it_was() {
 
 #[test]
 fn d3_with_flush_messages_1_only_synced_records_are_safe() {
-    proven_by(Guard::SyncBeforeAck, || {
+    proven_by(Guard::SyncBeforeAck, "left: 3", || {
         let (disk, mut log) = filled(3);
         log.limits.flush_messages = 1;
         disk.set_failing_syncs(true);
@@ -192,7 +192,7 @@ fn d4_every_crash_point_reopens_whole() {
         (|log| restart_at(log, 500), 0..0),
         (|log| if log.commit(45) && log.advance_start(40) { log.save() } else { unreachable!() }, 40..45),
     ];
-    proven_by(Guard::SyncBeforeCheckpoint, || {
+    proven_by(Guard::SyncBeforeCheckpoint, "is damaged", || {
         for (number, (change, needed)) in changes.iter().enumerate() {
             for seed in 0.. {
                 let (disk, mut log) = filled(45);

@@ -65,7 +65,7 @@ fn report(draft: &mut Draft, ends: &[(NodeId, i64, bool)]) {
 
 #[test]
 fn only_a_replica_in_sync_is_elected() {
-    proven_by(Guard::ElectFromIsr, || {
+    proven_by(Guard::ElectFromIsr, "left: Some(2)", || {
         let mut draft = cluster();
         draft.change_isr(1, &proposal(&draft, KEY, &[1, 3]));
         fence(&mut draft, 1);
@@ -77,7 +77,7 @@ fn only_a_replica_in_sync_is_elected() {
 
 #[test]
 fn r5_a_late_proposal_cannot_add_a_replica_that_has_restarted() {
-    proven_by(Guard::CheckBrokerEpoch, || {
+    proven_by(Guard::CheckBrokerEpoch, "left: [1, 2, 3]", || {
         let mut draft = cluster();
         draft.change_isr(1, &proposal(&draft, KEY, &[1, 2]));
         let late = proposal(&draft, KEY, &[1, 2, 3]);
@@ -90,7 +90,7 @@ fn r5_a_late_proposal_cannot_add_a_replica_that_has_restarted() {
 
 #[test]
 fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
-    proven_by(Guard::DistrustUncleanStop, || {
+    proven_by(Guard::DistrustUncleanStop, "left: Some(1)", || {
         let mut draft = cluster();
         for id in [3, 2, 1] {
             fence(&mut draft, id);
@@ -164,7 +164,7 @@ fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
 
 #[test]
 fn r13_a_leader_that_loses_all_its_followers_gives_way() {
-    proven_by(Guard::SickLeaderGivesWay, || {
+    proven_by(Guard::SickLeaderGivesWay, "left: (Some(1), [1])", || {
         let mut draft = cluster();
         draft.change_isr(1, &proposal(&draft, KEY, &[1]));
         assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
@@ -173,7 +173,7 @@ fn r13_a_leader_that_loses_all_its_followers_gives_way() {
 
 #[test]
 fn c1_a_batch_decided_on_an_old_image_is_void() {
-    proven_by(Guard::FenceStaleController, || {
+    proven_by(Guard::FenceStaleController, "left: Some(1)", || {
         let mut image = cluster().image;
         let (mut deposed, mut current) = (Draft::new(&image, 0), Draft::new(&image, 0));
         fence(&mut deposed, 2);
@@ -190,7 +190,7 @@ fn beat(node: NodeId, incarnation: u64) -> Heartbeat {
 
 #[test]
 fn c4_a_second_process_is_refused_but_a_restart_is_not() {
-    proven_by(Guard::RefuseDuplicateNode, || {
+    proven_by(Guard::RefuseDuplicateNode, "left: Ok(())", || {
         let mut sessions = Sessions::new(&Policy::default(), 0);
         sessions.hear(1, beat(1, 0), 1000);
         sessions.hear(2, beat(1, 1), 1100);
@@ -206,7 +206,7 @@ fn c4_a_second_process_is_refused_but_a_restart_is_not() {
 
 #[test]
 fn c5_a_stalled_controller_does_not_blame_the_brokers() {
-    proven_by(Guard::ForgiveOwnStall, || {
+    proven_by(Guard::ForgiveOwnStall, "it was silent", || {
         let mut sessions = Sessions::new(&Policy::default(), 0);
         sessions.hear(1, beat(1, 0), 0);
         sessions.tick(10_000);
@@ -220,7 +220,7 @@ fn c5_a_stalled_controller_does_not_blame_the_brokers() {
 
 #[test]
 fn c11_a_controller_s_hiccup_does_not_use_up_a_broker_s_grace() {
-    proven_by(Guard::ForgiveOwnStall, || {
+    proven_by(Guard::ForgiveOwnStall, "its connection closed", || {
         let mut sessions = Sessions::new(&Policy::default(), 0);
         sessions.hear(1, beat(1, 0), 0);
         for tenths in 1..=10 {
@@ -236,7 +236,7 @@ fn c11_a_controller_s_hiccup_does_not_use_up_a_broker_s_grace() {
 
 #[test]
 fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
-    proven_by(Guard::FenceOnBounce, || {
+    proven_by(Guard::FenceOnBounce, "left: (Some(1), [1, 2, 3])", || {
         let mut draft = cluster();
         restart(&mut draft, 1);
         assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
@@ -384,7 +384,7 @@ fn d6_another_history_is_told_from_this_one_even_when_it_is_longer() {
 
 #[test]
 fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
-    proven_by(Guard::CancelKeepsCopies, || {
+    proven_by(Guard::CancelKeepsCopies, "on an `Ok` value", || {
         let mut draft = cluster();
         for id in [4, 5] {
             join(&mut draft, id, 0);

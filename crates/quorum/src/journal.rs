@@ -197,14 +197,17 @@ mod tests {
 
     #[test]
     fn d5_a_power_cut_at_any_point_keeps_every_write_that_returned() {
-        minikafka_types::guards::proven_by(minikafka_types::guards::Guard::SyncMetadata, || {
+        minikafka_types::guards::proven_by(minikafka_types::guards::Guard::SyncMetadata, "a write is lost", || {
             for (changes, seed) in (0..50).flat_map(|changes| (0..6).map(move |seed| (changes, seed))) {
                 let disk = MemoryDisk::default();
                 let mut journal = begun(&disk);
                 disk.stop_after(Some(changes));
                 let returned = (1..=30).take_while(|number| journal.append(numbered(*number)).is_ok()).count() as u8;
                 disk.power_cut(&mut fastrand::Rng::with_seed(seed));
-                assert!((returned..=returned + 1).contains(&latest(&disk).unwrap()), "after {changes} changes");
+                assert!(
+                    (returned..=returned + 1).contains(&latest(&disk).unwrap()),
+                    "a write is lost after {changes} changes"
+                );
             }
         });
     }

@@ -319,7 +319,7 @@ mod tests {
 
     #[test]
     fn nothing_is_committed_before_every_member_has_it() {
-        proven_by(Guard::AckAfterReplication, || {
+        proven_by(Guard::AckAfterReplication, "left: Some(20)", || {
             let mut leader = leader(&[1, 2]);
             reach(&mut leader, 2, 12, 20);
             assert_eq!(leader.committed(20), Some(12));
@@ -328,12 +328,12 @@ mod tests {
 
     #[test]
     fn nothing_is_committed_below_the_minimum_isr() {
-        proven_by(Guard::RequireMinIsr, || assert_eq!(leader(&[1]).committed(20), None));
+        proven_by(Guard::RequireMinIsr, "left: Some(20)", || assert_eq!(leader(&[1]).committed(20), None));
     }
 
     #[test]
     fn r4_a_follower_holds_the_watermark_until_its_removal_is_confirmed() {
-        proven_by(Guard::WaitForPendingIsr, || {
+        proven_by(Guard::WaitForPendingIsr, "left: Some(20)", || {
             let mut leader = leader(&[1, 2, 3]);
             reach(&mut leader, 2, 20, 20);
             reach(&mut leader, 3, 12, 20);
@@ -356,14 +356,14 @@ mod tests {
 
     #[test]
     fn r7_a_trailing_watermark_is_not_shown() {
-        proven_by(Guard::HideTrailingWatermark, || {
+        proven_by(Guard::HideTrailingWatermark, "left: [true, true]", || {
             assert_eq!([9, 10].map(|mark| leader(&[1, 2]).can_show(mark)), [false, true])
         });
     }
 
     #[test]
     fn r8_a_follower_joins_only_at_the_start_of_the_epoch() {
-        proven_by(Guard::JoinAtEpochStart, || {
+        proven_by(Guard::JoinAtEpochStart, "left: Some([2, 3, 1])", || {
             let mut leader = leader(&[1, 2]);
             reach(&mut leader, 3, 8, 10);
             assert_eq!(proposed(&mut leader, 5, 0), None);
@@ -374,7 +374,7 @@ mod tests {
 
     #[test]
     fn r14_of_two_slow_followers_the_one_that_the_minimum_needs_stays() {
-        proven_by(Guard::KeepSlowFollowers, || {
+        proven_by(Guard::KeepSlowFollowers, "left: Some([1])", || {
             let mut leader = leader(&[1, 2, 3]);
             reach(&mut leader, 2, 12, 90);
             reach(&mut leader, 3, 14, 90);

@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn r10_a_retry_gets_its_first_offsets_until_they_are_cut() {
-        proven_by(Guard::DropDuplicates, || {
+        proven_by(Guard::DropDuplicates, "left: Ok(New)", || {
             let mut producers = Producers::default();
             for batch in [batch(0, 0, 10), batch(0, 2, 12)].iter() {
                 producers.observe(batch, 0);
@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn r10_forgetting_one_producer_lets_no_other_skip_its_first_batch() {
-        proven_by(Guard::RefuseForgottenProducer, || {
+        proven_by(Guard::RefuseForgottenProducer, ".is_err()", || {
             let mut producers = Producers::default();
             producers.observe(&Header { producer_id: 1000, ..batch(0, 0, 0) }, 0);
             producers.forget(|_| true);

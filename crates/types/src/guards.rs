@@ -56,12 +56,12 @@ pub fn holds(_: Guard) -> bool {
 }
 
 #[cfg(feature = "sabotage")]
-pub use sabotage::{holds, proven_by, without};
+pub use sabotage::{holds, panic_message, proven_by, without};
 
 #[cfg(feature = "sabotage")]
 mod sabotage {
     use super::Guard;
-    use std::{cell::Cell, panic};
+    use std::{any::Any, cell::Cell, panic};
 
     thread_local!(static BROKEN: Cell<Option<Guard>> = const { Cell::new(None) });
 
@@ -77,9 +77,28 @@ mod sabotage {
         outcome
     }
 
-    /// Demands that `test` passes as things are, and fails once `guard` is broken.
-    pub fn proven_by(guard: Guard, test: impl Fn()) {
+    pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
+    }
+
+    /// Demands that `test` passes as things are, and that once `guard` is broken it fails with `symptom` in its message.
+    #[track_caller]
+    pub fn proven_by(guard: Guard, symptom: &str, test: impl Fn()) {
         test();
-        assert!(without(guard, test).is_err(), "the test still passes without {guard:?}");
+        let Err(panic) = without(guard, test) else { panic!("the test still passes without {guard:?}") };
+        let message = panic_message(&*panic);
+        // What comes before is the simulator's trace.
+        let cause = message.rsplit_once("\nbecause: ").map_or(message, |(_, cause)| cause);
+        assert!(
+            cause.contains(symptom),
+            "without {guard:?} the test fails for another reason than {symptom:?}: {cause}"
+        );
+    }
+
+    #[test]
+    #[should_panic(expected = "for another reason")]
+    fn any_other_failure_proves_nothing() {
+        proven_by(Guard::Scrub, "damage", || assert!(holds(Guard::Scrub), "a slip in the test"));
     }
 }

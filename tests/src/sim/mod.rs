@@ -13,24 +13,28 @@ pub use world::World;
 
 use crate::Shape;
 use minikafka_runtime::Host;
+use minikafka_types::guards::panic_message;
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 use tokio::runtime::{Builder, RngSeed};
 
-thread_local!(static PANICKED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+thread_local!(static PANIC: RefCell<Option<String>> = const { RefCell::new(None) });
 
-/// Returns when any task on this thread has panicked. tokio would only tell whoever awaits it.
-async fn any_panic() {
+/// Returns the message once any task on this thread has panicked. tokio would only tell whoever awaits it.
+async fn any_panic() -> String {
     static HOOK: std::sync::Once = std::sync::Once::new();
     HOOK.call_once(|| {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            PANICKED.set(true);
+            PANIC.set(PANIC.take().or_else(|| Some(panic_message(panic.payload()).into())));
             report(panic);
         }));
     });
-    PANICKED.set(false);
-    while !PANICKED.get() {
+    PANIC.set(None);
+    loop {
+        if let Some(message) = PANIC.take() {
+            return message;
+        }
         minikafka_runtime::sleep_ms(20).await;
     }
 }
@@ -60,7 +64,7 @@ fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: im
             }
             tokio::select! {
                 biased;
-                () = any_panic() => panic!("a task panicked"),
+                message = any_panic() => panic!("a task panicked: {message}"),
                 () = checks(world.clone()) => {}
                 ended = minikafka_runtime::within(900_000, script(world.clone())) => ended.expect("the run did not end"),
             }
@@ -70,6 +74,9 @@ fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: im
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(run)));
     let trace = std::mem::take(&mut *trace.lock());
-    assert!(outcome.is_ok(), "seed {seed} ({shape:?}) failed after:\n{}", trace.join("\n"));
+    if let Err(panic) = outcome {
+        let cause = panic_message(&*panic);
+        panic!("seed {seed} ({shape:?}) failed after:\n{}\nbecause: {cause}", trace.join("\n"));
+    }
     trace
 }

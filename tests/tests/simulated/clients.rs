@@ -91,23 +91,28 @@ fn without_the_minimum_in_sync_writes_are_refused_and_reads_go_on() {
 
 #[test]
 fn g1_a_commit_is_acknowledged_only_once_it_would_survive_its_coordinator() {
-    minikafka_types::guards::proven_by(minikafka_types::guards::Guard::ReplyAfterCommit, || {
-        scenario(Shape::Split, &[], async |world, client| {
-            let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
-            client.set_group_offsets("g", at(1)).await.unwrap();
-            let coordinator = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator;
-            world.split(&[coordinator], &[1, 2, 3]);
-            let (node, request) = (
-                world.node(coordinator).unwrap(),
-                CommitOffsetsRequest { group: "g".into(), offsets: at(2), ..Default::default() },
-            );
-            let acknowledged =
-                within(1000, node.call(&Caller::default(), request)).await.is_some_and(|answer| answer.is_ok());
-            world.kill(coordinator);
-            let found = client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets[0].offset;
-            assert_eq!(found, 1 + i64::from(acknowledged));
-        });
-    });
+    minikafka_types::guards::proven_by(
+        minikafka_types::guards::Guard::ReplyAfterCommit,
+        "an acknowledged commit is lost",
+        || {
+            scenario(Shape::Split, &[], async |world, client| {
+                let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+                client.set_group_offsets("g", at(1)).await.unwrap();
+                let coordinator = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator;
+                world.split(&[coordinator], &[1, 2, 3]);
+                let (node, request) = (
+                    world.node(coordinator).unwrap(),
+                    CommitOffsetsRequest { group: "g".into(), offsets: at(2), ..Default::default() },
+                );
+                let acknowledged =
+                    within(1000, node.call(&Caller::default(), request)).await.is_some_and(|answer| answer.is_ok());
+                world.kill(coordinator);
+                let found = client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets[0].offset;
+                assert!(!acknowledged || found == 2, "an acknowledged commit is lost");
+                assert_eq!(found, 1 + i64::from(acknowledged));
+            });
+        },
+    );
 }
 
 #[test]

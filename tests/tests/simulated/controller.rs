@@ -32,7 +32,7 @@ fn c1_c5_a_paused_controller_is_replaced_and_harms_nothing_when_it_wakes() {
 
 #[test]
 fn c2_a_voter_that_was_cut_off_does_not_unseat_the_controller() {
-    proven_by(Guard::PreVote, || {
+    proven_by(Guard::PreVote, "left: Controller", || {
         scenario(Shape::Split, &[], async |world, _| {
             let (before, outcast) = (world.image().controller, standby(world));
             world.split(&[outcast], &others(outcast));
@@ -57,7 +57,7 @@ fn c2_a_controller_that_can_send_but_not_hear_resigns() {
 
 #[test]
 fn c3_a_wiped_voter_does_not_count_until_it_has_caught_up() {
-    proven_by(Guard::VotersByDirectory, || {
+    proven_by(Guard::VotersByDirectory, "must not form a quorum", || {
         scenario(Shape::Split, &[], async |world, client| {
             world.kill(13);
             client.create_topic("missed", 1).await.unwrap();
@@ -132,7 +132,7 @@ fn a_move_survives_the_death_of_the_controller_the_source_or_the_target() {
 
 #[test]
 fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
-    proven_by(Guard::SyncMetadata, || {
+    proven_by(Guard::SyncMetadata, "is down", || {
         scenario(Shape::Combined, &[], async |world, client| {
             for round in 1..=6 {
                 let set = [("retention.bytes".into(), round.to_string())].into();
@@ -149,7 +149,7 @@ fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
 
 #[test]
 fn d5_a_voter_that_lost_its_tail_catches_up() {
-    proven_by(Guard::ResendLostEntries, || {
+    proven_by(Guard::ResendLostEntries, "reversion", || {
         scenario(Shape::Split, &[], async |world, client| {
             let (leader, forgetful) = (world.image().controller.id, standby(world));
             let journal = Path::new("/__cluster_metadata/journal");

@@ -42,7 +42,7 @@ fn d7_a_leader_with_a_full_disk_hands_over() {
 
 #[test]
 fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
-    proven_by(Guard::GiveWayOnlyToHealthy, || {
+    proven_by(Guard::GiveWayOnlyToHealthy, "left: NotLeader", || {
         scenario(Shape::Split, &[], async |world, _| {
             for id in [2, 3] {
                 world.disk(id).set_full(true);

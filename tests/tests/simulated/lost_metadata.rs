@@ -48,7 +48,7 @@ async fn assert_the_record_is_back(world: &Arc<World>) {
 #[test]
 fn d6_older_metadata_stops_a_broker_whether_it_runs_or_restarts() {
     for restarts in [false, true] {
-        proven_by(Guard::RefuseOlderMetadata, || {
+        proven_by(Guard::RefuseOlderMetadata, "the brokers must stop", || {
             scenario(Shape::Split, &[], async |world, client| {
                 let [before, after] = backups_around_a_topic(world, client).await;
                 before.restore(world);
@@ -69,7 +69,7 @@ fn d6_older_metadata_stops_a_broker_whether_it_runs_or_restarts() {
 
 #[test]
 fn d6_a_partition_that_the_metadata_does_not_know_is_set_aside_and_taken_back() {
-    proven_by(Guard::DeleteOnlyOnEvidence, || {
+    proven_by(Guard::DeleteOnlyOnEvidence, "ms: []", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
             let (world, client) = (&world, &with_topic(&world, &[]).await);
             let [before, after] = backups_around_a_topic(world, client).await;

@@ -26,7 +26,7 @@ async fn add_voters(world: &Arc<World>, client: &Client) {
 
 #[test]
 fn c10_a_wiped_founder_rejoins_the_cluster_that_grew_around_it() {
-    proven_by(Guard::ListenBeforeFounding, || {
+    proven_by(Guard::ListenBeforeFounding, "is in a second cluster", || {
         simulate(1, Shape::Single, async |world| {
             let client = lone_founder(&world).await;
             for id in [2, 3] {
@@ -58,7 +58,7 @@ fn c10_a_wiped_only_controller_founds_nothing_while_its_brokers_call() {
 
 #[test]
 fn c10_edited_voters_found_no_second_cluster_and_status_has_the_command() {
-    proven_by(Guard::FoundWithAllVoters, || {
+    proven_by(Guard::FoundWithAllVoters, "is in a second cluster", || {
         simulate(1, Shape::Single, async |world| {
             let client = lone_founder(&world).await;
             world.kill(1);

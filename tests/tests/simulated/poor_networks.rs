@@ -26,7 +26,7 @@ fn bear_resets(shape: Shape, round_trip_ms: u64) {
 
 #[test]
 fn c11_long_round_trips_and_resets_fence_nobody_and_elect_nobody() {
-    proven_by(Guard::FitGraceToRoundTrip, || bear_resets(Shape::Combined, 20));
+    proven_by(Guard::FitGraceToRoundTrip, "became the controller", || bear_resets(Shape::Combined, 20));
     bear_resets(Shape::Combined, 110);
     bear_resets(Shape::Combined, 200);
     bear_resets(Shape::Split, 200);
@@ -56,7 +56,7 @@ fn a_controller_that_hangs_is_replaced_before_its_broker_times_out() {
 
 #[test]
 fn r14_a_burst_over_thin_links_keeps_its_leader_and_every_record() {
-    proven_by(Guard::KeepSlowFollowers, || {
+    proven_by(Guard::KeepSlowFollowers, "NotEnoughReplicas", || {
         scenario(Shape::Split, &[], async |world, client| {
             let before = world.image().last_event();
             world.limit_replication(400_000);
@@ -79,7 +79,7 @@ fn r14_a_burst_over_thin_links_keeps_its_leader_and_every_record() {
 
 #[test]
 fn r14_one_huge_batch_commits_and_holds_up_no_other_partition() {
-    proven_by(Guard::SendInParts, || {
+    proven_by(Guard::SendInParts, "did not confirm the write", || {
         scenario(Shape::Split, &[], async |world, client| {
             client.create_topic_with(pinned("big", &[1, 2, 3], &[("max.message.bytes", "20000000")])).await.unwrap();
             let before = world.image().last_event();

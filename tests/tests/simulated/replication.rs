@@ -22,7 +22,7 @@ fn r1_a_restart_does_not_truncate_the_log_to_its_high_watermark() {
 
 #[test]
 fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
-    proven_by(Guard::CheckLeaderEpoch, || {
+    proven_by(Guard::CheckLeaderEpoch, "left: true", || {
         scenario(Shape::Split, &[], async |world, client| {
             write(client, "a").await;
             world.kill(1);
@@ -77,7 +77,7 @@ fn r3_c7_a_leader_cut_off_from_the_controllers_is_replaced_and_acknowledges_noth
 
 #[test]
 fn c7_a_broker_cut_off_from_its_peers_gives_way_once() {
-    proven_by(Guard::SickLeaderGivesWay, || {
+    proven_by(Guard::SickLeaderGivesWay, "writes resume", || {
         scenario(Shape::Split, &[], async |world, client| {
             world.split(&[1], &[2, 3]);
             within(7000, write(client, "a")).await.expect("writes resume once the followers count as behind");
@@ -89,7 +89,7 @@ fn c7_a_broker_cut_off_from_its_peers_gives_way_once() {
 
 #[test]
 fn r6_the_last_replica_in_sync_loses_its_tail_and_is_not_followed() {
-    proven_by(Guard::DistrustUncleanStop, || {
+    proven_by(Guard::DistrustUncleanStop, "offsets are committed", || {
         scenario(Shape::Split, &[], async |world, client| {
             world.kill(3);
             write(client, "kept").await;
@@ -116,7 +116,7 @@ fn r6_the_last_replica_in_sync_loses_its_tail_and_is_not_followed() {
 
 #[test]
 fn r9_a_waiting_write_fails_when_its_leader_is_deposed() {
-    proven_by(Guard::FailWaitersOnNewEpoch, || {
+    proven_by(Guard::FailWaitersOnNewEpoch, "`Ok` value: ProduceResponse", || {
         scenario(Shape::Split, &[], async |world, _| {
             world.split(&[1], &[2, 3]);
             let error = write_at(world, 1, write_of("a")).await.unwrap_err();
@@ -127,7 +127,7 @@ fn r9_a_waiting_write_fails_when_its_leader_is_deposed() {
 
 #[test]
 fn r10_a_retry_is_known_after_a_failover_and_waits_for_the_watermark() {
-    proven_by(Guard::DropDuplicates, || {
+    proven_by(Guard::DropDuplicates, "left: 1", || {
         scenario(Shape::Split, &[], async |world, client| {
             write_at(world, 1, sequenced(0)).await.unwrap();
             world.kill(1);
@@ -145,7 +145,7 @@ fn r10_a_retry_is_known_after_a_failover_and_waits_for_the_watermark() {
 
 #[test]
 fn r11_a_topic_made_again_does_not_inherit_the_files_of_a_broker_that_was_down() {
-    proven_by(Guard::CheckTopicId, || {
+    proven_by(Guard::CheckTopicId, "left: [\"old\"", || {
         scenario(Shape::Split, &[], async |world, client| {
             write(client, "old").await;
             world.kill(3);
@@ -164,7 +164,7 @@ fn r11_a_topic_made_again_does_not_inherit_the_files_of_a_broker_that_was_down()
 
 #[test]
 fn r12_a_follower_behind_the_start_begins_there_and_knows_the_producers() {
-    proven_by(Guard::ResetKeepsProducers, || {
+    proven_by(Guard::ResetKeepsProducers, "OutOfOrderSequence", || {
         scenario(Shape::Split, &[("segment.bytes", "1024")], async |world, client| {
             world.kill(3);
             for sequence in 0..4 {
@@ -190,7 +190,7 @@ fn r13_a_leader_whose_disk_stalls_gives_way_and_keeps_its_followers_in_sync() {
 
 #[test]
 fn d2_a_damaged_replica_is_repaired_from_a_peer() {
-    proven_by(Guard::VerifyReads, || {
+    proven_by(Guard::VerifyReads, "bad CRC", || {
         scenario(Shape::Split, &[("flush.ms", "10")], async |world, client| {
             write(client, "precious").await;
             sleep_ms(1000).await;
@@ -254,7 +254,7 @@ fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
 
 #[test]
 fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
-    proven_by(Guard::SyncBeforeAck, || {
+    proven_by(Guard::SyncBeforeAck, "left: 0", || {
         scenario(Shape::Combined, &[("flush.messages", "1")], async |world, client| {
             for round in 1..=12 {
                 write(client, "a").await;
@@ -270,7 +270,7 @@ fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
 
 #[test]
 fn r15_replicas_that_lie_wholly_past_a_new_leader_start_again() {
-    proven_by(Guard::RestartPastLeader, || {
+    proven_by(Guard::RestartPastLeader, "isr: [3]", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
             let client = &with_topic(&world, &[("segment.bytes", "1024")]).await;
             write(client, "old").await;
@@ -299,7 +299,7 @@ fn r15_replicas_that_lie_wholly_past_a_new_leader_start_again() {
 
 #[test]
 fn d2_the_scrub_repairs_damage_that_nobody_reads() {
-    proven_by(Guard::Scrub, || {
+    proven_by(Guard::Scrub, "ms: damaged", || {
         scenario(Shape::Split, &[("flush.ms", "10")], async |world, client| {
             write(client, "precious").await;
             sleep_ms(1000).await;
