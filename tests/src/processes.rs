@@ -71,10 +71,8 @@ pub struct Cluster {
 impl Cluster {
     /// With no node started yet.
     pub fn new(shape: Shape) -> Self {
-        let (dir, subnet) = (
-            tempfile::Builder::new().prefix("minikafka-test-").tempdir().unwrap(),
-            [fastrand::u8(1..255), fastrand::u8(..)],
-        );
+        let dir = tempfile::Builder::new().prefix("minikafka-test-").tempdir().unwrap();
+        let subnet = [fastrand::u8(1..255), fastrand::u8(..)];
         Self {
             shape,
             dir,
@@ -121,7 +119,8 @@ impl Cluster {
 
     /// The command that runs a node. One that is not among the founders is given bootstrap servers only.
     pub fn node_command(&self, id: NodeId) -> Command {
-        let (ip, (broker, controller)) = (self.ip(id), self.shape.roles(id));
+        let ip = self.ip(id);
+        let (broker, controller) = self.shape.roles(id);
         let voters: Vec<String> = self.shape.voters().into_iter().map(|id| self.voter(id)).collect();
         let servers: Vec<&str> = voters.iter().filter_map(|voter| voter.split('@').nth(1)).collect();
         let founder = self.shape.nodes().contains(&id);
@@ -152,7 +151,8 @@ impl Cluster {
 
     /// Like [`Self::node_command`], in a shell that runs `prelude` first.
     pub fn node_command_after(&self, id: NodeId, prelude: &str) -> Command {
-        let (node, mut shell) = (self.node_command(id), Command::new("sh"));
+        let node = self.node_command(id);
+        let mut shell = Command::new("sh");
         shell.args(["-ec", &format!("{prelude}; exec \"$0\" \"$@\"")]).arg(node.get_program()).args(node.get_args());
         shell
     }
@@ -243,7 +243,8 @@ impl Cluster {
 
     pub async fn client(&self) -> Client {
         let mut options = ClientOptions::default();
-        (options.connect_timeout, options.security) = (options.timeout, self.security.clone());
+        options.connect_timeout = options.timeout;
+        options.security = self.security.clone();
         let running = self.children.keys().filter(|id| **id < 10).map(|id| self.address(*id));
         Client::connect_with(running, options).await.unwrap()
     }
@@ -294,7 +295,8 @@ impl Cluster {
 
     /// Waits until the end of every partition has moved on.
     pub async fn await_writes(&self, topic: &str) {
-        let (client, mut first) = (self.client().await, None);
+        let client = self.client().await;
+        let mut first = None;
         crate::until(60_000, async || {
             let count = client.topic(topic).await.map_err(|error| error.message)?.partitions.len() as i32;
             let ends = client

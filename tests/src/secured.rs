@@ -10,8 +10,8 @@ pub fn secrets(cluster: &Cluster) -> PathBuf {
 }
 
 pub fn make_secrets(cluster: &Cluster, name: &str) -> PathBuf {
-    let (dir, names) =
-        (cluster.dir.path().join(name), (1..=13).map(|id| format!("IP:{}", cluster.ip(id))).collect::<Vec<_>>());
+    let dir = cluster.dir.path().join(name);
+    let names = (1..=13).map(|id| format!("IP:{}", cluster.ip(id))).collect::<Vec<_>>();
     succeeded(run(Command::new(project_path("deploy/make-secrets.sh")).arg(&dir).arg(names.join(",")), b""));
     dir
 }
@@ -39,7 +39,8 @@ pub async fn start(shape: Shape, protocol: &str, settings: &[&str]) -> Cluster {
         "super.users=User:CN=node,O=minikafka",
     ];
     cluster.settings.extend(access.iter().chain(settings).map(|setting| setting.to_string()));
-    let (authorities, certificate) = (Some(dir.join("ca.pem")), mutual.then(|| dir.join("node.pem")));
+    let authorities = Some(dir.join("ca.pem"));
+    let certificate = mutual.then(|| dir.join("node.pem"));
     cluster.security.tls = protocol.ends_with("SSL").then_some(Tls { authorities, certificate, key: None });
     cluster.security.log_in("admin", std::fs::read_to_string(dir.join("admin-password")).unwrap().trim());
     let admin =

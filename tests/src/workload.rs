@@ -48,10 +48,11 @@ impl Workload {
         let mut load =
             Self { history: Arc::default(), stop: watch::Sender::new(false), writers: Vec::new(), others: Vec::new() };
         for (client, (name, _)) in clients.iter().flat_map(|client| TOPICS.map(|topic| (client, topic))) {
-            let (number, history) = (load.writers.len() as u32, load.history.clone());
+            let number = load.writers.len() as u32;
+            let history = load.history.clone();
             let mut options = ProducerOptions::default();
-            (options.batch_bytes, options.compression) =
-                (300, if number % 2 == 0 { Compression::None } else { Compression::Snappy });
+            options.batch_bytes = 300;
+            options.compression = if number % 2 == 0 { Compression::None } else { Compression::Snappy };
             let producer = client.producer(name, options).await.unwrap();
             load.writers.push(spawn(write(producer, name, number, pause_ms, history.clone(), load.stop.subscribe())));
             load.others.push(spawn(read(client.clone(), name, history)));
@@ -110,8 +111,10 @@ impl Workload {
 
 pub async fn read_all(client: &Client, topic: &str, partition: i32) -> minikafka_client::Result<Vec<Record>> {
     let mut options = ConsumerOptions::default();
-    (options.partition, options.stop_at_end) = (Some(partition), true);
-    let (mut consumer, mut all) = (client.consumer(topic, options).await?, Vec::new());
+    options.partition = Some(partition);
+    options.stop_at_end = true;
+    let mut consumer = client.consumer(topic, options).await?;
+    let mut all = Vec::new();
     while let Some(fetched) = consumer.next_batch().await? {
         all.extend(fetched.records);
     }
@@ -150,7 +153,8 @@ async fn write(
         history.lock().writes.entry(id).and_modify(|write| write.1 = told);
     };
     for number in (0..).take_while(|_| !*stop.borrow()) {
-        let (id, partition) = ((own, number), (random() % PARTITIONS as u64) as i32);
+        let id = (own, number);
+        let partition = (random() % PARTITIONS as u64) as i32;
         let record = Record {
             key: Some(key_of(id).to_string().into()),
             value: Some(format!("{own} {number}").into()),
@@ -173,7 +177,8 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
     loop {
         let mut options = ConsumerOptions::default();
         options.start = if random().is_multiple_of(2) { Start::Beginning } else { Start::BeforeEnd(50) };
-        let (mut consumer, mut next) = (client.consumer(topic, options).await, BTreeMap::new());
+        let mut consumer = client.consumer(topic, options).await;
+        let mut next = BTreeMap::new();
         while let Ok(consumer) = &mut consumer
             && let Ok(Some(fetched)) = consumer.next_batch().await
         {
@@ -199,11 +204,9 @@ async fn read_in_group(client: Client, ends: Arc<Mutex<BTreeMap<i32, i64>>>, his
             while !random().is_multiple_of(100)
                 && let Ok(Some(fetched)) = member.next_batch().await
             {
-                let (partition, first, next) = (
-                    fetched.partition,
-                    fetched.records[0].offset,
-                    fetched.records[fetched.records.len() - 1].offset + 1,
-                );
+                let partition = fetched.partition;
+                let first = fetched.records[0].offset;
+                let next = fetched.records[fetched.records.len() - 1].offset + 1;
                 let mut ends = ends.lock();
                 let end = ends.entry(partition).or_default();
                 history.lock().complaints.extend(

@@ -12,7 +12,8 @@ async fn main() -> Result<()> {
     let producer = client.producer("readings", ProducerOptions::default()).await?;
     let mut deliveries = Vec::new();
     for number in 0..1000 {
-        let (key, value) = (format!("sensor-{}", number % 10), number.to_string());
+        let key = format!("sensor-{}", number % 10);
+        let value = number.to_string();
         deliveries.push(
             producer.send(Record { key: Some(key.into()), value: Some(value.into()), ..Record::default() }).await?,
         );

@@ -68,8 +68,8 @@ impl Client {
             );
         }
         let millis = |span: Duration| span.as_millis().min(1 << 40) as Millis;
-        let (cluster, deadline) =
-            (Arc::new(Cluster::new(transport, brokers)), now_ms() + millis(options.connect_timeout));
+        let cluster = Arc::new(Cluster::new(transport, brokers));
+        let deadline = now_ms() + millis(options.connect_timeout);
         for failures in 1.. {
             match probe(&cluster, failures).await {
                 Err(error) if matches!(error.code, Code::Network | Code::TimedOut) => {
@@ -89,7 +89,9 @@ impl Client {
         &self,
         mut attempt: impl FnMut(Millis, u32) -> F,
     ) -> Result<T> {
-        let (deadline, mut failures, mut unknown) = (now_ms() + self.timeout_ms, 0, false);
+        let deadline = now_ms() + self.timeout_ms;
+        let mut failures = 0;
+        let mut unknown = false;
         let mut telling: Option<Error> = None;
         loop {
             let error = match attempt(deadline.saturating_sub(now_ms()).max(1), failures).await {
@@ -142,7 +144,8 @@ impl Client {
 
 /// Finds out whether the next broker answers, before anything is sent whose outcome could stay unknown.
 async fn probe(cluster: &Cluster, failures: u32) -> Result<String> {
-    let (address, patience) = (cluster.any_address(), PROBE_MS << (failures / 6).min(3));
+    let address = cluster.any_address();
+    let patience = PROBE_MS << (failures / 6).min(3);
     let answer = cluster.ask(&address, MetadataRequest { brokers_only: true, ..Default::default() }, patience).await;
     match answer.and_then(|answer| cluster.learn(&address, answer)) {
         Ok(()) => {}

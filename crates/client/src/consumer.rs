@@ -177,7 +177,8 @@ impl Consumer {
     pub async fn next_batch(&mut self) -> Result<Option<Fetched>> {
         loop {
             while let Some((partition, wanted, data)) = self.ready.front_mut() {
-                let (partition, header) = (*partition, Header::verify(data)?);
+                let partition = *partition;
+                let header = Header::verify(data)?;
                 let mut records = records::decode(&header, &data.split_to(header.bytes), wanted.start)?;
                 records.truncate(records.partition_point(|record| record.offset < wanted.end));
                 if data.is_empty() {
@@ -250,7 +251,8 @@ impl Consumer {
         }
         if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
             self.ready.push_back((partition, cursor.next..cursor.end, part.batches));
-            (cursor.next, cursor.floating) = (last.end_offset(), false);
+            cursor.next = last.end_offset();
+            cursor.floating = false;
         }
         if cursor.next >= cursor.end {
             self.cursors.remove(&partition);
@@ -260,8 +262,10 @@ impl Consumer {
 
     /// Gives each leader one fetch for all that it leads. Returns when to look again at partitions that must wait.
     fn start_fetches(&mut self) -> Result<Millis> {
-        let (cluster, now) = (self.client.cluster.clone(), now_ms());
-        let (known, mut retry_at) = (cluster.known.borrow(), now + POLL_MS);
+        let cluster = self.client.cluster.clone();
+        let now = now_ms();
+        let known = cluster.known.borrow();
+        let mut retry_at = now + POLL_MS;
         let info = known
             .topic(&self.topic)
             .map_err(|error| Error { message: format!("topic {:?} was deleted", self.topic), ..error })?;
@@ -305,7 +309,8 @@ impl Consumer {
                 max_bytes: FETCH_BYTES,
                 min_bytes: 1,
             };
-            let (cluster, to) = (cluster.clone(), address.clone());
+            let cluster = cluster.clone();
+            let to = address.clone();
             self.fetches.insert(
                 address.clone(),
                 Fetch { partitions, task: spawn(async move { cluster.ask(&to, request, 3 * POLL_MS).await }) },
@@ -322,7 +327,8 @@ impl Cursor {
             self.failing = None;
             return Err(error.with_unknown_outcome(false));
         }
-        (self.failing, self.retry_at) = (Some((since, failures + 1)), now_ms() + backoff_ms(failures));
+        self.failing = Some((since, failures + 1));
+        self.retry_at = now_ms() + backoff_ms(failures);
         Ok(())
     }
 }

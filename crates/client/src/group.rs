@@ -52,7 +52,8 @@ impl Client {
     pub async fn group_consumer(&self, group: &str, topic: &str, options: ConsumerOptions) -> Result<GroupConsumer> {
         ensure!(options.partition.is_none(), InvalidRequest, "in a group, the coordinator chooses the partitions");
         let info = self.topic(topic).await?;
-        let (consumer, member_id) = (Consumer::unassigned(self, &info), format!("minikafka-{:016x}", random()));
+        let consumer = Consumer::unassigned(self, &info);
+        let member_id = format!("minikafka-{:016x}", random());
         let (state, epoch, hurry) = Default::default();
         let session = Arc::new(Session {
             client: self.clone(),
@@ -91,8 +92,9 @@ impl Session {
                 offset,
                 ..Default::default()
             };
-            let (group, member_id, offsets) =
-                (self.group.clone(), self.member_id.clone(), marks.iter().map(offset).collect());
+            let group = self.group.clone();
+            let member_id = self.member_id.clone();
+            let offsets = marks.iter().map(offset).collect();
             all_stored(
                 self.ask(CommitOffsetsRequest { group, member_id, member_epoch, instance_id: None, offsets }).await?,
             )?;
@@ -110,8 +112,9 @@ impl Session {
         let partitions = held
             .map(|&partition| TopicPartition { topic: String::new(), partition, topic_id: self.topic.id })
             .collect();
-        let (group, member_id, topics) =
-            (self.group.clone(), self.member_id.clone(), Some(TopicNames { names: vec![self.topic.name.clone()] }));
+        let group = self.group.clone();
+        let member_id = self.member_id.clone();
+        let topics = Some(TopicNames { names: vec![self.topic.name.clone()] });
         GroupHeartbeatRequest {
             group,
             member_id,
@@ -127,7 +130,8 @@ impl Session {
     async fn beat(&self) -> Result<Millis> {
         let mut epoch = self.epoch.lock().await;
         let committed = self.commit(*epoch).await;
-        let (sent, life) = (now_ms(), self.state.borrow().life);
+        let sent = now_ms();
+        let life = self.state.borrow().life;
         match self.ask(self.heartbeat(*epoch)).await {
             Ok(answer) => {
                 *epoch = answer.member_epoch;
@@ -138,8 +142,8 @@ impl Session {
                         .filter(|at| at.topic_id == self.topic.id)
                         .map(|at| at.partition)
                         .collect();
-                    (state.settled, state.lease_ends) =
-                        (answer.settled, sent + Millis::from(answer.session_timeout_ms));
+                    state.settled = answer.settled;
+                    state.lease_ends = sent + Millis::from(answer.session_timeout_ms);
                 });
                 match committed {
                     Err(error) if error.code == Code::StaleMemberEpoch => Ok(0),
@@ -203,21 +207,25 @@ impl GroupConsumer {
     }
 
     async fn follow_assignment(&mut self) -> Result<()> {
-        let (session, mut added, mut life) = (self.session.clone(), Vec::new(), 0);
+        let session = self.session.clone();
+        let mut added = Vec::new();
+        let mut life = 0;
         session.state.borrow().failure.clone().map_or(Ok(()), Err)?;
         session.state.send_if_modified(|state| {
             if state.reading.extract_if(.., |partition| !state.assigned.contains(partition)).count() > 0 {
                 session.hurry.notify_one();
             }
             self.consumer.keep_only(&state.reading);
-            (added, life) = (state.assigned.difference(&state.reading).copied().collect(), state.life);
+            added = state.assigned.difference(&state.reading).copied().collect();
+            life = state.life;
             false
         });
         self.life = life;
         if added.is_empty() {
             return Ok(());
         }
-        let (client, topic) = (&session.client, &session.topic.name);
+        let client = &session.client;
+        let topic = &session.topic.name;
         let committed = client.call(FetchOffsetsRequest { group: session.group.clone() }).await?.offsets;
         let ranges = client.ranges(topic, &added, &self.options).await?;
         let starts = client.offsets(topic, &added, Seek::Start, 0).await?;

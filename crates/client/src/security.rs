@@ -46,10 +46,9 @@ impl Security {
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    let (name, bytes) = (
-        path.display(),
-        std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {}: {cause}", path.display()))?,
-    );
+    let name = path.display();
+    let bytes =
+        std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {}: {cause}", path.display()))?;
     ensure!(
         !bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) && !bytes.starts_with(&[0x30, 0x82]),
         InvalidConfig,

@@ -81,7 +81,8 @@ impl Group {
         if self.waiting.len() < stored.members.len() {
             return;
         }
-        (stored.epoch, self.changed) = (stored.epoch.checked_add(1).unwrap_or(1), true);
+        stored.epoch = stored.epoch.checked_add(1).unwrap_or(1);
+        self.changed = true;
         let common = |offer: &&Protocol| stored.members.values().all(|member| metadata(member, &offer.name).is_some());
         let votes: Vec<&String> = stored
             .members
@@ -102,7 +103,8 @@ impl Group {
     }
 
     fn joined(&self, id: &str, leader: &str) -> Reply {
-        let (stored, protocol) = (&self.stored, self.stored.protocol.clone());
+        let stored = &self.stored;
+        let protocol = self.stored.protocol.clone();
         let members = stored.members.values().filter(|_| id == leader);
         let members = members
             .map(|member| {
@@ -133,7 +135,8 @@ impl Group {
     ) -> Result<Option<Reply>> {
         let Join { mut member, protocol_type, fresh_id, can_retry } = join;
         self.adopt_protocol(false)?;
-        let (instance, is_new) = (member.instance_id.as_deref(), member.id.is_empty());
+        let instance = member.instance_id.as_deref();
+        let is_new = member.id.is_empty();
         let invited = self.sessions.contains_key(&member.id)
             && !self.stored.members.contains_key(&member.id)
             && instance.is_none();
@@ -161,7 +164,9 @@ impl Group {
             }
         }
 
-        let (id, leader, phase) = (member.id.clone(), self.stored.leader.clone(), self.stored.phase());
+        let id = member.id.clone();
+        let leader = self.stored.leader.clone();
+        let phase = self.stored.phase();
         let unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
         // A static member that is back with the same topics goes on where it was.
         let topics = |member: &Member| metadata(member, &self.stored.protocol).map(|metadata| subscription(&metadata));
@@ -202,7 +207,8 @@ impl Coordinator {
     }
 
     pub fn join(&mut self, name: &str, join: Join, ticket: Ticket, now: Now) {
-        let (least, max_members) = (self.limits.min_session_ms, self.limits.max_members);
+        let least = self.limits.min_session_ms;
+        let max_members = self.limits.max_members;
         let outcome = self.change(name, now, |group, effects| {
             let sensible = (least..=MAX_SESSION_MS).contains(&join.member.session_timeout_ms);
             ensure!(sensible, InvalidSessionTimeout, "session.timeout.ms must be between {least} and {MAX_SESSION_MS}");

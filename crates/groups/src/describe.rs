@@ -22,7 +22,8 @@ pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
 
 fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> MemberInfo {
     let Member { id, instance_id, client_id, host, epoch, topics, topic_regex, assignment, .. } = member.clone();
-    let (partitions, target) = (named(member, &member.assigned), named(member, &member.target));
+    let partitions = named(member, &member.assigned);
+    let target = named(member, &member.target);
     let topic_regex = Some(topic_regex).filter(|regex| !regex.is_empty());
     let mut info = MemberInfo {
         id,
@@ -36,8 +37,8 @@ fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> Memb
         target,
         ..Default::default()
     };
-    (info.classic_metadata, info.classic_assignment) =
-        (metadata(member, &group.protocol).unwrap_or_default(), assignment);
+    info.classic_metadata = metadata(member, &group.protocol).unwrap_or_default();
+    info.classic_assignment = assignment;
     if !group.server_assigns && group.protocol_type == "consumer" {
         info.topics = topics_within(&info.classic_metadata, room);
         info.partitions = classic_partitions(&info.classic_assignment, room);
@@ -54,7 +55,8 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
         Phase::Stable if group.server_assigns && group.members.values().any(moving) => "Reconciling",
         Phase::Stable => "Stable",
     };
-    let (protocol_type, assignor) = (group.protocol_type.clone(), group.protocol.clone());
+    let protocol_type = group.protocol_type.clone();
+    let assignor = group.protocol.clone();
     GroupInfo {
         group: name.into(),
         state: state.into(),

@@ -17,7 +17,8 @@ pub type Resolve<'a> = &'a dyn Fn(&[String], &str) -> Result<Vec<Subscribed>>;
 
 impl Group {
     pub(crate) fn retarget(&mut self) {
-        (self.stored.epoch, self.changed) = (self.stored.epoch.checked_add(1).unwrap_or(1), true);
+        self.stored.epoch = self.stored.epoch.checked_add(1).unwrap_or(1);
+        self.changed = true;
         let mut members: Vec<&mut Member> = self.stored.members.values_mut().collect();
         if self.stored.protocol == "range" { assignor::range(&mut members) } else { assignor::uniform(&mut members) }
     }
@@ -29,7 +30,9 @@ impl Group {
         owned: Option<&BTreeSet<PartitionKey>>,
         limits: &Limits,
     ) -> Result<Member> {
-        let (id, instance, epoch) = (&request.member_id, request.instance_id.as_deref(), request.member_epoch);
+        let id = &request.member_id;
+        let instance = request.instance_id.as_deref();
+        let epoch = request.member_epoch;
         if epoch != 0 {
             ensure!(self.stored.server_assigns, UnknownMemberId, "member {id:?} is not in the group");
             let member = self.member(id, instance)?;
@@ -77,7 +80,8 @@ impl Group {
         if member.revoking.is_empty() {
             self.revocations.remove(id);
             if member.epoch != self.stored.epoch {
-                (member.previous_epoch, member.epoch) = (member.epoch, self.stored.epoch);
+                member.previous_epoch = member.epoch;
+                member.epoch = self.stored.epoch;
             }
             if member.assigned.len() < target.len() {
                 let others = self.stored.members.values().filter(|other| other.id != id);
@@ -159,8 +163,10 @@ impl Coordinator {
         resolve: Resolve,
         now: Now,
     ) -> Result<GroupHeartbeatResponse> {
-        let (limits, name, member_id, asked_epoch) =
-            (self.limits, request.group.clone(), request.member_id.clone(), request.member_epoch);
+        let limits = self.limits;
+        let name = request.group.clone();
+        let member_id = request.member_id.clone();
+        let asked_epoch = request.member_epoch;
         ensure!((1..=1024).contains(&member_id.len()), InvalidRequest, "a member id has 1 to 1024 bytes");
         ensure!(prost::Message::encoded_len(&request) <= 4 << 20, InvalidRequest, "the heartbeat is over 4 MiB");
         let known = request.assignor.as_deref().is_none_or(|assignor| ["uniform", "range"].contains(&assignor));

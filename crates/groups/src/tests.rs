@@ -28,7 +28,8 @@ fn commit(coordinator: &mut Coordinator, member: &str, member_epoch: i32) -> Res
 
 fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&str>, ms: u64) -> Vec<Joined> {
     let protocols = vec![Protocol { name: "range".into(), ..Default::default() }];
-    let (own, instance_id) = (if known { id.into() } else { String::new() }, instance.map(Into::into));
+    let own = if known { id.into() } else { String::new() };
+    let instance_id = instance.map(Into::into);
     let member = Member {
         id: own,
         instance_id,
@@ -118,8 +119,9 @@ fn settle(coordinator: &mut Coordinator, readers: &mut [Reader]) {
 #[test]
 fn g2_a_partition_never_has_two_owners_through_lost_answers_and_new_coordinators() {
     for seed in 0..50 {
-        let (mut random, mut coordinator, mut log) =
-            (fastrand::Rng::with_seed(seed), Coordinator::default(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut coordinator = Coordinator::default();
+        let mut log = Vec::new();
         let mut readers = vec![Reader::default(); 4];
         for _ in 0..200 {
             let id = random.usize(..4);
@@ -139,7 +141,8 @@ fn g2_a_partition_never_has_two_owners_through_lost_answers_and_new_coordinators
 
 #[test]
 fn assignment_is_sticky_and_a_silent_member_is_replaced() {
-    let (coordinator, mut readers) = (&mut Coordinator::default(), vec![Reader::default(); 3]);
+    let coordinator = &mut Coordinator::default();
+    let mut readers = vec![Reader::default(); 3];
     settle(coordinator, &mut readers[..2]);
     let before = readers.clone();
     settle(coordinator, &mut readers);

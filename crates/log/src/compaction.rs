@@ -132,10 +132,12 @@ impl Compaction {
 
     /// Returns whether a tombstone was kept.
     fn copy(&self, view: &View, output: &mut Output) -> Result<bool> {
-        let (mut walk, mut held_tombstones) = (view.walk()?, false);
+        let mut walk = view.walk()?;
+        let mut held_tombstones = false;
         let expired = (1..=self.horizon).contains(&view.info.tombstones_since);
         while let Some((header, batch)) = walk.next_batch()? {
-            let (mut kept, mut count) = (Vec::new(), 0);
+            let mut kept = Vec::new();
+            let mut count = 0;
             each_record(&header, &batch, |record| {
                 let newest = record.key.and_then(|key| self.latest.as_ref()?.get(&self.fingerprint(key)));
                 let tombstone = record.key.is_some() && record.value.is_none();
@@ -143,7 +145,8 @@ impl Compaction {
                     && !(tombstone && expired && record.offset < self.dirty.start)
                 {
                     kept.extend_from_slice(record.encoded);
-                    (count, held_tombstones) = (count + 1, held_tombstones || tombstone);
+                    count = count + 1;
+                    held_tombstones = held_tombstones || tombstone;
                 }
             })?;
             if count == 0 && !self.sequenced.contains(&header.base_offset) {

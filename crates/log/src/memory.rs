@@ -90,7 +90,8 @@ impl MemoryDisk {
     /// Each file and directory keeps none, all or a mangled part of what was not synced.
     pub fn power_cut(&self, random: &mut fastrand::Rng) {
         let mut state = self.0.lock();
-        (state.boots, state.changes_left) = (state.boots + 1, None);
+        state.boots = state.boots + 1;
+        state.changes_left = None;
         for (live, synced) in state.inodes.values_mut() {
             let common = live.bytes.iter().zip(&synced.bytes).take_while(|(new, old)| new == old).count();
             let tear = random.usize(common..=live.bytes.len());
@@ -205,7 +206,8 @@ impl File for MemoryFile {
         let more_bytes = (position as usize + data.len()).saturating_sub(state.live(self.1).bytes.len());
         let outcome = state.change(more_bytes);
         let written = &data[..if outcome.is_ok() { data.len() } else { data.len() / 2 }];
-        let (bytes, end) = (&mut state.live(self.1).bytes, position as usize + written.len());
+        let bytes = &mut state.live(self.1).bytes;
+        let end = position as usize + written.len();
         bytes.resize(bytes.len().max(end), 0);
         bytes[position as usize..end].copy_from_slice(written);
         outcome

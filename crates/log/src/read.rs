@@ -28,7 +28,8 @@ impl Read {
         let mut walk = view.locate(offsets.start, wait)?;
         let first = walk.peek()?.ok_or_else(|| walk.damage("the segment ends early"))?;
         let data = walk.look(max_bytes.max(first.bytes))?;
-        let (mut length, mut next) = (0, first.base_offset);
+        let mut length = 0;
+        let mut next = first.base_offset;
         while next < offsets.end {
             let rest = &data[length..];
             let checked = if holds(Guard::VerifyReads) { Header::verify(rest) } else { Header::parse(rest) };

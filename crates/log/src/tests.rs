@@ -46,7 +46,8 @@ fn filled(count: usize) -> (MemoryDisk, Log) {
 }
 
 fn contents(log: &Log) -> Result<Vec<Record>> {
-    let (mut next, mut all) = (log.start(), Vec::new());
+    let mut next = log.start();
+    let mut all = Vec::new();
     while next < log.end() {
         for batch in batch::split(log.read(next..log.end(), 20_000).run(true)?) {
             let (header, batch) = batch.unwrap();

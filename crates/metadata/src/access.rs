@@ -132,10 +132,8 @@ fn deny_wins_prefixes_match_and_writing_implies_describing() {
         operation: operation.into(),
         deny,
     };
-    let (mut draft, add) = (
-        Draft::new(&Image::default(), 0),
-        vec![rule("app-", true, Operation::Write, false), rule("app-x", false, Operation::All, true)],
-    );
+    let mut draft = Draft::new(&Image::default(), 0);
+    let add = vec![rule("app-", true, Operation::Write, false), rule("app-x", false, Operation::All, true)];
     draft.alter_acls(&AlterAclsRequest { add, remove: Vec::new() }).unwrap();
     let image = Image::from_snapshot(&draft.image.snapshot());
     let asked = [

@@ -8,7 +8,8 @@ use minikafka_types::{NodeId, Result, ensure, text::list};
 impl Draft {
     /// Gives a broker a new epoch. It stays fenced until it has caught up.
     pub fn register(&mut self, mut broker: Broker, clean_epoch: Option<u64>) {
-        let (id, old) = (broker.id, self.image.brokers.get(&broker.id).cloned());
+        let id = broker.id;
+        let old = self.image.brokers.get(&broker.id).cloned();
         if old.as_ref().is_some_and(|old| old.incarnation == broker.incarnation) {
             return;
         }
@@ -24,8 +25,11 @@ impl Draft {
         };
         let wiped = old.as_ref().is_some_and(|old| old.directory_id != broker.directory_id);
         let clean = !wiped && old.as_ref().is_some_and(|old| clean_epoch == Some(old.epoch));
-        (broker.epoch, broker.registered_at) = (self.image.version, self.wall_ms);
-        (broker.fenced, broker.stopping, broker.draining) = (true, false, old.is_some_and(|old| old.draining));
+        broker.epoch = self.image.version;
+        broker.registered_at = self.wall_ms;
+        broker.fenced = true;
+        broker.stopping = false;
+        broker.draining = old.is_some_and(|old| old.draining);
         self.put(Change::Broker(broker));
         self.add_event("broker_registered", "", || format!("broker {id} {how}"));
         if !clean && guarded && holds(Guard::DistrustUncleanStop) {
@@ -108,7 +112,8 @@ impl Draft {
         }
         let missing =
             |from: &[NodeId], to: &[NodeId]| from.iter().copied().filter(|id| !to.contains(id)).collect::<Vec<_>>();
-        let (dropped, added) = (missing(&old.isr, &isr), missing(&isr, &old.isr));
+        let dropped = missing(&old.isr, &isr);
+        let added = missing(&isr, &old.isr);
         let crippling = isr.len() < topic.min_isr(old) || (dropped.len() > 1 && isr.len() == 1);
         // They still reach the controller, so a leader that loses more followers than it keeps is the likelier culprit.
         let heirs = self.conditions.unexplained(leader, &dropped);
@@ -134,7 +139,8 @@ impl Draft {
     pub fn report_damage(&mut self, id: NodeId, key: PartitionKey) {
         let Some((topic, partition)) = self.image.partition(key) else { return };
         if crate::damage::can_be_replaced(&self.image, partition, id) {
-            let (name, label) = (topic.name.clone(), topic.label(partition));
+            let name = topic.name.clone();
+            let label = topic.label(partition);
             self.add_event("replica_damaged", &name, || {
                 format!("{label}: the copy on broker {id} is damaged and will be replaced")
             });

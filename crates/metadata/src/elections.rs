@@ -81,7 +81,9 @@ impl Draft {
     fn elect_one(&mut self, key: PartitionKey, accept_loss: bool, reports: &Reports) -> Result<Elected> {
         let (topic, partition) =
             self.image.partition(key).ok_or_else(|| error!(UnknownTopicOrPartition, "no such partition"))?;
-        let (name, label, partition) = (topic.name.clone(), topic.label(partition), partition.clone());
+        let name = topic.name.clone();
+        let label = topic.label(partition);
+        let partition = partition.clone();
         let elected = |leader, lost_from| Elected { topic: name.clone(), partition: key.index, leader, lost_from };
         if let Some(leader) = partition.leader {
             ensure!(
@@ -107,7 +109,9 @@ impl Draft {
             "{label} is offline; broker {winner} could lead it with --accept-data-loss, losing any records from offset {offset} on"
         );
         self.revise(key, &format!("an operator accepted the loss of records from offset {offset} on"), |partition| {
-            (partition.isr, partition.eligible, partition.last_known_eligible) = (vec![winner], Vec::new(), Vec::new());
+            partition.isr = vec![winner];
+            partition.eligible = Vec::new();
+            partition.last_known_eligible = Vec::new();
         });
         Ok(elected(winner, Some(offset)))
     }

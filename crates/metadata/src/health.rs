@@ -53,19 +53,25 @@ fn shared_addresses(image: &Image) -> impl Iterator<Item = Problem> {
 pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     let mut nodes = BTreeMap::new();
     for broker in image.brokers.values() {
-        let (id, address) = (broker.id, broker.addresses.get(view.listener).cloned().unwrap_or_default());
+        let id = broker.id;
+        let address = broker.addresses.get(view.listener).cloned().unwrap_or_default();
         let node = NodeStatus { id, address, alive: !broker.fenced, draining: broker.draining, ..Default::default() };
         nodes.insert(id, NodeStatus { roles: vec!["broker".into()], ..node });
     }
     for voter in view.voters {
-        let (id, address) = (voter.node(), voter.address.clone());
+        let id = voter.node();
+        let address = voter.address.clone();
         let node = nodes.entry(id).or_insert(NodeStatus { id, address, alive: true, ..Default::default() });
         node.roles.push("controller".into());
         node.alive &= view.live_controllers.contains(&id);
     }
 
-    let (mut offline, mut stalled, mut thin, mut moving) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let (mut awaited, mut behind) = (BTreeSet::new(), BTreeSet::new());
+    let mut offline = Vec::new();
+    let mut stalled = Vec::new();
+    let mut thin = Vec::new();
+    let mut moving = 0;
+    let mut awaited = BTreeSet::new();
+    let mut behind = BTreeSet::new();
     for (topic, partition) in image.partitions() {
         for id in &partition.replicas {
             if let Some(node) = nodes.get_mut(id) {
@@ -91,7 +97,8 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     let mut problems = Vec::new();
     let dead: Vec<NodeId> = nodes.values().filter(|node| !node.alive).map(|node| node.id).collect();
     if view.active_controller.is_none() {
-        let (heard, voters) = (list(&view.live_controllers), list(view.voters.iter().map(Voter::node)));
+        let heard = list(&view.live_controllers);
+        let voters = list(view.voters.iter().map(Voter::node));
         problems.push(problem(
             format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node),
             "no leader can be replaced and no topic changed; what is shown here may be stale",

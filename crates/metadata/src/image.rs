@@ -56,7 +56,8 @@ impl TopicImage {
     }
 
     pub fn partition(&self, index: i32) -> Result<&Arc<Partition>> {
-        let (name, last) = (&self.name, self.partitions.len() as i64 - 1);
+        let name = &self.name;
+        let last = self.partitions.len() as i64 - 1;
         let found = self.partitions.get(index as usize);
         found
             .ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} has no partition {index}, only 0 to {last}"))
@@ -121,8 +122,8 @@ impl Image {
             Change::Topic(Topic { id, name, configs, retry_token, default_replicas }) => {
                 Arc::make_mut(&mut self.names).insert(name.clone(), id);
                 let topic = Arc::make_mut(self.topics.entry(id).or_default());
-                let (own_config, partitions) =
-                    (TopicConfig::resolve([&configs]), std::mem::take(&mut topic.partitions));
+                let own_config = TopicConfig::resolve([&configs]);
+                let partitions = std::mem::take(&mut topic.partitions);
                 *topic = TopicImage { id, name, configs, retry_token, default_replicas, partitions, own_config };
             }
             Change::RemoveTopic(id) => {

@@ -39,14 +39,17 @@ impl Draft {
             partition.replicas.retain(|id| from.contains(id) || complete.iter().any(|ids| ids.contains(id)));
             let added: Vec<NodeId> = target.iter().copied().filter(|id| !partition.replicas.contains(id)).collect();
             partition.replicas.extend(added);
-            (partition.origin, partition.target) = (from, target);
+            partition.origin = from;
+            partition.target = target;
         });
     }
 
     pub fn reassign(&mut self, request: &ReassignRequest) -> Result<()> {
         let topic = self.image.topic(&request.topic)?;
         let partition = topic.partition(request.partition)?;
-        let (key, label, origin) = (partition.key(), topic.label(partition), partition.origin.clone());
+        let key = partition.key();
+        let label = topic.label(partition);
+        let origin = partition.origin.clone();
         if !request.cancel {
             self.image.check_replicas(&request.to)?;
             self.start_move(key, request.to.clone(), true);
@@ -67,7 +70,10 @@ impl Draft {
         self.add_event("move_cancelled", &request.topic, || format!("{label}: staying on brokers {}", list(&origin)));
         self.revise(key, "its move was cancelled", |partition| {
             // Pinned, or the controller would start the same move again.
-            (partition.replicas, partition.origin, partition.target, partition.pinned) = (origin, vec![], vec![], true);
+            partition.replicas = origin;
+            partition.origin = vec![];
+            partition.target = vec![];
+            partition.pinned = true;
         });
         Ok(())
     }
@@ -82,8 +88,8 @@ impl Draft {
         ensure!(staying > 0, InvalidReplicaAssignment, "broker {id} is the last live broker");
         for (topic, partition) in self.image.partitions().filter(|(_, partition)| partition.replicas.contains(&id)) {
             let needed = if partition.target.is_empty() { partition.replicas.len() } else { partition.target.len() };
-            let (label, advice) =
-                (topic.label(partition), if topic.name == OFFSETS_TOPIC { "" } else { ", or give it fewer replicas" });
+            let label = topic.label(partition);
+            let advice = if topic.name == OFFSETS_TOPIC { "" } else { ", or give it fewer replicas" };
             ensure!(
                 needed <= staying,
                 InvalidReplicaAssignment,

@@ -20,12 +20,16 @@ impl Draft {
         new.leader_epoch = old.leader_epoch + i32::from(new.leader != old.leader);
         new.controller_epoch = self.image.controller.epoch;
 
-        let (name, label, old) = (topic.name.clone(), topic.label(old), old.clone());
+        let name = topic.name.clone();
+        let label = topic.label(old);
+        let old = old.clone();
         if new.leader != old.leader {
-            let (from, to) = (list(old.leader), list(new.leader));
+            let from = list(old.leader);
+            let to = list(new.leader);
             self.add_event("leader_changed", &name, || format!("{label}: leader {from} -> {to}: {reason}"));
         } else if new.isr != old.isr {
-            let (from, to) = (&old.isr, &new.isr);
+            let from = &old.isr;
+            let to = &new.isr;
             self.add_event("isr_changed", &name, || format!("{label}: in sync {from:?} -> {to:?}: {reason}"));
         }
         if stopped_moving {

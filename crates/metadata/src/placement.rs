@@ -135,7 +135,8 @@ impl<'a> Layout<'a> {
     }
 
     fn chain_to_lighter(&self, start: NodeId, led: &BTreeMap<NodeId, BTreeSet<usize>>) -> Option<Vec<(usize, NodeId)>> {
-        let (mut seen, mut queue) = (BTreeSet::from([start]), VecDeque::from([(start, Vec::new())]));
+        let mut seen = BTreeSet::from([start]);
+        let mut queue = VecDeque::from([(start, Vec::new())]);
         while let Some((from, chain)) = queue.pop_front() {
             for &slot in led[&from].iter().rev().filter(|slot| self.slots[**slot].movable) {
                 for &to in self.slots[slot].replicas.iter().filter(|to| led.contains_key(to) && seen.insert(**to)) {
@@ -155,7 +156,9 @@ impl<'a> Layout<'a> {
 pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
     let mut layout =
         Layout::new(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
-    let (first, mut own, mut leaders) = (layout.slots.len(), Counts::new(), BTreeMap::<NodeId, (usize, usize)>::new());
+    let first = layout.slots.len();
+    let mut own = Counts::new();
+    let mut leaders = BTreeMap::<NodeId, (usize, usize)>::new();
     for slot in &mut layout.slots {
         slot.movable = false;
         leaders.entry(slot.replicas[0]).or_default().1 += 1;

@@ -146,8 +146,8 @@ impl Sessions {
         if old.incarnation == newcomer.incarnation || old.stopping || !holds(Guard::RefuseDuplicateNode) {
             return Ok(());
         }
-        let (id, sessions) =
-            (old.id, [old, newcomer].map(|broker| self.sessions.get(&(broker.id, broker.incarnation))));
+        let id = old.id;
+        let sessions = [old, newcomer].map(|broker| self.sessions.get(&(broker.id, broker.incarnation)));
         // Only a heartbeat sent well after the newcomer appeared proves that both run.
         if let [Some(running), Some(second)] = sessions {
             let both_run = running.closed.is_none() && running.heard > second.opened + DISCOVERY_MS;

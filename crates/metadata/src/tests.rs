@@ -26,7 +26,8 @@ fn join(draft: &mut Draft, id: NodeId, racks: NodeId) {
 }
 
 fn create(draft: &mut Draft, name: &str, partitions: i32, factor: i32) -> minikafka_types::Result<CreateTopicResponse> {
-    let (partitions, replication_factor) = (Some(partitions), Some(factor));
+    let partitions = Some(partitions);
+    let replication_factor = Some(factor);
     let request = CreateTopicRequest { name: name.into(), partitions, replication_factor, ..Default::default() };
     draft.create_topic(&request, &Policy::default(), draft.image.topics.len() as u64 + 1)
 }
@@ -175,7 +176,8 @@ fn r13_a_leader_that_loses_all_its_followers_gives_way() {
 fn c1_a_batch_decided_on_an_old_image_is_void() {
     proven_by(Guard::FenceStaleController, "left: Some(1)", || {
         let mut image = cluster().image;
-        let (mut deposed, mut current) = (Draft::new(&image, 0), Draft::new(&image, 0));
+        let mut deposed = Draft::new(&image, 0);
+        let mut current = Draft::new(&image, 0);
         fence(&mut deposed, 2);
         fence(&mut current, 1);
         assert!(image.apply(&current.finish().unwrap()));
@@ -276,7 +278,8 @@ fn spreads(image: &Image) -> [usize; 2] {
 
 /// Lets the controller work, with replicas that catch up at once. Returns how many were copied.
 fn run_upkeep(draft: &mut Draft) -> usize {
-    let (mut upkeep, mut copied) = (Upkeep::default(), 0);
+    let mut upkeep = Upkeep::default();
+    let mut copied = 0;
     for second in 0..60 {
         *draft = Draft::new(&draft.image, 0);
         upkeep.review(draft, &Policy::default(), second * 1000);
@@ -293,9 +296,11 @@ fn run_upkeep(draft: &mut Draft) -> usize {
 fn new_brokers_get_an_even_share_with_few_moves() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (old, new) = (random.i32(3..6), random.i32(1..4));
+        let old = random.i32(3..6);
+        let new = random.i32(1..4);
         let mut draft = brokers(old, 0);
-        let (count, factor) = (random.i32(1..40), random.i32(1..4));
+        let count = random.i32(1..40);
+        let factor = random.i32(1..4);
         create(&mut draft, "t", count, factor).unwrap();
         assert!(spreads(&draft.image).iter().all(|spread| *spread <= 1), "seed {seed}");
         assert_eq!(run_upkeep(&mut draft), 0, "seed {seed}: a balanced cluster stays still");
@@ -332,7 +337,8 @@ fn pinned_replicas_stay_and_a_dead_broker_is_replaced_only_after_a_while() {
     draft.reassign(&ReassignRequest { topic: "pinned".into(), to: vec![3, 2, 1], ..Default::default() }).unwrap();
     fence(&mut draft, 3);
     join(&mut draft, 4, 0);
-    let (mut upkeep, policy) = (Upkeep::default(), Policy::default());
+    let mut upkeep = Upkeep::default();
+    let policy = Policy::default();
     for (now, moves) in [(0, 0), (60_000, 0), (policy.rebuild_after_ms, 1)] {
         upkeep.review(&mut draft, &policy, now);
         assert_eq!(draft.image.running_moves().len(), moves, "at {now} ms");
@@ -346,7 +352,8 @@ fn supporting(node: NodeId, max_format_level: u32) -> Heartbeat {
 
 #[test]
 fn c9_the_level_rises_only_once_every_node_is_heard_to_support_it() {
-    let (mut draft, mut sessions) = (cluster(), Sessions::new(&Policy::default(), 0));
+    let mut draft = cluster();
+    let mut sessions = Sessions::new(&Policy::default(), 0);
     sessions.hear(1, supporting(1, 2), 0);
     sessions.hear(2, supporting(2, 2), 0);
     let mut raise = |sessions: &Sessions| draft.raise_format_level(FormatLevel::SECOND, sessions, 0);

@@ -45,7 +45,8 @@ fn limit(value: &str) -> Option<Option<u64>> {
 
 fn policy(config: &mut TopicConfig, value: &str) -> Option<()> {
     let has = |wanted| value.split(',').any(|word| word.trim() == wanted);
-    (config.delete, config.compact) = (has("delete"), has("compact"));
+    config.delete = has("delete");
+    config.compact = has("compact");
     value.split(',').all(|word| ["delete", "compact"].contains(&word.trim())).then_some(())
 }
 

@@ -159,8 +159,9 @@ impl Draft {
                 list(&replicas),
                 list(&isr)
             );
-            let (index, leader, controller_epoch) =
-                (topic.partitions.len() as i32, Some(isr[0]), self.image.controller.epoch);
+            let index = topic.partitions.len() as i32;
+            let leader = Some(isr[0]);
+            let controller_epoch = self.image.controller.epoch;
             let partition =
                 Partition { topic_id, index, replicas, isr, leader, pinned, controller_epoch, ..Default::default() };
             self.put(Change::Partition(partition));
@@ -169,14 +170,17 @@ impl Draft {
     }
 
     pub fn add_partitions(&mut self, request: &AddPartitionsRequest, policy: &Policy) -> Result<()> {
-        let (name, total) = (&request.name, request.total);
+        let name = &request.name;
+        let total = request.total;
         let topic = self.image.topic(name)?;
         ensure!(
             name != OFFSETS_TOPIC,
             InvalidTopic,
             "groups are spread by the partition count of {name}, so it cannot change"
         );
-        let (id, present, first) = (topic.id, topic.partitions.len() as i64, &topic.partitions[0]);
+        let id = topic.id;
+        let present = topic.partitions.len() as i64;
+        let first = &topic.partitions[0];
         ensure!(
             i64::from(total) > present,
             InvalidPartitions,
@@ -194,7 +198,8 @@ impl Draft {
         let mut topic = self.image.topic(&request.name)?.record();
         request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
         request.unset.iter().try_for_each(|key| topic_config::find(key).map(drop))?;
-        let (id, name) = (topic.id, &request.name);
+        let id = topic.id;
+        let name = &request.name;
         let touches_policy =
             request.replace || request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
         ensure!(

@@ -34,7 +34,8 @@ impl Common {
         let mut options = ClientOptions::default();
         options.security = self.credentials.security()?;
         if let Some(timeout) = self.timeout {
-            (options.timeout, options.connect_timeout) = (timeout, timeout);
+            options.timeout = timeout;
+            options.connect_timeout = timeout;
         }
         Ok(Client::connect_with(&self.brokers, options).await?)
     }

@@ -80,9 +80,11 @@ impl Load {
         rate: u64,
         sent: mpsc::Sender<(u64, Delivery)>,
     ) -> Result<()> {
-        let (started, first) = (now_ms(), self.ledger.lock().0.len() as u64);
+        let started = now_ms();
+        let first = self.ledger.lock().0.len() as u64;
         for number in first.. {
-            let (due, slot) = (started + (number - first) * 1000 / rate, sent.reserve().await?);
+            let due = started + (number - first) * 1000 / rate;
+            let slot = sent.reserve().await?;
             if due > now_ms() {
                 sleep_ms(due.saturating_sub(now_ms() + 1)).await;
             }
@@ -101,12 +103,14 @@ impl Load {
             report.longest_pause_ms = report.longest_pause_ms.max(now_ms() - sent_at.max(last_ack));
             match outcome {
                 Ok(stored) => {
-                    (report.acknowledged, last_ack) = (report.acknowledged + 1, now_ms());
+                    report.acknowledged = report.acknowledged + 1;
+                    last_ack = now_ms();
                     fates.push(Fate::Acknowledged(stored));
                 }
                 Err(error) => {
                     fates.push(if error.outcome_unknown { Fate::Unknown } else { Fate::Refused });
-                    (report.failed, report.last_error) = (report.failed + 1, Some(error.message));
+                    report.failed = report.failed + 1;
+                    report.last_error = Some(error.message);
                 }
             }
         }
@@ -116,8 +120,10 @@ impl Load {
     pub async fn read_back(&self, client: &Client) -> Result<Report> {
         let mut tally = Tally::new(self.ledger.lock().clone());
         let mut options = ConsumerOptions::default();
-        (options.start, options.stop_at_end) = (self.began, true);
-        let (mut consumer, run) = (client.consumer(&self.topic, options).await?, format!("{:016x}", self.run));
+        options.start = self.began;
+        options.stop_at_end = true;
+        let mut consumer = client.consumer(&self.topic, options).await?;
+        let run = format!("{:016x}", self.run);
         while let Some(fetched) = consumer.next_batch().await? {
             for record in fetched.records {
                 let Some(value) = record.value.filter(|value| value.starts_with(run.as_bytes())) else { continue };

@@ -74,7 +74,8 @@ impl LocalCluster {
 
     /// Waits until every node serves, or one has given up.
     pub async fn connect(&mut self) -> Result<Client> {
-        let (deadline, brokers) = (now_ms() + 30_000, self.brokers());
+        let deadline = now_ms() + 30_000;
+        let brokers = self.brokers();
         let ready = async {
             let client = Client::connect(&brokers).await?;
             loop {

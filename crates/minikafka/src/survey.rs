@@ -8,7 +8,8 @@ pub fn headline(status: &ClusterStatusResponse) -> String {
     let controller = status
         .controller
         .map_or("no quorum".into(), |id| format!("controller {id} in epoch {}", status.controller_epoch));
-    let (alive, nodes) = (status.nodes.iter().filter(|node| node.alive).count(), status.nodes.len());
+    let alive = status.nodes.iter().filter(|node| node.alive).count();
+    let nodes = status.nodes.len();
     format!(
         "{health}: {controller}, {alive}/{nodes} up, {} under-replicated, {} offline",
         status.under_replicated, status.offline
@@ -36,8 +37,8 @@ pub async fn measure_moves(client: &Client, moves: Vec<Move>) -> Vec<MeasuredMov
         .await;
     let measured = moves.into_iter().map(|step| {
         let size = |broker: &i32| logs.get(&(step.topic.clone(), step.partition, *broker)).map_or(0, |log| log.bytes);
-        let (whole, added) =
-            (step.from.iter().map(size).max().unwrap_or(0), step.to.iter().filter(|id| !step.from.contains(id)));
+        let whole = step.from.iter().map(size).max().unwrap_or(0);
+        let added = step.to.iter().filter(|id| !step.from.contains(id));
         MeasuredMove {
             total: whole * added.clone().count() as u64,
             copied: added.map(|id| size(id).min(whole)).sum(),

@@ -189,8 +189,8 @@ impl Context {
             view.wait_for(|view| view.active().is_some()).await.ok().and_then(|view| active(&view))
         });
         let Some(target) = known.await.flatten() else {
-            let (voters, heard) =
-                (list(self.voters().iter().map(Voter::node)), list(self.view.borrow().live_controllers()));
+            let voters = list(self.voters().iter().map(Voter::node));
+            let heard = list(self.view.borrow().live_controllers());
             return Err(error!(
                 NotController,
                 "there is no quorum: of controllers {voters}, node {} hears {heard}", self.config.id

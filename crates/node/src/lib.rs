@@ -47,7 +47,8 @@ impl Node {
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
     pub async fn start(config: NodeConfig, seams: Seams) -> Result<Arc<Self>, StartError> {
         let Seams { network, disk, raft_lookups, control } = seams;
-        let (path, id) = (config.directory.clone(), config.id);
+        let path = config.directory.clone();
+        let id = config.id;
         let directory = blocking(move || Directory::open(disk, path, id)).await?;
         let context = Arc::new(Context::new(config, directory, network));
         observer::refuse_foreign_cluster_at_start(&context).await?;
@@ -55,7 +56,8 @@ impl Node {
         space::make_room_to_start(&context).await;
 
         let mut tasks = vec![minikafka_runtime::spawn(space::watch(context.clone()))];
-        let (mut controller, mut broker) = (None, None);
+        let mut controller = None;
+        let mut broker = None;
         if context.config.controller_address.is_some() {
             let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
             tasks.push(spawn_on(&control, started.clone().run()));
@@ -98,7 +100,8 @@ impl Node {
 
     /// Why the node cannot do its work now, if it cannot.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        let (image, id) = (self.image(), self.config().id);
+        let image = self.image();
+        let id = self.config().id;
         let serving = self
             .broker
             .as_ref()
@@ -147,7 +150,9 @@ impl Node {
 
     /// `None` means that the request began a stream, which has now ended.
     async fn answer_peer(&self, request: PeerRequest, peer: &mut Reception) -> Result<Option<Answer>> {
-        let (id, ours, theirs) = (self.config().id, self.context.directory.cluster_id(), &request.cluster_id);
+        let id = self.config().id;
+        let ours = self.context.directory.cluster_id();
+        let theirs = &request.cluster_id;
         let compatible =
             ours.is_empty() || theirs.is_empty() || ours == *theirs || matches!(request.body, Some(Body::Identify(_)));
         let is_raft = matches!(request.body, Some(Body::Raft(_)));

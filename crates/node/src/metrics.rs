@@ -78,7 +78,8 @@ fn label(text: &str) -> String {
 
 impl Node {
     pub async fn metrics_page(&self, caller: &Caller) -> Result<String> {
-        let (status, own) = (self.call(caller, ClusterStatusRequest {}).await?, &self.context.metrics);
+        let status = self.call(caller, ClusterStatusRequest {}).await?;
+        let own = &self.context.metrics;
         let lags = within(2000, self.group_lags(caller)).await.unwrap_or_default();
         let mut page = Registry::with_prefix("minikafka");
         for (name, help, counter) in [

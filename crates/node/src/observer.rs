@@ -77,7 +77,8 @@ async fn watch_for_other_clusters(context: Arc<Context>) {
 
 /// Keeps a session with every voter, and with every configured address while no controller is active.
 pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
-    let (mut view, mut received) = (context.view.subscribe(), context.received.subscribe());
+    let mut view = context.view.subscribe();
+    let mut received = context.received.subscribe();
     let mut sessions = BTreeMap::<String, Task>::new();
     let _tasks = [
         spawn(log_events(context.clone())),
@@ -118,7 +119,8 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
 
 /// Logs each event once, and checks the settings against the voters.
 async fn log_events(context: Arc<Context>) {
-    let (mut received, mut logged) = (context.received.subscribe(), None);
+    let mut received = context.received.subscribe();
+    let mut logged = None;
     while received.changed().await.is_ok() {
         let image = received.borrow_and_update().clone();
         if logged.is_none() {
@@ -185,14 +187,16 @@ async fn converse(
     address: &str,
     round_trip: &mut RoundTrip,
 ) -> Result<std::convert::Infallible> {
-    let (peers, config) = (&context.control_peers, &context.config);
+    let peers = &context.control_peers;
+    let config = &context.config;
     let dialled = now_ms();
     let mut conversation = peers.dial(address).await?;
     if !round_trip.is_known() {
         // A dial takes at least two.
         round_trip.observe((now_ms() - dialled) / 2);
     }
-    let (mut status, mut applied) = (context.status.subscribe(), context.applied.subscribe());
+    let mut status = context.status.subscribe();
+    let mut applied = context.applied.subscribe();
     let mut heard = now_ms();
     loop {
         let own = status.borrow_and_update().clone();
@@ -279,7 +283,8 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         return Err(error!(InvalidRequest, "{cause}"));
     }
     if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
-        let (context, id) = (context.clone(), cluster_id.clone());
+        let context = context.clone();
+        let id = cluster_id.clone();
         let joined = blocking(move || context.directory.join_cluster(id)).await;
         joined.map_err(|cause| error!(Storage, "cannot note the cluster id on disk: {cause}"))?;
     }

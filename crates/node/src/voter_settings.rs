@@ -12,7 +12,8 @@ fn setting<'a>(voters: impl Iterator<Item = (NodeId, &'a String)>) -> String {
 }
 
 pub fn compare_with_stored(context: &Context, stored: &[Voter]) {
-    let (own, configured) = (context.config.id, &context.config.voters);
+    let own = context.config.id;
+    let configured = &context.config.voters;
     let as_configured = setting(configured.iter().map(|(id, address)| (*id, address)));
     let as_stored = setting(stored.iter().map(|voter| (voter.node(), &voter.address)));
     let differs = !configured.is_empty() && !stored.is_empty() && as_configured != as_stored;

@@ -196,7 +196,8 @@ impl Quorum {
 
     /// Makes `voter` a voter once it has caught up, in place of any earlier directory of the same node.
     pub async fn promote(&self, voter: Voter) -> Result<()> {
-        let (id, node) = (voter.raft_id, BasicNode::new(&voter.address));
+        let id = voter.raft_id;
+        let node = BasicNode::new(&voter.address);
         in_time(self.raft.change_membership(ChangeMembers::SetNodes([(id, node)].into()), true)).await?;
         let wanted = self.raft.metrics().borrow_watched().last_log_index;
         let mut metrics = self.raft.metrics();

@@ -61,7 +61,8 @@ impl LogStore {
     pub async fn write(&self, writes: Vec<JournalWrite>) -> io::Result<()> {
         let writes: Arc<[JournalWrite]> = writes.into();
         loop {
-            let (storage, writes) = (self.storage.clone(), writes.clone());
+            let storage = self.storage.clone();
+            let writes = writes.clone();
             match minikafka_runtime::blocking(move || storage.write(&writes)).await {
                 Err(cause) if minikafka_log::is_shortage(&cause) => minikafka_runtime::sleep_ms(RETRY_MS).await,
                 outcome => return outcome,

@@ -125,7 +125,8 @@ impl Quorum {
             NotController,
             "this is node {node}, with another metadata log than the one called"
         );
-        let (vote, mut response) = (get_vote(request.vote.unwrap_or_default()), RaftResponse::default());
+        let vote = get_vote(request.vote.unwrap_or_default());
+        let mut response = RaftResponse::default();
         let stopped = |cause: &dyn std::fmt::Display| error!(NotController, "controller {node} has stopped: {cause}");
         match request.call.ok_or_else(|| error!(InvalidRequest, "unknown Raft call"))? {
             Call::Append(RaftAppend { previous, entries, committed }) => {
@@ -135,7 +136,8 @@ impl Quorum {
                     .enumerate()
                     .all(|(n, entry)| entry.id.map(|id| id.index) == first.checked_add(n as u64));
                 ensure!(ordered && vote.committed, InvalidRequest, "malformed Raft append");
-                let (prev_log_id, leader_commit) = (previous.map(get_id), committed.map(get_id));
+                let prev_log_id = previous.map(get_id);
+                let leader_commit = committed.map(get_id);
                 let append = AppendEntriesRequest {
                     vote,
                     prev_log_id,
@@ -155,7 +157,8 @@ impl Quorum {
                 let ballot = VoteRequest { vote, last_log_id: last.map(get_id), leadership_transfer: transfer };
                 let answer = if pre_vote { self.raft.pre_vote(ballot).await } else { self.raft.vote(ballot).await };
                 let answer = answer.map_err(|cause| stopped(&cause))?;
-                (response.accepted, response.vote) = (answer.vote_granted, Some(put_vote(&answer.vote)));
+                response.accepted = answer.vote_granted;
+                response.vote = Some(put_vote(&answer.vote));
                 response.last = answer.last_log_id.as_ref().map(put_id);
             }
             Call::Snapshot(snapshot) => {

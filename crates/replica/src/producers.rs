@@ -28,7 +28,9 @@ pub enum Admission {
 
 impl Producers {
     pub fn admit(&self, batch: &Header) -> Result<Admission> {
-        let (id, epoch, sequence) = (batch.producer_id, i32::from(batch.producer_epoch), batch.base_sequence);
+        let id = batch.producer_id;
+        let epoch = i32::from(batch.producer_epoch);
+        let sequence = batch.base_sequence;
         if id < 0 || !holds(Guard::DropDuplicates) {
             return Ok(Admission::New);
         }
@@ -78,7 +80,8 @@ impl Producers {
             history.batches.remove(0);
             history.has_older = true;
         }
-        let (epoch, first_sequence) = (batch.producer_epoch.into(), batch.base_sequence);
+        let epoch = batch.producer_epoch.into();
+        let first_sequence = batch.base_sequence;
         history.batches.push(ProducerBatch { epoch, first_sequence, last_offset_delta, base_offset });
         history.last_seen = wall_ms;
         if self.by_id.len() > MAX_PRODUCERS {

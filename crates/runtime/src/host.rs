@@ -49,7 +49,8 @@ impl Host {
     }
 
     pub fn spawn<F: Future<Output: Send> + Send + 'static>(self: &Arc<Self>, future: F) -> JoinHandle<F::Output> {
-        let (host, mut future) = (self.clone(), Box::pin(future));
+        let host = self.clone();
+        let mut future = Box::pin(future);
         let gated = std::future::poll_fn(move |context| {
             if let Some(parked) = &mut host.state.lock().parked {
                 parked.push(context.waker().clone());

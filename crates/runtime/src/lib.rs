@@ -115,6 +115,7 @@ pub struct Duplex<Out, In> {
 
 /// Both ends of a conversation that buffers `capacity` messages each way.
 pub fn duplex<A, B>(capacity: usize) -> (Duplex<A, B>, Duplex<B, A>) {
-    let ((to_far, from_near), (to_near, from_far)) = (mpsc::channel(capacity), mpsc::channel(capacity));
+    let (to_far, from_near) = mpsc::channel(capacity);
+    let (to_near, from_far) = mpsc::channel(capacity);
     (Duplex { sender: to_far, receiver: from_far }, Duplex { sender: to_near, receiver: from_near })
 }

@@ -33,7 +33,8 @@ pub async fn serve(
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
-                let (listener, ip) = (listener.clone(), from.ip().to_canonical());
+                let listener = listener.clone();
+                let ip = from.ip().to_canonical();
                 // Decided before the next accept, so that a flood holds no more files than it has seats.
                 let admission = match listener.admit(ip) {
                     Ok(seat) => Ok(Admission::Seated(seat)),
@@ -79,7 +80,8 @@ impl Listener {
             listener: self.options.name.clone(),
             ..Caller::default()
         };
-        let (mut first, limits) = ([0], self.options.limits);
+        let mut first = [0];
+        let limits = self.options.limits;
         let patience = if self.options.tls.is_some() || !self.options.mechanisms.is_empty() {
             HANDSHAKE_MS.min(limits.idle_ms)
         } else {

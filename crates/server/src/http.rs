@@ -24,9 +24,13 @@ pub async fn serve(
     stream: impl Socket + 'static,
 ) -> Result<()> {
     let idle = Duration::from_millis(listener.options.limits.idle_ms);
-    let (login, welcome) = (Arc::new(Login::new(listener, caller)), Arc::new(AtomicBool::new(false)));
+    let login = Arc::new(Login::new(listener, caller));
+    let welcome = Arc::new(AtomicBool::new(false));
     let service = service_fn(|request: Request<Incoming>| {
-        let (login, meter, welcome, grpc) = (login.clone(), meter.clone(), welcome.clone(), is_grpc(&request));
+        let login = login.clone();
+        let meter = meter.clone();
+        let welcome = welcome.clone();
+        let grpc = is_grpc(&request);
         let probation = probation.clone();
         async move {
             let answer = answer(&login, &meter, probation.as_deref(), request.map(Body::new), &welcome)
@@ -76,7 +80,8 @@ async fn answer(
     mut request: Request<Body>,
     welcome: &AtomicBool,
 ) -> Result<Response<Body>> {
-    let (node, path) = (&login.listener.node, request.uri().path());
+    let node = &login.listener.node;
+    let path = request.uri().path();
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
     let from_node = path.starts_with("/minikafka.internal.");
     let caller = match (path, node.unreadiness()) {

@@ -62,10 +62,9 @@ impl Login {
             .ok_or_else(|| error!(AuthenticationFailed, "this listener needs a user and password"))?;
         let pair =
             BASE64_STANDARD.decode(encoded).ok().and_then(|pair| String::from_utf8(pair).ok()).ok_or_else(refused)?;
-        let ((name, password), known) = (
-            pair.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned())).ok_or_else(refused)?,
-            users.clone(),
-        );
+        let (name, password) =
+            pair.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned())).ok_or_else(refused)?;
+        let known = users.clone();
         let caller = Arc::new(Caller { principal: format!("User:{name}"), ..Caller::clone(&self.connection) });
         slowly(move || check_password(&known, &name, password.as_bytes())).await?;
         *self.proven.lock() = Some(Proven(authorization.into(), users, caller.clone()));

@@ -44,15 +44,16 @@ impl Framing {
         while !data.is_empty() {
             if self.prefix_bytes < 5 {
                 // The flag is shifted out again.
-                (self.prefix_bytes, self.missing) =
-                    (self.prefix_bytes + 1, self.missing << 8 | u32::from(data.get_u8()));
+                self.prefix_bytes = self.prefix_bytes + 1;
+                self.missing = self.missing << 8 | u32::from(data.get_u8());
             } else {
                 let length = data.len().min(self.missing as usize);
                 data.advance(length);
                 self.missing -= length as u32;
             }
             if (self.prefix_bytes, self.missing) == (5, 0) {
-                (self.prefix_bytes, unfinished) = (0, data.len());
+                self.prefix_bytes = 0;
+                unfinished = data.len();
             }
         }
         unfinished
@@ -80,7 +81,9 @@ impl Meter {
     }
 
     pub fn grpc_request(&self, body: Body) -> Body {
-        let (account, mut framing, mut charge) = (self.requests.clone(), Framing::default(), self.requests.charge(0));
+        let account = self.requests.clone();
+        let mut framing = Framing::default();
+        let mut charge = self.requests.charge(0);
         let frames = BodyStream::new(body).map(move |frame| {
             let frame = frame?;
             if let Some(data) = frame.data_ref() {
@@ -107,9 +110,11 @@ impl Meter {
 #[test]
 fn message_ends_are_found_however_the_stream_is_cut() {
     let message = |length: usize| [&[1], &(length as u32).to_be_bytes()[..], &vec![9; length]].concat();
-    let (stream, ends) = ([message(300), message(0), message(2)].concat(), [0, 305, 310, 317]);
+    let stream = [message(300), message(0), message(2)].concat();
+    let ends = [0, 305, 310, 317];
     for step in 1..stream.len() {
-        let (mut framing, mut seen) = (Framing::default(), 0);
+        let mut framing = Framing::default();
+        let mut seen = 0;
         for piece in stream.chunks(step) {
             seen += piece.len();
             let last_end = ends.iter().rfind(|end| **end <= seen).unwrap();

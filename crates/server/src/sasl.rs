@@ -67,13 +67,12 @@ impl Sasl {
             Self::Scram(mechanism) => {
                 let ["n" | "y", acts_as, bare] = message.splitn(3, ',').collect::<Vec<_>>()[..] else { return None };
                 let mut fields = bare.split(',');
-                let (name, theirs) = (fields.next()?.strip_prefix("n=")?, fields.next()?.strip_prefix("r=")?);
+                let name = fields.next()?.strip_prefix("n=")?;
+                let theirs = fields.next()?.strip_prefix("r=")?;
                 (acts_as.is_empty() || acts_as.strip_prefix("a=") == Some(name)).then_some(())?;
                 let user = name.replace("=2C", ",").replace("=3D", "=");
-                let (stored, nonce) = (
-                    credential(users, &user, mechanism),
-                    format!("{theirs}{}", BASE64_STANDARD.encode(secure_random::<18>())),
-                );
+                let stored = credential(users, &user, mechanism);
+                let nonce = format!("{theirs}{}", BASE64_STANDARD.encode(secure_random::<18>()));
                 let challenge = format!("r={nonce},s={},i={}", BASE64_STANDARD.encode(&stored.salt), stored.iterations);
                 let binding = BASE64_STANDARD.encode(&message[..message.len() - bare.len()]);
                 Some((
@@ -106,7 +105,8 @@ impl Sasl {
 
 #[test]
 fn only_the_right_proof_for_this_very_challenge_logs_in() {
-    let (mechanism, mut random) = (Mechanism::ScramSha512, fastrand::Rng::with_seed(1));
+    let mechanism = Mechanism::ScramSha512;
+    let mut random = fastrand::Rng::with_seed(1);
     let salted = mechanism.salt(b"secret", "salt".into(), 4096);
     let users = Users::from([(
         "ann".into(),
@@ -114,10 +114,8 @@ fn only_the_right_proof_for_this_very_challenge_logs_in() {
     )]);
     for attempt in 0..200 {
         let (state, challenge) = Sasl::Scram(mechanism).step(&users, b"n,,n=ann,r=abc").unwrap();
-        let (answer, key) = (
-            format!("c=biws,{}", challenge.split(',').next().unwrap()),
-            mechanism.hmac(&salted.salted_password, b"Client Key"),
-        );
+        let answer = format!("c=biws,{}", challenge.split(',').next().unwrap());
+        let key = mechanism.hmac(&salted.salted_password, b"Client Key");
         let signature = mechanism.hmac(&mechanism.hash(&key), format!("n=ann,r=abc,{challenge},{answer}").as_bytes());
         let proof: Vec<u8> = key.iter().zip(signature).map(|(key, signature)| key ^ signature).collect();
         let mut message = format!("{answer},p={}", BASE64_STANDARD.encode(proof)).into_bytes();

@@ -58,7 +58,8 @@ impl Acceptor {
     }
 
     fn current(&self) -> TlsAcceptor {
-        let (now, (known, acceptor)) = (stamps(&self.files), &mut *self.loaded.lock());
+        let now = stamps(&self.files);
+        let (known, acceptor) = &mut *self.loaded.lock();
         if std::mem::replace(known, now) != now {
             match load(&self.files, self.client_auth) {
                 Ok(fresh) => *acceptor = fresh,
@@ -103,10 +104,12 @@ fn value<'a>(data: &mut &'a [u8]) -> Option<&'a [u8]> {
 fn distinguished_name(mut subject: &[u8]) -> Option<String> {
     let mut parts = Vec::new();
     while !subject.is_empty() {
-        let (mut set, mut attributes) = (value(&mut subject)?, Vec::new());
+        let mut set = value(&mut subject)?;
+        let mut attributes = Vec::new();
         while !set.is_empty() {
             let mut attribute = value(&mut set)?;
-            let (kind, text) = (value(&mut attribute)?, str::from_utf8(value(&mut attribute)?).ok()?);
+            let kind = value(&mut attribute)?;
+            let text = str::from_utf8(value(&mut attribute)?).ok()?;
             let known = [(3, "CN"), (6, "C"), (7, "L"), (8, "ST"), (10, "O"), (11, "OU")]
                 .into_iter()
                 .find(|(number, _)| kind == [0x55, 4, *number]);

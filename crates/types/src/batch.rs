@@ -57,8 +57,10 @@ impl Header {
         let magic = data.get(16).copied().unwrap_or(2);
         ensure!(magic == 2, InvalidRecord, "record format {magic} is not supported, only format 2");
         ensure!(data.len() >= HEADER_BYTES, CorruptMessage, "the batch ends inside its header");
-        let (base_offset, length, leader_epoch, _magic) =
-            (data.get_i64(), data.get_u32(), data.get_i32(), data.get_u8());
+        let base_offset = data.get_i64();
+        let length = data.get_u32();
+        let leader_epoch = data.get_i32();
+        let _magic = data.get_u8();
         let header = Self {
             base_offset,
             bytes: length as usize + LENGTH_END,
@@ -84,9 +86,11 @@ impl Header {
     /// Reads the header at the front of `data`, and checks that the whole batch follows with the right CRC.
     pub fn verify(data: &[u8]) -> Result<Self> {
         let header = Self::parse(data)?;
-        let (claimed, present) = (header.bytes, data.len());
+        let claimed = header.bytes;
+        let present = data.len();
         ensure!(claimed <= present, CorruptMessage, "the batch claims {claimed} bytes, but has {present}");
-        let (stated, actual) = (header.crc, crc32c(&data[CRC_END..claimed]));
+        let stated = header.crc;
+        let actual = crc32c(&data[CRC_END..claimed]);
         ensure!(stated == actual, CorruptMessage, "bad CRC: the batch says {stated:08x}, its bytes give {actual:08x}");
         Ok(header)
     }
@@ -196,7 +200,9 @@ pub fn check(data: &[u8], max_bytes: usize) -> Result<Checked> {
     let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;
     ensure!(header.producer_id < 0 || sequenced, InvalidRecord, "an idempotent batch needs an epoch and a sequence");
 
-    let (mut next_delta, mut max_timestamp, mut has_null_key) = (0, i64::MIN, false);
+    let mut next_delta = 0;
+    let mut max_timestamp = i64::MIN;
+    let mut has_null_key = false;
     records::visit(&header, &records::unpack(&header, data)?, |record| {
         ensure!(
             record.offset - header.base_offset == next_delta,

@@ -82,7 +82,8 @@ impl std::str::FromStr for Compression {
 /// Returns the decompressed length. Past the limit it stops, without allocating that much.
 fn unsnap(packed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
     let mut block = |block: &[u8]| -> io::Result<usize> {
-        let (start, length) = (plain.len(), snap::raw::decompress_len(block)?);
+        let start = plain.len();
+        let length = snap::raw::decompress_len(block)?;
         if start + length <= MAX_DECOMPRESSED_BYTES {
             plain.resize(start + length, 0);
             snap::raw::Decoder::new().decompress(block, &mut plain[start..])?;

@@ -56,7 +56,8 @@ impl<'a> Reader<'a> {
         let mut body = Reader(self.field()??.get(1..)?);
         let created = batch.base_timestamp.wrapping_add(body.varint()?);
         let delta = body.varint().filter(|delta| (0..=i64::from(batch.last_offset_delta)).contains(delta))?;
-        let (key, value) = (body.field()?, body.field()?);
+        let key = body.field()?;
+        let value = body.field()?;
         body.headers(|_, _| ())?;
         Some(View {
             offset: batch.base_offset + delta,
@@ -80,7 +81,8 @@ pub fn unpack<'a>(header: &Header, batch: &'a [u8]) -> Result<Cow<'a, [u8]>> {
 
 /// Shows `each` every record in `unpacked`, and fails unless they are exactly what the header promises.
 pub fn visit<'a>(header: &Header, unpacked: &'a [u8], mut each: impl FnMut(View<'a>) -> Result<()>) -> Result<()> {
-    let (mut reader, count) = (Reader(unpacked), header.count);
+    let mut reader = Reader(unpacked);
+    let count = header.count;
     for index in 0..count {
         each(
             reader
@@ -138,7 +140,8 @@ pub fn decode_within(header: &Header, batch: &Bytes, from: Offset, max_memory: u
         view.headers.headers(|key, value| {
             headers.push(api::Header { key: String::from_utf8_lossy(key).into_owned(), value: share(value) });
         });
-        let (key, value) = (share(view.key), share(view.value));
+        let key = share(view.key);
+        let value = share(view.value);
         decoded.records.push(api::Record { key, value, headers, timestamp: Some(view.timestamp), offset: view.offset });
         decoded.memory = memory;
         Ok(())
@@ -179,14 +182,17 @@ impl Builder {
 
     /// Adds `record`, stamping it with `now` if it has no timestamp.
     pub fn push(&mut self, record: &api::Record, now: i64) {
-        let (header, out) = (&mut self.header, &mut self.data);
+        let header = &mut self.header;
+        let out = &mut self.data;
         let timestamp = record.timestamp.unwrap_or(now);
         if header.count == 0 {
-            (header.base_timestamp, header.max_timestamp) = (timestamp, timestamp);
+            header.base_timestamp = timestamp;
+            header.max_timestamp = timestamp;
         }
         header.max_timestamp = header.max_timestamp.max(timestamp);
         let deltas = [timestamp.wrapping_sub(header.base_timestamp), i64::from(header.count)];
-        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        let key = record.key.as_deref();
+        let value = record.value.as_deref();
         let extras = record.headers.iter().flat_map(|extra| [Some(extra.key.as_bytes()), extra.value.as_deref()]);
         let length = 1
             + deltas.map(varint_len).iter().sum::<usize>()

@@ -68,8 +68,10 @@ pub fn salt_for_all(password: &str) -> Vec<SaltedPassword> {
 impl SaltedPassword {
     #[doc(hidden)]
     pub fn credential(&self) -> Credential {
-        let (mechanism, key) = (self.mechanism(), |name: &[u8]| self.mechanism().hmac(&self.salted_password, name));
-        let (stored_key, server_key) = (mechanism.hash(&key(b"Client Key")).into(), key(b"Server Key").into());
+        let mechanism = self.mechanism();
+        let key = |name: &[u8]| self.mechanism().hmac(&self.salted_password, name);
+        let stored_key = mechanism.hash(&key(b"Client Key")).into();
+        let server_key = key(b"Server Key").into();
         Credential { iterations: self.iterations, salt: self.salt.to_vec().into(), stored_key, server_key }
     }
 }

@@ -51,7 +51,9 @@ impl Committed {
 }
 
 pub async fn run(world: Arc<World>) {
-    let (mut partitions, mut told, mut cluster) = (BTreeMap::<PartitionKey, Committed>::new(), 0, None);
+    let mut partitions = BTreeMap::<PartitionKey, Committed>::new();
+    let mut told = 0;
+    let mut cluster = None;
     let mut newest = world.image();
     loop {
         sleep_ms(20).await;

@@ -55,7 +55,8 @@ pub fn simulate_accepting_loss(seed: u64, shape: Shape, script: impl AsyncFnOnce
 fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: impl AsyncFnOnce(Arc<World>)) -> Trace {
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
-    let (runtime, trace) = (builder.build().unwrap(), Arc::new(Mutex::new(Trace::new())));
+    let runtime = builder.build().unwrap();
+    let trace = Arc::new(Mutex::new(Trace::new()));
     let run = async {
         let world = World::new(seed, shape, trace.clone());
         let main = async move {

@@ -132,10 +132,12 @@ impl Net {
         let found = found.filter(|_| ports.iter().any(|port| self::address(to, *port) == address));
         let (host, node) =
             found.ok_or_else(|| error!(Network, "{address} refused the connection").with_unknown_outcome(false))?;
-        let ((near, near_wire), (far_wire, far)) = (duplex(8), duplex(8));
+        let (near, near_wire) = duplex(8);
+        let (far_wire, far) = duplex(8);
         host.spawn(serve(node, far));
         let resets = move |links: &Links| [from, to].map(|end| links.resets.get(&end).copied());
-        let (net, born) = (self.clone(), resets(&self.links.borrow()));
+        let net = self.clone();
+        let born = resets(&self.links.borrow());
         // On no host: what is on the wire outlives its sender.
         tokio::spawn(async move {
             let mut links = net.links.subscribe();

@@ -88,10 +88,12 @@ impl Faults {
     }
 
     async fn inject(&mut self) {
-        let (world, ids) = (self.world.clone(), self.world.ids());
+        let world = self.world.clone();
+        let ids = self.world.ids();
         let (kind, id, other) =
             world.draw(|random| (random.u8(..22), ids[random.usize(..ids.len())], ids[random.usize(..ids.len())]));
-        let (rest, host) = (ids.iter().copied().filter(|node| *node != id).collect::<Vec<_>>(), world.host(id));
+        let rest = ids.iter().copied().filter(|node| *node != id).collect::<Vec<_>>();
+        let host = world.host(id);
         let note = |what: &str| world.note(format!("* node {id} {what}"));
         match kind {
             0 | 1 => world.kill(id),
@@ -154,7 +156,9 @@ impl Faults {
 
     /// Moves a partition or changes the voters, whatever else is going on.
     fn administer(&self, id: NodeId) {
-        let (world, admin, image) = (self.world.clone(), self.admin.clone(), self.world.image());
+        let world = self.world.clone();
+        let admin = self.admin.clone();
+        let image = self.world.image();
         let mut to: Vec<NodeId> = image.brokers.keys().copied().collect();
         world.draw(|random| random.shuffle(&mut to));
         to.truncate(3);
@@ -177,7 +181,8 @@ impl Faults {
 }
 
 fn flip_bit(world: &World, id: NodeId) -> bool {
-    let (disk, dir) = (world.disk(id), Path::new("/kept-0"));
+    let disk = world.disk(id);
+    let dir = Path::new("/kept-0");
     let segments: Vec<String> =
         disk.list(dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log")).collect();
     let Some(name) = world.draw(|random| random.choice(segments)) else { return false };

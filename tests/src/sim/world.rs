@@ -39,7 +39,8 @@ type SettingsEdit = Box<dyn Fn(&mut NodeConfig) + Send>;
 
 impl World {
     pub(super) fn new(seed: u64, shape: Shape, trace: Arc<Mutex<Trace>>) -> Arc<Self> {
-        let (net, random) = (Net::new(seed), fastrand::Rng::with_seed(!seed).into());
+        let net = Net::new(seed);
+        let random = fastrand::Rng::with_seed(!seed).into();
         net.links.send_modify(|links| links.max_delay_ms = 1);
         Arc::new(Self {
             shape,
@@ -130,7 +131,8 @@ impl World {
             raft_lookups: Lookups::JournalOnly,
             control: tokio::runtime::Handle::current(),
         };
-        let (world, own) = (self.clone(), host.clone());
+        let world = self.clone();
+        let own = host.clone();
         host.spawn(async move {
             match Node::start(world.config(id), seams).await {
                 Ok(node) => {
@@ -248,7 +250,8 @@ impl World {
 
     pub async fn client(&self, timeout: Duration) -> Client {
         let mut options = ClientOptions::default();
-        (options.timeout, options.connect_timeout) = (timeout, Duration::from_secs(60));
+        options.timeout = timeout;
+        options.connect_timeout = Duration::from_secs(60);
         let brokers = self.shape.brokers().into_iter().map(|id| address(id, 9092)).collect();
         Client::over(Arc::new(Socket(self.net.clone(), CLIENT)), brokers, options).await.unwrap()
     }

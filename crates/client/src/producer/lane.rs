@@ -98,7 +98,8 @@ impl Lane {
             )
         });
         builder.push(record, wall_ms);
-        (batch.cost, batch.count) = (batch.cost + cost, batch.count + 1);
+        batch.cost = batch.cost + cost;
+        batch.count = batch.count + 1;
         (Delivery { batch: batch.outcome.clone(), index: i64::from(batch.count) - 1 }, batch.count == 1)
     }
 
@@ -151,7 +152,8 @@ impl Lane {
                 ..Header::parse(&data).ok()?
             }
             .seal(&mut data);
-            (batch.data, self.next_sequence) = (data.into(), self.next_sequence.wrapping_add(batch.count) & i32::MAX);
+            batch.data = data.into();
+            self.next_sequence = self.next_sequence.wrapping_add(batch.count) & i32::MAX;
         }
         batch.request = Some((request_id, now));
         Some(batch.data.clone())
@@ -162,7 +164,8 @@ impl Lane {
         for batch in &mut self.queue {
             batch.maybe_stored |= batch.request.take().is_some();
         }
-        (self.retry_at, self.failures) = (now + backoff_ms(self.failures), self.failures + 1);
+        self.retry_at = now + backoff_ms(self.failures);
+        self.failures = self.failures + 1;
         // A broker's own words say more than a refused dial.
         if error.code != Code::Network || self.last_error.is_none() {
             self.last_error = Some(error);
@@ -181,7 +184,8 @@ impl Lane {
             Err(error) => error,
             Ok(offset) => {
                 batch.complete(Ok(Stored { partition: self.partition, offset }));
-                (self.failures, self.last_error) = (0, None);
+                self.failures = 0;
+                self.last_error = None;
                 return self.drop_settled();
             }
         };
@@ -207,7 +211,8 @@ impl Lane {
 
     /// A new epoch starts the sequences afresh, and keeps stragglers of the old one from landing behind it.
     fn begin_epoch(&mut self) {
-        (self.epoch, self.next_sequence) = (self.epoch.saturating_add(1), 0);
+        self.epoch = self.epoch.saturating_add(1);
+        self.next_sequence = 0;
         for batch in self.queue.iter_mut() {
             batch.sequenced = false;
         }

@@ -118,7 +118,8 @@ impl Client {
             "buffer_bytes must be between 1 and 2 GiB"
         );
         let info = self.track(topic).await?;
-        let (partitions, max_message_bytes) = (info.partitions.len().max(1), info.max_message_bytes as usize);
+        let partitions = info.partitions.len().max(1);
+        let max_message_bytes = info.max_message_bytes as usize;
         let sticky = (random() % partitions as u64) as i32;
         let state = Mutex::new(State {
             lanes: BTreeMap::new(),
@@ -151,14 +152,16 @@ impl Producer {
     }
 
     async fn enqueue(&self, partition: Option<i32>, record: &Record) -> Result<Delivery> {
-        let (Shared { topic, options, room, .. }, size) = (&*self.shared, Builder::size_bound(record));
+        let Shared { topic, options, room, .. } = &*self.shared;
+        let size = Builder::size_bound(record);
         let cost = size.min(options.buffer_bytes);
         let permit = match room.try_acquire_many(cost as u32) {
             Ok(permit) => permit,
             Err(_) => room.acquire_many(cost as u32).await.map_err(|_| closed())?,
         };
         let state = &mut *self.shared.state.lock();
-        let (count, max_bytes) = (state.partitions, state.max_message_bytes);
+        let count = state.partitions;
+        let max_bytes = state.max_message_bytes;
         let limit = if options.compression == Compression::None { max_bytes } else { MAX_DECOMPRESSED_BYTES };
         let plain = [&record.key, &record.value].into_iter().flatten().map(|bytes| bytes.len()).sum::<usize>();
         ensure!(

@@ -51,7 +51,8 @@ pub(super) async fn run(shared: Arc<Shared>) {
     let mut received = Vec::new();
     loop {
         let wake_at = {
-            let (known, state) = (known.borrow_and_update(), &mut *shared.state.lock());
+            let known = known.borrow_and_update();
+            let state = &mut *shared.state.lock();
             for event in received.drain(..) {
                 sender.handle(event, state);
             }
@@ -147,9 +148,11 @@ impl Sender {
 
     fn stream(&mut self, address: &str) -> &Stream {
         if !self.streams.contains_key(address) {
-            let ((requests, queued), number) = (mpsc::unbounded_channel(), self.next_number);
-            let (transport, events, to) =
-                (self.shared.client.cluster.transport.clone(), self.events.clone(), address.to_owned());
+            let (requests, queued) = mpsc::unbounded_channel();
+            let number = self.next_number;
+            let transport = self.shared.client.cluster.transport.clone();
+            let events = self.events.clone();
+            let to = address.to_owned();
             let task = spawn(async move {
                 let error = carry(transport, &to, queued, &events).await;
                 let _ = events.send(Event::Broken(to, number, error)).await;
@@ -161,11 +164,14 @@ impl Sender {
 
     /// Returns when to look again, should nothing happen before.
     fn send_ready(&mut self, known: &Known, state: &mut State) -> Option<Millis> {
-        let (shared, now) = (self.shared.clone(), now_ms());
-        let (Shared { topic, options, .. }, mut wake_at, mut hung) = (&*shared, None::<Millis>, None);
+        let shared = self.shared.clone();
+        let now = now_ms();
+        let Shared { topic, options, .. } = &*shared;
+        let mut wake_at = None::<Millis>;
+        let mut hung = None;
         if let Ok(info) = known.topic(topic) {
-            (state.partitions, state.max_message_bytes) =
-                (info.partitions.len().max(1), info.max_message_bytes as usize);
+            state.partitions = info.partitions.len().max(1);
+            state.max_message_bytes = info.max_message_bytes as usize;
         }
         let State { lanes, busy, sticky, partitions, .. } = state;
         busy.retain(|&partition| {
@@ -174,7 +180,8 @@ impl Sender {
             if let Some(error) = &self.refusal {
                 lane.fail_all(options.compression, error.clone());
             }
-            let (leader, was_open) = (known.leader(topic, partition), lane.has_open_batch());
+            let leader = known.leader(topic, partition);
+            let was_open = lane.has_open_batch();
             if lane.leader.as_ref().map(|(address, epoch)| (address, *epoch)) != leader.as_ref().ok().copied() {
                 lane.rewind(error!(Network, "the leader of {topic}/{partition} changed"), 0);
                 lane.leader = leader.as_ref().ok().map(|(address, epoch)| (address.to_string(), *epoch));
@@ -188,8 +195,10 @@ impl Sender {
                 (Ok((address, _)), Some(producer_id)) if now >= lane.retry_at => {
                     while let Some(batch) = lane.next(producer_id, options.compression, self.next_number + 1, now) {
                         self.next_number += 1;
-                        let (topic, partition, acks, request_id) =
-                            (topic.clone(), Some(partition), options.acks.into(), self.next_number);
+                        let topic = topic.clone();
+                        let partition = Some(partition);
+                        let acks = options.acks.into();
+                        let request_id = self.next_number;
                         let request = ProduceRequest {
                             topic,
                             partition,

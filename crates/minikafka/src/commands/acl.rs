@@ -63,8 +63,9 @@ impl Rules {
         let resources = [(Resource::Topic, self.topic), (Resource::Group, self.group), (Resource::Cluster, cluster)];
         let mut acls = Vec::new();
         for (resource, name) in resources.into_iter().filter_map(|(resource, name)| Some((resource, name?))) {
-            let (prefixed, principal, host) =
-                (self.prefixed && resource != Resource::Cluster, principal.clone(), self.host.clone());
+            let prefixed = self.prefixed && resource != Resource::Cluster;
+            let principal = principal.clone();
+            let host = self.host.clone();
             let rule =
                 Acl { resource: resource.into(), name, prefixed, principal, host, operation: 0, deny: self.deny };
             acls.extend(self.operation.iter().map(|operation| Acl { operation: (*operation).into(), ..rule.clone() }));
@@ -88,7 +89,8 @@ impl Command {
                 "there is no such rule; `minikafka acl list` shows them"
             );
         }
-        let (added, removed) = (add.len(), remove.len());
+        let added = add.len();
+        let removed = remove.len();
         client.call(AlterAclsRequest { add, remove }).await?;
         Ok(done(
             common.json,
@@ -101,9 +103,10 @@ impl Command {
 fn list(acls: Vec<Acl>, as_json: bool) -> std::io::Result<()> {
     const COLUMNS: [&str; 7] = ["PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "PATTERN", "NAME", "HOST"];
     let rows = acls.into_iter().map(|acl| {
-        let (operation, resource) = (format!("{:?}", acl.operation()), format!("{:?}", acl.resource()));
-        let (permission, pattern) =
-            (if acl.deny { "deny" } else { "allow" }, if acl.prefixed { "prefixed" } else { "literal" });
+        let operation = format!("{:?}", acl.operation());
+        let resource = format!("{:?}", acl.resource());
+        let permission = if acl.deny { "deny" } else { "allow" };
+        let pattern = if acl.prefixed { "prefixed" } else { "literal" };
         [acl.principal, permission.into(), operation, resource, pattern.into(), acl.name, acl.host]
     });
     if as_json {

@@ -31,8 +31,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, topic, stop) =
-            (common.connect().await?, format!("bench-{:08x}", minikafka_runtime::random() as u32), interrupted()?);
+        let client = common.connect().await?;
+        let topic = format!("bench-{:08x}", minikafka_runtime::random() as u32);
+        let stop = interrupted()?;
         client.create_topic(&topic, self.partitions).await?;
         let outcome = tokio::select! { outcome = self.measure(&client, &topic, common.json) => outcome, () = stop => Err(anyhow::anyhow!("interrupted")) };
         outcome.and(client.delete_topic(&topic).await.map_err(Into::into))
@@ -42,12 +43,13 @@ impl Args {
     async fn write(&self, client: &Client, topic: &str) -> Result<Histogram<u64>> {
         let mut options = ProducerOptions::default();
         options.acks = self.acks;
-        let (producer, value) =
-            (client.producer(topic, options).await?, bytes::Bytes::from(vec![b'x'; self.size as usize]));
-        let ((sent, mut to_await), started) =
-            (tokio::sync::mpsc::channel::<Vec<(Instant, Delivery)>>(1 << 16), Instant::now());
+        let producer = client.producer(topic, options).await?;
+        let value = bytes::Bytes::from(vec![b'x'; self.size as usize]);
+        let (sent, mut to_await) = tokio::sync::mpsc::channel::<Vec<(Instant, Delivery)>>(1 << 16);
+        let started = Instant::now();
         let send = async {
-            let (sent, mut count) = (sent, 0);
+            let sent = sent;
+            let mut count = 0;
             while let now = Instant::now()
                 && now < started + self.duration
                 && Some(count) != self.records
@@ -66,7 +68,8 @@ impl Args {
             anyhow::Ok(())
         };
         let collect = async {
-            let (mut micros, bar) = (Histogram::new(3)?, indicatif::ProgressBar::new(self.duration.as_millis() as u64));
+            let mut micros = Histogram::new(3)?;
+            let bar = indicatif::ProgressBar::new(self.duration.as_millis() as u64);
             while let Some(burst) = to_await.recv().await {
                 let mut now = Instant::now();
                 for (due, delivery) in burst {
@@ -87,8 +90,11 @@ impl Args {
     async fn measure(&self, client: &Client, topic: &str, as_json: bool) -> Result<()> {
         let started = Instant::now();
         let micros = self.write(client, topic).await?;
-        let (count, writing, started) = (micros.len(), started.elapsed(), Instant::now());
-        let (mut consumer, mut read) = (client.consumer(topic, ConsumerOptions::default()).await?, 0);
+        let count = micros.len();
+        let writing = started.elapsed();
+        let started = Instant::now();
+        let mut consumer = client.consumer(topic, ConsumerOptions::default()).await?;
+        let mut read = 0;
         while read < count {
             let fetched = tokio::time::timeout(Duration::from_secs(30), consumer.next_batch()).await;
             read += fetched

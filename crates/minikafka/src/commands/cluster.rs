@@ -56,7 +56,8 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<ExitCode> {
-        let (client, as_json) = (common.connect().await?, common.json);
+        let client = common.connect().await?;
+        let as_json = common.json;
         match self {
             Self::Status => {
                 let status = client.cluster_status().await?;

@@ -109,15 +109,18 @@ impl Printer<'_> {
 
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, out) = (common.connect().await?, io::BufWriter::with_capacity(1 << 18, io::stdout().lock()));
-        let (left, to_terminal) = (self.count.unwrap_or(u64::MAX), io::stdout().is_terminal());
+        let client = common.connect().await?;
+        let out = io::BufWriter::with_capacity(1 << 18, io::stdout().lock());
+        let left = self.count.unwrap_or(u64::MAX);
+        let to_terminal = io::stdout().is_terminal();
         let mut printer = Printer { args: &self, as_json: common.json, to_terminal, left, out };
         let mut options = ConsumerOptions::default();
-        (options.partition, options.stop_at_end, (options.start, options.before)) =
-            (self.partition, self.exit, self.offset);
+        options.partition = self.partition;
+        options.stop_at_end = self.exit;
+        (options.start, options.before) = self.offset;
         if let Some(group) = &self.group {
-            let (mut consumer, stop) =
-                (client.group_consumer(group, &self.topic, options).await?, crate::args::interrupted()?);
+            let mut consumer = client.group_consumer(group, &self.topic, options).await?;
+            let stop = crate::args::interrupted()?;
             let print = async {
                 while printer.left > 0
                     && let Some(fetched) = consumer.next_batch().await?

@@ -18,7 +18,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (stop, scratch) = (interrupted()?, tempfile::Builder::new().prefix("minikafka-dev-").tempdir()?);
+        let stop = interrupted()?;
+        let scratch = tempfile::Builder::new().prefix("minikafka-dev-").tempdir()?;
         let mut cluster = LocalCluster::start(self.nodes, self.port, self.dir.unwrap_or(scratch.path().into()))?;
         let watch = async {
             let client = cluster.connect().await?;

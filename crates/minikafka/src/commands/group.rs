@@ -38,18 +38,18 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, as_json) = (common.connect().await?, common.json);
+        let client = common.connect().await?;
+        let as_json = common.json;
         match self {
             Self::List => list(&client, as_json).await?,
             Self::Describe { group } => {
                 describe(&client, client.call(DescribeGroupRequest { group }).await?, as_json).await?
             }
             Self::Reset { group, topic, to, execute } => {
-                let (partitions, mut options) = (
-                    Vec::from_iter(0..client.topic(&topic).await?.partitions.len() as i32),
-                    ConsumerOptions::default(),
-                );
-                (options.start, options.stop_at_end) = (to, true);
+                let partitions = Vec::from_iter(0..client.topic(&topic).await?.partitions.len() as i32);
+                let mut options = ConsumerOptions::default();
+                options.start = to;
+                options.stop_at_end = true;
                 let ranges = client.ranges(&topic, &partitions, &options).await?.into_iter().zip(0..);
                 let offsets: Vec<_> = ranges
                     .map(|(range, partition)| GroupOffset {
@@ -102,7 +102,8 @@ async fn describe(client: &Client, info: GroupInfo, as_json: bool) -> std::io::R
         let offsets = offsets.map(
             |(at, lag)| json!({ "topic": at.topic, "partition": at.partition, "committed": at.offset, "lag": lag }),
         );
-        let (members, offsets) = (Value::from_iter(info.members.iter().map(member)), Value::from_iter(offsets));
+        let members = Value::from_iter(info.members.iter().map(member));
+        let offsets = Value::from_iter(offsets);
         return line(
             json!({ "group": info.group, "state": info.state, "coordinator": info.coordinator, "members": members, "offsets": offsets }),
         );

@@ -139,7 +139,8 @@ impl Target {
 /// Returns the number of records.
 async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
     let producer = client.producer(&target.topic, Default::default()).await?;
-    let (mut unacknowledged, mut count) = (VecDeque::new(), 0);
+    let mut unacknowledged = VecDeque::new();
+    let mut count = 0;
     let sent = async {
         for path in segments(dir)? {
             let mut reader = SegmentReader::open(&path)?;
@@ -169,9 +170,11 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut reader = SegmentReader::open(path)?;
     while let Some((header, batch)) = reader.next_batch()? {
-        let (position, place) = (reader.span.start, || reader.damage());
+        let position = reader.span.start;
+        let place = || reader.damage();
         let Header { base_offset, count, bytes, leader_epoch, producer_id, base_sequence, max_timestamp, .. } = header;
-        let (last, codec) = (header.end_offset() - 1, header.compression().with_context(place)?.name());
+        let last = header.end_offset() - 1;
+        let codec = header.compression().with_context(place)?.name();
         line(match as_json {
             true => json!({
                 "segment": name, "position": position, "base_offset": base_offset, "last_offset": last, "count": count, "bytes": bytes,

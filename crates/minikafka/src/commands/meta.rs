@@ -43,7 +43,8 @@ impl Tree {
 
     fn add_topic(&mut self, TopicInfo { name, configs, partitions, .. }: TopicInfo) {
         self.at(&[&"config", &"topics", &name]).value = json!({ "version": 1, "config": configs });
-        let (topic, mut replicas) = (self.at(&[&"brokers", &"topics", &name]), Map::new());
+        let topic = self.at(&[&"brokers", &"topics", &name]);
+        let mut replicas = Map::new();
         for state in partitions {
             replicas.insert(state.partition.to_string(), state.replicas.into());
             topic.at(&[&"partitions", &state.partition, &"state"]).value = json!({
@@ -70,7 +71,8 @@ impl Tree {
 
     /// It holds what the caller may describe, because the calls that it is made from do.
     async fn read(client: &Client, with_groups: bool) -> Result<Self> {
-        let (mut root, metadata) = (Self::default(), client.call(MetadataRequest::default()).await?);
+        let mut root = Self::default();
+        let metadata = client.call(MetadataRequest::default()).await?;
         for path in [
             &[&"brokers" as &dyn ToString, &"ids"][..],
             &[&"brokers", &"topics"],
@@ -111,7 +113,8 @@ impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
         let (Self::Ls { path } | Self::Get { path }) = &self;
         let root = Tree::read(&common.connect().await?, path.contains("consumers")).await?;
-        let (mut tree, mut found) = (&root, Vec::new());
+        let mut tree = &root;
+        let mut found = Vec::new();
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let Some(child) = tree.children.get(name) else {
                 let like = tree

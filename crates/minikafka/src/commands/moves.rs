@@ -28,7 +28,8 @@ pub fn print(moves: &[MeasuredMove], as_json: bool) -> std::io::Result<()> {
 pub async fn wait(client: &Client, remaining: impl AsyncFn() -> Result<Option<Vec<Move>>>) -> Result<()> {
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("{bar:30} {decimal_bytes}/{decimal_total_bytes} {msg}")?);
-    let (mut most, mut shown) = (0, usize::MAX);
+    let mut most = 0;
+    let mut shown = usize::MAX;
     while let Some(moves) = remaining().await? {
         let moves = measure_moves(client, moves).await;
         let left: u64 = moves.iter().map(|step| step.total - step.copied).sum();

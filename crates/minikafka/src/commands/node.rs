@@ -149,7 +149,8 @@ async fn lock(dir: &Path) -> Result<std::fs::File> {
 }
 
 async fn bind(listener: &Listener) -> Result<TcpListener> {
-    let (name, address) = (&listener.name, listener.address());
+    let name = &listener.name;
+    let address = listener.address();
     let socket = once_released(io::ErrorKind::AddrInUse, || TcpListener::bind(&address)).await;
     let socket = socket
         .with_context(|| format!("cannot listen on {address} for {name}; choose another address in listeners"))?;

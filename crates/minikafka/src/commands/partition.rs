@@ -48,7 +48,8 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, as_json) = (common.connect().await?, common.json);
+        let client = common.connect().await?;
+        let as_json = common.json;
         match self {
             Self::Reassign { topic, partition, to, no_wait } => {
                 client.call(ReassignRequest { topic: topic.clone(), partition, to: to.clone(), cancel: false }).await?;

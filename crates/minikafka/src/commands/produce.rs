@@ -48,7 +48,8 @@ pub fn acks(text: &str) -> Result<Acks, &'static str> {
 fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
     let (sender, receiver) = mpsc::channel(4);
     std::thread::spawn(move || {
-        let (mut pending, mut block) = (BytesMut::new(), vec![0; 1 << 16]);
+        let mut pending = BytesMut::new();
+        let mut block = vec![0; 1 << 16];
         loop {
             let length = match io::stdin().read(&mut block) {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
@@ -70,7 +71,8 @@ fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
         let mut options = ProducerOptions::default();
-        (options.acks, options.compression) = (self.acks, self.compression);
+        options.acks = self.acks;
+        options.compression = self.compression;
         let producer = common.connect().await?.producer(&self.topic, options).await?;
         let (sent, to_await) = mpsc::channel(256);
         // A refused line must not keep those before it from being acknowledged.
@@ -86,9 +88,13 @@ impl Args {
             .iter()
             .map(|(key, value)| Header { key: key.clone(), value: Some(value.clone().into()) })
             .collect();
-        let (mut input, key, mut number) = (read_lines(max_line), self.key.clone().map(Bytes::from), 0u64);
+        let mut input = read_lines(max_line);
+        let key = self.key.clone().map(Bytes::from);
+        let mut number = 0u64;
         while let Some(lines) = input.recv().await {
-            let (lines, mut deliveries, mut refusal) = (lines.context("cannot read stdin")?, Vec::new(), None);
+            let lines = lines.context("cannot read stdin")?;
+            let mut deliveries = Vec::new();
+            let mut refusal = None;
             for line in lines.strip_suffix(b"\n").unwrap_or(&lines).split(|byte| *byte == b'\n') {
                 number += 1;
                 let split = self.key_delimiter.as_ref().and_then(|mark| {
@@ -123,8 +129,11 @@ impl Args {
     }
 
     async fn await_all(&self, mut sent: mpsc::Receiver<(u64, Vec<Delivery>)>, as_json: bool) -> Result<()> {
-        let (started, mut out, mut count) = (now_ms(), io::BufWriter::new(io::stdout()), 0u64);
-        let (mut last_ack, mut longest_pause) = (started, 0);
+        let started = now_ms();
+        let mut out = io::BufWriter::new(io::stdout());
+        let mut count = 0u64;
+        let mut last_ack = started;
+        let mut longest_pause = 0;
         // Write errors are ignored: whoever reads the receipts may leave, and the records must still go in.
         while let Some((sent_at, deliveries)) = sent.recv().await {
             for delivery in deliveries {

@@ -13,7 +13,8 @@ impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
         for address in &common.brokers {
             let ask = async {
-                let (mut socket, mut page) = (dial(address, &common.credentials.security()?).await?, String::new());
+                let mut socket = dial(address, &common.credentials.security()?).await?;
+                let mut page = String::new();
                 socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
                 socket.flush().await?;
                 socket.take(4096).read_to_string(&mut page).await?;

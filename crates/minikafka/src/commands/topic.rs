@@ -69,7 +69,8 @@ fn replicas(text: &str) -> Result<Replicas, &'static str> {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, as_json) = (common.connect().await?, common.json);
+        let client = common.connect().await?;
+        let as_json = common.json;
         match self {
             Self::Create { topic: name, partitions, replicas, config, replica_assignment: assignment } => {
                 let configs = config.into_iter().collect();
@@ -100,7 +101,8 @@ impl Command {
             }
             Self::Alter { topic, config } => {
                 let (unset, set): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_empty());
-                let (set, unset) = (set.into_iter().collect(), unset.into_iter().map(|(key, _)| key).collect());
+                let set = set.into_iter().collect();
+                let unset = unset.into_iter().map(|(key, _)| key).collect();
                 client.call(AlterTopicRequest { name: topic.clone(), set, unset, ..Default::default() }).await?;
                 done(as_json, json!({ "name": topic }), format!("changed the settings of topic {topic}"))?;
             }

@@ -23,7 +23,8 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let (client, as_json) = (common.connect().await?, common.json);
+        let client = common.connect().await?;
+        let as_json = common.json;
         Ok(match self {
             Self::Create { name } => {
                 ensure!(

@@ -35,7 +35,8 @@ impl Args {
             Err(error) if error.code != Code::TopicAlreadyExists => return Err(error.into()),
             _ => {}
         }
-        let (load, interrupt) = (Load::new(&topic, self.size as usize), interrupted()?);
+        let load = Load::new(&topic, self.size as usize);
+        let interrupt = interrupted()?;
         note(format!("writing {} records a second to {topic} for {:?}", self.rate, self.duration));
         load.write(&client, self.rate, async { drop(tokio::time::timeout(self.duration, interrupt).await) }).await?;
         let report = tokio::select! {

@@ -31,7 +31,8 @@ pub struct Settings {
 impl Settings {
     /// Each layer comes with whether it may hold keys that are meant for other programs.
     pub fn resolve(layers: Vec<(Pairs, bool)>) -> Result<Self> {
-        let (values, mut node) = (Values::layer(layers)?, NodeConfig::default());
+        let values = Values::layer(layers)?;
+        let mut node = NodeConfig::default();
         node.id = values.number("node.id", 0..=i32::MAX.into())?.unwrap_or(node.id);
         node.rack = values.text("broker.rack");
         if let Some(path) = values.text("log.dirs") {

@@ -72,7 +72,8 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
         bail!("process.roles must be broker, controller or both, not {role:?}");
     }
     let has_role = |role: &str| roles.is_empty() || roles.iter().any(|given| given == role);
-    let (id, is_controller) = (config.id, has_role("controller"));
+    let id = config.id;
+    let is_controller = has_role("controller");
     (config.is_broker, config.voters) = (has_role("broker"), voters(values)?);
     for server in values.list("controller.quorum.bootstrap.servers") {
         let address = address(&server).ok();
@@ -99,8 +100,8 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     let mut names: Vec<String> =
         values.list("controller.listener.names").iter().map(|name| name.to_uppercase()).collect();
     names.extend(names.is_empty().then(|| "CONTROLLER".into()));
-    let (mut bound, advertised) =
-        (listeners(values, "listeners", &names)?, listeners(values, "advertised.listeners", &names)?);
+    let mut bound = listeners(values, "listeners", &names)?;
+    let advertised = listeners(values, "advertised.listeners", &names)?;
     let (host, port) = own_entry.as_deref().and_then(host_and_port).unwrap_or(("127.0.0.1", 9093));
     if bound.is_empty() {
         bound.push(Listener { name: "PLAINTEXT".into(), host: host.into(), port: 9092, for_controllers: false });
@@ -142,7 +143,8 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     if let Some(own) = config.controller_address.clone().filter(|_| config.voters.is_empty())
         && config.bootstrap_servers.iter().all(|server| plain(server) == plain(&own))
     {
-        (config.voters, config.bootstrap_servers) = (vec![(id, own)], Vec::new());
+        config.voters = vec![(id, own)];
+        config.bootstrap_servers = Vec::new();
     }
     Ok(bound)
 }

@@ -40,7 +40,8 @@ fn without_comment(line: &str) -> &str {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
-    let (text, mut pairs) = (decode(bytes)?, Vec::new());
+    let text = decode(bytes)?;
+    let mut pairs = Vec::new();
     let mut lines = text.lines().map(str::trim).zip(1..);
     while let Some((line, number)) = lines.find(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!'])) {
         let (key, rest) =
@@ -64,7 +65,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
 }
 
 fn unescape(value: &str) -> Option<String> {
-    let (mut units, mut characters) = (Vec::new(), value.chars());
+    let mut units = Vec::new();
+    let mut characters = value.chars();
     while let Some(character) = characters.next() {
         let plain = match (character == '\\').then(|| characters.next()).flatten() {
             Some('u') => {

@@ -118,9 +118,11 @@ pub fn resolve(
     );
     mechanisms.extend(if mechanisms.is_empty() { &MECHANISMS[..] } else { &[] }.iter().map(|name| name.to_string()));
 
-    let (mut all, mut secured) = (Vec::new(), node.access.is_some());
+    let mut all = Vec::new();
+    let mut secured = node.access.is_some();
     for listener in listeners {
-        let ((tls, sasl), name) = (protocol_of(values, &listener.name)?, listener.name.clone());
+        let (tls, sasl) = protocol_of(values, &listener.name)?;
+        let name = listener.name.clone();
         // As in Kafka, a listener with passwords asks for no certificate.
         let acceptor = tls
             .then(|| Acceptor::new(files.clone(), if sasl { ClientAuth::None } else { client_auth }).map(Arc::new))
@@ -156,10 +158,8 @@ pub fn resolve(
         given.as_ref().is_none_or(|secret| secret.len() >= 16 && secret.bytes().all(|byte| byte.is_ascii_graphic())),
         "cluster.secret must be at least 16 visible ASCII characters"
     );
-    let (alone, by_certificate) = (
-        node.voters.len() == 1 && node.controller_address.is_some(),
-        with_tls && client_auth == ClientAuth::Required && node.access.is_some(),
-    );
+    let alone = node.voters.len() == 1 && node.controller_address.is_some();
+    let by_certificate = with_tls && client_auth == ClientAuth::Required && node.access.is_some();
     ensure!(
         !secured || given.is_some() || alone || by_certificate,
         "a secured cluster needs the same cluster.secret on every node, or mutual TLS with the nodes in super.users"

@@ -192,7 +192,9 @@ pub struct Values {
 impl Values {
     /// A later layer wins. Unknown keys of one that is marked `lenient` get no warning.
     pub fn layer(layers: Vec<(Pairs, bool)>) -> Result<Self> {
-        let (mut builder, mut ignored, mut warnings) = (Config::builder(), BTreeSet::new(), Vec::new());
+        let mut builder = Config::builder();
+        let mut ignored = BTreeSet::new();
+        let mut warnings = Vec::new();
         for (mut pairs, lenient) in layers {
             let mut layer = Map::new();
             pairs.sort_by_key(|(key, _)| ALIASES.iter().all(|(alias, _)| alias != key));

@@ -27,7 +27,9 @@ pub struct Controls<'a> {
 
 impl<'a> Controls<'a> {
     pub fn new(cluster: &'a mut LocalCluster, client: &Client) -> Self {
-        let (load, writing, verdict) = (Arc::new(Load::new(TOPIC, 100)), watch::Sender::new(false), Arc::default());
+        let load = Arc::new(Load::new(TOPIC, 100));
+        let writing = watch::Sender::new(false);
+        let verdict = Arc::default();
         let tasks = [
             spawn(write(client.clone(), load.clone(), writing.subscribe())),
             spawn(check(client.clone(), load.clone(), Arc::clone(&verdict))),
@@ -53,7 +55,8 @@ impl<'a> Controls<'a> {
     }
 
     pub(super) fn lines(&mut self) -> Vec<String> {
-        let (id, Report { acknowledged, failed, longest_pause_ms, .. }) = (self.chosen, self.load.progress());
+        let id = self.chosen;
+        let Report { acknowledged, failed, longest_pause_ms, .. } = self.load.progress();
         let state =
             self.cluster.pid(id).map_or("dead", |_| if self.paused.contains(&id) { "paused" } else { "running" });
         let (lost, doubled) = self.verdict.lock().as_ref().map(|report| (report.lost, report.duplicated)).unzip();

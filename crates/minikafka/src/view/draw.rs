@@ -98,14 +98,15 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
     let matching: Vec<_> = all
         .filter(|(topic, state)| choices.filter.is_empty() || label(topic, state).contains(&choices.filter))
         .collect();
-    let (room, width) = (usize::from(area.height.saturating_sub(2)), usize::from(area.width).saturating_sub(58).max(8));
+    let room = usize::from(area.height.saturating_sub(2));
+    let width = usize::from(area.width).saturating_sub(58).max(8);
     choices.scroll = choices.scroll.min(matching.len().saturating_sub(room));
     let row = |[name, leader, epoch, isr, lag, rate, end]: [&str; 7]| {
         format!("{name:width$.width$} {leader:>7} {epoch:>5}  {isr:<13}{lag:>8} {rate:>8} {end:>11}")
     };
     let rows = matching.iter().skip(choices.scroll).take(room).map(|(topic, state)| {
-        let (flow, whole) =
-            (scene.flows.get(&(topic.name.clone(), state.partition)), state.isr.len() == state.replicas.len());
+        let flow = scene.flows.get(&(topic.name.clone(), state.partition));
+        let whole = state.isr.len() == state.replicas.len();
         let isr = if whole { ids(&state.isr) } else { format!("{} of {}", ids(&state.isr), ids(&state.replicas)) };
         let [lag, rate, end] =
             [flow.map(|flow| flow.lag), flow.map(|flow| flow.rate as i64), flow.map(|flow| flow.end)].map(or_dash);
@@ -182,16 +183,15 @@ mod tests {
 
     #[test]
     fn a_failover_fits_80_by_24() {
-        let (drawn, path) = (
-            render(&scene(), &mut Choices::default(), (80, 24), 0),
-            concat!(env!("CARGO_MANIFEST_DIR"), "/src/view/failover.txt"),
-        );
+        let drawn = render(&scene(), &mut Choices::default(), (80, 24), 0);
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/view/failover.txt");
         assert!(std::fs::read_to_string(path).is_ok_and(|expected| expected == drawn), "{path} differs from:\n{drawn}");
     }
 
     #[test]
     fn it_scrolls_filters_shrinks_and_admits_staleness() {
-        let (mut scene, choices) = (scene(), &mut Choices::default());
+        let mut scene = scene();
+        let choices = &mut Choices::default();
         choices.press(KeyCode::End);
         assert!(render(&scene, choices, (80, 24), 0).contains("orders/9999"));
         for letter in "/s/123".chars() {

@@ -61,11 +61,13 @@ impl Drop for Screen {
 
 /// Shows the view until q, Ctrl-C or SIGTERM.
 pub async fn show(client: &Client, mut controls: Option<Controls<'_>>) -> Result<()> {
-    let (scene, mut stop) = (std::sync::Arc::default(), std::pin::pin!(crate::args::interrupted()?));
+    let scene = std::sync::Arc::default();
+    let mut stop = std::pin::pin!(crate::args::interrupted()?);
     let _watchers = scene::watch(client, &scene);
     let mut choices =
         Choices { colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()), ..Choices::default() };
-    let (mut screen, mut changes) = (Screen(ratatui::try_init()?), scene.subscribe());
+    let mut screen = Screen(ratatui::try_init()?);
+    let mut changes = scene.subscribe();
     let (pressed, mut input) = tokio::sync::mpsc::channel(64);
     std::thread::spawn(move || while event::read().is_ok_and(|event| pressed.blocking_send(event).is_ok()) {});
     loop {

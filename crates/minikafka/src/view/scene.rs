@@ -42,7 +42,8 @@ pub fn watch(client: &Client, scene: &Shared) -> [Task; 3] {
 }
 
 async fn follow_changes(client: Client, scene: Shared) {
-    let (mut seen, mut described) = (0, None);
+    let mut seen = 0;
+    let mut described = None;
     loop {
         let events = within(1500, client.events(seen)).await.and_then(Result::ok).unwrap_or_default();
         seen = events.last().map_or(seen, |event| event.sequence);
@@ -95,8 +96,8 @@ async fn measure_flows(client: Client, scene: Shared) {
 async fn follow_work(client: Client, scene: Shared) {
     loop {
         let running = running_moves(&scene.borrow().topics);
-        let (moves, groups) =
-            (measure_moves(&client, running).await, within(2000, groups_with_lag(&client)).await.and_then(Result::ok));
+        let moves = measure_moves(&client, running).await;
+        let groups = within(2000, groups_with_lag(&client)).await.and_then(Result::ok);
         scene.send_modify(|scene| (scene.moves, scene.groups) = (moves, groups.unwrap_or_default()));
         sleep_ms(1000).await;
     }

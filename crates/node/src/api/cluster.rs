@@ -105,7 +105,8 @@ impl Node {
     }
 
     pub(super) fn describe_settings(&self, name: &str) -> Result<DescribeSettingsResponse> {
-        let (image, config) = (self.known_image()?, self.config());
+        let image = self.known_image()?;
+        let config = self.config();
         let topic = (!name.is_empty()).then(|| image.topic(name)).transpose()?;
         let defaults = config.defaults_for(name);
         let settings = minikafka_metadata::topic_config::SETTINGS.iter().filter_map(|setting| {
@@ -132,9 +133,13 @@ impl Node {
     }
 
     pub(super) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {
-        let (voters, image, view) = (self.context.voters(), self.image(), self.context.view.borrow());
+        let voters = self.context.voters();
+        let image = self.image();
+        let view = self.context.view.borrow();
         let active_controller = view.active().map(|(_, link)| link.node);
-        let (node, listener, live_controllers) = (self.config().id, &caller.listener, view.live_controllers());
+        let node = self.config().id;
+        let listener = &caller.listener;
+        let live_controllers = view.live_controllers();
         let heard = view.active().map_or(&[][..], |(_, link)| &link.live_controllers);
         let replaced = |voter: &&Voter| {
             !heard.contains(&voter.raft_id) && heard.iter().any(|id| Voter::node_of(*id) == voter.node())
@@ -163,8 +168,8 @@ impl Node {
         self.context
             .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
             .await;
-        let (image, visible) =
-            (self.image(), |event: &Event| event.topic.is_empty() || self.sees(caller, &event.topic));
+        let image = self.image();
+        let visible = |event: &Event| event.topic.is_empty() || self.sees(caller, &event.topic);
         let events = image.events.iter().filter(|event| event.sequence > request.after && visible(event));
         ListEventsResponse { events: events.map(|event| Event::clone(event)).collect() }
     }

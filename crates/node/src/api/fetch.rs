@@ -26,8 +26,10 @@ async fn read_all(
     replicas: &[Result<Arc<Replica>>],
     mut charge: Charge,
 ) -> (Vec<PartitionBatches>, bool) {
-    let (mut room, mut parts) = (limit(request.max_bytes), Vec::with_capacity(replicas.len()));
-    let (mut first, mut starved) = (true, false);
+    let mut room = limit(request.max_bytes);
+    let mut parts = Vec::with_capacity(replicas.len());
+    let mut first = true;
+    let mut starved = false;
     for (position, replica) in request.positions.iter().zip(replicas) {
         let max_bytes = limit(position.max_bytes).min(room);
         let (readable, batches) = match replica {
@@ -36,14 +38,17 @@ async fn read_all(
         };
         let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
         if let Some(readable) = readable {
-            (part.high_watermark, part.start_offset, part.unsettled) =
-                (readable.high_watermark, readable.start, readable.watermark_trails);
+            part.high_watermark = readable.high_watermark;
+            part.start_offset = readable.start;
+            part.unsettled = readable.watermark_trails;
         }
         match batches {
             Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => (room, starved) = (0, true),
             // Only the first batch of an answer may be over the limit; that one must be, or its consumer would be stuck.
             Ok(batches) if !batches.is_empty() && (first || batches.len() <= room) => {
-                (room, first, part.batches) = (room.saturating_sub(batches.len()), false, batches);
+                room = room.saturating_sub(batches.len());
+                first = false;
+                part.batches = batches;
             }
             Err(error) if error.code != Code::OffsetNotAvailable => part.error = Some(error.into()),
             _ => {}
@@ -110,7 +115,8 @@ impl Node {
             start_offset: part.start_offset,
             ..Default::default()
         };
-        let (mut size, mut room) = (0, MAX_DECODED_BYTES);
+        let mut size = 0;
+        let mut room = MAX_DECODED_BYTES;
         for batch in batch::split(part.batches.clone()) {
             let (header, batch) = batch?;
             response.next_offset = header.end_offset();

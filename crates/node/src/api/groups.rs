@@ -60,7 +60,8 @@ impl Node {
                 _ => drop(self.context.image_where(1000, |image| image.topic(OFFSETS_TOPIC).is_ok()).await),
             }
         }
-        let (image, index) = (self.image(), partition_of::<Coordinator>(group));
+        let image = self.image();
+        let index = partition_of::<Coordinator>(group);
         let partition = image
             .topic(OFFSETS_TOPIC)
             .and_then(|topic| topic.partition(index))
@@ -117,7 +118,8 @@ impl Node {
         } else {
             Operation::Describe
         };
-        let (coordinators, index) = (self.coordinators()?, partition_of::<Coordinator>(&group));
+        let coordinators = self.coordinators()?;
+        let index = partition_of::<Coordinator>(&group);
         let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
         match request {
             Request::FetchOffsets(_) => {
@@ -174,7 +176,9 @@ impl Node {
     }
 
     pub(super) async fn list_groups(&self, caller: &Caller, request: ListGroupsRequest) -> Result<ListGroupsResponse> {
-        let (image, own, mut groups) = (self.known_image()?, self.config().id, Vec::new());
+        let image = self.known_image()?;
+        let own = self.config().id;
+        let mut groups = Vec::new();
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
         let mut bytes = 0;

@@ -46,7 +46,8 @@ impl Caller {
 impl Node {
     /// Refuses a client that has been talking to another cluster.
     pub fn check_cluster(&self, expected: &str) -> Result<()> {
-        let (id, ours) = (self.config().id, self.context.directory.cluster_id());
+        let id = self.config().id;
+        let ours = self.context.directory.cluster_id();
         ensure!(
             ours.is_empty() || ours == expected,
             InconsistentClusterId,
@@ -60,7 +61,8 @@ impl Node {
     }
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
-        let (method, began) = (request.method(), tokio::time::Instant::now());
+        let method = request.method();
+        let began = tokio::time::Instant::now();
         let outcome = if may_answer_at_length(&request) {
             self.answer_within_budget(caller, request).await
         } else {
@@ -75,7 +77,8 @@ impl Node {
 
     /// While the budget for answers is used up, a large one is dropped and made again later.
     async fn answer_within_budget(&self, caller: &Caller, request: Request) -> Result<Response> {
-        let (budget, deadline) = (self.answer_budget(), now_ms() + DEFAULT_WAIT_MS);
+        let budget = self.answer_budget();
+        let deadline = now_ms() + DEFAULT_WAIT_MS;
         loop {
             let response = Box::pin(self.answer(caller, request.clone())).await?;
             if budget.make_room() || response.encoded_len() <= FREE_BYTES {

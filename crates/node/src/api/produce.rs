@@ -109,7 +109,8 @@ impl Node {
     ) -> impl Stream<Item = ProduceResponse> {
         let begun =
             requests.then(move |request| {
-                let (node, caller) = (self.clone(), caller.clone());
+                let node = self.clone();
+                let caller = caller.clone();
                 async move {
                     (request.partition.unwrap_or(-1), request.request_id, node.begin_produce(&caller, request).await)
                 }

@@ -76,7 +76,8 @@ impl Controller {
         if answers.iter().flatten().any(|other| other.formed) {
             return Census::Founded;
         }
-        let (mut voters, mut silent) = (Vec::new(), Vec::new());
+        let mut voters = Vec::new();
+        let mut silent = Vec::new();
         for ((id, address), answer) in config.voters.iter().zip(answers) {
             let raft_id = match answer {
                 Ok(other) if other.node == *id && other.raft_id != 0 => other.raft_id,

@@ -49,7 +49,8 @@ impl Controller {
 
     async fn mend_voters(&self) -> Result<()> {
         let _turn = self.changing_voters.lock().await;
-        let (raft_status, live) = (self.quorum.raft_status(), self.live_controllers());
+        let raft_status = self.quorum.raft_status();
+        let live = self.live_controllers();
         if raft_status.changing {
             return self.quorum.finish_change().await;
         }
@@ -64,7 +65,9 @@ impl Controller {
     pub(super) async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<()> {
         self.ensure_active()?;
         let _turn = self.changing_voters.lock().await;
-        let (id, voters, live) = (request.id, self.quorum.raft_status().voters, self.live_controllers());
+        let id = request.id;
+        let voters = self.quorum.raft_status().voters;
+        let live = self.live_controllers();
         let mut wanted: Vec<Voter> = voters.iter().filter(|voter| voter.node() != id).cloned().collect();
         let newcomer = live.iter().find(|other| other.node() == id).filter(|_| request.address.is_some());
         match &request.address {
@@ -114,7 +117,9 @@ impl Controller {
     }
 
     pub fn quorum_status(&self) -> QuorumStatusResponse {
-        let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
+        let image = self.image();
+        let sessions = self.sessions.lock();
+        let now = now_ms();
         let member = |id, address: &String| {
             let version = sessions.applied_version(id);
             let alive = sessions.live(now).any(|session| session.heartbeat.node == id);

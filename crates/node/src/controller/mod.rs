@@ -46,7 +46,8 @@ impl Controller {
         let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id(), &context.config);
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
-        let (disk, dir) = (context.directory.disk.clone(), context.directory.path.join(METADATA_DIR));
+        let disk = context.directory.disk.clone();
+        let dir = context.directory.path.join(METADATA_DIR);
         let storage = blocking(move || Storage::open(disk, dir, lookups)).await.map_err(unusable)?;
         Ok(Arc::new(Self {
             quorum: Quorum::start(context.config.id, storage, transport).await.map_err(unusable)?,
@@ -141,7 +142,8 @@ impl Controller {
             founding_level = self.common_level(&raft_status.voters).await;
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
-            let (sessions, previous) = (self.sessions.lock(), draft.image.controller.id);
+            let sessions = self.sessions.lock();
+            let previous = draft.image.controller.id;
             *upkeep = Upkeep::default();
             if draft.image.cluster_id.is_empty() {
                 draft.found(fresh_cluster_id(), founding_level);
@@ -167,7 +169,8 @@ impl Controller {
     }
 
     async fn govern(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {
-        let (image, now) = (self.image(), now_ms());
+        let image = self.image();
+        let now = now_ms();
         let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, now));
         let voters_moved = !raft_status.changing && raft_status.voters != image.voters;
         if !due && !voters_moved && !Upkeep::has_verdict(&image, &self.sessions.lock(), now) {
@@ -212,8 +215,8 @@ impl Controller {
     }
 
     pub async fn serve_broker(&self, request: ControllerRequest) -> Result<ControllerResponse> {
-        let (id, call) =
-            (request.broker, request.call.ok_or_else(|| error!(UnsupportedVersion, "unknown controller call"))?);
+        let id = request.broker;
+        let call = request.call.ok_or_else(|| error!(UnsupportedVersion, "unknown controller call"))?;
         // Nothing will be committed, so the answer needs another proof that it is not a deposed controller's.
         if call == Call::Reports(ReplicaReports::default()) {
             self.quorum.confirm_leadership().await?;
@@ -224,7 +227,8 @@ impl Controller {
             }
             match &call {
                 Call::Register(Register { broker, clean_epoch }) => {
-                    let (broker, sessions) = (broker.clone().unwrap_or_default(), self.sessions.lock());
+                    let broker = broker.clone().unwrap_or_default();
+                    let sessions = self.sessions.lock();
                     if let Some(old) = draft.image.brokers.get(&broker.id) {
                         sessions.check_newcomer(&broker, old, now_ms())?;
                     }

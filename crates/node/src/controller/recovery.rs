@@ -50,7 +50,8 @@ impl Controller {
     }
 
     pub(super) async fn revive_offline_partitions(self: Arc<Self>) {
-        let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
+        let mut applied = self.quorum.applied.clone();
+        let mut active = self.active.subscribe();
         loop {
             let image = applied.borrow_and_update().image.clone();
             let undecided = |partition: &Partition| {

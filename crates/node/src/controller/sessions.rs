@@ -29,10 +29,13 @@ fn dismiss(peer: &mut Reception, cause: String, reads_dismissals: bool) -> Resul
 impl Controller {
     pub async fn serve_session(&self, first: Heartbeat, peer: &mut Reception) -> Result<()> {
         let stream = self.streams.fetch_add(1, Ordering::Relaxed);
-        let (mut applied, mut active) = (self.quorum.applied.clone(), self.active.subscribe());
-        let (node, reads_dismissals) = (first.node, first.report.is_some());
+        let mut applied = self.quorum.applied.clone();
+        let mut active = self.active.subscribe();
+        let node = first.node;
+        let reads_dismissals = first.report.is_some();
         let mut seen = HistoryMark::default();
-        let (mut heartbeat, mut sent) = (Some(first), Sent::default());
+        let mut heartbeat = Some(first);
+        let mut sent = Sent::default();
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
             let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
@@ -95,7 +98,9 @@ impl Controller {
     }
 
     fn hear(&self, stream: u64, heartbeat: Heartbeat) -> Result<()> {
-        let (mut sessions, now, id) = (self.sessions.lock(), now_ms(), heartbeat.node);
+        let mut sessions = self.sessions.lock();
+        let now = now_ms();
+        let id = heartbeat.node;
         if let Some(newcomer) = heartbeat.controller.as_ref().filter(|_| self.is_active()) {
             let image = self.image();
             let voter = image.voters.iter().find(|voter| voter.node() == id && voter.raft_id != newcomer.raft_id);
@@ -148,7 +153,8 @@ impl Controller {
     pub(super) async fn await_brokers(&self, version: u64) {
         let everywhere = async {
             loop {
-                let (heard, image) = (self.heartbeats.notified(), self.image());
+                let heard = self.heartbeats.notified();
+                let image = self.image();
                 let behind = |beat: &Heartbeat| beat.applied_version < version && image.is_live(beat.node);
                 if !self.sessions.lock().live(now_ms()).any(|session| behind(&session.heartbeat)) {
                     return;
@@ -163,7 +169,9 @@ impl Controller {
     pub(super) async fn await_newcomers(&self) {
         const PATIENCE_MS: u64 = 3000;
         let expects_more = || {
-            let (image, sessions, now) = (self.image(), self.sessions.lock(), now_ms());
+            let image = self.image();
+            let sessions = self.sessions.lock();
+            let now = now_ms();
             let joining = sessions.live(now).any(|new| {
                 new.heartbeat.broker
                     && !image.is_live(new.heartbeat.node)

@@ -51,12 +51,14 @@ pub async fn create_acls(exchange: Exchange, request: CreateAclsRequest) -> Crea
     let mut response = CreateAclsResponse::default();
     for given in request.creations {
         let created = async {
-            let (prefixed, deny) = (given.resource_pattern_type == PREFIXED, given.permission_type == DENY);
+            let prefixed = given.resource_pattern_type == PREFIXED;
+            let deny = given.permission_type == DENY;
             let definite =
                 (prefixed || given.resource_pattern_type == LITERAL) && (deny || given.permission_type == ALLOW);
             ensure!(definite, InvalidRequest, "an ACL is literal or prefixed, and allows or denies");
-            let (name, principal, host) =
-                (given.resource_name.to_string(), given.principal.to_string(), given.host.to_string());
+            let name = given.resource_name.to_string();
+            let principal = given.principal.to_string();
+            let host = given.host.to_string();
             let acl = Acl {
                 resource: given.resource_type.into(),
                 name,
@@ -174,8 +176,8 @@ pub async fn alter_users(
     exchange: Exchange,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
-    let (mut changes, mut response) =
-        (std::collections::BTreeMap::<String, AlterUserRequest>::new(), AlterUserScramCredentialsResponse::default());
+    let mut changes = std::collections::BTreeMap::<String, AlterUserRequest>::new();
+    let mut response = AlterUserScramCredentialsResponse::default();
     for gone in request.deletions {
         changes.entry(gone.name.to_string()).or_default().remove.push(gone.mechanism.into());
     }

@@ -158,7 +158,8 @@ async fn api_versions(_: Exchange, _: ApiVersionsRequest) -> ApiVersionsResponse
 /// A count that got through would have the decoder reserve gigabytes, and abort this test.
 #[test]
 fn no_frame_panics_or_exhausts_the_decoder() {
-    let (mut random, mut parsed) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut parsed = 0;
     for &(key, min, max) in API_VERSIONS {
         for version in (min..=max).cycle().take(3000) {
             let mut frame = [key.to_be_bytes(), version.to_be_bytes(), [0; 2], [0; 2], [0; 2]].concat();

@@ -94,7 +94,8 @@ pub async fn heartbeat(exchange: Exchange, request: HeartbeatRequest) -> Heartbe
 }
 
 pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> LeaveGroupResponse {
-    let (node, mut response) = (&exchange.node, LeaveGroupResponse::default());
+    let node = &exchange.node;
+    let mut response = LeaveGroupResponse::default();
     if exchange.version < 3 {
         response.error_code =
             code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None).await);
@@ -135,8 +136,9 @@ pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest)
             }
             Err(_) => {}
             Ok(info) => {
-                (group.group_state, group.protocol_type, group.protocol_data) =
-                    (text(info.state), text(info.protocol_type), text(info.assignor));
+                group.group_state = text(info.state);
+                group.protocol_type = text(info.protocol_type);
+                group.protocol_data = text(info.assignor);
                 group.members.extend(info.members.into_iter().map(|member| {
                     build!(DescribedGroupMember {
                         member_id: text(member.id),

@@ -68,8 +68,9 @@ pub async fn describe_quorum(exchange: Exchange, _: DescribeQuorumRequest) -> De
 }
 
 pub async fn elect_leaders(exchange: Exchange, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    let (accept_data_loss, mut results, mut response) =
-        (request.election_type == 1, Vec::new(), ElectLeadersResponse::default());
+    let accept_data_loss = request.election_type == 1;
+    let mut results = Vec::new();
+    let mut response = ElectLeadersResponse::default();
     if request.topic_partitions.is_none() {
         let all = exchange.call(api::ElectRequest { accept_data_loss, ..Default::default() }).await;
         response.error_code = if exchange.version >= 1 { code(&all) } else { 0 };
@@ -114,7 +115,8 @@ pub async fn reassign(
     for topic in request.topics {
         let mut partitions = Vec::new();
         for at in topic.partitions {
-            let (to, cancel) = (ids(at.replicas.as_deref().unwrap_or_default()), at.replicas.is_none());
+            let to = ids(at.replicas.as_deref().unwrap_or_default());
+            let cancel = at.replicas.is_none();
             let moved = async {
                 let known = exchange
                     .call(api::MetadataRequest { topics: vec![topic.name.to_string()], ..Default::default() })

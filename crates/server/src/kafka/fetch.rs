@@ -24,8 +24,8 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
             max_bytes: at.partition_max_bytes.max(1) as u32,
         })
         .collect();
-    let (count, max_wait_ms) =
-        (positions.len(), if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 });
+    let count = positions.len();
+    let max_wait_ms = if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 };
     let read = api::FetchBatchesRequest {
         positions,
         max_wait_ms,
@@ -35,7 +35,8 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
     let mut parts =
         each(exchange.call(read).await.map(|answer| answer.partitions.into_iter().map(Ok).collect()), count);
 
-    let (mut response, mut hinted) = (FetchResponse::default(), false);
+    let mut response = FetchResponse::default();
+    let mut hinted = false;
     for (topic, name) in request.topics.into_iter().zip(names) {
         let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
             let outcome =
@@ -53,8 +54,8 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
             let hint =
                 outcome.err().and_then(|error| exchange.leader_hint(&error, name.as_deref().ok()?, at.partition));
             if let Some((leader, epoch)) = hint.filter(|_| exchange.version >= 16) {
-                (data.current_leader, hinted) =
-                    (build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch }), true);
+                data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
+                hinted = true;
             }
             data
         });

@@ -91,7 +91,8 @@ pub async fn heartbeat(exchange: Exchange, request: ConsumerGroupHeartbeatReques
         });
         response.assignment =
             (answer.member_epoch >= 0).then(|| build!(assigned::Assignment { topic_partitions: topics.collect() }));
-        (response.member_id, response.member_epoch) = (Some(text(answer.member_id)), answer.member_epoch);
+        response.member_id = Some(text(answer.member_id));
+        response.member_epoch = answer.member_epoch;
         response.heartbeat_interval_ms = answer.heartbeat_interval_ms as i32;
     }
     response
@@ -127,7 +128,9 @@ pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest)
             info.and_then(
                 |info| if info.classic { Err(error!(GroupIdNotFound, "it is a classic group")) } else { Ok(info) },
             );
-        let (error_code, error_message, info) = (code(&info), message(&info), info.unwrap_or_default());
+        let error_code = code(&info);
+        let error_message = message(&info);
+        let info = info.unwrap_or_default();
         response.groups.push(build!(described::DescribedGroup {
             error_code: error_code,
             error_message: error_message,

@@ -91,7 +91,8 @@ impl Walk<'_> {
         let count = self.varint()?;
         self.weight = self.weight.saturating_add(count * ITEM_BYTES);
         (0..count).try_for_each(|_| {
-            let (tag, size) = (self.varint()?, self.varint()?);
+            let tag = self.varint()?;
+            let size = self.varint()?;
             // The decoder takes these two of Fetch at their true sizes, whatever is claimed.
             [16, 8].get(tag).is_none_or(|expected| size == *expected).then(|| self.field(&Field::Fixed(size)))?
         })
@@ -115,7 +116,8 @@ impl Walk<'_> {
                 return self.fields(layout).and_then(|()| if self.flexible { self.tags() } else { Some(()) });
             }
             Field::Array(item) => {
-                let (count, around) = (self.length(false)?, self.shared_text);
+                let count = self.length(false)?;
+                let around = self.shared_text;
                 return (0..count).try_for_each(|_| {
                     self.field(item)?;
                     self.weight = self.weight.saturating_add(ITEM_BYTES + NAME_COPIES * self.shared_text);

@@ -24,7 +24,8 @@ pub async fn log_in(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> Result<Option<String>> {
     // After version 0 of the handshake, SASL messages come bare and not as requests.
-    let (mut sasl, mut bare) = (None::<Sasl>, false);
+    let mut sasl = None::<Sasl>;
+    let mut bare = false;
     while let Some((frame, _)) = read_frame(listener, meter, stream, MAX_BYTES).await? {
         let (key, version, correlation) =
             if bare { (SaslAuthenticateRequest::KEY, 0, 0) } else { key_and_version(&frame)? };
@@ -33,10 +34,8 @@ pub async fn log_in(
                 send(stream, apis::begin(&listener.node, &Default::default(), meter, frame).await?.await?).await?
             }
             (SaslHandshakeRequest::KEY, None) => {
-                let (offered, asked) = (
-                    &listener.options.mechanisms,
-                    apis::decode::<SaslHandshakeRequest>(frame, version, &Layout::new(""))?.1.mechanism,
-                );
+                let offered = &listener.options.mechanisms;
+                let asked = apis::decode::<SaslHandshakeRequest>(frame, version, &Layout::new(""))?.1.mechanism;
                 let known = offered
                     .iter()
                     .find(|name| *name == asked.as_str())
@@ -46,7 +45,8 @@ pub async fn log_in(
                     mechanisms: offered.iter().map(text).collect()
                 });
                 send(stream, super::wire::frame(correlation, version, &answer)?).await?;
-                (sasl, bare) = (Some(Sasl::new(known?)), version == 0);
+                sasl = Some(Sasl::new(known?));
+                bare = version == 0;
             }
             (SaslAuthenticateRequest::KEY, Some(state)) => {
                 let given = if bare {

@@ -8,7 +8,8 @@ use minikafka_types::{Code, Error};
 
 /// `None` means all. A node that has only just started is given a moment to learn of the cluster.
 async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missing: bool) -> api::MetadataResponse {
-    let (brokers_only, topics) = (topics.is_some(), topics.unwrap_or_default());
+    let brokers_only = topics.is_some();
+    let topics = topics.unwrap_or_default();
     let request =
         api::MetadataRequest { topics: topics.clone(), brokers_only, create_missing, max_wait_ms: 3000, newer_than: 0 };
     let mut answer = exchange.call(request).await.unwrap_or_else(|error| {
@@ -46,8 +47,8 @@ fn offline(partition: &PartitionInfo, cluster: &api::MetadataResponse) -> Vec<Br
 }
 
 pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataResponse {
-    let (asked, mut response) =
-        (request.topics.filter(|topics| exchange.version > 0 || !topics.is_empty()), MetadataResponse::default());
+    let asked = request.topics.filter(|topics| exchange.version > 0 || !topics.is_empty());
+    let mut response = MetadataResponse::default();
     let names = asked.map(|topics| {
         let named = topics.iter().filter_map(|topic| {
             let name = exchange.topic_name(topic.name.as_ref(), topic.topic_id);
@@ -79,8 +80,8 @@ pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataR
             partitions: topic.partitions.iter().map(partition).collect(),
         })
     }));
-    (response.controller_id, response.cluster_id) =
-        (controller(&exchange, &cluster), Some(text(cluster.cluster_id)).filter(|id| !id.is_empty()));
+    response.controller_id = controller(&exchange, &cluster);
+    response.cluster_id = Some(text(cluster.cluster_id)).filter(|id| !id.is_empty());
     response.brokers.extend(cluster.brokers.into_iter().map(|broker| {
         let (host, port) = endpoint(&broker.address);
         build!(MetadataResponseBroker {
@@ -101,8 +102,8 @@ pub async fn describe_topic_partitions(
     let cluster = describe(&exchange, (!names.is_empty()).then(|| names.into_iter().collect()), false).await;
     let (first_topic, first_partition) =
         request.cursor.map_or((String::new(), 0), |at| (at.topic_name.to_string(), at.partition_index));
-    let (mut room, mut response) =
-        (request.response_partition_limit.max(1) as usize, DescribeTopicPartitionsResponse::default());
+    let mut room = request.response_partition_limit.max(1) as usize;
+    let mut response = DescribeTopicPartitionsResponse::default();
     for topic in cluster.topics.iter().filter(|topic| topic.name >= first_topic) {
         let rest = topic
             .partitions

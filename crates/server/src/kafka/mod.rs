@@ -89,7 +89,8 @@ pub(crate) async fn serve(
     meter: &Meter,
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Result<()> {
-    let (node, limits) = (&listener.node, listener.options.limits);
+    let node = &listener.node;
+    let limits = listener.options.limits;
     if !listener.options.mechanisms.is_empty() {
         let user = within(HANDSHAKE_MS, login::log_in(listener, meter, &mut stream))
             .await
@@ -97,7 +98,8 @@ pub(crate) async fn serve(
         let Some(user) = user else { return Ok(()) };
         caller.principal = format!("User:{user}");
     }
-    let ((mut reader, writer), (answers, queued)) = (tokio::io::split(stream), mpsc::channel(PIPELINE));
+    let (mut reader, writer) = tokio::io::split(stream);
+    let (answers, queued) = mpsc::channel(PIPELINE);
     let caller = Arc::new(Caller { routes_itself: true, ..caller });
     let read = async {
         let answers = answers;
@@ -136,7 +138,8 @@ async fn read_frame(
 }
 
 async fn read_body(meter: &Meter, reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<(Bytes, Charge)> {
-    let (mut frame, mut charge) = (BytesMut::with_capacity(size.min(RESERVED_BYTES)), meter.requests.charge(0));
+    let mut frame = BytesMut::with_capacity(size.min(RESERVED_BYTES));
+    let mut charge = meter.requests.charge(0);
     while frame.len() < size {
         let missing = size - frame.len();
         let length = reader.read_buf(&mut (&mut frame).limit(missing)).await.unwrap_or(0);

@@ -22,7 +22,9 @@ pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetC
             metadata: owned(&at.committed_metadata).unwrap_or_default(),
         })
         .collect();
-    let (count, group, member_id) = (offsets.len(), request.group_id.to_string(), request.member_id.to_string());
+    let count = offsets.len();
+    let group = request.group_id.to_string();
+    let member_id = request.member_id.to_string();
     let member_epoch = request.generation_id_or_member_epoch;
     // A consumer that assigns partitions to itself may still send an id.
     let member_id = if member_epoch < 0 { String::new() } else { member_id };
@@ -110,7 +112,8 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
     let mut response = OffsetFetchResponse::default();
     if exchange.version < 8 {
         let (error, topics) = answer!(request, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
-        (response.error_code, response.topics) = (if exchange.version >= 2 { error } else { 0 }, topics);
+        response.error_code = if exchange.version >= 2 { error } else { 0 };
+        response.topics = topics;
     }
     for group in request.groups {
         let (error, topics) = answer!(group, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);

@@ -24,13 +24,15 @@ pub async fn produce(
     };
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
-        let (name, mut begun) =
-            (exchange.topic_name(Some(&topic.name), topic.topic_id), Vec::with_capacity(topic.partition_data.len()));
+        let name = exchange.topic_name(Some(&topic.name), topic.topic_id);
+        let mut begun = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
-            let (partition, batch, timeout_ms) =
-                (Some(data.index), data.records.unwrap_or_default(), request.timeout_ms.max(1) as u32);
+            let partition = Some(data.index);
+            let batch = data.records.unwrap_or_default();
+            let timeout_ms = request.timeout_ms.max(1) as u32;
             let write = async {
-                let (topic, acks) = (name.clone()?, acks.clone()?.into());
+                let topic = name.clone()?;
+                let acks = acks.clone()?.into();
                 let write = api::ProduceRequest {
                     topic,
                     partition,
@@ -53,7 +55,8 @@ pub async fn produce(
     }
     let exchange = Exchange { client_id: Default::default(), ..exchange };
     async move {
-        let (mut response, mut hinted) = (ProduceResponse::default(), false);
+        let mut response = ProduceResponse::default();
+        let mut hinted = false;
         for (mut topic, name, begun) in topics {
             for (index, write) in begun {
                 let stored = async { write?.finish().await }.await;
@@ -80,8 +83,8 @@ pub async fn produce(
                         if let Some((leader, epoch)) =
                             exchange.leader_hint(&error, &name, index).filter(|_| exchange.version >= 10)
                         {
-                            (part.current_leader, hinted) =
-                                (build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch }), true);
+                            part.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
+                            hinted = true;
                         }
                     }
                 }

@@ -36,8 +36,9 @@ pub async fn create_topics(exchange: Exchange, request: CreateTopicsRequest) -> 
             error_message: message(&created)
         });
         if let Ok(created) = created {
-            (result.topic_id, result.num_partitions, result.replication_factor) =
-                (uuid(created.id), created.partitions, created.replication_factor as i16);
+            result.topic_id = uuid(created.id);
+            result.num_partitions = created.partitions;
+            result.replication_factor = created.replication_factor as i16;
         }
         response.topics.push(result);
     }

@@ -60,8 +60,10 @@ async fn read_through(cluster: &Cluster, id: NodeId) {
 }
 
 pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usize, seed: u64) {
-    let (mut cluster, mut random) = (Cluster::new(shape), fastrand::Rng::with_seed(seed));
-    let (scratch, mut nodes) = (cluster.dir.path().to_owned(), shape.nodes());
+    let mut cluster = Cluster::new(shape);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let scratch = cluster.dir.path().to_owned();
+    let mut nodes = shape.nodes();
     nodes.push(4);
     for id in &nodes {
         shell(&format!("mkdir {0}; mount -t tmpfs -o size=48m tmpfs {0}", cluster.data(*id).display()));
@@ -70,15 +72,17 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
     cluster.members.extend(&nodes);
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
-    let (load, mut counts) = (Workload::start(&clients, false, 10).await, BTreeMap::<_, usize>::new());
+    let load = Workload::start(&clients, false, 10).await;
+    let mut counts = BTreeMap::<_, usize>::new();
 
     for number in 1..=faults {
-        let (kind, mut id) = (KINDS[random.usize(..KINDS.len())], nodes[random.usize(..nodes.len())]);
+        let kind = KINDS[random.usize(..KINDS.len())];
+        let mut id = nodes[random.usize(..nodes.len())];
         if ["cut", "flip"].contains(&kind) {
             id = clients[0].topic("kept").await.unwrap().partitions[0].replicas[random.usize(..3)];
         }
-        let (mut others, data) =
-            (nodes.iter().copied().filter(|other| *other != id).collect::<Vec<_>>(), cluster.data(id));
+        let mut others = nodes.iter().copied().filter(|other| *other != id).collect::<Vec<_>>();
+        let data = cluster.data(id);
         random.shuffle(&mut others);
         eprintln!("{shape:?} {number}/{faults}: {kind} at node {id}");
         *counts.entry(kind).or_default() += 1;

@@ -97,7 +97,8 @@ fn block_on(run: impl Future<Output = ()>) {
 }
 
 fn simulate(seeds: std::ops::Range<u64>) {
-    let (next, failed) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(Vec::new()));
+    let next = AtomicU64::new(seeds.start);
+    let failed = parking_lot::Mutex::new(Vec::new());
     let work = || {
         while let seed = next.fetch_add(1, Relaxed)
             && seed < seeds.end

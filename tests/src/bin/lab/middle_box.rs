@@ -48,7 +48,8 @@ impl MiddleBox {
             "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,BROKERS:PLAINTEXT,CONTROLLER:PLAINTEXT".into(),
             "inter.broker.listener.name=BROKERS".into(),
         ]);
-        let (mut resets, mut listeners) = (BTreeMap::new(), Vec::new());
+        let mut resets = BTreeMap::new();
+        let mut listeners = Vec::new();
         for id in cluster.shape.nodes() {
             let reset: &Arc<Notify> = resets.entry(id).or_default();
             for (port, quality) in
@@ -80,7 +81,8 @@ impl Gate {
             sleep(self.quality.round_trip).await;
             let callee = TcpStream::connect(target).await?;
             caller.set_nodelay(true).and(callee.set_nodelay(true))?;
-            let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.into_split(), callee.into_split());
+            let (from_caller, to_caller) = caller.into_split();
+            let (from_callee, to_callee) = callee.into_split();
             tokio::select! {
                 ended = self.carry(from_caller, to_callee, None) => ended,
                 ended = self.carry(from_callee, to_caller, self.quality.bytes_per_second) => ended,

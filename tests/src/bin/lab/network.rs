@@ -44,7 +44,9 @@ async fn resets(shape: Shape, round_trip_ms: u64, seconds: u64, seed: u64) {
     let mut rig =
         Rig::start(shape, Quality { round_trip: Duration::from_millis(round_trip_ms), ..Quality::default() }).await;
     let load = Workload::start(&[rig.cluster.client().await], false, 100).await;
-    let (mut random, end, mut count) = (fastrand::Rng::with_seed(seed), now_ms() + seconds * 1000, 0);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let end = now_ms() + seconds * 1000;
+    let mut count = 0;
     while now_ms() < end {
         sleep_ms(random.u64(2000..6000)).await;
         let controller = rig.client.cluster_status().await.unwrap().controller.unwrap();
@@ -96,7 +98,8 @@ async fn huge_record() {
     options.buffer_bytes = 64 << 20;
     let huge = rig.client.producer("huge", options).await.unwrap();
     let small = rig.client.producer("small", Default::default()).await.unwrap();
-    let (began, mut longest_ms) = (now_ms(), 0);
+    let began = now_ms();
+    let mut longest_ms = 0;
     let others = async {
         loop {
             let sent = now_ms();

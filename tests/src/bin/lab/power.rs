@@ -24,7 +24,9 @@ fn cut_power(cluster: &mut Cluster, victims: &[NodeId]) {
 }
 
 pub async fn run(shape: Shape, cuts: usize, seed: u64) {
-    let (mut cluster, mut random, nodes) = (Cluster::new(shape), fastrand::Rng::with_seed(seed), shape.nodes());
+    let mut cluster = Cluster::new(shape);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let nodes = shape.nodes();
     for id in &nodes {
         let dir = cluster.data(*id);
         shell(&format!("mkdir {0}; truncate -s 512M {0}.img; mkfs.ext4 -q -b 4096 {0}.img", dir.display()));
@@ -32,7 +34,8 @@ pub async fn run(shape: Shape, cuts: usize, seed: u64) {
     }
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
-    let (load, admin) = (Workload::start(&clients, true, 10).await, &clients[0]);
+    let load = Workload::start(&clients, true, 10).await;
+    let admin = &clients[0];
 
     let mut everywhere = 0;
     for number in 1..=cuts {

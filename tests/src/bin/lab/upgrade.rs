@@ -40,7 +40,8 @@ async fn roll(cluster: &mut Cluster, load: &Workload, to: &Path, random: &mut fa
 }
 
 pub async fn run(shape: Shape, old: &Path, seed: u64) {
-    let (mut cluster, mut random) = (Cluster::new(shape), fastrand::Rng::with_seed(seed));
+    let mut cluster = Cluster::new(shape);
+    let mut random = fastrand::Rng::with_seed(seed);
     cluster.binaries = shape.nodes().into_iter().map(|id| (id, old.into())).collect();
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];

@@ -71,7 +71,8 @@ pub async fn operations(results: &mut Results, scale: f64) {
     let probe = Probe::start(&client, "live").await;
     sleep_ms(5000).await;
     results.add("produce p99 at rest", format!("{:.1} ms", probe.p99_ms().await));
-    let (mut old, started) = (cluster.command("consume bulk -e"), Instant::now());
+    let mut old = cluster.command("consume bulk -e");
+    let started = Instant::now();
     assert!(old.stdout(Stdio::null()).status().unwrap().success());
     results.add(
         format!("while a consumer reads old data for {}", seconds(started)),
@@ -101,7 +102,8 @@ pub async fn operations(results: &mut Results, scale: f64) {
                 .await
                 .unwrap();
         }
-        let (each, memory) = (started.elapsed().as_secs_f64() * 10.0, resident_mb(cluster.pid(1)));
+        let each = started.elapsed().as_secs_f64() * 10.0;
+        let memory = resident_mb(cluster.pid(1));
         results.add(
             format!("a seek by time and by offset in {} GB", total * scale),
             format!("{each:.1} ms, with {memory:.0} MB resident"),
@@ -124,7 +126,8 @@ pub async fn growth(results: &mut Results, partitions: i32) {
         cluster.spawn_node(id, limited);
     }
     let controller = cluster.start_all().await.controller.unwrap();
-    let (client, started) = (cluster.client().await, Instant::now());
+    let client = cluster.client().await;
+    let started = Instant::now();
     client.create_topic("t", partitions).await.unwrap();
     results.add(format!("creating {partitions} partitions under a limit of 1,024 files"), seconds(started));
     sleep_ms(3000).await;
@@ -138,7 +141,8 @@ pub async fn growth(results: &mut Results, partitions: i32) {
 
     let own = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::prlimit(None::<Pid>, Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
-    let (cluster, mut clients) = (Cluster::start(Shape::Single, &[]).await, Vec::new());
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let mut clients = Vec::new();
     cluster.text("topic create t");
     for _ in 0..1000 {
         let client = minikafka_client::Client::connect([format!("{}:{CLIENT_PORT}", cluster.ip(1))]).await.unwrap();

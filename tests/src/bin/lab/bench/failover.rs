@@ -20,13 +20,14 @@ impl Probe {
     pub async fn start(client: &Client, topic: &str) -> Self {
         let partitions = client.topic(topic).await.unwrap().partitions.len() as i32;
         let producer = Arc::new(client.producer(topic, Default::default()).await.unwrap());
-        let (samples, (sent, mut to_await)) = (Arc::<Mutex<Vec<_>>>::default(), tokio::sync::mpsc::channel(1 << 16));
+        let samples = Arc::<Mutex<Vec<_>>>::default();
+        let (sent, mut to_await) = tokio::sync::mpsc::channel(1 << 16);
         let noted = samples.clone();
         let send = async move {
             let mut ticks = tokio::time::interval(Duration::from_millis(1));
             for partition in (0..partitions).cycle() {
-                let (due, record) =
-                    (ticks.tick().await.into_std(), Record { value: Some(vec![0; 100].into()), ..Record::default() });
+                let due = ticks.tick().await.into_std();
+                let record = Record { value: Some(vec![0; 100].into()), ..Record::default() };
                 sent.send((due, producer.send_to(partition, record).await.unwrap())).await.unwrap();
             }
         };
@@ -76,7 +77,9 @@ pub async fn table(results: &mut Results, trials: usize) {
         let mut cluster = Cluster::start(Shape::Combined, &[]).await;
         let client = cluster.client().await;
         client.create_topic("t", partitions).await.unwrap();
-        let (probe, mut pauses, mut returns) = (Probe::start(&client, "t").await, Vec::new(), Vec::new());
+        let probe = Probe::start(&client, "t").await;
+        let mut pauses = Vec::new();
+        let mut returns = Vec::new();
         for trial in 0..trials {
             let controller = cluster.start_all().await.controller.unwrap();
             cluster.text("partition elect");
@@ -101,12 +104,14 @@ fn summary(gaps: &[f64]) -> String {
 
 /// One node, every other time the controller, loses the others without a word. The client still reaches it.
 pub async fn split(results: &mut Results, trials: usize) {
-    let (firewall, mut cluster) = (crate::firewall::Firewall::new(), Cluster::new(Shape::Combined));
+    let firewall = crate::firewall::Firewall::new();
+    let mut cluster = Cluster::new(Shape::Combined);
     cluster.own_groups = true;
     cluster.start_all().await;
     let client = cluster.client().await;
     client.create_topic("t", 3).await.unwrap();
-    let (probe, mut pauses) = (Probe::start(&client, "t").await, Vec::new());
+    let probe = Probe::start(&client, "t").await;
+    let mut pauses = Vec::new();
     for trial in 0..trials as i32 {
         let victim = (cluster.start_all().await.controller.unwrap() - 1 + trial % 2) % 3 + 1;
         cluster.text("partition elect");
@@ -122,8 +127,8 @@ pub async fn split(results: &mut Results, trials: usize) {
 pub fn flood(client: &Client, topic: &'static str, bytes: u64) -> Task {
     let client = client.clone();
     spawn(async move {
-        let (producer, value) =
-            (client.producer(topic, Default::default()).await.unwrap(), bytes::Bytes::from(vec![7; 1000]));
+        let producer = client.producer(topic, Default::default()).await.unwrap();
+        let value = bytes::Bytes::from(vec![7; 1000]);
         for _ in 0..bytes / 1000 {
             producer.send(Record { value: Some(value.clone()), ..Record::default() }).await.unwrap();
         }
@@ -142,8 +147,9 @@ pub async fn calm(results: &mut Results, seconds: u64) {
         ))
         .await
         .unwrap();
-    let (before, load, end) =
-        (cluster.text("cluster events"), flood(&client, "t", u64::MAX), Instant::now() + Duration::from_secs(seconds));
+    let before = cluster.text("cluster events");
+    let load = flood(&client, "t", u64::MAX);
+    let end = Instant::now() + Duration::from_secs(seconds);
     for _ in 0..std::thread::available_parallelism().unwrap().get() {
         std::thread::spawn(move || while Instant::now() < end {});
     }

@@ -33,7 +33,8 @@ pub struct Results(Map<String, Value>);
 
 impl Results {
     pub fn add(&mut self, name: impl Into<String>, value: impl Into<Value>) {
-        let (name, value) = (name.into(), value.into());
+        let name = name.into();
+        let value = value.into();
         println!("| {name} | {} |", value.as_str().map_or(value.to_string(), String::from));
         self.0.insert(name, value);
     }

@@ -99,7 +99,8 @@ impl Contender {
 
     /// MB/s from Kafka's two perf tools, with 1 KiB records and 24 partitions.
     fn perf_tools(&self, count: u64) -> [f64; 2] {
-        let (brokers, tools) = (self.cluster.brokers(), "org.apache.kafka.tools");
+        let brokers = self.cluster.brokers();
+        let tools = "org.apache.kafka.tools";
         let last_line = |arguments: String| {
             String::from_utf8(succeeded(run(&mut java(&arguments), b""))).unwrap().lines().last().unwrap().to_owned()
         };
@@ -148,9 +149,11 @@ fn round(kafka: bool, scale: f64) -> Figures {
     ] {
         side.load(warming);
     }
-    let (mut cpu, mut gigabytes) = ([0.0; 2], 0.0);
+    let mut cpu = [0.0; 2];
+    let mut gigabytes = 0.0;
     for (size, partitions) in CASES {
-        let (topic, count) = (format!("t{size}-{partitions}"), records_for(size, scale));
+        let topic = format!("t{size}-{partitions}");
+        let count = records_for(size, scale);
         side.load(&format!("create {topic} {partitions} 0"));
         let [written, read] = [(0, "produce"), (1, "consume")].map(|(index, mode)| {
             let before = side.sum(cpu_seconds);
@@ -201,7 +204,8 @@ fn machine_limit(bytes: usize) -> f64 {
             .unwrap()
     };
     let relay = |mut from: TcpStream, mut onward: Vec<TcpStream>| {
-        let (mut file, mut block) = (tempfile::tempfile().unwrap(), vec![0; 1 << 20]);
+        let mut file = tempfile::tempfile().unwrap();
+        let mut block = vec![0; 1 << 20];
         while let length @ 1.. = from.read(&mut block).unwrap() {
             file.write_all(&block[..length]).unwrap();
             for next in onward.iter_mut() {
@@ -209,8 +213,8 @@ fn machine_limit(bytes: usize) -> f64 {
             }
         }
     };
-    let ([(mut client, leader), (to_one, one), (to_other, other)], started) =
-        ([(); 3].map(|()| pair()), Instant::now());
+    let [(mut client, leader), (to_one, one), (to_other, other)] = [(); 3].map(|()| pair());
+    let started = Instant::now();
     std::thread::scope(|scope| {
         for (from, onward) in [(leader, vec![to_one, to_other]), (one, Vec::new()), (other, Vec::new())] {
             scope.spawn(move || relay(from, onward));
@@ -231,8 +235,11 @@ fn spread(values: &[f64]) -> String {
 }
 
 pub async fn table(results: &mut Results, rounds: usize, scale: f64) {
-    let (mut kafka, mut ours, mut grpc, mut tls, mut limit) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut kafka = Vec::new();
+    let mut ours = Vec::new();
+    let mut grpc = Vec::new();
+    let mut tls = Vec::new();
+    let mut limit = Vec::new();
     for _ in 0..rounds {
         kafka.push(round(true, scale));
         ours.push(round(false, scale));
@@ -253,10 +260,8 @@ pub async fn table(results: &mut Results, rounds: usize, scale: f64) {
     results.add("median (least-most)", "Kafka | minikafka | ratio | minikafka by gRPC");
     for (name, _) in &kafka[0] {
         let [theirs, own, by_grpc] = [&kafka, &ours, &grpc].map(|rounds| column(rounds, name));
-        let (ratio, by_grpc) = (
-            percentile(&own, 0.5) / percentile(&theirs, 0.5),
-            if by_grpc.is_empty() { String::new() } else { spread(&by_grpc) },
-        );
+        let ratio = percentile(&own, 0.5) / percentile(&theirs, 0.5);
+        let by_grpc = if by_grpc.is_empty() { String::new() } else { spread(&by_grpc) };
         results.add(name, format!("{} | {} | {ratio:.3} | {by_grpc}", spread(&theirs), spread(&own)));
     }
     results.add(
