@@ -132,7 +132,8 @@ impl Cluster {
                 )
             };
             // The rest are tried now and then, in case none of the live ones is what it was.
-            let addresses = if addresses.is_empty() || turn / addresses.len() % 4 == 3 && self.turn.load(Relaxed) > 0 {
+            let addresses = if addresses.is_empty() || (turn / addresses.len() % 4 == 3 && self.turn.load(Relaxed) > 0)
+            {
                 self.addresses()
             } else {
                 addresses

@@ -183,7 +183,8 @@ impl Group {
         self.stored.members.insert(id.clone(), member);
         self.renew(&id, now);
         // A leader joins again to have the partitions assigned anew; for the others it means a lost answer.
-        if resumes || !is_new && unchanged && (phase == Phase::Syncing || phase == Phase::Stable && id != leader) {
+        let repeats_itself = phase == Phase::Syncing || (phase == Phase::Stable && id != leader);
+        if resumes || (!is_new && unchanged && repeats_itself) {
             return Ok(Some(self.joined(&id, &leader)));
         }
         self.begin_joining(now, effects);

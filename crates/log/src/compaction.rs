@@ -117,7 +117,7 @@ impl Compaction {
             // Merging waiting tombstones with newer ones would put their end off for ever.
             let full =
                 self.views.front().is_some_and(|next| output.segment.info.bytes + next.info.bytes > self.segment_bytes);
-            if full || held_tombstones && !fresh {
+            if full || (held_tombstones && !fresh) {
                 break;
             }
         }

@@ -21,7 +21,7 @@ fn binds(acl: &Acl, principal: &str, host: &str, operation: Operation) -> bool {
         (acl.operation(), operation),
         (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
     );
-    let applies = [All, operation].contains(&acl.operation()) || implied && !acl.deny;
+    let applies = [All, operation].contains(&acl.operation()) || (implied && !acl.deny);
     applies && [principal, "User:*"].contains(&acl.principal.as_str()) && [host, "*"].contains(&acl.host.as_str())
 }
 

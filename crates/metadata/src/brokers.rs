@@ -107,7 +107,8 @@ impl Draft {
         }
         let current = |member: &IsrMember| self.image.live_epoch(member.id) == Some(member.broker_epoch);
         let mut isr: Vec<NodeId> = change.isr.iter().map(|member| member.id).collect();
-        if !isr.contains(&leader) || !change.isr.iter().all(current) && holds(Guard::CheckBrokerEpoch) {
+        let has_stale_member = !change.isr.iter().all(current) && holds(Guard::CheckBrokerEpoch);
+        if !isr.contains(&leader) || has_stale_member {
             isr.clone_from(&old.isr);
         }
         let missing =

@@ -190,7 +190,7 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
     for (slot, (topic, partition)) in image.partitions().enumerate().filter(|(_, (_, state))| state.leader.is_some()) {
         let idle = partition.target.is_empty();
         for from in layout.slots[slot].replicas.clone() {
-            let leaves = draining(&from) || abandoned.contains(&from) && !partition.pinned;
+            let leaves = draining(&from) || (abandoned.contains(&from) && !partition.pinned);
             if leaves && let Some(to) = layout.best_home(slot, Some(from), &Counts::new()) {
                 layout.shift(slot, Some(from), to);
             }

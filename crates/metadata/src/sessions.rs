@@ -161,7 +161,7 @@ impl Sessions {
         let gone =
             sessions[0].map_or(now >= self.started + DISCOVERY_MS, |session| self.silence(session, now).is_some());
         ensure!(
-            gone || newcomer.directory_id == old.directory_id && old.fenced,
+            gone || (newcomer.directory_id == old.directory_id && old.fenced),
             NotController,
             "waiting for the last run of broker {id} to end"
         );

@@ -58,9 +58,10 @@ fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
             };
             pending.extend_from_slice(&block[..length]);
             let unfinished = block[..length].iter().rev().position(|byte| *byte == b'\n');
-            let last = length == 0 || unfinished.is_none() && pending.len() > max_line;
+            let last = length == 0 || (unfinished.is_none() && pending.len() > max_line);
             let whole = if last { pending.len() } else { unfinished.map_or(0, |tail| pending.len() - tail) };
-            if whole > 0 && sender.blocking_send(Ok(pending.split_to(whole).freeze())).is_err() || last {
+            let reader_is_gone = whole > 0 && sender.blocking_send(Ok(pending.split_to(whole).freeze())).is_err();
+            if reader_is_gone || last {
                 return;
             }
         }

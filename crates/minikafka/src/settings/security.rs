@@ -127,7 +127,7 @@ pub fn resolve(
         let acceptor = tls
             .then(|| Acceptor::new(files.clone(), if sasl { ClientAuth::None } else { client_auth }).map(Arc::new))
             .transpose()?;
-        let authenticates = sasl || tls && client_auth == ClientAuth::Required;
+        let authenticates = sasl || (tls && client_auth == ClientAuth::Required);
         secured |= authenticates;
         if !authenticates && !listener.is_loopback() {
             warnings.push(format!(

@@ -78,7 +78,7 @@ impl Node {
             let more_is_there = |part: &PartitionBatches| {
                 batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < part.high_watermark)
             };
-            let sendable = enough || starved && bytes > 0;
+            let sendable = enough || (starved && bytes > 0);
             if sendable
                 || now_ms() >= deadline
                 || changes.is_empty()

@@ -183,7 +183,7 @@ impl Controller {
                 .any(|voter| !sessions.live(now).any(|session| session.heartbeat.node == voter.node()));
             joining
                 || image.brokers.is_empty()
-                || unheard && image.topics.is_empty() && now < sessions.started() + PATIENCE_MS
+                || (unheard && image.topics.is_empty() && now < sessions.started() + PATIENCE_MS)
         };
         let all_joined = async {
             while expects_more() {
