@@ -145,7 +145,7 @@ impl Compaction {
                     && !(tombstone && expired && record.offset < self.dirty.start)
                 {
                     kept.extend_from_slice(record.encoded);
-                    count = count + 1;
+                    count += 1;
                     held_tombstones = held_tombstones || tombstone;
                 }
             })?;

@@ -90,7 +90,7 @@ impl MemoryDisk {
     /// Each file and directory keeps none, all or a mangled part of what was not synced.
     pub fn power_cut(&self, random: &mut fastrand::Rng) {
         let mut state = self.0.lock();
-        state.boots = state.boots + 1;
+        state.boots += 1;
         state.changes_left = None;
         for (live, synced) in state.inodes.values_mut() {
             let common = live.bytes.iter().zip(&synced.bytes).take_while(|(new, old)| new == old).count();

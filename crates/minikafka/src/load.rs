@@ -103,13 +103,13 @@ impl Load {
             report.longest_pause_ms = report.longest_pause_ms.max(now_ms() - sent_at.max(last_ack));
             match outcome {
                 Ok(stored) => {
-                    report.acknowledged = report.acknowledged + 1;
+                    report.acknowledged += 1;
                     last_ack = now_ms();
                     fates.push(Fate::Acknowledged(stored));
                 }
                 Err(error) => {
                     fates.push(if error.outcome_unknown { Fate::Unknown } else { Fate::Refused });
-                    report.failed = report.failed + 1;
+                    report.failed += 1;
                     report.last_error = Some(error.message);
                 }
             }

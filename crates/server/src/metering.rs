@@ -44,7 +44,7 @@ impl Framing {
         while !data.is_empty() {
             if self.prefix_bytes < 5 {
                 // The flag is shifted out again.
-                self.prefix_bytes = self.prefix_bytes + 1;
+                self.prefix_bytes += 1;
                 self.missing = self.missing << 8 | u32::from(data.get_u8());
             } else {
                 let length = data.len().min(self.missing as usize);

@@ -98,8 +98,8 @@ impl Lane {
             )
         });
         builder.push(record, wall_ms);
-        batch.cost = batch.cost + cost;
-        batch.count = batch.count + 1;
+        batch.cost += cost;
+        batch.count += 1;
         (Delivery { batch: batch.outcome.clone(), index: i64::from(batch.count) - 1 }, batch.count == 1)
     }
 
@@ -165,7 +165,7 @@ impl Lane {
             batch.maybe_stored |= batch.request.take().is_some();
         }
         self.retry_at = now + backoff_ms(self.failures);
-        self.failures = self.failures + 1;
+        self.failures += 1;
         // A broker's own words say more than a refused dial.
         if error.code != Code::Network || self.last_error.is_none() {
             self.last_error = Some(error);
