@@ -23,6 +23,8 @@ struct Machine {
     disk: MemoryDisk,
     /// While a process runs: its tasks, and its SIGTERM.
     process: Option<(Arc<Host>, Arc<Notify>)>,
+    /// The latest process has been sent SIGTERM, whether or not it has acted on it yet.
+    is_terminated: bool,
 }
 
 pub struct World {
@@ -125,6 +127,7 @@ impl World {
         let host = Host::new(self.draw(|random| random.u64(..)), EPOCH_MS + self.born.elapsed().as_millis() as i64);
         let terminate = Arc::new(Notify::new());
         machine.process = Some((host.clone(), terminate.clone()));
+        machine.is_terminated = false;
         let seams = Seams {
             network: Arc::new(Socket(self.net.clone(), id)),
             disk: Arc::new(machine.disk.clone()),
@@ -160,8 +163,9 @@ impl World {
 
     pub fn terminate(&self, id: NodeId) {
         self.note(format!("* node {id} gets SIGTERM"));
-        for (_, terminate) in self.machines.lock()[&id].process.iter() {
+        if let Some(Machine { process: Some((_, terminate)), is_terminated, .. }) = self.machines.lock().get_mut(&id) {
             terminate.notify_one();
+            *is_terminated = true;
         }
     }
 
@@ -286,6 +290,9 @@ impl World {
         let image = self.image();
         for id in self.ids() {
             let Some(node) = self.node(id) else { return Some(format!("node {id} is down")) };
+            if self.machines.lock()[&id].is_terminated {
+                return Some(format!("node {id} is stopping"));
+            }
             let stale_voter =
                 image.voters.iter().any(|voter| voter.node() == id && Some(voter.raft_id) != node.raft_id());
             let damaged = node.inspect().2.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
