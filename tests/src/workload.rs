@@ -52,7 +52,7 @@ impl Workload {
             let history = load.history.clone();
             let mut options = ProducerOptions::default();
             options.batch_bytes = 300;
-            options.compression = if number % 2 == 0 { Compression::None } else { Compression::Snappy };
+            options.compression = if number.is_multiple_of(2) { Compression::None } else { Compression::Snappy };
             let producer = client.producer(name, options).await.unwrap();
             load.writers.push(spawn(write(producer, name, number, pause_ms, history.clone(), load.stop.subscribe())));
             load.others.push(spawn(read(client.clone(), name, history)));
