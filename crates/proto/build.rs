@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let builder = builder
             .out_dir(out)
             .extern_path(".minikafka.v1", "::minikafka_types::api")
-            .extern_path(".minikafka.internal.v1", "::minikafka_types::internal");
+            .extern_path(".minikafka.internal.v1", "::minikafka_types::wire");
         Ok(builder.compile_fds(files.clone())?)
     };
     // Servers bound what they decode, so they have other codecs than clients.

@@ -99,13 +99,17 @@ impl tonic::service::Interceptor for Authorize {
     }
 }
 
-/// Hands on a gRPC stream's messages until either side is gone.
-pub async fn pump<T>(mut from: tonic::Streaming<T>, to: mpsc::Sender<T>) -> Result<()> {
+/// Hands on a gRPC stream's messages until either side is gone, or one fails `check`.
+pub async fn pump<In, Out>(
+    mut from: tonic::Streaming<In>,
+    check: fn(In) -> Result<Out>,
+    to: mpsc::Sender<Out>,
+) -> Result<()> {
     loop {
         tokio::select! {
             biased;
             message = from.message() => match message.map_err(from_status)? {
-                Some(message) => drop(to.send(message).await),
+                Some(message) => drop(to.send(check(message)?).await),
                 None => return Ok(()),
             },
             () = to.closed() => return Ok(()),
@@ -178,10 +182,8 @@ impl Transport for Grpc {
         let answers = stub(connect(address, &self.security).await?)
             .produce_stream(self.addressed(ReceiverStream::new(far.receiver)))
             .await;
-        detach(pump(
-            answers.map_err(|status| from_status(status).with_unknown_outcome(false))?.into_inner(),
-            far.sender,
-        ));
+        let answers = answers.map_err(|status| from_status(status).with_unknown_outcome(false))?;
+        detach(pump(answers.into_inner(), Ok, far.sender));
         Ok(near)
     }
 }

@@ -98,7 +98,7 @@ impl Draft {
     ///
     /// A current proposal always raises the partition epoch, even if refused: that is how its leader learns the outcome.
     pub fn change_isr(&mut self, leader: NodeId, change: &IsrChange) -> bool {
-        let key = change.key.unwrap_or_default();
+        let key = change.key;
         let Some((topic, old)) = self.image.partition(key) else { return false };
         if (old.leader, old.leader_epoch, old.partition_epoch)
             != (Some(leader), change.leader_epoch, change.partition_epoch)

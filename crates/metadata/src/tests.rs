@@ -55,7 +55,7 @@ fn restart(draft: &mut Draft, id: NodeId) {
 fn proposal(draft: &Draft, key: PartitionKey, isr: &[NodeId]) -> IsrChange {
     let Partition { leader_epoch, partition_epoch, .. } = *draft.image.partition(key).unwrap().1;
     let isr = isr.iter().map(|&id| IsrMember { id, broker_epoch: draft.image.brokers[&id].epoch }).collect();
-    IsrChange { key: Some(key), leader_epoch, partition_epoch, isr }
+    IsrChange { key, leader_epoch, partition_epoch, isr }
 }
 
 fn report(draft: &mut Draft, ends: &[(NodeId, i64, bool)]) {

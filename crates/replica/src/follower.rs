@@ -103,7 +103,7 @@ impl Follower {
             self.phase = Phase::Copying;
         }
         Some(ReplicaPosition {
-            key: Some(self.key),
+            key: self.key,
             leader_epoch: self.leader_epoch,
             partition_epoch: self.partition_epoch,
             end_offset: log.end,

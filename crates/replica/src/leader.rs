@@ -291,7 +291,7 @@ impl Leader {
             let members = wanted.into_iter().chain([self.id]);
             let isr = members.map(|id| IsrMember { id, broker_epoch: peer(id).live_epoch.unwrap_or(0) }).collect();
             let Partition { leader_epoch, partition_epoch, .. } = self.state;
-            self.pending = Some(IsrChange { key: Some(self.state.key()), leader_epoch, partition_epoch, isr });
+            self.pending = Some(IsrChange { key: self.state.key(), leader_epoch, partition_epoch, isr });
         }
         self.pending.as_ref()
     }

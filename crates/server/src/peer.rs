@@ -3,12 +3,11 @@
 use crate::grpc::Service;
 use futures::stream::{BoxStream, StreamExt};
 use minikafka_client::transport::{connect, pump};
-use minikafka_node::{Conversation, Network};
+use minikafka_node::{Conversation, Network, Reception};
 use minikafka_proto::from_status;
 use minikafka_proto::internal::{peer_client::PeerClient, peer_server::Peer};
 use minikafka_runtime::{detach, duplex};
-use minikafka_types::internal::{PeerRequest, PeerResponse};
-use minikafka_types::{MAX_MESSAGE_BYTES, Result};
+use minikafka_types::{MAX_MESSAGE_BYTES, Result, Typed, wire};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -19,25 +18,26 @@ pub struct GrpcNetwork(pub minikafka_client::Security);
 #[async_trait::async_trait]
 impl Network for GrpcNetwork {
     async fn dial(&self, address: &str) -> Result<Conversation> {
-        let (near, far) = duplex(QUEUED_MESSAGES);
+        let (near, far): (Conversation, Reception) = duplex(QUEUED_MESSAGES);
         let mut stub = PeerClient::new(connect(address, &self.0).await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answers = stub.exchange(ReceiverStream::new(far.receiver)).await.map_err(from_status)?;
-        detach(pump(answers.into_inner(), far.sender));
+        let requests = ReceiverStream::new(far.receiver).map(Typed::into_wire);
+        let answers = stub.exchange(requests).await.map_err(from_status)?;
+        detach(pump(answers.into_inner(), Typed::from_wire, far.sender));
         Ok(near)
     }
 }
 
 #[async_trait::async_trait]
 impl Peer for Service {
-    type ExchangeStream = BoxStream<'static, Result<PeerResponse, Status>>;
+    type ExchangeStream = BoxStream<'static, Result<wire::PeerResponse, Status>>;
 
     async fn exchange(
         &self,
-        request: Request<Streaming<PeerRequest>>,
+        request: Request<Streaming<wire::PeerRequest>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
-        let (near, far) = duplex(QUEUED_MESSAGES);
-        detach(pump(request.into_inner(), far.sender));
+        let (near, far): (Reception, Conversation) = duplex(QUEUED_MESSAGES);
+        detach(pump(request.into_inner(), Typed::from_wire, far.sender));
         detach(self.0.clone().serve_peer(near));
-        Ok(Response::new(ReceiverStream::new(far.receiver).map(Ok).boxed()))
+        Ok(Response::new(ReceiverStream::new(far.receiver).map(|answer| Ok(answer.into_wire())).boxed()))
     }
 }

@@ -14,8 +14,10 @@ pub mod records;
 pub mod rpc;
 pub mod scram;
 pub mod text;
+mod typed;
 
 pub use error::{Code, Error, Result};
+pub use typed::Typed;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -32,9 +34,17 @@ mod generated {
 /// The messages of the public API, `minikafka.v1`.
 pub use generated::v1 as api;
 
-/// The messages that nodes exchange and store.
+/// The messages that nodes exchange and store, as they are encoded.
 #[doc(hidden)]
-pub use generated::internal::v1 as internal;
+pub use generated::internal::v1 as wire;
+
+/// The same messages as the rules see them: see [`Typed`]. One that needs no check is its own typed form.
+#[doc(hidden)]
+#[allow(clippy::large_enum_variant)]
+pub mod internal {
+    pub use crate::wire::*;
+    include!(concat!(env!("OUT_DIR"), "/typed.rs"));
+}
 
 /// The encoded descriptors of `minikafka.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));

@@ -32,7 +32,7 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
                 let (mut near, far) = duplex(8);
                 world.host(2).unwrap().spawn(world.node(2).unwrap().serve_peer(far));
                 let position = ReplicaPosition {
-                    key: Some(now.key()),
+                    key: now.key(),
                     leader_epoch,
                     last_epoch: -1,
                     restart: true,

@@ -6,7 +6,7 @@ use crate::peers::Reception;
 use minikafka_replica::{Carrying, Outbox, Room, Stream, Traffic};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Millis, Result, batch, ensure, error};
+use minikafka_types::{Millis, Result, batch, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -64,15 +64,15 @@ impl<'a> Feeder<'a> {
             self.broker.contacts.lock().insert(follower, Contact { answered_at: now_ms(), room: self.room });
         }
         for position in fetch.positions {
-            let key = position.key.ok_or_else(|| error!(InvalidRequest, "a position names no partition"))?;
-            self.place(key, position);
+            self.place(position);
         }
         let max_parked = self.broker.context().config.policy.max_partitions;
         ensure!(self.parked.len() <= max_parked, InvalidRequest, "too many unknown partitions");
         Ok(())
     }
 
-    fn place(&mut self, key: PartitionKey, mut position: ReplicaPosition) {
+    fn place(&mut self, mut position: ReplicaPosition) {
+        let key = position.key;
         // Read first: a replica is made before the metadata that names it is shown.
         let image = self.broker.context().image();
         position.restart |= self.parked.remove(&key).is_some_and(|earlier| earlier.restart);
@@ -84,8 +84,8 @@ impl<'a> Feeder<'a> {
     }
 
     fn on_metadata(&mut self) {
-        for (key, position) in std::mem::take(&mut self.parked) {
-            self.place(key, position);
+        for position in std::mem::take(&mut self.parked).into_values() {
+            self.place(position);
         }
     }
 

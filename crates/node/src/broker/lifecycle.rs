@@ -94,7 +94,7 @@ impl Broker {
         while let Err(error) = self
             .ask_controller(
                 &context.control_peers,
-                Call::Register(Register { broker: Some(broker.clone()), clean_epoch: self.clean_epoch }),
+                Call::Register(Register { broker: broker.clone(), clean_epoch: self.clean_epoch }),
             )
             .await
         {

@@ -146,7 +146,7 @@ impl Broker {
         let ends = keys.iter().filter_map(|key| self.replica(*key)).map(|replica| {
             let state = replica.lock();
             LogEnd {
-                key: Some(replica.key),
+                key: replica.key,
                 last_epoch: state.log.derived().epochs.last(),
                 end_offset: state.log.end(),
                 high_watermark: state.log.high_watermark(),

@@ -227,14 +227,13 @@ impl Controller {
             }
             match &call {
                 Call::Register(Register { broker, clean_epoch }) => {
-                    let broker = broker.clone().unwrap_or_default();
                     let sessions = self.sessions.lock();
                     if let Some(old) = draft.image.brokers.get(&broker.id) {
-                        sessions.check_newcomer(&broker, old, now_ms())?;
+                        sessions.check_newcomer(broker, old, now_ms())?;
                     }
-                    sessions.check_address(&broker, &draft.image, now_ms())?;
+                    sessions.check_address(broker, &draft.image, now_ms())?;
                     Upkeep::judge_brokers(draft, &sessions, now_ms());
-                    draft.register(broker, *clean_epoch);
+                    draft.register(broker.clone(), *clean_epoch);
                 }
                 Call::Reports(ReplicaReports { changes, damaged }) => {
                     // A dead follower is no reason for its leader to give way.

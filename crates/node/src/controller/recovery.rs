@@ -21,7 +21,7 @@ impl Survey {
             self.answers.iter().filter(|(id, answer)| image.live_epoch(*id) == Some(answer.broker_epoch))
         {
             for end in &answer.ends {
-                let key = end.key.unwrap_or_default();
+                let key = end.key;
                 let epoch = |image: &Image| image.partition(key).map(|(_, partition)| partition.leader_epoch);
                 if epoch(image) == epoch(&self.asked_under) {
                     reports.entry(key).or_default().push((*id, *end));
