@@ -5,7 +5,7 @@ use crate::consumer_protocol::{metadata, subscription};
 use crate::{Coordinator, Effects, Now, Ticket, group::Group};
 use bytes::Bytes;
 use minikafka_types::internal::{Member, Phase, Protocol};
-use minikafka_types::{Millis, Result, ensure, error};
+use minikafka_types::{Millis, Result, Typed, ensure, error};
 
 const MAX_SESSION_MS: Millis = 1_800_000;
 /// For what one member says of itself, and for what it is assigned.
@@ -48,7 +48,7 @@ pub enum Reply {
 
 impl Group {
     pub(crate) fn enter(&mut self, phase: Phase, now: Millis) {
-        self.stored.set_phase(phase);
+        self.stored.phase = phase;
         let longest = self.stored.members.values().map(|member| member.rebalance_timeout_ms).max();
         self.phase_ends = longest.filter(|_| phase != Phase::Stable).map(|longest| now + longest);
     }
@@ -68,7 +68,7 @@ impl Group {
     }
 
     fn begin_joining(&mut self, now: Millis, effects: &mut Effects) {
-        if self.stored.phase() != Phase::Joining {
+        if self.stored.phase != Phase::Joining {
             self.release_all(now, effects, |_, _| Err(error!(RebalanceInProgress, "the group is rebalancing")));
             self.enter(Phase::Joining, now);
         }
@@ -166,7 +166,7 @@ impl Group {
 
         let id = member.id.clone();
         let leader = self.stored.leader.clone();
-        let phase = self.stored.phase();
+        let phase = self.stored.phase;
         let unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
         // A static member that is back with the same topics goes on where it was.
         let topics = |member: &Member| metadata(member, &self.stored.protocol).map(|metadata| subscription(&metadata));
@@ -197,7 +197,7 @@ impl Group {
         ensure!(!self.stored.server_assigns, UnknownMemberId, "the group does not use the classic protocol");
         self.check_current(sender.member, sender.instance, sender.generation)?;
         self.renew(sender.member, now);
-        ensure!(self.stored.phase() != Phase::Joining, RebalanceInProgress, "the group is rebalancing");
+        ensure!(self.stored.phase != Phase::Joining, RebalanceInProgress, "the group is rebalancing");
         Ok(())
     }
 }
@@ -214,7 +214,7 @@ impl Coordinator {
             let sensible = (least..=MAX_SESSION_MS).contains(&join.member.session_timeout_ms);
             ensure!(sensible, InvalidSessionTimeout, "session.timeout.ms must be between {least} and {MAX_SESSION_MS}");
             ensure!(
-                prost::Message::encoded_len(&join.member) <= MAX_METADATA_BYTES,
+                prost::Message::encoded_len(&join.member.clone().into_wire()) <= MAX_METADATA_BYTES,
                 InvalidRequest,
                 "the member's metadata is over 1 MiB"
             );
@@ -226,7 +226,7 @@ impl Coordinator {
     pub fn sync(&mut self, name: &str, sender: &Sender, assignments: Vec<(String, Bytes)>, ticket: Ticket, now: Now) {
         let outcome = self.change(name, now, |group, effects| {
             group.check_classic(sender, now.ms)?;
-            if group.stored.phase() == Phase::Stable {
+            if group.stored.phase == Phase::Stable {
                 return Ok(Some(group.synced(sender.member)));
             }
             ensure!(

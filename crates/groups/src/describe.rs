@@ -15,7 +15,7 @@ pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
         .map(|key| TopicPartition {
             topic: name(key).unwrap_or_default(),
             partition: key.index,
-            topic_id: key.topic_id,
+            topic_id: key.topic_id.0,
         })
         .collect()
 }
@@ -48,7 +48,7 @@ fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> Memb
 
 fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
     let moving = |member: &Member| member.epoch != group.epoch || member.assigned.len() != member.target.len();
-    let state = match group.phase() {
+    let state = match group.phase {
         _ if group.members.is_empty() => "Empty",
         Phase::Joining => "PreparingRebalance",
         Phase::Syncing => "CompletingRebalance",

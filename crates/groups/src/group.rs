@@ -29,7 +29,7 @@ impl Group {
         let revoking = members.filter(|member| !member.revoking.is_empty());
         self.revocations = revoking.map(|member| (member.id.clone(), now.ms + member.rebalance_timeout_ms)).collect();
         self.phase_ends = None;
-        if self.stored.phase() != Phase::Stable {
+        if self.stored.phase != Phase::Stable {
             self.enter(Phase::Joining, now.ms);
         }
     }

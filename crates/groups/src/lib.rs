@@ -19,7 +19,7 @@ pub use minikafka_types::coordinator::{Now, Ticket};
 use bytes::Bytes;
 use group::Group;
 use minikafka_types::internal::{GroupKey, StoredGroup, StoredOffset};
-use minikafka_types::{Millis, Result, api::Record, ensure, error};
+use minikafka_types::{Millis, Result, Typed, api::Record, ensure, error};
 use prost::Message;
 use std::collections::BTreeMap;
 
@@ -78,7 +78,7 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn malformed(cause: prost::DecodeError) -> minikafka_types::Error {
+fn malformed(cause: impl std::fmt::Display) -> minikafka_types::Error {
     error!(Storage, "a stored group record is malformed: {cause}")
 }
 
@@ -137,7 +137,7 @@ impl Coordinator {
         let outcome = change(group, &mut self.effects);
         if std::mem::take(&mut group.changed) {
             group.stored.emptied_at = if group.stored.members.is_empty() { now.wall_ms } else { 0 };
-            self.effects.store(name, ("", 0), Some(group.stored.encode_to_vec()));
+            self.effects.store(name, ("", 0), Some(group.stored.clone().encode()));
         }
         self.forget_if_blank(name);
         outcome

@@ -1,10 +1,10 @@
 //! Committed offsets, and the end of groups.
 
 use crate::{Coordinator, Now};
+use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupOffset, TopicPartition};
 use minikafka_types::internal::{Phase, StoredOffset};
-use minikafka_types::{Result, TopicId, ensure};
-use prost::Message;
+use minikafka_types::{LeaderEpoch, Result, TopicId, ensure};
 
 const MAX_METADATA_BYTES: usize = 4096;
 
@@ -23,7 +23,7 @@ impl Coordinator {
                 );
             } else {
                 group.check_current(&member_id, instance_id.as_deref(), member_epoch)?;
-                ensure!(group.stored.phase() != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
+                ensure!(group.stored.phase != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
             }
             let store = |GroupOffset { topic, partition, offset, leader_epoch, metadata }| {
                 ensure!(
@@ -33,12 +33,12 @@ impl Coordinator {
                 );
                 let stored = StoredOffset {
                     offset,
-                    leader_epoch,
+                    leader_epoch: leader_epoch.map(LeaderEpoch),
                     metadata,
                     topic_id: lookup(&topic, partition)?,
                     committed_at: now.wall_ms,
                 };
-                effects.store(&name, (&topic, partition), Some(stored.encode_to_vec()));
+                effects.store(&name, (&topic, partition), Some(stored.clone().encode()));
                 group.offsets.insert((topic, partition), stored);
                 Ok(())
             };
@@ -52,7 +52,13 @@ impl Coordinator {
         let current = all.filter(|((topic, partition), stored)| lookup(topic, *partition) == Ok(stored.topic_id));
         let public = current.map(|((topic, partition), stored)| {
             let StoredOffset { offset, leader_epoch, metadata, .. } = stored.clone();
-            GroupOffset { topic: topic.clone(), partition: *partition, offset, leader_epoch, metadata }
+            GroupOffset {
+                topic: topic.clone(),
+                partition: *partition,
+                offset,
+                leader_epoch: leader_epoch.into_wire(),
+                metadata,
+            }
         });
         public.collect()
     }

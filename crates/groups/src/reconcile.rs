@@ -5,7 +5,7 @@
 use crate::{Coordinator, Effects, Limits, Now, assignor, group::Group};
 use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse};
 use minikafka_types::internal::{Member, PartitionKey, Subscribed};
-use minikafka_types::{Millis, Result, ensure, error};
+use minikafka_types::{Millis, Result, TopicId, ensure, error};
 use std::collections::BTreeSet;
 
 const AWAY: i32 = -2;
@@ -105,7 +105,11 @@ impl Group {
         effects: &mut Effects,
     ) -> Result<()> {
         let keys = |owned: &minikafka_types::api::Partitions| {
-            owned.partitions.iter().map(|at| PartitionKey { topic_id: at.topic_id, index: at.partition }).collect()
+            owned
+                .partitions
+                .iter()
+                .map(|at| PartitionKey { topic_id: TopicId(at.topic_id), index: at.partition })
+                .collect()
         };
         let (owned, id): (Option<BTreeSet<_>>, _) = (request.owned.as_ref().map(keys), request.member_id.clone());
         let mut member = self.identify(&request, owned.as_ref(), limits)?;

@@ -1,8 +1,8 @@
 use crate::*;
-use minikafka_types::Code;
 use minikafka_types::api::*;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::{Member, Protocol, Subscribed};
+use minikafka_types::{Code, TopicId};
 use std::collections::BTreeSet;
 
 fn at(ms: u64) -> Now {
@@ -23,7 +23,7 @@ fn commit(coordinator: &mut Coordinator, member: &str, member_epoch: i32) -> Res
     let offsets = vec![GroupOffset { topic: "t".into(), offset: 5, ..Default::default() }];
     let request =
         CommitOffsetsRequest { group: "g".into(), member_id: member.into(), member_epoch, offsets, instance_id: None };
-    coordinator.commit(request, &|_, _| Ok(1), at(0)).map(drop).map_err(|error| error.code)
+    coordinator.commit(request, &|_, _| Ok(TopicId(1)), at(0)).map(drop).map_err(|error| error.code)
 }
 
 fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&str>, ms: u64) -> Vec<Joined> {
@@ -83,7 +83,7 @@ fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
     let coordinator = &mut reloaded(coordinator, &mut Vec::new(), 0);
     assert_eq!(join(coordinator, "b", false, Some("one"), 10)[0].generation, 1);
     assert_eq!(coordinator.classic_heartbeat("g", &old, at(10)).unwrap_err().code, Code::FencedInstanceId);
-    assert_eq!(coordinator.describe("g", &|_, _| Ok(1)).unwrap().members[0].classic_assignment, "mine");
+    assert_eq!(coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap().members[0].classic_assignment, "mine");
 }
 
 #[derive(Default, Clone)]
@@ -104,7 +104,7 @@ fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> R
     let answer = coordinator.heartbeat(
         request,
         "",
-        &|_, _| Ok(vec![Subscribed { topic_id: 1, name: "t".into(), partitions: 12 }]),
+        &|_, _| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 12 }]),
         at(ms),
     )?;
     Ok(Reader { epoch: answer.member_epoch, owned: answer.assigned })
@@ -160,7 +160,7 @@ fn assignment_is_sticky_and_a_silent_member_is_replaced() {
 fn offsets_end_with_their_topic_or_after_their_retention() {
     let coordinator = &mut Coordinator::default();
     commit(coordinator, "", -1).unwrap();
-    assert_eq!([1, 2].map(|id| coordinator.offsets("g", &|_, _| Ok(id)).len()), [1, 0]);
+    assert_eq!([1, 2].map(|id| coordinator.offsets("g", &|_, _| Ok(TopicId(id))).len()), [1, 0]);
     coordinator.clean_up(|_| true, at(1000));
     assert_eq!(coordinator.list().count(), 1);
     coordinator.clean_up(|_| true, at(Limits::default().offset_retention_ms));

@@ -1,16 +1,16 @@
 //! The checkpoint file. It describes synced data only, so recovery need not read what it covers.
 
 use crate::{Disk, Fault, Result};
+use minikafka_types::Typed;
 use minikafka_types::{batch::crc32c, internal::LogCheckpoint};
-use prost::Message;
 use std::path::Path;
 
 pub const FILE: &str = "checkpoint";
 const VERSION: u8 = 1;
 
 /// A CRC-32C of the rest, a version byte and the message.
-pub fn seal(version: u8, message: &impl Message) -> Vec<u8> {
-    let body = [&[version], &message.encode_to_vec()[..]].concat();
+pub fn seal(version: u8, message: &[u8]) -> Vec<u8> {
+    let body = [&[version], message].concat();
     [&crc32c(&body).to_be_bytes()[..], &body].concat()
 }
 
@@ -21,7 +21,7 @@ pub fn unseal(data: &[u8]) -> Option<&[u8]> {
 }
 
 pub fn store(disk: &dyn Disk, dir: &Path, checkpoint: &LogCheckpoint) -> Result<()> {
-    Ok(disk.replace(dir, FILE, &seal(VERSION, checkpoint))?)
+    Ok(disk.replace(dir, FILE, &seal(VERSION, &checkpoint.clone().encode()))?)
 }
 
 /// An unreadable one counts as absent.

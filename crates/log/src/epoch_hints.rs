@@ -6,9 +6,9 @@
 use crate::checkpoint::{seal, unseal};
 use crate::{Result, segments::Segments};
 use minikafka_replica::Epochs;
+use minikafka_types::Typed;
 use minikafka_types::internal::LogSummary;
 use minikafka_types::{LeaderEpoch, batch};
-use prost::Message;
 
 const FILE: &str = "epochs";
 const VERSION: u8 = 1;
@@ -36,7 +36,7 @@ impl EpochHints {
             epochs.observe(header.leader_epoch, header.base_offset);
         }
         let last = epochs.last();
-        let content = seal(VERSION, &LogSummary { epochs: epochs.0, ..Default::default() });
+        let content = seal(VERSION, &LogSummary { epochs: epochs.0, ..Default::default() }.encode());
         self.invalidate();
         let file = segments.store.disk.open(&segments.dir.join(FILE), true)?;
         file.write_at(0, &content)?;

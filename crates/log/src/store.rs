@@ -60,15 +60,15 @@ impl Store {
         {
             return Err(Fault::NewerFormat(format!("{} has version {version}, from a newer release", path.display())));
         }
-        let id = field("topic_id: ").and_then(|id| TopicId::from_str_radix(id, 16).ok());
+        let id = field("topic_id: ").and_then(|id| u64::from_str_radix(id, 16).ok()).map(TopicId);
         Ok(id.filter(|id| text == identity(*id)))
     }
 }
 
 /// The checksum keeps a flipped bit from passing for a deleted topic, whose files would be removed.
 pub(crate) fn identity(topic: TopicId) -> String {
-    let crc = minikafka_types::batch::crc32c(&topic.to_be_bytes());
-    format!("version: {IDENTITY_VERSION}\ntopic_id: {topic:016x}\ncrc: {crc:08x}\n")
+    let crc = minikafka_types::batch::crc32c(&topic.0.to_be_bytes());
+    format!("version: {IDENTITY_VERSION}\ntopic_id: {:016x}\ncrc: {crc:08x}\n", topic.0)
 }
 
 /// A file that is open only while it is among the most recently opened.

@@ -4,7 +4,7 @@ use minikafka_replica::Admission;
 use minikafka_types::batch::{self, Header};
 use minikafka_types::compression::Compression;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::{Offset, api::Record, records};
+use minikafka_types::{LeaderEpoch, Offset, TopicId, api::Record, records};
 use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
@@ -30,7 +30,7 @@ fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()>
     let mut data = records::encode(&[record], Compression::None, log.end() * 10);
     let Header { producer_id, producer_epoch, base_sequence, .. } = sequenced(log.end());
     Header { producer_id, producer_epoch, base_sequence, ..Header::parse(&data).unwrap() }.seal(&mut data);
-    batch::place(&mut data, log.end(), epoch);
+    batch::place(&mut data, log.end(), LeaderEpoch(epoch));
     log.append(data.into(), Caching::Skip, 1)
 }
 
@@ -40,7 +40,7 @@ fn fill(log: &mut Log, epoch: i32, count: usize) -> Result<()> {
 
 fn filled(count: usize) -> (MemoryDisk, Log) {
     let disk = MemoryDisk::default();
-    let mut log = Log::create(&store(&disk, false), "t-0", 1, LIMITS).unwrap();
+    let mut log = Log::create(&store(&disk, false), "t-0", TopicId(1), LIMITS).unwrap();
     fill(&mut log, 1, count).unwrap();
     (disk, log)
 }
@@ -88,13 +88,16 @@ fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
 fn every_offset_and_time_is_found_on_a_real_disk() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::new(Arc::new(OsDisk), dir.path().into(), true, Budgets { open_files: 2, ..BUDGETS });
-    let mut log = Log::create(&store, "t-0", 9, LIMITS).unwrap();
+    let mut log = Log::create(&store, "t-0", TopicId(9), LIMITS).unwrap();
     fill(&mut log, 1, 50).unwrap();
     log.save().unwrap();
     fill(&mut log, 2, 50).unwrap();
     let mut log = Log::open(&store, "t-0", LIMITS, 1).unwrap();
     log.commit(99);
-    assert_eq!((store.topic_of("t-0").unwrap(), log.segments.list.len(), log.derived().epochs.at(50)), (Some(9), 6, 2));
+    assert_eq!(
+        (store.topic_of("t-0").unwrap(), log.segments.list.len(), log.derived().epochs.at(50)),
+        (Some(TopicId(9)), 6, LeaderEpoch(2))
+    );
     for offset in 0..99 {
         assert_eq!(Header::parse(&log.read(offset..100, 1).run(true).unwrap()).unwrap().base_offset, offset);
         assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((offset, offset * 10)));
@@ -277,20 +280,20 @@ fn d2_a_flipped_leader_epoch_in_the_last_batch_is_put_right() {
         let position = log.bytes() as usize / 3 * 2 + 15;
         disk.tamper(Path::new(FIRST), |bytes| bytes[position] ^= flip).unwrap();
         let log = reopen(&disk, true);
-        assert_eq!((log.derived().epochs.last(), contents(&log).unwrap().len()), (3, 3));
+        assert_eq!((log.derived().epochs.last(), contents(&log).unwrap().len()), (LeaderEpoch(3), 3));
     }
 }
 
 #[test]
 fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
     let store = store(&MemoryDisk::default(), false);
-    let mut logs = ["t-0", "t-1", "t-2", "t-3"].map(|name| Log::create(&store, name, 1, LIMITS).unwrap());
+    let mut logs = ["t-0", "t-1", "t-2", "t-3"].map(|name| Log::create(&store, name, TopicId(1), LIMITS).unwrap());
     for (log, producers) in logs.iter_mut().zip([1000, 1000, 1000, 20]) {
         for producer_id in 0..producers {
             let mut data = records::encode(&[Record::default()], Compression::None, 0);
             Header { producer_id, producer_epoch: 0, base_sequence: 0, ..Header::parse(&data).unwrap() }
                 .seal(&mut data);
-            batch::place(&mut data, log.end(), 0);
+            batch::place(&mut data, log.end(), LeaderEpoch(0));
             log.append(data.into(), Caching::Skip, 1).unwrap();
         }
     }

@@ -3,11 +3,11 @@
 use crate::{Draft, partition::revoke_eligibility};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
-use minikafka_types::{NodeId, Result, ensure, text::list};
+use minikafka_types::{BrokerEpoch, NodeId, Result, ensure, text::list};
 
 impl Draft {
     /// Gives a broker a new epoch. It stays fenced until it has caught up.
-    pub fn register(&mut self, mut broker: Broker, clean_epoch: Option<u64>) {
+    pub fn register(&mut self, mut broker: Broker, clean_epoch: Option<BrokerEpoch>) {
         let id = broker.id;
         let old = self.image.brokers.get(&broker.id).cloned();
         if old.as_ref().is_some_and(|old| old.incarnation == broker.incarnation) {
@@ -25,7 +25,7 @@ impl Draft {
         };
         let wiped = old.as_ref().is_some_and(|old| old.directory_id != broker.directory_id);
         let clean = !wiped && old.as_ref().is_some_and(|old| clean_epoch == Some(old.epoch));
-        broker.epoch = self.image.version;
+        broker.epoch = BrokerEpoch(self.image.version);
         broker.registered_at = self.wall_ms;
         broker.fenced = true;
         broker.stopping = false;
@@ -88,7 +88,7 @@ impl Draft {
         self.edit_broker(id, |broker| broker.stopping = true);
     }
 
-    pub fn check_broker_epoch(&self, id: NodeId, epoch: u64) -> Result<()> {
+    pub fn check_broker_epoch(&self, id: NodeId, epoch: BrokerEpoch) -> Result<()> {
         let current = self.image.brokers.get(&id).map(|broker| broker.epoch);
         ensure!(current == Some(epoch), StaleBrokerEpoch, "broker {id} is no longer registered with epoch {epoch}");
         Ok(())

@@ -3,7 +3,7 @@
 use crate::TopicConfig;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
-use minikafka_types::{NodeId, Result, TopicId, api::Event, error};
+use minikafka_types::{BrokerEpoch, NodeId, Result, TopicId, api::Event, error};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -198,7 +198,7 @@ impl Image {
     }
 
     /// The broker's epoch, unless it is fenced.
-    pub fn live_epoch(&self, id: NodeId) -> Option<u64> {
+    pub fn live_epoch(&self, id: NodeId) -> Option<BrokerEpoch> {
         self.brokers.get(&id).filter(|broker| !broker.fenced).map(|broker| broker.epoch)
     }
 

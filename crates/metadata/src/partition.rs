@@ -17,7 +17,7 @@ impl Draft {
             return;
         }
         new.partition_epoch = old.partition_epoch + 1;
-        new.leader_epoch = old.leader_epoch + i32::from(new.leader != old.leader);
+        new.leader_epoch = if new.leader == old.leader { old.leader_epoch } else { old.leader_epoch.next() };
         new.controller_epoch = self.image.controller.epoch;
 
         let name = topic.name.clone();

@@ -3,10 +3,10 @@ use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::*;
-use minikafka_types::{Code, NodeId};
+use minikafka_types::{Code, LeaderEpoch, NodeId, TopicId};
 use std::collections::BTreeSet;
 
-const KEY: PartitionKey = PartitionKey { topic_id: 1, index: 0 };
+const KEY: PartitionKey = PartitionKey { topic_id: TopicId(1), index: 0 };
 
 fn broker(id: NodeId, incarnation: u64) -> Broker {
     Broker { id, incarnation, ..Default::default() }
@@ -29,7 +29,7 @@ fn create(draft: &mut Draft, name: &str, partitions: i32, factor: i32) -> minika
     let partitions = Some(partitions);
     let replication_factor = Some(factor);
     let request = CreateTopicRequest { name: name.into(), partitions, replication_factor, ..Default::default() };
-    draft.create_topic(&request, &Policy::default(), draft.image.topics.len() as u64 + 1)
+    draft.create_topic(&request, &Policy::default(), TopicId(draft.image.topics.len() as u64 + 1))
 }
 
 /// One partition on brokers 1, 2 and 3, led by 1.
@@ -70,7 +70,7 @@ fn only_a_replica_in_sync_is_elected() {
         let mut draft = cluster();
         draft.change_isr(1, &proposal(&draft, KEY, &[1, 3]));
         fence(&mut draft, 1);
-        assert_eq!((state(&draft).leader, state(&draft).leader_epoch), (Some(3), 1));
+        assert_eq!((state(&draft).leader, state(&draft).leader_epoch), (Some(3), LeaderEpoch(1)));
         fence(&mut draft, 3);
         assert_eq!(state(&draft).leader, None);
     });
@@ -117,7 +117,7 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
             restart(&mut draft, id);
         }
         let [flipped, sound] = [(last_epoch, end_offset), (0, 9)].map(|(last_epoch, end_offset)| LogEnd {
-            last_epoch,
+            last_epoch: LeaderEpoch(last_epoch),
             end_offset,
             ..Default::default()
         });

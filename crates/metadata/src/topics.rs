@@ -110,7 +110,7 @@ impl Draft {
             );
             let replication_factor = topic.partitions[0].replicas.len() as i32;
             return Ok(CreateTopicResponse {
-                id: topic.id,
+                id: topic.id.0,
                 partitions: topic.partitions.len() as i32,
                 replication_factor,
             });
@@ -143,7 +143,7 @@ impl Draft {
         self.add_event("topic_created", name, || {
             format!("topic {name} was created with {partitions} partitions of {replication_factor} replicas")
         });
-        Ok(CreateTopicResponse { id: fresh_id, partitions, replication_factor })
+        Ok(CreateTopicResponse { id: fresh_id.0, partitions, replication_factor })
     }
 
     fn put_partitions(&mut self, topic_id: TopicId, layout: Vec<Vec<NodeId>>, pinned: bool) -> Result<()> {

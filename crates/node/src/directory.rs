@@ -5,7 +5,7 @@ use minikafka_log::Disk;
 use minikafka_metadata::Image;
 use minikafka_runtime::random;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::{NodeId, internal::HistoryMark, internal::Voter};
+use minikafka_types::{BrokerEpoch, NodeId, internal::HistoryMark, internal::Voter};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -18,12 +18,25 @@ const FILE: &str = "meta.properties";
 #[error("{0}")]
 pub struct StartError(pub String);
 
+/// How the broker stood when it last stopped with every log saved.
+#[derive(Clone, Copy)]
+pub struct CleanStop {
+    pub broker_epoch: BrokerEpoch,
+    pub replicas: usize,
+}
+
+impl CleanStop {
+    fn parse(text: &str) -> Option<Self> {
+        let (epoch, replicas) = text.split_once('/')?;
+        Some(Self { broker_epoch: epoch.parse().ok()?, replicas: replicas.parse().ok()? })
+    }
+}
+
 pub struct Directory {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
     pub id: u64,
-    /// The broker epoch and the number of replicas at a clean stop.
-    pub clean_stop: Option<(u64, usize)>,
+    pub clean_stop: Option<CleanStop>,
     /// Nothing that was written can have been lost with the page cache.
     pub intact: bool,
     cluster_id: Arc<OnceLock<String>>,
@@ -110,9 +123,7 @@ impl Directory {
         fields.get("cluster.id").map(|id| cluster_id.set(id.clone()));
         let directory = Self {
             id,
-            clean_stop: field("clean.stop")
-                .split_once('/')
-                .and_then(|(epoch, count)| epoch.parse().ok().zip(count.parse().ok())),
+            clean_stop: CleanStop::parse(field("clean.stop")),
             intact: disk.boot_id(&path).is_some_and(|boot| boot == field("boot.id")),
             cluster_id: Arc::new(cluster_id),
             remembered: Mutex::new(Remembered {
@@ -198,8 +209,8 @@ impl Directory {
     }
 
     /// Must be cleared before the first write of a run.
-    pub fn set_clean_stop(&self, stop: Option<(u64, usize)>) -> io::Result<()> {
-        self.set("clean.stop", stop.map(|(epoch, replicas)| format!("{epoch}/{replicas}")))
+    pub fn set_clean_stop(&self, stop: Option<CleanStop>) -> io::Result<()> {
+        self.set("clean.stop", stop.map(|stop| format!("{}/{}", stop.broker_epoch, stop.replicas)))
     }
 
     /// Says whether the next run may rely on the page cache, if the machine stays up.

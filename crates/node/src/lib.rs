@@ -27,7 +27,7 @@ use crate::{broker::Broker, context::Context, controller::Controller, directory:
 use minikafka_metadata::Image;
 use minikafka_runtime::{Task, blocking, spawn_on};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Result, ensure, error};
+use minikafka_types::{BrokerEpoch, Result, ensure, error};
 use std::sync::Arc;
 
 pub struct Node {
@@ -36,6 +36,14 @@ pub struct Node {
     broker: Option<Arc<Broker>>,
     group_coordinators: Option<Arc<coordinator::Coordinators<minikafka_groups::Coordinator>>>,
     _tasks: Vec<Task>,
+}
+
+/// For the simulator's checks.
+pub struct Inspection {
+    /// The newest metadata that has arrived.
+    pub image: Arc<Image>,
+    pub broker_epoch: Option<BrokerEpoch>,
+    pub replicas: Vec<Arc<Replica>>,
 }
 
 impl Node {
@@ -88,14 +96,13 @@ impl Node {
         self.controller.as_ref().map(|controller| controller.quorum.raft_id)
     }
 
-    /// For the simulator's checks: the newest metadata that has arrived, the broker's epoch and its replicas.
-    pub fn inspect(&self) -> (Arc<Image>, Option<u64>, Vec<Arc<Replica>>) {
+    pub fn inspect(&self) -> Inspection {
         let broker = self.broker.as_ref();
-        (
-            self.context.received.borrow().clone(),
-            broker.and_then(|broker| broker.epoch()),
-            broker.map_or(Vec::new(), |broker| broker.all_replicas()),
-        )
+        Inspection {
+            image: self.context.received.borrow().clone(),
+            broker_epoch: broker.and_then(|broker| broker.epoch()),
+            replicas: broker.map_or(Vec::new(), |broker| broker.all_replicas()),
+        }
     }
 
     /// Why the node cannot do its work now, if it cannot.

@@ -88,9 +88,10 @@ pub fn get_snapshot(snapshot: RaftSnapshot) -> Snapshot {
 
 #[test]
 fn c9_an_entry_keeps_fields_that_this_release_does_not_know() {
+    use minikafka_types::Typed;
     use prost::Message;
     let unknown_field = [0xf8, 0x07, 42];
-    let batch = [&MetadataBatch { version: 1, records: Vec::new() }.encode_to_vec()[..], &unknown_field].concat();
+    let batch = [&MetadataBatch { version: 1, records: Vec::new() }.encode()[..], &unknown_field].concat();
     let sent =
         RaftEntry { id: Some(RaftLogId::default()), payload: Some(Payload::Batch(batch.into())) }.encode_to_vec();
     assert_eq!(put_entry(&get_entry(RaftEntry::decode(&sent[..]).unwrap())).encode_to_vec(), sent);

@@ -12,13 +12,13 @@ pub use machine::Applied;
 pub use network::RaftTransport;
 pub use storage::{Lookups, Storage};
 
+use minikafka_types::Typed;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{MetadataBatch, Voter};
 use minikafka_types::{Error, NodeId, Result, ensure, error};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use openraft::{BasicNode, ChangeMembers, Instant, ServerState, SnapshotPolicy};
-use prost::Message;
 use std::collections::{BTreeMap, BTreeSet};
 use std::{io, sync::Arc};
 use tokio::sync::watch;
@@ -166,9 +166,7 @@ impl Quorum {
 
     /// Commits and applies `batch`. Returns false if another batch took its version, so that it changed nothing.
     pub async fn commit(&self, batch: MetadataBatch) -> Result<bool> {
-        in_time(self.raft.client_write(codec::Proposal(batch.encode_to_vec().into())))
-            .await
-            .map(|response| response.data)
+        in_time(self.raft.client_write(codec::Proposal(batch.encode().into()))).await.map(|response| response.data)
     }
 
     /// Succeeds if a majority still follows this leader, and all that it has committed is applied.

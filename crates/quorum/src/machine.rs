@@ -7,11 +7,11 @@ use crate::storage::{SNAPSHOT_KEY, put};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use minikafka_metadata::{Image, check_readable};
+use minikafka_types::Typed;
 use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, StoredMembership};
-use prost::Message;
 use std::collections::VecDeque;
 use std::{io, sync::Arc};
 use tokio::sync::{Mutex, watch};
@@ -37,7 +37,7 @@ pub struct Machine {
 }
 
 fn read_batch(encoded: &[u8]) -> io::Result<MetadataBatch> {
-    let batch = MetadataBatch::decode(encoded)?;
+    let batch = MetadataBatch::decode(encoded).map_err(io::Error::other)?;
     check_readable(&batch).map_err(io::Error::other)?;
     Ok(batch)
 }
@@ -66,7 +66,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        self.store(self.image.snapshot().encode_to_vec().into()).await
+        self.store(self.image.snapshot().encode().into()).await
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::{LogView, MESSAGE_BYTES, Marks, Verdict};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{replica_chunk::Content, *};
-use minikafka_types::{NodeId, Offset};
+use minikafka_types::{BrokerEpoch, NodeId, Offset};
 use std::ops::Range;
 
 /// Small, so that a move does not hold up live traffic on the same stream.
@@ -15,7 +15,7 @@ pub struct Stream {
     /// Tells it from an earlier one of the same follower, which may not have ended yet.
     pub number: u64,
     pub follower: NodeId,
-    pub broker_epoch: u64,
+    pub broker_epoch: BrokerEpoch,
 }
 
 /// Which records a stream carries now.

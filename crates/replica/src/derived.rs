@@ -43,9 +43,10 @@ impl DerivedState {
 
 #[test]
 fn a_snapshot_and_the_batches_after_it_give_the_same_state() {
+    use minikafka_types::LeaderEpoch;
     let batch = |offset: Offset| Header {
         base_offset: offset,
-        leader_epoch: offset as i32 / 7,
+        leader_epoch: LeaderEpoch(offset as i32 / 7),
         producer_id: offset / 3,
         ..Header::default()
     };

@@ -26,19 +26,21 @@ impl Epochs {
     }
 
     pub fn last(&self) -> LeaderEpoch {
-        self.0.last().map_or(-1, |start| start.epoch)
+        self.0.last().map_or(LeaderEpoch::NONE, |start| start.epoch)
     }
 
     /// The epoch of the batch that holds `offset`.
     pub fn at(&self, offset: Offset) -> LeaderEpoch {
-        self.0[..self.0.partition_point(|start| start.offset <= offset)].last().map_or(-1, |start| start.epoch)
+        self.0[..self.0.partition_point(|start| start.offset <= offset)]
+            .last()
+            .map_or(LeaderEpoch::NONE, |start| start.epoch)
     }
 
     /// The latest epoch up to `epoch`, with the offset at which it ends.
     pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> EpochStart {
         let (earlier, later) = self.0.split_at(self.0.partition_point(|start| start.epoch <= epoch));
         EpochStart {
-            epoch: earlier.last().map_or(-1, |start| start.epoch),
+            epoch: earlier.last().map_or(LeaderEpoch::NONE, |start| start.epoch),
             offset: later.first().map_or(log_end, |next| next.offset),
         }
     }
@@ -57,7 +59,7 @@ impl Epochs {
         if follower_end < offsets.start {
             return Verdict::OutOfRange;
         }
-        let is_blank = last_epoch < 0;
+        let is_blank = last_epoch <= LeaderEpoch::NONE;
         if is_blank {
             return if follower_end == offsets.start { Verdict::Matches } else { Verdict::OutOfRange };
         }

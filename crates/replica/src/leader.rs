@@ -4,7 +4,7 @@ use crate::LogView;
 use crate::cursor::{Carrying, Cursor, Sending, Stream, Traffic};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::*;
-use minikafka_types::{Millis, NodeId, Offset};
+use minikafka_types::{BrokerEpoch, Millis, NodeId, Offset};
 
 pub struct Leader {
     id: NodeId,
@@ -22,7 +22,7 @@ pub struct Leader {
 /// How far one follower has come.
 struct Progress {
     id: NodeId,
-    broker_epoch: u64,
+    broker_epoch: BrokerEpoch,
     position: Option<ReplicaPosition>,
     behind: Option<Behind>,
 }
@@ -59,7 +59,7 @@ impl Progress {
 #[derive(Clone, Copy, Default)]
 pub struct Peer {
     /// Absent while it is fenced.
-    pub live_epoch: Option<u64>,
+    pub live_epoch: Option<BrokerEpoch>,
     /// It answers, and has room for records. If it is behind, it is only slow.
     pub is_copying: bool,
 }
@@ -87,7 +87,7 @@ impl Leader {
             match self.followers.iter_mut().find(|follower| follower.id == id) {
                 None => self.followers.push(Progress {
                     id,
-                    broker_epoch: 0,
+                    broker_epoch: BrokerEpoch::default(),
                     position: None,
                     behind: Some(Behind { end: log_end, since: now }),
                 }),
@@ -151,7 +151,14 @@ impl Leader {
     }
 
     /// `position` must come from a log that was found to match the leader's.
-    fn on_progress(&mut self, id: NodeId, broker_epoch: u64, position: ReplicaPosition, log_end: Offset, now: Millis) {
+    fn on_progress(
+        &mut self,
+        id: NodeId,
+        broker_epoch: BrokerEpoch,
+        position: ReplicaPosition,
+        log_end: Offset,
+        now: Millis,
+    ) {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return };
         if broker_epoch >= follower.broker_epoch {
             follower.broker_epoch = broker_epoch;
@@ -289,7 +296,8 @@ impl Leader {
                 return None;
             }
             let members = wanted.into_iter().chain([self.id]);
-            let isr = members.map(|id| IsrMember { id, broker_epoch: peer(id).live_epoch.unwrap_or(0) }).collect();
+            let isr =
+                members.map(|id| IsrMember { id, broker_epoch: peer(id).live_epoch.unwrap_or_default() }).collect();
             let Partition { leader_epoch, partition_epoch, .. } = self.state;
             self.pending = Some(IsrChange { key: self.state.key(), leader_epoch, partition_epoch, isr });
         }
@@ -308,12 +316,12 @@ mod tests {
     }
 
     fn reach(leader: &mut Leader, id: NodeId, safe_offset: Offset, log_end: Offset) {
-        leader.on_progress(id, 1, ReplicaPosition { safe_offset, ..Default::default() }, log_end, 0);
+        leader.on_progress(id, BrokerEpoch(1), ReplicaPosition { safe_offset, ..Default::default() }, log_end, 0);
     }
 
     fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<NodeId>> {
         leader
-            .propose(high_watermark, 1000, now, |_| Peer { live_epoch: Some(1), is_copying: true })
+            .propose(high_watermark, 1000, now, |_| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: true })
             .map(|change| change.isr.iter().map(|member| member.id).collect())
     }
 

@@ -215,11 +215,12 @@ pub(crate) fn wants_answer(chunks: &[ReplicaChunk]) -> bool {
 mod tests {
     use super::*;
     use crate::Inbox;
+    use minikafka_types::TopicId;
     use std::collections::BTreeMap;
 
     /// Sends batches of the given sizes, by partition, and returns the partitions in the order that they arrive whole.
     fn arrivals(sizes: &[&[usize]]) -> Vec<i32> {
-        let keys = (0..).map(|index| PartitionKey { topic_id: 1, index });
+        let keys = (0..).map(|index| PartitionKey { topic_id: TopicId(1), index });
         let mut unsent: BTreeMap<_, _> = keys.zip(sizes.iter().map(|sizes| sizes.iter())).collect();
         let mut news: BTreeSet<_> = unsent.keys().copied().collect();
         let mut outbox = Outbox::default();

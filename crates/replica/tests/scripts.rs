@@ -5,7 +5,7 @@
 use minikafka_replica::*;
 use minikafka_types::guards::{Guard, without};
 use minikafka_types::internal::{replica_chunk::Content, *};
-use minikafka_types::{LeaderEpoch, Millis, NodeId, Offset};
+use minikafka_types::{BrokerEpoch, LeaderEpoch, Millis, NodeId, Offset};
 use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
 
@@ -105,7 +105,7 @@ impl Log {
 
 impl std::fmt::Display for Log {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let records: Vec<_> = self.records.iter().map(i32::to_string).collect();
+        let records: Vec<_> = self.records.iter().map(LeaderEpoch::to_string).collect();
         write!(out, "{}:[{}]", self.first, records.join(" "))
     }
 }
@@ -124,7 +124,7 @@ struct Cluster {
 }
 
 fn stream(follower: NodeId) -> Stream {
-    Stream { number: follower as u64, follower, broker_epoch: 1 }
+    Stream { number: follower as u64, follower, broker_epoch: BrokerEpoch(1) }
 }
 
 impl Cluster {
@@ -171,7 +171,7 @@ impl Cluster {
             Sending::Ready(chunk) => chunk,
             Sending::Batches { chunk, offsets, .. } => {
                 leader.on_sent(stream(id), offsets.end);
-                let records = log.records[(offsets.start - log.first) as usize..].iter().map(|epoch| *epoch as u8);
+                let records = log.records[(offsets.start - log.first) as usize..].iter().map(|epoch| epoch.0 as u8);
                 ReplicaChunk { content: Some(Content::Batches(records.collect())), ..chunk }
             }
         };
@@ -192,7 +192,7 @@ impl Cluster {
         let deed = match follower.on_chunk(chunk, &log.view(), room) {
             Step::Store { batches, marks } => {
                 for epoch in batches.into_iter().flatten() {
-                    log.push(epoch.into());
+                    log.push(LeaderEpoch(epoch.into()));
                 }
                 log.high_watermark = log.high_watermark.max(marks.high_watermark.min(log.end()));
                 format!("has {log}")
@@ -223,7 +223,7 @@ impl Cluster {
     fn review(&mut self) {
         let now = self.now;
         let full = self.full.clone();
-        let peer = |id| Peer { live_epoch: Some(1), is_copying: !full.contains(&id) };
+        let peer = |id| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: !full.contains(&id) };
         let (leader, log) = self.leading();
         let Some(change) = leader.propose(log.high_watermark, MAX_LAG_MS, now, peer) else { return };
         self.proposal = change.isr.iter().map(|member| member.id).collect();

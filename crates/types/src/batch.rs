@@ -37,7 +37,7 @@ impl Default for Header {
         Self {
             base_offset: 0,
             bytes: HEADER_BYTES,
-            leader_epoch: -1,
+            leader_epoch: LeaderEpoch::NONE,
             crc: 0,
             attributes: 0,
             last_offset_delta: 0,
@@ -59,7 +59,7 @@ impl Header {
         ensure!(data.len() >= HEADER_BYTES, CorruptMessage, "the batch ends inside its header");
         let base_offset = data.get_i64();
         let length = data.get_u32();
-        let leader_epoch = data.get_i32();
+        let leader_epoch = LeaderEpoch(data.get_i32());
         let _magic = data.get_u8();
         let header = Self {
             base_offset,
@@ -124,7 +124,7 @@ impl Header {
         let mut out = &mut batch[..];
         out.put_i64(self.base_offset);
         out.put_u32(length);
-        out.put_i32(self.leader_epoch);
+        out.put_i32(self.leader_epoch.0);
         out.put_u8(2);
         out.put_u32(0);
         out.put_u16(self.attributes);
@@ -147,7 +147,7 @@ pub fn crc32c(data: &[u8]) -> u32 {
 /// Gives a batch its place in a log. These two fields lie outside the CRC.
 pub fn place(batch: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
     batch[..8].copy_from_slice(&base_offset.to_be_bytes());
-    batch[LENGTH_END..LENGTH_END + 4].copy_from_slice(&leader_epoch.to_be_bytes());
+    batch[LENGTH_END..LENGTH_END + 4].copy_from_slice(&leader_epoch.0.to_be_bytes());
 }
 
 /// A batch without records that stands for offsets which compaction emptied, so that logs have no gaps.

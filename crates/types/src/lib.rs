@@ -9,6 +9,7 @@ pub mod coordinator;
 mod error;
 pub mod format;
 pub mod guards;
+mod ids;
 pub mod records;
 #[doc(hidden)]
 pub mod rpc;
@@ -17,6 +18,7 @@ pub mod text;
 mod typed;
 
 pub use error::{Code, Error, Result};
+pub use ids::{BrokerEpoch, LeaderEpoch, TopicId};
 pub use typed::Typed;
 
 #[allow(clippy::large_enum_variant)]
@@ -51,8 +53,6 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.
 
 pub type NodeId = i32;
 pub type Offset = i64;
-pub type LeaderEpoch = i32;
-pub type TopicId = u64;
 /// A reading of the monotonic clock, or a span of it.
 pub type Millis = u64;
 

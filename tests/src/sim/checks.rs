@@ -4,23 +4,23 @@ use super::World;
 use minikafka_node::{Replica, ReplicaFacts};
 use minikafka_runtime::sleep_ms;
 use minikafka_types::internal::PartitionKey;
-use minikafka_types::{NodeId, Offset, batch};
+use minikafka_types::{BrokerEpoch, LeaderEpoch, NodeId, Offset, batch};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Default)]
 struct Committed {
     /// The highest high watermark so far, and the leader epoch of the record before it.
-    end: (Offset, i32),
+    end: (Offset, LeaderEpoch),
     /// By base offset: the leader epoch and the CRC.
-    batches: BTreeMap<Offset, (i32, u32)>,
-    leaders: BTreeMap<i32, NodeId>,
+    batches: BTreeMap<Offset, (LeaderEpoch, u32)>,
+    leaders: BTreeMap<LeaderEpoch, NodeId>,
     /// How far each run of each broker has been compared.
-    compared: BTreeMap<(NodeId, u64), Offset>,
+    compared: BTreeMap<(NodeId, BrokerEpoch), Offset>,
 }
 
 impl Committed {
-    fn compare(&mut self, run: (NodeId, u64), replica: &Replica, facts: &ReplicaFacts, compacted: bool) {
+    fn compare(&mut self, run: (NodeId, BrokerEpoch), replica: &Replica, facts: &ReplicaFacts, compacted: bool) {
         if let Some(epoch) = facts.leads_in_epoch {
             assert_eq!(
                 *self.leaders.entry(epoch).or_insert(run.0),
@@ -63,7 +63,7 @@ pub async fn run(world: Arc<World>) {
         }
         told = newest.last_event();
         for (id, node) in world.ids().into_iter().filter_map(|id| Some((id, world.node(id)?))) {
-            let (image, epoch, replicas) = node.inspect();
+            let minikafka_node::Inspection { image, broker_epoch: epoch, replicas } = node.inspect();
             if image.version > 0 {
                 assert_eq!(
                     cluster.get_or_insert_with(|| image.cluster_id.clone()),

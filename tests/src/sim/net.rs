@@ -53,7 +53,9 @@ fn caller() -> Arc<Caller> {
 
 fn replicated_bytes(message: &impl Any) -> Option<u64> {
     match &(message as &dyn Any).downcast_ref::<PeerResponse>()?.body {
-        Some(peer_response::Body::ReplicaData(data)) => Some(prost::Message::encoded_len(data) as u64),
+        Some(peer_response::Body::ReplicaData(data)) => {
+            Some(prost::Message::encoded_len(&minikafka_types::Typed::into_wire(data.clone())) as u64)
+        }
         _ => None,
     }
 }

@@ -200,7 +200,7 @@ impl World {
     pub fn image(&self) -> Arc<Image> {
         self.ids()
             .into_iter()
-            .filter_map(|id| Some(self.node(id)?.inspect().0))
+            .filter_map(|id| Some(self.node(id)?.inspect().image))
             .max_by_key(|image| image.version)
             .unwrap_or_default()
     }
@@ -295,7 +295,8 @@ impl World {
             }
             let stale_voter =
                 image.voters.iter().any(|voter| voter.node() == id && Some(voter.raft_id) != node.raft_id());
-            let damaged = node.inspect().2.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
+            let damaged =
+                node.inspect().replicas.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
             let why = node
                 .unreadiness()
                 .or(stale_voter.then_some("it does not vote yet"))

@@ -3,8 +3,8 @@
 use crate::*;
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::healthy;
-use minikafka_types::Code;
 use minikafka_types::guards::{Guard, proven_by};
+use minikafka_types::{Code, LeaderEpoch};
 
 #[test]
 fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
@@ -36,7 +36,7 @@ fn d7_a_leader_with_a_full_disk_hands_over() {
         world.disk(1).set_full(true);
         write(client, "a").await;
         sleep_ms(20_000).await;
-        assert_eq!(partition_where(world, |_| true).await.leader_epoch, 1, "and it does not lead again");
+        assert_eq!(partition_where(world, |_| true).await.leader_epoch, LeaderEpoch(1), "and it does not lead again");
     });
 }
 
@@ -50,7 +50,7 @@ fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
             let refusal = write_at(world, 1, write_of("a")).await.unwrap_err();
             assert_eq!(refusal.code, Code::NotEnoughReplicasAfterAppend);
             sleep_ms(20_000).await;
-            assert_eq!(partition_where(world, |_| true).await.leader_epoch, 0);
+            assert_eq!(partition_where(world, |_| true).await.leader_epoch, LeaderEpoch(0));
         });
     });
 }

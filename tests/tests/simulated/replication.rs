@@ -1,11 +1,11 @@
 use crate::*;
 use minikafka_log::Disk;
 use minikafka_runtime::{duplex, sleep_ms, within};
-use minikafka_types::Code;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::{
     PeerRequest, ReplicaFetch, ReplicaPosition, peer_request::Body, peer_response::Body as Answer,
 };
+use minikafka_types::{Code, LeaderEpoch};
 use std::path::Path;
 
 #[test]
@@ -28,13 +28,13 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
             world.kill(1);
             let now = partition_where(world, |state| state.leader == Some(2)).await;
             sleep_ms(100).await;
-            for (leader_epoch, served) in [(now.leader_epoch, true), (now.leader_epoch - 1, false)] {
+            for (leader_epoch, served) in [(now.leader_epoch, true), (LeaderEpoch(now.leader_epoch.0 - 1), false)] {
                 let (mut near, far) = duplex(8);
                 world.host(2).unwrap().spawn(world.node(2).unwrap().serve_peer(far));
                 let position = ReplicaPosition {
                     key: now.key(),
                     leader_epoch,
-                    last_epoch: -1,
+                    last_epoch: LeaderEpoch::NONE,
                     restart: true,
                     ..Default::default()
                 };
@@ -82,7 +82,7 @@ fn c7_a_broker_cut_off_from_its_peers_gives_way_once() {
             world.split(&[1], &[2, 3]);
             within(7000, write(client, "a")).await.expect("writes resume once the followers count as behind");
             sleep_ms(50_000).await;
-            assert_eq!(partition_where(world, |_| true).await.leader_epoch, 1);
+            assert_eq!(partition_where(world, |_| true).await.leader_epoch, LeaderEpoch(1));
         });
     });
 }

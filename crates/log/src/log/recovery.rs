@@ -13,7 +13,7 @@ use minikafka_replica::DerivedState;
 use minikafka_types::batch::{self, HEADER_BYTES, Header};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{LogCheckpoint, SegmentInfo};
-use minikafka_types::{Offset, TopicId};
+use minikafka_types::{LeaderEpoch, Offset, TopicId};
 use std::sync::Arc;
 
 /// What may have become of the writes after the checkpoint.
@@ -148,7 +148,9 @@ impl Log {
             let good_bytes = self.segments.active().info.bytes;
             let cause = match walk.next_batch() {
                 Ok(None) => return Ok(Ending::Whole),
-                Ok(Some((header, _))) if ![-1, header.leader_epoch].contains(&hints.at(header.base_offset)) => {
+                Ok(Some((header, _)))
+                    if ![LeaderEpoch::NONE, header.leader_epoch].contains(&hints.at(header.base_offset)) =>
+                {
                     let leader_epoch = hints.at(header.base_offset);
                     let mut front = file.read_at(good_bytes, HEADER_BYTES, true)?;
                     batch::place(&mut front, header.base_offset, leader_epoch);

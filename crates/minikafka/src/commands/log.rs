@@ -178,7 +178,7 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
         line(match as_json {
             true => json!({
                 "segment": name, "position": position, "base_offset": base_offset, "last_offset": last, "count": count, "bytes": bytes,
-                "leader_epoch": leader_epoch, "codec": codec, "producer_id": producer_id, "sequence": base_sequence, "max_timestamp": max_timestamp,
+                "leader_epoch": leader_epoch.0, "codec": codec, "producer_id": producer_id, "sequence": base_sequence, "max_timestamp": max_timestamp,
             })
             .to_string(),
             false => printable(&format!(

@@ -79,7 +79,7 @@ impl Node {
             PartitionInfo {
                 partition: partition.index,
                 leader: partition.leader,
-                leader_epoch: partition.leader_epoch,
+                leader_epoch: partition.leader_epoch.0,
                 replicas: partition.replicas.clone(),
                 isr: partition.isr.clone(),
                 adding: outside(&partition.origin),
@@ -91,7 +91,7 @@ impl Node {
         TopicInfo {
             name: topic.name.clone(),
             error: None,
-            id: topic.id,
+            id: topic.id.0,
             configs: if self.may(caller, Operation::DescribeConfigs, Resource::Topic, &topic.name) {
                 topic.configs.clone()
             } else {

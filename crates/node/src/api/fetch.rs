@@ -5,7 +5,7 @@ use crate::{Charge, Node, broker::Replica};
 use futures::future::{join_all, select_all};
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::{Code, Error, Result, batch, ensure, error, records};
+use minikafka_types::{Code, Error, LeaderEpoch, Result, batch, ensure, error, records};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ async fn read_all(
     for (position, replica) in request.positions.iter().zip(replicas) {
         let max_bytes = limit(position.max_bytes).min(room);
         let (readable, batches) = match replica {
-            Ok(replica) => replica.read(position.offset, position.leader_epoch, max_bytes).await,
+            Ok(replica) => replica.read(position.offset, position.leader_epoch.map(LeaderEpoch), max_bytes).await,
             Err(error) => (None, Err(error.clone())),
         };
         let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
@@ -168,7 +168,7 @@ impl Node {
         let seek =
             Seek::try_from(query.seek).map_err(|_| error!(InvalidRequest, "{} is no kind of seek", query.seek))?;
         self.led(caller, Operation::Describe, &query.topic, query.partition)?
-            .find_offset(seek, query.timestamp, query.leader_epoch)
+            .find_offset(seek, query.timestamp, query.leader_epoch.map(LeaderEpoch))
             .await
     }
 }

@@ -6,7 +6,7 @@ use minikafka_log::STRAY_NOTE;
 use minikafka_metadata::{Fate, Image, health::problem};
 use minikafka_runtime::{detach, random};
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::{internal::PartitionKey, text::sample};
+use minikafka_types::{TopicId, internal::PartitionKey, text::sample};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,14 +32,14 @@ impl Aside {
 
     /// A name outside the space of partition directories, whatever the topic is called.
     pub fn name_for(self, key: PartitionKey) -> String {
-        format!("{:016x}.{}.{:08x}{}", key.topic_id, key.index, random() as u32, self.suffix())
+        format!("{:016x}.{}.{:08x}{}", key.topic_id.0, key.index, random() as u32, self.suffix())
     }
 
     /// The partition of a directory, if its name is of this kind.
     pub fn key_of(self, name: &str) -> Option<PartitionKey> {
         let mut parts = name.strip_suffix(self.suffix())?.split('.');
         Some(PartitionKey {
-            topic_id: u64::from_str_radix(parts.next()?, 16).ok()?,
+            topic_id: TopicId(u64::from_str_radix(parts.next()?, 16).ok()?),
             index: parts.next()?.parse().ok()?,
         })
     }

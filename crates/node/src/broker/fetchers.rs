@@ -3,7 +3,7 @@
 use super::{Broker, dirty_set::DirtySet};
 use minikafka_metadata::Image;
 use minikafka_runtime::{Task, spawn};
-use minikafka_types::{NodeId, internal};
+use minikafka_types::{BrokerEpoch, NodeId, internal};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub struct Fetchers(BTreeMap<NodeId, Fetcher>);
 
 struct Fetcher {
     /// The leader's, when the stream was made.
-    broker_epoch: u64,
+    broker_epoch: BrokerEpoch,
     positions_due: Arc<DirtySet>,
     _task: Task,
 }

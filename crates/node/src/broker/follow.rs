@@ -63,7 +63,7 @@ impl Broker {
             fetcher.take().into_iter().filter_map(|key| self.replica(key)?.position(fetcher)).collect();
         (!positions.is_empty() || answers > 0).then(|| ReplicaFetch {
             broker: self.shared.broker_id(),
-            broker_epoch: self.epoch().unwrap_or(0),
+            broker_epoch: self.epoch().unwrap_or_default(),
             metadata_version: self.context().received.borrow().version,
             positions,
             disk_full: room == Room::Full,

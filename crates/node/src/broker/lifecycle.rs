@@ -3,6 +3,7 @@
 use super::aside::Aside;
 use super::replica::{Origin, Replica, limits};
 use super::{Broker, Shared};
+use crate::directory::CleanStop;
 use crate::{StartError, context::Context};
 use minikafka_log::{Budgets, Fault, Log, Store};
 use minikafka_metadata::TopicConfig;
@@ -60,12 +61,12 @@ impl Broker {
             }
             replicas.insert(key, Replica::new(&shared, key, topic, log, Origin::Recovered));
         }
-        let clean = directory.clean_stop.filter(|(_, count)| whole && *count == replicas.len());
+        let clean = directory.clean_stop.filter(|stop| whole && stop.replicas == replicas.len());
         let broker = Self {
             shared,
             replicas,
             epoch: Default::default(),
-            clean_epoch: clean.map(|(epoch, _)| epoch),
+            clean_epoch: clean.map(|stop| stop.broker_epoch),
             producer_ids: Default::default(),
             contacts: Default::default(),
             stream_numbers: Default::default(),
@@ -142,7 +143,8 @@ impl Broker {
             for replica in &replicas {
                 replica.save_for_stop().inspect_err(|_| drop(context.directory.set_intact(false)))?;
             }
-            Ok(context.directory.set_clean_stop(clean_epoch.map(|epoch| (epoch, replicas.len())))?)
+            let stop = clean_epoch.map(|broker_epoch| CleanStop { broker_epoch, replicas: replicas.len() });
+            Ok(context.directory.set_clean_stop(stop)?)
         });
         if let Err(fault) = saved.await {
             self.context().fail(format!("could not sync the logs: {fault}"));

@@ -25,7 +25,7 @@ use minikafka_metadata::{Image, TopicImage};
 use minikafka_replica::{Room, Throttle};
 use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Millis, NodeId, Result, error};
+use minikafka_types::{BrokerEpoch, Millis, NodeId, Result, error};
 use parking_lot::Mutex;
 use shared::Shared;
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,9 +35,9 @@ use std::sync::{Arc, OnceLock};
 pub struct Broker {
     shared: Arc<Shared>,
     replicas: DashMap<PartitionKey, Arc<Replica>>,
-    epoch: OnceLock<u64>,
+    epoch: OnceLock<BrokerEpoch>,
     /// The epoch of the last run, if it stopped cleanly and all its logs are whole.
-    clean_epoch: Option<u64>,
+    clean_epoch: Option<BrokerEpoch>,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
     stream_numbers: AtomicU64,
     contacts: Mutex<BTreeMap<NodeId, Contact>>,
@@ -79,7 +79,7 @@ impl Broker {
     }
 
     /// Absent until it has registered.
-    pub fn epoch(&self) -> Option<u64> {
+    pub fn epoch(&self) -> Option<BrokerEpoch> {
         self.epoch.get().copied()
     }
 
@@ -114,8 +114,11 @@ impl Broker {
 
     async fn ask_controller(&self, peers: &crate::peers::Peers, call: Call) -> Result<ControllerResponse> {
         let context = self.context();
-        let request =
-            ControllerRequest { broker: context.config.id, broker_epoch: self.epoch().unwrap_or(0), call: Some(call) };
+        let request = ControllerRequest {
+            broker: context.config.id,
+            broker_epoch: self.epoch().unwrap_or_default(),
+            call: Some(call),
+        };
         match context.ask_controller(peers, Body::Controller(request)).await? {
             Answer::Controller(response) => Ok(response),
             _ => Err(unexpected()),
@@ -154,6 +157,6 @@ impl Broker {
                 intact: self.shared.store.intact && replica.origin == replica::Origin::Recovered,
             }
         });
-        LogEnds { broker_epoch: self.epoch().unwrap_or(0), ends: ends.collect() }
+        LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends: ends.collect() }
     }
 }

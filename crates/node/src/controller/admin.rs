@@ -6,7 +6,7 @@ use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{Result, error};
+use minikafka_types::{Result, TopicId, error};
 
 impl Controller {
     /// Returns once every live broker knows of the change.
@@ -18,8 +18,10 @@ impl Controller {
             Request::CreateTopic(request) => {
                 self.await_newcomers().await;
                 Response::CreateTopic(
-                    self.change(request.validate_only, |draft| draft.create_topic(request, policy, random() | 1))
-                        .await?,
+                    self.change(request.validate_only, |draft| {
+                        draft.create_topic(request, policy, TopicId(random() | 1))
+                    })
+                    .await?,
                 )
             }
             Request::DeleteTopic(request) => {

@@ -62,11 +62,11 @@ pub fn message<T>(outcome: &Result<T>) -> Option<StrBytes> {
     outcome.as_ref().err().map(|error| text(&error.message[..error.message.floor_char_boundary(2000)]))
 }
 
-pub fn uuid(id: TopicId) -> Uuid {
+pub fn uuid(id: u64) -> Uuid {
     Uuid::from_u64_pair(id, id)
 }
 
-pub fn topic_id(uuid: Uuid) -> TopicId {
+pub fn topic_id(uuid: Uuid) -> u64 {
     uuid.as_u64_pair().0
 }
 
@@ -105,7 +105,7 @@ impl Exchange {
         if id.is_nil() {
             return Ok(name.map(|name| name.to_string()).unwrap_or_default());
         }
-        let found = self.node.image().topics.get(&topic_id(id)).map(|topic| topic.name.clone());
+        let found = self.node.image().topics.get(&TopicId(topic_id(id))).map(|topic| topic.name.clone());
         found.ok_or_else(|| error!(UnknownTopicId, "no topic has the id {id}"))
     }
 
@@ -117,6 +117,6 @@ impl Exchange {
     pub(super) fn leader_hint(&self, error: &Error, topic: &str, partition: i32) -> Option<(BrokerId, i32)> {
         let image = matches!(error.code, Code::NotLeader | Code::FencedLeaderEpoch).then(|| self.node.image())?;
         let state = image.topic(topic).ok()?.partition(partition).ok()?;
-        Some((BrokerId(state.leader?), state.leader_epoch))
+        Some((BrokerId(state.leader?), state.leader_epoch.0))
     }
 }

@@ -83,7 +83,7 @@ impl Replica {
     ) -> Result<(&'a mut Leading, &'a mut Log)> {
         let id = self.shared.broker_id();
         let current = state.partition.leader_epoch;
-        let asked = epoch.filter(|epoch| *epoch >= 0).unwrap_or(current);
+        let asked = epoch.filter(|epoch| *epoch > LeaderEpoch::NONE).unwrap_or(current);
         ensure!(asked >= current, FencedLeaderEpoch, "{self} has moved on from leader epoch {asked} to {current}");
         ensure!(
             asked == current,
