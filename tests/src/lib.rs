@@ -8,7 +8,9 @@ pub mod workload;
 
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{now_ms, sleep_ms};
-use minikafka_types::NodeId;
+
+/// A node's id as settings, commands and the public API have it.
+pub type NodeNumber = i32;
 
 /// Which nodes have which roles.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,20 +23,20 @@ pub enum Shape {
 }
 
 impl Shape {
-    pub fn brokers(self) -> Vec<NodeId> {
+    pub fn brokers(self) -> Vec<NodeNumber> {
         if self == Self::Single { vec![1] } else { vec![1, 2, 3] }
     }
 
-    pub fn voters(self) -> Vec<NodeId> {
+    pub fn voters(self) -> Vec<NodeNumber> {
         if self == Self::Split { vec![11, 12, 13] } else { self.brokers() }
     }
 
-    pub fn nodes(self) -> Vec<NodeId> {
+    pub fn nodes(self) -> Vec<NodeNumber> {
         if self == Self::Split { [self.brokers(), self.voters()].concat() } else { self.brokers() }
     }
 
     /// Whether a node, also one that joins later, is a broker and a controller.
-    pub fn roles(self, id: NodeId) -> (bool, bool) {
+    pub fn roles(self, id: NodeNumber) -> (bool, bool) {
         (id < 10, id > 10 || self != Self::Split)
     }
 }
@@ -66,6 +68,6 @@ pub fn topic(name: &str, partitions: i32, configs: &[(&str, &str)]) -> CreateTop
 }
 
 /// A topic of one partition on exactly these brokers.
-pub fn pinned(name: &str, brokers: &[NodeId], configs: &[(&str, &str)]) -> CreateTopicRequest {
+pub fn pinned(name: &str, brokers: &[NodeNumber], configs: &[(&str, &str)]) -> CreateTopicRequest {
     CreateTopicRequest { assignment: vec![Replicas { brokers: brokers.into() }], ..topic(name, 1, configs) }
 }

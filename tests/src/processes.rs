@@ -1,8 +1,8 @@
 //! Clusters of real processes. Each has loopback addresses and a directory of its own.
 
+use crate::NodeNumber;
 use crate::Shape;
 use minikafka_client::{Client, ClientOptions, api::ClusterStatusResponse};
-use minikafka_types::NodeId;
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -59,13 +59,13 @@ pub struct Cluster {
     /// Gives each node a group id of its own, by which a firewall can tell their packets apart.
     pub own_groups: bool,
     /// The nodes that should be in it.
-    pub members: BTreeSet<NodeId>,
+    pub members: BTreeSet<NodeNumber>,
     /// For its clients. Its commands read `client.properties` in its directory, if that is there.
     pub security: minikafka_client::Security,
     /// The nodes that run another release.
-    pub binaries: BTreeMap<NodeId, PathBuf>,
+    pub binaries: BTreeMap<NodeNumber, PathBuf>,
     subnet: [u8; 2],
-    children: BTreeMap<NodeId, Child>,
+    children: BTreeMap<NodeNumber, Child>,
 }
 
 impl Cluster {
@@ -93,15 +93,15 @@ impl Cluster {
         cluster
     }
 
-    pub fn ip(&self, id: NodeId) -> String {
+    pub fn ip(&self, id: NodeNumber) -> String {
         format!("127.{}.{}.{id}", self.subnet[0], self.subnet[1])
     }
 
-    pub fn address(&self, id: NodeId) -> String {
+    pub fn address(&self, id: NodeNumber) -> String {
         format!("{}:{CLIENT_PORT}", self.ip(id))
     }
 
-    pub fn voter(&self, id: NodeId) -> String {
+    pub fn voter(&self, id: NodeNumber) -> String {
         format!("{id}@{}:{CONTROLLER_PORT}", self.ip(id))
     }
 
@@ -109,16 +109,16 @@ impl Cluster {
         self.shape.brokers().into_iter().map(|id| self.address(id)).collect::<Vec<_>>().join(",")
     }
 
-    pub fn data(&self, id: NodeId) -> PathBuf {
+    pub fn data(&self, id: NodeNumber) -> PathBuf {
         self.dir.path().join(format!("node-{id}"))
     }
 
-    pub fn log(&self, id: NodeId) -> String {
+    pub fn log(&self, id: NodeNumber) -> String {
         std::fs::read_to_string(self.data(id).with_extension("log")).unwrap_or_default()
     }
 
     /// The command that runs a node. One that is not among the founders is given bootstrap servers only.
-    pub fn node_command(&self, id: NodeId) -> Command {
+    pub fn node_command(&self, id: NodeNumber) -> Command {
         let ip = self.ip(id);
         let (broker, controller) = self.shape.roles(id);
         let voters: Vec<String> = self.shape.voters().into_iter().map(|id| self.voter(id)).collect();
@@ -150,25 +150,25 @@ impl Cluster {
     }
 
     /// Like [`Self::node_command`], in a shell that runs `prelude` first.
-    pub fn node_command_after(&self, id: NodeId, prelude: &str) -> Command {
+    pub fn node_command_after(&self, id: NodeNumber, prelude: &str) -> Command {
         let node = self.node_command(id);
         let mut shell = Command::new("sh");
         shell.args(["-ec", &format!("{prelude}; exec \"$0\" \"$@\"")]).arg(node.get_program()).args(node.get_args());
         shell
     }
 
-    pub fn group(id: NodeId) -> u32 {
+    pub fn group(id: NodeNumber) -> u32 {
         50_000 + id as u32
     }
 
     /// Starts a node, unless it runs.
-    pub fn start_node(&mut self, id: NodeId) {
+    pub fn start_node(&mut self, id: NodeNumber) {
         if !self.is_running(id) {
             self.spawn_node(id, self.node_command(id));
         }
     }
 
-    pub fn spawn_node(&mut self, id: NodeId, mut command: Command) {
+    pub fn spawn_node(&mut self, id: NodeNumber, mut command: Command) {
         let log = std::fs::File::options().create(true).append(true).open(self.data(id).with_extension("log")).unwrap();
         self.children
             .insert(id, command.arg("--until-stdin-closes").stdin(Stdio::piped()).stderr(log).spawn().unwrap());
@@ -177,7 +177,7 @@ impl Cluster {
 
     /// Starts whatever is down, and waits for health.
     pub async fn start_all(&mut self) -> ClusterStatusResponse {
-        let wanted: Vec<NodeId> =
+        let wanted: Vec<NodeNumber> =
             if self.members.is_empty() { self.shape.nodes() } else { self.members.iter().copied().collect() };
         for id in wanted.iter() {
             self.start_node(*id);
@@ -189,7 +189,7 @@ impl Cluster {
         crate::healthy(&self.client().await, self.members.len()).await
     }
 
-    pub async fn ready(&self, id: NodeId) {
+    pub async fn ready(&self, id: NodeNumber) {
         if self.security.tls.is_some() {
             let ask = || run(&mut self.command(&format!("ready -b {}", self.address(id))), b"");
             return crate::until(90_000, async || {
@@ -204,7 +204,7 @@ impl Cluster {
     }
 
     /// The whole answer to a GET, or why there is none.
-    pub fn http(&self, id: NodeId, path: &str) -> String {
+    pub fn http(&self, id: NodeNumber, path: &str) -> String {
         let get = || {
             let mut socket =
                 std::net::TcpStream::connect((self.ip(id), if id < 10 { CLIENT_PORT } else { CONTROLLER_PORT }))?;
@@ -215,26 +215,26 @@ impl Cluster {
         get().unwrap_or_else(|cause| format!("node {id}: {cause}"))
     }
 
-    pub fn is_running(&mut self, id: NodeId) -> bool {
+    pub fn is_running(&mut self, id: NodeNumber) -> bool {
         self.children.get_mut(&id).is_some_and(|child| child.try_wait().unwrap().is_none())
     }
 
-    pub fn pid(&self, id: NodeId) -> u32 {
+    pub fn pid(&self, id: NodeNumber) -> u32 {
         self.children[&id].id()
     }
 
-    pub fn signal(&mut self, id: NodeId, signal: Signal) {
+    pub fn signal(&mut self, id: NodeNumber, signal: Signal) {
         if self.is_running(id) {
             kill_process(Pid::from_child(&self.children[&id]), signal).unwrap();
         }
     }
 
-    pub fn kill(&mut self, id: NodeId) {
+    pub fn kill(&mut self, id: NodeNumber) {
         self.signal(id, Signal::KILL);
         self.children.remove(&id).map(|mut child| child.wait());
     }
 
-    pub async fn terminate(&mut self, id: NodeId) {
+    pub async fn terminate(&mut self, id: NodeNumber) {
         self.signal(id, Signal::TERM);
         let child = self.children.get_mut(&id).unwrap();
         let status = crate::until(60_000, async || child.try_wait().unwrap().ok_or("it still runs".to_owned())).await;
@@ -249,7 +249,7 @@ impl Cluster {
         Client::connect_with(running, options).await.unwrap()
     }
 
-    pub async fn leader(&self, topic: &str) -> NodeId {
+    pub async fn leader(&self, topic: &str) -> NodeNumber {
         let client = self.client().await;
         crate::until(30_000, async || {
             client.topic(topic).await.unwrap().partitions[0].leader.ok_or("no leader".to_owned())

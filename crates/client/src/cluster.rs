@@ -4,7 +4,7 @@ use crate::transport::Transport;
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::rpc::Call;
-use minikafka_types::{Code, Error, Millis, NodeId, Result, ensure, error};
+use minikafka_types::{Code, Error, Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,9 +17,9 @@ const POLL_SLACK_MS: Millis = 600;
 #[derive(Default)]
 pub struct Known {
     version: u64,
-    pub brokers: BTreeMap<NodeId, String>,
+    pub brokers: BTreeMap<i32, String>,
     /// Every broker address ever seen, since a fenced broker may be the only one left to ask.
-    seen: BTreeMap<NodeId, String>,
+    seen: BTreeMap<i32, String>,
     /// The topics in use, each with the metadata version that it was seen in.
     topics: BTreeMap<String, (u64, Arc<TopicInfo>)>,
 }

@@ -4,6 +4,7 @@ use crate::{Draft, Image};
 use minikafka_types::api::{ElectRequest, Elected};
 use minikafka_types::internal::*;
 use minikafka_types::{NodeId, Result, ensure, error, text::list};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// What live brokers said about their logs of offline partitions.
@@ -11,13 +12,13 @@ pub type Reports = BTreeMap<PartitionKey, Vec<(NodeId, LogEnd)>>;
 
 /// Among replicas that may have been out of sync for long, a later epoch says more than length.
 fn latest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
-    ends.max_by_key(|(id, end)| (end.last_epoch, end.end_offset, -id)).copied()
+    ends.max_by_key(|(id, end)| (end.last_epoch, end.end_offset, Reverse(*id))).copied()
 }
 
 /// A last-known eligible replica held all that is committed, and can only have lost its tail since. So the longest is
 /// complete if any is. Epochs are left out: no CRC covers them, and a flipped bit must not make a short log win.
 fn longest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(NodeId, LogEnd)> {
-    ends.max_by_key(|(id, end)| (end.end_offset, end.intact, -id)).copied()
+    ends.max_by_key(|(id, end)| (end.end_offset, end.intact, Reverse(*id))).copied()
 }
 
 impl Image {
@@ -84,7 +85,12 @@ impl Draft {
         let name = topic.name.clone();
         let label = topic.label(partition);
         let partition = partition.clone();
-        let elected = |leader, lost_from| Elected { topic: name.clone(), partition: key.index, leader, lost_from };
+        let elected = |leader: NodeId, lost_from| Elected {
+            topic: name.clone(),
+            partition: key.index,
+            leader: leader.0,
+            lost_from,
+        };
         if let Some(leader) = partition.leader {
             ensure!(
                 !accept_loss && leader != partition.replicas[0],

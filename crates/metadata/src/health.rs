@@ -3,7 +3,7 @@
 use crate::Image;
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, Problem};
 use minikafka_types::text::{list, sample};
-use minikafka_types::{NodeId, internal::NodeReport, internal::Voter};
+use minikafka_types::{NodeId, Typed, internal::NodeReport, internal::Voter};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the asked node can see for itself.
@@ -55,13 +55,14 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     for broker in image.brokers.values() {
         let id = broker.id;
         let address = broker.addresses.get(view.listener).cloned().unwrap_or_default();
-        let node = NodeStatus { id, address, alive: !broker.fenced, draining: broker.draining, ..Default::default() };
+        let node =
+            NodeStatus { id: id.0, address, alive: !broker.fenced, draining: broker.draining, ..Default::default() };
         nodes.insert(id, NodeStatus { roles: vec!["broker".into()], ..node });
     }
     for voter in view.voters {
         let id = voter.node();
         let address = voter.address.clone();
-        let node = nodes.entry(id).or_insert(NodeStatus { id, address, alive: true, ..Default::default() });
+        let node = nodes.entry(id).or_insert(NodeStatus { id: id.0, address, alive: true, ..Default::default() });
         node.roles.push("controller".into());
         node.alive &= view.live_controllers.contains(&id);
     }
@@ -81,7 +82,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         }
         let label = || if (view.visible)(&topic.name) { topic.label(partition) } else { "(hidden)".into() };
         moving += u32::from(!partition.target.is_empty());
-        let owed = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
+        let owed = partition.present_replicas();
         if partition.leader.is_none() {
             offline.push(label());
             awaited.extend(
@@ -95,7 +96,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     }
 
     let mut problems = Vec::new();
-    let dead: Vec<NodeId> = nodes.values().filter(|node| !node.alive).map(|node| node.id).collect();
+    let dead: Vec<NodeId> = nodes.values().filter(|node| !node.alive).map(|node| NodeId(node.id)).collect();
     if view.active_controller.is_none() {
         let heard = list(&view.live_controllers);
         let voters = list(view.voters.iter().map(Voter::node));
@@ -179,7 +180,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         warnings,
         cluster_id: image.cluster_id.clone(),
         healthy: problems.is_empty(),
-        controller: view.active_controller,
+        controller: view.active_controller.into_wire(),
         controller_epoch: image.controller.epoch,
         under_replicated: thin.len() as u32,
         offline: offline.len() as u32,
@@ -187,7 +188,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         nodes: nodes.into_values().collect(),
         problems,
         moving,
-        node: view.node,
+        node: view.node.0,
         controller_since: image.controller.since,
     }
 }

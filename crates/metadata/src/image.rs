@@ -43,8 +43,7 @@ pub struct TopicImage {
 
 impl TopicImage {
     pub fn min_isr(&self, partition: &Partition) -> usize {
-        let present = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin };
-        self.min_isr_of(present.len())
+        self.min_isr_of(partition.present_replicas().len())
     }
 
     pub(crate) fn min_isr_of(&self, replicas: usize) -> usize {

@@ -4,7 +4,7 @@ use crate::{Draft, Image};
 use minikafka_types::api::{Move, ReassignRequest};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{PartitionKey, metadata_record::Change};
-use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, ensure, error, text::list};
+use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, Typed, ensure, error, text::list};
 
 impl Image {
     pub fn running_moves(&self) -> Vec<Move> {
@@ -14,14 +14,16 @@ impl Image {
 
     pub(crate) fn describe_move(&self, key: PartitionKey, to: Vec<NodeId>) -> Option<Move> {
         let (topic, partition) = self.partition(key)?;
-        let from = if partition.origin.is_empty() { &partition.replicas } else { &partition.origin }.clone();
-        Some(Move { topic: topic.name.clone(), partition: key.index, from, to })
+        let from = partition.present_replicas().to_vec();
+        Some(Move { topic: topic.name.clone(), partition: key.index, from: from.into_wire(), to: to.into_wire() })
     }
 }
 
 impl Draft {
     pub(crate) fn start_move(&mut self, key: PartitionKey, target: Vec<NodeId>, by_hand: bool) {
-        let Some(Move { topic, from, .. }) = self.image.describe_move(key, Vec::new()) else { return };
+        let Some((topic, partition)) = self.image.partition(key) else { return };
+        let topic = topic.name.clone();
+        let from = partition.present_replicas().to_vec();
         let why = if by_hand { "an operator asked for it" } else { "the controller is rebalancing" };
         if target.iter().any(|id| !from.contains(id)) {
             self.add_event("move_started", &topic, || {
@@ -51,8 +53,9 @@ impl Draft {
         let label = topic.label(partition);
         let origin = partition.origin.clone();
         if !request.cancel {
-            self.image.check_replicas(&request.to)?;
-            self.start_move(key, request.to.clone(), true);
+            let target = NodeId::all(&request.to);
+            self.image.check_replicas(&target)?;
+            self.start_move(key, target, true);
             return Ok(());
         }
         ensure!(!origin.is_empty(), NoReassignmentInProgress, "{label} is not moving");

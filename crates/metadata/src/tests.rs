@@ -3,16 +3,16 @@ use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::*;
-use minikafka_types::{Code, LeaderEpoch, NodeId, TopicId};
+use minikafka_types::{Code, LeaderEpoch, NodeId, TopicId, Typed};
 use std::collections::BTreeSet;
 
 const KEY: PartitionKey = PartitionKey { topic_id: TopicId(1), index: 0 };
 
-fn broker(id: NodeId, incarnation: u64) -> Broker {
-    Broker { id, incarnation, ..Default::default() }
+fn broker(id: i32, incarnation: u64) -> Broker {
+    Broker { id: NodeId(id), incarnation, ..Default::default() }
 }
 
-fn brokers(count: NodeId, racks: NodeId) -> Draft {
+fn brokers(count: i32, racks: i32) -> Draft {
     let mut draft = Draft::new(&Image::default(), 0);
     for id in 1..=count {
         join(&mut draft, id, racks);
@@ -20,9 +20,9 @@ fn brokers(count: NodeId, racks: NodeId) -> Draft {
     draft
 }
 
-fn join(draft: &mut Draft, id: NodeId, racks: NodeId) {
+fn join(draft: &mut Draft, id: i32, racks: i32) {
     draft.register(Broker { rack: (racks > 0).then(|| (id % racks).to_string()), ..broker(id, 0) }, None);
-    draft.unfence(id);
+    draft.unfence(NodeId(id));
 }
 
 fn create(draft: &mut Draft, name: &str, partitions: i32, factor: i32) -> minikafka_types::Result<CreateTopicResponse> {
@@ -43,24 +43,34 @@ fn state(draft: &Draft) -> Partition {
     draft.image.partition(KEY).unwrap().1.clone()
 }
 
-fn fence(draft: &mut Draft, id: NodeId) {
-    draft.fence(&[(id, "test".into())]);
+fn leader(draft: &Draft) -> Option<i32> {
+    state(draft).leader.into_wire()
 }
 
-fn restart(draft: &mut Draft, id: NodeId) {
+fn isr(draft: &Draft) -> Vec<i32> {
+    state(draft).isr.into_wire()
+}
+
+fn fence(draft: &mut Draft, id: i32) {
+    draft.fence(&[(NodeId(id), "test".into())]);
+}
+
+fn restart(draft: &mut Draft, id: i32) {
     draft.register(broker(id, 1), None);
-    draft.unfence(id);
+    draft.unfence(NodeId(id));
 }
 
-fn proposal(draft: &Draft, key: PartitionKey, isr: &[NodeId]) -> IsrChange {
+fn proposal(draft: &Draft, key: PartitionKey, isr: &[i32]) -> IsrChange {
     let Partition { leader_epoch, partition_epoch, .. } = *draft.image.partition(key).unwrap().1;
-    let isr = isr.iter().map(|&id| IsrMember { id, broker_epoch: draft.image.brokers[&id].epoch }).collect();
+    let isr =
+        NodeId::all(isr).into_iter().map(|id| IsrMember { id, broker_epoch: draft.image.brokers[&id].epoch }).collect();
     IsrChange { key, leader_epoch, partition_epoch, isr }
 }
 
-fn report(draft: &mut Draft, ends: &[(NodeId, i64, bool)]) {
-    let ends =
-        ends.iter().map(|&(id, end_offset, lost_data)| (id, LogEnd { end_offset, lost_data, ..Default::default() }));
+fn report(draft: &mut Draft, ends: &[(i32, i64, bool)]) {
+    let ends = ends
+        .iter()
+        .map(|&(id, end_offset, lost_data)| (NodeId(id), LogEnd { end_offset, lost_data, ..Default::default() }));
     draft.elect_best_logs(&[(KEY, ends.collect())].into());
 }
 
@@ -68,11 +78,11 @@ fn report(draft: &mut Draft, ends: &[(NodeId, i64, bool)]) {
 fn only_a_replica_in_sync_is_elected() {
     proven_by(Guard::ElectFromIsr, "left: Some(2)", || {
         let mut draft = cluster();
-        draft.change_isr(1, &proposal(&draft, KEY, &[1, 3]));
+        draft.change_isr(NodeId(1), &proposal(&draft, KEY, &[1, 3]));
         fence(&mut draft, 1);
-        assert_eq!((state(&draft).leader, state(&draft).leader_epoch), (Some(3), LeaderEpoch(1)));
+        assert_eq!((leader(&draft), state(&draft).leader_epoch), (Some(3), LeaderEpoch(1)));
         fence(&mut draft, 3);
-        assert_eq!(state(&draft).leader, None);
+        assert_eq!(leader(&draft), None);
     });
 }
 
@@ -80,11 +90,11 @@ fn only_a_replica_in_sync_is_elected() {
 fn r5_a_late_proposal_cannot_add_a_replica_that_has_restarted() {
     proven_by(Guard::CheckBrokerEpoch, "left: [1, 2, 3]", || {
         let mut draft = cluster();
-        draft.change_isr(1, &proposal(&draft, KEY, &[1, 2]));
+        draft.change_isr(NodeId(1), &proposal(&draft, KEY, &[1, 2]));
         let late = proposal(&draft, KEY, &[1, 2, 3]);
         restart(&mut draft, 3);
-        draft.change_isr(1, &late);
-        assert_eq!(state(&draft).isr, [1, 2]);
+        draft.change_isr(NodeId(1), &late);
+        assert_eq!(isr(&draft), [1, 2]);
         assert!(state(&draft).partition_epoch > late.partition_epoch, "the leader must learn of the refusal");
     });
 }
@@ -96,13 +106,13 @@ fn r6_a_replica_back_from_a_crash_is_not_presumed_complete() {
         for id in [3, 2, 1] {
             fence(&mut draft, id);
         }
-        assert_eq!(state(&draft).eligible, [1, 2]);
+        assert_eq!(state(&draft).eligible.into_wire(), [1, 2]);
         restart(&mut draft, 1);
         report(&mut draft, &[(1, 5, false)]);
-        assert_eq!(state(&draft).leader, None);
+        assert_eq!(leader(&draft), None);
         restart(&mut draft, 2);
         report(&mut draft, &[(1, 5, false), (2, 9, false)]);
-        assert_eq!(state(&draft).leader, Some(2));
+        assert_eq!(leader(&draft), Some(2));
     });
 }
 
@@ -121,8 +131,8 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
             end_offset,
             ..Default::default()
         });
-        draft.elect_best_logs(&[(KEY, vec![(1, flipped), (2, sound)])].into());
-        assert_eq!(state(&draft).leader, Some(2));
+        draft.elect_best_logs(&[(KEY, vec![(NodeId(1), flipped), (NodeId(2), sound)])].into());
+        assert_eq!(leader(&draft), Some(2));
     }
 }
 
@@ -137,10 +147,12 @@ fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is
             restart(&mut draft, id);
         }
         report(&mut draft, &[(1, 9, false), (2, 8, false)]);
-        draft.report_damage(1, KEY);
+        draft.report_damage(NodeId(1), KEY);
         let damaged = LogEnd { end_offset: 9, high_watermark, lost_data: true, ..Default::default() };
-        draft.elect_best_logs(&[(KEY, vec![(1, damaged), (2, LogEnd { end_offset: 8, ..Default::default() })])].into());
-        assert_eq!(state(&draft).leader, heir);
+        draft.elect_best_logs(
+            &[(KEY, vec![(NodeId(1), damaged), (NodeId(2), LogEnd { end_offset: 8, ..Default::default() })])].into(),
+        );
+        assert_eq!(leader(&draft), heir);
     }
 }
 
@@ -154,21 +166,21 @@ fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
         restart(&mut draft, id);
     }
     report(&mut draft, &[(1, 5, true), (2, 9, true)]);
-    assert_eq!(state(&draft).leader, None);
-    let reports = [(KEY, vec![(2, LogEnd { end_offset: 9, ..Default::default() })])].into();
+    assert_eq!(leader(&draft), None);
+    let reports = [(KEY, vec![(NodeId(2), LogEnd { end_offset: 9, ..Default::default() })])].into();
     let mut request = ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: false };
     assert!(draft.elect(&request, &reports).unwrap_err().message.contains("from offset 9"));
     request.accept_data_loss = true;
     assert_eq!(draft.elect(&request, &reports).unwrap()[0].lost_from, Some(9));
-    assert_eq!(state(&draft).leader, Some(2));
+    assert_eq!(leader(&draft), Some(2));
 }
 
 #[test]
 fn r13_a_leader_that_loses_all_its_followers_gives_way() {
     proven_by(Guard::SickLeaderGivesWay, "left: (Some(1), [1])", || {
         let mut draft = cluster();
-        draft.change_isr(1, &proposal(&draft, KEY, &[1]));
-        assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
+        draft.change_isr(NodeId(1), &proposal(&draft, KEY, &[1]));
+        assert_eq!((leader(&draft), isr(&draft)), (Some(2), vec![2, 3]));
     });
 }
 
@@ -182,12 +194,12 @@ fn c1_a_batch_decided_on_an_old_image_is_void() {
         fence(&mut current, 1);
         assert!(image.apply(&current.finish().unwrap()));
         image.apply(&deposed.finish().unwrap());
-        assert_eq!(image.partition(KEY).unwrap().1.leader, Some(2));
+        assert_eq!(image.partition(KEY).unwrap().1.leader, Some(NodeId(2)));
     });
 }
 
-fn beat(node: NodeId, incarnation: u64) -> Heartbeat {
-    Heartbeat { node, incarnation, caught_up: true, ..Default::default() }
+fn beat(node: i32, incarnation: u64) -> Heartbeat {
+    Heartbeat { node: NodeId(node), incarnation, caught_up: true, ..Default::default() }
 }
 
 #[test]
@@ -241,7 +253,7 @@ fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
     proven_by(Guard::FenceOnBounce, "left: (Some(1), [1, 2, 3])", || {
         let mut draft = cluster();
         restart(&mut draft, 1);
-        assert_eq!((state(&draft).leader, state(&draft).isr), (Some(2), vec![2, 3]));
+        assert_eq!((leader(&draft), isr(&draft)), (Some(2), vec![2, 3]));
     });
 }
 
@@ -286,7 +298,7 @@ fn run_upkeep(draft: &mut Draft) -> usize {
         for key in draft.image.keys_where(|partition| !partition.target.is_empty()) {
             let partition = draft.image.partition(key).unwrap().1.clone();
             copied += partition.replicas.len() - partition.isr.len();
-            draft.change_isr(partition.leader.unwrap(), &proposal(draft, key, &partition.replicas));
+            draft.change_isr(partition.leader.unwrap(), &proposal(draft, key, &partition.replicas.into_wire()));
         }
     }
     copied
@@ -322,11 +334,11 @@ fn replicas_stay_on_different_racks_through_growth_and_drain() {
     }
     run_upkeep(&mut draft);
     assert_eq!(spreads(&draft.image), [0, 0]);
-    draft.drain(4).unwrap();
+    draft.drain(NodeId(4)).unwrap();
     run_upkeep(&mut draft);
-    assert!(!draft.image.brokers.contains_key(&4));
+    assert!(!draft.image.brokers.contains_key(&NodeId(4)));
     for (_, partition) in draft.image.partitions() {
-        assert_eq!(partition.replicas.iter().map(|id| id % 3).collect::<BTreeSet<_>>().len(), 3);
+        assert_eq!(partition.replicas.iter().map(|id| id.0 % 3).collect::<BTreeSet<_>>().len(), 3);
     }
 }
 
@@ -343,10 +355,10 @@ fn pinned_replicas_stay_and_a_dead_broker_is_replaced_only_after_a_while() {
         upkeep.review(&mut draft, &policy, now);
         assert_eq!(draft.image.running_moves().len(), moves, "at {now} ms");
     }
-    assert_eq!(state(&draft).target, [1, 2, 4]);
+    assert_eq!(state(&draft).target.into_wire(), [1, 2, 4]);
 }
 
-fn supporting(node: NodeId, max_format_level: u32) -> Heartbeat {
+fn supporting(node: i32, max_format_level: u32) -> Heartbeat {
     Heartbeat { report: Some(NodeReport { max_format_level, ..Default::default() }), ..beat(node, 0) }
 }
 
@@ -398,9 +410,9 @@ fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
         }
         let request = ReassignRequest { topic: "t".into(), to: vec![1, 4, 5], ..Default::default() };
         draft.reassign(&request).unwrap();
-        draft.change_isr(1, &proposal(&draft, KEY, &[1, 4]));
+        draft.change_isr(NodeId(1), &proposal(&draft, KEY, &[1, 4]));
         fence(&mut draft, 4);
-        assert_eq!((state(&draft).isr, state(&draft).eligible), (vec![1], vec![4]));
+        assert_eq!((isr(&draft), state(&draft).eligible.into_wire()), (vec![1], vec![4]));
         let refusal = draft.reassign(&ReassignRequest { cancel: true, ..request }).unwrap_err();
         assert!(refusal.message.contains("would drop replicas"));
     });

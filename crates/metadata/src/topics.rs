@@ -75,7 +75,8 @@ impl Image {
             );
             return given
                 .iter()
-                .map(|given| self.check_replicas(&given.brokers).map(|()| given.brokers.clone()))
+                .map(|given| NodeId::all(&given.brokers))
+                .map(|replicas| self.check_replicas(&replicas).map(|()| replicas))
                 .collect();
         }
         let usable: Vec<NodeId> =

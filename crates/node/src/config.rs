@@ -66,7 +66,7 @@ pub struct Access {
 impl Default for NodeConfig {
     fn default() -> Self {
         Self {
-            id: 1,
+            id: NodeId(1),
             is_broker: true,
             controller_address: None,
             voters: Vec::new(),

@@ -311,18 +311,30 @@ mod tests {
     use minikafka_types::guards::proven_by;
 
     /// Broker 1 takes over at offset 10.
-    fn leader(isr: &[NodeId]) -> Leader {
-        Leader::new(1, &Partition { replicas: vec![1, 2, 3], isr: isr.into(), ..Default::default() }, 2, 10, 0)
+    fn leader(isr: &[i32]) -> Leader {
+        Leader::new(
+            NodeId(1),
+            &Partition { replicas: NodeId::all(&[1, 2, 3]), isr: NodeId::all(isr), ..Default::default() },
+            2,
+            10,
+            0,
+        )
     }
 
-    fn reach(leader: &mut Leader, id: NodeId, safe_offset: Offset, log_end: Offset) {
-        leader.on_progress(id, BrokerEpoch(1), ReplicaPosition { safe_offset, ..Default::default() }, log_end, 0);
+    fn reach(leader: &mut Leader, id: i32, safe_offset: Offset, log_end: Offset) {
+        leader.on_progress(
+            NodeId(id),
+            BrokerEpoch(1),
+            ReplicaPosition { safe_offset, ..Default::default() },
+            log_end,
+            0,
+        );
     }
 
-    fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<NodeId>> {
+    fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<i32>> {
         leader
             .propose(high_watermark, 1000, now, |_| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: true })
-            .map(|change| change.isr.iter().map(|member| member.id).collect())
+            .map(|change| change.isr.iter().map(|member| member.id.0).collect())
     }
 
     #[test]
@@ -347,7 +359,12 @@ mod tests {
             reach(&mut leader, 3, 12, 20);
             assert_eq!(proposed(&mut leader, 12, 1000), Some(vec![2, 1]));
             assert_eq!(leader.committed(20), Some(12));
-            leader.update(&Partition { isr: vec![1, 2], partition_epoch: 1, ..leader.state.clone() }, 2, 20, 0);
+            leader.update(
+                &Partition { isr: NodeId::all(&[1, 2]), partition_epoch: 1, ..leader.state.clone() },
+                2,
+                20,
+                0,
+            );
             assert_eq!(leader.committed(20), Some(20));
         });
     }

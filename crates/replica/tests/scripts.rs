@@ -124,7 +124,7 @@ struct Cluster {
 }
 
 fn stream(follower: NodeId) -> Stream {
-    Stream { number: follower as u64, follower, broker_epoch: BrokerEpoch(1) }
+    Stream { number: follower.0 as u64, follower, broker_epoch: BrokerEpoch(1) }
 }
 
 impl Cluster {

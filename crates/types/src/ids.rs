@@ -46,12 +46,21 @@ macro_rules! numbers {
 }
 
 numbers! {
+    /// A broker, a controller or both.
+    NodeId(i32);
     /// Tells a topic from an earlier one of the same name.
     TopicId(u64);
     /// Rises with every registration of a broker.
     BrokerEpoch(u64);
     /// Rises with every change of a partition's leader.
     LeaderEpoch(i32);
+}
+
+impl NodeId {
+    /// The nodes that a public request names.
+    pub fn all(numbers: &[i32]) -> Vec<Self> {
+        numbers.iter().copied().map(Self).collect()
+    }
 }
 
 impl LeaderEpoch {

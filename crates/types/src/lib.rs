@@ -18,7 +18,7 @@ pub mod text;
 mod typed;
 
 pub use error::{Code, Error, Result};
-pub use ids::{BrokerEpoch, LeaderEpoch, TopicId};
+pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, TopicId};
 pub use typed::Typed;
 
 #[allow(clippy::large_enum_variant)]
@@ -51,7 +51,6 @@ pub mod internal {
 /// The encoded descriptors of `minikafka.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
-pub type NodeId = i32;
 pub type Offset = i64;
 /// A reading of the monotonic clock, or a span of it.
 pub type Millis = u64;
@@ -65,6 +64,11 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 impl internal::Partition {
     pub fn key(&self) -> internal::PartitionKey {
         internal::PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
+
+    /// Its replicas, without those that a move is adding.
+    pub fn present_replicas(&self) -> &[NodeId] {
+        if self.origin.is_empty() { &self.replicas } else { &self.origin }
     }
 }
 
@@ -83,11 +87,11 @@ impl PartialOrd for internal::PartitionKey {
 impl internal::Voter {
     /// Names a voter by node and directory, so that one with a wiped disk is a stranger to Raft.
     pub fn raft_id_of(node: NodeId, directory_id: u64) -> u64 {
-        (node as u64) << 32 | directory_id & 0xffff_ffff
+        (node.0 as u64) << 32 | directory_id & 0xffff_ffff
     }
 
     pub fn node_of(raft_id: u64) -> NodeId {
-        (raft_id >> 32) as NodeId
+        NodeId((raft_id >> 32) as i32)
     }
 
     pub fn node(&self) -> NodeId {

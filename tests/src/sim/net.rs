@@ -1,5 +1,6 @@
 //! The simulated network. Connections keep their order, and can be delayed, slowed, held up in one direction, or broken.
 
+use crate::NodeNumber;
 use futures::StreamExt;
 use minikafka_client::transport::Transport;
 use minikafka_node::{Caller, Conversation, Network, Node};
@@ -7,7 +8,7 @@ use minikafka_runtime::{Duplex, Host, duplex, sleep_ms};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
 use minikafka_types::internal::{PeerResponse, peer_response};
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{NodeId, Result, error};
+use minikafka_types::{Result, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::{any::Any, sync::Arc, time::Duration};
@@ -16,14 +17,14 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
 /// The end that all clients are at.
-pub const CLIENT: NodeId = 0;
+pub const CLIENT: NodeNumber = 0;
 
 #[derive(Default)]
 pub struct Links {
     /// From, and to.
-    pub blocked: BTreeSet<(NodeId, NodeId)>,
+    pub blocked: BTreeSet<(NodeNumber, NodeNumber)>,
     /// How often each end's connections have been broken.
-    pub resets: BTreeMap<NodeId, u64>,
+    pub resets: BTreeMap<NodeNumber, u64>,
     /// Every message takes the latency, and a random part of the other.
     pub latency_ms: u64,
     pub max_delay_ms: u64,
@@ -35,15 +36,15 @@ type Process = (Arc<Host>, Arc<Node>);
 
 pub struct Net {
     pub links: watch::Sender<Links>,
-    pub listening: Mutex<BTreeMap<NodeId, Process>>,
+    pub listening: Mutex<BTreeMap<NodeNumber, Process>>,
     pub controller_port: Mutex<u16>,
     random: Mutex<fastrand::Rng>,
 }
 
 /// The network as one end sees it.
-pub struct Socket(pub Arc<Net>, pub NodeId);
+pub struct Socket(pub Arc<Net>, pub NodeNumber);
 
-pub fn address(id: NodeId, port: u16) -> String {
+pub fn address(id: NodeNumber, port: u16) -> String {
     format!("n{id}:{port}")
 }
 
@@ -70,24 +71,30 @@ impl Net {
         })
     }
 
-    fn delay(&self, from: NodeId, to: NodeId) -> Duration {
+    fn delay(&self, from: NodeNumber, to: NodeNumber) -> Duration {
         let links = self.links.borrow();
         let delay = links.latency_ms + self.random.lock().u64(0..=links.max_delay_ms);
         Duration::from_millis(if from == to { 0 } else { delay })
     }
 
-    async fn arrive(&self, from: NodeId, to: NodeId, at: Instant) {
+    async fn arrive(&self, from: NodeNumber, to: NodeNumber, at: Instant) {
         if at > Instant::now() {
             tokio::time::sleep_until(at).await;
         }
         drop(self.links.subscribe().wait_for(|links| !links.blocked.contains(&(from, to))).await);
     }
 
-    async fn cross(&self, from: NodeId, to: NodeId) {
+    async fn cross(&self, from: NodeNumber, to: NodeNumber) {
         self.arrive(from, to, Instant::now() + self.delay(from, to)).await;
     }
 
-    async fn carry<T: 'static>(&self, from: NodeId, to: NodeId, mut source: mpsc::Receiver<T>, sink: mpsc::Sender<T>) {
+    async fn carry<T: 'static>(
+        &self,
+        from: NodeNumber,
+        to: NodeNumber,
+        mut source: mpsc::Receiver<T>,
+        sink: mpsc::Sender<T>,
+    ) {
         let (wire, mut in_flight) = mpsc::channel(16);
         let send = async {
             loop {
@@ -117,11 +124,11 @@ impl Net {
     /// Connects to `address`, and lets `serve` answer on that node's host.
     async fn connect<A: Send + 'static, B: Send + 'static, F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
-        from: NodeId,
+        from: NodeNumber,
         address: &str,
         serve: impl FnOnce(Arc<Node>, Duplex<B, A>) -> F,
     ) -> Result<Duplex<A, B>> {
-        let to: NodeId = address[1..].split(':').next().and_then(|id| id.parse().ok()).unwrap_or(-1);
+        let to: NodeNumber = address[1..].split(':').next().and_then(|id| id.parse().ok()).unwrap_or(-1);
         self.cross(from, to).await;
         self.cross(to, from).await;
         let latency_ms = self.links.borrow().latency_ms;

@@ -1,6 +1,7 @@
 //! One seed's worth of random faults under load.
 
 use super::{CLIENT, Trace, World, simulate};
+use crate::NodeNumber;
 use crate::Shape;
 use crate::workload::{Workload, topics};
 use minikafka_client::{Client, api::*};
@@ -155,17 +156,17 @@ impl Faults {
     }
 
     /// Moves a partition or changes the voters, whatever else is going on.
-    fn administer(&self, id: NodeId) {
+    fn administer(&self, id: NodeNumber) {
         let world = self.world.clone();
         let admin = self.admin.clone();
         let image = self.world.image();
-        let mut to: Vec<NodeId> = image.brokers.keys().copied().collect();
+        let mut to: Vec<NodeNumber> = image.brokers.keys().map(|id| id.0).collect();
         world.draw(|random| random.shuffle(&mut to));
         to.truncate(3);
         let (topic, partition) = world.draw(|random| random.choice(topics().collect::<Vec<_>>())).unwrap();
         let (cancel, of_voters) =
             world.draw(|random| (random.u8(..5) == 0, random.bool() && self.world.shape.roles(id).1));
-        let votes = image.voters.iter().any(|voter| voter.node() == id);
+        let votes = image.voters.iter().any(|voter| voter.node() == NodeId(id));
         detach(async move {
             // One voter alone may go, or a wiped disk could cost the majority.
             let outcome = if of_voters && (!votes || image.voters.len() > 3 && id % 10 == 1) {
@@ -180,7 +181,7 @@ impl Faults {
     }
 }
 
-fn flip_bit(world: &World, id: NodeId) -> bool {
+fn flip_bit(world: &World, id: NodeNumber) -> bool {
     let disk = world.disk(id);
     let dir = Path::new("/kept-0");
     let segments: Vec<String> =

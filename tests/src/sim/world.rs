@@ -2,6 +2,7 @@
 
 use super::Trace;
 use super::net::{CLIENT, Links, Net, Socket, address};
+use crate::NodeNumber;
 use crate::Shape;
 use minikafka_client::api::{ClusterStatusRequest, ClusterStatusResponse, Problem};
 use minikafka_client::{Client, ClientOptions};
@@ -30,7 +31,7 @@ struct Machine {
 pub struct World {
     pub shape: Shape,
     net: Arc<Net>,
-    machines: Mutex<BTreeMap<NodeId, Machine>>,
+    machines: Mutex<BTreeMap<NodeNumber, Machine>>,
     random: Mutex<fastrand::Rng>,
     trace: Arc<Mutex<Trace>>,
     born: Instant,
@@ -71,12 +72,12 @@ impl World {
         draw(&mut self.random.lock())
     }
 
-    fn config(&self, id: NodeId) -> NodeConfig {
+    fn config(&self, id: NodeNumber) -> NodeConfig {
         let (is_broker, is_controller) = self.shape.roles(id);
-        let voters: Vec<_> = self.shape.voters().into_iter().map(|id| (id, address(id, 9093))).collect();
+        let voters: Vec<_> = self.shape.voters().into_iter().map(|id| (NodeId(id), address(id, 9093))).collect();
         let founder = self.shape.nodes().contains(&id);
         let mut config = NodeConfig {
-            id,
+            id: NodeId(id),
             is_broker,
             controller_address: is_controller.then(|| address(id, 9093)),
             bootstrap_servers: voters.iter().filter(|_| !founder).map(|(_, address)| address.clone()).collect(),
@@ -112,12 +113,12 @@ impl World {
         });
     }
 
-    pub fn controller_address(&self, id: NodeId) -> String {
+    pub fn controller_address(&self, id: NodeNumber) -> String {
         address(id, *self.net.controller_port.lock())
     }
 
     /// Starts a node's process, unless it runs. One that fails exits, as a real one would.
-    pub fn start(self: &Arc<Self>, id: NodeId) {
+    pub fn start(self: &Arc<Self>, id: NodeNumber) {
         let mut machines = self.machines.lock();
         let machine = machines.entry(id).or_default();
         if machine.process.is_some() {
@@ -149,7 +150,7 @@ impl World {
         });
     }
 
-    fn end_process(&self, id: NodeId, how: &str) {
+    fn end_process(&self, id: NodeNumber, how: &str) {
         self.note(format!("* node {id} {how}"));
         self.net.listening.lock().remove(&id);
         if let Some((host, _)) = self.machines.lock().entry(id).or_default().process.take() {
@@ -157,11 +158,11 @@ impl World {
         }
     }
 
-    pub fn kill(&self, id: NodeId) {
+    pub fn kill(&self, id: NodeNumber) {
         self.end_process(id, "is killed");
     }
 
-    pub fn terminate(&self, id: NodeId) {
+    pub fn terminate(&self, id: NodeNumber) {
         self.note(format!("* node {id} gets SIGTERM"));
         if let Some(Machine { process: Some((_, terminate)), is_terminated, .. }) = self.machines.lock().get_mut(&id) {
             terminate.notify_one();
@@ -169,30 +170,30 @@ impl World {
         }
     }
 
-    pub fn cut_power(&self, id: NodeId) {
+    pub fn cut_power(&self, id: NodeNumber) {
         self.end_process(id, "loses power");
         self.draw(|random| self.disk(id).power_cut(random));
     }
 
-    pub fn wipe(&self, id: NodeId) {
+    pub fn wipe(&self, id: NodeNumber) {
         self.end_process(id, "is wiped");
         self.machines.lock().insert(id, Machine::default());
     }
 
-    pub fn disk(&self, id: NodeId) -> MemoryDisk {
+    pub fn disk(&self, id: NodeNumber) -> MemoryDisk {
         self.machines.lock()[&id].disk.clone()
     }
 
-    pub fn host(&self, id: NodeId) -> Option<Arc<Host>> {
+    pub fn host(&self, id: NodeNumber) -> Option<Arc<Host>> {
         self.machines.lock().get(&id)?.process.as_ref().map(|(host, _)| host.clone())
     }
 
-    pub fn node(&self, id: NodeId) -> Option<Arc<Node>> {
+    pub fn node(&self, id: NodeNumber) -> Option<Arc<Node>> {
         self.net.listening.lock().get(&id).map(|(_, node)| node.clone())
     }
 
     /// Every node that was ever started.
-    pub fn ids(&self) -> Vec<NodeId> {
+    pub fn ids(&self) -> Vec<NodeNumber> {
         self.machines.lock().keys().copied().collect()
     }
 
@@ -206,18 +207,18 @@ impl World {
     }
 
     /// Holds up everything that `from` sends to `to`.
-    pub fn block(&self, from: &[NodeId], to: &[NodeId]) {
+    pub fn block(&self, from: &[NodeNumber], to: &[NodeNumber]) {
         self.note(format!("* nothing gets from {from:?} to {to:?}"));
         let pairs = from.iter().flat_map(|from| to.iter().map(move |to| (*from, *to)));
         self.net.links.send_modify(|links| links.blocked.extend(pairs.filter(|(from, to)| from != to)));
     }
 
-    pub fn split(&self, one: &[NodeId], other: &[NodeId]) {
+    pub fn split(&self, one: &[NodeNumber], other: &[NodeNumber]) {
         self.block(one, other);
         self.block(other, one);
     }
 
-    pub fn break_connections(&self, id: NodeId) {
+    pub fn break_connections(&self, id: NodeNumber) {
         self.note(format!("* the connections of {id} break"));
         self.net.links.send_modify(|links| *links.resets.entry(id).or_default() += 1);
     }
@@ -272,12 +273,12 @@ impl World {
     }
 
     /// The cluster's status, as node `id` has it.
-    pub async fn status(&self, id: NodeId) -> ClusterStatusResponse {
+    pub async fn status(&self, id: NodeNumber) -> ClusterStatusResponse {
         self.node(id).unwrap().call(&Caller::default(), ClusterStatusRequest {}).await.unwrap()
     }
 
     /// Waits for node `id` to report a problem that mentions `what`.
-    pub async fn problem(&self, id: NodeId, what: &str) -> Problem {
+    pub async fn problem(&self, id: NodeNumber, what: &str) -> Problem {
         crate::until(60_000, async || {
             self.node(id).ok_or("the node is down")?;
             let problems = self.status(id).await.problems;
@@ -294,7 +295,7 @@ impl World {
                 return Some(format!("node {id} is stopping"));
             }
             let stale_voter =
-                image.voters.iter().any(|voter| voter.node() == id && Some(voter.raft_id) != node.raft_id());
+                image.voters.iter().any(|voter| voter.node() == NodeId(id) && Some(voter.raft_id) != node.raft_id());
             let damaged =
                 node.inspect().replicas.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
             let why = node

@@ -1,6 +1,7 @@
 use crate::*;
 use minikafka_client::{Code, ProducerOptions};
 use minikafka_runtime::{sleep_ms, within};
+use minikafka_types::NodeId;
 
 #[test]
 fn g3_a_write_that_timed_out_says_that_it_may_be_stored() {
@@ -78,7 +79,7 @@ fn without_the_minimum_in_sync_writes_are_refused_and_reads_go_on() {
         for id in [1, 2] {
             world.kill(id);
         }
-        partition_where(world, |state| state.isr == [3]).await;
+        partition_where(world, |state| state.isr == [3].map(NodeId)).await;
         let error =
             client.producer("t", Default::default()).await.unwrap().send(record("b")).await.unwrap().await.unwrap_err();
         assert_eq!((error.code, error.outcome_unknown), (Code::NotEnoughReplicas, false));

@@ -1,15 +1,16 @@
 use crate::*;
 use minikafka_log::Disk;
 use minikafka_runtime::sleep_ms;
+use minikafka_types::NodeId;
 use minikafka_types::guards::{Guard, proven_by};
 use std::path::Path;
 
-fn others(id: NodeId) -> Vec<NodeId> {
+fn others(id: NodeNumber) -> Vec<NodeNumber> {
     Shape::Split.nodes().into_iter().filter(|other| *other != id).collect()
 }
 
-fn standby(world: &World) -> NodeId {
-    (11..=13).find(|id| *id != world.image().controller.id).unwrap()
+fn standby(world: &World) -> NodeNumber {
+    (11..=13).find(|id| *id != world.image().controller.id.0).unwrap()
 }
 
 fn fencings(world: &World) -> usize {
@@ -20,7 +21,7 @@ fn fencings(world: &World) -> usize {
 fn c1_c5_a_paused_controller_is_replaced_and_harms_nothing_when_it_wakes() {
     scenario(Shape::Split, &[], async |world, client| {
         let old = world.image().controller;
-        world.host(old.id).unwrap().pause();
+        world.host(old.id.0).unwrap().pause();
         sleep_ms(10_000).await;
         let new = world.image().controller;
         world.heal();
@@ -47,10 +48,10 @@ fn c2_a_voter_that_was_cut_off_does_not_unseat_the_controller() {
 #[test]
 fn c2_a_controller_that_can_send_but_not_hear_resigns() {
     scenario(Shape::Split, &[], async |world, client| {
-        let deaf = world.image().controller.id;
+        let deaf = world.image().controller.id.0;
         world.block(&others(deaf), &[deaf]);
         sleep_ms(8000).await;
-        assert!(world.image().controller.id != deaf && fencings(world) == 0);
+        assert!(world.image().controller.id != NodeId(deaf) && fencings(world) == 0);
         client.create_topic("u", 1).await.unwrap();
     });
 }
@@ -120,10 +121,11 @@ fn a_move_survives_the_death_of_the_controller_the_source_or_the_target() {
             world.settle().await;
             world.split(&[4], &[1, 2, 3]);
             client.call(ReassignRequest { topic: "t".into(), to: vec![4, 2, 3], ..Default::default() }).await.unwrap();
-            world.kill(if victim == 0 { world.image().controller.id } else { victim });
+            world.kill(if victim == 0 { world.image().controller.id.0 } else { victim });
             sleep_ms(1000).await;
             world.heal();
-            partition_where(world, |state| state.replicas == [4, 2, 3] && state.leader == Some(4)).await;
+            partition_where(world, |state| state.replicas == [4, 2, 3].map(NodeId) && state.leader == Some(NodeId(4)))
+                .await;
             assert_eq!(values(client).await, ["a"]);
             await_no_partitions(world, 1).await;
         });
@@ -151,7 +153,7 @@ fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
 fn d5_a_voter_that_lost_its_tail_catches_up() {
     proven_by(Guard::ResendLostEntries, "reversion", || {
         scenario(Shape::Split, &[], async |world, client| {
-            let (leader, forgetful) = (world.image().controller.id, standby(world));
+            let (leader, forgetful) = (world.image().controller.id.0, standby(world));
             let journal = Path::new("/__cluster_metadata/journal");
             let earlier = world.disk(forgetful).read(journal).unwrap().unwrap();
             client.create_topic("u", 1).await.unwrap();

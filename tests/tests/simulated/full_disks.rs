@@ -4,7 +4,7 @@ use crate::*;
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::healthy;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::{Code, LeaderEpoch};
+use minikafka_types::{Code, LeaderEpoch, NodeId};
 
 #[test]
 fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
@@ -16,7 +16,7 @@ fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
             sleep_ms(1000).await;
             world.disk(3).set_full(true);
             write(client, "missed").await;
-            assert_eq!(partition_where(world, |_| true).await.isr, [1, 2]);
+            assert_eq!(partition_where(world, |_| true).await.isr, [1, 2].map(NodeId));
             world.problem(1, "the disk of node 3 is nearly full").await;
             if by_trim {
                 client.call(TrimRequest { topic: "t".into(), partition: 0, before: 10 }).await.unwrap();
@@ -57,8 +57,8 @@ fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
 
 #[test]
 fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
-    let fill: fn(&World, NodeId) = |world, _| (1..=3).for_each(|id| world.disk(id).set_full(true));
-    let thin_out: fn(&World, NodeId) = |world, own| (1..=3).filter(|id| *id != own).for_each(|id| world.kill(id));
+    let fill: fn(&World, NodeNumber) = |world, _| (1..=3).for_each(|id| world.disk(id).set_full(true));
+    let thin_out: fn(&World, NodeNumber) = |world, own| (1..=3).filter(|id| *id != own).for_each(|id| world.kill(id));
     for fault in [fill, thin_out] {
         scenario(Shape::Split, &[], async |world, client| {
             let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
@@ -78,13 +78,13 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
 fn d7_a_node_that_runs_out_of_files_stays_up_and_heals() {
     scenario(Shape::Combined, &[("segment.bytes", "1024"), ("flush.messages", "1")], async |world, client| {
         write(client, &"x".repeat(2000)).await;
-        let epoch = world.image().brokers[&1].epoch;
+        let epoch = world.image().brokers[&NodeId(1)].epoch;
         world.disk(1).set_out_of_files(true);
         let refusal = write_at(world, 1, write_of("refused")).await.unwrap_err();
         assert!(refusal.message.contains("too many open files") && !refusal.outcome_unknown, "{refusal}");
         sleep_ms(15_000).await;
         world.heal();
         write(client, "b").await;
-        assert_eq!((values(client).await.len(), world.image().brokers[&1].epoch), (2, epoch));
+        assert_eq!((values(client).await.len(), world.image().brokers[&NodeId(1)].epoch), (2, epoch));
     });
 }

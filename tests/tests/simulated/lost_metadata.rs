@@ -8,7 +8,7 @@ use std::path::Path;
 
 const CONTROLLER_FILES: [&str; 2] = ["/__cluster_metadata/journal", "/meta.properties"];
 
-struct Backup(Vec<(NodeId, &'static str, Vec<u8>)>);
+struct Backup(Vec<(NodeNumber, &'static str, Vec<u8>)>);
 
 impl Backup {
     fn of_controllers(world: &World) -> Self {

@@ -11,9 +11,10 @@ mod replication;
 use minikafka_client::api::*;
 use minikafka_client::{Client, Compression, Result};
 use minikafka_node::Caller;
+use minikafka_tests::NodeNumber;
 use minikafka_tests::sim::{World, random_run, simulate};
 use minikafka_tests::{Shape, pinned, until, workload::read_all};
-use minikafka_types::{NodeId, batch, internal::Partition, records};
+use minikafka_types::{batch, internal::Partition, records};
 use std::{sync::Arc, time::Duration};
 
 /// Runs `script` on a cluster with the topic `t`, whose one partition is on brokers 1, 2 and 3 and led by 1.
@@ -51,7 +52,7 @@ async fn write(client: &Client, value: &str) {
 }
 
 /// Asks one node, once.
-async fn write_at(world: &World, id: NodeId, request: ProduceRequest) -> Result<ProduceResponse> {
+async fn write_at(world: &World, id: NodeNumber, request: ProduceRequest) -> Result<ProduceResponse> {
     let (node, host) = (world.node(id).unwrap(), world.host(id).unwrap());
     host.spawn(async move { node.call(&Caller::default(), ProduceRequest { direct: true, ..request }).await })
         .await
@@ -79,7 +80,7 @@ async fn partition_where(world: &World, wanted: impl Fn(&Partition) -> bool) -> 
     .await
 }
 
-async fn await_no_partitions(world: &World, id: NodeId) {
+async fn await_no_partitions(world: &World, id: NodeNumber) {
     until(5000, async || {
         let names = minikafka_log::Disk::list(&world.disk(id), std::path::Path::new("/")).unwrap();
         let only_its_own = names.iter().all(|name| ["meta.properties", "reserve"].contains(&name.as_str()));

@@ -3,6 +3,7 @@
 use crate::*;
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::healthy;
+use minikafka_types::NodeId;
 use minikafka_types::guards::{Guard, proven_by};
 
 /// Starts node 1 as a cluster of one, which holds a record in `t`.
@@ -13,8 +14,8 @@ async fn lone_founder(world: &Arc<World>) -> Client {
     client
 }
 
-fn set_voters(world: &World, ids: &'static [NodeId]) {
-    world.edit_settings(|config| config.voters = ids.iter().map(|id| (*id, format!("n{id}:9093"))).collect());
+fn set_voters(world: &World, ids: &'static [NodeNumber]) {
+    world.edit_settings(|config| config.voters = ids.iter().map(|id| (NodeId(*id), format!("n{id}:9093"))).collect());
 }
 
 async fn add_voters(world: &Arc<World>, client: &Client) {
@@ -47,7 +48,7 @@ fn c10_a_wiped_founder_rejoins_the_cluster_that_grew_around_it() {
 fn c10_a_wiped_only_controller_founds_nothing_while_its_brokers_call() {
     simulate(1, Shape::Single, async |world| {
         lone_founder(&world).await;
-        world.edit_settings(|config| config.controller_address.take_if(|_| config.id == 2).map_or((), drop));
+        world.edit_settings(|config| config.controller_address.take_if(|_| config.id == NodeId(2)).map_or((), drop));
         world.start(2);
         world.settle().await;
         world.wipe(1);
@@ -108,7 +109,7 @@ fn c10_a_cluster_goes_on_at_new_addresses() {
             healthy(client, shape.nodes().len()).await;
             sleep_ms(3000).await;
             assert!(world.image().voters.iter().all(|voter| voter.address.ends_with(":7000")));
-            world.kill(world.image().controller.id);
+            world.kill(world.image().controller.id.0);
             write(client, "b").await;
             assert_eq!(values(client).await, ["a", "b"]);
         });
@@ -139,7 +140,7 @@ fn c10_two_brokers_with_one_address_are_refused_or_reported() {
         advertise("PLAINTEXT", "n1:9092");
         world.start(6);
         sleep_ms(3000).await;
-        assert!(world.host(6).is_none() && !world.image().brokers.contains_key(&6));
+        assert!(world.host(6).is_none() && !world.image().brokers.contains_key(&NodeId(6)));
         write(client, "a").await;
     });
 }

@@ -17,7 +17,7 @@ fn bear_resets(shape: Shape, round_trip_ms: u64) {
         world.set_round_trip(round_trip_ms);
         for _ in 0..15 {
             sleep_ms(world.draw(|random| random.u64(2000..3000))).await;
-            world.break_connections(world.image().controller.id);
+            world.break_connections(world.image().controller.id.0);
             write(client, "a").await;
         }
         assert_eq!(events(world, before, &["broker_fenced", "controller_changed", "leader_changed"]), [""; 0]);
@@ -39,7 +39,7 @@ fn c11_a_cluster_is_founded_and_fails_over_at_a_long_round_trip() {
         world.settle().await;
         let client = world.client(Duration::from_secs(30)).await;
         client.create_topic("t", 1).await.unwrap();
-        world.kill(world.image().controller.id);
+        world.kill(world.image().controller.id.0);
         write(&client, "a").await;
     });
 }
@@ -48,7 +48,7 @@ fn c11_a_cluster_is_founded_and_fails_over_at_a_long_round_trip() {
 fn a_controller_that_hangs_is_replaced_before_its_broker_times_out() {
     scenario(Shape::Combined, &[], async |world, _| {
         let (hung, since) = (world.image().controller.id, now_ms());
-        world.host(hung).unwrap().pause();
+        world.host(hung.0).unwrap().pause();
         until(10_000, async || (!world.image().is_live(hung)).then_some(()).ok_or("it is live".into())).await;
         assert!(now_ms() - since < 2200, "{} simulated ms", now_ms() - since);
     });

@@ -5,7 +5,7 @@ use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::{
     PeerRequest, ReplicaFetch, ReplicaPosition, peer_request::Body, peer_response::Body as Answer,
 };
-use minikafka_types::{Code, LeaderEpoch};
+use minikafka_types::{Code, LeaderEpoch, NodeId};
 use std::path::Path;
 
 #[test]
@@ -26,7 +26,7 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
         scenario(Shape::Split, &[], async |world, client| {
             write(client, "a").await;
             world.kill(1);
-            let now = partition_where(world, |state| state.leader == Some(2)).await;
+            let now = partition_where(world, |state| state.leader == Some(NodeId(2))).await;
             sleep_ms(100).await;
             for (leader_epoch, served) in [(now.leader_epoch, true), (LeaderEpoch(now.leader_epoch.0 - 1), false)] {
                 let (mut near, far) = duplex(8);
@@ -39,8 +39,8 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
                     ..Default::default()
                 };
                 let fetch = ReplicaFetch {
-                    broker: 1,
-                    broker_epoch: world.image().brokers[&1].epoch,
+                    broker: NodeId(1),
+                    broker_epoch: world.image().brokers[&NodeId(1)].epoch,
                     positions: vec![position],
                     ..Default::default()
                 };
@@ -65,7 +65,7 @@ fn r3_a_fetch_under_another_leader_epoch_gets_nothing() {
 fn r3_c7_a_leader_cut_off_from_the_controllers_is_replaced_and_acknowledges_nothing() {
     scenario(Shape::Split, &[], async |world, client| {
         world.split(&[1], &[11, 12, 13]);
-        let replaced = partition_where(world, |state| state.leader == Some(2)).await;
+        let replaced = partition_where(world, |state| state.leader == Some(NodeId(2))).await;
         write(client, "new").await;
         assert!(write_at(world, 1, write_of("zombie")).await.unwrap_err().outcome_unknown);
         assert_eq!(partition_where(world, |_| true).await.leader_epoch, replaced.leader_epoch, "no flapping");
@@ -94,7 +94,7 @@ fn r6_the_last_replica_in_sync_loses_its_tail_and_is_not_followed() {
             world.kill(3);
             write(client, "kept").await;
             world.kill(2);
-            partition_where(world, |state| state.isr == [1]).await;
+            partition_where(world, |state| state.isr == [1].map(NodeId)).await;
             world.kill(1);
             world.disk(1).tamper(Path::new("/t-0/00000000000000000000.log"), Vec::clear).unwrap();
             world.start(1);
@@ -173,7 +173,7 @@ fn r12_a_follower_behind_the_start_begins_there_and_knows_the_producers() {
             client.call(TrimRequest { topic: "t".into(), partition: 0, before: 4 }).await.unwrap();
             world.settle().await;
             client.call(ReassignRequest { topic: "t".into(), to: vec![3, 2, 1], ..Default::default() }).await.unwrap();
-            partition_where(world, |state| state.leader == Some(3)).await;
+            partition_where(world, |state| state.leader == Some(NodeId(3))).await;
             assert_eq!(client.call(sequenced(3)).await.unwrap().base_offset, 3);
         });
     });
@@ -184,7 +184,7 @@ fn r13_a_leader_whose_disk_stalls_gives_way_and_keeps_its_followers_in_sync() {
     scenario(Shape::Split, &[("flush.messages", "1")], async |world, client| {
         world.host(1).unwrap().stall_disk(Duration::from_secs(60));
         write(client, "a").await;
-        assert_eq!(partition_where(world, |_| true).await.isr, [2, 3]);
+        assert_eq!(partition_where(world, |_| true).await.isr, [2, 3].map(NodeId));
     });
 }
 

@@ -14,6 +14,7 @@ pub use network::address;
 use anyhow::{Result, anyhow, ensure};
 use minikafka_metadata::topic_config::{self, SETTINGS};
 use minikafka_node::NodeConfig;
+use minikafka_types::NodeId;
 use sources::Values;
 
 pub struct Settings {
@@ -33,7 +34,7 @@ impl Settings {
     pub fn resolve(layers: Vec<(Pairs, bool)>) -> Result<Self> {
         let values = Values::layer(layers)?;
         let mut node = NodeConfig::default();
-        node.id = values.number("node.id", 0..=i32::MAX.into())?.unwrap_or(node.id);
+        node.id = values.number("node.id", 0..=i32::MAX.into())?.map_or(node.id, NodeId);
         node.rack = values.text("broker.rack");
         if let Some(path) = values.text("log.dirs") {
             ensure!(!path.contains(','), "log.dirs names several directories, but a node keeps all its data in one");
@@ -148,7 +149,7 @@ mod tests {
             resolve(&["node.id=5\nlog.dirs=/a\nlog.dir.failure.timeout.ms=2000", "broker.id=0\nlog.dir=/b"]).unwrap();
         assert_eq!(
             (settings.node.id, settings.node.directory.to_str(), settings.node.disk_timeout_ms),
-            (0, Some("/b"), 2000)
+            (NodeId(0), Some("/b"), 2000)
         );
     }
 
@@ -160,7 +161,7 @@ mod tests {
         let Settings { node, ignored, warnings, .. } = resolve(&[file]).unwrap();
         assert_eq!(
             (node.voters, &node.topic_defaults["retention.ms"][..]),
-            (vec![(1, "localhost:9093".into())], "3600000")
+            (vec![(NodeId(1), "localhost:9093".into())], "3600000")
         );
         assert_eq!(ignored, ["num.io.threads"]);
         assert!(warnings[0].ends_with("the nearest known one is num.partitions"));

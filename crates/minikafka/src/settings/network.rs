@@ -3,6 +3,7 @@
 use super::sources::Values;
 use anyhow::{Context, Result, bail, ensure};
 use minikafka_node::NodeConfig;
+use minikafka_types::NodeId;
 use minikafka_types::text::{host_and_port, list};
 
 pub fn address(text: &str) -> std::result::Result<String, String> {
@@ -47,12 +48,12 @@ fn listeners(values: &Values, key: &str, controller_names: &[String]) -> Result<
     Ok(listeners)
 }
 
-fn voters(values: &Values) -> Result<Vec<(i32, String)>> {
+fn voters(values: &Values) -> Result<Vec<(NodeId, String)>> {
     let mut voters = Vec::new();
     for item in values.list("controller.quorum.voters") {
-        let parts = item
-            .split_once('@')
-            .and_then(|(id, address)| Some((id.parse().ok().filter(|id| *id >= 0)?, self::address(address).ok()?)));
+        let parts = item.split_once('@').and_then(|(id, address)| {
+            Some((id.parse().ok().filter(|id| *id >= 0).map(NodeId)?, self::address(address).ok()?))
+        });
         let (id, address) = parts
             .with_context(|| format!("controller.quorum.voters must be a list of ID@HOST:PORT, but has {item:?}"))?;
         ensure!(
@@ -74,7 +75,8 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     let has_role = |role: &str| roles.is_empty() || roles.iter().any(|given| given == role);
     let id = config.id;
     let is_controller = has_role("controller");
-    (config.is_broker, config.voters) = (has_role("broker"), voters(values)?);
+    config.is_broker = has_role("broker");
+    config.voters = voters(values)?;
     for server in values.list("controller.quorum.bootstrap.servers") {
         let address = address(&server).ok();
         config.bootstrap_servers.push(address.with_context(|| {

@@ -5,7 +5,7 @@ use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_metadata::{TopicConfig, TopicImage};
 use minikafka_types::api::*;
-use minikafka_types::{Code, OFFSETS_TOPIC, Result, internal::Voter};
+use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, Typed, internal::Voter};
 
 impl Node {
     pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
@@ -37,7 +37,7 @@ impl Node {
         let brokers = image.live_brokers().filter_map(|broker| {
             let address = broker.addresses.get(&caller.listener).or(broker.addresses.get(&broker.peer_listener))?;
             Some(BrokerInfo {
-                id: broker.id,
+                id: broker.id.0,
                 address: address.clone(),
                 rack: broker.rack.clone(),
                 registered_at: broker.registered_at,
@@ -73,18 +73,24 @@ impl Node {
 
     fn describe_topic(&self, caller: &Caller, topic: &TopicImage) -> TopicInfo {
         let partitions = topic.partitions.iter().map(|partition| {
-            let outside = |ids: &[i32]| {
-                partition.replicas.iter().copied().filter(|id| !ids.is_empty() && !ids.contains(id)).collect()
+            let outside = |ids: &[NodeId]| {
+                partition
+                    .replicas
+                    .iter()
+                    .copied()
+                    .filter(|id| !ids.is_empty() && !ids.contains(id))
+                    .map(|id| id.0)
+                    .collect()
             };
             PartitionInfo {
                 partition: partition.index,
-                leader: partition.leader,
+                leader: partition.leader.into_wire(),
                 leader_epoch: partition.leader_epoch.0,
-                replicas: partition.replicas.clone(),
-                isr: partition.isr.clone(),
+                replicas: partition.replicas.clone().into_wire(),
+                isr: partition.isr.clone().into_wire(),
                 adding: outside(&partition.origin),
                 removing: outside(&partition.target),
-                eligible: partition.eligible.clone(),
+                eligible: partition.eligible.clone().into_wire(),
                 controller_epoch: partition.controller_epoch,
             }
         });
@@ -179,8 +185,8 @@ impl Node {
         caller: &Caller,
         request: DescribeReplicasRequest,
     ) -> Result<DescribeReplicasResponse> {
-        if request.broker != self.config().id && !caller.forwarded {
-            return self.forward(caller, request.broker, request).await;
+        if NodeId(request.broker) != self.config().id && !caller.forwarded {
+            return self.forward(caller, NodeId(request.broker), request).await;
         }
         let wanted = self
             .broker()?

@@ -172,7 +172,7 @@ impl Node {
                 (member.classic_metadata, member.classic_assignment) = Default::default();
             }
         }
-        GroupInfo { coordinator: self.config().id, ..group }
+        GroupInfo { coordinator: self.config().id.0, ..group }
     }
 
     pub(super) async fn list_groups(&self, caller: &Caller, request: ListGroupsRequest) -> Result<ListGroupsResponse> {

@@ -6,7 +6,7 @@ use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{Result, TopicId, error};
+use minikafka_types::{NodeId, Result, TopicId, error};
 
 impl Controller {
     /// Returns once every live broker knows of the change.
@@ -48,7 +48,7 @@ impl Controller {
                 Response::Elect(ElectResponse { elected })
             }
             Request::Drain(request) => {
-                self.change(false, |draft| draft.drain(request.broker)).await?;
+                self.change(false, |draft| draft.drain(NodeId(request.broker))).await?;
                 Response::Drain(self.turn.lock().await.rebalance(&self.image(), policy, false, false, now_ms()))
             }
             Request::Rebalance(request) => {

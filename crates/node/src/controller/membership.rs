@@ -5,7 +5,7 @@ use crate::findings::Concern;
 use minikafka_metadata::health::problem;
 use minikafka_runtime::{now_ms, sleep_ms, spawn, within};
 use minikafka_types::api::{ChangeQuorumRequest, QuorumMember, QuorumStatusResponse};
-use minikafka_types::{Result, ensure, error, internal::Voter, text::list};
+use minikafka_types::{NodeId, Result, ensure, error, internal::Voter, text::list};
 use std::sync::Arc;
 
 /// A voter that needs longer than this to store an entry is reported.
@@ -65,7 +65,7 @@ impl Controller {
     pub(super) async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<()> {
         self.ensure_active()?;
         let _turn = self.changing_voters.lock().await;
-        let id = request.id;
+        let id = NodeId(request.id);
         let voters = self.quorum.raft_status().voters;
         let live = self.live_controllers();
         let mut wanted: Vec<Voter> = voters.iter().filter(|voter| voter.node() != id).cloned().collect();
@@ -123,7 +123,7 @@ impl Controller {
         let member = |id, address: &String| {
             let version = sessions.applied_version(id);
             let alive = sessions.live(now).any(|session| session.heartbeat.node == id);
-            QuorumMember { id, lag: image.version.saturating_sub(version), address: address.clone(), alive }
+            QuorumMember { id: id.0, lag: image.version.saturating_sub(version), address: address.clone(), alive }
         };
         let replication = self.quorum.replication();
         let voter = |voter: &Voter| {
@@ -139,7 +139,7 @@ impl Controller {
             brokers.chain(controllers.map(|voter| (voter.node(), &voter.address))).collect();
         observers.retain(|id, _| image.voters.iter().all(|voter| voter.node() != *id));
         QuorumStatusResponse {
-            leader: self.context.config.id,
+            leader: self.context.config.id.0,
             epoch: image.controller.epoch,
             voters: image.voters.iter().map(voter).collect(),
             observers: observers.into_iter().map(|(id, address)| member(id, address)).collect(),

@@ -9,7 +9,7 @@ use minikafka_types::{api, ensure};
 
 pub async fn describe_log_dirs(exchange: Exchange, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
     let answer =
-        exchange.call(api::DescribeReplicasRequest { broker: exchange.node.config().id, ..Default::default() }).await;
+        exchange.call(api::DescribeReplicasRequest { broker: exchange.node.config().id.0, ..Default::default() }).await;
     let Ok(answer) = answer else { return build!(DescribeLogDirsResponse { error_code: code(&answer) }) };
     let asked = |log: &api::ReplicaInfo| {
         request.topics.as_ref().is_none_or(|topics| {

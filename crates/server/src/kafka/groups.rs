@@ -21,7 +21,7 @@ async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordin
             .live_brokers()
             .await
             .into_iter()
-            .find(|broker| broker.id == id)
+            .find(|broker| broker.id == id.0)
             .ok_or_else(|| error!(CoordinatorNotAvailable, "broker {id} is fenced"))
     };
     let found = found.await;

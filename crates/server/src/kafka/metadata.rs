@@ -20,7 +20,7 @@ async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missi
     let config = exchange.node.config();
     let own = config.addresses.get(&exchange.caller.listener).filter(|_| answer.brokers.is_empty());
     answer.brokers.extend(own.map(|address| api::BrokerInfo {
-        id: config.id,
+        id: config.id.0,
         address: address.clone(),
         ..Default::default()
     }));
@@ -29,7 +29,7 @@ async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missi
 
 /// Any broker passes admin requests on, so clients may as well take this one for the controller.
 fn controller(exchange: &Exchange, cluster: &api::MetadataResponse) -> BrokerId {
-    let own = cluster.brokers.iter().find(|broker| broker.id == exchange.node.config().id);
+    let own = cluster.brokers.iter().find(|broker| broker.id == exchange.node.config().id.0);
     own.or(cluster.brokers.first()).map_or(-1, |broker| broker.id).into()
 }
 

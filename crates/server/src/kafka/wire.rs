@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{BrokerId, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 use minikafka_types::api::{BrokerInfo, MetadataRequest};
-use minikafka_types::{Code, Error, NodeId, Result, TopicId, error, text::host_and_port};
+use minikafka_types::{Code, Error, Result, TopicId, error, text::host_and_port};
 use uuid::Uuid;
 
 /// Builds a message of the `kafka_protocol` crate, whose structs allow no literals.
@@ -70,11 +70,11 @@ pub fn topic_id(uuid: Uuid) -> u64 {
     uuid.as_u64_pair().0
 }
 
-pub fn brokers(ids: &[NodeId]) -> Vec<BrokerId> {
+pub fn brokers(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()
 }
 
-pub fn ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+pub fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|broker| broker.0).collect()
 }
 
@@ -117,6 +117,6 @@ impl Exchange {
     pub(super) fn leader_hint(&self, error: &Error, topic: &str, partition: i32) -> Option<(BrokerId, i32)> {
         let image = matches!(error.code, Code::NotLeader | Code::FencedLeaderEpoch).then(|| self.node.image())?;
         let state = image.topic(topic).ok()?.partition(partition).ok()?;
-        Some((BrokerId(state.leader?), state.leader_epoch.0))
+        Some((BrokerId(state.leader?.0), state.leader_epoch.0))
     }
 }

@@ -2,10 +2,10 @@
 
 use minikafka_client::api::*;
 use minikafka_runtime::{sleep_ms, within};
+use minikafka_tests::NodeNumber;
 use minikafka_tests::processes::{Cluster, run as execute, succeeded};
 use minikafka_tests::workload::{Workload, read_all, topics};
 use minikafka_tests::{Shape, until};
-use minikafka_types::NodeId;
 use rustix::process::Signal;
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -30,7 +30,7 @@ pub fn shell(script: &str) {
 }
 
 /// Spoils one segment of `kept/0`, if the node has one.
-fn spoil(cluster: &Cluster, id: NodeId, random: &mut fastrand::Rng, edit: impl FnOnce(&mut Vec<u8>, usize)) {
+fn spoil(cluster: &Cluster, id: NodeNumber, random: &mut fastrand::Rng, edit: impl FnOnce(&mut Vec<u8>, usize)) {
     let files =
         std::fs::read_dir(cluster.data(id).join("kept-0")).into_iter().flatten().flatten().map(|entry| entry.path());
     let segments: Vec<_> = files
@@ -45,7 +45,7 @@ fn spoil(cluster: &Cluster, id: NodeId, random: &mut fastrand::Rng, edit: impl F
 }
 
 /// Has `id` serve all of `kept/0`, so that a flipped bit is found before the next fault.
-async fn read_through(cluster: &Cluster, id: NodeId) {
+async fn read_through(cluster: &Cluster, id: NodeNumber) {
     let client = cluster.client().await;
     let mut to = client.topic("kept").await.unwrap().partitions[0].replicas.clone();
     to.sort_by_key(|other| *other != id);

@@ -1,7 +1,7 @@
 //! Network splits between the nodes of a cluster with `own_groups`.
 
+use minikafka_tests::NodeNumber;
 use minikafka_tests::processes::{Cluster, run, succeeded};
-use minikafka_types::NodeId;
 use std::process::Command;
 
 /// Made only inside a network namespace that has nothing else in it.
@@ -26,7 +26,7 @@ impl Firewall {
     }
 
     /// Drops packets silently, both ways.
-    pub fn block(&self, cluster: &Cluster, id: NodeId, others: &[NodeId]) {
+    pub fn block(&self, cluster: &Cluster, id: NodeNumber, others: &[NodeNumber]) {
         let pairs = others.iter().flat_map(|other| [(id, *other), (*other, id)]);
         let rules: String = pairs
             .map(|(from, to)| format!("meta skgid {} ip daddr {} drop;", Cluster::group(from), cluster.ip(to)))

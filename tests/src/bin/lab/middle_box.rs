@@ -1,8 +1,8 @@
 //! A proxy between real nodes that delays, slows and resets their connections.
 
 use minikafka_runtime::{Task, detach, spawn};
+use minikafka_tests::NodeNumber;
 use minikafka_tests::processes::{CLIENT_PORT, CONTROLLER_PORT, Cluster};
-use minikafka_types::NodeId;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::{io, sync::Arc, time::Duration};
@@ -31,7 +31,7 @@ struct Gate {
 }
 
 pub struct MiddleBox {
-    resets: BTreeMap<NodeId, Arc<Notify>>,
+    resets: BTreeMap<NodeNumber, Arc<Notify>>,
     _listeners: Vec<Task>,
 }
 
@@ -69,7 +69,7 @@ impl MiddleBox {
     }
 
     /// Breaks every connection that another node has opened to `id`.
-    pub fn reset(&self, id: NodeId) {
+    pub fn reset(&self, id: NodeNumber) {
         self.resets[&id].notify_waiters();
     }
 }

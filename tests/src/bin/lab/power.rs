@@ -3,17 +3,17 @@
 use crate::chaos::shell;
 use minikafka_client::api::*;
 use minikafka_runtime::sleep_ms;
+use minikafka_tests::NodeNumber;
 use minikafka_tests::processes::{Cluster, project_path};
 use minikafka_tests::workload::{Workload, read_all};
 use minikafka_tests::{Shape, topic};
-use minikafka_types::NodeId;
 
-fn mount(cluster: &Cluster, id: NodeId) {
+fn mount(cluster: &Cluster, id: NodeNumber) {
     // With a long commit interval the kernel syncs nothing on the node's behalf.
     shell(&format!("mount -o loop,commit=600 {0}.img {0}", cluster.data(id).display()));
 }
 
-fn cut_power(cluster: &mut Cluster, victims: &[NodeId]) {
+fn cut_power(cluster: &mut Cluster, victims: &[NodeNumber]) {
     let disks: Vec<String> = victims.iter().map(|id| cluster.data(*id).display().to_string()).collect();
     shell(&format!("python3 {} {}", project_path("tests/power_cut.py").display(), disks.join(" ")));
     for id in victims {
