@@ -1,7 +1,7 @@
 #![no_main]
 
 use minikafka_log::{Disk, Limits, Log, MemoryDisk, Store};
-use minikafka_types::{api::Record, batch, compression::Compression, records};
+use minikafka_types::{LeaderEpoch, Offset, TopicId, api::Record, batch, compression::Compression, records};
 use std::{path::Path, sync::Arc};
 
 // Every five bytes name a file of a good log, a place in it, and a change. The log must open and be read without a panic.
@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         data.len() % 2 == 0,
         minikafka_log::Budgets { open_files: 4, producer_states: 1000 },
     );
-    let mut log = Log::create(&store, "t-0", 1, limits).unwrap();
+    let mut log = Log::create(&store, "t-0", TopicId(1), limits).unwrap();
     for offset in 0..9 {
         let size = if offset % 4 == 0 { 33_000 } else { 1 };
         let mut one = records::encode(
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             Compression::None,
             offset,
         );
-        batch::place(&mut one, offset, offset as i32 / 3);
+        batch::place(&mut one, Offset(offset), LeaderEpoch(offset as i32 / 3));
         log.append(one.into(), minikafka_log::Caching::Skip, 1).unwrap();
         (offset == 5).then(|| log.save().unwrap());
     }
@@ -32,20 +32,21 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             |bytes: &mut Vec<u8>| match (how % 4, usize::from(u16::from_be_bytes([*high, *low])) % (bytes.len() + 1)) {
                 (0, at) => bytes.truncate(at),
                 (1, at) => bytes.insert(at, *value),
-                (_, at) => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= value),
+                (_, at) if at < bytes.len() => bytes[at] ^= value,
+                _ => {}
             };
         disk.tamper(&dir.join(&names[usize::from(*file) % names.len()]), edit).unwrap();
     }
     let Ok(mut log) = Log::open(&store, "t-0", limits, 1) else { return };
     log.commit(log.end());
-    for offset in (log.start()..log.end()).take(20) {
+    for offset in (log.start().0..log.end().0).map(Offset).take(20) {
         assert!(
             log.read(offset..log.end(), 100).run(true).into_iter().flat_map(batch::split).all(|batch| batch.is_ok())
         );
     }
     let _ = log.search(None).run();
-    if (log.first_stored()..log.end()).contains(&3)
-        && let Ok(point) = log.find_truncation(3).run()
+    if (log.first_stored()..log.end()).contains(&Offset(3))
+        && let Ok(point) = log.find_truncation(Offset(3)).run()
         && let Ok(Some(mut change)) = log.truncate(point)
     {
         let _ = change.run();

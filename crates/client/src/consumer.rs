@@ -22,7 +22,7 @@ pub enum Start {
     /// After the newest.
     End,
     /// At this offset.
-    Offset(Offset),
+    Offset(i64),
     /// This many offsets before the end.
     BeforeEnd(u64),
     /// At the first record with this timestamp, in milliseconds since 1970, or a later one.
@@ -38,7 +38,7 @@ pub struct ConsumerOptions {
     /// Where to begin.
     pub start: Start,
     /// Finish before this offset.
-    pub before: Option<Offset>,
+    pub before: Option<i64>,
     /// Finish at what was the end when the consumer was made.
     pub stop_at_end: bool,
 }
@@ -69,13 +69,13 @@ pub struct Consumer {
     cursors: BTreeMap<i32, Cursor>,
     fetches: BTreeMap<String, Fetch>,
     /// Batches that have arrived, each with the offsets wanted from it.
-    ready: VecDeque<(i32, std::ops::Range<Offset>, Bytes)>,
+    ready: VecDeque<(i32, std::ops::Range<i64>, Bytes)>,
     turn: usize,
 }
 
 struct Cursor {
-    next: Offset,
-    end: Offset,
+    next: i64,
+    end: i64,
     /// It is to begin at the oldest record, wherever retention has moved that meanwhile.
     floating: bool,
     /// Since when its fetches fail, and how often.
@@ -111,12 +111,12 @@ impl Client {
         topic: &str,
         partitions: &[i32],
         options: &ConsumerOptions,
-    ) -> Result<Vec<std::ops::Range<Offset>>> {
+    ) -> Result<Vec<std::ops::Range<i64>>> {
         let needs_ends = options.stop_at_end || !matches!(options.start, Start::Beginning | Start::Offset(_));
         let ends = if needs_ends {
             self.offsets(topic, partitions, Seek::End, 0).await?
         } else {
-            vec![Offset::MAX; partitions.len()]
+            vec![i64::MAX; partitions.len()]
         };
         let (seek, timestamp) = if let Start::Time(at) = options.start { (Seek::Time, at) } else { (Seek::Start, 0) };
         let found = self.offsets(topic, partitions, seek, timestamp).await?;
@@ -135,7 +135,7 @@ impl Client {
                 OffsetOutOfRange,
                 "offset {next} is out of range: {topic}/{partition} starts at {found}{ends_at}"
             );
-            let end = options.before.unwrap_or(Offset::MAX).min(if options.stop_at_end { end } else { Offset::MAX });
+            let end = options.before.unwrap_or(i64::MAX).min(if options.stop_at_end { end } else { i64::MAX });
             Ok(next..end)
         });
         ranges.collect()
@@ -157,7 +157,7 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn assign(&mut self, partition: i32, offsets: std::ops::Range<Offset>, floating: bool) {
+    pub(crate) fn assign(&mut self, partition: i32, offsets: std::ops::Range<i64>, floating: bool) {
         if !offsets.is_empty() {
             self.cursors.insert(
                 partition,
@@ -179,7 +179,7 @@ impl Consumer {
             while let Some((partition, wanted, data)) = self.ready.front_mut() {
                 let partition = *partition;
                 let header = Header::verify(data)?;
-                let mut records = records::decode(&header, &data.split_to(header.bytes), wanted.start)?;
+                let mut records = records::decode(&header, &data.split_to(header.bytes), Offset(wanted.start))?;
                 records.truncate(records.partition_point(|record| record.offset < wanted.end));
                 if data.is_empty() {
                     self.ready.pop_front();
@@ -251,7 +251,7 @@ impl Consumer {
         }
         if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
             self.ready.push_back((partition, cursor.next..cursor.end, part.batches));
-            cursor.next = last.end_offset();
+            cursor.next = last.end_offset().0;
             cursor.floating = false;
         }
         if cursor.next >= cursor.end {
@@ -272,7 +272,7 @@ impl Consumer {
         ensure!(info.id == self.topic_id, UnknownTopicId, "topic {:?} was deleted and made again", self.topic);
         if let Some(seen) = self.follows_growth.as_mut().map(|seen| std::mem::replace(seen, info.partitions.len())) {
             for partition in seen..info.partitions.len() {
-                self.assign(partition as i32, 0..Offset::MAX, true);
+                self.assign(partition as i32, 0..i64::MAX, true);
             }
         }
         let mut wanted = BTreeMap::<&String, Vec<(i32, i32)>>::new();

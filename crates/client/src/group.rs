@@ -3,7 +3,7 @@
 use crate::{Client, Consumer, ConsumerOptions, Fetched};
 use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn, within};
 use minikafka_types::api::*;
-use minikafka_types::{Code, Error, Millis, Offset, Result, ensure, error};
+use minikafka_types::{Code, Error, Millis, Result, ensure, error};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tokio::sync::{Notify, watch};
@@ -40,7 +40,7 @@ struct State {
     life: u64,
     assigned: BTreeSet<i32>,
     reading: BTreeSet<i32>,
-    uncommitted: BTreeMap<i32, Offset>,
+    uncommitted: BTreeMap<i32, i64>,
     settled: bool,
     /// After this, others may have been given its partitions.
     lease_ends: Millis,
@@ -250,7 +250,7 @@ impl GroupConsumer {
     }
 
     /// Says that everything in `partition` before `next_offset` has been dealt with.
-    pub fn mark(&self, partition: i32, next_offset: Offset) {
+    pub fn mark(&self, partition: i32, next_offset: i64) {
         self.session.state.send_if_modified(|state| {
             if state.life == self.life && state.reading.contains(&partition) {
                 state.uncommitted.insert(partition, next_offset);

@@ -4,7 +4,7 @@ use crate::{Coordinator, Now};
 use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupOffset, TopicPartition};
 use minikafka_types::internal::{Phase, StoredOffset};
-use minikafka_types::{LeaderEpoch, Result, TopicId, ensure};
+use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure};
 
 const MAX_METADATA_BYTES: usize = 4096;
 
@@ -32,7 +32,7 @@ impl Coordinator {
                     "an offset's metadata is at most {MAX_METADATA_BYTES} bytes"
                 );
                 let stored = StoredOffset {
-                    offset,
+                    offset: Offset(offset),
                     leader_epoch: leader_epoch.map(LeaderEpoch),
                     metadata,
                     topic_id: lookup(&topic, partition)?,
@@ -55,7 +55,7 @@ impl Coordinator {
             GroupOffset {
                 topic: topic.clone(),
                 partition: *partition,
-                offset,
+                offset: offset.0,
                 leader_epoch: leader_epoch.into_wire(),
                 metadata,
             }

@@ -2,11 +2,13 @@
 
 use crate::{Disk, Fault, Result};
 use minikafka_types::Typed;
-use minikafka_types::{batch::crc32c, internal::LogCheckpoint};
+use minikafka_types::{Offset, batch::crc32c, internal::LogCheckpoint};
 use std::path::Path;
 
 pub const FILE: &str = "checkpoint";
 const VERSION: u8 = 1;
+/// Far below where arithmetic on positions could overflow.
+const MAX_SEGMENT_SIZE: u64 = 1 << 56;
 
 /// A CRC-32C of the rest, a version byte and the message.
 pub fn seal(version: u8, message: &[u8]) -> Vec<u8> {
@@ -38,8 +40,8 @@ pub fn load(disk: &dyn Disk, dir: &Path) -> Result<Option<LogCheckpoint>> {
 fn is_plausible(checkpoint: &LogCheckpoint) -> bool {
     let segments = &checkpoint.segments;
     let sane = segments.iter().all(|info| {
-        let largest = (info.end_offset as u64).max(info.bytes).max(info.index_entries);
-        (0..=info.end_offset).contains(&info.base_offset) && largest < 1 << 56
+        let is_ordered = (Offset::ZERO..=info.end_offset).contains(&info.base_offset);
+        is_ordered && info.end_offset.is_plausible() && info.bytes.max(info.index_entries) < MAX_SEGMENT_SIZE
     });
     let joined = segments.windows(2).all(|pair| pair[0].end_offset == pair[1].base_offset);
     sane && joined && !segments.is_empty()

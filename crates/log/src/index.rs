@@ -29,7 +29,7 @@ impl Entry {
             .split_last_chunk()
             .filter(|(fields, crc)| fields.len() == 24 && crc32c(fields) ^ VERSION == u32::from_be_bytes(**crc));
         Ok(checked.map(|(mut fields, _)| Self {
-            offset: fields.get_i64(),
+            offset: Offset(fields.get_i64()),
             position: fields.get_u64(),
             max_timestamp: fields.get_i64(),
         }))
@@ -39,7 +39,7 @@ impl Entry {
 pub fn encode(entries: &[Entry]) -> Vec<u8> {
     let mut out = Vec::new();
     for entry in entries {
-        out.put_i64(entry.offset);
+        out.put_i64(entry.offset.0);
         out.put_u64(entry.position);
         out.put_i64(entry.max_timestamp);
         out.put_u32(crc32c(&out[out.len() - 24..]) ^ VERSION);

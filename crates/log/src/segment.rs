@@ -24,6 +24,7 @@ pub fn base_of(file_name: &str) -> Option<Offset> {
         .parse()
         .ok()
         .filter(|base| (0..1 << 62).contains(base))
+        .map(Offset)
 }
 
 pub fn empty(base_offset: Offset, created_at: i64) -> SegmentInfo {

@@ -21,13 +21,13 @@ fn reopen(disk: &MemoryDisk, intact: bool) -> Log {
 }
 
 fn sequenced(offset: Offset) -> Header {
-    Header { producer_id: 7, producer_epoch: 0, base_sequence: offset as i32, ..Header::default() }
+    Header { producer_id: 7, producer_epoch: 0, base_sequence: offset.0 as i32, ..Header::default() }
 }
 
 /// Appends one record whose timestamp is ten times its offset.
 fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()> {
     let record = Record { key: Some(key.to_owned().into()), value, ..Default::default() };
-    let mut data = records::encode(&[record], Compression::None, log.end() * 10);
+    let mut data = records::encode(&[record], Compression::None, log.end().0 * 10);
     let Header { producer_id, producer_epoch, base_sequence, .. } = sequenced(log.end());
     Header { producer_id, producer_epoch, base_sequence, ..Header::parse(&data).unwrap() }.seal(&mut data);
     batch::place(&mut data, log.end(), LeaderEpoch(epoch));
@@ -35,7 +35,8 @@ fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()>
 }
 
 fn fill(log: &mut Log, epoch: i32, count: usize) -> Result<()> {
-    (0..count).try_for_each(|_| put(log, epoch, &format!("k{}", log.end() % 10), Some(vec![epoch as u8; 5000].into())))
+    (0..count)
+        .try_for_each(|_| put(log, epoch, &format!("k{}", log.end().0 % 10), Some(vec![epoch as u8; 5000].into())))
 }
 
 fn filled(count: usize) -> (MemoryDisk, Log) {
@@ -93,16 +94,19 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
     log.save().unwrap();
     fill(&mut log, 2, 50).unwrap();
     let mut log = Log::open(&store, "t-0", LIMITS, 1).unwrap();
-    log.commit(99);
+    log.commit(Offset(99));
     assert_eq!(
-        (store.topic_of("t-0").unwrap(), log.segments.list.len(), log.derived().epochs.at(50)),
+        (store.topic_of("t-0").unwrap(), log.segments.list.len(), log.derived().epochs.at(Offset(50))),
         (Some(TopicId(9)), 6, LeaderEpoch(2))
     );
     for offset in 0..99 {
-        assert_eq!(Header::parse(&log.read(offset..100, 1).run(true).unwrap()).unwrap().base_offset, offset);
-        assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((offset, offset * 10)));
+        assert_eq!(
+            Header::parse(&log.read(Offset(offset)..Offset(100), 1).run(true).unwrap()).unwrap().base_offset,
+            Offset(offset)
+        );
+        assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((Offset(offset), offset * 10)));
     }
-    assert_eq!(log.search(None).run().unwrap(), Some((98, 980)));
+    assert_eq!(log.search(None).run().unwrap(), Some((Offset(98), 980)));
     assert_eq!(log.search(Some(990)).run().unwrap(), None, "an uncommitted record is not found");
 }
 
@@ -144,7 +148,7 @@ fn d2_no_flipped_bit_is_ever_served() {
             })
             .unwrap();
             assert!(
-                matches!(reopen(&disk, false).read(1..5, 1 << 20).run(true), Err(Fault::Damaged(_))),
+                matches!(reopen(&disk, false).read(Offset(1)..Offset(5), 1 << 20).run(true), Err(Fault::Damaged(_))),
                 "a flip at byte {position} went unnoticed"
             );
         }
@@ -156,7 +160,7 @@ fn d2_damage_is_not_mistaken_for_a_torn_tail() {
     let (disk, _) = filled(5);
     disk.tamper(Path::new(FIRST), |bytes| bytes[7000] ^= 1).unwrap();
     let log = reopen(&disk, true);
-    assert!(log.damage().is_some() && log.end() == 5 && log.read(2..5, 1).run(true).is_ok());
+    assert!(log.damage().is_some() && log.end() == Offset(5) && log.read(Offset(2)..Offset(5), 1).run(true).is_ok());
 
     let (disk, mut log) = filled(30);
     log.save().unwrap();
@@ -181,7 +185,7 @@ fn d3_with_flush_messages_1_only_synced_records_are_safe() {
         log.limits.flush_messages = 1;
         disk.set_failing_syncs(true);
         assert!(matches!(log.save(), Err(Fault::Io(_))));
-        assert_eq!(log.safe_end(), 0);
+        assert_eq!(log.safe_end(), Offset::ZERO);
     });
 }
 
@@ -189,12 +193,15 @@ fn d3_with_flush_messages_1_only_synced_records_are_safe() {
 fn d4_every_crash_point_reopens_whole() {
     type Change = fn(&mut Log) -> Result<()>;
     // Each change, and the offsets that must be there whenever it stops.
-    let changes: [(Change, std::ops::Range<Offset>); 5] = [
+    let changes: [(Change, std::ops::Range<i64>); 5] = [
         (|log| fill(log, 1, 25).and_then(|()| log.save()), 0..45),
-        (|log| truncate(log, 10).and_then(|()| fill(log, 2, 15)), 0..10),
+        (|log| truncate(log, Offset(10)).and_then(|()| fill(log, 2, 15)), 0..10),
         (|log| compact(log, 0, 1), 35..45),
-        (|log| restart_at(log, 500), 0..0),
-        (|log| if log.commit(45) && log.advance_start(40) { log.save() } else { unreachable!() }, 40..45),
+        (|log| restart_at(log, Offset(500)), 0..0),
+        (
+            |log| if log.commit(Offset(45)) && log.advance_start(Offset(40)) { log.save() } else { unreachable!() },
+            40..45,
+        ),
     ];
     proven_by(Guard::SyncBeforeCheckpoint, "is damaged", || {
         for (number, (change, needed)) in changes.iter().enumerate() {
@@ -209,7 +216,7 @@ fn d4_every_crash_point_reopens_whole() {
                     disk.power_cut(&mut fastrand::Rng::with_seed(seed as u64));
                 }
                 let log = reopen(&disk, intact);
-                let offsets: Vec<Offset> = contents(&log).unwrap().iter().map(|record| record.offset).collect();
+                let offsets: Vec<i64> = contents(&log).unwrap().iter().map(|record| record.offset).collect();
                 assert_eq!(log.damage(), None, "change {number}, seed {seed}");
                 assert!(needed.clone().all(|offset| offsets.contains(&offset)), "change {number}, seed {seed}");
                 if finished {
@@ -223,21 +230,21 @@ fn d4_every_crash_point_reopens_whole() {
 #[test]
 fn r10_producers_survive_deep_cuts_restarts_and_retention() {
     let (disk, mut log) = filled(45);
-    truncate(&mut log, 30).unwrap();
-    assert_eq!(log.derived().producers.admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
-    log.commit(30);
+    truncate(&mut log, Offset(30)).unwrap();
+    assert_eq!(log.derived().producers.admit(&sequenced(Offset(29))), Ok(Admission::Duplicate(Offset(29)..Offset(30))));
+    log.commit(Offset(30));
     assert!(log.advance_start(log.retained_from(Some(10), None, 10_000)));
     log.save().unwrap();
     let log = reopen(&disk, false);
-    assert_eq!((log.start(), log.bytes()), (30, 0));
-    assert_eq!(log.derived().producers.admit(&sequenced(29)), Ok(Admission::Duplicate(29..30)));
+    assert_eq!((log.start(), log.bytes()), (Offset(30), 0));
+    assert_eq!(log.derived().producers.admit(&sequenced(Offset(29))), Ok(Admission::Duplicate(Offset(29)..Offset(30))));
     assert!(disk.read(Path::new(FIRST)).unwrap().is_none());
 }
 
 #[test]
 fn retention_by_size_keeps_at_least_that_much() {
     let (_, mut log) = filled(100);
-    log.commit(100);
+    log.commit(Offset(100));
     log.advance_start(log.retained_from(None, Some(150_000), 0));
     assert!((150_000..250_000).contains(&log.bytes()));
 }
@@ -260,7 +267,10 @@ fn compaction_keeps_the_latest_value_and_drops_tombstones_in_time() {
         let batches = follower.fit(log.read(follower.end()..log.end(), 1000).run(true).unwrap()).unwrap();
         follower.append(batches, Caching::Skip, 1).unwrap();
     }
-    assert_eq!(follower.derived().producers.admit(&sequenced(95)), Ok(Admission::Duplicate(95..96)));
+    assert_eq!(
+        follower.derived().producers.admit(&sequenced(Offset(95))),
+        Ok(Admission::Duplicate(Offset(95)..Offset(96)))
+    );
 }
 
 #[test]
@@ -308,7 +318,7 @@ fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
 #[test]
 fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a_full_disk() {
     let (disk, mut log) = filled(45);
-    log.commit(45);
+    log.commit(Offset(45));
     let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
     let rewritten = log.compaction(0.0, None, 1).unwrap().step().unwrap().unwrap();
     let mut change = log.swap_in(rewritten).unwrap().unwrap();
@@ -329,19 +339,19 @@ fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a
 fn nothing_is_appended_until_a_truncation_is_on_disk_and_no_earlier_checkpoint_undoes_it() {
     let (disk, mut log) = filled(45);
     let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
-    let change = log.truncate(log.find_truncation(10).run().unwrap()).unwrap().unwrap();
+    let change = log.truncate(log.find_truncation(Offset(10)).run().unwrap()).unwrap().unwrap();
     assert!(matches!(fill(&mut log, 2, 1), Err(Fault::Truncating)));
     carry_out(&mut log, change).unwrap();
     older_flush.run().unwrap();
     log.finish_flush(older_flush);
     let log = reopen(&disk, true);
-    assert_eq!((log.end(), log.damage()), (10, None));
+    assert_eq!((log.end(), log.damage()), (Offset(10), None));
 }
 
 #[test]
 fn a_truncation_point_is_void_once_the_log_has_changed() {
     let (_, mut log) = filled(45);
-    let point = log.find_truncation(10).run().unwrap();
+    let point = log.find_truncation(Offset(10)).run().unwrap();
     fill(&mut log, 1, 1).unwrap();
     assert!(log.truncate(point).unwrap().is_none());
 }

@@ -3,7 +3,7 @@
 use crate::{Draft, Image};
 use minikafka_types::api::{ElectRequest, Elected};
 use minikafka_types::internal::*;
-use minikafka_types::{NodeId, Result, ensure, error, text::list};
+use minikafka_types::{NodeId, Offset, Result, ensure, error, text::list};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ impl Draft {
             let heard = ends.iter().filter(|(id, _)| partition.last_known_eligible.contains(id));
             let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
             // A damaged copy cannot lead, but it can show that the others are short.
-            let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(0);
+            let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(Offset::ZERO);
             let everyone = partition.eligible.is_empty() && heard.count() == partition.last_known_eligible.len();
             // A crash of the process alone loses nothing, and a second log covers for one that was truncated unnoticed.
             let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
@@ -119,6 +119,6 @@ impl Draft {
             partition.eligible = Vec::new();
             partition.last_known_eligible = Vec::new();
         });
-        Ok(elected(winner, Some(offset)))
+        Ok(elected(winner, Some(offset.0)))
     }
 }

@@ -3,7 +3,7 @@ use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::*;
-use minikafka_types::{Code, LeaderEpoch, NodeId, TopicId, Typed};
+use minikafka_types::{Code, LeaderEpoch, NodeId, Offset, TopicId, Typed};
 use std::collections::BTreeSet;
 
 const KEY: PartitionKey = PartitionKey { topic_id: TopicId(1), index: 0 };
@@ -68,9 +68,9 @@ fn proposal(draft: &Draft, key: PartitionKey, isr: &[i32]) -> IsrChange {
 }
 
 fn report(draft: &mut Draft, ends: &[(i32, i64, bool)]) {
-    let ends = ends
-        .iter()
-        .map(|&(id, end_offset, lost_data)| (NodeId(id), LogEnd { end_offset, lost_data, ..Default::default() }));
+    let ends = ends.iter().map(|&(id, end_offset, lost_data)| {
+        (NodeId(id), LogEnd { end_offset: Offset(end_offset), lost_data, ..Default::default() })
+    });
     draft.elect_best_logs(&[(KEY, ends.collect())].into());
 }
 
@@ -128,7 +128,7 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
         }
         let [flipped, sound] = [(last_epoch, end_offset), (0, 9)].map(|(last_epoch, end_offset)| LogEnd {
             last_epoch: LeaderEpoch(last_epoch),
-            end_offset,
+            end_offset: Offset(end_offset),
             ..Default::default()
         });
         draft.elect_best_logs(&[(KEY, vec![(NodeId(1), flipped), (NodeId(2), sound)])].into());
@@ -148,9 +148,15 @@ fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is
         }
         report(&mut draft, &[(1, 9, false), (2, 8, false)]);
         draft.report_damage(NodeId(1), KEY);
-        let damaged = LogEnd { end_offset: 9, high_watermark, lost_data: true, ..Default::default() };
+        let damaged = LogEnd {
+            end_offset: Offset(9),
+            high_watermark: Offset(high_watermark),
+            lost_data: true,
+            ..Default::default()
+        };
         draft.elect_best_logs(
-            &[(KEY, vec![(NodeId(1), damaged), (NodeId(2), LogEnd { end_offset: 8, ..Default::default() })])].into(),
+            &[(KEY, vec![(NodeId(1), damaged), (NodeId(2), LogEnd { end_offset: Offset(8), ..Default::default() })])]
+                .into(),
         );
         assert_eq!(leader(&draft), heir);
     }
@@ -167,7 +173,7 @@ fn with_every_copy_damaged_only_an_operator_revives_a_partition() {
     }
     report(&mut draft, &[(1, 5, true), (2, 9, true)]);
     assert_eq!(leader(&draft), None);
-    let reports = [(KEY, vec![(NodeId(2), LogEnd { end_offset: 9, ..Default::default() })])].into();
+    let reports = [(KEY, vec![(NodeId(2), LogEnd { end_offset: Offset(9), ..Default::default() })])].into();
     let mut request = ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: false };
     assert!(draft.elect(&request, &reports).unwrap_err().message.contains("from offset 9"));
     request.accept_data_loss = true;

@@ -44,8 +44,8 @@ impl DerivedState {
 #[test]
 fn a_snapshot_and_the_batches_after_it_give_the_same_state() {
     use minikafka_types::LeaderEpoch;
-    let batch = |offset: Offset| Header {
-        base_offset: offset,
+    let batch = |offset: i64| Header {
+        base_offset: Offset(offset),
         leader_epoch: LeaderEpoch(offset as i32 / 7),
         producer_id: offset / 3,
         ..Header::default()
@@ -55,7 +55,7 @@ fn a_snapshot_and_the_batches_after_it_give_the_same_state() {
         whole.observe(&batch(offset), 0);
     }
     for first in 0..=30 {
-        let mut resumed = DerivedState::from_snapshot(whole.snapshot_before(first));
+        let mut resumed = DerivedState::from_snapshot(whole.snapshot_before(Offset(first)));
         for offset in first..30 {
             resumed.observe(&batch(offset), 0);
         }

@@ -9,9 +9,6 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{replica_chunk::Content, *};
 use minikafka_types::{LeaderEpoch, Offset};
 
-/// Far below where arithmetic on offsets could overflow.
-const MAX_OFFSET: Offset = 1 << 56;
-
 pub struct Follower {
     key: PartitionKey,
     leader_epoch: LeaderEpoch,
@@ -132,7 +129,7 @@ impl Follower {
             // On a full disk the marks still count, since they say what may be deleted.
             None | Some(Content::Batches(_)) => return Step::Store { batches: None, marks },
             Some(Content::Part(_)) => return Step::Refuse,
-            Some(Content::Reset(reset)) if !(0..MAX_OFFSET).contains(&reset.offset) => return Step::Refuse,
+            Some(Content::Reset(reset)) if !reset.offset.is_plausible() => return Step::Refuse,
             Some(Content::Reset(reset)) => Some(restart(log, reset.offset, reset.summary.unwrap_or_default())),
             Some(Content::Diverging(common)) => reconcile(log, common),
         };
@@ -157,7 +154,7 @@ fn reconcile(log: &LogView, leaders_epoch_end: EpochStart) -> Option<Repair> {
     let offset = log.derived.epochs.truncation_point(leaders_epoch_end, log.end);
     if offset < log.first_stored && holds(Guard::RestartPastLeader) {
         // The leader has none of this log.
-        return Some(restart(log, 0, LogSummary::default()));
+        return Some(restart(log, Offset::ZERO, LogSummary::default()));
     }
     let offset = offset.max(log.first_stored);
     (offset < log.end).then_some(Repair::TruncateTo(offset))

@@ -51,7 +51,7 @@ impl Progress {
     }
 
     fn safe_offset(&self) -> Offset {
-        self.position.map_or(-1, |position| position.safe_offset)
+        self.position.map_or(Offset::NONE, |position| position.safe_offset)
     }
 }
 
@@ -209,7 +209,7 @@ impl Leader {
     }
 
     pub fn worst_lag(&self, log_end: Offset) -> i64 {
-        self.followers.iter().map(|follower| log_end - follower.safe_offset().max(0)).max().unwrap_or(0)
+        self.followers.iter().map(|follower| log_end - follower.safe_offset().max(Offset::ZERO)).max().unwrap_or(0)
     }
 
     fn is_in_sync(&self, id: NodeId) -> bool {
@@ -316,24 +316,24 @@ mod tests {
             NodeId(1),
             &Partition { replicas: NodeId::all(&[1, 2, 3]), isr: NodeId::all(isr), ..Default::default() },
             2,
-            10,
+            Offset(10),
             0,
         )
     }
 
-    fn reach(leader: &mut Leader, id: i32, safe_offset: Offset, log_end: Offset) {
+    fn reach(leader: &mut Leader, id: i32, safe_offset: i64, log_end: i64) {
         leader.on_progress(
             NodeId(id),
             BrokerEpoch(1),
-            ReplicaPosition { safe_offset, ..Default::default() },
-            log_end,
+            ReplicaPosition { safe_offset: Offset(safe_offset), ..Default::default() },
+            Offset(log_end),
             0,
         );
     }
 
-    fn proposed(leader: &mut Leader, high_watermark: Offset, now: Millis) -> Option<Vec<i32>> {
+    fn proposed(leader: &mut Leader, high_watermark: i64, now: Millis) -> Option<Vec<i32>> {
         leader
-            .propose(high_watermark, 1000, now, |_| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: true })
+            .propose(Offset(high_watermark), 1000, now, |_| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: true })
             .map(|change| change.isr.iter().map(|member| member.id.0).collect())
     }
 
@@ -342,13 +342,13 @@ mod tests {
         proven_by(Guard::AckAfterReplication, "left: Some(20)", || {
             let mut leader = leader(&[1, 2]);
             reach(&mut leader, 2, 12, 20);
-            assert_eq!(leader.committed(20), Some(12));
+            assert_eq!(leader.committed(Offset(20)), Some(Offset(12)));
         });
     }
 
     #[test]
     fn nothing_is_committed_below_the_minimum_isr() {
-        proven_by(Guard::RequireMinIsr, "left: Some(20)", || assert_eq!(leader(&[1]).committed(20), None));
+        proven_by(Guard::RequireMinIsr, "left: Some(20)", || assert_eq!(leader(&[1]).committed(Offset(20)), None));
     }
 
     #[test]
@@ -358,14 +358,14 @@ mod tests {
             reach(&mut leader, 2, 20, 20);
             reach(&mut leader, 3, 12, 20);
             assert_eq!(proposed(&mut leader, 12, 1000), Some(vec![2, 1]));
-            assert_eq!(leader.committed(20), Some(12));
+            assert_eq!(leader.committed(Offset(20)), Some(Offset(12)));
             leader.update(
                 &Partition { isr: NodeId::all(&[1, 2]), partition_epoch: 1, ..leader.state.clone() },
                 2,
-                20,
+                Offset(20),
                 0,
             );
-            assert_eq!(leader.committed(20), Some(20));
+            assert_eq!(leader.committed(Offset(20)), Some(Offset(20)));
         });
     }
 
@@ -376,13 +376,13 @@ mod tests {
         reach(&mut leader, 3, 10, 10);
         assert_eq!(proposed(&mut leader, 10, 0), Some(vec![2, 3, 1]));
         reach(&mut leader, 2, 20, 20);
-        assert_eq!(leader.committed(20), Some(10));
+        assert_eq!(leader.committed(Offset(20)), Some(Offset(10)));
     }
 
     #[test]
     fn r7_a_trailing_watermark_is_not_shown() {
         proven_by(Guard::HideTrailingWatermark, "left: [true, true]", || {
-            assert_eq!([9, 10].map(|mark| leader(&[1, 2]).can_show(mark)), [false, true])
+            assert_eq!([9, 10].map(|mark| leader(&[1, 2]).can_show(Offset(mark))), [false, true])
         });
     }
 

@@ -135,8 +135,15 @@ mod tests {
     use super::*;
     use minikafka_types::{Code, guards::proven_by};
 
-    fn batch(producer_epoch: i16, base_sequence: i32, base_offset: Offset) -> Header {
-        Header { producer_id: 7, producer_epoch, base_sequence, base_offset, last_offset_delta: 1, ..Header::default() }
+    fn batch(producer_epoch: i16, base_sequence: i32, base_offset: i64) -> Header {
+        Header {
+            producer_id: 7,
+            producer_epoch,
+            base_sequence,
+            base_offset: Offset(base_offset),
+            last_offset_delta: 1,
+            ..Header::default()
+        }
     }
 
     #[test]
@@ -146,9 +153,9 @@ mod tests {
             for batch in [batch(0, 0, 10), batch(0, 2, 12)].iter() {
                 producers.observe(batch, 0);
             }
-            assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::Duplicate(12..14)));
-            assert_eq!(producers.lost_by_truncation(12), []);
-            producers.truncate(12);
+            assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::Duplicate(Offset(12)..Offset(14))));
+            assert_eq!(producers.lost_by_truncation(Offset(12)), []);
+            producers.truncate(Offset(12));
             assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
             assert_eq!(producers.admit(&batch(0, 4, 0)).unwrap_err().code, Code::OutOfOrderSequence);
         });

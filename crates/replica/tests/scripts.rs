@@ -64,7 +64,7 @@ struct Log {
 
 impl Log {
     fn end(&self) -> Offset {
-        self.first + self.records.len() as Offset
+        self.first + self.records.len() as i64
     }
 
     fn push(&mut self, epoch: LeaderEpoch) {
@@ -266,7 +266,7 @@ impl goldenscript::Runner for Cluster {
                 for epoch in epochs {
                     log.push(*epoch);
                 }
-                log.records.drain(..*first as usize);
+                log.records.drain(..first.0 as usize);
                 log.derived.epochs.forget_before(*first);
                 self.logs.insert(*broker, Log { first: *first, high_watermark: *first, ..log });
             }

@@ -35,7 +35,7 @@ pub struct Header {
 impl Default for Header {
     fn default() -> Self {
         Self {
-            base_offset: 0,
+            base_offset: Offset::ZERO,
             bytes: HEADER_BYTES,
             leader_epoch: LeaderEpoch::NONE,
             crc: 0,
@@ -57,7 +57,7 @@ impl Header {
         let magic = data.get(16).copied().unwrap_or(2);
         ensure!(magic == 2, InvalidRecord, "record format {magic} is not supported, only format 2");
         ensure!(data.len() >= HEADER_BYTES, CorruptMessage, "the batch ends inside its header");
-        let base_offset = data.get_i64();
+        let base_offset = Offset(data.get_i64());
         let length = data.get_u32();
         let leader_epoch = LeaderEpoch(data.get_i32());
         let _magic = data.get_u8();
@@ -76,7 +76,7 @@ impl Header {
             count: data.get_i32(),
         };
         let plausible = (HEADER_BYTES..=crate::MAX_MESSAGE_BYTES).contains(&header.bytes)
-            && (0..1 << 62).contains(&base_offset)
+            && (0..1 << 62).contains(&base_offset.0)
             && header.last_offset_delta >= 0
             && header.count >= 0;
         ensure!(plausible, CorruptMessage, "the batch header has an impossible length, offset or count");
@@ -122,7 +122,7 @@ impl Header {
     pub fn seal(&self, batch: &mut [u8]) {
         let length = (batch.len() - LENGTH_END) as u32;
         let mut out = &mut batch[..];
-        out.put_i64(self.base_offset);
+        out.put_i64(self.base_offset.0);
         out.put_u32(length);
         out.put_i32(self.leader_epoch.0);
         out.put_u8(2);
@@ -146,7 +146,7 @@ pub fn crc32c(data: &[u8]) -> u32 {
 
 /// Gives a batch its place in a log. These two fields lie outside the CRC.
 pub fn place(batch: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
-    batch[..8].copy_from_slice(&base_offset.to_be_bytes());
+    batch[..8].copy_from_slice(&base_offset.0.to_be_bytes());
     batch[LENGTH_END..LENGTH_END + 4].copy_from_slice(&leader_epoch.0.to_be_bytes());
 }
 

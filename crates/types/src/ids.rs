@@ -3,6 +3,7 @@
 use crate::{Result, Typed};
 use std::fmt;
 use std::num::ParseIntError;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 
 macro_rules! numbers {
@@ -54,6 +55,8 @@ numbers! {
     BrokerEpoch(u64);
     /// Rises with every change of a partition's leader.
     LeaderEpoch(i32);
+    /// A place in a partition. Two of them are a number of records apart.
+    Offset(i64);
 }
 
 impl NodeId {
@@ -69,5 +72,41 @@ impl LeaderEpoch {
 
     pub fn next(self) -> Self {
         Self(self.0 + 1)
+    }
+}
+
+impl Offset {
+    pub const ZERO: Self = Self(0);
+    /// Before every record: not known, or not found.
+    pub const NONE: Self = Self(-1);
+    pub const MAX: Self = Self(i64::MAX);
+
+    /// Whether a log may begin or end here, far below where arithmetic could overflow.
+    pub fn is_plausible(self) -> bool {
+        (0..1 << 56).contains(&self.0)
+    }
+}
+
+impl Add<i64> for Offset {
+    type Output = Self;
+
+    fn add(self, records: i64) -> Self {
+        Self(self.0 + records)
+    }
+}
+
+impl Sub<i64> for Offset {
+    type Output = Self;
+
+    fn sub(self, records: i64) -> Self {
+        Self(self.0 - records)
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
     }
 }

@@ -18,7 +18,7 @@ pub mod text;
 mod typed;
 
 pub use error::{Code, Error, Result};
-pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, TopicId};
+pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, TopicId};
 pub use typed::Typed;
 
 #[allow(clippy::large_enum_variant)]
@@ -51,7 +51,6 @@ pub mod internal {
 /// The encoded descriptors of `minikafka.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
-pub type Offset = i64;
 /// A reading of the monotonic clock, or a span of it.
 pub type Millis = u64;
 

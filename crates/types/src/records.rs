@@ -142,7 +142,13 @@ pub fn decode_within(header: &Header, batch: &Bytes, from: Offset, max_memory: u
         });
         let key = share(view.key);
         let value = share(view.value);
-        decoded.records.push(api::Record { key, value, headers, timestamp: Some(view.timestamp), offset: view.offset });
+        decoded.records.push(api::Record {
+            key,
+            value,
+            headers,
+            timestamp: Some(view.timestamp),
+            offset: view.offset.0,
+        });
         decoded.memory = memory;
         Ok(())
     })?;

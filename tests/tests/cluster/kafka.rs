@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use minikafka_client::{Compression, Header, Record};
-use minikafka_types::{batch, records};
+use minikafka_types::{Offset, batch, records};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -126,7 +126,7 @@ async fn records_cross_between_the_protocols_in_every_version() {
                 .next()
                 .unwrap()
                 .unwrap();
-        assert_eq!(records::decode(&header, &data, 0).unwrap(), [record(11)]);
+        assert_eq!(records::decode(&header, &data, Offset::ZERO).unwrap(), [record(11)]);
     }
 }
 

@@ -62,7 +62,7 @@ impl Log {
             views.iter().filter(|view| view.info.end_offset > offset).map(|view| view.info.bytes).sum::<u64>() as f64
         };
         let dirty_bytes = bytes_after(self.compacted_to);
-        let is_dirty = dirty_bytes > 0.0 && dirty_bytes >= bytes_after(0) * min_dirty_ratio;
+        let is_dirty = dirty_bytes > 0.0 && dirty_bytes >= bytes_after(Offset::ZERO) * min_dirty_ratio;
         let horizon = tombstone_ms.map_or(0, |ms| wall_ms.saturating_sub(ms as i64));
         let tombstones_are_due = views.iter().any(|view| (1..=horizon).contains(&view.info.tombstones_since));
         if self.damage.is_some() || self.is_changing() || !(is_dirty || tombstones_are_due) {

@@ -35,7 +35,7 @@ enum Ending {
 impl Log {
     /// Makes the directory `name` for a new replica. It is synced with the first flush.
     pub fn create(store: &Arc<Store>, name: &str, topic: TopicId, limits: Limits) -> Result<Self> {
-        let log = Self::blank(store, name, limits, 0);
+        let log = Self::blank(store, name, limits, Offset::ZERO);
         store.disk.create_dir(&log.segments.dir)?;
         store.disk.open(&log.segments.dir.join(IDENTITY), true)?.write_at(0, store::identity(topic).as_bytes())?;
         store.disk.open(&log.segments.active().data.path, true)?;
@@ -53,7 +53,7 @@ impl Log {
             cache: TailCache::new(store),
             start: base,
             high_watermark: base,
-            compacted_to: 0,
+            compacted_to: Offset::ZERO,
             damage: None,
         }
     }
@@ -74,7 +74,7 @@ impl Log {
         }
 
         let bases: Vec<Offset> = names.iter().filter_map(|name| segment::base_of(name)).collect();
-        let mut log = Self::blank(store, name, limits, bases.first().copied().unwrap_or(0));
+        let mut log = Self::blank(store, name, limits, bases.first().copied().unwrap_or(Offset::ZERO));
         if names.iter().any(|name| name == DAMAGE_NOTE) {
             log.damage = disk.read(&dir.join(DAMAGE_NOTE))?.map(|note| String::from_utf8_lossy(&note).into_owned());
         }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use minikafka_client::{Client, api::Seek};
 use minikafka_log::STRAY_NOTE;
 use minikafka_types::batch::{HEADER_BYTES, Header};
-use minikafka_types::{records, text::printable};
+use minikafka_types::{Offset, records, text::printable};
 use serde_json::{Map, json};
 use std::collections::VecDeque;
 use std::fs::File;
@@ -145,7 +145,7 @@ async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
         for path in segments(dir)? {
             let mut reader = SegmentReader::open(&path)?;
             while let Some((header, batch)) = reader.next_batch()? {
-                for record in records::decode(&header, &batch, 0).with_context(|| reader.damage())? {
+                for record in records::decode(&header, &batch, Offset::ZERO).with_context(|| reader.damage())? {
                     unacknowledged.push_back(producer.send_to(target.partition, record).await?);
                     count += 1;
                     if unacknowledged.len() > RESTORE_WINDOW
@@ -177,7 +177,7 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
         let codec = header.compression().with_context(place)?.name();
         line(match as_json {
             true => json!({
-                "segment": name, "position": position, "base_offset": base_offset, "last_offset": last, "count": count, "bytes": bytes,
+                "segment": name, "position": position, "base_offset": base_offset.0, "last_offset": last.0, "count": count, "bytes": bytes,
                 "leader_epoch": leader_epoch.0, "codec": codec, "producer_id": producer_id, "sequence": base_sequence, "max_timestamp": max_timestamp,
             })
             .to_string(),
@@ -185,7 +185,9 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
                 "{name} at {position}: offsets {base_offset}-{last}, {count} records, {bytes} bytes, epoch {leader_epoch}, codec {codec}, producer {producer_id}, sequence {base_sequence}"
             )),
         })?;
-        for record in if with_records { records::decode(&header, &batch, 0).with_context(place)? } else { Vec::new() } {
+        for record in
+            if with_records { records::decode(&header, &batch, Offset::ZERO).with_context(place)? } else { Vec::new() }
+        {
             let json = record_json(Map::new(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }

@@ -5,7 +5,7 @@ use crate::{Charge, Node, broker::Replica};
 use futures::future::{join_all, select_all};
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::{Code, Error, LeaderEpoch, Result, batch, ensure, error, records};
+use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -33,13 +33,15 @@ async fn read_all(
     for (position, replica) in request.positions.iter().zip(replicas) {
         let max_bytes = limit(position.max_bytes).min(room);
         let (readable, batches) = match replica {
-            Ok(replica) => replica.read(position.offset, position.leader_epoch.map(LeaderEpoch), max_bytes).await,
+            Ok(replica) => {
+                replica.read(Offset(position.offset), position.leader_epoch.map(LeaderEpoch), max_bytes).await
+            }
             Err(error) => (None, Err(error.clone())),
         };
         let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
         if let Some(readable) = readable {
-            part.high_watermark = readable.high_watermark;
-            part.start_offset = readable.start;
+            part.high_watermark = readable.high_watermark.0;
+            part.start_offset = readable.start.0;
             part.unsettled = readable.watermark_trails;
         }
         match batches {
@@ -76,7 +78,7 @@ impl Node {
             let bytes: usize = partitions.iter().map(|part| part.batches.len()).sum();
             let enough = bytes >= (request.min_bytes as usize).clamp(1, limit(request.max_bytes));
             let more_is_there = |part: &PartitionBatches| {
-                batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < part.high_watermark)
+                batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < Offset(part.high_watermark))
             };
             let sendable = enough || (starved && bytes > 0);
             if sendable
@@ -119,15 +121,15 @@ impl Node {
         let mut room = MAX_DECODED_BYTES;
         for batch in batch::split(part.batches.clone()) {
             let (header, batch) = batch?;
-            response.next_offset = header.end_offset();
+            response.next_offset = header.end_offset().0;
             if raw {
                 continue;
             }
-            let decoded = records::decode_within(&header, &batch, offset, room)?;
+            let decoded = records::decode_within(&header, &batch, Offset(offset), room)?;
             size += decoded.records.iter().map(records::Builder::size_bound).sum::<usize>();
             room -= decoded.memory;
             response.records.extend(decoded.records);
-            response.next_offset = decoded.next_offset;
+            response.next_offset = decoded.next_offset.0;
             ensure!(
                 response.next_offset > offset,
                 MessageTooLarge,

@@ -6,7 +6,7 @@ use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
 use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::{Code, Error};
+use minikafka_types::{Code, Error, Offset};
 use minikafka_types::{
     Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
 };
@@ -96,8 +96,13 @@ impl Node {
         let header = batch.header;
         let Appended { base_offset, append_time, committed } = replica.append(batch, acks, None)?;
         metrics.took(&header);
-        let response =
-            ProduceResponse { partition, base_offset, request_id: request.request_id, error: None, append_time };
+        let response = ProduceResponse {
+            partition,
+            base_offset: base_offset.0,
+            request_id: request.request_id,
+            error: None,
+            append_time,
+        };
         Ok(PendingProduce { response, committed, timeout_ms, began, metrics })
     }
 
@@ -148,10 +153,10 @@ impl Node {
             return self.forward(caller, leader, request).await;
         }
         let replica = self.led(caller, Operation::Delete, &request.topic, request.partition)?;
-        let trimmed = within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(request.before))).await;
-        Ok(TrimResponse {
-            start_offset: trimmed
-                .ok_or_else(|| error!(TimedOut, "the followers of {replica} did not confirm the trim"))??,
-        })
+        let trimmed =
+            within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(Offset(request.before)))).await;
+        let start =
+            trimmed.ok_or_else(|| error!(TimedOut, "the followers of {replica} did not confirm the trim"))??;
+        Ok(TrimResponse { start_offset: start.0 })
     }
 }

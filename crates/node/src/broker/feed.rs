@@ -6,7 +6,7 @@ use crate::peers::Reception;
 use minikafka_replica::{Carrying, Outbox, Room, Stream, Traffic};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Millis, Result, batch, ensure};
+use minikafka_types::{Millis, Offset, Result, batch, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -128,7 +128,7 @@ impl<'a> Feeder<'a> {
         let Ok(batches) = replica.finish_read(read).await else { return self.postpone(key) };
         let level = self.broker.context().image().format_level;
         let Some(packing) = self.outbox.admit(key, &batches, level) else { return };
-        let end = batch::headers(&batches).last().map_or(0, |last| last.end_offset());
+        let end = batch::headers(&batches).last().map_or(Offset::ZERO, |last| last.end_offset());
         match replica.on_sent(&self.feed, end) {
             Sent::Void => return,
             Sent::NotAll => self.outbox.add_to_backlog(key),

@@ -2,8 +2,8 @@
 
 use super::Broker;
 use minikafka_runtime::{now_ms, random, sleep_ms};
-use minikafka_types::Millis;
 use minikafka_types::guards::{Guard, holds};
+use minikafka_types::{Millis, Offset};
 use std::sync::Arc;
 
 /// What a step counts for at least, so that many small logs are not read in a rush.
@@ -27,7 +27,7 @@ impl Broker {
             for replica in keys.into_iter().filter_map(|key| self.replica(key)) {
                 // What is written meanwhile waits for the next pass, or a busy log would never end.
                 let end = replica.lock().log.high_watermark();
-                let mut next = 0;
+                let mut next = Offset::ZERO;
                 while let Some(step) = replica.scrub(next, end).await {
                     next = step.next;
                     sleep_ms(step.bytes.max(MIN_STEP_BYTES) as u64 * 1000 / rate).await;

@@ -3,7 +3,7 @@
 use super::machine::{Machine, now};
 use crate::broker::{CommitPoint, Replica};
 use crate::config::NodeConfig;
-use minikafka_types::{LeaderEpoch, Result};
+use minikafka_types::{LeaderEpoch, Offset, Result};
 use std::collections::BTreeSet;
 
 pub struct Frozen<M> {
@@ -17,7 +17,7 @@ pub struct Frozen<M> {
 impl<M: Machine> Frozen<M> {
     pub async fn load(replica: &Replica, epoch: LeaderEpoch, point: CommitPoint, config: &NodeConfig) -> Result<Self> {
         let mut machine = M::new(config);
-        replica.replay(epoch, 0..point.high_watermark, |record| machine.replay(record, now())).await?;
+        replica.replay(epoch, Offset::ZERO..point.high_watermark, |record| machine.replay(record, now())).await?;
         let mut in_doubt = BTreeSet::new();
         let doubt = |record| {
             in_doubt.insert(M::owner_of(&record)?);

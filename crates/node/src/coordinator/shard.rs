@@ -7,7 +7,7 @@ use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::{Acks, Record};
 use minikafka_types::coordinator::{Now, Ticket};
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::{Code, Error, LeaderEpoch, Result, batch, compression::Compression, error, records};
+use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, batch, compression::Compression, error, records};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl<M: Machine> Shard<M> {
         shard.committed().await?;
         let mut machine = M::new(config);
         let end = shard.replica.commit_point(epoch)?.high_watermark;
-        shard.replica.replay(epoch, 0..end, |record| machine.replay(record, now())).await?;
+        shard.replica.replay(epoch, Offset::ZERO..end, |record| machine.replay(record, now())).await?;
         *shard.state.lock() = Some(State { machine, waiting: BTreeMap::new() });
         Ok(shard)
     }

@@ -34,9 +34,9 @@ impl Replica {
         (lag.is_some() || !leaders_only).then(|| ReplicaInfo {
             topic: self.topic.clone(),
             partition: self.key.index,
-            start_offset: state.log.start(),
-            high_watermark: state.log.high_watermark(),
-            end_offset,
+            start_offset: state.log.start().0,
+            high_watermark: state.log.high_watermark().0,
+            end_offset: end_offset.0,
             bytes: state.log.bytes(),
             follower_lag: lag.unwrap_or(0),
         })

@@ -60,7 +60,7 @@ impl Replica {
         }
         if effects.advance {
             // A trim waits for the followers' starts.
-            if state.log.start() > 0 {
+            if state.log.start() > Offset::ZERO {
                 self.changed.notify_waiters();
             }
             self.advance(state);

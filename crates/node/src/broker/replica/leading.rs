@@ -204,7 +204,7 @@ impl Replica {
             let end = log.high_watermark();
             let start = offset.unwrap_or(end);
             ensure!(
-                (0..=end).contains(&start),
+                (Offset::ZERO..=end).contains(&start),
                 OffsetOutOfRange,
                 "cannot trim {self} before offset {start}: its high watermark is {end}"
             );

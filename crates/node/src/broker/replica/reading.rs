@@ -20,13 +20,13 @@ pub struct Readable {
 }
 
 fn found(offset: Offset, leader_epoch: LeaderEpoch) -> FoundOffset {
-    FoundOffset { error: None, offset, timestamp: -1, leader_epoch: leader_epoch.0 }
+    FoundOffset { error: None, offset: offset.0, timestamp: -1, leader_epoch: leader_epoch.0 }
 }
 
 /// Kafka's OffsetForLeaderEpoch.
 fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
     let Some(asked) = i32::try_from(asked).ok().filter(|asked| (0..=current.0).contains(asked)).map(LeaderEpoch) else {
-        return found(-1, LeaderEpoch::NONE);
+        return found(Offset::NONE, LeaderEpoch::NONE);
     };
     let end = log.derived().epochs.end_of(asked, log.end());
     let epoch = if end.epoch == LeaderEpoch::NONE || asked == current { asked } else { end.epoch };
@@ -114,7 +114,7 @@ impl Replica {
         let _turn = self.shared.searches.acquire().await;
         let outcome = self.shared.on_disk(move || search.run()).await;
         let Some((offset, timestamp)) = self.check_outcome(outcome, basis)? else {
-            return Ok(found(-1, LeaderEpoch::NONE));
+            return Ok(found(Offset::NONE, LeaderEpoch::NONE));
         };
         Ok(FoundOffset { timestamp, ..found(offset, self.lock().log.derived().epochs.at(offset)) })
     }
