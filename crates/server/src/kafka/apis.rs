@@ -1,4 +1,4 @@
-//! The table of Kafka APIs: versions, request layouts and handlers.
+//! The table of Kafka APIs: versions and handlers.
 
 use super::layout::Layout;
 use super::{
@@ -11,65 +11,95 @@ use kafka_protocol::messages::{api_versions_response::ApiVersion, *};
 use kafka_protocol::protocol::{Decodable, Request};
 use minikafka_node::{Caller, Node};
 use minikafka_types::{Code, Error, Result, ensure, error};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
-fn malformed<R: Request>(version: i16, cause: impl std::fmt::Display) -> Error {
-    error!(InvalidRequest, "a request of API {} version {version} is malformed: {cause}", R::KEY)
+const MAX_HEADER_TAGS: usize = 100;
+
+/// What every request begins with.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub key: i16,
+    pub version: i16,
+    pub correlation: i32,
+}
+
+impl Head {
+    pub fn of(mut frame: &[u8]) -> Result<Self> {
+        ensure!(frame.len() >= 8, InvalidRequest, "a request of {} bytes has no header", frame.len());
+        Ok(Self { key: frame.get_i16(), version: frame.get_i16(), correlation: frame.get_i32() })
+    }
+
+    fn malformed(self, cause: impl std::fmt::Display) -> Error {
+        error!(InvalidRequest, "a request of API {} version {} is malformed: {cause}", self.key, self.version)
+    }
+}
+
+/// Of one version of a request.
+struct Layouts {
+    header: Layout,
+    body: Layout,
+}
+
+impl Layouts {
+    /// Absent if the version is too old to be decoded.
+    fn of<R: Request>(version: i16) -> Option<Self> {
+        Some(Self { header: Layout::of::<RequestHeader>(R::header_version(version))?, body: Layout::of::<R>(version)? })
+    }
 }
 
 /// Must come before [`parse`], which takes the counts in a request on trust.
-fn weigh<R: Request>(frame: &[u8], version: i16, layout: &Layout) -> Result<usize> {
-    ensure!(
-        R::VERSIONS.min <= version,
-        UnsupportedVersion,
-        "version {version} of API {} is too old; upgrade the client",
-        R::KEY
-    );
-    let flexible = R::header_version(version) > 1;
-    let body = super::layout::skip_header(frame, flexible)
-        .ok_or_else(|| malformed::<R>(version, "its header is cut short or has too many tags"))?;
-    weight::check(
-        layout.weigh(body, version, flexible).ok_or_else(|| malformed::<R>(version, "a length or count is false"))?,
-    )
+fn weigh(mut frame: &[u8], head: Head) -> Result<usize> {
+    let Some(Layouts { header, body }) = layouts(head) else {
+        let Head { key, version, .. } = head;
+        return Err(error!(UnsupportedVersion, "version {version} of API {key} is not supported; upgrade the client"));
+    };
+    let header_weight = header.weigh(&mut frame).filter(|weight| *weight <= MAX_HEADER_TAGS * weight::ITEM_BYTES);
+    header_weight.ok_or_else(|| head.malformed("its header is cut short or has too many tags"))?;
+    weight::check(body.weigh(&mut frame).ok_or_else(|| head.malformed("a length or count is false"))?)
 }
 
-fn parse<R: Request>(mut frame: Bytes, version: i16) -> Result<(RequestHeader, R)> {
-    let header = RequestHeader::decode(&mut frame, R::header_version(version));
-    let header = header.map_err(|cause| malformed::<R>(version, cause))?;
-    Ok((header, R::decode(&mut frame, version).map_err(|cause| malformed::<R>(version, cause))?))
+fn parse<R: Request>(mut frame: Bytes, head: Head) -> Result<(RequestHeader, R)> {
+    let header = RequestHeader::decode(&mut frame, R::header_version(head.version));
+    let header = header.map_err(|cause| head.malformed(cause))?;
+    Ok((header, R::decode(&mut frame, head.version).map_err(|cause| head.malformed(cause))?))
 }
 
-pub fn decode<R: Request>(frame: Bytes, version: i16, layout: &Layout) -> Result<(RequestHeader, R)> {
-    weigh::<R>(&frame, version, layout)?;
-    parse(frame, version)
-}
-
-pub fn key_and_version(mut frame: &[u8]) -> Result<(i16, i16, i32)> {
-    ensure!(frame.len() >= 8, InvalidRequest, "a request of {} bytes has no header", frame.len());
-    Ok((frame.get_i16(), frame.get_i16(), frame.get_i32()))
+pub fn decode<R: Request>(frame: Bytes, head: Head) -> Result<R> {
+    weigh(&frame, head)?;
+    parse(frame, head).map(|(_, request)| request)
 }
 
 macro_rules! apis {
-    ($($request:ident $min:literal $max:literal $layout:literal $when:ident $handler:path;)*) => {
+    ($($request:ident $min:literal $max:literal $when:ident $handler:path;)*) => {
         /// Each API's key, with its lowest and highest version.
         pub const API_VERSIONS: &[(i16, i16, i16)] = &[$(($request::KEY, $min, $max)),*];
 
+        /// They are learned when they are first needed.
+        fn layouts(head: Head) -> Option<&'static Layouts> {
+            match (head.key, head.version) {
+                $(($request::KEY, version @ $min..=$max) => {
+                    static BY_VERSION: [OnceLock<Option<Layouts>>; $max + 1] = [const { OnceLock::new() }; $max + 1];
+                    BY_VERSION[version as usize].get_or_init(|| Layouts::of::<$request>(version)).as_ref()
+                })*
+                _ => None,
+            }
+        }
+
         /// Whether `frame` is a request that would reach a handler. For fuzzing.
         pub fn parses(frame: Bytes) -> bool {
-            match key_and_version(&frame) {
-                $(Ok(($request::KEY, version @ $min..=$max, _)) => decode::<$request>(frame, version, &Layout::new($layout)).is_ok(),)*
+            match Head::of(&frame) {
+                $(Ok(head @ Head { key: $request::KEY, .. }) => decode::<$request>(frame, head).is_ok(),)*
                 _ => false,
             }
         }
 
         /// Does what must happen in the order of arrival, and returns the rest.
         pub async fn begin(node: &Arc<Node>, caller: &Arc<Caller>, meter: &Meter, frame: Bytes) -> Result<Answer> {
-            let (key, version, correlation) = key_and_version(&frame)?;
+            let head @ Head { key, version, correlation } = Head::of(&frame)?;
             match (key, version) {
                 $(($request::KEY, $min..=$max) => {
-                    static LAYOUT: LazyLock<Layout> = LazyLock::new(|| Layout::new($layout));
-                    let weight = meter.reserve(weigh::<$request>(&frame, version, &LAYOUT)?).await?;
-                    let (header, request) = parse::<$request>(frame, version)?;
+                    let weight = meter.reserve(weigh(&frame, head)?).await?;
+                    let (header, request) = parse::<$request>(frame, head)?;
                     let exchange = Exchange {
                         node: node.clone(),
                         caller: caller.clone(),
@@ -103,47 +133,47 @@ macro_rules! apis {
 
 // Produce is listed from version 0, as by Kafka 4, because older librdkafka otherwise turns compression off.
 apis! {
-    ProduceRequest 0 13 "s 2 4 [ s@0-12 16@13 [ 4 b ] ]" on_arrival produce::produce;
-    FetchRequest 4 18 "4@0-14 13 8@7 [ s@0-12 16@13 [ 4 4@9 8 4@12 8@5 4 ] ] [@7 s@0-12 16@13 I ]" framing fetch::fetch;
-    ListOffsetsRequest 1 10 "4 1@2 [ s [ 4 4@4 8 ] ]" in_turn fetch::list_offsets;
-    OffsetForLeaderEpochRequest 2 4 "4@3 [ s [ 12 ] ]" in_turn fetch::offset_for_leader_epoch;
-    InitProducerIdRequest 0 5 "s 4 10@3" in_turn produce::init_producer_id;
-    ApiVersionsRequest 0 4 "s@3 s@3" in_turn api_versions;
-    MetadataRequest 0 13 "[ 16@10 s ] 1@4 1@8-10 1@8" in_turn metadata::metadata;
-    DescribeTopicPartitionsRequest 0 0 "[ s ]" in_turn metadata::describe_topic_partitions;
-    DescribeClusterRequest 0 2 "" in_turn metadata::describe_cluster;
-    FindCoordinatorRequest 0 6 "s@0-3 1@1 S@4" in_turn groups::find_coordinator;
-    JoinGroupRequest 0 9 "s 4 4@1 s s@5 s [ s b ]" in_turn classic::join_group;
-    SyncGroupRequest 0 5 "s 4 s s@3 s@5 s@5 [ s b ]" in_turn classic::sync_group;
-    HeartbeatRequest 0 4 "" in_turn classic::heartbeat;
-    LeaveGroupRequest 0 5 "s s@0-2 [@3 s s s@5 ]" in_turn classic::leave_group;
-    DescribeGroupsRequest 0 6 "S" in_turn classic::describe_groups;
-    ConsumerGroupHeartbeatRequest 0 1 "s s 4 s s 4 S s@1 s [ 16 I ]" in_turn groups::heartbeat;
-    ConsumerGroupDescribeRequest 0 1 "S" in_turn groups::describe;
-    ListGroupsRequest 0 5 "S@4 S@5" in_turn groups::list_groups;
-    DeleteGroupsRequest 0 2 "S" in_turn groups::delete_groups;
-    OffsetCommitRequest 2 9 "s 4 s s@7 8@0-4 [ s [ 12 4@6 s ] ]" in_turn offsets::commit;
-    OffsetFetchRequest 1 9 "s@0-7 [@0-7 s I ] [@8 s s@9 4@9 [ s I ] ]" in_turn offsets::fetch;
-    OffsetDeleteRequest 0 0 "s [ s [ 4 ] ]" in_turn offsets::delete;
-    CreateTopicsRequest 2 7 "[ s 6 [ 4 I ] [ s s ] ]" in_turn topics::create_topics;
-    DeleteTopicsRequest 1 6 "[@6 s 16 ] S@0-5" in_turn topics::delete_topics;
-    CreatePartitionsRequest 0 3 "[ s 4 [ I ] ]" in_turn topics::create_partitions;
-    DeleteRecordsRequest 0 2 "[ s [ 12 ] ]" in_turn topics::delete_records;
-    DescribeConfigsRequest 1 4 "[ 1 s S ]" in_turn configs::describe;
-    AlterConfigsRequest 0 2 "[ 1 s [ s s ] ]" in_turn configs::replace;
-    IncrementalAlterConfigsRequest 0 1 "[ 1 s [ s 1 s ] ]" in_turn configs::alter;
-    DescribeLogDirsRequest 1 4 "[ s I ]" in_turn cluster::describe_log_dirs;
-    DescribeQuorumRequest 0 2 "[ s [ 4 ] ]" in_turn cluster::describe_quorum;
-    ElectLeadersRequest 0 2 "1@1 [ s I ]" in_turn cluster::elect_leaders;
-    AlterPartitionReassignmentsRequest 0 1 "4 1@1 [ s [ 4 I ] ]" in_turn cluster::reassign;
-    ListPartitionReassignmentsRequest 0 0 "4 [ s I ]" in_turn cluster::list_reassignments;
-    SaslHandshakeRequest 0 1 "" in_turn login::late_handshake;
-    SaslAuthenticateRequest 0 2 "" in_turn login::late_authenticate;
-    CreateAclsRequest 1 3 "[ 1 s 1 s s 2 ]" in_turn access::create_acls;
-    DescribeAclsRequest 1 3 "" in_turn access::describe_acls;
-    DeleteAclsRequest 1 3 "[ 1 s 1 s s 2 ]" in_turn access::delete_acls;
-    DescribeUserScramCredentialsRequest 0 0 "[ s ]" in_turn access::describe_users;
-    AlterUserScramCredentialsRequest 0 0 "[ s 1 ] [ s 5 b b ]" in_turn access::alter_users;
+    ProduceRequest 0 13 on_arrival produce::produce;
+    FetchRequest 4 18 framing fetch::fetch;
+    ListOffsetsRequest 1 10 in_turn fetch::list_offsets;
+    OffsetForLeaderEpochRequest 2 4 in_turn fetch::offset_for_leader_epoch;
+    InitProducerIdRequest 0 5 in_turn produce::init_producer_id;
+    ApiVersionsRequest 0 4 in_turn api_versions;
+    MetadataRequest 0 13 in_turn metadata::metadata;
+    DescribeTopicPartitionsRequest 0 0 in_turn metadata::describe_topic_partitions;
+    DescribeClusterRequest 0 2 in_turn metadata::describe_cluster;
+    FindCoordinatorRequest 0 6 in_turn groups::find_coordinator;
+    JoinGroupRequest 0 9 in_turn classic::join_group;
+    SyncGroupRequest 0 5 in_turn classic::sync_group;
+    HeartbeatRequest 0 4 in_turn classic::heartbeat;
+    LeaveGroupRequest 0 5 in_turn classic::leave_group;
+    DescribeGroupsRequest 0 6 in_turn classic::describe_groups;
+    ConsumerGroupHeartbeatRequest 0 1 in_turn groups::heartbeat;
+    ConsumerGroupDescribeRequest 0 1 in_turn groups::describe;
+    ListGroupsRequest 0 5 in_turn groups::list_groups;
+    DeleteGroupsRequest 0 2 in_turn groups::delete_groups;
+    OffsetCommitRequest 2 9 in_turn offsets::commit;
+    OffsetFetchRequest 1 9 in_turn offsets::fetch;
+    OffsetDeleteRequest 0 0 in_turn offsets::delete;
+    CreateTopicsRequest 2 7 in_turn topics::create_topics;
+    DeleteTopicsRequest 1 6 in_turn topics::delete_topics;
+    CreatePartitionsRequest 0 3 in_turn topics::create_partitions;
+    DeleteRecordsRequest 0 2 in_turn topics::delete_records;
+    DescribeConfigsRequest 1 4 in_turn configs::describe;
+    AlterConfigsRequest 0 2 in_turn configs::replace;
+    IncrementalAlterConfigsRequest 0 1 in_turn configs::alter;
+    DescribeLogDirsRequest 1 4 in_turn cluster::describe_log_dirs;
+    DescribeQuorumRequest 0 2 in_turn cluster::describe_quorum;
+    ElectLeadersRequest 0 2 in_turn cluster::elect_leaders;
+    AlterPartitionReassignmentsRequest 0 1 in_turn cluster::reassign;
+    ListPartitionReassignmentsRequest 0 0 in_turn cluster::list_reassignments;
+    SaslHandshakeRequest 0 1 in_turn login::late_handshake;
+    SaslAuthenticateRequest 0 2 in_turn login::late_authenticate;
+    CreateAclsRequest 1 3 in_turn access::create_acls;
+    DescribeAclsRequest 1 3 in_turn access::describe_acls;
+    DeleteAclsRequest 1 3 in_turn access::delete_acls;
+    DescribeUserScramCredentialsRequest 0 0 in_turn access::describe_users;
+    AlterUserScramCredentialsRequest 0 0 in_turn access::alter_users;
 }
 
 fn supported() -> ApiVersionsResponse {
@@ -153,6 +183,17 @@ fn supported() -> ApiVersionsResponse {
 
 async fn api_versions(_: Exchange, _: ApiVersionsRequest) -> ApiVersionsResponse {
     supported()
+}
+
+#[test]
+fn every_version_that_can_be_decoded_has_its_layout() {
+    for &(key, min, max) in API_VERSIONS {
+        for version in min..=max {
+            let is_only_listed = key == ProduceRequest::KEY && version < 3;
+            let found = layouts(Head { key, version, correlation: 0 });
+            assert_eq!(found.is_none(), is_only_listed, "API {key}, version {version}");
+        }
+    }
 }
 
 /// A count that got through would have the decoder reserve gigabytes, and abort this test.

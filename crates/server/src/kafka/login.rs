@@ -1,7 +1,7 @@
 //! A connection to a SASL listener, until it has logged in. Nothing else is served before that.
 
-use super::apis::{self, key_and_version};
-use super::{Exchange, layout::Layout, read_frame, wire::*};
+use super::apis::{self, Head};
+use super::{Exchange, read_frame, wire::*};
 use crate::{listener::Listener, login::slowly, metering::Meter, sasl::Sasl};
 use bytes::Bytes;
 use kafka_protocol::messages::*;
@@ -27,15 +27,18 @@ pub async fn log_in(
     let mut sasl = None::<Sasl>;
     let mut bare = false;
     while let Some((frame, _)) = read_frame(listener, meter, stream, MAX_BYTES).await? {
-        let (key, version, correlation) =
-            if bare { (SaslAuthenticateRequest::KEY, 0, 0) } else { key_and_version(&frame)? };
+        let head @ Head { key, version, correlation } = if bare {
+            Head { key: SaslAuthenticateRequest::KEY, version: 0, correlation: 0 }
+        } else {
+            Head::of(&frame)?
+        };
         match (key, sasl.take()) {
             (ApiVersionsRequest::KEY, None) => {
                 send(stream, apis::begin(&listener.node, &Default::default(), meter, frame).await?.await?).await?
             }
             (SaslHandshakeRequest::KEY, None) => {
                 let offered = &listener.options.mechanisms;
-                let asked = apis::decode::<SaslHandshakeRequest>(frame, version, &Layout::new(""))?.1.mechanism;
+                let asked = apis::decode::<SaslHandshakeRequest>(frame, head)?.mechanism;
                 let known = offered
                     .iter()
                     .find(|name| *name == asked.as_str())
@@ -49,11 +52,7 @@ pub async fn log_in(
                 bare = version == 0;
             }
             (SaslAuthenticateRequest::KEY, Some(state)) => {
-                let given = if bare {
-                    frame
-                } else {
-                    apis::decode::<SaslAuthenticateRequest>(frame, version, &Layout::new(""))?.1.auth_bytes
-                };
+                let given = if bare { frame } else { apis::decode::<SaslAuthenticateRequest>(frame, head)?.auth_bytes };
                 let users = listener.users()?;
                 let stepped = slowly(move || state.step(&users, &given)).await;
                 let reply = Bytes::from(stepped.as_ref().map(|(_, reply)| reply.clone()).unwrap_or_default());
