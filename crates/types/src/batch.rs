@@ -1,6 +1,6 @@
 //! The Kafka v2 record batch, as it travels and as it is stored.
 
-use crate::{LeaderEpoch, Offset, Result, compression::Compression, ensure, error, records};
+use crate::{LeaderEpoch, Offset, Result, compression::Compression, ensure, error};
 use bytes::{Buf, BufMut, Bytes};
 
 pub const HEADER_BYTES: usize = 61;
@@ -113,6 +113,11 @@ impl Header {
         (self.attributes & APPEND_TIME_BIT != 0).then_some(self.max_timestamp)
     }
 
+    /// Whether it belongs to a transaction, as records or as a marker.
+    pub fn is_transactional(&self) -> bool {
+        self.attributes & TRANSACTION_BITS != 0
+    }
+
     pub fn set_append_time(&mut self, now: i64) {
         self.attributes |= APPEND_TIME_BIT;
         self.max_timestamp = now;
@@ -176,49 +181,4 @@ pub fn headers(mut data: &[u8]) -> impl Iterator<Item = Header> {
         data = data.get(header.bytes..)?;
         Some(header)
     })
-}
-
-/// A producer's batch that has passed every check.
-pub struct Checked {
-    pub header: Header,
-    pub data: Vec<u8>,
-    pub has_null_key: bool,
-}
-
-/// Checks a batch from a producer, down to each record. No later step has to look inside it again.
-pub fn check(data: &[u8], max_bytes: usize) -> Result<Checked> {
-    let size = data.len();
-    ensure!(size <= max_bytes, MessageTooLarge, "a batch of {size} bytes is over the max.message.bytes of {max_bytes}");
-    let mut header = Header::verify(data)?;
-    ensure!(header.bytes == size, InvalidRecord, "send exactly one batch for each partition");
-    ensure!(header.attributes & TRANSACTION_BITS == 0, InvalidRecord, "transactions are not supported");
-    ensure!(
-        header.count - 1 == header.last_offset_delta,
-        InvalidRecord,
-        "the batch's record count and offsets disagree"
-    );
-    let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;
-    ensure!(header.producer_id < 0 || sequenced, InvalidRecord, "an idempotent batch needs an epoch and a sequence");
-
-    let mut next_delta = 0;
-    let mut max_timestamp = i64::MIN;
-    let mut has_null_key = false;
-    records::visit(&header, &records::unpack(&header, data)?, |record| {
-        ensure!(
-            record.offset - header.base_offset == next_delta,
-            InvalidRecord,
-            "record {next_delta} has a wrong offset"
-        );
-        next_delta += 1;
-        max_timestamp = max_timestamp.max(record.timestamp);
-        has_null_key |= record.key.is_none();
-        Ok(())
-    })?;
-    let mut data = data.to_vec();
-    // Some clients leave this field unset, and lookups by time rest on it.
-    if header.max_timestamp != max_timestamp {
-        header.max_timestamp = max_timestamp;
-        header.seal(&mut data);
-    }
-    Ok(Checked { header, data, has_null_key })
 }

@@ -10,6 +10,7 @@ mod error;
 pub mod format;
 pub mod guards;
 mod ids;
+pub mod intake;
 pub mod records;
 #[doc(hidden)]
 pub mod rpc;

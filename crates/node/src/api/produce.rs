@@ -8,7 +8,7 @@ use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::{Code, Error, Offset};
 use minikafka_types::{
-    Millis, OFFSETS_TOPIC, Result, batch, compression::Compression, ensure, error, partition_for_key, records,
+    Millis, OFFSETS_TOPIC, Result, compression::Compression, ensure, error, intake, partition_for_key, records,
 };
 use std::sync::Arc;
 use tokio::{sync::oneshot, time::Instant};
@@ -92,7 +92,7 @@ impl Node {
         if request.batch.is_empty() {
             request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
         }
-        let batch = batch::check(&request.batch, replica.config().max_message_bytes)?;
+        let batch = intake::check(&request.batch, replica.config().max_message_bytes)?;
         let header = batch.header;
         let Appended { base_offset, append_time, committed } = replica.append(batch, acks, None)?;
         metrics.took(&header);

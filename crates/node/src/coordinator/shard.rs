@@ -7,7 +7,7 @@ use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::{Acks, Record};
 use minikafka_types::coordinator::{Now, Ticket};
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, batch, compression::Compression, error, records};
+use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, compression::Compression, error, intake, records};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -69,7 +69,7 @@ impl<M: Machine> Shard<M> {
 
     fn append(&self, records: &[Record]) -> Result<()> {
         if !records.is_empty() {
-            let batch = batch::check(&records::encode(records, Compression::None, wall_ms()), MAX_WRITE_BYTES)?;
+            let batch = intake::check(&records::encode(records, Compression::None, wall_ms()), MAX_WRITE_BYTES)?;
             self.replica.append(batch, Acks::All, Some(self.epoch))?;
         }
         Ok(())
