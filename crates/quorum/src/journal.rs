@@ -39,8 +39,14 @@ struct Replayed {
     length: u64,
 }
 
-fn encode(writes: Vec<JournalWrite>) -> Vec<u8> {
-    let body = JournalRecord { writes }.encode_to_vec();
+/// A journal with all that it held when it was opened.
+pub struct Opened {
+    pub journal: Journal,
+    pub contents: Contents,
+}
+
+fn encode(record: &JournalRecord) -> Vec<u8> {
+    let body = record.encode_to_vec();
     [&RECORD_MARK[..], &(body.len() as u32).to_be_bytes(), &crc32c(&body).to_be_bytes(), &body].concat()
 }
 
@@ -93,19 +99,19 @@ fn replay(file: &dyn File, dir: &Path) -> io::Result<Replayed> {
 
 impl Journal {
     /// Cuts off a write that a crash tore. Returns nothing if `dir` has no journal.
-    pub fn open(disk: Arc<dyn Disk>, dir: &Path) -> io::Result<Option<Self>> {
+    pub fn open(disk: Arc<dyn Disk>, dir: &Path) -> io::Result<Option<Opened>> {
         let file = match disk.open(&dir.join(FILE), false) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        let length = replay(&*file, dir)?.length;
+        let Replayed { contents, length } = replay(&*file, dir)?;
         file.resize(length)?;
         // The last run may have died before its sync, and what it wrote counts from now on.
         file.sync()?;
         let shorten_at = SLACK_BYTES;
         let mut journal = Self { disk, dir: dir.into(), file, length, shorten_at, name_is_synced: false };
         journal.sync_name()?;
-        Ok(Some(journal))
+        Ok(Some(Opened { journal, contents }))
     }
 
     /// Puts a journal of `contents`, which must not be empty, in the place of any other. An error leaves that in place.
@@ -113,7 +119,7 @@ impl Journal {
         let writes = contents
             .iter()
             .map(|(key, value)| JournalWrite { key: key.clone().into(), value: Some(value.clone().into()) });
-        let data = [&HEADER[..], &encode(writes.collect())].concat();
+        let data = [&HEADER[..], &encode(&JournalRecord { writes: writes.collect() })].concat();
         let draft = dir.join(DRAFT);
         let write = || {
             let file = disk.open(&draft, true)?;
@@ -145,12 +151,12 @@ impl Journal {
     }
 
     /// All or nothing, and synced before it returns.
-    pub fn append(&mut self, writes: Vec<JournalWrite>) -> io::Result<()> {
+    pub fn append(&mut self, record: &JournalRecord) -> io::Result<()> {
         if self.length >= self.shorten_at {
             self.shorten()?;
         }
         self.sync_name()?;
-        let record = encode(writes);
+        let record = encode(record);
         if let Err(cause) = self.file.write_at(self.length, &record) {
             self.file.resize(self.length).map_err(io::Error::other)?;
             return Err(cause);
@@ -180,8 +186,8 @@ mod tests {
 
     const DIR: &str = "/raft";
 
-    fn numbered(number: u8) -> Vec<JournalWrite> {
-        vec![JournalWrite { key: vec![1].into(), value: Some(vec![number; 30_000].into()) }]
+    fn numbered(number: u8) -> JournalRecord {
+        JournalRecord { writes: vec![JournalWrite { key: vec![1].into(), value: Some(vec![number; 30_000].into()) }] }
     }
 
     fn begun(disk: &MemoryDisk) -> Journal {
@@ -192,7 +198,7 @@ mod tests {
     }
 
     fn latest(disk: &MemoryDisk) -> io::Result<u8> {
-        Ok(Journal::open(Arc::new(disk.clone()), DIR.as_ref())?.unwrap().contents()?[&vec![1]][0])
+        Ok(Journal::open(Arc::new(disk.clone()), DIR.as_ref())?.unwrap().contents[&vec![1]][0])
     }
 
     #[test]
@@ -202,7 +208,7 @@ mod tests {
                 let disk = MemoryDisk::default();
                 let mut journal = begun(&disk);
                 disk.stop_after(Some(changes));
-                let returned = (1..=30).take_while(|number| journal.append(numbered(*number)).is_ok()).count() as u8;
+                let returned = (1..=30).take_while(|number| journal.append(&numbered(*number)).is_ok()).count() as u8;
                 disk.power_cut(&mut fastrand::Rng::with_seed(seed));
                 assert!(
                     (returned..=returned + 1).contains(&latest(&disk).unwrap()),
@@ -216,7 +222,7 @@ mod tests {
     fn it_stays_short() {
         let mut journal = begun(&MemoryDisk::default());
         for number in 0..100 {
-            journal.append(numbered(number)).unwrap();
+            journal.append(&numbered(number)).unwrap();
         }
         assert!(journal.file.size().unwrap() < 2 * SLACK_BYTES);
     }
@@ -226,7 +232,7 @@ mod tests {
         for (position, cause) in [(22, "damaged at byte 8"), (500, "damaged at byte 28"), (7, "version 3")] {
             let disk = MemoryDisk::default();
             let mut journal = begun(&disk);
-            journal.append(numbered(1)).and_then(|()| journal.append(numbered(2))).unwrap();
+            journal.append(&numbered(1)).and_then(|()| journal.append(&numbered(2))).unwrap();
             disk.tamper(&Path::new(DIR).join(FILE), |bytes| bytes[position] ^= 2).unwrap();
             let refusal = latest(&disk).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");

@@ -3,7 +3,7 @@
 use crate::storage::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, Storage, VERSION_KEY, VOTE_KEY, put};
 use crate::{Types, codec};
 use minikafka_types::format::FormatLevel;
-use minikafka_types::internal::{JournalWrite, RaftEntry, RaftLogId, RaftVote};
+use minikafka_types::internal::{JournalRecord, JournalWrite, RaftEntry, RaftLogId, RaftVote};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use parking_lot::Mutex;
@@ -59,11 +59,11 @@ impl LogStore {
 
     /// Waits out a full disk. Meanwhile this voter answers nobody, so the others go on without it.
     pub async fn write(&self, writes: Vec<JournalWrite>) -> io::Result<()> {
-        let writes: Arc<[JournalWrite]> = writes.into();
+        let record = Arc::new(JournalRecord { writes });
         loop {
             let storage = self.storage.clone();
-            let writes = writes.clone();
-            match minikafka_runtime::blocking(move || storage.write(&writes)).await {
+            let record = record.clone();
+            match minikafka_runtime::blocking(move || storage.write(&record)).await {
                 Err(cause) if minikafka_log::is_shortage(&cause) => minikafka_runtime::sleep_ms(RETRY_MS).await,
                 outcome => return outcome,
             }
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn a_newer_format_is_refused_by_name() {
         let storage = Storage::open(Arc::new(MemoryDisk::default()), "/raft".into(), Lookups::JournalOnly).unwrap();
-        storage.write(&[put(VERSION_KEY, &99u64)]).unwrap();
+        storage.write(&JournalRecord { writes: vec![put(VERSION_KEY, &99u64)] }).unwrap();
         assert!(LogStore::open(storage).err().unwrap().to_string().contains("version 99"));
     }
 }

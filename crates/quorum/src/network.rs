@@ -147,7 +147,8 @@ impl Quorum {
                 match self.raft.append_entries(append).await.map_err(|cause| stopped(&cause))? {
                     AppendEntriesResponse::Success => response.accepted = true,
                     AppendEntriesResponse::PartialSuccess(last) => {
-                        (response.partial, response.last) = (true, last.as_ref().map(put_id))
+                        response.partial = true;
+                        response.last = last.as_ref().map(put_id);
                     }
                     AppendEntriesResponse::HigherVote(vote) => response.vote = Some(put_vote(&vote)),
                     AppendEntriesResponse::Conflict => {}

@@ -3,9 +3,9 @@
 //! A write counts once it is in the [`Journal`]. sled, whose own flush does not survive a power cut, holds the working
 //! copy that lookups go to. That copy is also all that a release of format level 1 reads and writes.
 
-use crate::journal::{self, Contents, Journal};
+use crate::journal::{self, Contents, Journal, Opened};
 use minikafka_log::Disk;
-use minikafka_types::internal::{JournalWrite, RaftEntry, RaftLogId, RaftVote};
+use minikafka_types::internal::{JournalRecord, JournalWrite, RaftEntry, RaftLogId, RaftVote};
 use parking_lot::Mutex;
 use prost::Message;
 use std::io;
@@ -90,31 +90,34 @@ fn left_by_level_1(dir: &Path, journalled: Option<&Contents>) -> io::Result<Opti
     Ok(read_sled(dir).ok().filter(|left| Progress::of(left) > Progress::of(journalled)))
 }
 
+fn fresh_contents() -> Contents {
+    // Never 0, which stands for a voter that has not been seen yet.
+    let identity = minikafka_runtime::random() | 1;
+    [(VERSION_KEY, 1), (IDENTITY_KEY, identity)].map(|(key, number)| (key.to_vec(), number.encode_to_vec())).into()
+}
+
 impl Storage {
     /// A new store begins with a random identity.
     pub fn open(disk: Arc<dyn Disk>, dir: PathBuf, lookups: Lookups) -> io::Result<Self> {
         disk.create_dir(&dir)?;
         let found = Journal::open(disk.clone(), &dir)?;
-        let journalled = found.as_ref().map(Journal::contents).transpose()?;
         let adopted = match lookups {
-            Lookups::Sled => left_by_level_1(&dir, journalled.as_ref())?,
+            Lookups::Sled => left_by_level_1(&dir, found.as_ref().map(|found| &found.contents))?,
             Lookups::JournalOnly => None,
         };
-        let mut journal = match (adopted, found) {
-            (Some(contents), _) => Journal::create(disk.clone(), &dir, &contents)?,
-            (None, Some(journal)) => journal,
-            (None, None) => {
-                // Never 0, which stands for a voter that has not been seen yet.
-                let identity = minikafka_runtime::random() | 1;
-                let fresh = [(VERSION_KEY, 1), (IDENTITY_KEY, identity)];
-                let fresh = fresh.map(|(key, number)| (key.to_vec(), number.encode_to_vec()));
-                Journal::create(disk.clone(), &dir, &fresh.into())?
+        let Opened { mut journal, contents } = match (adopted, found) {
+            (None, Some(found)) => found,
+            (adopted, _) => {
+                let contents = adopted.unwrap_or_else(fresh_contents);
+                Opened { journal: Journal::create(disk.clone(), &dir, &contents)?, contents }
             }
         };
         journal.sync_name()?;
         let writer = Mutex::new(Writer { journal, rebuild_at: 0 });
         let storage = Self { disk, dir, lookups, writer, working_copy: Mutex::default() };
-        storage.rebuild_working_copy(&mut storage.writer.lock())?;
+        if lookups == Lookups::Sled {
+            storage.build_working_copy(&mut storage.writer.lock(), contents);
+        }
         Ok(storage)
     }
 
@@ -134,11 +137,16 @@ impl Storage {
     }
 
     fn rebuild_working_copy(&self, writer: &mut Writer) -> io::Result<()> {
-        if self.lookups == Lookups::JournalOnly || minikafka_runtime::now_ms() < writer.rebuild_at {
-            return Ok(());
+        if self.lookups == Lookups::Sled && minikafka_runtime::now_ms() >= writer.rebuild_at {
+            let contents = writer.journal.contents()?;
+            self.build_working_copy(writer, contents);
         }
+        Ok(())
+    }
+
+    fn build_working_copy(&self, writer: &mut Writer, contents: Contents) {
         let mut everything = sled::Batch::default();
-        for (key, value) in writer.journal.contents()? {
+        for (key, value) in contents {
             everything.insert(key, value);
         }
         let built = self.discard_working_copy().and_then(|()| open_sled(&self.dir));
@@ -146,7 +154,6 @@ impl Storage {
             Ok(db) => *self.working_copy.lock() = Some(db),
             Err(cause) => self.give_up_working_copy(writer, &cause),
         }
-        Ok(())
     }
 
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
@@ -172,15 +179,15 @@ impl Storage {
     }
 
     /// All or nothing, and synced before it returns.
-    pub fn write(&self, writes: &[JournalWrite]) -> io::Result<()> {
-        if writes.is_empty() {
+    pub fn write(&self, record: &JournalRecord) -> io::Result<()> {
+        if record.writes.is_empty() {
             return Ok(());
         }
         let writer = &mut *self.writer.lock();
-        writer.journal.append(writes.to_vec())?;
+        writer.journal.append(record)?;
         let Some(db) = self.working_copy.lock().clone() else { return self.rebuild_working_copy(writer) };
         let mut batch = sled::Batch::default();
-        for JournalWrite { key, value } in writes {
+        for JournalWrite { key, value } in &record.writes {
             match value {
                 Some(value) => batch.insert(&key[..], &value[..]),
                 None => batch.remove(&key[..]),
@@ -220,7 +227,7 @@ mod tests {
     fn what_an_older_release_added_to_sled_counts_and_what_sled_lost_does_not() {
         for (in_sled, expected) in [(7, 7), (3, 5)] {
             let dir = tempfile::tempdir().unwrap();
-            open(dir.path()).write(&[put(VOTE_KEY, &vote(5))]).unwrap();
+            open(dir.path()).write(&JournalRecord { writes: vec![put(VOTE_KEY, &vote(5))] }).unwrap();
             let db = open_sled(dir.path()).unwrap();
             assert_eq!(db.insert(VOTE_KEY, vote(in_sled).encode_to_vec()).unwrap().unwrap(), vote(5).encode_to_vec());
             db.flush().unwrap();
@@ -232,7 +239,7 @@ mod tests {
     #[test]
     fn d5_ruined_sled_files_cost_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        open(dir.path()).write(&[put(VOTE_KEY, &vote(5))]).unwrap();
+        open(dir.path()).write(&JournalRecord { writes: vec![put(VOTE_KEY, &vote(5))] }).unwrap();
         std::fs::write(dir.path().join("db"), [0xff; 5000]).unwrap();
         assert_eq!(open(dir.path()).get(VOTE_KEY).unwrap(), Some(vote(5)));
     }

@@ -105,11 +105,11 @@ impl Producers {
         }
     }
 
-    /// The producers whose earlier batches must be read from the log if it is truncated to `offset`.
+    /// The producers whose earlier batches must be read from the log if it loses the batch that holds `offset`, and
+    /// all after it.
     pub fn lost_by_truncation(&self, offset: Offset) -> Vec<i64> {
-        let is_lost = |history: &&ProducerHistory| {
-            history.has_older && history.batches.iter().all(|batch| batch.base_offset >= offset)
-        };
+        let goes = |batch: &ProducerBatch| batch.base_offset + i64::from(batch.last_offset_delta) >= offset;
+        let is_lost = |history: &&ProducerHistory| history.has_older && history.batches.iter().all(goes);
         self.by_id.values().filter(is_lost).map(|history| history.id).collect()
     }
 
@@ -159,6 +159,15 @@ mod tests {
             assert_eq!(producers.admit(&batch(0, 2, 0)), Ok(Admission::New));
             assert_eq!(producers.admit(&batch(0, 4, 0)).unwrap_err().code, Code::OutOfOrderSequence);
         });
+    }
+
+    #[test]
+    fn a_truncation_within_its_oldest_remembered_batch_loses_a_producer() {
+        let mut producers = Producers::default();
+        for number in 0..7 {
+            producers.observe(&batch(0, number * 2, i64::from(number) * 2), 0);
+        }
+        assert_eq!([2, 3, 4].map(|offset| producers.lost_by_truncation(Offset(offset)).len()), [1, 1, 0]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ pub struct TruncationSearch {
     /// Up to the one that holds the offset.
     views: Vec<View>,
     /// Producers of which the truncation takes every batch that is remembered.
-    producers: Producers,
+    lost_producers: Vec<i64>,
     wall_ms: i64,
 }
 
@@ -42,7 +42,7 @@ impl TruncationSearch {
     pub fn run(&self) -> Result<TruncationPoint> {
         let last = &self.views[self.views.len() - 1];
         let at = last.locate(self.layout.offset, true)?.at;
-        let lost_producers = self.producers.lost_by_truncation(at.offset);
+        let lost_producers = self.lost_producers.clone();
         Ok(TruncationPoint {
             layout: self.layout,
             at,
@@ -80,7 +80,8 @@ impl Log {
         let last = self.segments.view_at(offset);
         let wall_ms = last.info.created_at;
         views.push(last);
-        TruncationSearch { layout: self.layout_at(offset), views, producers: self.derived.producers.clone(), wall_ms }
+        let lost_producers = self.derived.producers.lost_by_truncation(offset);
+        TruncationSearch { layout: self.layout_at(offset), views, lost_producers, wall_ms }
     }
 
     fn layout_at(&self, offset: Offset) -> Layout {
