@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 /// The offsets of a log that a checkpoint records.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Marks {
+pub struct Extent {
     pub start: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
@@ -37,7 +37,7 @@ pub struct Durability {
     pub synced_end: Offset,
     /// The directory is synced with the segments up to this base offset in it. Absent until it is synced at all.
     pub synced_base: Option<Offset>,
-    pub checkpointed: Marks,
+    pub checkpointed: Extent,
     /// What recovery would have to read.
     pub bytes_since_checkpoint: u64,
     pub generation: Generation,
@@ -60,7 +60,7 @@ impl Durability {
         Self {
             synced_end: base,
             synced_base: None,
-            checkpointed: Marks { start: base, high_watermark: base, end: base },
+            checkpointed: Extent { start: base, high_watermark: base, end: base },
             bytes_since_checkpoint: 0,
             generation: Generation::default(),
             changing: None,
@@ -70,12 +70,12 @@ impl Durability {
     }
 
     /// Of a log that is just what its checkpoint says.
-    pub fn restored(marks: Marks, active_base: Offset) -> Self {
+    pub fn restored(extent: Extent, active_base: Offset) -> Self {
         Self {
             synced_base: Some(active_base),
-            checkpointed: marks,
-            file: Arc::new(Mutex::new(CheckpointFile { last_flush: 0, covered: marks.end })),
-            ..Self::none(marks.end)
+            checkpointed: extent,
+            file: Arc::new(Mutex::new(CheckpointFile { last_flush: 0, covered: extent.end })),
+            ..Self::none(extent.end)
         }
     }
 
@@ -101,7 +101,7 @@ pub struct Flush {
     pub(crate) files: Vec<Arc<Handle>>,
     pub(crate) synced_base: Option<Offset>,
     pub(crate) active_base: Offset,
-    pub(crate) marks: Marks,
+    pub(crate) extent: Extent,
     pub(crate) bytes_since_checkpoint: u64,
     pub(crate) checkpoint: Option<LogCheckpoint>,
     pub(crate) expired: Vec<Arc<Segment>>,
@@ -148,9 +148,9 @@ impl Flush {
         }
         if let Some(checkpoint) = &self.checkpoint {
             // An attempt that fails may have put the file in place all the same.
-            *file = CheckpointFile { last_flush: self.number, covered: file.covered.max(self.marks.end) };
+            *file = CheckpointFile { last_flush: self.number, covered: file.covered.max(self.extent.end) };
             checkpoint::store(disk, &self.dir, checkpoint)?;
-            file.covered = self.marks.end;
+            file.covered = self.extent.end;
             for segment in &self.expired {
                 segment.remove(&self.store)?;
             }

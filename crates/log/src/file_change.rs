@@ -81,7 +81,7 @@ impl FileChange {
     }
 
     fn write_checkpoint(&mut self, file: &mut CheckpointFile) -> Result<()> {
-        let end = self.flush.marks.end;
+        let end = self.flush.extent.end;
         let lists_dropped = file.covered == end && !self.dropped.is_empty();
         // Most truncations take only what no checkpoint has covered, and a failover waits for them.
         if matches!(self.work, Work::Truncate { .. }) && file.covered <= end && !lists_dropped {

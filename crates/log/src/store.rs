@@ -1,6 +1,6 @@
 //! What all logs of a node share: the disk, and budgets of open files, cached bytes and producers.
 
-use crate::{Disk, Fault, File, Result};
+use crate::{Disk, Fault, File, Result, checkpoint};
 use minikafka_types::TopicId;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -62,6 +62,20 @@ impl Store {
         }
         let id = field("topic_id: ").and_then(|id| u64::from_str_radix(id, 16).ok()).map(TopicId);
         Ok(id.filter(|id| text == identity(*id)))
+    }
+
+    /// Whether a directory that does not say whose it is has records, and no power cut accounts for its silence.
+    pub fn may_hold_records(&self, dir: &Path) -> io::Result<bool> {
+        let files = match self.disk.list(dir) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
+            listed => listed?,
+        };
+        let mut has_records = false;
+        for segment in files.iter().filter(|file| file.ends_with(".log")) {
+            has_records |= self.disk.open(&dir.join(segment), false)?.size()? > 0;
+        }
+        let was_synced = files.iter().any(|file| file == checkpoint::FILE);
+        Ok(has_records && (self.intact || was_synced))
     }
 }
 

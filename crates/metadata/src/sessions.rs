@@ -74,14 +74,14 @@ impl Sessions {
 
     /// A node cannot connect again while this controller does not run, so that time is not part of its grace.
     fn extend_graces(&mut self, lost_ms: Millis, now: Millis) {
-        let is_in_grace = |session: &Session| {
-            session.closed.is_some_and(|closed| closed + self.grace(session.heartbeat.round_trip_ms) > self.last_tick)
-        };
-        let streams: Vec<u64> =
-            self.sessions.values().filter(|session| is_in_grace(session)).map(|session| session.stream).collect();
-        for session in self.sessions.values_mut().filter(|session| streams.contains(&session.stream)) {
-            session.closed = session.closed.map(|closed| (closed + lost_ms).min(now));
+        let mut sessions = std::mem::take(&mut self.sessions);
+        for session in sessions.values_mut() {
+            let grace = self.grace(session.heartbeat.round_trip_ms);
+            if let Some(closed) = session.closed.filter(|closed| closed + grace > self.last_tick) {
+                session.closed = Some((closed + lost_ms).min(now));
+            }
         }
+        self.sessions = sessions;
     }
 
     /// Must be called well within [`HICCUP_MS`] of the last time.

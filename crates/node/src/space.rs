@@ -15,7 +15,7 @@ const MAX_RESERVE_BYTES: u64 = 4 << 20;
 const CHECK_MS: u64 = 250;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Room {
+enum FreeSpace {
     Enough,
     /// Too little for more records.
     Low,
@@ -26,14 +26,14 @@ fn reserve_bytes(context: &Context) -> u64 {
     (context.config.min_free_bytes / 16).min(MAX_RESERVE_BYTES)
 }
 
-fn measure(context: &Context) -> io::Result<Room> {
+fn measure(context: &Context) -> io::Result<FreeSpace> {
     let (total, free) = context.directory.disk.space(&context.directory.path)?;
     Ok(if free >= context.config.min_free_bytes.min(total / 4) {
-        Room::Enough
+        FreeSpace::Enough
     } else if free >= reserve_bytes(context) / 4 {
-        Room::Low
+        FreeSpace::Low
     } else {
-        Room::None
+        FreeSpace::None
     })
 }
 
@@ -56,8 +56,8 @@ pub async fn make_room_to_start(context: &Arc<Context>) {
     let context = context.clone();
     let checked = blocking(move || {
         let room = measure(&context)?;
-        context.set_disk_full(room != Room::Enough);
-        if room == Room::None { release_reserve(&context) } else { Ok(()) }
+        context.set_disk_full(room != FreeSpace::Enough);
+        if room == FreeSpace::None { release_reserve(&context) } else { Ok(()) }
     });
     // The error comes again, with more to say, from whatever is opened next.
     let _ = checked.await;
@@ -68,14 +68,14 @@ pub async fn watch(context: Arc<Context>) {
     loop {
         sleep_ms(CHECK_MS).await;
         let Ok(room) = measure(&context) else { continue };
-        let wants_reserve = room == Room::Enough;
-        if room != Room::Low && holds_reserve != Some(wants_reserve) {
+        let wants_reserve = room == FreeSpace::Enough;
+        if room != FreeSpace::Low && holds_reserve != Some(wants_reserve) {
             let own = context.clone();
             let changed = blocking(move || if wants_reserve { fill_reserve(&own) } else { release_reserve(&own) });
             holds_reserve = changed.await.is_ok().then_some(wants_reserve);
         }
-        context.set_disk_full(room != Room::Enough);
-        let finding = (room != Room::Enough).then(|| {
+        context.set_disk_full(room != FreeSpace::Enough);
+        let finding = (room != FreeSpace::Enough).then(|| {
             problem(
                 format!(
                     "the disk of node {} is nearly full, at {}",

@@ -37,7 +37,7 @@ impl Log {
             files,
             synced_base: self.durability.synced_base,
             active_base: self.segments.active().info.base_offset,
-            marks: self.marks(),
+            extent: self.extent(),
             bytes_since_checkpoint: self.durability.bytes_since_checkpoint,
             checkpoint: with_checkpoint.then(|| self.checkpoint()),
             expired: self.segments.expired.clone(),
@@ -63,14 +63,14 @@ impl Log {
         if !flush.took_effect || flush.generation != durability.generation {
             return;
         }
-        durability.synced_end = durability.synced_end.max(flush.marks.end);
+        durability.synced_end = durability.synced_end.max(flush.extent.end);
         durability.synced_base = durability.synced_base.max(Some(flush.active_base));
         if flush.checkpoint.is_some() {
-            durability.checkpointed = flush.marks;
+            durability.checkpointed = flush.extent;
             durability.bytes_since_checkpoint =
                 durability.bytes_since_checkpoint.saturating_sub(flush.bytes_since_checkpoint);
             self.segments.expired.retain(|segment| !flush.expired.iter().any(|removed| Arc::ptr_eq(removed, segment)));
-            self.cache.drop_before(flush.marks.high_watermark);
+            self.cache.drop_before(flush.extent.high_watermark);
         }
     }
 

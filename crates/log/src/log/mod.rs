@@ -11,13 +11,13 @@ pub use jobs::Basis;
 pub use truncate::{TruncationPoint, TruncationSearch};
 
 use crate::cache::TailCache;
-use crate::durability::{Changing, Durability, Marks};
+use crate::durability::{Changing, Durability, Extent};
 use crate::epoch_hints::EpochHints;
 use crate::producer_share::ProducerShare;
 use crate::segments::Segments;
 use crate::{Fault, Result};
 use bytes::Bytes;
-use minikafka_replica::{DerivedState, LogCondition, LogView};
+use minikafka_replica::{DerivedState, LogCondition, LogView, Marks};
 use minikafka_types::Offset;
 use minikafka_types::batch::{self, Header};
 use minikafka_types::guards::{Guard, holds};
@@ -74,7 +74,7 @@ impl Log {
         };
         LogView {
             first_stored: self.first_stored(),
-            marks: minikafka_replica::Marks { start: self.start, high_watermark: self.high_watermark },
+            marks: Marks { start: self.start, high_watermark: self.high_watermark },
             saved_start: self.saved_start(),
             safe_end: self.safe_end(),
             end: self.end(),
@@ -97,8 +97,8 @@ impl Log {
         self.high_watermark
     }
 
-    fn marks(&self) -> Marks {
-        Marks { start: self.start, high_watermark: self.high_watermark, end: self.end() }
+    fn extent(&self) -> Extent {
+        Extent { start: self.start, high_watermark: self.high_watermark, end: self.end() }
     }
 
     /// The end of what is as durable as `flush.messages` asks.
@@ -117,7 +117,7 @@ impl Log {
     }
 
     pub fn is_saved(&self) -> bool {
-        self.durability.checkpointed == self.marks() && self.segments.expired.is_empty() && !self.is_changing()
+        self.durability.checkpointed == self.extent() && self.segments.expired.is_empty() && !self.is_changing()
     }
 
     /// Whether a [`FileChange`](crate::FileChange) is under way.

@@ -104,7 +104,7 @@ impl Log {
         self.start = saved.start_offset.clamp(self.first_stored(), self.end());
         self.high_watermark = saved.high_watermark.clamp(self.start, self.end());
         self.compacted_to = saved.compacted_to;
-        self.durability = Durability::restored(self.marks(), self.segments.active().info.base_offset);
+        self.durability = Durability::restored(self.extent(), self.segments.active().info.base_offset);
         self.derived = DerivedState::from_snapshot(saved.summary.unwrap_or_default());
         for number in 0..self.segments.list.len() {
             match check(&mut self.segments.list[number]) {

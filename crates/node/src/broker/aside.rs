@@ -118,7 +118,7 @@ impl Broker {
 
     /// Removes the strays that `image` shows to be released after all.
     pub(super) fn drop_released_strays(&self, image: &Image) {
-        let id = self.context().config.id;
+        let id = self.shared.broker_id();
         let is_released =
             |name: &String| Aside::Stray.key_of(name).map(|key| image.fate(key, id)) == Some(Fate::Released);
         for name in self.strays.lock().extract_if(.., is_released) {
@@ -156,7 +156,7 @@ impl Broker {
             problem(
                 format!(
                     "broker {} has set aside partitions that the metadata does not know, in {}: {}",
-                    self.context().config.id,
+                    self.shared.broker_id(),
                     self.shared.store.root.display(),
                     sample(&names)
                 ),

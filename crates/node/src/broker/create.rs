@@ -31,16 +31,7 @@ impl Broker {
     /// What is in the way did not say whose it is. Unless a power cut explains that, it may be the only copy.
     fn clear_the_way(&self, key: PartitionKey, path: &Path) -> io::Result<()> {
         let store = &self.shared.store;
-        let files = match store.disk.list(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-            listed => listed?,
-        };
-        let mut has_records = false;
-        for segment in files.iter().filter(|file| file.ends_with(".log")) {
-            has_records |= store.disk.open(&path.join(segment), false)?.size()? > 0;
-        }
-        let was_synced = files.iter().any(|file| file == "checkpoint");
-        if has_records && (store.intact || was_synced) {
+        if store.may_hold_records(path)? {
             store.disk.rename(path, &store.root.join(Aside::Corrupt.name_for(key)))?;
             self.quarantined.lock().insert(key);
         }

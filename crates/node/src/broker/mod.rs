@@ -96,7 +96,7 @@ impl Broker {
 
     /// The replica of a partition that `image` says this broker leads.
     pub fn led(&self, image: &Image, topic: &TopicImage, partition: &Partition) -> Result<Arc<Replica>> {
-        let id = self.context().config.id;
+        let id = self.shared.broker_id();
         match partition.leader {
             None => Err(error!(
                 LeaderNotAvailable,
@@ -115,7 +115,7 @@ impl Broker {
     async fn ask_controller(&self, peers: &crate::peers::Peers, call: Call) -> Result<ControllerResponse> {
         let context = self.context();
         let request = ControllerRequest {
-            broker: context.config.id,
+            broker: self.shared.broker_id(),
             broker_epoch: self.epoch().unwrap_or_default(),
             call: Some(call),
         };
@@ -131,7 +131,7 @@ impl Broker {
         let context = self.context();
         let version = self.ask_controller(&context.data_peers, Call::Reports(ReplicaReports::default())).await?.version;
         let current = context.image_where(CATCH_UP_MS, |image| image.version >= version).await;
-        current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", context.config.id))
+        current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))
     }
 
     pub async fn next_producer_id(&self) -> Result<i64> {

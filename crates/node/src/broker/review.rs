@@ -53,7 +53,7 @@ impl Broker {
             let state = &mut *replica.lock();
             let is_damaged = state.log.damage().is_some();
             damaged += usize::from(is_damaged);
-            if is_damaged && damage::can_be_replaced(&image, &state.partition, context.config.id) {
+            if is_damaged && damage::can_be_replaced(&image, &state.partition, self.shared.broker_id()) {
                 reports.damaged.push(replica.key);
             }
             let high_watermark = state.log.high_watermark();
@@ -78,7 +78,7 @@ impl Broker {
                 format!(
                     "broker {} copies from broker {} more slowly than that is written to",
                     list(overdue),
-                    context.config.id
+                    self.shared.broker_id()
                 ),
                 "writes with acks=all wait for it, and a failover would lose more of those with acks=1",
                 "write less, or look at its disk and at the link between them".into(),
@@ -87,7 +87,7 @@ impl Broker {
         context.report(Concern::SlowFollowers, finding);
         let finding = (damaged > 0).then(|| {
             problem(
-                format!("broker {} holds damaged replicas, {damaged} in all; its log names them", context.config.id),
+                format!("broker {} holds damaged replicas, {damaged} in all; its log names them", self.shared.broker_id()),
                 "some of their records cannot be read there",
                 "each is copied afresh once another replica leads; if there is none, `minikafka topic trim` moves past the damage"
                     .into(),

@@ -28,7 +28,7 @@ enum Conformity {
 impl Broker {
     pub(super) async fn take_roles(self: Arc<Self>) {
         let context = self.context();
-        let id = context.config.id;
+        let id = self.shared.broker_id();
         let mut received = context.received.subscribe();
         let mut fetchers = Fetchers::default();
         let mut acted_on = Arc::<Image>::default();

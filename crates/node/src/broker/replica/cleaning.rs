@@ -1,5 +1,6 @@
 //! Retention, compaction and scrubbing of one replica.
 
+use super::storage::PlannedRead;
 use super::{Replica, Role};
 use minikafka_log::{Basis, Compaction, Rewritten};
 use minikafka_runtime::{blocking, wall_ms};
@@ -69,13 +70,13 @@ impl Replica {
 
     /// Checks some batches from `next` on. Damage is acted on as after any other read.
     pub(crate) async fn scrub(&self, next: Offset, end: Offset) -> Option<Scrubbed> {
-        let (read, basis) = {
+        let PlannedRead { read, basis } = {
             let state = self.lock();
             let offsets = next.max(state.log.start())..end.min(state.log.high_watermark());
             if offsets.is_empty() || state.role.is_closed() || state.log.damage().is_some() {
                 return None;
             }
-            (state.log.read(offsets, SCRUB_BYTES), state.log.basis())
+            PlannedRead::of(&state.log, offsets, SCRUB_BYTES)
         };
         match self.check_outcome(self.shared.on_disk(move || read.run_in_passing()).await, basis) {
             Ok(batches) => Some(Scrubbed { next: batch::headers(&batches).last()?.end_offset(), bytes: batches.len() }),

@@ -17,8 +17,8 @@ pub(super) const RETRY_MS: Millis = 100;
 const RETRY_SAVE_MS: Millis = 1000;
 
 pub(crate) struct PlannedRead {
-    read: Read,
-    basis: Basis,
+    pub(super) read: Read,
+    pub(super) basis: Basis,
 }
 
 impl PlannedRead {
