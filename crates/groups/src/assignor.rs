@@ -4,17 +4,21 @@ use minikafka_types::TopicId;
 use minikafka_types::internal::{Member, PartitionKey};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Each topic with its partition count and the members that want it.
-fn demand(members: &[&mut Member]) -> BTreeMap<TopicId, (i32, Vec<usize>)> {
-    let mut topics = BTreeMap::<_, (i32, Vec<usize>)>::new();
-    for (number, topic) in members
-        .iter()
-        .enumerate()
-        .flat_map(|(number, member)| member.subscribed.iter().map(move |topic| (number, topic)))
-    {
-        let (count, wanting) = topics.entry(topic.topic_id).or_default();
-        *count = topic.partitions.max(*count);
-        wanting.push(number);
+#[derive(Default)]
+struct Demand {
+    partitions: i32,
+    /// The places of the topic's subscribers among the members, in order.
+    wanting: Vec<usize>,
+}
+
+fn demand(members: &[&mut Member]) -> BTreeMap<TopicId, Demand> {
+    let mut topics = BTreeMap::<_, Demand>::new();
+    for (number, member) in members.iter().enumerate() {
+        for topic in &member.subscribed {
+            let demand = topics.entry(topic.topic_id).or_default();
+            demand.partitions = topic.partitions.max(demand.partitions);
+            demand.wanting.push(number);
+        }
     }
     topics
 }
@@ -24,16 +28,16 @@ pub fn uniform(members: &mut [&mut Member]) {
     let topics = demand(members);
     let mut free: BTreeSet<_> = topics
         .iter()
-        .flat_map(|(id, (count, _))| (0..*count).map(|index| PartitionKey { topic_id: *id, index }))
+        .flat_map(|(id, demand)| (0..demand.partitions).map(|index| PartitionKey { topic_id: *id, index }))
         .collect();
     for (number, member) in members.iter_mut().enumerate() {
         member.target.retain(|key| {
-            topics.get(&key.topic_id).is_some_and(|(_, wanting)| wanting.binary_search(&number).is_ok())
+            topics.get(&key.topic_id).is_some_and(|demand| demand.wanting.binary_search(&number).is_ok())
                 && free.remove(key)
         });
     }
     let lightest = |members: &[&mut Member], key: PartitionKey| {
-        topics[&key.topic_id].1.iter().copied().min_by_key(|number| members[*number].target.len())
+        topics[&key.topic_id].wanting.iter().copied().min_by_key(|number| members[*number].target.len())
     };
     for key in free {
         if let Some(number) = lightest(members, key) {
@@ -68,7 +72,7 @@ pub fn range(members: &mut [&mut Member]) {
     for member in members.iter_mut() {
         member.target.clear();
     }
-    for (topic_id, (count, wanting)) in demand(members) {
+    for (topic_id, Demand { partitions: count, wanting }) in demand(members) {
         for index in 0..count {
             members[wanting[index as usize * wanting.len() / count as usize]]
                 .target

@@ -5,6 +5,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::{fs, sync::Arc};
 
+#[derive(Default)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
 /// A failed sync is never `StorageFull`: the kernel may have dropped the data, so a retry would prove nothing.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>>;
@@ -15,8 +21,7 @@ pub trait Disk: Send + Sync {
     /// Removes a file or a whole directory, if it exists.
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
-    /// Total and free bytes.
-    fn space(&self, dir: &Path) -> io::Result<(u64, u64)>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
     /// Changes whenever unsynced writes under `dir` may have been lost.
     fn boot_id(&self, dir: &Path) -> Option<String>;
 
@@ -108,9 +113,9 @@ impl Disk for OsDisk {
         fs::File::open(dir).map_err(|cause| open_failure(dir, cause))?.sync_all().map_err(sync_failure)
     }
 
-    fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+    fn space(&self, dir: &Path) -> io::Result<Space> {
         let stats = rustix::fs::statvfs(dir)?;
-        Ok((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
+        Ok(Space { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
     }
 
     fn boot_id(&self, dir: &Path) -> Option<String> {

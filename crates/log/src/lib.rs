@@ -23,13 +23,13 @@ mod store;
 mod tests;
 
 pub use compaction::{Compaction, Rewritten};
-pub use disk::{Disk, File, OsDisk, is_shortage};
+pub use disk::{Disk, File, OsDisk, Space, is_shortage};
 pub use durability::{Closing, Depth, Flush};
 pub use file_change::FileChange;
 pub use log::{Basis, Caching, Limits, Log, TruncationPoint, TruncationSearch};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;
-pub use read::{Read, Search};
+pub use read::{Found, Read, Search};
 pub use store::{Budgets, STRAY_NOTE, Store};
 
 use std::io::{self, ErrorKind};

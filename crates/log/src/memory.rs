@@ -1,6 +1,6 @@
 //! A disk in memory that loses, tears and refuses writes on demand.
 
-use crate::{Disk, File};
+use crate::{Disk, File, Space};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -177,8 +177,8 @@ impl Disk for MemoryDisk {
         state.sync(inode)
     }
 
-    fn space(&self, _: &Path) -> io::Result<(u64, u64)> {
-        Ok((1 << 40, self.0.lock().free() as u64))
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        Ok(Space { total_bytes: 1 << 40, free_bytes: self.0.lock().free() as u64 })
     }
 
     fn boot_id(&self, _: &Path) -> Option<String> {

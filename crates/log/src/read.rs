@@ -37,7 +37,8 @@ impl Read {
             let placed = |header: &Header| header.base_offset == next && header.leader_epoch == epochs.at(next);
             match checked {
                 Ok(header) if placed(&header) && header.bytes <= rest.len() => {
-                    (length, next) = (length + header.bytes, header.end_offset())
+                    length += header.bytes;
+                    next = header.end_offset();
                 }
                 _ if length > 0 => break,
                 Ok(_) => return Err(walk.damage("its offset or leader epoch is wrong")),
@@ -67,9 +68,15 @@ pub struct Search {
     pub(crate) timestamp: Option<i64>,
 }
 
+/// The record that a [`Search`] has found.
+#[derive(Debug, PartialEq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: i64,
+}
+
 impl Search {
-    /// The offset and timestamp of the record.
-    pub fn run(&self) -> Result<Option<(Offset, i64)>> {
+    pub fn run(&self) -> Result<Option<Found>> {
         let wanted = match self.timestamp {
             Some(timestamp) => timestamp,
             None => self.highest()?,
@@ -84,7 +91,7 @@ impl Search {
                     let mut found = None;
                     records::each(&header, &batch, |record| {
                         if record.offset >= self.offsets.start && record.timestamp >= wanted {
-                            found.get_or_insert((record.offset, record.timestamp));
+                            found.get_or_insert(Found { offset: record.offset, timestamp: record.timestamp });
                         }
                     })
                     .map_err(|cause| walk.damage(cause))?;

@@ -104,9 +104,12 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
             Header::parse(&log.read(Offset(offset)..Offset(100), 1).run(true).unwrap()).unwrap().base_offset,
             Offset(offset)
         );
-        assert_eq!(log.search(Some(offset * 10 - 5)).run().unwrap(), Some((Offset(offset), offset * 10)));
+        assert_eq!(
+            log.search(Some(offset * 10 - 5)).run().unwrap(),
+            Some(Found { offset: Offset(offset), timestamp: offset * 10 })
+        );
     }
-    assert_eq!(log.search(None).run().unwrap(), Some((Offset(98), 980)));
+    assert_eq!(log.search(None).run().unwrap(), Some(Found { offset: Offset(98), timestamp: 980 }));
     assert_eq!(log.search(Some(990)).run().unwrap(), None, "an uncommitted record is not found");
 }
 

@@ -5,6 +5,13 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{BrokerEpoch, NodeId, Result, ensure, text::list};
 
+/// What became of a leader through its own proposal.
+#[derive(PartialEq)]
+pub enum Leadership {
+    Unchanged,
+    GaveWay,
+}
+
 impl Draft {
     /// Gives a broker a new epoch. It stays fenced until it has caught up.
     pub fn register(&mut self, mut broker: Broker, clean_epoch: Option<BrokerEpoch>) {
@@ -94,16 +101,16 @@ impl Draft {
         Ok(())
     }
 
-    /// Decides on a leader's proposal, and says whether the leader had to give way.
+    /// Decides on a leader's proposal.
     ///
     /// A current proposal always raises the partition epoch, even if refused: that is how its leader learns the outcome.
-    pub fn change_isr(&mut self, leader: NodeId, change: &IsrChange) -> bool {
+    pub fn change_isr(&mut self, leader: NodeId, change: &IsrChange) -> Leadership {
         let key = change.key;
-        let Some((topic, old)) = self.image.partition(key) else { return false };
+        let Some((topic, old)) = self.image.partition(key) else { return Leadership::Unchanged };
         if (old.leader, old.leader_epoch, old.partition_epoch)
             != (Some(leader), change.leader_epoch, change.partition_epoch)
         {
-            return false;
+            return Leadership::Unchanged;
         }
         let current = |member: &IsrMember| self.image.live_epoch(member.id) == Some(member.broker_epoch);
         let mut isr: Vec<NodeId> = change.isr.iter().map(|member| member.id).collect();
@@ -133,7 +140,7 @@ impl Draft {
             partition.leader = new_leader;
             partition.partition_epoch += 1;
         });
-        gives_way
+        if gives_way { Leadership::GaveWay } else { Leadership::Unchanged }
     }
 
     /// Takes a damaged replica out of the ISR so that it can be copied afresh, unless no live one could take over.

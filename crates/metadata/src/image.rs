@@ -78,6 +78,14 @@ impl TopicImage {
     }
 }
 
+/// How a batch relates to the image that it is offered to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Follows,
+    /// It was decided on another version, and changes nothing.
+    Stale,
+}
+
 impl Image {
     pub fn from_snapshot(snapshot: &MetadataBatch) -> Self {
         let mut image = Self::default();
@@ -86,13 +94,13 @@ impl Image {
     }
 
     /// Applies `batch` if it was decided on exactly this version. A deposed controller's batch was not.
-    pub fn apply(&mut self, batch: &MetadataBatch) -> bool {
+    pub fn apply(&mut self, batch: &MetadataBatch) -> Fit {
         use minikafka_types::guards::{Guard, holds};
-        let follows = batch.version == self.version + 1 || !holds(Guard::FenceStaleController);
-        if follows {
-            self.replay(batch);
+        if batch.version != self.version + 1 && holds(Guard::FenceStaleController) {
+            return Fit::Stale;
         }
-        follows
+        self.replay(batch);
+        Fit::Follows
     }
 
     fn replay(&mut self, batch: &MetadataBatch) {

@@ -25,13 +25,14 @@ mod upkeep;
 #[cfg(test)]
 mod tests;
 
+pub use brokers::Leadership;
 pub use conditions::Conditions;
 pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;
-pub use image::{Image, TopicImage};
+pub use image::{Fit, Image, TopicImage};
 pub use round_trip::{RoundTrip, reconnect_ms};
-pub use sessions::{Session, Sessions};
+pub use sessions::{Heard, Session, Sessions};
 pub use topic_config::TopicConfig;
 pub use topics::check_topic_name;
 pub use upgrade::check_readable;

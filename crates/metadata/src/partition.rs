@@ -11,7 +11,11 @@ impl Draft {
         let Some((topic, old)) = self.image.partition(key) else { return };
         let mut new = old.clone();
         edit(&mut new);
-        let stopped_moving = finish_move(topic, &mut new);
+        let stopped_moving = move_is_done(topic, &new);
+        if stopped_moving {
+            new.replicas = std::mem::take(&mut new.target);
+            new.origin.clear();
+        }
         elect_and_track_eligible(&self.image, topic, old, &mut new);
         if new == *old {
             return;
@@ -39,17 +43,12 @@ impl Draft {
     }
 }
 
-/// Drops the old replicas once the new ones are in sync.
-fn finish_move(topic: &TopicImage, partition: &mut Partition) -> bool {
-    let Partition { target, origin, isr, .. } = &*partition;
+/// The old replicas can go once the new ones are in sync.
+fn move_is_done(topic: &TopicImage, partition: &Partition) -> bool {
+    let Partition { target, origin, isr, .. } = partition;
     let arrived = target.iter().all(|id| origin.contains(id) || isr.contains(id));
     let in_sync = target.iter().filter(|id| isr.contains(id)).count();
-    let done = !target.is_empty() && arrived && in_sync >= topic.min_isr_of(target.len());
-    if done {
-        partition.replicas = std::mem::take(&mut partition.target);
-        partition.origin.clear();
-    }
-    done
+    !target.is_empty() && arrived && in_sync >= topic.min_isr_of(target.len())
 }
 
 /// Elects a leader if one is needed, and keeps track of who else holds everything that is committed.

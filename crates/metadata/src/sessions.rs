@@ -32,6 +32,13 @@ pub struct Sessions {
     deaf_until: Millis,
 }
 
+/// Whether a heartbeat may change how a broker is judged.
+#[derive(PartialEq)]
+pub enum Heard {
+    News,
+    NothingNew,
+}
+
 impl Sessions {
     pub fn new(policy: &Policy, now: Millis) -> Self {
         Self {
@@ -44,20 +51,20 @@ impl Sessions {
         }
     }
 
-    /// Notes a heartbeat, and says whether it tells anything new. Streams are numbered in the order they opened.
-    pub fn hear(&mut self, stream: u64, heartbeat: Heartbeat, now: Millis) -> bool {
+    /// Notes a heartbeat. Streams are numbered in the order they opened.
+    pub fn hear(&mut self, stream: u64, heartbeat: Heartbeat, now: Millis) -> Heard {
         let key = (heartbeat.node, heartbeat.incarnation);
         let old = self.sessions.get(&key);
         if old.is_some_and(|old| old.stream > stream) {
-            return false;
+            return Heard::NothingNew;
         }
         let same = |old: &Session| {
             (old.heartbeat.caught_up, &old.heartbeat.sickness) == (heartbeat.caught_up, &heartbeat.sickness)
         };
-        let news = !old.is_some_and(|old| same(old) && self.silence(old, now).is_none());
+        let is_known = old.is_some_and(|old| same(old) && self.silence(old, now).is_none());
         let opened = old.map_or(now, |old| old.opened);
         self.sessions.insert(key, Session { heartbeat, opened, heard: now, closed: None, stream });
-        news
+        if is_known { Heard::NothingNew } else { Heard::News }
     }
 
     /// Notes that the other end hung up. Returns when that is to count as a death.

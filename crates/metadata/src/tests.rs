@@ -198,7 +198,7 @@ fn c1_a_batch_decided_on_an_old_image_is_void() {
         let mut current = Draft::new(&image, 0);
         fence(&mut deposed, 2);
         fence(&mut current, 1);
-        assert!(image.apply(&current.finish().unwrap()));
+        assert_eq!(image.apply(&current.finish().unwrap()), Fit::Follows);
         image.apply(&deposed.finish().unwrap());
         assert_eq!(image.partition(KEY).unwrap().1.leader, Some(NodeId(2)));
     });

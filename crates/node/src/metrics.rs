@@ -76,6 +76,13 @@ fn label(text: &str) -> String {
         .collect()
 }
 
+/// Ordered by lag.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupLag {
+    lag: i64,
+    group: String,
+}
+
 impl Node {
     pub async fn metrics_page(&self, caller: &Caller) -> Result<String> {
         let status = self.call(caller, ClusterStatusRequest {}).await?;
@@ -105,7 +112,7 @@ impl Node {
             .flat_map(|broker| broker.all_replicas())
             .filter_map(|replica| replica.describe(false))
             .collect();
-        let (total, free) = self.context.directory.disk.space(&self.context.directory.path).unwrap_or_default();
+        let space = self.context.directory.disk.space(&self.context.directory.path).unwrap_or_default();
         let quorum = self
             .controller
             .as_ref()
@@ -135,13 +142,13 @@ impl Node {
                 logs.iter().map(|log| log.follower_lag as u64).max().unwrap_or(0),
             ),
             ("log_bytes", "The size of this broker's logs", logs.iter().map(|log| log.bytes).sum()),
-            ("disk_size_bytes", "The size of the file system under log.dirs", total),
-            ("disk_free_bytes", "Its free space", free),
+            ("disk_size_bytes", "The size of the file system under log.dirs", space.total_bytes),
+            ("disk_free_bytes", "Its free space", space.free_bytes),
         ] {
             page.register(name, help, prometheus_client::metrics::gauge::ConstGauge::new(value as i64));
         }
         let by_group = Family::<Label<String>, Gauge>::default();
-        for (lag, group) in lags {
+        for GroupLag { lag, group } in lags {
             by_group.get_or_create(&[("group", label(&group))]).set(lag);
         }
         page.register(
@@ -160,7 +167,7 @@ impl Node {
         Ok(counters.iter().fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total "))))
     }
 
-    async fn group_lags(&self, caller: &Caller) -> Vec<(i64, String)> {
+    async fn group_lags(&self, caller: &Caller) -> Vec<GroupLag> {
         let groups =
             self.call(caller, ListGroupsRequest { details: true, local: true }).await.unwrap_or_default().groups;
         let query = |at: &GroupOffset| OffsetQuery {
@@ -183,7 +190,8 @@ impl Node {
                 .map(|(at, end)| end.offset.saturating_sub(at.offset).max(0))
                 .fold(0, i64::saturating_add)
         };
-        let mut lags: Vec<_> = groups.into_iter().map(|group| (behind(&group.offsets), group.group)).collect();
+        let mut lags: Vec<_> =
+            groups.into_iter().map(|group| GroupLag { lag: behind(&group.offsets), group: group.group }).collect();
         lags.sort_unstable_by(|one, other| other.cmp(one));
         lags.truncate(GROUPS_SHOWN);
         lags

@@ -5,6 +5,7 @@
 
 use crate::context::Context;
 use crate::findings::Concern;
+use minikafka_log::Space;
 use minikafka_metadata::health::problem;
 use minikafka_runtime::{blocking, sleep_ms};
 use std::io;
@@ -27,10 +28,10 @@ fn reserve_bytes(context: &Context) -> u64 {
 }
 
 fn measure(context: &Context) -> io::Result<FreeSpace> {
-    let (total, free) = context.directory.disk.space(&context.directory.path)?;
-    Ok(if free >= context.config.min_free_bytes.min(total / 4) {
+    let Space { total_bytes, free_bytes } = context.directory.disk.space(&context.directory.path)?;
+    Ok(if free_bytes >= context.config.min_free_bytes.min(total_bytes / 4) {
         FreeSpace::Enough
-    } else if free >= reserve_bytes(context) / 4 {
+    } else if free_bytes >= reserve_bytes(context) / 4 {
         FreeSpace::Low
     } else {
         FreeSpace::None

@@ -12,6 +12,7 @@ pub use machine::Applied;
 pub use network::RaftTransport;
 pub use storage::{Lookups, Storage};
 
+use minikafka_metadata::Fit;
 use minikafka_types::Typed;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{MetadataBatch, Voter};
@@ -26,7 +27,7 @@ use tokio::sync::watch;
 openraft::declare_raft_types!(
     pub(crate) Types:
         D = codec::Proposal,
-        R = bool,
+        R = Fit,
         NodeId = u64,
         Node = BasicNode,
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
@@ -164,8 +165,8 @@ impl Quorum {
         }
     }
 
-    /// Commits and applies `batch`. Returns false if another batch took its version, so that it changed nothing.
-    pub async fn commit(&self, batch: MetadataBatch) -> Result<bool> {
+    /// Commits `batch`, and applies it if it still fits.
+    pub async fn commit(&self, batch: MetadataBatch) -> Result<Fit> {
         in_time(self.raft.client_write(codec::Proposal(batch.encode().into()))).await.map(|response| response.data)
     }
 

@@ -6,7 +6,7 @@ use crate::log_store::LogStore;
 use crate::storage::{SNAPSHOT_KEY, put};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use minikafka_metadata::{Image, check_readable};
+use minikafka_metadata::{Fit, Image, check_readable};
 use minikafka_types::Typed;
 use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
@@ -84,7 +84,7 @@ impl RaftStateMachine<Types> for Machine {
     ) -> io::Result<()> {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.meta.last_log_id = Some(entry.log_id);
-            let mut took_effect = true;
+            let mut fit = Fit::Follows;
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Membership(membership) => {
@@ -92,9 +92,9 @@ impl RaftStateMachine<Types> for Machine {
                 }
                 EntryPayload::Normal(proposal) => {
                     let batch = read_batch(&proposal.0)?;
-                    took_effect = Arc::make_mut(&mut self.image).apply(&batch);
+                    fit = Arc::make_mut(&mut self.image).apply(&batch);
                     self.log.raise_version(self.image.format_level).await?;
-                    if took_effect {
+                    if fit == Fit::Follows {
                         self.applied.send_modify(|applied| {
                             applied.image = self.image.clone();
                             applied.recent.push_back(Arc::new(batch));
@@ -104,7 +104,7 @@ impl RaftStateMachine<Types> for Machine {
                 }
             }
             if let Some(responder) = responder {
-                responder.send(took_effect);
+                responder.send(fit);
             }
         }
         Ok(())

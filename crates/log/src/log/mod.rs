@@ -18,9 +18,9 @@ use crate::segments::Segments;
 use crate::{Fault, Result};
 use bytes::Bytes;
 use minikafka_replica::{DerivedState, LogCondition, LogView, Marks};
-use minikafka_types::Offset;
 use minikafka_types::batch::{self, Header};
 use minikafka_types::guards::{Guard, holds};
+use minikafka_types::{Offset, error};
 
 /// Longer than Kafka's day, since a producer that was forgotten has to begin a new epoch, which not all clients do.
 const PRODUCER_EXPIRY_MS: i64 = 7 * 24 * 3600 * 1000;
@@ -276,18 +276,18 @@ impl Log {
     }
 
     /// Makes batches from a leader fit onto this log: checked, without a gap, and with no offset twice.
-    pub fn fit(&self, batches: Bytes) -> Result<Bytes> {
+    pub fn fit(&self, batches: Bytes) -> minikafka_types::Result<Bytes> {
         let mut next = self.end();
         let mut epoch = self.derived.epochs.last();
         let mut fitted = batches.clone();
         for (number, batch) in batch::split(batches.clone()).enumerate() {
-            let (header, _) = batch.map_err(|cause| Fault::Damaged(cause.message))?;
+            let (header, _) = batch?;
             // The leader has compacted away a stretch that this log holds the first part of.
             if number == 0 && header.count == 0 && (header.base_offset + 1..header.end_offset()).contains(&next) {
                 let rest_of_stretch = batch::filler(next..header.end_offset(), header.leader_epoch);
                 fitted = [&rest_of_stretch, &batches[header.bytes..]].concat().into();
             } else if header.base_offset != next || header.leader_epoch < epoch {
-                return Err(Fault::Damaged(format!("got offset {} where {next} is next", header.base_offset)));
+                return Err(error!(CorruptMessage, "got offset {} where {next} is next", header.base_offset));
             }
             next = header.end_offset();
             epoch = header.leader_epoch;

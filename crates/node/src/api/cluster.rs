@@ -194,7 +194,8 @@ impl Node {
             .into_iter()
             .filter(|replica| request.topic.is_empty() || replica.topic == request.topic);
         let directory = &self.context.directory;
-        let (disk_total_bytes, disk_free_bytes) = directory.disk.space(&directory.path).unwrap_or_default();
+        let minikafka_log::Space { total_bytes: disk_total_bytes, free_bytes: disk_free_bytes } =
+            directory.disk.space(&directory.path).unwrap_or_default();
         let replicas = wanted
             .filter(|replica| self.sees(caller, &replica.topic))
             .filter_map(|replica| replica.describe(request.leaders_only))

@@ -20,32 +20,36 @@ fn limit(max_bytes: u32) -> usize {
     if max_bytes == 0 { DEFAULT_FETCH_BYTES } else { MAX_FETCH_BYTES.min(max_bytes as usize) }
 }
 
-/// Also says whether records were left out for want of room in the budget.
-async fn read_all(
-    request: &FetchBatchesRequest,
-    replicas: &[Result<Arc<Replica>>],
-    mut charge: Charge,
-) -> (Vec<PartitionBatches>, bool) {
+struct Gathered {
+    partitions: Vec<PartitionBatches>,
+    /// Records were left out for want of room in the budget.
+    starved: bool,
+}
+
+async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>>], mut charge: Charge) -> Gathered {
     let mut room = limit(request.max_bytes);
     let mut parts = Vec::with_capacity(replicas.len());
     let mut first = true;
     let mut starved = false;
     for (position, replica) in request.positions.iter().zip(replicas) {
         let max_bytes = limit(position.max_bytes).min(room);
-        let (readable, batches) = match replica {
+        let served = match replica {
             Ok(replica) => {
                 replica.read(Offset(position.offset), position.leader_epoch.map(LeaderEpoch), max_bytes).await
             }
-            Err(error) => (None, Err(error.clone())),
+            Err(error) => Err(error.clone()),
         };
         let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
-        if let Some(readable) = readable {
+        if let Ok(readable) = served.as_ref().map(|served| served.readable) {
             part.high_watermark = readable.high_watermark.0;
             part.start_offset = readable.start.0;
             part.unsettled = readable.watermark_trails;
         }
-        match batches {
-            Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => (room, starved) = (0, true),
+        match served.and_then(|served| served.batches) {
+            Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => {
+                room = 0;
+                starved = true;
+            }
             // Only the first batch of an answer may be over the limit; that one must be, or its consumer would be stuck.
             Ok(batches) if !batches.is_empty() && (first || batches.len() <= room) => {
                 room = room.saturating_sub(batches.len());
@@ -60,7 +64,7 @@ async fn read_all(
         }
         parts.push(part);
     }
-    (parts, starved)
+    Gathered { partitions: parts, starved }
 }
 
 impl Node {
@@ -74,7 +78,8 @@ impl Node {
         loop {
             let changes: Vec<_> =
                 replicas.iter().flatten().map(|replica| Box::pin(replica.changed.notified())).collect();
-            let (partitions, starved) = read_all(request, &replicas, self.answer_budget().account().charge(0)).await;
+            let Gathered { partitions, starved } =
+                read_all(request, &replicas, self.answer_budget().account().charge(0)).await;
             let bytes: usize = partitions.iter().map(|part| part.batches.len()).sum();
             let enough = bytes >= (request.min_bytes as usize).clamp(1, limit(request.max_bytes));
             let more_is_there = |part: &PartitionBatches| {

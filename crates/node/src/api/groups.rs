@@ -169,7 +169,8 @@ impl Node {
                 partitions.retain(|at| self.sees(caller, &at.topic));
             }
             if member.topics.len() + member.partitions.len() < before {
-                (member.classic_metadata, member.classic_assignment) = Default::default();
+                member.classic_metadata = Default::default();
+                member.classic_assignment = Default::default();
             }
         }
         GroupInfo { coordinator: self.config().id.0, ..group }

@@ -77,6 +77,6 @@ impl Controller {
         if validate_only {
             return decision(&mut Draft::new(&self.image(), wall_ms()));
         }
-        self.decide(|draft, _| decision(draft)).await.map(|(result, _)| result)
+        self.decide(|draft, _| decision(draft)).await.map(|decided| decided.result)
     }
 }

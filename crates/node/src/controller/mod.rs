@@ -11,7 +11,7 @@ mod transport;
 pub use succession::Suspicion;
 
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
-use minikafka_metadata::{Draft, Image, Sessions, Upkeep};
+use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep};
 use minikafka_quorum::{Lookups, Quorum, Storage};
 use minikafka_runtime::{blocking, now_ms, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
@@ -38,6 +38,12 @@ pub struct Controller {
     suspicion: watch::Sender<Suspicion>,
     news: Notify,
     heartbeats: Notify,
+}
+
+struct Decided<T> {
+    result: T,
+    /// The metadata version that holds the decision.
+    version: u64,
 }
 
 impl Controller {
@@ -194,22 +200,22 @@ impl Controller {
         Ok(())
     }
 
-    /// Commits what `decision` does to a draft. Returns its result, and the metadata version that holds it.
-    async fn decide<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<(T, u64)> {
+    /// Commits what `decision` does to a draft.
+    async fn decide<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<Decided<T>> {
         self.commit(|draft, upkeep| self.ensure_active().and_then(|()| decision(draft, upkeep))).await
     }
 
-    async fn commit<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<(T, u64)> {
+    async fn commit<T>(&self, mut decision: impl FnMut(&mut Draft, &mut Upkeep) -> Result<T>) -> Result<Decided<T>> {
         let mut upkeep = self.turn.lock().await;
         loop {
             let image = self.image();
             let mut draft = Draft::new(&image, wall_ms());
             draft.conditions = self.sessions.lock().conditions();
             let result = decision(&mut draft, &mut upkeep)?;
-            let Some(batch) = draft.finish() else { return Ok((result, image.version)) };
+            let Some(batch) = draft.finish() else { return Ok(Decided { result, version: image.version }) };
             // If an earlier leader's batch took the version, decide again on what that made.
-            if self.quorum.commit(batch).await.inspect_err(|_| self.set_active(None))? {
-                return Ok((result, image.version + 1));
+            if self.quorum.commit(batch).await.inspect_err(|_| self.set_active(None))? == Fit::Follows {
+                return Ok(Decided { result, version: image.version + 1 });
             }
         }
     }
@@ -241,7 +247,11 @@ impl Controller {
                     for key in damaged.iter() {
                         draft.report_damage(id, *key);
                     }
-                    if changes.iter().filter(|change| draft.change_isr(id, change)).count() > 0 {
+                    let mut gave_way = false;
+                    for change in changes {
+                        gave_way |= draft.change_isr(id, change) == Leadership::GaveWay;
+                    }
+                    if gave_way {
                         upkeep.gave_way(id, now_ms());
                     }
                 }
@@ -250,7 +260,7 @@ impl Controller {
             }
             Ok(0..0)
         };
-        let (ids, version) = self.decide(decision).await?;
+        let Decided { result: ids, version } = self.decide(decision).await?;
         Ok(ControllerResponse { version, first_producer_id: ids.start, end_producer_id: ids.end })
     }
 

@@ -2,7 +2,7 @@
 
 use super::Controller;
 use crate::peers::Reception;
-use minikafka_metadata::{Draft, Upkeep};
+use minikafka_metadata::{Draft, Heard, Upkeep};
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Error, NodeId, Result, ensure};
@@ -94,7 +94,7 @@ impl Controller {
             draft.add_event("metadata_lost", "", || alarm.clone());
             Ok(Some(alarm))
         };
-        self.decide(decision).await.map(|(alarm, _)| alarm)
+        self.decide(decision).await.map(|decided| decided.result)
     }
 
     fn hear(&self, stream: u64, heartbeat: Heartbeat) -> Result<()> {
@@ -112,7 +112,7 @@ impl Controller {
                 rival.map_or("", |v| &v.address)
             );
         }
-        if sessions.hear(stream, heartbeat, now) {
+        if sessions.hear(stream, heartbeat, now) == Heard::News {
             self.news.notify_one();
         }
         self.heartbeats.notify_waiters();

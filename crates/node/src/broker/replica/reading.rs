@@ -3,7 +3,7 @@
 use super::Replica;
 use super::storage::PlannedRead;
 use bytes::Bytes;
-use minikafka_log::Log;
+use minikafka_log::{Found, Log};
 use minikafka_types::api::{FoundOffset, Record, Seek};
 use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::ops::Range;
@@ -17,6 +17,12 @@ pub struct Readable {
     pub high_watermark: Offset,
     /// An earlier leader may have shown a higher one.
     pub watermark_trails: bool,
+}
+
+/// A leader's answer to a read. Even one that is refused says what there is to read.
+pub struct Served {
+    pub readable: Readable,
+    pub batches: Result<Bytes>,
 }
 
 fn found(offset: Offset, leader_epoch: LeaderEpoch) -> FoundOffset {
@@ -35,18 +41,10 @@ fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
 
 impl Replica {
     /// Committed batches from `offset`. With a `max_bytes` of 0 it only checks the offset.
-    pub async fn read(
-        &self,
-        offset: Offset,
-        epoch: Option<LeaderEpoch>,
-        max_bytes: usize,
-    ) -> (Option<Readable>, Result<Bytes>) {
+    pub async fn read(&self, offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
         let (readable, planned) = {
             let state = &mut *self.lock();
-            let (leading, log) = match self.leading(state, epoch) {
-                Ok(leading) => leading,
-                Err(error) => return (None, Err(error)),
-            };
+            let (leading, log) = self.leading(state, epoch)?;
             let start = log.start();
             let high_watermark = log.high_watermark();
             let readable =
@@ -56,14 +54,14 @@ impl Replica {
                     OffsetOutOfRange,
                     "offset {offset} is out of range: {self} starts at {start} and ends at {high_watermark}"
                 );
-                return (Some(readable), Err(error));
+                return Ok(Served { readable, batches: Err(error) });
             }
             if offset >= high_watermark || max_bytes == 0 {
-                return (Some(readable), Ok(Bytes::new()));
+                return Ok(Served { readable, batches: Ok(Bytes::new()) });
             }
             (readable, PlannedRead::of(log, offset..high_watermark, max_bytes))
         };
-        (Some(readable), self.finish_read(planned).await)
+        Ok(Served { readable, batches: self.finish_read(planned).await })
     }
 
     /// Shows `each` the records at `offsets`, committed or not.
@@ -113,7 +111,7 @@ impl Replica {
         };
         let _turn = self.shared.searches.acquire().await;
         let outcome = self.shared.on_disk(move || search.run()).await;
-        let Some((offset, timestamp)) = self.check_outcome(outcome, basis)? else {
+        let Some(Found { offset, timestamp }) = self.check_outcome(outcome, basis)? else {
             return Ok(found(Offset::NONE, LeaderEpoch::NONE));
         };
         Ok(FoundOffset { timestamp, ..found(offset, self.lock().log.derived().epochs.at(offset)) })
