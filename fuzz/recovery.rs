@@ -6,7 +6,8 @@ use std::{path::Path, sync::Arc};
 
 // Every five bytes name a file of a good log, a place in it, and a change. The log must open and be read without a panic.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let (disk, dir) = (MemoryDisk::default(), Path::new("/t-0"));
+    let disk = MemoryDisk::default();
+    let dir = Path::new("/t-0");
     let limits = Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
     let store = Store::new(
         Arc::new(disk.clone()),

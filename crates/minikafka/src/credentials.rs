@@ -1,6 +1,6 @@
 //! How the commands secure their connections: a client properties file, under flags and their variables.
 
-use crate::settings::{properties, protocol};
+use crate::settings::{SecurityProtocol, properties, protocol};
 use anyhow::{Context, Result};
 use minikafka_client::{Security, Tls};
 use std::collections::BTreeMap;
@@ -49,9 +49,9 @@ impl Credentials {
         let path = |flag: &Option<PathBuf>, keys: [&str; 2]| {
             flag.clone().or_else(|| keys.iter().find_map(|key| file.get(*key)).map(Into::into))
         };
-        let (with_tls, with_login) = file
+        let SecurityProtocol { tls: with_tls, sasl: with_login } = file
             .get("security.protocol")
-            .map_or(Some((false, false)), |name| protocol(name))
+            .map_or(Some(SecurityProtocol::default()), |name| protocol(name))
             .context("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
         let tls = Tls {
             authorities: path(&self.authorities, ["ssl.truststore.location", "ssl.ca.location"]),

@@ -149,7 +149,8 @@ async fn remember_changes(context: Arc<Context>) {
 
 /// Notes on disk what a later run must know of the metadata.
 pub async fn remember(context: &Arc<Context>) {
-    let (context, image) = (context.clone(), context.received.borrow().clone());
+    let image = context.received.borrow().clone();
+    let context = context.clone();
     if let Err(cause) = blocking(move || context.directory.remember(&image)).await {
         tracing::warn!("cannot update meta.properties: {cause}");
     }

@@ -108,7 +108,11 @@ impl Faults {
                 }
             }
             4 | 5 if self.synced || self.may_lose_data() => world.cut_power(id),
-            6 if self.synced => ids.iter().for_each(|id| world.cut_power(*id)),
+            6 if self.synced => {
+                for id in &ids {
+                    world.cut_power(*id);
+                }
+            }
             7 if self.may_lose_data() => world.wipe(id),
             8 if self.may_lose_data() => {
                 note("cannot sync");
@@ -132,7 +136,12 @@ impl Faults {
                 1 => world.limit_replication(world.draw(|random| random.u64(500..20_000))),
                 _ => world.delay_network(world.draw(|random| [5, 50, 300][random.usize(..3)])),
             },
-            16 => host.inspect(|_| note("is paused")).iter().for_each(|host| host.pause()),
+            16 => {
+                if let Some(host) = host {
+                    note("is paused");
+                    host.pause();
+                }
+            }
             17 => {
                 let (jump, stall) = world.draw(|random| (random.i64(-3_600_000..3_600_000), random.u64(..8000)));
                 note(&format!("sees its clock jump by {jump} ms and its disk stall for {stall} ms"));

@@ -36,7 +36,8 @@ async fn split_roles_lose_nothing_when_the_leader_the_controller_each_node_and_a
 #[tokio::test]
 async fn a_file_comes_back_byte_for_byte_although_its_leader_and_bootstrap_broker_is_killed() {
     for shape in [Shape::Combined, Shape::Split] {
-        let (mut cluster, file) = (Cluster::start(shape, &[]).await, lines(100_000));
+        let mut cluster = Cluster::start(shape, &[]).await;
+        let file = lines(100_000);
         cluster.text("topic create t");
         let leader = cluster.leader("t").await;
         let mut produce = cluster

@@ -84,7 +84,8 @@ pub fn fetch(offset: i64, max_wait_ms: i32) -> FetchRequest {
 #[tokio::test]
 async fn records_cross_between_the_protocols_in_every_version() {
     let cluster = Cluster::start(Shape::Single, &[]).await;
-    let (mut kafka, client) = (Connection::to(&cluster.address(1)), cluster.client().await);
+    let mut kafka = Connection::to(&cluster.address(1));
+    let client = cluster.client().await;
     let asked = MetadataRequest::default()
         .with_topics(Some(vec![metadata_request::MetadataRequestTopic::default().with_name(Some(name("t")))]));
     assert!(
@@ -142,7 +143,7 @@ async fn every_advertised_version_is_answered() {
             ($($request:ident)*) => {
                 match api.api_key {
                     0 => assert_eq!(api.min_version, 0, "or older librdkafka would not compress"),
-                    $($request::KEY => (api.min_version..=api.max_version).for_each(|version| drop(kafka.call(version, &$request::default()))),)*
+                    $($request::KEY => for version in api.min_version..=api.max_version { kafka.call(version, &$request::default()); },)*
                     other => panic!("API {other} is advertised but not tried"),
                 }
             };

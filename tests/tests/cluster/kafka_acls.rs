@@ -34,7 +34,8 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         SaslHandshakeRequest::KEY,
         SaslAuthenticateRequest::KEY,
     ];
-    let (t, g) = (|| TopicName("t".into()), || GroupId("g".into()));
+    let t = || TopicName("t".into());
+    let g = || GroupId("g".into());
     let mut served = Vec::new();
     macro_rules! refused {
         ($($kind:ident $version:literal |$request:ident| $edit:expr;)*) => {$(

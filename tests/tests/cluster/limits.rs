@@ -12,7 +12,8 @@ async fn garbage_and_stalled_connections_cost_little_memory_and_no_service() {
     let own = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
     let cluster = Cluster::start(Shape::Single, &["max.connections.per.ip=1100"]).await;
-    let (verify, mut random) = (cluster.verify("load").await, fastrand::Rng::with_seed(1));
+    let verify = cluster.verify("load").await;
+    let mut random = fastrand::Rng::with_seed(1);
     let stall = |_| {
         let mut kafka = Connection::to(&cluster.address(1));
         let _ = kafka.0.write_all(&[6, 0, 0, 0, 1, 2, 3]);
@@ -39,7 +40,8 @@ async fn garbage_and_stalled_connections_cost_little_memory_and_no_service() {
 async fn filled() -> (Cluster, Vec<u8>) {
     let budgets =
         ["queued.max.response.bytes=4000000", "queued.max.request.bytes=1", "socket.request.max.bytes=8000000"];
-    let (cluster, lines) = (Cluster::start(Shape::Single, &budgets).await, format!("{:9999}\n", 1).repeat(2000));
+    let cluster = Cluster::start(Shape::Single, &budgets).await;
+    let lines = format!("{:9999}\n", 1).repeat(2000);
     cluster.text("topic create t");
     cluster.cli("produce t", lines.as_bytes());
     (cluster, lines.into())

@@ -177,7 +177,8 @@ async fn g7_no_grpc_request_takes_much_memory() {
             let mut stub = tonic::client::Grpc::new(connect(&cluster.address(1), &cluster.security).await.unwrap());
             stub.ready().await.unwrap();
             let path = format!("/minikafka.v1.MiniKafka/{}", method.name()).parse().unwrap();
-            let (is_huge, codec) = (flood.len() > 1 << 20, tonic_prost::ProstCodec::<Raw, Raw>::default());
+            let is_huge = flood.len() > 1 << 20;
+            let codec = tonic_prost::ProstCodec::<Raw, Raw>::default();
             let answer = stub.unary(tonic::Request::new(Raw(flood.into())), path, codec).await;
             assert!(cluster.is_running(1), "{} ended the node", method.name());
             assert!(!is_huge || answer.unwrap_err().message().contains("split it up"), "{}", method.name());

@@ -49,7 +49,8 @@ async fn tls_passwords_and_acls_hold_through_a_failover_and_each_refusal_is_clea
 #[tokio::test]
 async fn mutual_tls_knows_nodes_by_certificate_and_takes_up_new_ones() {
     let cluster = secured::start(Shape::Combined, "SSL", &[]).await;
-    let (dir, foreign) = (secured::secrets(&cluster), secured::make_secrets(&cluster, "foreign"));
+    let dir = secured::secrets(&cluster);
+    let foreign = secured::make_secrets(&cluster, "foreign");
     let issue = |name: &str, days: i32| {
         let script = format!(
             "openssl req -new -key node.key -subj /CN={name} -addext subjectAltName=IP:{} | \
@@ -101,10 +102,8 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
             Err(error) => assert!((29..=31).contains(&(error.code as i32)), "{method}: {error}"),
         }
     }
-    let (positions, queries) = (
-        vec![Position { topic: "hidden".into(), ..Default::default() }],
-        vec![OffsetQuery { topic: "hidden".into(), ..Default::default() }],
-    );
+    let positions = vec![Position { topic: "hidden".into(), ..Default::default() }];
+    let queries = vec![OffsetQuery { topic: "hidden".into(), ..Default::default() }];
     let read =
         ann.call(FetchBatchesRequest { positions, ..Default::default() }).await.unwrap().partitions.remove(0).error;
     let found = ann.call(ListOffsetsRequest { queries, direct: false }).await.unwrap().offsets.remove(0).error;

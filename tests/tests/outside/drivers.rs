@@ -65,16 +65,22 @@ impl Driver {
 
     fn member(&self, cluster: &Cluster, seen: &Arc<Mutex<Vec<String>>>) -> Member {
         let mut child = self.command(&cluster.brokers(), "consume t g").stdout(Stdio::piped()).spawn().unwrap();
-        let (lines, seen) = (BufReader::new(child.stdout.take().unwrap()).lines(), seen.clone());
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let seen = seen.clone();
         Member(
             child,
-            Some(std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| seen.lock().push(line)))),
+            Some(std::thread::spawn(move || {
+                for line in lines.map_while(Result::ok) {
+                    seen.lock().push(line);
+                }
+            })),
         )
     }
 
     pub async fn prove(self) {
         let mut cluster = Cluster::start(Shape::Combined, &["auto.leader.rebalance.enable=false"]).await;
-        let (brokers, seen) = (cluster.brokers(), Arc::<Mutex<Vec<String>>>::default());
+        let brokers = cluster.brokers();
+        let seen = Arc::<Mutex<Vec<String>>>::default();
         let call = |arguments: &str, input: &[u8]| drop(succeeded(run(&mut self.command(&brokers, arguments), input)));
         let all_seen = async |wanted: &[String]| {
             until(120_000, async || {
@@ -139,7 +145,8 @@ impl Driver {
             Member::stop(each);
         }
         seen.lock().clear();
-        let (later, member) = (numbered("later", 50), self.member(&cluster, &seen));
+        let later = numbered("later", 50);
+        let member = self.member(&cluster, &seen);
         cluster.cli("produce t", &as_input(&later));
         all_seen(&later).await;
         member.stop();

@@ -13,10 +13,8 @@ async fn quick_prometheus_takes_the_metrics_and_alerts_when_a_node_is_killed() {
             cluster.http(id, "/metrics").split_once("\r\n\r\n").unwrap().1.as_bytes(),
         ));
     }
-    let (config, targets) = (
-        cluster.dir.path().join("prometheus.yaml"),
-        cluster.brokers().split(',').map(String::from).collect::<Vec<_>>(),
-    );
+    let config = cluster.dir.path().join("prometheus.yaml");
+    let targets = cluster.brokers().split(',').map(String::from).collect::<Vec<_>>();
     let scrape = format!("scrape_configs: [{{job_name: minikafka, static_configs: [{{targets: {targets:?}}}]}}]");
     std::fs::write(
         &config,

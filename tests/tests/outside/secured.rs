@@ -4,7 +4,8 @@ use minikafka_tests::secured;
 #[tokio::test]
 async fn quick_java_and_kcat_use_tls_and_scram_through_a_failover() {
     let mut cluster = secured::start(Shape::Combined, "SASL_SSL", &[]).await;
-    let (secrets, brokers) = (secured::secrets(&cluster), cluster.brokers());
+    let secrets = secured::secrets(&cluster);
+    let brokers = cluster.brokers();
     let admin = std::fs::read_to_string(secrets.join("admin.properties")).unwrap();
     let tool = |class: &str, arguments: &str| {
         let mut java = Command::new("java");

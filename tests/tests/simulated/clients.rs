@@ -101,10 +101,8 @@ fn g1_a_commit_is_acknowledged_only_once_it_would_survive_its_coordinator() {
                 client.set_group_offsets("g", at(1)).await.unwrap();
                 let coordinator = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator;
                 world.split(&[coordinator], &[1, 2, 3]);
-                let (node, request) = (
-                    world.node(coordinator).unwrap(),
-                    CommitOffsetsRequest { group: "g".into(), offsets: at(2), ..Default::default() },
-                );
+                let node = world.node(coordinator).unwrap();
+                let request = CommitOffsetsRequest { group: "g".into(), offsets: at(2), ..Default::default() };
                 let acknowledged =
                     within(1000, node.call(&Caller::default(), request)).await.is_some_and(|answer| answer.is_ok());
                 world.kill(coordinator);

@@ -35,7 +35,8 @@ fn c1_c5_a_paused_controller_is_replaced_and_harms_nothing_when_it_wakes() {
 fn c2_a_voter_that_was_cut_off_does_not_unseat_the_controller() {
     proven_by(Guard::PreVote, "left: Controller", || {
         scenario(Shape::Split, &[], async |world, _| {
-            let (before, outcast) = (world.image().controller, standby(world));
+            let before = world.image().controller;
+            let outcast = standby(world);
             world.split(&[outcast], &others(outcast));
             sleep_ms(10_000).await;
             world.heal();
@@ -153,7 +154,8 @@ fn d5_a_power_cut_on_every_voter_keeps_every_acknowledged_change() {
 fn d5_a_voter_that_lost_its_tail_catches_up() {
     proven_by(Guard::ResendLostEntries, "reversion", || {
         scenario(Shape::Split, &[], async |world, client| {
-            let (leader, forgetful) = (world.image().controller.id.0, standby(world));
+            let leader = world.image().controller.id.0;
+            let forgetful = standby(world);
             let journal = Path::new("/__cluster_metadata/journal");
             let earlier = world.disk(forgetful).read(journal).unwrap().unwrap();
             client.create_topic("u", 1).await.unwrap();

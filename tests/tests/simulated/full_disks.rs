@@ -57,8 +57,16 @@ fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
 
 #[test]
 fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
-    let fill: fn(&World, NodeNumber) = |world, _| (1..=3).for_each(|id| world.disk(id).set_full(true));
-    let thin_out: fn(&World, NodeNumber) = |world, own| (1..=3).filter(|id| *id != own).for_each(|id| world.kill(id));
+    let fill: fn(&World, NodeNumber) = |world, _| {
+        for id in 1..=3 {
+            world.disk(id).set_full(true);
+        }
+    };
+    let thin_out: fn(&World, NodeNumber) = |world, own| {
+        for id in (1..=3).filter(|id| *id != own) {
+            world.kill(id);
+        }
+    };
     for fault in [fill, thin_out] {
         scenario(Shape::Split, &[], async |world, client| {
             let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];

@@ -71,7 +71,8 @@ fn d6_older_metadata_stops_a_broker_whether_it_runs_or_restarts() {
 fn d6_a_partition_that_the_metadata_does_not_know_is_set_aside_and_taken_back() {
     proven_by(Guard::DeleteOnlyOnEvidence, "ms: []", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
-            let (world, client) = (&world, &with_topic(&world, &[]).await);
+            let client = &with_topic(&world, &[]).await;
+            let world = &world;
             let [before, after] = backups_around_a_topic(world, client).await;
             // As in a directory of the first release, which has no note of what was seen.
             let restart_forgetting = |backup: Backup| {

@@ -53,7 +53,8 @@ async fn write(client: &Client, value: &str) {
 
 /// Asks one node, once.
 async fn write_at(world: &World, id: NodeNumber, request: ProduceRequest) -> Result<ProduceResponse> {
-    let (node, host) = (world.node(id).unwrap(), world.host(id).unwrap());
+    let node = world.node(id).unwrap();
+    let host = world.host(id).unwrap();
     host.spawn(async move { node.call(&Caller::default(), ProduceRequest { direct: true, ..request }).await })
         .await
         .unwrap()

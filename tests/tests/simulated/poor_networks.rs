@@ -47,7 +47,8 @@ fn c11_a_cluster_is_founded_and_fails_over_at_a_long_round_trip() {
 #[test]
 fn a_controller_that_hangs_is_replaced_before_its_broker_times_out() {
     scenario(Shape::Combined, &[], async |world, _| {
-        let (hung, since) = (world.image().controller.id, now_ms());
+        let hung = world.image().controller.id;
+        let since = now_ms();
         world.host(hung.0).unwrap().pause();
         until(10_000, async || (!world.image().is_live(hung)).then_some(()).ok_or("it is live".into())).await;
         assert!(now_ms() - since < 2200, "{} simulated ms", now_ms() - since);

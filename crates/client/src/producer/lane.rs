@@ -56,6 +56,11 @@ pub struct Lane {
     pub freed: usize,
 }
 
+pub struct Pushed {
+    pub delivery: Delivery,
+    pub opened_batch: bool,
+}
+
 impl Lane {
     pub fn new(partition: i32) -> Self {
         let queue = VecDeque::new();
@@ -73,14 +78,7 @@ impl Lane {
         }
     }
 
-    /// Also says whether the record began a batch.
-    pub fn push(
-        &mut self,
-        record: &Record,
-        cost: usize,
-        wall_ms: i64,
-        deadline: impl FnOnce() -> Millis,
-    ) -> (Delivery, bool) {
+    pub fn push(&mut self, record: &Record, cost: usize, wall_ms: i64, deadline: impl FnOnce() -> Millis) -> Pushed {
         let (builder, batch) = self.open.get_or_insert_with(|| {
             let (outcome, data) = Default::default();
             (
@@ -100,7 +98,8 @@ impl Lane {
         builder.push(record, wall_ms);
         batch.cost += cost;
         batch.count += 1;
-        (Delivery { batch: batch.outcome.clone(), index: i64::from(batch.count) - 1 }, batch.count == 1)
+        let delivery = Delivery { batch: batch.outcome.clone(), index: i64::from(batch.count) - 1 };
+        Pushed { delivery, opened_batch: batch.count == 1 }
     }
 
     pub fn close_if_over(&mut self, bytes: usize, compression: Compression) -> bool {

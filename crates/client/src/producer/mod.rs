@@ -180,12 +180,13 @@ impl Producer {
 
         let lane = state.lanes.entry(index).or_insert_with(|| Lane::new(index));
         let closed = lane.close_if_over(options.batch_bytes.min(max_bytes).saturating_sub(size), options.compression);
-        let (delivery, opened) = lane.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);
+        let lane::Pushed { delivery, opened_batch } =
+            lane.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);
         permit.forget();
         if closed && chosen.is_none() {
             state.sticky = (index + 1) % count as i32;
         }
-        if opened {
+        if opened_batch {
             state.busy.insert(index);
             self.shared.work.notify_one();
         }

@@ -6,7 +6,7 @@ mod security;
 mod sources;
 
 pub use network::Listener;
-pub use security::protocol;
+pub use security::{SecurityProtocol, protocol};
 pub use sources::{Pairs, from_environment};
 
 pub use network::address;

@@ -10,15 +10,23 @@ use std::sync::Arc;
 
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
-/// Whether it uses TLS, and SASL.
-pub fn protocol(name: &str) -> Option<(bool, bool)> {
-    ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
-        .iter()
-        .position(|known| known.eq_ignore_ascii_case(name))
-        .map(|index| (index % 2 == 1, index >= 2))
+#[derive(Default)]
+pub struct SecurityProtocol {
+    pub tls: bool,
+    pub sasl: bool,
 }
 
-fn protocol_of(values: &Values, listener: &str) -> Result<(bool, bool)> {
+pub fn protocol(name: &str) -> Option<SecurityProtocol> {
+    match name.to_ascii_uppercase().as_str() {
+        "PLAINTEXT" => Some(SecurityProtocol { tls: false, sasl: false }),
+        "SSL" => Some(SecurityProtocol { tls: true, sasl: false }),
+        "SASL_PLAINTEXT" => Some(SecurityProtocol { tls: false, sasl: true }),
+        "SASL_SSL" => Some(SecurityProtocol { tls: true, sasl: true }),
+        _ => None,
+    }
+}
+
+fn protocol_of(values: &Values, listener: &str) -> Result<SecurityProtocol> {
     let map = values.list("listener.security.protocol.map");
     match map
         .iter()
@@ -121,7 +129,7 @@ pub fn resolve(
     let mut all = Vec::new();
     let mut secured = node.access.is_some();
     for listener in listeners {
-        let (tls, sasl) = protocol_of(values, &listener.name)?;
+        let SecurityProtocol { tls, sasl } = protocol_of(values, &listener.name)?;
         let name = listener.name.clone();
         // As in Kafka, a listener with passwords asks for no certificate.
         let acceptor = tls
@@ -146,8 +154,8 @@ pub fn resolve(
 
     let controllers =
         values.list("controller.listener.names").first().map_or("CONTROLLER".into(), |name| name.to_uppercase());
-    let (with_tls, _) = protocol_of(values, &controllers)?;
-    let alike = !node.is_broker || protocol_of(values, &node.peer_listener)?.0 == with_tls;
+    let with_tls = protocol_of(values, &controllers)?.tls;
+    let alike = !node.is_broker || protocol_of(values, &node.peer_listener)?.tls == with_tls;
     ensure!(
         alike,
         "listener.security.protocol.map: {controllers} and the inter-broker listener {} must both use TLS, or neither",

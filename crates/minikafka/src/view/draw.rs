@@ -195,7 +195,7 @@ mod tests {
         choices.press(KeyCode::End);
         assert!(render(&scene, choices, (80, 24), 0).contains("orders/9999"));
         for letter in "/s/123".chars() {
-            assert!(choices.press(KeyCode::Char(letter)));
+            assert_eq!(choices.press(KeyCode::Char(letter)), None);
         }
         assert!(render(&scene, choices, (80, 24), 0).contains("Partitions: 11 matching"));
         assert!(

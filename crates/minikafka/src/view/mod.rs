@@ -28,8 +28,8 @@ struct Choices {
 }
 
 impl Choices {
-    /// Returns false for a key that is not the view's own.
-    fn press(&mut self, key: KeyCode) -> bool {
+    /// Gives back a key that is not the view's own.
+    fn press(&mut self, key: KeyCode) -> Option<KeyCode> {
         match key {
             KeyCode::Up => self.scroll = self.scroll.saturating_sub(1),
             KeyCode::Down => self.scroll = self.scroll.saturating_add(1),
@@ -38,15 +38,18 @@ impl Choices {
             KeyCode::Home => self.scroll = 0,
             KeyCode::End => self.scroll = usize::MAX,
             KeyCode::Enter => self.typing = false,
-            KeyCode::Esc => (self.typing, self.filter) = (false, String::new()),
+            KeyCode::Esc => {
+                self.typing = false;
+                self.filter.clear();
+            }
             KeyCode::Backspace if self.typing => {
                 self.filter.truncate(self.filter.floor_char_boundary(self.filter.len().saturating_sub(1)))
             }
             KeyCode::Char(letter) if self.typing => self.filter.push(letter),
             KeyCode::Char('/') => self.typing = true,
-            _ => return false,
+            _ => return Some(key),
         }
-        true
+        None
     }
 }
 
@@ -84,10 +87,10 @@ pub async fn show(client: &Client, mut controls: Option<Controls<'_>>) -> Result
             None | Some(Event::Key(KeyEvent { code: KeyCode::Char('c'), modifiers: KeyModifiers::CONTROL, .. })) => {
                 return Ok(());
             }
-            Some(Event::Key(KeyEvent { code, kind: KeyEventKind::Press, .. })) if !choices.press(code) => {
-                match (code, &mut controls) {
-                    (KeyCode::Char('q'), _) => return Ok(()),
-                    (KeyCode::Char(letter), Some(controls)) => controls.press(letter)?,
+            Some(Event::Key(KeyEvent { code, kind: KeyEventKind::Press, .. })) => {
+                match (choices.press(code), &mut controls) {
+                    (Some(KeyCode::Char('q')), _) => return Ok(()),
+                    (Some(KeyCode::Char(letter)), Some(controls)) => controls.press(letter)?,
                     _ => {}
                 }
             }

@@ -98,7 +98,10 @@ async fn follow_work(client: Client, scene: Shared) {
         let running = running_moves(&scene.borrow().topics);
         let moves = measure_moves(&client, running).await;
         let groups = within(2000, groups_with_lag(&client)).await.and_then(Result::ok);
-        scene.send_modify(|scene| (scene.moves, scene.groups) = (moves, groups.unwrap_or_default()));
+        scene.send_modify(|scene| {
+            scene.moves = moves;
+            scene.groups = groups.unwrap_or_default();
+        });
         sleep_ms(1000).await;
     }
 }

@@ -132,7 +132,8 @@ pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest)
         });
         match info {
             Err(error) if error.code == Code::GroupIdNotFound && exchange.version < 6 => {
-                (group.error_code, group.group_state) = (0, text("Dead"))
+                group.error_code = 0;
+                group.group_state = text("Dead");
             }
             Err(_) => {}
             Ok(info) => {

@@ -119,20 +119,26 @@ fn a_spliced_frame_is_the_same_as_a_copied_one() {
     }
 }
 
-/// The error code, and what was found.
+pub struct Lookup {
+    pub error_code: i16,
+    /// All -1 after an error.
+    pub found: FoundOffset,
+}
+
 pub async fn find(
     exchange: &Exchange,
     topic: &str,
     partition: i32,
     current_epoch: i32,
     (seek, timestamp): (Seek, i64),
-) -> (i16, FoundOffset) {
+) -> Lookup {
     let query =
         OffsetQuery { topic: topic.into(), partition, seek: seek.into(), timestamp, leader_epoch: Some(current_epoch) };
     let answer = exchange.call(api::ListOffsetsRequest { queries: vec![query], direct: true }).await;
     let found = answer.and_then(|mut answer| answer.offsets.pop().ok_or_else(|| error!(Unknown, "no answer")));
     let found = found.and_then(|found| Error::check(found.error.clone()).map(|()| found));
-    (code(&found), found.unwrap_or(FoundOffset { error: None, offset: -1, timestamp: -1, leader_epoch: -1 }))
+    let nothing = FoundOffset { error: None, offset: -1, timestamp: -1, leader_epoch: -1 };
+    Lookup { error_code: code(&found), found: found.unwrap_or(nothing) }
 }
 
 pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> ListOffsetsResponse {
@@ -147,7 +153,8 @@ pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> Li
                 // The rest below zero ask about tiered storage, where nothing is.
                 time => (Seek::Time, if time < 0 { i64::MAX } else { time }),
             };
-            let (error, found) = find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await;
+            let Lookup { error_code: error, found } =
+                find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await;
             let too_new = error == minikafka_types::Code::OffsetNotAvailable as i16 && exchange.version < 5;
             partitions.push(build!(ListOffsetsPartitionResponse {
                 partition_index: at.partition_index,
@@ -170,7 +177,7 @@ pub async fn offset_for_leader_epoch(
     for topic in request.topics {
         let mut partitions = Vec::new();
         for at in topic.partitions {
-            let (error, end) = find(
+            let Lookup { error_code: error, found: end } = find(
                 &exchange,
                 &topic.topic,
                 at.partition,

@@ -48,12 +48,13 @@ pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetC
 
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
-/// The error code, and the offsets that were asked for, or else all. One that is missing is -1.
-async fn look_up(
-    exchange: &Exchange,
-    group: &str,
-    asked: Asked,
-) -> (i16, impl Iterator<Item = (String, Vec<GroupOffset>)> + use<>) {
+struct Committed {
+    error_code: i16,
+    by_topic: Vec<(String, Vec<GroupOffset>)>,
+}
+
+/// The offsets that were asked for, or else all. One that is missing is -1.
+async fn look_up(exchange: &Exchange, group: &str, asked: Asked) -> Committed {
     let mut answer = match exchange.has_room() {
         Ok(()) => exchange.call(api::FetchOffsetsRequest { group: group.into() }).await.map(|answer| answer.offsets),
         Err(refusal) => Err(refusal),
@@ -79,7 +80,7 @@ async fn look_up(
             offsets = found;
         }
     }
-    (error, by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at)).collect::<Vec<_>>()))
+    Committed { error_code: error, by_topic: by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at))).collect() }
 }
 
 pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -89,7 +90,7 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
             let asked = $request
                 .topics
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-            let (error, topics) = look_up(&exchange, &$request.group_id, asked).await;
+            let Committed { error_code: error, by_topic } = look_up(&exchange, &$request.group_id, asked).await;
             let partition = |at: GroupOffset| {
                 build!($partition {
                     partition_index: at.partition,
@@ -101,7 +102,8 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
             };
             (
                 error,
-                topics
+                by_topic
+                    .into_iter()
                     .map(|(topic, offsets)| {
                         build!($topic { name: name(topic), partitions: offsets.into_iter().map(partition).collect() })
                     })

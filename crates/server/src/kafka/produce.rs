@@ -68,16 +68,15 @@ pub async fn produce(
                 });
                 match stored {
                     Ok(stored) => {
-                        (part.base_offset, part.log_append_time_ms) =
-                            (stored.base_offset, stored.append_time.unwrap_or(-1))
+                        part.base_offset = stored.base_offset;
+                        part.log_append_time_ms = stored.append_time.unwrap_or(-1);
                     }
                     // With no answer to carry it, only a closed connection makes the client look for the leader again.
                     Err(error) if acks == Ok(Acks::None) => return Err(error),
                     // Java's producer sends the same batch for ever unless it is told the start.
                     Err(error) if error.code == Code::UnknownProducerId => {
-                        let (_, start) =
-                            Box::pin(super::fetch::find(&exchange, &name, index, -1, (Seek::Start, 0))).await;
-                        part.log_start_offset = start.offset;
+                        let start = Box::pin(super::fetch::find(&exchange, &name, index, -1, (Seek::Start, 0))).await;
+                        part.log_start_offset = start.found.offset;
                     }
                     Err(error) => {
                         if let Some((leader, epoch)) =

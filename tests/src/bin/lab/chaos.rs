@@ -91,7 +91,11 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
         }
         match kind {
             "kill two" => cluster.kill(others[0]),
-            "kill all" => others.iter().for_each(|other| cluster.kill(*other)),
+            "kill all" => {
+                for other in &others {
+                    cluster.kill(*other);
+                }
+            }
             "terminate" => cluster.terminate(id).await,
             "pause" => cluster.signal(id, Signal::STOP),
             "split" => firewall.block(&cluster, id, &others),

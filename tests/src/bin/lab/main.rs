@@ -87,7 +87,11 @@ fn main() {
         Lab::Sim { first, seeds: 1 } => println!("{}", minikafka_tests::sim::random_run(first).join("\n")),
         Lab::Sim { first, seeds } => simulate(first..first + seeds),
         Lab::Chaos(chaos) => block_on(chaos.run()),
-        Lab::Upgrade { old, seed } => SHAPES.into_iter().for_each(|shape| block_on(upgrade::run(shape, &old, seed))),
+        Lab::Upgrade { old, seed } => {
+            for shape in SHAPES {
+                block_on(upgrade::run(shape, &old, seed));
+            }
+        }
         Lab::Bench(args) => block_on(args.run()),
     }
 }
@@ -110,7 +114,9 @@ fn simulate(seeds: std::ops::Range<u64>) {
         }
     };
     std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)))
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
     });
     let failed = failed.into_inner();
     assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with `make sim SEED=N`");

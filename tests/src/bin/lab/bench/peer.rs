@@ -57,7 +57,11 @@ impl Contender {
                     })
                     .into()
             }
-            None => (1..=3).for_each(|id| own.cluster.start_node(id)),
+            None => {
+                for id in 1..=3 {
+                    own.cluster.start_node(id);
+                }
+            }
         }
         own.load("create first 1 0");
         (own, started.elapsed().as_secs_f64() * 1000.0)
