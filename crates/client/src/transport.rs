@@ -1,6 +1,7 @@
 //! How requests reach a broker. The simulator has another way.
 
 use crate::{Security, Tls};
+use futures::future::BoxFuture;
 use minikafka_proto::{CLUSTER_ID_HEADER, from_status, v1::mini_kafka_client::MiniKafkaClient};
 use minikafka_runtime::{Duplex, detach, duplex, within};
 use minikafka_types::api::{ProduceRequest, ProduceResponse};
@@ -60,27 +61,29 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
 }
 
 /// Opens an HTTP/2 connection.
-pub async fn connect(address: &str, security: &Security) -> Result<Link> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|_| error!(InvalidRequest, "{address:?} is not HOST:PORT"))?;
-    let socket = dial(address, security).await?;
-    // A channel that has broken stays broken, so that its owner learns of it.
-    let mut socket = Some(hyper_util::rt::TokioIo::new(socket));
-    let once = tower::service_fn(move |_| {
-        std::future::ready(socket.take().ok_or_else(|| std::io::Error::other("the connection closed")))
-    });
-    let endpoint = endpoint
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keep_alive_interval(Duration::from_secs(3))
-        .keep_alive_timeout(Duration::from_secs(10));
-    let channel = endpoint.connect_with_connector(once).await.map_err(|cause| unreachable(address, &cause))?;
-    let header = security
-        .authorization
-        .as_ref()
-        .map(|value| value.parse().map_err(|_| error!(InvalidConfig, "the secret is not plain text")));
-    Ok(Link::new(channel, Authorize(header.transpose()?)))
+pub fn connect<'a>(address: &'a str, security: &'a Security) -> BoxFuture<'a, Result<Link>> {
+    Box::pin(async move {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            .map_err(|_| error!(InvalidRequest, "{address:?} is not HOST:PORT"))?;
+        let socket = dial(address, security).await?;
+        // A channel that has broken stays broken, so that its owner learns of it.
+        let mut socket = Some(hyper_util::rt::TokioIo::new(socket));
+        let once = tower::service_fn(move |_| {
+            std::future::ready(socket.take().ok_or_else(|| std::io::Error::other("the connection closed")))
+        });
+        let endpoint = endpoint
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .http2_keep_alive_interval(Duration::from_secs(3))
+            .keep_alive_timeout(Duration::from_secs(10));
+        let channel = endpoint.connect_with_connector(once).await.map_err(|cause| unreachable(address, &cause))?;
+        let header = security
+            .authorization
+            .as_ref()
+            .map(|value| value.parse().map_err(|_| error!(InvalidConfig, "the secret is not plain text")));
+        Ok(Link::new(channel, Authorize(header.transpose()?)))
+    })
 }
 
 pub trait Socket: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}

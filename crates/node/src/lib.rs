@@ -24,6 +24,7 @@ pub use minikafka_groups::{Join, Joined, Reply, Sender};
 pub use peers::{Conversation, Network, Reception};
 
 use crate::{broker::Broker, context::Context, controller::Controller, directory::Directory};
+use futures::future::BoxFuture;
 use minikafka_metadata::Image;
 use minikafka_runtime::{Task, blocking, spawn_on};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
@@ -53,33 +54,35 @@ impl Node {
     }
 
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
-    pub async fn start(config: NodeConfig, seams: Seams) -> Result<Arc<Self>, StartError> {
-        let Seams { network, disk, raft_lookups, control } = seams;
-        let path = config.directory.clone();
-        let id = config.id;
-        let directory = blocking(move || Directory::open(disk, path, id)).await?;
-        let context = Arc::new(Context::new(config, directory, network));
-        observer::refuse_foreign_cluster_at_start(&context).await?;
+    pub fn start(config: NodeConfig, seams: Seams) -> BoxFuture<'static, Result<Arc<Self>, StartError>> {
+        Box::pin(async move {
+            let Seams { network, disk, raft_lookups, control } = seams;
+            let path = config.directory.clone();
+            let id = config.id;
+            let directory = blocking(move || Directory::open(disk, path, id)).await?;
+            let context = Arc::new(Context::new(config, directory, network));
+            observer::refuse_foreign_cluster_at_start(&context).await?;
 
-        space::make_room_to_start(&context).await;
+            space::make_room_to_start(&context).await;
 
-        let mut tasks = vec![minikafka_runtime::spawn(space::watch(context.clone()))];
-        let mut controller = None;
-        let mut broker = None;
-        if context.config.controller_address.is_some() {
-            let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
-            tasks.push(spawn_on(&control, started.clone().run()));
-            controller = Some(started);
-        }
-        if context.config.is_broker {
-            let opened = Broker::open(context.clone()).await?;
-            tasks.extend(opened.spawn_tasks(&control));
-            broker = Some(opened);
-        }
-        tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
-        let coordinators = broker.clone().map(|broker| coordinator::Coordinators::new(context.clone(), broker));
-        tasks.extend(coordinators.clone().map(|coordinators| minikafka_runtime::spawn(coordinators.run())));
-        Ok(Arc::new(Self { context, controller, broker, group_coordinators: coordinators, _tasks: tasks }))
+            let mut tasks = vec![minikafka_runtime::spawn(space::watch(context.clone()))];
+            let mut controller = None;
+            let mut broker = None;
+            if context.config.controller_address.is_some() {
+                let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
+                tasks.push(spawn_on(&control, started.clone().run()));
+                controller = Some(started);
+            }
+            if context.config.is_broker {
+                let opened = Broker::open(context.clone()).await?;
+                tasks.extend(opened.spawn_tasks(&control));
+                broker = Some(opened);
+            }
+            tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
+            let coordinators = broker.clone().map(|broker| coordinator::Coordinators::new(context.clone(), broker));
+            tasks.extend(coordinators.clone().map(|coordinators| minikafka_runtime::spawn(coordinators.run())));
+            Ok(Arc::new(Self { context, controller, broker, group_coordinators: coordinators, _tasks: tasks }))
+        })
     }
 
     pub fn config(&self) -> &NodeConfig {

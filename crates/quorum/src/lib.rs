@@ -12,6 +12,7 @@ pub use machine::Applied;
 pub use network::RaftTransport;
 pub use storage::{Lookups, Storage};
 
+use futures::future::BoxFuture;
 use minikafka_metadata::Fit;
 use minikafka_types::Typed;
 use minikafka_types::guards::{Guard, holds};
@@ -83,31 +84,37 @@ async fn in_time<T, E: std::fmt::Display>(change: impl Future<Output = Result<T,
 }
 
 impl Quorum {
-    pub async fn start(node: NodeId, storage: Storage, transport: Arc<dyn RaftTransport>) -> io::Result<Self> {
-        let log = log_store::LogStore::open(storage)?;
-        let (machine, applied) = machine::Machine::open(log.clone())?;
-        let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
-        let config = openraft::Config {
-            heartbeat_interval: 100,
-            election_timeout_min: 500,
-            election_timeout_max: LEASE_MS,
-            enable_pre_vote: Some(holds(Guard::PreVote)),
-            quorum_loss_probe_interval: Some(2 * LEASE_MS),
-            // A restart must show as a new epoch.
-            enable_leader_restore: Some(false),
-            // A voter that has lost the end of its log is sent it again.
-            allow_log_reversion: Some(holds(Guard::ResendLostEntries)),
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
-            max_in_snapshot_log_to_keep: SNAPSHOT_EVERY / 4,
-            max_payload_entries: 16,
-            install_snapshot_timeout: 10_000,
-            api_channel_size: Some(256),
-            notification_channel_size: Some(1024),
-            ..Default::default()
-        };
-        let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log, machine).await;
-        Ok(Self { raft: raft.map_err(io::Error::other)?, raft_id, applied })
+    pub fn start(
+        node: NodeId,
+        storage: Storage,
+        transport: Arc<dyn RaftTransport>,
+    ) -> BoxFuture<'static, io::Result<Self>> {
+        Box::pin(async move {
+            let log = log_store::LogStore::open(storage)?;
+            let (machine, applied) = machine::Machine::open(log.clone())?;
+            let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
+            let config = openraft::Config {
+                heartbeat_interval: 100,
+                election_timeout_min: 500,
+                election_timeout_max: LEASE_MS,
+                enable_pre_vote: Some(holds(Guard::PreVote)),
+                quorum_loss_probe_interval: Some(2 * LEASE_MS),
+                // A restart must show as a new epoch.
+                enable_leader_restore: Some(false),
+                // A voter that has lost the end of its log is sent it again.
+                allow_log_reversion: Some(holds(Guard::ResendLostEntries)),
+                snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
+                max_in_snapshot_log_to_keep: SNAPSHOT_EVERY / 4,
+                max_payload_entries: 16,
+                install_snapshot_timeout: 10_000,
+                api_channel_size: Some(256),
+                notification_channel_size: Some(1024),
+                ..Default::default()
+            };
+            let config = Arc::new(config.validate().map_err(io::Error::other)?);
+            let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log, machine).await;
+            Ok(Self { raft: raft.map_err(io::Error::other)?, raft_id, applied })
+        })
     }
 
     pub fn raft_status(&self) -> RaftStatus {

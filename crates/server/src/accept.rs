@@ -4,6 +4,7 @@ use crate::listener::{ANONYMOUS, HANDSHAKE_MS, Listener, Options, Seat};
 use crate::seats::{Probation, Seats};
 use crate::{grpc, http, kafka, metering::Meter};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use minikafka_client::transport::Socket;
 use minikafka_node::{Caller, Node};
 use minikafka_runtime::{detach, sleep_ms, within};
@@ -20,37 +21,39 @@ enum Admission {
 }
 
 /// Accepts connections until the future is dropped.
-pub async fn serve(
+pub fn serve(
     node: Arc<Node>,
     options: Options,
     seats: Arc<Seats>,
     socket: std::net::TcpListener,
-) -> std::io::Result<()> {
-    socket.set_nonblocking(true)?;
-    let socket = TcpListener::from_std(socket)?;
-    let routes = grpc::routes(&node, options.limits.request_bytes)?;
-    let listener = Arc::new(Listener::new(node, options, routes, seats));
-    loop {
-        match socket.accept().await {
-            Ok((stream, from)) => {
-                let listener = listener.clone();
-                let ip = from.ip().to_canonical();
-                // Decided before the next accept, so that a flood holds no more files than it has seats.
-                let admission = match listener.admit(ip) {
-                    Ok(seat) => Ok(Admission::Seated(seat)),
-                    Err(refusal) => listener.seats.on_probation(refusal).await.map(Admission::OnProbation),
-                };
-                match admission {
-                    Ok(admission) => drop(detach(listener.attend(stream, ip, admission))),
-                    Err(refusal) => listener.complain(&ip.to_string(), &refusal.message),
+) -> BoxFuture<'static, std::io::Result<()>> {
+    Box::pin(async move {
+        socket.set_nonblocking(true)?;
+        let socket = TcpListener::from_std(socket)?;
+        let routes = grpc::routes(&node, options.limits.request_bytes)?;
+        let listener = Arc::new(Listener::new(node, options, routes, seats));
+        loop {
+            match socket.accept().await {
+                Ok((stream, from)) => {
+                    let listener = listener.clone();
+                    let ip = from.ip().to_canonical();
+                    // Decided before the next accept, so that a flood holds no more files than it has seats.
+                    let admission = match listener.admit(ip) {
+                        Ok(seat) => Ok(Admission::Seated(seat)),
+                        Err(refusal) => listener.seats.on_probation(refusal).await.map(Admission::OnProbation),
+                    };
+                    match admission {
+                        Ok(admission) => drop(detach(listener.attend(stream, ip, admission))),
+                        Err(refusal) => listener.complain(&ip.to_string(), &refusal.message),
+                    }
+                }
+                Err(cause) => {
+                    listener.complain("a caller", &format!("it could not be accepted: {cause}"));
+                    sleep_ms(100).await;
                 }
             }
-            Err(cause) => {
-                listener.complain("a caller", &format!("it could not be accepted: {cause}"));
-                sleep_ms(100).await;
-            }
         }
-    }
+    })
 }
 
 impl Listener {

@@ -1,6 +1,7 @@
 //! The public calls that only the active controller can answer.
 
 use super::Controller;
+use futures::future::BoxFuture;
 use minikafka_metadata::Draft;
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
@@ -10,67 +11,70 @@ use minikafka_types::{NodeId, Result, TopicId, error};
 
 impl Controller {
     /// Returns once every live broker knows of the change.
-    pub async fn administer(&self, request: Request) -> Result<Response> {
-        self.ensure_active()?;
-        let policy = &self.context.config.policy;
-        let done = |()| Done {};
-        let response = match &request {
-            Request::CreateTopic(request) => {
-                self.await_newcomers().await;
-                Response::CreateTopic(
-                    self.change(request.validate_only, |draft| {
-                        draft.create_topic(request, policy, TopicId(random() | 1))
-                    })
-                    .await?,
-                )
-            }
-            Request::DeleteTopic(request) => {
-                Response::DeleteTopic(self.change(false, |draft| draft.delete_topic(&request.name).map(done)).await?)
-            }
-            Request::AlterTopic(request) => Response::AlterTopic(
-                self.change(request.validate_only, |draft| draft.alter_topic(request).map(done)).await?,
-            ),
-            Request::AddPartitions(request) => Response::AddPartitions(
-                self.change(request.validate_only, |draft| draft.add_partitions(request, policy).map(done)).await?,
-            ),
-            Request::Reassign(request) => {
-                Response::Reassign(self.change(false, |draft| draft.reassign(request).map(done)).await?)
-            }
-            Request::AlterUser(request) => {
-                Response::AlterUser(self.change(false, |draft| draft.alter_user(request).map(done)).await?)
-            }
-            Request::AlterAcls(request) => {
-                Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
-            }
-            Request::Elect(request) => {
-                let survey = self.survey_logs().await;
-                let elected = self.change(false, |draft| draft.elect(request, &survey.reports(&draft.image))).await?;
-                Response::Elect(ElectResponse { elected })
-            }
-            Request::Drain(request) => {
-                self.change(false, |draft| draft.drain(NodeId(request.broker))).await?;
-                Response::Drain(self.turn.lock().await.rebalance(&self.image(), policy, false, false, now_ms()))
-            }
-            Request::Rebalance(request) => {
-                return Ok(Response::Rebalance(self.turn.lock().await.rebalance(
-                    &self.image(),
-                    policy,
-                    true,
-                    request.execute,
-                    now_ms(),
-                )));
-            }
-            Request::ChangeQuorum(request) => Response::ChangeQuorum(self.change_quorum(request).await.map(done)?),
-            Request::RaiseFormatLevel(request) => {
-                let level = FormatLevel::new(request.level);
-                let raise = |draft: &mut Draft| draft.raise_format_level(level, &self.sessions.lock(), now_ms());
-                Response::RaiseFormatLevel(self.change(false, raise).await.map(done)?)
-            }
-            Request::QuorumStatus(_) => return Ok(Response::QuorumStatus(self.quorum_status())),
-            other => return Err(error!(InvalidRequest, "{} is not a call for the controller", other.method())),
-        };
-        self.await_brokers(self.image().version).await;
-        Ok(response)
+    pub fn administer(&self, request: Request) -> BoxFuture<'_, Result<Response>> {
+        Box::pin(async move {
+            self.ensure_active()?;
+            let policy = &self.context.config.policy;
+            let done = |()| Done {};
+            let response = match &request {
+                Request::CreateTopic(request) => {
+                    self.await_newcomers().await;
+                    Response::CreateTopic(
+                        self.change(request.validate_only, |draft| {
+                            draft.create_topic(request, policy, TopicId(random() | 1))
+                        })
+                        .await?,
+                    )
+                }
+                Request::DeleteTopic(request) => Response::DeleteTopic(
+                    self.change(false, |draft| draft.delete_topic(&request.name).map(done)).await?,
+                ),
+                Request::AlterTopic(request) => Response::AlterTopic(
+                    self.change(request.validate_only, |draft| draft.alter_topic(request).map(done)).await?,
+                ),
+                Request::AddPartitions(request) => Response::AddPartitions(
+                    self.change(request.validate_only, |draft| draft.add_partitions(request, policy).map(done)).await?,
+                ),
+                Request::Reassign(request) => {
+                    Response::Reassign(self.change(false, |draft| draft.reassign(request).map(done)).await?)
+                }
+                Request::AlterUser(request) => {
+                    Response::AlterUser(self.change(false, |draft| draft.alter_user(request).map(done)).await?)
+                }
+                Request::AlterAcls(request) => {
+                    Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
+                }
+                Request::Elect(request) => {
+                    let survey = self.survey_logs().await;
+                    let elected =
+                        self.change(false, |draft| draft.elect(request, &survey.reports(&draft.image))).await?;
+                    Response::Elect(ElectResponse { elected })
+                }
+                Request::Drain(request) => {
+                    self.change(false, |draft| draft.drain(NodeId(request.broker))).await?;
+                    Response::Drain(self.turn.lock().await.rebalance(&self.image(), policy, false, false, now_ms()))
+                }
+                Request::Rebalance(request) => {
+                    return Ok(Response::Rebalance(self.turn.lock().await.rebalance(
+                        &self.image(),
+                        policy,
+                        true,
+                        request.execute,
+                        now_ms(),
+                    )));
+                }
+                Request::ChangeQuorum(request) => Response::ChangeQuorum(self.change_quorum(request).await.map(done)?),
+                Request::RaiseFormatLevel(request) => {
+                    let level = FormatLevel::new(request.level);
+                    let raise = |draft: &mut Draft| draft.raise_format_level(level, &self.sessions.lock(), now_ms());
+                    Response::RaiseFormatLevel(self.change(false, raise).await.map(done)?)
+                }
+                Request::QuorumStatus(_) => return Ok(Response::QuorumStatus(self.quorum_status())),
+                other => return Err(error!(InvalidRequest, "{} is not a call for the controller", other.method())),
+            };
+            self.await_brokers(self.image().version).await;
+            Ok(response)
+        })
     }
 
     async fn change<T>(&self, validate_only: bool, decision: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {

@@ -86,6 +86,7 @@ macro_rules! apis {
         }
 
         /// Whether `frame` is a request that would reach a handler. For fuzzing.
+        #[inline] // So that it is compiled only where it is used.
         pub fn parses(frame: Bytes) -> bool {
             match Head::of(&frame) {
                 $(Ok(head @ Head { key: $request::KEY, .. }) => decode::<$request>(frame, head).is_ok(),)*
