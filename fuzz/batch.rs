@@ -6,7 +6,7 @@ use minikafka_types::{intake, Offset, batch, records};
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (Ok(header), mut data) = (batch::Header::parse(data), data.to_vec()) else { return };
     header.seal(&mut data);
-    if let Ok(checked) = intake::check(&data, 1 << 20) {
+    if let Ok(checked) = intake::check(&data, &Default::default(), 0) {
         let decoded = records::decode(&checked.header, &checked.data.into(), Offset::ZERO)
             .expect("what was taken in can be read");
         assert_eq!(decoded.len(), header.count as usize);

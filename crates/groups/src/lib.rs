@@ -15,6 +15,7 @@ mod tests;
 
 pub use classic::{Join, Joined, Reply, Sender};
 pub use minikafka_types::coordinator::{Now, Ticket};
+pub use reconcile::Timing;
 
 use bytes::Bytes;
 use group::Group;

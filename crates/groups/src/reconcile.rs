@@ -15,6 +15,13 @@ const EAGER_HEARTBEAT_MS: Millis = 100;
 /// Gives the topics that a member's names and pattern stand for.
 pub type Resolve<'a> = &'a dyn Fn(&[String], &str) -> Result<Vec<Subscribed>>;
 
+/// What a group sets in place of the node's [`Limits`].
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    pub heartbeat_ms: Option<Millis>,
+    pub session_ms: Option<Millis>,
+}
+
 impl Group {
     pub(crate) fn retarget(&mut self) {
         self.stored.epoch = self.stored.epoch.checked_add(1).unwrap_or(1);
@@ -165,9 +172,12 @@ impl Coordinator {
         request: GroupHeartbeatRequest,
         host: &str,
         resolve: Resolve,
+        timing: Timing,
         now: Now,
     ) -> Result<GroupHeartbeatResponse> {
-        let limits = self.limits;
+        let session_ms = timing.session_ms.unwrap_or(self.limits.session_ms);
+        let heartbeat_ms = timing.heartbeat_ms.unwrap_or(self.limits.heartbeat_ms).min(session_ms / 2);
+        let limits = Limits { session_ms, heartbeat_ms, ..self.limits };
         let name = request.group.clone();
         let member_id = request.member_id.clone();
         let asked_epoch = request.member_epoch;

@@ -105,6 +105,7 @@ fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> R
         request,
         "",
         &|_, _| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 12 }]),
+        Timing::default(),
         at(ms),
     )?;
     Ok(Reader { epoch: answer.member_epoch, owned: answer.assigned })

@@ -162,7 +162,7 @@ impl Compaction {
                 output.write(&empty)?;
             } else {
                 output.write(
-                    &records::pack(&Header { count, ..header }, &kept)
+                    &records::pack(&Header { count, ..header }, &kept, Default::default())
                         .map_err(|cause| Fault::Damaged(cause.message))?,
                 )?;
             }

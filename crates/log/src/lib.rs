@@ -26,7 +26,7 @@ pub use compaction::{Compaction, Rewritten};
 pub use disk::{Disk, File, OsDisk, Space, is_shortage};
 pub use durability::{Closing, Depth, Flush};
 pub use file_change::FileChange;
-pub use log::{Basis, Caching, Limits, Log, TruncationPoint, TruncationSearch};
+pub use log::{Basis, Caching, Cleaning, Limits, Log, TruncationPoint, TruncationSearch};
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory::MemoryDisk;
 pub use read::{Found, Read, Search};

@@ -15,6 +15,8 @@ pub struct Segment {
     pub index: Arc<Handle>,
     pub unwritten: Vec<Entry>,
     pub indexed_position: u64,
+    /// The time of the last append in this run, or 0.
+    pub appended_at: i64,
 }
 
 pub fn base_of(file_name: &str) -> Option<Offset> {
@@ -34,7 +36,14 @@ pub fn empty(base_offset: Offset, created_at: i64) -> SegmentInfo {
 impl Segment {
     pub fn new(store: &Arc<Store>, dir: &Path, info: SegmentInfo, suffix: &str) -> Self {
         let handle = |kind| Arc::new(Handle::new(store, dir, format!("{:020}.{kind}{suffix}", info.base_offset)));
-        Self { info, data: handle("log"), index: handle("index"), unwritten: Vec::new(), indexed_position: 0 }
+        Self {
+            info,
+            data: handle("log"),
+            index: handle("index"),
+            unwritten: Vec::new(),
+            indexed_position: 0,
+            appended_at: 0,
+        }
     }
 
     /// Accounts for a batch that lies at the end of the file.

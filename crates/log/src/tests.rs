@@ -8,6 +8,7 @@ use minikafka_types::{LeaderEpoch, Offset, TopicId, api::Record, records};
 use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
+const EAGER: Cleaning = Cleaning { min_dirty_ratio: 0.0, min_lag_ms: 0, max_lag_ms: u64::MAX, tombstone_ms: None };
 const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
 const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100 };
 const FIRST: &str = "/t-0/00000000000000000000.log";
@@ -76,7 +77,7 @@ fn restart_at(log: &mut Log, offset: Offset) -> Result<()> {
 
 fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
     log.commit(log.end());
-    while let Some(mut pass) = log.compaction(0.0, Some(tombstone_ms), wall_ms) {
+    while let Some(mut pass) = log.compaction(Cleaning { tombstone_ms: Some(tombstone_ms), ..EAGER }, wall_ms) {
         while let Some(rewritten) = pass.step()? {
             let change = log.swap_in(rewritten)?.unwrap();
             carry_out(log, change)?;
@@ -323,7 +324,7 @@ fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a
     let (disk, mut log) = filled(45);
     log.commit(Offset(45));
     let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
-    let rewritten = log.compaction(0.0, None, 1).unwrap().step().unwrap().unwrap();
+    let rewritten = log.compaction(EAGER, 1).unwrap().step().unwrap().unwrap();
     let mut change = log.swap_in(rewritten).unwrap().unwrap();
     fill(&mut log, 1, 1).unwrap();
     log.save().unwrap();
@@ -357,4 +358,29 @@ fn a_truncation_point_is_void_once_the_log_has_changed() {
     let point = log.find_truncation(Offset(10)).run().unwrap();
     fill(&mut log, 1, 1).unwrap();
     assert!(log.truncate(point).unwrap().is_none());
+}
+
+#[test]
+fn a_backfill_outlasts_its_timestamps_for_a_while() {
+    const WEEK_MS: u64 = 7 * 86_400_000;
+    const NOW: i64 = 1_800_000_000_000;
+    let (_, mut log) = filled(0);
+    let old = Record { timestamp: Some(1000), ..Default::default() };
+    log.append(records::encode(&[old], Compression::None, NOW).into(), Caching::Skip, NOW).unwrap();
+    log.commit(log.end());
+    let start_after = |retention_ms, waited_ms| log.retained_from(Some(retention_ms), None, NOW + waited_ms).0;
+    assert_eq!([start_after(WEEK_MS, 299_000), start_after(WEEK_MS, 301_000)], [0, 1]);
+    assert_eq!([start_after(50, 50), start_after(50, 51)], [0, 1], "the grace is no longer than the retention");
+}
+
+#[test]
+fn compaction_keeps_both_lags() {
+    let (_, mut log) = filled(45);
+    log.commit(log.end());
+    // The first segment's records have the timestamps 0 to 180.
+    let is_due = |cleaning, wall_ms| log.compaction(cleaning, wall_ms).is_some();
+    let patient = Cleaning { min_lag_ms: 1000, ..EAGER };
+    assert_eq!([is_due(patient, 1179), is_due(patient, 1180)], [false, true]);
+    let pressed = Cleaning { min_dirty_ratio: 2.0, max_lag_ms: 5000, ..EAGER };
+    assert_eq!([is_due(pressed, 4000), is_due(pressed, 6000)], [false, true]);
 }

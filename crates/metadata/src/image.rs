@@ -1,6 +1,6 @@
 //! The state that the metadata log builds.
 
-use crate::TopicConfig;
+use crate::{TopicConfig, runtime_settings::Scope};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{BrokerEpoch, NodeId, Result, TopicId, api::Event, error};
@@ -24,6 +24,7 @@ pub struct Image {
     pub next_producer_id: i64,
     pub users: Arc<BTreeMap<String, User>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
+    pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: Arc<BTreeMap<String, TopicId>>,
@@ -34,6 +35,8 @@ pub struct TopicImage {
     pub id: TopicId,
     pub name: String,
     pub configs: BTreeMap<String, String>,
+    /// Those of `configs` that are copies of the cluster's defaults.
+    pub inherited: Vec<String>,
     pub retry_token: u64,
     pub(crate) default_replicas: bool,
     pub partitions: Vec<Arc<Partition>>,
@@ -62,6 +65,13 @@ impl TopicImage {
             .ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} has no partition {index}, only 0 to {last}"))
     }
 
+    /// What was set for this very topic.
+    pub fn own_configs(&self) -> BTreeMap<String, String> {
+        let mut own = self.configs.clone();
+        own.retain(|name, _| !self.inherited.contains(name));
+        own
+    }
+
     /// How messages name a partition.
     pub fn label(&self, partition: &Partition) -> String {
         format!("{}/{}", self.name, partition.index)
@@ -72,6 +82,7 @@ impl TopicImage {
             id: self.id,
             name: self.name.clone(),
             configs: self.configs.clone(),
+            inherited: self.inherited.clone(),
             retry_token: self.retry_token,
             default_replicas: self.default_replicas,
         }
@@ -121,17 +132,27 @@ impl Image {
             Change::AddAcl(acl) if self.acls.contains(&acl) => {}
             Change::AddAcl(acl) => Arc::make_mut(&mut self.acls).push(acl),
             Change::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).retain(|other| *other != acl),
+            Change::RuntimeSettings(RuntimeSettings { broker, group, values }) => {
+                let all = Arc::make_mut(&mut self.runtime_settings);
+                let scope = Scope::new(broker, group);
+                if values.is_empty() {
+                    all.remove(&scope)
+                } else {
+                    all.insert(scope, values)
+                };
+            }
             Change::Controller(controller) => self.controller = controller,
             Change::Voters(voters) => self.voters = voters.voters,
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Change::NextProducerId(id) => self.next_producer_id = id,
-            Change::Topic(Topic { id, name, configs, retry_token, default_replicas }) => {
+            Change::Topic(Topic { id, name, configs, inherited, retry_token, default_replicas }) => {
                 Arc::make_mut(&mut self.names).insert(name.clone(), id);
                 let topic = Arc::make_mut(self.topics.entry(id).or_default());
                 let own_config = TopicConfig::resolve([&configs]);
                 let partitions = std::mem::take(&mut topic.partitions);
-                *topic = TopicImage { id, name, configs, retry_token, default_replicas, partitions, own_config };
+                *topic =
+                    TopicImage { id, name, configs, inherited, retry_token, default_replicas, partitions, own_config };
             }
             Change::RemoveTopic(id) => {
                 if let Some(topic) = self.topics.remove(&id) {
@@ -174,6 +195,7 @@ impl Image {
             .chain(self.brokers.values().cloned().map(Change::Broker))
             .chain(self.users.values().cloned().map(Change::User))
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
+            .chain(self.runtime_settings.iter().map(|(scope, values)| scope.record(values.clone())))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
             .chain(self.partitions().map(|(_, partition)| Change::Partition(partition.clone())))

@@ -16,7 +16,9 @@ mod moves;
 mod partition;
 mod placement;
 mod round_trip;
+pub mod runtime_settings;
 mod sessions;
+pub mod setting;
 pub mod topic_config;
 mod topics;
 mod upgrade;
@@ -49,6 +51,9 @@ pub struct Policy {
     pub default_replication_factor: Option<i32>,
     /// Node settings that every node must agree on, and so are copied into each new topic.
     pub stamped_configs: BTreeMap<String, String>,
+    /// The least number of replicas for the offsets of groups.
+    pub offsets_replicas: i32,
+    pub deletes_topics: bool,
     pub max_topics: usize,
     pub max_partitions: usize,
     pub session_timeout_ms: Millis,
@@ -68,6 +73,8 @@ impl Default for Policy {
             default_partitions: 1,
             default_replication_factor: None,
             stamped_configs: BTreeMap::new(),
+            offsets_replicas: 1,
+            deletes_topics: true,
             max_topics: 20_000,
             max_partitions: 100_000,
             session_timeout_ms: 2000,

@@ -267,7 +267,7 @@ fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
 fn a_snapshot_rebuilds_the_image() {
     let mut draft = cluster();
     fence(&mut draft, 1);
-    create(&mut draft, "gone", 1, 1).and_then(|_| draft.delete_topic("gone")).unwrap();
+    create(&mut draft, "gone", 1, 1).and_then(|_| draft.delete_topic("gone", &Policy::default())).unwrap();
     assert_eq!(Image::from_snapshot(&draft.image.snapshot()), draft.image);
 }
 
@@ -422,4 +422,48 @@ fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
         let refusal = draft.reassign(&ReassignRequest { cancel: true, ..request }).unwrap_err();
         assert!(refusal.message.contains("would drop replicas"));
     });
+}
+
+#[test]
+fn a_topic_keeps_the_cluster_s_minimum_isr_unless_it_sets_its_own() {
+    const KEY_NAME: &str = "min.insync.replicas";
+    let setting = |value: &str| std::collections::BTreeMap::from([(KEY_NAME.to_owned(), value.to_owned())]);
+    let policy = Policy { stamped_configs: setting("3"), ..Policy::default() };
+    let mut draft = brokers(3, 0);
+    draft.found("cluster".into(), FormatLevel::SECOND);
+    draft.create_topic(&CreateTopicRequest { name: "t".into(), ..Default::default() }, &policy, KEY.topic_id).unwrap();
+    let standing = |draft: &Draft| {
+        let topic = draft.image.topic("t").unwrap();
+        (topic.min_isr(&state(draft)), topic.own_configs().len())
+    };
+    let unchanged = AlterTopicRequest { name: "t".into(), ..Default::default() };
+    let replace = AlterTopicRequest { replace: true, ..unchanged.clone() };
+    let own = AlterTopicRequest { set: setting("1"), ..unchanged.clone() };
+    let unset = AlterTopicRequest { unset: vec![KEY_NAME.into()], ..unchanged };
+    for (request, expected) in
+        [(&replace, (3, 0)), (&own, (1, 1)), (&unset, (3, 0)), (&own, (1, 1)), (&replace, (3, 0))]
+    {
+        draft.alter_topic(request, &policy).unwrap();
+        assert_eq!(standing(&draft), expected);
+    }
+    draft.alter_settings(&AlterSettingsRequest { set: setting("2"), ..Default::default() }, &policy).unwrap();
+    assert_eq!(standing(&draft), (2, 0));
+    assert_eq!(Image::from_snapshot(&draft.image.snapshot()), draft.image);
+}
+
+#[test]
+fn a_move_goes_at_the_lower_rate_of_its_throttled_ends() {
+    use runtime_settings::{FOLLOWER_RATE, LEADER_RATE};
+    let policy = Policy::default();
+    let mut draft = cluster();
+    let set = [(LEADER_RATE.into(), "900".into()), (FOLLOWER_RATE.into(), "500".into())].into();
+    let rates = AlterSettingsRequest { set, ..Default::default() };
+    assert!(draft.alter_settings(&rates, &policy).unwrap_err().message.contains("format level 2"));
+    draft.found("cluster".into(), FormatLevel::SECOND);
+    draft.alter_settings(&rates, &policy).unwrap();
+    let lists = [("leader.replication.throttled.replicas", "0:1"), ("follower.replication.throttled.replicas", "0:3")];
+    let set = lists.map(|(name, list)| (name.into(), list.into())).into();
+    draft.alter_topic(&AlterTopicRequest { name: "t".into(), set, ..Default::default() }, &policy).unwrap();
+    let rate = |from, to| draft.image.throttle(draft.image.topic("t").unwrap(), 0, NodeId(from), NodeId(to));
+    assert_eq!([rate(1, 2), rate(1, 3), rate(2, 1)], [Some(900), Some(500), None]);
 }

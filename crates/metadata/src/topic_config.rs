@@ -1,7 +1,13 @@
-//! The settings of a topic.
+//! The settings of a topic: all that Kafka has.
 
-use minikafka_types::{Result, error, text};
+use crate::setting::{INT_MAX, Kind, Kind::*, items};
+use minikafka_types::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
+use minikafka_types::intake::Rules;
+use minikafka_types::{Result, ensure, error};
 use std::collections::BTreeMap;
+
+/// A higher `max.message.bytes` counts as this.
+pub const MAX_BATCH_BYTES: usize = MAX_DECOMPRESSED_BYTES;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicConfig {
@@ -13,102 +19,192 @@ pub struct TopicConfig {
     pub segment_ms: u64,
     pub delete_retention_ms: u64,
     pub min_dirty_ratio: f64,
-    pub append_time: bool,
-    pub max_message_bytes: usize,
+    pub min_compaction_lag_ms: u64,
+    pub max_compaction_lag_ms: u64,
+    pub intake: Rules,
     pub flush_messages: u64,
     pub flush_ms: u64,
     pub(crate) min_insync_replicas: Option<usize>,
     pub(crate) unclean_election: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    Applies,
+    /// It tunes something that is not here. It is kept, so that tools find what they set.
+    Hint,
+    /// It turns on something that is not here, so only its default is taken.
+    DefaultOnly,
+}
+
 pub struct Setting {
     pub name: &'static str,
-    /// The node setting that changes the default.
+    /// The node setting that changes the default. Empty if there is none.
     pub node_name: &'static str,
-    /// Empty where the default depends on the topic.
     pub default: &'static str,
-    pub expected: &'static str,
-    apply: fn(&mut TopicConfig, &str) -> Option<()>,
-}
-
-fn within(value: &str, least: u64, most: u64) -> Option<u64> {
-    value.parse().ok().filter(|number| (least..=most).contains(number))
-}
-
-fn at_least(value: &str, least: u64) -> Option<u64> {
-    within(value, least, i64::MAX as u64)
-}
-
-fn limit(value: &str) -> Option<Option<u64>> {
-    if value == "-1" { Some(None) } else { at_least(value, 0).map(Some) }
-}
-
-fn policy(config: &mut TopicConfig, value: &str) -> Option<()> {
-    let has = |wanted| value.split(',').any(|word| word.trim() == wanted);
-    config.delete = has("delete");
-    config.compact = has("compact");
-    value.split(',').all(|word| ["delete", "compact"].contains(&word.trim())).then_some(())
+    pub kind: Kind,
+    pub effect: Effect,
 }
 
 macro_rules! settings {
-    ($($name:literal $node_name:literal $default:literal $expected:literal $apply:expr;)*) => {
+    ($($effect:ident $name:literal $node_name:literal $default:tt $kind:expr;)*) => {
         pub const SETTINGS: &[Setting] =
-            &[$(Setting { name: $name, node_name: $node_name, default: $default, expected: $expected, apply: $apply }),*];
+            &[$(Setting { name: $name, node_name: $node_name, default: $default, kind: $kind, effect: Effect::$effect }),*];
     };
 }
 
+const NEVER: &str = "9223372036854775807";
+const WEEK_MS: &str = "604800000";
+/// Depends on the topic.
+const MAJORITY: &str = "";
+const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+
 settings! {
-    "cleanup.policy" "log.cleanup.policy" "delete" "delete, compact or compact,delete" policy;
-    "delete.retention.ms" "log.cleaner.delete.retention.ms" "86400000" "milliseconds"
-        |config, value| at_least(value, 0).map(|ms| config.delete_retention_ms = ms);
-    "flush.messages" "log.flush.interval.messages" "9223372036854775807" "a count of at least 1"
-        |config, value| at_least(value, 1).map(|count| config.flush_messages = count);
-    "flush.ms" "log.flush.interval.ms" "10000" "milliseconds"
-        |config, value| at_least(value, 0).map(|ms| config.flush_ms = ms);
-    "max.message.bytes" "message.max.bytes" "1048588" "64 to 67108864 bytes"
-        |config, value| within(value, 64, 64 << 20).map(|bytes| config.max_message_bytes = bytes as usize);
-    "message.timestamp.type" "log.message.timestamp.type" "CreateTime" "CreateTime or LogAppendTime"
-        |config, value| ["CreateTime", "LogAppendTime"].contains(&value).then(|| config.append_time = value != "CreateTime");
-    "min.cleanable.dirty.ratio" "log.cleaner.min.cleanable.ratio" "0.5" "a number from 0 to 1"
-        |config, value| value.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).map(|ratio| config.min_dirty_ratio = ratio);
-    "min.insync.replicas" "min.insync.replicas" "" "a count of at least 1"
-        |config, value| at_least(value, 1).map(|count| config.min_insync_replicas = Some(count as usize));
-    "retention.bytes" "log.retention.bytes" "-1" "bytes, or -1 for no limit"
-        |config, value| limit(value).map(|bytes| config.retention_bytes = bytes);
-    "retention.ms" "log.retention.ms" "604800000" "milliseconds, or -1 for no limit"
-        |config, value| limit(value).map(|ms| config.retention_ms = ms);
-    "segment.bytes" "log.segment.bytes" "1073741824" "1024 to 2147483647 bytes"
-        |config, value| within(value, 1024, i32::MAX as u64).map(|bytes| config.segment_bytes = bytes);
-    "segment.ms" "log.roll.ms" "604800000" "at least 1 millisecond"
-        |config, value| at_least(value, 1).map(|ms| config.segment_ms = ms);
-    "unclean.leader.election.enable" "unclean.leader.election.enable" "false" "true or false"
-        |config, value| value.to_lowercase().parse().ok().map(|enabled| config.unclean_election = enabled);
+    Applies "cleanup.policy" "log.cleanup.policy" "delete" ListOf(&["compact", "delete"]);
+    Applies "compression.gzip.level" "compression.gzip.level" "-1" Int(-1, 9);
+    Hint "compression.lz4.level" "compression.lz4.level" "9" Int(1, 17);
+    Applies "compression.type" "compression.type" "producer" OneOf(CODECS);
+    Applies "compression.zstd.level" "compression.zstd.level" "3" Int(-131_072, 22);
+    Applies "delete.retention.ms" "log.cleaner.delete.retention.ms" "86400000" Long(0);
+    DefaultOnly "errors.deadletterqueue.group.enable" "" "false" Flag;
+    Hint "file.delete.delay.ms" "log.segment.delete.delay.ms" "60000" Long(0);
+    Applies "flush.messages" "log.flush.interval.messages" NEVER Long(1);
+    Applies "flush.ms" "log.flush.interval.ms" "10000" Long(0);
+    Applies "follower.replication.throttled.replicas" "" "" Replicas;
+    Hint "index.interval.bytes" "log.index.interval.bytes" "4096" Int(0, INT_MAX);
+    Applies "leader.replication.throttled.replicas" "" "" Replicas;
+    DefaultOnly "local.retention.bytes" "log.local.retention.bytes" "-2" Long(-2);
+    DefaultOnly "local.retention.ms" "log.local.retention.ms" "-2" Long(-2);
+    Applies "max.compaction.lag.ms" "log.cleaner.max.compaction.lag.ms" NEVER Long(1);
+    Applies "max.decompressed.message.bytes" "max.decompressed.message.bytes" "2147483639" Int(1, 2_147_483_639);
+    Applies "max.message.bytes" "message.max.bytes" "1048588" Int(0, INT_MAX);
+    Applies "message.timestamp.after.max.ms" "log.message.timestamp.after.max.ms" "3600000" Long(0);
+    Applies "message.timestamp.before.max.ms" "log.message.timestamp.before.max.ms" NEVER Long(0);
+    Applies "message.timestamp.type" "log.message.timestamp.type" "CreateTime" OneOf(&["CreateTime", "LogAppendTime"]);
+    Applies "min.cleanable.dirty.ratio" "log.cleaner.min.cleanable.ratio" "0.5" Ratio;
+    Applies "min.compaction.lag.ms" "log.cleaner.min.compaction.lag.ms" "0" Long(0);
+    Applies "min.insync.replicas" "min.insync.replicas" MAJORITY Int(1, INT_MAX);
+    Hint "preallocate" "log.preallocate" "false" Flag;
+    DefaultOnly "remote.copy.lag.bytes" "log.remote.copy.lag.bytes" "-1" Long(-1);
+    DefaultOnly "remote.copy.lag.ms" "log.remote.copy.lag.ms" "0" Long(-1);
+    DefaultOnly "remote.log.copy.disable" "" "false" Flag;
+    DefaultOnly "remote.log.delete.on.disable" "" "false" Flag;
+    DefaultOnly "remote.storage.enable" "" "false" Flag;
+    Applies "retention.bytes" "log.retention.bytes" "-1" Long(i64::MIN);
+    Applies "retention.ms" "log.retention.ms" WEEK_MS Long(-1);
+    Applies "segment.bytes" "log.segment.bytes" "1073741824" Int(1024, INT_MAX);
+    Hint "segment.index.bytes" "log.index.size.max.bytes" "10485760" Int(4, INT_MAX);
+    Hint "segment.jitter.ms" "log.roll.jitter.ms" "0" Long(0);
+    Applies "segment.ms" "log.roll.ms" WEEK_MS Long(1);
+    Applies "unclean.leader.election.enable" "unclean.leader.election.enable" "false" Flag;
 }
 
+/// Elections rest on these, so each topic holds its own copy of the default, on which all nodes then agree.
+pub const STAMPED: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
 pub fn find(name: &str) -> Result<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
-        error!(
+    let found = SETTINGS.iter().find(|setting| setting.name == name);
+    found.ok_or_else(|| error!(InvalidConfig, "{name:?} is not a topic setting; there are {}", names()))
+}
+
+fn names() -> String {
+    minikafka_types::text::list(SETTINGS.iter().filter(|one| one.effect == Effect::Applies).map(|one| one.name))
+}
+
+pub fn by_node_name(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| !name.is_empty() && setting.node_name == name)
+}
+
+impl Setting {
+    /// `name` is the one of its two under which the value was given.
+    pub fn check(&self, name: &str, value: &str) -> Result<()> {
+        self.kind.check(name, value)?;
+        let shown = self.kind.shown(value);
+        ensure!(self.name != "compression.gzip.level" || shown != "0", InvalidConfig, "{name} must be 1 to 9, or -1");
+        ensure!(
+            self.effect != Effect::DefaultOnly || shown == self.default,
             InvalidConfig,
-            "{name:?} is not a topic setting; there are {}",
-            text::list(SETTINGS.iter().map(|s| s.name))
-        )
-    })
+            "{name} can only be {}: there is no tiered storage, and there are no share groups",
+            self.default
+        );
+        Ok(())
+    }
 }
 
 pub fn check(name: &str, value: &str) -> Result<()> {
-    let setting = find(name)?;
-    let applied = (setting.apply)(&mut TopicConfig::default(), value.trim()).filter(|()| value.len() < 100);
-    applied.ok_or_else(|| error!(InvalidConfig, "{name} must be {}, not {value:?}", setting.expected))
+    find(name)?.check(name, value)
+}
+
+/// Checked values, of which a later layer wins.
+struct Layers<'a>(Vec<&'a BTreeMap<String, String>>);
+
+impl Layers<'_> {
+    fn text(&self, name: &str) -> &str {
+        let given = self.0.iter().rev().find_map(|layer| layer.get(name));
+        given.map_or_else(|| find(name).map_or("", |setting| setting.default), |value| value.trim())
+    }
+
+    fn signed(&self, name: &str) -> i64 {
+        self.text(name).parse().unwrap_or(-1)
+    }
+
+    /// Absent if it is negative.
+    fn limit(&self, name: &str) -> Option<u64> {
+        self.signed(name).try_into().ok()
+    }
+
+    fn number(&self, name: &str) -> u64 {
+        self.limit(name).unwrap_or(0)
+    }
 }
 
 impl TopicConfig {
     /// The defaults under `layers` of checked values; a later layer wins.
-    pub fn resolve<'a>(layers: impl IntoIterator<Item = &'a BTreeMap<String, String>> + Copy) -> Self {
-        let mut config = Self::default();
-        for setting in SETTINGS {
-            let given = layers.into_iter().filter_map(|layer| layer.get(setting.name)).last();
-            (setting.apply)(&mut config, given.map_or(setting.default, |value| value.trim()));
+    pub fn resolve<'a>(layers: impl IntoIterator<Item = &'a BTreeMap<String, String>>) -> Self {
+        let given = Layers(layers.into_iter().collect());
+        let has_policy = |policy| items(given.text("cleanup.policy")).any(|item| item == policy);
+        let compression = match given.text("compression.type") {
+            "uncompressed" => Some(Compression::None),
+            codec => codec.parse().ok(),
+        };
+        let intake = Rules {
+            max_batch_bytes: (given.number("max.message.bytes") as usize).min(MAX_BATCH_BYTES),
+            max_packed_record_bytes: given.number("max.decompressed.message.bytes") as usize,
+            needs_keys: has_policy("compact"),
+            append_time: given.text("message.timestamp.type") == "LogAppendTime",
+            max_age_ms: given.signed("message.timestamp.before.max.ms"),
+            max_lead_ms: given.signed("message.timestamp.after.max.ms"),
+            compression,
+            levels: Levels {
+                gzip: given.limit("compression.gzip.level").map_or(Levels::default().gzip, |level| level as u32),
+                zstd: given.signed("compression.zstd.level") as i32,
+            },
+        };
+        Self {
+            delete: has_policy("delete"),
+            compact: has_policy("compact"),
+            retention_ms: given.limit("retention.ms"),
+            retention_bytes: given.limit("retention.bytes"),
+            segment_bytes: given.number("segment.bytes"),
+            segment_ms: given.number("segment.ms"),
+            delete_retention_ms: given.number("delete.retention.ms"),
+            min_dirty_ratio: given.text("min.cleanable.dirty.ratio").parse().unwrap_or(0.0),
+            min_compaction_lag_ms: given.number("min.compaction.lag.ms"),
+            max_compaction_lag_ms: given.number("max.compaction.lag.ms"),
+            intake,
+            flush_messages: given.number("flush.messages"),
+            flush_ms: given.number("flush.ms"),
+            min_insync_replicas: given.limit("min.insync.replicas").map(|count| count as usize),
+            unclean_election: given.text("unclean.leader.election.enable").eq_ignore_ascii_case("true"),
         }
-        config
+    }
+
+    pub(crate) fn check_together(&self) -> Result<()> {
+        ensure!(
+            self.min_compaction_lag_ms <= self.max_compaction_lag_ms,
+            InvalidConfig,
+            "min.compaction.lag.ms cannot be above max.compaction.lag.ms"
+        );
+        Ok(())
     }
 }

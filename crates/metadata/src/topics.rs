@@ -1,11 +1,11 @@
 //! Creating, changing and deleting topics.
 
-use crate::{Draft, Image, Policy, placement, topic_config};
+use crate::topic_config::{self, STAMPED};
+use crate::{Draft, Image, Policy, TopicConfig, placement};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, text::list};
-use std::collections::BTreeMap;
 
 const MAX_NAME_BYTES: usize = 249;
 
@@ -24,6 +24,16 @@ pub fn check_topic_name(name: &str) -> Result<()> {
 }
 
 impl Image {
+    /// Gives a topic a copy of the default for each of `names` that it has no value for.
+    fn inherit(&self, topic: &mut Topic, names: &[&str], policy: &Policy) {
+        for name in names.iter().filter(|_| topic.name != OFFSETS_TOPIC) {
+            if let Some(value) = self.stamp(name, policy).filter(|_| !topic.configs.contains_key(*name)) {
+                topic.configs.insert(name.to_string(), value);
+                topic.inherited.push(name.to_string());
+            }
+        }
+    }
+
     /// Checks replicas that an operator chose.
     pub(crate) fn check_replicas(&self, replicas: &[NodeId]) -> Result<()> {
         ensure!(!replicas.is_empty(), InvalidReplicaAssignment, "a partition needs at least one replica");
@@ -127,18 +137,29 @@ impl Draft {
             self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, placement::DEFAULT_REPLICAS)
                 as i32;
         let internal = name == OFFSETS_TOPIC;
-        let default_factor = policy.default_replication_factor.filter(|_| !internal).unwrap_or(fitting);
+        let default_factor = if internal {
+            fitting.max(policy.offsets_replicas)
+        } else {
+            policy.default_replication_factor.unwrap_or(fitting)
+        };
         let given = assignment.first().map(|first| (assignment.len() as i32, first.brokers.len() as i32));
         let (partitions, replication_factor) = given.unwrap_or((policy.default_partitions, default_factor));
         let partitions = request.partitions.unwrap_or(partitions);
         let replication_factor = request.replication_factor.unwrap_or(replication_factor);
         let layout = self.image.lay_out(name, partitions.into(), replication_factor, assignment, policy)?;
 
-        let mut configs = if internal { BTreeMap::new() } else { policy.stamped_configs.clone() };
-        configs.extend(request.configs.clone());
         let chosen = request.replication_factor.or(policy.default_replication_factor).is_some() || given.is_some();
         let default_replicas = !chosen && self.image.format_level >= FormatLevel::SECOND;
-        let topic = Topic { id: fresh_id, name: name.clone(), configs, retry_token: *retry_token, default_replicas };
+        let mut topic = Topic {
+            id: fresh_id,
+            name: name.clone(),
+            configs: request.configs.clone(),
+            inherited: Vec::new(),
+            retry_token: *retry_token,
+            default_replicas,
+        };
+        TopicConfig::resolve([&topic.configs]).check_together()?;
+        self.image.inherit(&mut topic, &STAMPED, policy);
         self.put(Change::Topic(topic));
         self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
         self.add_event("topic_created", name, || {
@@ -195,11 +216,33 @@ impl Draft {
         Ok(())
     }
 
-    pub fn alter_topic(&mut self, request: &AlterTopicRequest) -> Result<()> {
-        let mut topic = self.image.topic(&request.name)?.record();
-        request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
-        request.unset.iter().try_for_each(|key| topic_config::find(key).map(drop))?;
+    fn put_topic(&mut self, topic: Topic) {
         let id = topic.id;
+        self.put(Change::Topic(topic));
+        let keys: Vec<_> = self.image.topics[&id].partitions.iter().map(|partition| partition.key()).collect();
+        for key in keys {
+            self.revise(key, "the topic's settings changed", |_| ());
+        }
+    }
+
+    /// Renews each topic's copy of a default that has changed.
+    pub(crate) fn stamp_all_topics(&mut self, name: &str, policy: &Policy) {
+        for old in self.image.topics.values().map(|topic| topic.record()).collect::<Vec<_>>() {
+            let mut topic = old.clone();
+            if topic.inherited.extract_if(.., |inherited| inherited == name).count() > 0 {
+                topic.configs.remove(name);
+            }
+            self.image.inherit(&mut topic, &[name], policy);
+            if topic != old {
+                self.put_topic(topic);
+            }
+        }
+    }
+
+    pub fn alter_topic(&mut self, request: &AlterTopicRequest, policy: &Policy) -> Result<()> {
+        let old = self.image.topic(&request.name)?.clone();
+        let mut topic = old.record();
+        request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
         let name = &request.name;
         let touches_policy =
             request.replace || request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
@@ -208,19 +251,22 @@ impl Draft {
             InvalidConfig,
             "{name} must stay compacted, or groups would lose offsets"
         );
-        topic.configs.retain(|key, _| !request.replace && !request.unset.contains(key));
+        let goes = |key: &String| (request.replace || request.unset.contains(key)) && !old.inherited.contains(key);
+        topic.configs.retain(|key, _| !goes(key));
         topic.configs.extend(request.set.clone());
-        self.put(Change::Topic(topic));
+        topic.inherited.retain(|key| !request.set.contains_key(key));
+        TopicConfig::resolve([&topic.configs]).check_together()?;
+        let dropped: Vec<&str> = STAMPED.into_iter().filter(|key| old.configs.contains_key(*key)).collect();
+        self.image.inherit(&mut topic, &dropped, policy);
         let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));
         let changes = changes.chain(request.unset.iter().map(|key| format!("{key} unset")));
         self.add_event("topic_changed", name, || format!("topic {name}: {}", list(changes)));
-        for key in self.image.keys_where(|partition| partition.topic_id == id) {
-            self.revise(key, "the topic's settings changed", |_| ());
-        }
+        self.put_topic(topic);
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, name: &str) -> Result<()> {
+    pub fn delete_topic(&mut self, name: &str, policy: &Policy) -> Result<()> {
+        ensure!(policy.deletes_topics, TopicDeletionDisabled, "topics are kept, since delete.topic.enable is false");
         let id = self.image.topic(name)?.id;
         ensure!(name != OFFSETS_TOPIC, InvalidTopic, "{name} holds the offsets of all groups and cannot be deleted");
         self.put(Change::RemoveTopic(id));

@@ -2,10 +2,10 @@
 
 use crate::Network;
 use minikafka_log::Disk;
-use minikafka_metadata::Policy;
+use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage};
 use minikafka_quorum::Lookups;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{path::PathBuf, sync::Arc};
 
 #[derive(Clone, Debug)]
@@ -32,6 +32,9 @@ pub struct NodeConfig {
     /// Made while the cluster has no user.
     pub first_user: Option<minikafka_types::api::AlterUserRequest>,
     pub auto_create_topics: bool,
+    pub compacts: bool,
+    /// The names of the settings that the operator gave.
+    pub given: BTreeSet<String>,
     pub groups: minikafka_groups::Limits,
     pub heartbeat_ms: Millis,
     pub retention_check_ms: Millis,
@@ -46,14 +49,16 @@ pub struct NodeConfig {
 }
 
 impl NodeConfig {
-    /// What holds for a topic unless it sets something else.
-    pub fn defaults_for(&self, topic: &str) -> BTreeMap<String, String> {
-        let mut defaults = self.topic_defaults.clone();
-        if topic == OFFSETS_TOPIC {
-            // A commit must be as durable as the most durable of the records that it is about.
-            defaults.insert("flush.messages".into(), "1".into());
-        }
-        defaults
+    /// What is in force for a topic on this node.
+    pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
+        let for_its_kind = Self::defaults_of_kind(&topic.name);
+        TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &for_its_kind, &topic.configs])
+    }
+
+    /// These win over every other default.
+    pub(crate) fn defaults_of_kind(topic: &str) -> BTreeMap<String, String> {
+        // A commit must be as durable as the most durable of the records that it is about.
+        (topic == OFFSETS_TOPIC).then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
     }
 }
 
@@ -81,6 +86,8 @@ impl Default for NodeConfig {
             access: None,
             first_user: None,
             auto_create_topics: true,
+            compacts: true,
+            given: BTreeSet::new(),
             groups: Default::default(),
             heartbeat_ms: 200,
             retention_check_ms: 1000,

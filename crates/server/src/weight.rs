@@ -29,6 +29,7 @@ pub fn of(request: &Request) -> Result<usize> {
         }
         Request::CreateTopic(request) => list(request.assignment.len() + request.configs.len(), ""),
         Request::AlterTopic(request) => list(request.set.len() + request.unset.len(), ""),
+        Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AddPartitions(request) => list(request.assignment.len(), ""),
         Request::AlterUser(request) => list(request.set.len(), ""),
         Request::AlterAcls(request) => list(request.add.len() + request.remove.len(), ""),

@@ -108,6 +108,10 @@ impl Header {
             .ok_or_else(|| error!(InvalidRecord, "unknown codec {number}"))
     }
 
+    pub fn set_compression(&mut self, compression: Compression) {
+        self.attributes = (self.attributes & !CODEC_BITS) | compression as u16;
+    }
+
     /// The broker's timestamp, where it overrides those of the records.
     pub fn append_time(&self) -> Option<i64> {
         (self.attributes & APPEND_TIME_BIT != 0).then_some(self.max_timestamp)

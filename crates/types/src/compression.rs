@@ -21,6 +21,19 @@ pub enum Compression {
     Zstd = 4,
 }
 
+/// How hard to compress, for the codecs that have a choice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Levels {
+    pub gzip: u32,
+    pub zstd: i32,
+}
+
+impl Default for Levels {
+    fn default() -> Self {
+        Self { gzip: 6, zstd: 3 }
+    }
+}
+
 impl Compression {
     /// Every codec, in the order of Kafka's numbers.
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
@@ -30,11 +43,11 @@ impl Compression {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
     }
 
-    pub(crate) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn compress(self, plain: &[u8], levels: Levels, out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.write_all(plain),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::new(levels.gzip));
                 encoder.write_all(plain)?;
                 encoder.finish().map(drop)
             }
@@ -45,7 +58,7 @@ impl Compression {
                 encoder.write_all(plain)?;
                 encoder.finish().map(drop).map_err(io::Error::other)
             }
-            Self::Zstd => out.write_all(&zstd::bulk::compress(plain, 3)?),
+            Self::Zstd => out.write_all(&zstd::bulk::compress(plain, levels.zstd)?),
         }
     }
 

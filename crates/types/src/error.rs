@@ -70,6 +70,7 @@ codes! {
     TopicAuthorizationFailed = 29, DENIED, false;
     GroupAuthorizationFailed = 30, DENIED, false;
     ClusterAuthorizationFailed = 31, DENIED, false;
+    InvalidTimestamp = 32, INVALID, false;
     UnsupportedSaslMechanism = 33, UNAUTHENTICATED, false;
     UnsupportedVersion = 35, INVALID, false;
     TopicAlreadyExists = 36, EXISTS, false;
@@ -89,6 +90,7 @@ codes! {
     UnknownProducerId = 59, PRECONDITION, false;
     NonEmptyGroup = 68, PRECONDITION, false;
     GroupIdNotFound = 69, NOT_FOUND, false;
+    TopicDeletionDisabled = 73, PRECONDITION, false;
     FencedLeaderEpoch = 74, UNAVAILABLE, true;
     UnknownLeaderEpoch = 75, UNAVAILABLE, true;
     StaleBrokerEpoch = 77, PRECONDITION, false;

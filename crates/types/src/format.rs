@@ -16,7 +16,8 @@ pub struct FormatLevel(u32);
 
 impl FormatLevel {
     pub const FIRST: Self = Self(1);
-    /// Topics remember that they asked for the default number of replicas, and large batches are copied in parts.
+    /// Topics remember that they asked for the default number of replicas, large batches are copied in parts, and
+    /// brokers and groups have settings that change while they run.
     pub const SECOND: Self = Self(2);
     /// The highest that this release supports.
     pub const NEWEST: Self = Self::SECOND;

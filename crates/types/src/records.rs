@@ -1,7 +1,11 @@
 //! The records inside a batch.
 
 use crate::batch::{HEADER_BYTES, Header};
-use crate::{Offset, Result, api, compression::Compression, ensure, error};
+use crate::{
+    Offset, Result, api,
+    compression::{Compression, Levels},
+    ensure, error,
+};
 use bytes::Bytes;
 use std::borrow::Cow;
 
@@ -156,11 +160,11 @@ pub fn decode_within(header: &Header, batch: &Bytes, from: Offset, max_memory: u
 }
 
 /// Builds a batch from `header` and encoded records, compressing them as the header says.
-pub fn pack(header: &Header, unpacked: &[u8]) -> Result<Vec<u8>> {
+pub fn pack(header: &Header, unpacked: &[u8], levels: Levels) -> Result<Vec<u8>> {
     let mut batch = vec![0; HEADER_BYTES];
     header
         .compression()?
-        .compress(unpacked, &mut batch)
+        .compress(unpacked, levels, &mut batch)
         .map_err(|cause| error!(Unknown, "cannot compress: {cause}"))?;
     header.seal(&mut batch);
     Ok(batch)
@@ -231,8 +235,11 @@ impl Builder {
     /// The finished batch, without a producer id. Data that does not shrink stays uncompressed.
     pub fn finish(mut self, compression: Compression) -> Vec<u8> {
         if compression != Compression::None
-            && let Ok(packed) =
-                pack(&Header { attributes: compression as u16, ..self.header }, &self.data[HEADER_BYTES..])
+            && let Ok(packed) = pack(
+                &Header { attributes: compression as u16, ..self.header },
+                &self.data[HEADER_BYTES..],
+                Levels::default(),
+            )
             && packed.len() < self.data.len()
         {
             return packed;

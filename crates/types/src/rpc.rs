@@ -23,6 +23,7 @@ macro_rules! with_unary_calls {
             ListGroups list_groups ListGroupsRequest ListGroupsResponse;
             DeleteGroup delete_group DeleteGroupRequest Done;
             DescribeSettings describe_settings DescribeSettingsRequest DescribeSettingsResponse;
+            AlterSettings alter_settings AlterSettingsRequest Done;
             CreateTopic create_topic CreateTopicRequest CreateTopicResponse;
             DeleteTopic delete_topic DeleteTopicRequest Done;
             AlterTopic alter_topic AlterTopicRequest Done;

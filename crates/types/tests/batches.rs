@@ -17,13 +17,13 @@ fn records_come_back_as_they_went_in_and_a_spoiled_batch_is_refused_or_readable(
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..1000 {
         let (records, mut data) = random_batch(&mut random);
-        let header = intake::check(&data, 1 << 20).unwrap().header;
+        let header = intake::check(&data, &Default::default(), 0).unwrap().header;
         assert_eq!(records::decode(&header, &data.clone().into(), Offset::ZERO).unwrap(), records);
         let spoiled = random.usize(batch::HEADER_BYTES..data.len());
         data[spoiled] ^= random.u8(1..);
-        assert!(intake::check(&data, 1 << 20).is_err());
+        assert!(intake::check(&data, &Default::default(), 0).is_err());
         header.seal(&mut data);
-        if let Ok(checked) = intake::check(&data, 1 << 20) {
+        if let Ok(checked) = intake::check(&data, &Default::default(), 0) {
             assert_eq!(records::decode(&checked.header, &checked.data.into(), Offset::ZERO).unwrap().len(), 8);
         }
     }

@@ -18,6 +18,18 @@ pub struct Basis {
     start: Offset,
 }
 
+/// When a log is compacted.
+#[derive(Clone, Copy)]
+pub struct Cleaning {
+    pub min_dirty_ratio: f64,
+    /// Newer records are left alone.
+    pub min_lag_ms: u64,
+    /// Older ones do not wait for the ratio.
+    pub max_lag_ms: u64,
+    /// Absent: tombstones are all kept.
+    pub tombstone_ms: Option<u64>,
+}
+
 impl Log {
     pub fn basis(&self) -> Basis {
         Basis { generation: self.durability.generation, start: self.start }
@@ -51,10 +63,14 @@ impl Log {
         Search { views, offsets: self.start..self.high_watermark, timestamp }
     }
 
-    /// A pass, if enough is new or tombstones are due. Without `tombstone_ms` they are all kept.
-    pub fn compaction(&self, min_dirty_ratio: f64, tombstone_ms: Option<u64>, wall_ms: i64) -> Option<Compaction> {
+    /// A pass, if enough is new, or has waited too long, or tombstones are due.
+    pub fn compaction(&self, cleaning: Cleaning, wall_ms: i64) -> Option<Compaction> {
+        let Cleaning { min_dirty_ratio, min_lag_ms, max_lag_ms, tombstone_ms } = cleaning;
+        let age_of = |time: i64| wall_ms.saturating_sub(time).max(0) as u64;
         let (_, closed) = self.segments.list.split_last()?;
-        let committed = closed.iter().take_while(|segment| segment.info.end_offset <= self.high_watermark);
+        let committed = closed.iter().take_while(|segment| {
+            segment.info.end_offset <= self.high_watermark && age_of(segment.info.max_timestamp) >= min_lag_ms
+        });
         let views: VecDeque<View> = committed.map(Segment::whole).collect();
         let end = views.back()?.info.end_offset;
 
@@ -63,9 +79,11 @@ impl Log {
         };
         let dirty_bytes = bytes_after(self.compacted_to);
         let is_dirty = dirty_bytes > 0.0 && dirty_bytes >= bytes_after(Offset::ZERO) * min_dirty_ratio;
+        let first_dirty = views.iter().find(|view| view.info.end_offset > self.compacted_to);
+        let is_overdue = first_dirty.is_some_and(|view| age_of(view.info.created_at) >= max_lag_ms);
         let horizon = tombstone_ms.map_or(0, |ms| wall_ms.saturating_sub(ms as i64));
         let tombstones_are_due = views.iter().any(|view| (1..=horizon).contains(&view.info.tombstones_since));
-        if self.damage.is_some() || self.is_changing() || !(is_dirty || tombstones_are_due) {
+        if self.damage.is_some() || self.is_changing() || !(is_dirty || is_overdue || tombstones_are_due) {
             return None;
         }
         let remembered = self.derived.producers.by_id.values().flat_map(|history| &history.batches);

@@ -7,7 +7,7 @@ mod jobs;
 mod recovery;
 mod truncate;
 
-pub use jobs::Basis;
+pub use jobs::{Basis, Cleaning};
 pub use truncate::{TruncationPoint, TruncationSearch};
 
 use crate::cache::TailCache;
@@ -24,6 +24,8 @@ use minikafka_types::{Offset, error};
 
 /// Longer than Kafka's day, since a producer that was forgotten has to begin a new epoch, which not all clients do.
 const PRODUCER_EXPIRY_MS: i64 = 7 * 24 * 3600 * 1000;
+/// What has just been written stays this long, however old its timestamps. It is how often Kafka applies retention.
+const RETENTION_GRACE_MS: u64 = 300_000;
 const DAMAGE_NOTE: &str = "damaged";
 
 #[derive(Clone, Copy, Debug)]
@@ -164,6 +166,7 @@ impl Log {
         if segment.info.bytes == 0 {
             segment.info.created_at = wall_ms;
         }
+        segment.appended_at = wall_ms;
         segment.observe(header);
     }
 
@@ -251,10 +254,14 @@ impl Log {
     pub fn retained_from(&self, retention_ms: Option<u64>, retention_bytes: Option<u64>, wall_ms: i64) -> Offset {
         let mut start = self.start;
         let mut bytes_after = self.bytes();
-        for info in self.segments.list.iter().map(|segment| segment.info) {
+        for segment in &self.segments.list {
+            let info = segment.info;
             bytes_after -= info.bytes;
             let newest = if info.max_timestamp >= 0 { info.max_timestamp } else { info.created_at };
-            let is_old = retention_ms.is_some_and(|limit| wall_ms.saturating_sub(newest) > limit as i64);
+            let is_past = |time: i64, span_ms: u64| wall_ms.saturating_sub(time) > span_ms as i64;
+            let written_at = segment.appended_at.max(info.created_at);
+            let is_old = retention_ms
+                .is_some_and(|limit| is_past(newest, limit) && is_past(written_at, limit.min(RETENTION_GRACE_MS)));
             let is_surplus = retention_bytes.is_some_and(|limit| bytes_after >= limit);
             if info.end_offset > self.high_watermark || !(is_old || is_surplus) {
                 break;

@@ -11,7 +11,7 @@ pub use sources::{Pairs, from_environment};
 
 pub use network::address;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use minikafka_metadata::topic_config::{self, SETTINGS};
 use minikafka_node::NodeConfig;
 use minikafka_types::NodeId;
@@ -115,11 +115,13 @@ fn topic_defaults(values: &Values, node: &mut NodeConfig) -> Result<()> {
         let millis = values.number::<i64>(key, least..=i32::MAX.into())?.map(|count| (count * unit_ms).max(-1));
         node.topic_defaults.extend(millis.map(|millis| (name.into(), millis.to_string())));
     }
-    for setting in SETTINGS {
+    for setting in SETTINGS.iter().filter(|setting| !setting.node_name.is_empty()) {
         let Some(value) = values.text(setting.node_name) else { continue };
-        topic_config::check(setting.name, &value)
-            .map_err(|_| anyhow!("{} must be {}, not {value:?}", setting.node_name, setting.expected))?;
-        let for_elections = ["min.insync.replicas", "unclean.leader.election.enable"].contains(&setting.name);
+        setting.kind.check(setting.node_name, &value)?;
+        if setting.effect == topic_config::Effect::DefaultOnly {
+            continue;
+        }
+        let for_elections = topic_config::STAMPED.contains(&setting.name);
         if for_elections { &mut node.policy.stamped_configs } else { &mut node.topic_defaults }
             .insert(setting.name.into(), value);
     }

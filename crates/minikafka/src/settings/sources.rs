@@ -146,7 +146,7 @@ const COMMAND_VARIABLES: &[&str] =
     &["brokers", "ca", "cert", "command.config", "kafka.env", "key", "password", "tls", "user"];
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name))
+    KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name).filter(|name| !name.is_empty()))
 }
 
 /// One source, with known keys only. Their dots are replaced, because `config` would nest at them.

@@ -4,7 +4,9 @@ use super::Caller;
 use crate::Node;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{self, *};
-use minikafka_types::api::{ListAclsResponse, ListUsersResponse, Resource, UserInfo};
+use minikafka_types::api::{
+    AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, UserInfo,
+};
 use minikafka_types::{Code, Error, OFFSETS_TOPIC, Result, ensure, rpc::Request};
 
 /// No user's or certificate's principal can look like this.
@@ -88,6 +90,11 @@ impl Node {
             Request::Trim(request) => topic(Delete, &request.topic),
             Request::AlterTopic(request) => topic(AlterConfigs, &request.name),
             Request::AddPartitions(request) => topic(Alter, &request.name),
+            Request::DescribeSettings(DescribeSettingsRequest { group: Some(name), .. }) => {
+                group(DescribeConfigs, name)
+            }
+            Request::AlterSettings(AlterSettingsRequest { group: Some(name), .. }) => group(AlterConfigs, name),
+            Request::AlterSettings(_) => cluster(AlterConfigs),
             Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
             Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),
             Request::DescribeReplicas(request) if !request.topic.is_empty() => topic(Describe, &request.topic),

@@ -3,7 +3,7 @@
 use super::{Caller, MAX_WAIT_MS};
 use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
-use minikafka_metadata::{TopicConfig, TopicImage};
+use minikafka_metadata::{Image, TopicImage};
 use minikafka_types::api::*;
 use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, Typed, internal::Voter};
 
@@ -47,7 +47,7 @@ impl Node {
         let named = request.topics.iter().filter(|name| distinct.insert(*name)).map(|name| {
             let allowed = self.require(caller, Operation::Describe, Resource::Topic, name);
             match allowed.and_then(|()| minikafka_metadata::check_topic_name(name)).and_then(|()| image.topic(name)) {
-                Ok(topic) => self.describe_topic(caller, topic),
+                Ok(topic) => self.describe_topic(caller, &image, topic),
                 Err(error) => TopicInfo {
                     name: name.clone(),
                     error: Some(refusals.get(name).cloned().unwrap_or(error).into()),
@@ -60,7 +60,7 @@ impl Node {
             .take_while(|_| request.topics.is_empty() && !request.brokers_only)
             .filter(|topic| self.sees(caller, &topic.name));
         let topics = named
-            .chain(all.map(|topic| self.describe_topic(caller, topic)))
+            .chain(all.map(|topic| self.describe_topic(caller, &image, topic)))
             .take_while(|_| image.version > request.newer_than)
             .collect();
         Ok(MetadataResponse {
@@ -71,7 +71,7 @@ impl Node {
         })
     }
 
-    fn describe_topic(&self, caller: &Caller, topic: &TopicImage) -> TopicInfo {
+    fn describe_topic(&self, caller: &Caller, image: &Image, topic: &TopicImage) -> TopicInfo {
         let partitions = topic.partitions.iter().map(|partition| {
             let outside = |ids: &[NodeId]| {
                 partition
@@ -99,43 +99,14 @@ impl Node {
             error: None,
             id: topic.id.0,
             configs: if self.may(caller, Operation::DescribeConfigs, Resource::Topic, &topic.name) {
-                topic.configs.clone()
+                topic.own_configs()
             } else {
                 Default::default()
             },
             partitions: partitions.collect(),
             internal: topic.name == OFFSETS_TOPIC,
-            max_message_bytes: TopicConfig::resolve([&self.config().topic_defaults, &topic.configs]).max_message_bytes
-                as u32,
+            max_message_bytes: self.config().of_topic(image, topic).intake.max_batch_bytes as u32,
         }
-    }
-
-    pub(super) fn describe_settings(&self, name: &str) -> Result<DescribeSettingsResponse> {
-        let image = self.known_image()?;
-        let config = self.config();
-        let topic = (!name.is_empty()).then(|| image.topic(name)).transpose()?;
-        let defaults = config.defaults_for(name);
-        let settings = minikafka_metadata::topic_config::SETTINGS.iter().filter_map(|setting| {
-            let of_node = defaults.get(setting.name).or(config
-                .policy
-                .stamped_configs
-                .get(setting.name)
-                .filter(|_| topic.is_none()));
-            let (value, source) = match (topic.and_then(|topic| topic.configs.get(setting.name)), of_node) {
-                (Some(own), _) => (own.clone(), SettingSource::Topic),
-                (None, Some(of_node)) => (of_node.clone(), SettingSource::Node),
-                _ if setting.default.is_empty() => {
-                    (topic?.min_isr(&topic?.partitions[0]).to_string(), SettingSource::Default)
-                }
-                _ => (setting.default.into(), SettingSource::Default),
-            };
-            Some(SettingValue {
-                name: if topic.is_some() { setting.name } else { setting.node_name }.into(),
-                value,
-                source: source.into(),
-            })
-        });
-        Ok(DescribeSettingsResponse { settings: settings.collect() })
     }
 
     pub(super) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {

@@ -4,7 +4,8 @@ use super::Caller;
 use crate::Node;
 use crate::coordinator::{Coordinators, Machine, Reading, Shard, partition_of};
 use bytes::Bytes;
-use minikafka_groups::{Coordinator, Join, Reply, Sender};
+use minikafka_groups::{Coordinator, Join, Reply, Sender, Timing};
+use minikafka_metadata::runtime_settings::{GROUP_HEARTBEAT, GROUP_SESSION};
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
@@ -143,7 +144,12 @@ impl Node {
                     }
                     let resolve =
                         |names: &[String], pattern: &str| self.subscription(caller, &self.image(), names, pattern);
-                    Response::GroupHeartbeat(groups.heartbeat(request, &caller.host, &resolve, now)?)
+                    let image = self.image();
+                    let timing = Timing {
+                        heartbeat_ms: image.group_millis(&group, GROUP_HEARTBEAT),
+                        session_ms: image.group_millis(&group, GROUP_SESSION),
+                    };
+                    Response::GroupHeartbeat(groups.heartbeat(request, &caller.host, &resolve, timing, now)?)
                 }
                 Request::CommitOffsets(request) => {
                     Response::CommitOffsets(outcomes(groups.commit(request, &lookup, now)?))

@@ -5,6 +5,7 @@ mod cluster;
 mod fetch;
 mod groups;
 mod produce;
+mod settings;
 
 pub use groups::fresh_member_id;
 pub use produce::PendingProduce;
@@ -97,7 +98,7 @@ impl Node {
         }
         Ok(match request {
             Request::ListGroups(request) => Response::ListGroups(Box::pin(self.list_groups(caller, request)).await?),
-            Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request.topic)?),
+            Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request)?),
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
             Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
             Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, &request).await),

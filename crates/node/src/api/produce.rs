@@ -92,7 +92,7 @@ impl Node {
         if request.batch.is_empty() {
             request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
         }
-        let batch = intake::check(&request.batch, replica.config().max_message_bytes)?;
+        let batch = intake::check(&request.batch, &replica.config().intake, wall_ms())?;
         let header = batch.header;
         let Appended { base_offset, append_time, committed } = replica.append(batch, acks, None)?;
         metrics.took(&header);

@@ -15,7 +15,7 @@ impl Broker {
             for replica in &replicas {
                 replica.expire();
             }
-            replicas.retain(|replica| replica.config().compact);
+            replicas.retain(|replica| replica.config().compact && self.context().config.compacts);
             if !replicas.is_empty() && compacting.as_ref().is_none_or(Task::is_finished) {
                 compacting = Some(spawn(compact_each(replicas)));
             }

@@ -135,9 +135,18 @@ impl<'a> Feeder<'a> {
             Sent::All => {}
         }
         if traffic == Traffic::Move {
-            self.broker.move_throttle.lock().on_sent(batches.len(), now_ms());
+            self.broker.move_throttle.lock().on_sent(batches.len(), self.move_rate(key), now_ms());
         }
         self.outbox.add_batches(key, chunk, batches, packing);
+    }
+
+    fn move_rate(&self, key: PartitionKey) -> u64 {
+        let config = &self.broker.context().config;
+        let image = self.broker.context().image();
+        let throttled = image
+            .partition(key)
+            .and_then(|(topic, _)| image.throttle(topic, key.index, config.id, self.feed.stream.follower));
+        throttled.unwrap_or(config.move_bytes_per_second)
     }
 }
 

@@ -7,7 +7,6 @@ use crate::directory::CleanStop;
 use crate::{StartError, context::Context};
 use minikafka_log::{Budgets, Fault, Log, Store};
 use minikafka_metadata::TopicConfig;
-use minikafka_replica::Throttle;
 use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
 use minikafka_types::Code;
 use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
@@ -70,7 +69,7 @@ impl Broker {
             producer_ids: Default::default(),
             contacts: Default::default(),
             stream_numbers: Default::default(),
-            move_throttle: Mutex::new(Throttle::new(context.config.move_bytes_per_second)),
+            move_throttle: Default::default(),
             layout: Default::default(),
             quarantined: Mutex::new(names.iter().filter_map(|name| Aside::Corrupt.key_of(name)).collect()),
             strays: Mutex::new(names.iter().filter(|name| Aside::Stray.key_of(name).is_some()).cloned().collect()),

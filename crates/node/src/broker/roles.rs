@@ -70,15 +70,17 @@ impl Broker {
             return Conformity::Complete;
         }
         fetchers.drop_stale(image);
+        let id = self.shared.broker_id();
+        let has_same_defaults = old.topic_defaults(id) == image.topic_defaults(id);
         let mut missing = Vec::new();
         let mut some_may_leave = old.version == 0 || old.topics.keys().any(|id| !image.topics.contains_key(id));
         for topic in image.topics.values() {
-            let before = old.topics.get(&topic.id);
+            let before = old.topics.get(&topic.id).filter(|_| has_same_defaults);
             if before.is_some_and(|before| Arc::ptr_eq(before, topic)) {
                 continue;
             }
-            let defaults = self.context().config.defaults_for(&topic.name);
-            let config = Arc::new(TopicConfig::resolve([&defaults, &topic.configs]));
+
+            let config = Arc::new(self.context().config.of_topic(image, topic));
             // A change of settings reaches every partition.
             let before = before.filter(|before| before.configs == topic.configs);
             for (index, partition) in topic.partitions.iter().enumerate() {
@@ -86,7 +88,7 @@ impl Broker {
                     continue;
                 }
                 let replica = self.replica(partition.key());
-                if !partition.replicas.contains(&self.shared.broker_id()) {
+                if !partition.replicas.contains(&id) {
                     some_may_leave |= replica.is_some();
                     continue;
                 }

@@ -27,10 +27,13 @@ impl Controller {
                     )
                 }
                 Request::DeleteTopic(request) => Response::DeleteTopic(
-                    self.change(false, |draft| draft.delete_topic(&request.name).map(done)).await?,
+                    self.change(false, |draft| draft.delete_topic(&request.name, policy).map(done)).await?,
                 ),
                 Request::AlterTopic(request) => Response::AlterTopic(
-                    self.change(request.validate_only, |draft| draft.alter_topic(request).map(done)).await?,
+                    self.change(request.validate_only, |draft| draft.alter_topic(request, policy).map(done)).await?,
+                ),
+                Request::AlterSettings(request) => Response::AlterSettings(
+                    self.change(request.validate_only, |draft| draft.alter_settings(request, policy).map(done)).await?,
                 ),
                 Request::AddPartitions(request) => Response::AddPartitions(
                     self.change(request.validate_only, |draft| draft.add_partitions(request, policy).map(done)).await?,

@@ -69,7 +69,8 @@ impl<M: Machine> Shard<M> {
 
     fn append(&self, records: &[Record]) -> Result<()> {
         if !records.is_empty() {
-            let batch = intake::check(&records::encode(records, Compression::None, wall_ms()), MAX_WRITE_BYTES)?;
+            let rules = intake::Rules { max_batch_bytes: MAX_WRITE_BYTES, ..Default::default() };
+            let batch = intake::check(&records::encode(records, Compression::None, wall_ms()), &rules, wall_ms())?;
             self.replica.append(batch, Acks::All, Some(self.epoch))?;
         }
         Ok(())

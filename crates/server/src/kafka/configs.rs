@@ -12,7 +12,9 @@ const SETTING_BYTES: usize = 300;
 
 async fn settings(exchange: &Exchange, kind: i8, name: &str) -> Result<Vec<SettingValue>> {
     match kind {
-        TOPIC if !name.is_empty() => Ok(exchange.call(DescribeSettingsRequest { topic: name.into() }).await?.settings),
+        TOPIC if !name.is_empty() => {
+            Ok(exchange.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await?.settings)
+        }
         // The defaults for all brokers that were set while they run: there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER => Ok(exchange.call(DescribeSettingsRequest::default()).await?.settings),
@@ -35,6 +37,9 @@ pub async fn describe(exchange: Exchange, request: DescribeConfigsRequest) -> De
         let configs = wanted.map(|setting| {
             let source = match setting.source() {
                 SettingSource::Topic => 1,
+                SettingSource::Broker => 2,
+                SettingSource::AllBrokers => 3,
+                SettingSource::Group => 8,
                 SettingSource::Node => 4,
                 SettingSource::Default => 5,
             };

@@ -2,7 +2,7 @@
 
 use super::storage::PlannedRead;
 use super::{Replica, Role};
-use minikafka_log::{Basis, Compaction, Rewritten};
+use minikafka_log::{Basis, Cleaning, Compaction, Rewritten};
 use minikafka_runtime::{blocking, wall_ms};
 use minikafka_types::{Offset, Result, batch};
 use std::sync::Arc;
@@ -49,8 +49,13 @@ impl Replica {
         }
         // A replica that is away would keep the old value for ever if it missed the tombstone.
         let all_in_sync = state.partition.isr.len() == state.partition.replicas.len();
-        let tombstone_ms = all_in_sync.then_some(state.config.delete_retention_ms);
-        let pass = state.log.compaction(state.config.min_dirty_ratio, tombstone_ms, wall_ms())?;
+        let cleaning = Cleaning {
+            min_dirty_ratio: state.config.min_dirty_ratio,
+            min_lag_ms: state.config.min_compaction_lag_ms,
+            max_lag_ms: state.config.max_compaction_lag_ms,
+            tombstone_ms: all_in_sync.then_some(state.config.delete_retention_ms),
+        };
+        let pass = state.log.compaction(cleaning, wall_ms())?;
         Some((pass, state.log.basis()))
     }
 

@@ -99,18 +99,13 @@ impl Replica {
 
     /// Appends a producer's batch, or finds that it is there already.
     pub fn append(self: &Arc<Self>, batch: Checked, acks: Acks, epoch: Option<LeaderEpoch>) -> Result<Appended> {
-        let Checked { mut header, mut data, has_null_key } = batch;
+        let Checked { mut header, mut data } = batch;
         let state = &mut *self.lock();
         let wait_for_all = acks == Acks::All;
         let id = self.shared.broker_id();
         let leader_epoch = state.partition.leader_epoch;
         let in_sync = state.partition.isr.len();
-        let append_time = state.config.append_time.then(wall_ms);
-        ensure!(
-            !has_null_key || !state.config.compact,
-            InvalidRecord,
-            "{self} is compacted, so every record needs a key"
-        );
+        let append_time = state.config.intake.append_time.then(wall_ms);
         let (leading, log) = self.leading(state, epoch)?;
         let enough = !wait_for_all || leading.rules.has_min_isr();
         ensure!(enough, NotEnoughReplicas, "{self} has {in_sync} replicas in sync, fewer than its min.insync.replicas");

@@ -76,7 +76,12 @@ impl Role {
 }
 
 pub fn limits(config: &TopicConfig) -> Limits {
-    Limits { segment_bytes: config.segment_bytes, segment_ms: config.segment_ms, flush_messages: config.flush_messages }
+    let must_close_ms = if config.compact { config.max_compaction_lag_ms } else { u64::MAX };
+    Limits {
+        segment_bytes: config.segment_bytes,
+        segment_ms: config.segment_ms.min(must_close_ms),
+        flush_messages: config.flush_messages,
+    }
 }
 
 impl std::fmt::Display for Replica {

@@ -1,0 +1,160 @@
+//! Settings of brokers and groups that change while the cluster runs.
+
+use crate::setting::{INT_MAX, Kind};
+use crate::topic_config::{self, STAMPED};
+use crate::{Draft, Image, Policy, TopicImage, setting};
+use minikafka_types::api::AlterSettingsRequest;
+use minikafka_types::format::FormatLevel;
+use minikafka_types::internal::{RuntimeSettings, metadata_record::Change};
+use minikafka_types::{Millis, NodeId, Result, ensure, error, text::list};
+use std::collections::BTreeMap;
+
+const MAX_SCOPES: usize = 10_000;
+const MAX_GROUP_NAME_BYTES: usize = 1024;
+
+pub const LEADER_RATE: &str = "leader.replication.throttled.rate";
+pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
+/// For moves between the disks of one broker. It has no effect, but Kafka's tool for moves sets it.
+pub const DISK_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+pub const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, DISK_RATE];
+pub const GROUP_HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+pub const GROUP_SESSION: &str = "consumer.session.timeout.ms";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    AllBrokers,
+    Broker(NodeId),
+    Group(String),
+}
+
+impl Scope {
+    pub(crate) fn new(broker: Option<NodeId>, group: Option<String>) -> Self {
+        group.map(Self::Group).or(broker.map(Self::Broker)).unwrap_or(Self::AllBrokers)
+    }
+
+    pub(crate) fn record(&self, values: BTreeMap<String, String>) -> Change {
+        let mut record = RuntimeSettings { values, ..Default::default() };
+        match self {
+            Self::AllBrokers => {}
+            Self::Broker(id) => record.broker = Some(*id),
+            Self::Group(name) => record.group = Some(name.clone()),
+        }
+        Change::RuntimeSettings(record)
+    }
+
+    fn check(&self, name: &str, value: &str) -> Result<()> {
+        if matches!(self, Self::Group(_)) {
+            return check_group_key(name).and_then(|()| Kind::Int(10, INT_MAX).check(name, value));
+        }
+        if RATES.contains(&name) {
+            return Kind::Long(0).check(name, value);
+        }
+        let fixed =
+            || error!(InvalidRequest, "{name:?} cannot change while brokers run; topic defaults and throttles can");
+        let setting = topic_config::by_node_name(name).ok_or_else(fixed)?;
+        let is_agreed = *self == Self::AllBrokers || !STAMPED.contains(&name);
+        ensure!(is_agreed, InvalidConfig, "all brokers must agree on {name}, so set it for all of them");
+        setting.check(name, value)
+    }
+}
+
+impl std::fmt::Display for Scope {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::AllBrokers => write!(out, "all brokers"),
+            Self::Broker(id) => write!(out, "broker {id}"),
+            Self::Group(name) => write!(out, "group {name}"),
+        }
+    }
+}
+
+fn check_group_key(name: &str) -> Result<()> {
+    let known = [GROUP_HEARTBEAT, GROUP_SESSION];
+    ensure!(known.contains(&name), InvalidConfig, "{name:?} is not a group setting; there are {}", list(known));
+    Ok(())
+}
+
+impl Image {
+    pub fn runtime_setting(&self, scope: &Scope, name: &str) -> Option<&String> {
+        self.runtime_settings.get(scope)?.get(name)
+    }
+
+    pub fn group_millis(&self, group: &str, name: &str) -> Option<Millis> {
+        self.runtime_setting(&Scope::Group(group.into()), name)?.parse().ok()
+    }
+
+    fn broker_setting(&self, broker: NodeId, name: &str) -> Option<&String> {
+        self.runtime_setting(&Scope::Broker(broker), name).or_else(|| self.runtime_setting(&Scope::AllBrokers, name))
+    }
+
+    /// By the names that topics use, and without those of which each topic holds a copy.
+    pub fn topic_defaults(&self, broker: NodeId) -> BTreeMap<String, String> {
+        let settings = topic_config::SETTINGS.iter().filter(|setting| !STAMPED.contains(&setting.name));
+        let given =
+            settings.filter_map(|one| Some((one.name.into(), self.broker_setting(broker, one.node_name)?.clone())));
+        given.collect()
+    }
+
+    /// The default that a topic takes a copy of.
+    pub(crate) fn stamp(&self, name: &str, policy: &Policy) -> Option<String> {
+        self.runtime_setting(&Scope::AllBrokers, name).or(policy.stamped_configs.get(name)).cloned()
+    }
+
+    /// The bytes a second at which a move may copy, if an operator has throttled either end of it.
+    pub fn throttle(&self, topic: &TopicImage, partition: i32, leader: NodeId, follower: NodeId) -> Option<u64> {
+        let rate = |broker: NodeId, rate_name, list_name: &str| {
+            let rate: u64 = self.broker_setting(broker, rate_name)?.parse().ok()?;
+            let replica = format!("{partition}:{broker}");
+            setting::items(topic.configs.get(list_name)?).any(|item| item == "*" || item == replica).then_some(rate)
+        };
+        let sending = rate(leader, LEADER_RATE, "leader.replication.throttled.replicas");
+        let receiving = rate(follower, FOLLOWER_RATE, "follower.replication.throttled.replicas");
+        sending.into_iter().chain(receiving).min()
+    }
+}
+
+impl Draft {
+    pub fn alter_settings(&mut self, request: &AlterSettingsRequest, policy: &Policy) -> Result<()> {
+        ensure!(
+            request.broker.is_none() || request.group.is_none(),
+            InvalidRequest,
+            "name a broker or a group, not both"
+        );
+        let scope = Scope::new(request.broker.map(NodeId), request.group.clone());
+        match &scope {
+            Scope::AllBrokers => {}
+            Scope::Broker(id) => ensure!(self.image.brokers.contains_key(id), InvalidRequest, "broker {id} is unknown"),
+            Scope::Group(name) => {
+                let fits = (1..=MAX_GROUP_NAME_BYTES).contains(&name.len());
+                ensure!(fits, InvalidRequest, "a group name has 1 to {MAX_GROUP_NAME_BYTES} bytes");
+            }
+        }
+        let old = self.image.runtime_settings.get(&scope).cloned().unwrap_or_default();
+        let mut values = old.clone();
+        values.retain(|name, _| !request.replace && !request.unset.contains(name));
+        for (name, value) in &request.set {
+            scope.check(name, value)?;
+            ensure!(value.len() < 100, InvalidConfig, "the value of {name} is too long");
+            values.insert(name.clone(), value.trim().into());
+        }
+        if values == old {
+            return Ok(());
+        }
+        ensure!(
+            self.image.format_level >= FormatLevel::SECOND,
+            InvalidRequest,
+            "settings change at run time from format level 2 on: run `minikafka cluster upgrade`"
+        );
+        let has_room = !old.is_empty() || self.image.runtime_settings.len() < MAX_SCOPES;
+        ensure!(has_room, PolicyViolation, "at most {MAX_SCOPES} brokers and groups can have settings of their own");
+        let shown = list(values.iter().map(|(name, value)| format!("{name}={value}")));
+        self.add_event("settings_changed", "", || format!("the settings of {scope} are now: {shown}"));
+        let changed_stamps: Vec<&str> =
+            STAMPED.into_iter().filter(|name| old.get(*name) != values.get(*name)).collect();
+        self.put(scope.record(values));
+        for name in changed_stamps {
+            self.stamp_all_topics(name, policy);
+        }
+        Ok(())
+    }
+}

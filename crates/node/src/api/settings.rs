@@ -1,0 +1,191 @@
+//! Describing the settings that are in force, and where each comes from.
+
+use super::Caller;
+use crate::{Node, NodeConfig};
+use minikafka_metadata::Image;
+use minikafka_metadata::runtime_settings::{DISK_RATE, GROUP_HEARTBEAT, GROUP_SESSION, RATES, Scope};
+use minikafka_metadata::topic_config::{Effect, SETTINGS, STAMPED, Setting};
+use minikafka_types::api::{SettingType::*, *};
+use minikafka_types::{Result, text::list};
+use std::collections::BTreeMap;
+use std::string::String;
+
+/// A setting that only a restart changes, and how to read it.
+type Fixed = (&'static str, SettingType, fn(&NodeConfig) -> String);
+
+const FIXED: &[Fixed] = &[
+    ("auto.create.topics.enable", Boolean, |node| node.auto_create_topics.to_string()),
+    ("auto.leader.rebalance.enable", Boolean, |node| node.policy.preferred_election_ms.is_some().to_string()),
+    ("broker.heartbeat.interval.ms", Int, |node| node.heartbeat_ms.to_string()),
+    ("broker.id", Int, |node| node.id.to_string()),
+    ("broker.session.timeout.ms", Int, |node| node.policy.session_timeout_ms.to_string()),
+    ("delete.topic.enable", Boolean, |node| node.policy.deletes_topics.to_string()),
+    ("group.consumer.heartbeat.interval.ms", Int, |node| node.groups.heartbeat_ms.to_string()),
+    ("group.consumer.session.timeout.ms", Int, |node| node.groups.session_ms.to_string()),
+    ("group.max.size", Int, |node| node.groups.max_members.to_string()),
+    ("group.min.session.timeout.ms", Int, |node| node.groups.min_session_ms.to_string()),
+    ("log.cleaner.enable", Boolean, |node| node.compacts.to_string()),
+    ("log.dirs", List, |node| node.directory.display().to_string()),
+    ("log.retention.check.interval.ms", Long, |node| node.retention_check_ms.to_string()),
+    ("node.id", Int, |node| node.id.to_string()),
+    ("num.partitions", Int, |node| node.policy.default_partitions.to_string()),
+    ("offsets.retention.minutes", Int, |node| (node.groups.offset_retention_ms / 60_000).to_string()),
+    ("replica.lag.time.max.ms", Long, |node| node.policy.replica_lag_ms.to_string()),
+];
+
+fn layer(name: &str, value: impl ToString, source: SettingSource) -> SettingLayer {
+    SettingLayer { name: name.into(), value: value.to_string(), source: source.into() }
+}
+
+/// Absent without a layer.
+fn described(name: &str, value_type: SettingType, layers: Vec<SettingLayer>) -> Option<SettingValue> {
+    let SettingLayer { value, source, .. } = layers.first()?.clone();
+    Some(SettingValue { name: name.into(), value, source, value_type: value_type.into(), layers, ..Default::default() })
+}
+
+fn described_as(name: &str, setting: &Setting, layers: Vec<SettingLayer>) -> Option<SettingValue> {
+    let plain = described(name, setting.kind.public(), layers)?;
+    Some(SettingValue { value: setting.kind.shown(&plain.value), no_effect: setting.effect == Effect::Hint, ..plain })
+}
+
+struct Sources<'a> {
+    node: &'a NodeConfig,
+    image: &'a Image,
+}
+
+impl Sources<'_> {
+    fn at_run_time(&self, name: &str) -> Vec<SettingLayer> {
+        let scopes =
+            [(Scope::Broker(self.node.id), SettingSource::Broker), (Scope::AllBrokers, SettingSource::AllBrokers)];
+        let found = scopes
+            .iter()
+            .filter_map(|(scope, source)| Some(layer(name, self.image.runtime_setting(scope, name)?, *source)));
+        found.collect()
+    }
+
+    fn at_start(&self, name: &str, value: impl ToString) -> SettingLayer {
+        layer(name, value, if self.node.given.contains(name) { SettingSource::Node } else { SettingSource::Default })
+    }
+
+    /// `majority` is the default of `min.insync.replicas`.
+    fn defaults(&self, setting: &Setting, majority: usize) -> Vec<SettingLayer> {
+        let name = setting.node_name;
+        let mut layers = self.at_run_time(name);
+        let of_node = self.node.topic_defaults.get(setting.name).or(self.node.policy.stamped_configs.get(setting.name));
+        layers.extend(of_node.map(|value| layer(name, value, SettingSource::Node)));
+        let default = if setting.name == "min.insync.replicas" { majority.to_string() } else { setting.default.into() };
+        layers.push(layer(if name.is_empty() { setting.name } else { name }, default, SettingSource::Default));
+        layers
+    }
+
+    /// `copies` are the topic's copies of defaults, unless it is yet to be made.
+    fn of_topic(
+        &self,
+        name: &str,
+        own: &BTreeMap<String, String>,
+        copies: Option<&BTreeMap<String, String>>,
+        replicas: usize,
+    ) -> Vec<SettingValue> {
+        let for_its_kind = NodeConfig::defaults_of_kind(name);
+        let describe = |setting: &Setting| {
+            let mut layers = self.defaults(setting, replicas / 2 + 1);
+            if let Some(copies) = copies.filter(|_| STAMPED.contains(&setting.name) && !own.contains_key(setting.name))
+            {
+                // The copy may be of a default that has changed since.
+                let copy = copies.get(setting.name);
+                layers.retain(|layer| layer.source() == SettingSource::Default || Some(&layer.value) == copy);
+                if let Some(copy) = copy.filter(|_| layers.len() == 1) {
+                    layers.insert(0, layer(setting.node_name, copy, SettingSource::Node));
+                }
+            }
+            for (values, source) in [(&for_its_kind, SettingSource::Node), (own, SettingSource::Topic)] {
+                layers.splice(..0, values.get(setting.name).map(|value| layer(setting.name, value, source)));
+            }
+            described_as(setting.name, setting, layers)
+        };
+        SETTINGS.iter().filter_map(describe).collect()
+    }
+
+    fn default_replicas(&self) -> usize {
+        let fitting = self.image.brokers.len().clamp(1, 3);
+        self.node.policy.default_replication_factor.map_or(fitting, |count| count as usize)
+    }
+
+    fn of_broker(&self) -> Vec<SettingValue> {
+        let majority = self.default_replicas() / 2 + 1;
+        let defaults = SETTINGS.iter().filter(|setting| !setting.node_name.is_empty());
+        let mut all: Vec<_> =
+            defaults.filter_map(|one| described_as(one.node_name, one, self.defaults(one, majority))).collect();
+        for name in RATES {
+            let rate = described(name, Long, self.at_run_time(name));
+            all.extend(rate.map(|rate| SettingValue { no_effect: name == DISK_RATE, ..rate }));
+        }
+        let listeners = list(self.node.addresses.iter().map(|(name, address)| format!("{name}://{address}")));
+        let derived = [
+            ("advertised.listeners", List, listeners.replace(' ', "")),
+            ("default.replication.factor", Int, self.default_replicas().to_string()),
+        ];
+        for (name, value_type, value) in
+            FIXED.iter().map(|(name, kind, read)| (*name, *kind, read(self.node))).chain(derived)
+        {
+            let fixed = described(name, value_type, vec![self.at_start(name, value)]);
+            all.extend(fixed.map(|fixed| SettingValue { read_only: true, ..fixed }));
+        }
+        all
+    }
+
+    fn of_all_brokers(&self) -> Vec<SettingValue> {
+        let only_shared = |mut setting: SettingValue| {
+            setting.layers.retain(|layer| layer.source() == SettingSource::AllBrokers);
+            let SettingLayer { value, source, .. } = setting.layers.first()?.clone();
+            Some(SettingValue { value, source, ..setting })
+        };
+        self.of_broker().into_iter().filter_map(only_shared).collect()
+    }
+
+    fn of_group(&self, group: &str) -> Vec<SettingValue> {
+        let describe = |(name, of_node)| {
+            let own = self.image.group_millis(group, name).map(|value| layer(name, value, SettingSource::Group));
+            described(name, Int, own.into_iter().chain([self.at_start(&format!("group.{name}"), of_node)]).collect())
+        };
+        let limits = self.node.groups;
+        [(GROUP_HEARTBEAT, limits.heartbeat_ms), (GROUP_SESSION, limits.session_ms)]
+            .into_iter()
+            .filter_map(describe)
+            .collect()
+    }
+}
+
+impl Node {
+    pub(super) fn describe_settings(&self, request: &DescribeSettingsRequest) -> Result<DescribeSettingsResponse> {
+        let image = self.known_image()?;
+        let sources = Sources { node: self.config(), image: &image };
+        let settings = match &request.group {
+            Some(group) => sources.of_group(group),
+            None if !request.topic.is_empty() => {
+                let topic = image.topic(&request.topic)?;
+                let replicas = topic.partitions[0].present_replicas().len();
+                sources.of_topic(&topic.name, &topic.own_configs(), Some(&topic.configs), replicas)
+            }
+            None if request.all_brokers => sources.of_all_brokers(),
+            None => sources.of_broker(),
+        };
+        Ok(DescribeSettingsResponse { settings })
+    }
+
+    /// The settings of the topic that `request` makes, or would.
+    pub fn settings_of_new_topic(
+        &self,
+        caller: &Caller,
+        request: &CreateTopicRequest,
+        replicas: usize,
+    ) -> Result<Vec<SettingValue>> {
+        self.require(caller, Operation::DescribeConfigs, Resource::Topic, &request.name)?;
+        Ok(Sources { node: self.config(), image: &self.image() }.of_topic(
+            &request.name,
+            &request.configs,
+            None,
+            replicas,
+        ))
+    }
+}
