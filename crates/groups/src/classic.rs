@@ -2,12 +2,11 @@
 //! differ only in what they tell each other.
 
 use crate::consumer_protocol::{metadata, subscription};
-use crate::{Coordinator, Effects, Now, Ticket, group::Group};
+use crate::{Coordinator, Effects, Limits, Now, Ticket, group::Group};
 use bytes::Bytes;
 use minikafka_types::internal::{Member, Phase, Protocol};
 use minikafka_types::{Millis, Result, Typed, ensure, error};
 
-const MAX_SESSION_MS: Millis = 1_800_000;
 /// For what one member says of itself, and for what it is assigned.
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
@@ -19,6 +18,8 @@ pub struct Join {
     pub fresh_id: String,
     /// The client can take an id and ask again, so that an abandoned attempt leaves no ghost.
     pub can_retry: bool,
+    /// As a leader, the client can be told to watch the group's topics without assigning them.
+    pub can_skip_assignment: bool,
 }
 
 /// Whose request it is.
@@ -36,6 +37,7 @@ pub struct Joined {
     pub leader: String,
     /// For the leader: each member's id, instance id and metadata.
     pub members: Vec<(String, Option<String>, Bytes)>,
+    pub skip_assignment: bool,
 }
 
 #[derive(Debug)]
@@ -77,10 +79,20 @@ impl Group {
     /// Begins a rebalance if none is running, and ends its first phase once everyone has joined.
     pub(crate) fn rebalance(&mut self, now: Millis, effects: &mut Effects) {
         self.begin_joining(now, effects);
-        let stored = &mut self.stored;
-        if self.waiting.len() < stored.members.len() {
-            return;
+        let is_gathering = self.gathers_until.is_some_and(|until| now < until) && !self.stored.members.is_empty();
+        if self.waiting.len() >= self.stored.members.len() && !is_gathering {
+            self.end_joining(now, effects);
         }
+    }
+
+    /// The time to join is up, and only static members are still missing. They keep their places until their sessions end.
+    pub(crate) fn go_on_without_absentees(&mut self, now: Millis, effects: &mut Effects) {
+        if self.waiting.is_empty() { self.enter(Phase::Joining, now) } else { self.end_joining(now, effects) }
+    }
+
+    fn end_joining(&mut self, now: Millis, effects: &mut Effects) {
+        self.gathers_until = None;
+        let stored = &mut self.stored;
         stored.epoch = stored.epoch.checked_add(1).unwrap_or(1);
         self.changed = true;
         let common = |offer: &&Protocol| stored.members.values().all(|member| metadata(member, &offer.name).is_some());
@@ -94,15 +106,15 @@ impl Group {
             .iter()
             .max_by_key(|name| votes.iter().filter(|vote| vote == name).count())
             .map_or(String::new(), |name| name.to_string());
-        if !stored.members.contains_key(&stored.leader) {
-            stored.leader = stored.members.keys().next().cloned().unwrap_or_default();
+        if !self.waiting.contains_key(&stored.leader) {
+            stored.leader = self.waiting.keys().next().cloned().unwrap_or_default();
         }
         let phase = if stored.members.is_empty() { Phase::Stable } else { Phase::Syncing };
         self.enter(phase, now);
-        self.release_all(now, effects, |group, id| Ok(group.joined(id, &group.stored.leader)));
+        self.release_all(now, effects, |group, id| Ok(Reply::Joined(group.joined(id, &group.stored.leader))));
     }
 
-    fn joined(&self, id: &str, leader: &str) -> Reply {
+    fn joined(&self, id: &str, leader: &str) -> Joined {
         let stored = &self.stored;
         let protocol = self.stored.protocol.clone();
         let members = stored.members.values().filter(|_| id == leader);
@@ -111,13 +123,14 @@ impl Group {
                 (member.id.clone(), member.instance_id.clone(), metadata(member, &protocol).unwrap_or_default())
             })
             .collect();
-        Reply::Joined(Joined {
+        Joined {
             member_id: id.into(),
             generation: stored.epoch,
             protocol,
             leader: leader.into(),
             members,
-        })
+            skip_assignment: false,
+        }
     }
 
     fn synced(&self, id: &str) -> Reply {
@@ -129,11 +142,12 @@ impl Group {
         &mut self,
         join: Join,
         ticket: Ticket,
-        max_members: usize,
+        limits: &Limits,
         now: Millis,
         effects: &mut Effects,
     ) -> Result<Option<Reply>> {
-        let Join { mut member, protocol_type, fresh_id, can_retry } = join;
+        let Join { mut member, protocol_type, fresh_id, can_retry, can_skip_assignment } = join;
+        let max_members = limits.max_members;
         self.adopt_protocol(false)?;
         let instance = member.instance_id.as_deref();
         let is_new = member.id.is_empty();
@@ -167,6 +181,7 @@ impl Group {
         let id = member.id.clone();
         let leader = self.stored.leader.clone();
         let phase = self.stored.phase;
+        let gathers = self.stored.members.is_empty() || (self.gathers_until.is_some() && old.is_none());
         let unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
         // A static member that is back with the same topics goes on where it was.
         let topics = |member: &Member| metadata(member, &self.stored.protocol).map(|metadata| subscription(&metadata));
@@ -184,10 +199,17 @@ impl Group {
         self.renew(&id, now);
         // A leader joins again to have the partitions assigned anew; for the others it means a lost answer.
         let repeats_itself = phase == Phase::Syncing || (phase == Phase::Stable && id != leader);
+        if resumes && can_skip_assignment && self.stored.leader == id {
+            // Only a client that knows itself to lead notices new partitions. An older one would assign them all anew.
+            return Ok(Some(Reply::Joined(Joined { skip_assignment: true, ..self.joined(&id, &id) })));
+        }
         if resumes || (!is_new && unchanged && repeats_itself) {
-            return Ok(Some(self.joined(&id, &leader)));
+            return Ok(Some(Reply::Joined(self.joined(&id, &leader))));
         }
         self.begin_joining(now, effects);
+        if gathers && limits.initial_delay_ms > 0 {
+            self.gathers_until = Some(now + limits.initial_delay_ms);
+        }
         self.wait(&id, ticket, effects);
         self.rebalance(now, effects);
         Ok(None)
@@ -209,16 +231,17 @@ impl Coordinator {
 
     pub fn join(&mut self, name: &str, join: Join, ticket: Ticket, now: Now) {
         let least = self.limits.min_session_ms;
-        let max_members = self.limits.max_members;
+        let most = self.limits.max_session_ms;
+        let limits = self.limits;
         let outcome = self.change(name, now, |group, effects| {
-            let sensible = (least..=MAX_SESSION_MS).contains(&join.member.session_timeout_ms);
-            ensure!(sensible, InvalidSessionTimeout, "session.timeout.ms must be between {least} and {MAX_SESSION_MS}");
+            let sensible = (least..=most).contains(&join.member.session_timeout_ms);
+            ensure!(sensible, InvalidSessionTimeout, "session.timeout.ms must be between {least} and {most}");
             ensure!(
                 prost::Message::encoded_len(&join.member.clone().into_wire()) <= MAX_METADATA_BYTES,
                 InvalidRequest,
                 "the member's metadata is over 1 MiB"
             );
-            group.join(join, ticket, max_members, now.ms, effects)
+            group.join(join, ticket, &limits, now.ms, effects)
         });
         self.answer(ticket, outcome);
     }

@@ -19,6 +19,8 @@ pub struct Group {
     /// Classic members that wait for the current phase to end, and when it does at the latest.
     pub waiting: BTreeMap<String, Ticket>,
     pub phase_ends: Option<Millis>,
+    /// A group that was empty waits for more members until then.
+    pub gathers_until: Option<Millis>,
 }
 
 impl Group {
@@ -29,6 +31,7 @@ impl Group {
         let revoking = members.filter(|member| !member.revoking.is_empty());
         self.revocations = revoking.map(|member| (member.id.clone(), now.ms + member.rebalance_timeout_ms)).collect();
         self.phase_ends = None;
+        self.gathers_until = None;
         if self.stored.phase != Phase::Stable {
             self.enter(Phase::Joining, now.ms);
         }
@@ -108,15 +111,32 @@ impl Group {
     fn overdue(&self, now: Millis) -> impl Iterator<Item = &String> {
         let timers =
             self.sessions.iter().chain(&self.revocations).filter(move |(_, ends)| now >= **ends).map(|(id, _)| id);
-        let late = self.stored.members.keys().filter(move |_| self.phase_ends.is_some_and(|ends| now >= ends));
-        timers.chain(late).filter(|id| !self.waiting.contains_key(*id))
+        let is_excused = |member: &Member| self.stored.phase == Phase::Joining && member.instance_id.is_some();
+        let late = self.stored.members.values().filter(move |member| self.phase_is_over(now) && !is_excused(member));
+        timers.chain(late.map(|member| &member.id)).filter(|id| !self.waiting.contains_key(*id))
+    }
+
+    fn phase_is_over(&self, now: Millis) -> bool {
+        self.phase_ends.is_some_and(|ends| now >= ends)
+    }
+
+    fn has_gathered(&self, now: Millis) -> bool {
+        self.gathers_until.is_some_and(|until| now >= until)
     }
 
     pub fn is_due(&self, now: Millis) -> bool {
-        self.overdue(now).next().is_some()
+        let joining_is_over = self.stored.phase == Phase::Joining && self.phase_is_over(now);
+        self.overdue(now).next().is_some() || joining_is_over || self.has_gathered(now)
     }
 
     pub fn expire(&mut self, now: Millis, effects: &mut Effects) {
         self.evict(&self.overdue(now).cloned().collect::<Vec<_>>(), now, effects);
+        if self.has_gathered(now) {
+            self.gathers_until = None;
+            self.rebalance(now, effects);
+        }
+        if self.stored.phase == Phase::Joining && self.phase_is_over(now) {
+            self.go_on_without_absentees(now, effects);
+        }
     }
 }

@@ -34,6 +34,9 @@ pub struct Limits {
     pub max_groups: usize,
     pub max_members: usize,
     pub min_session_ms: Millis,
+    pub max_session_ms: Millis,
+    /// How long the first rebalance of a classic group waits for one more member.
+    pub initial_delay_ms: Millis,
     /// For members whose partitions the server assigns.
     pub session_ms: Millis,
     pub heartbeat_ms: Millis,
@@ -46,6 +49,8 @@ impl Default for Limits {
             max_groups: 10_000,
             max_members: 1000,
             min_session_ms: 1000,
+            max_session_ms: 1_800_000,
+            initial_delay_ms: 0,
             session_ms: 10_000,
             heartbeat_ms: 1000,
             offset_retention_ms: 7 * 86_400_000,

@@ -40,7 +40,13 @@ fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&
     };
     coordinator.join(
         "g",
-        Join { member, protocol_type: "consumer".into(), fresh_id: id.into(), can_retry: false },
+        Join {
+            member,
+            protocol_type: "consumer".into(),
+            fresh_id: id.into(),
+            can_retry: false,
+            can_skip_assignment: true,
+        },
         0,
         at(ms),
     );
@@ -166,4 +172,46 @@ fn offsets_end_with_their_topic_or_after_their_retention() {
     assert_eq!(coordinator.list().count(), 1);
     coordinator.clean_up(|_| true, at(Limits::default().offset_retention_ms));
     assert_eq!(reloaded(coordinator, &mut Vec::new(), 0).list().count(), 0);
+}
+
+fn sync(coordinator: &mut Coordinator, member: &str, generation: i32, ms: u64) {
+    coordinator.sync("g", &Sender { member, instance: None, generation }, Vec::new(), 0, at(ms));
+}
+
+#[test]
+fn a_static_leader_that_restarts_leads_on_without_assigning() {
+    let coordinator = &mut Coordinator::default();
+    join(coordinator, "a", false, Some("one"), 0);
+    sync(coordinator, "a", 1, 0);
+    let back = join(coordinator, "a2", false, Some("one"), 0).remove(0);
+    assert_eq!((&back.leader[..], back.generation, back.members.len(), back.skip_assignment), ("a2", 1, 1, true));
+}
+
+#[test]
+fn a_static_member_outlasts_the_rebalance_timeout_but_not_its_session() {
+    let coordinator = &mut Coordinator::default();
+    join(coordinator, "a", false, Some("one"), 0);
+    sync(coordinator, "a", 1, 0);
+    join(coordinator, "b", false, None, 0);
+    for ms in [4000, 8000] {
+        let _ = coordinator.classic_heartbeat("g", &Sender { member: "a", instance: None, generation: 1 }, at(ms));
+    }
+    coordinator.tick(at(9000));
+    let leader = joined(coordinator).remove(0);
+    assert_eq!((&leader.leader[..], leader.members.len()), ("b", 2));
+    sync(coordinator, "b", 2, 9000);
+    coordinator.tick(at(13_000));
+    assert_eq!(coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap().members.len(), 1);
+}
+
+#[test]
+fn a_new_group_waits_for_more_members_while_they_keep_coming() {
+    let coordinator = &mut Coordinator::new(Limits { initial_delay_ms: 3000, ..Limits::default() });
+    assert!(join(coordinator, "a", false, None, 0).is_empty());
+    assert!(join(coordinator, "b", false, None, 2000).is_empty());
+    let answered_at = |ms| {
+        coordinator.tick(at(ms));
+        joined(coordinator).len()
+    };
+    assert_eq!([4999, 5000].map(answered_at), [0, 2]);
 }

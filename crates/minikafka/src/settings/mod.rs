@@ -77,6 +77,8 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("group.max.count", 1, &mut groups.max_groups)?;
     values.fill("group.max.size", 1, &mut groups.max_members)?;
     values.fill("group.min.session.timeout.ms", 1, &mut groups.min_session_ms)?;
+    values.fill("group.max.session.timeout.ms", 1, &mut groups.max_session_ms)?;
+    values.fill("group.initial.rebalance.delay.ms", 0, &mut groups.initial_delay_ms)?;
     let retention = values.number::<u64>("offsets.retention.minutes", 1..=i32::MAX.into())?;
     groups.offset_retention_ms = retention.map_or(groups.offset_retention_ms, |minutes| minutes * 60_000);
     let policy = &mut node.policy;

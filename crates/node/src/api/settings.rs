@@ -22,6 +22,8 @@ const FIXED: &[Fixed] = &[
     ("delete.topic.enable", Boolean, |node| node.policy.deletes_topics.to_string()),
     ("group.consumer.heartbeat.interval.ms", Int, |node| node.groups.heartbeat_ms.to_string()),
     ("group.consumer.session.timeout.ms", Int, |node| node.groups.session_ms.to_string()),
+    ("group.initial.rebalance.delay.ms", Int, |node| node.groups.initial_delay_ms.to_string()),
+    ("group.max.session.timeout.ms", Int, |node| node.groups.max_session_ms.to_string()),
     ("group.max.size", Int, |node| node.groups.max_members.to_string()),
     ("group.min.session.timeout.ms", Int, |node| node.groups.min_session_ms.to_string()),
     ("log.cleaner.enable", Boolean, |node| node.compacts.to_string()),

@@ -26,8 +26,13 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
         ..Member::default()
     };
     let fresh_id = fresh_member_id(member.instance_id.as_ref().unwrap_or(&member.client_id));
-    let join =
-        Join { member, protocol_type: request.protocol_type.to_string(), fresh_id, can_retry: exchange.version >= 4 };
+    let join = Join {
+        member,
+        protocol_type: request.protocol_type.to_string(),
+        fresh_id,
+        can_retry: exchange.version >= 4,
+        can_skip_assignment: exchange.version >= 9,
+    };
     let refusal = |error_code, id| {
         build!(JoinGroupResponse {
             error_code: error_code,
@@ -50,6 +55,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
                 protocol_type: Some(request.protocol_type),
                 protocol_name: Some(text(joined.protocol)),
                 leader: text(joined.leader),
+                skip_assignment: joined.skip_assignment,
                 member_id: text(joined.member_id),
                 members: joined.members.into_iter().map(member).collect(),
             })
