@@ -10,6 +10,7 @@ COPY --from=build --chown=10001:10001 /data /data
 # Where compose files that were written for Kafka put log.dirs.
 COPY --from=build --chown=10001:10001 /data /tmp
 COPY --from=build --chown=10001:10001 /data /var/lib/kafka/data
+COPY --from=build --chown=10001:10001 /data /bitnami/kafka
 USER 10001:10001
 ENV MINIKAFKA_KAFKA_ENV=true
 WORKDIR /data

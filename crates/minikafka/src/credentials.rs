@@ -1,6 +1,6 @@
 //! How the commands secure their connections: a client properties file, under flags and their variables.
 
-use crate::settings::{SecurityProtocol, properties, protocol};
+use crate::settings::{SecurityProtocol, jaas, properties, protocol};
 use anyhow::{Context, Result};
 use minikafka_client::{Security, Tls};
 use std::collections::BTreeMap;
@@ -29,19 +29,6 @@ pub struct Credentials {
     login: Option<String>,
 }
 
-/// An option of a JAAS line, such as `username="ann"`.
-fn jaas_option(line: &str, name: &str) -> Option<String> {
-    let value = line
-        .match_indices(name)
-        .find_map(|(at, _)| line[at + name.len()..].trim_start().strip_prefix('='))?
-        .trim_start();
-    match value.chars().next().filter(|first| "\"'".contains(*first)) {
-        Some(quote) => value[1..].split(quote).next(),
-        None => value.split([' ', ';']).next(),
-    }
-    .map(Into::into)
-}
-
 impl Credentials {
     pub fn security(&self) -> Result<Security> {
         let file: BTreeMap<_, _> =
@@ -62,9 +49,9 @@ impl Credentials {
             tls: (with_tls || self.tls || tls.authorities.is_some() || tls.certificate.is_some()).then_some(tls),
             authorization: None,
         };
-        let from_file = |name: &str| {
-            file.get(&format!("sasl.{name}")).cloned().or_else(|| jaas_option(file.get("sasl.jaas.config")?, name))
-        };
+        let login =
+            jaas::options(file.get("sasl.jaas.config").map_or("", String::as_str)).context("sasl.jaas.config")?;
+        let from_file = |name: &str| file.get(&format!("sasl.{name}")).or(login.get(name)).cloned();
         match self.login.clone().or_else(|| from_file("username")) {
             Some(user) => {
                 let password = std::env::var("MINIKAFKA_PASSWORD").ok().or_else(|| from_file("password"));

@@ -79,7 +79,7 @@ impl Listener {
         let _ = stream.set_nodelay(true);
         let mut caller = Caller {
             principal: ANONYMOUS.into(),
-            host: ip.to_string(),
+            host: ip.to_canonical().to_string(),
             listener: self.options.name.clone(),
             ..Caller::default()
         };

@@ -1,5 +1,6 @@
 //! One port: its settings, and the count of its connections.
 
+use crate::sasl::Users;
 use crate::{Acceptor, seats::Seats};
 use minikafka_node::{Budget, Node};
 use minikafka_runtime::now_ms;
@@ -35,6 +36,13 @@ impl Default for Limits {
     }
 }
 
+#[derive(Default)]
+pub struct KnownUsers {
+    pub of_cluster: Arc<Users>,
+    /// With the listener's own.
+    pub all: Arc<Users>,
+}
+
 #[derive(Clone, Default)]
 pub struct Options {
     pub name: String,
@@ -42,6 +50,8 @@ pub struct Options {
     pub tls: Option<Arc<Acceptor>>,
     /// Empty unless callers must log in.
     pub mechanisms: Vec<String>,
+    /// From the node's settings. They may log in beside the cluster's users.
+    pub listed_users: Users,
     /// On a secured cluster: what shows a caller to be a node, apart from a super user's certificate.
     pub cluster_secret: Option<String>,
 }
@@ -52,6 +62,7 @@ pub struct Listener {
     pub routes: tonic::service::Routes,
     pub request_budget: Arc<Budget>,
     pub seats: Arc<Seats>,
+    pub known_users: Mutex<KnownUsers>,
     open: Mutex<Connections>,
     complaints: Mutex<Complaints>,
 }
@@ -87,7 +98,16 @@ impl Drop for Seat {
 impl Listener {
     pub fn new(node: Arc<Node>, options: Options, routes: tonic::service::Routes, seats: Arc<Seats>) -> Self {
         let request_budget = Budget::new(options.limits.queued_bytes.max(options.limits.request_bytes));
-        Self { node, options, routes, request_budget, seats, open: Mutex::default(), complaints: Mutex::default() }
+        Self {
+            node,
+            options,
+            routes,
+            request_budget,
+            seats,
+            known_users: Mutex::default(),
+            open: Mutex::default(),
+            complaints: Mutex::default(),
+        }
     }
 
     /// Says why a connection was closed, but not so often that a flood fills the log.

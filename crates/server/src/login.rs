@@ -33,7 +33,13 @@ impl Listener {
             NotController,
             "this node has not reached a quorum since it started, so it knows no user"
         );
-        Ok(image.users.clone())
+        let known = &mut *self.known_users.lock();
+        if !Arc::ptr_eq(&known.of_cluster, &image.users) {
+            let both = self.options.listed_users.iter().chain(&*image.users);
+            known.all = Arc::new(both.map(|(name, user)| (name.clone(), user.clone())).collect());
+            known.of_cluster = image.users.clone();
+        }
+        Ok(known.all.clone())
     }
 }
 

@@ -1,5 +1,5 @@
 use crate::args::{interrupted, pair};
-use crate::settings::{Listener, Settings, from_environment, properties};
+use crate::settings::{Given, Listener, Settings, environment, properties};
 use anyhow::{Context, Result, bail};
 use minikafka_node::{Node, Seams};
 use minikafka_runtime::{now_ms, sleep_ms, spawn_on};
@@ -8,8 +8,10 @@ use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::{self, IsTerminal};
 use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tokio::net::TcpSocket;
 use tokio::runtime::Handle;
 
 /// A killed process takes a moment to let go of its directory and ports.
@@ -37,8 +39,13 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let stop = interrupted()?;
         let file = self.config.as_deref().map(properties::read).transpose()?.unwrap_or_default();
-        let kafka = if self.kafka_env { from_environment("KAFKA_") } else { Vec::new() };
-        let layers = vec![(file, false), (kafka, true), (from_environment("MINIKAFKA_"), false), (self.set, false)];
+        let mut layers = vec![Given::strict(file), Given::strict(environment::ours()), Given::strict(self.set)];
+        if self.kafka_env {
+            let pairs = environment::of_kafka()?;
+            let defaults = Given::strict(environment::defaults_of_images(&pairs));
+            layers.insert(1, Given { pairs, lenient: true });
+            layers.insert(0, defaults);
+        }
         let Settings { node: mut config, listeners, options, dialling, json_logs, ignored, warnings } =
             Settings::resolve(layers)?;
         start_logging(json_logs);
@@ -151,9 +158,25 @@ async fn lock(dir: &Path) -> Result<std::fs::File> {
 async fn bind(listener: &Listener) -> Result<TcpListener> {
     let name = &listener.name;
     let address = listener.address();
-    let socket = once_released(io::ErrorKind::AddrInUse, || TcpListener::bind(&address)).await;
+    let attempt =
+        || if listener.host.is_empty() { bind_everywhere(listener.port) } else { TcpListener::bind(&address) };
+    let socket = once_released(io::ErrorKind::AddrInUse, attempt).await;
     let socket = socket
         .with_context(|| format!("cannot listen on {address} for {name}; choose another address in listeners"))?;
     rustix::net::listen(&socket, 4096)?;
     Ok(socket)
+}
+
+/// On both IPv6 and IPv4, or on IPv4 alone where the machine has nothing else.
+fn bind_everywhere(port: u16) -> io::Result<TcpListener> {
+    let bind = |socket: TcpSocket, any: IpAddr| {
+        socket.set_reuseaddr(true)?;
+        socket.bind((any, port).into())?;
+        socket.listen(1024)?.into_std()
+    };
+    let both = TcpSocket::new_v6().and_then(|socket| {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+        bind(socket, Ipv6Addr::UNSPECIFIED.into())
+    });
+    both.or_else(|_| bind(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()))
 }

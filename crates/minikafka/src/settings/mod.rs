@@ -1,5 +1,7 @@
 //! A node's settings: defaults, then the file, then the environment, then `--set`.
 
+pub mod environment;
+pub mod jaas;
 mod network;
 pub mod properties;
 mod security;
@@ -7,11 +9,11 @@ mod sources;
 
 pub use network::Listener;
 pub use security::{SecurityProtocol, protocol};
-pub use sources::{Pairs, from_environment};
+pub use sources::Given;
 
 pub use network::address;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use minikafka_metadata::topic_config::{self, SETTINGS};
 use minikafka_node::NodeConfig;
 use minikafka_types::NodeId;
@@ -30,19 +32,24 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Each layer comes with whether it may hold keys that are meant for other programs.
-    pub fn resolve(layers: Vec<(Pairs, bool)>) -> Result<Self> {
+    /// A later layer wins.
+    pub fn resolve(layers: Vec<Given>) -> Result<Self> {
         let values = Values::layer(layers)?;
         let mut node = NodeConfig::default();
         node.id = values.number("node.id", 0..=i32::MAX.into())?.map_or(node.id, NodeId);
+        node.given.clone_from(&values.given);
         node.rack = values.text("broker.rack");
-        if let Some(path) = values.text("log.dirs") {
-            ensure!(!path.contains(','), "log.dirs names several directories, but a node keeps all its data in one");
-            node.directory = path.into();
+        if let Some((first, others)) = values.list("log.dirs").split_first() {
+            node.directory = first.into();
+            if !others.is_empty() {
+                values.warn(format!(
+                    "log.dirs names several directories, but a node keeps all its data in the first, {first}"
+                ));
+            }
         }
         let listeners = network::resolve(&values, &mut node)?;
-        let mut warnings = values.warnings.clone();
-        let (options, dialling) = security::resolve(&values, &mut node, &listeners, &mut warnings)?;
+
+        let (options, dialling) = security::resolve(&values, &mut node, &listeners)?;
         tuning(&values, &mut node)?;
         topic_defaults(&values, &mut node)?;
         let json_logs = values.parsed("logging.format", "text or json", |format| {
@@ -55,8 +62,19 @@ impl Settings {
             dialling,
             json_logs: json_logs.unwrap_or(false),
             ignored: values.ignored.into_iter().collect(),
-            warnings,
+            warnings: values.warnings.into_inner(),
         })
+    }
+}
+
+/// Kafka's heartbeats are meant for its longer sessions.
+fn fit_heartbeat(values: &Values, key: &str, heartbeat_ms: &mut u64, session_ms: u64) {
+    if 2 * *heartbeat_ms > session_ms {
+        let lowered = (session_ms / 10).max(10);
+        values.warn(format!(
+            "{key}={heartbeat_ms} is too long for a session of {session_ms} ms, and counts as {lowered}"
+        ));
+        *heartbeat_ms = lowered;
     }
 }
 
@@ -71,9 +89,11 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("max.producer.states", 1, &mut node.max_producer_states)?;
     values.fill("queued.max.response.bytes", 1, &mut node.queued_answer_bytes)?;
     node.auto_create_topics = values.flag("auto.create.topics.enable", true)?;
+    node.compacts = values.flag("log.cleaner.enable", true)?;
     let groups = &mut node.groups;
     values.fill("group.consumer.heartbeat.interval.ms", 10, &mut groups.heartbeat_ms)?;
-    values.fill("group.consumer.session.timeout.ms", 2 * groups.heartbeat_ms as i64, &mut groups.session_ms)?;
+    values.fill("group.consumer.session.timeout.ms", 20, &mut groups.session_ms)?;
+    fit_heartbeat(values, "group.consumer.heartbeat.interval.ms", &mut groups.heartbeat_ms, groups.session_ms);
     values.fill("group.max.count", 1, &mut groups.max_groups)?;
     values.fill("group.max.size", 1, &mut groups.max_members)?;
     values.fill("group.min.session.timeout.ms", 1, &mut groups.min_session_ms)?;
@@ -83,22 +103,21 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     groups.offset_retention_ms = retention.map_or(groups.offset_retention_ms, |minutes| minutes * 60_000);
     let policy = &mut node.policy;
     values.fill("broker.session.timeout.ms", 100, &mut policy.session_timeout_ms)?;
-    ensure!(
-        policy.session_timeout_ms >= 2 * node.heartbeat_ms,
-        "broker.session.timeout.ms must be at least twice broker.heartbeat.interval.ms"
-    );
+    fit_heartbeat(values, "broker.heartbeat.interval.ms", &mut node.heartbeat_ms, policy.session_timeout_ms);
     values.fill("broker.session.reconnect.grace.ms", 1, &mut policy.reconnect_grace_ms)?;
     values.fill("replica.lag.time.max.ms", 100, &mut policy.replica_lag_ms)?;
     values.fill("replica.rebuild.delay.ms", 0, &mut policy.rebuild_after_ms)?;
     values.fill("replica.move.max.count", 1, &mut policy.max_moves)?;
     values.fill("max.topics", 1, &mut policy.max_topics)?;
     // A longer index would not fit into a file name beside the longest topic name.
-    policy.max_partitions = values.number("max.partitions", 1..=100_000)?.unwrap_or(policy.max_partitions);
-    policy.default_partitions = values.number("num.partitions", 1..=100_000)?.unwrap_or(policy.default_partitions);
+    policy.max_partitions = values.nearest("max.partitions", 1..=100_000)?.unwrap_or(policy.max_partitions);
+    policy.default_partitions = values.nearest("num.partitions", 1..=100_000)?.unwrap_or(policy.default_partitions);
     policy.default_replication_factor = values.number("default.replication.factor", 1..=i16::MAX.into())?;
+    policy.offsets_replicas = values.number("offsets.topic.replication.factor", 1..=i16::MAX.into())?.unwrap_or(1);
+    policy.deletes_topics = values.flag("delete.topic.enable", true)?;
     policy.auto_rebalance = values.flag("auto.replica.rebalance.enable", true)?;
     let interval =
-        values.number::<u64>("leader.imbalance.check.interval.seconds", 1..=1 << 30)?.map(|seconds| seconds * 1000);
+        values.nearest::<u64>("leader.imbalance.check.interval.seconds", 1..=1 << 30)?.map(|seconds| seconds * 1000);
     policy.preferred_election_ms = if values.flag("auto.leader.rebalance.enable", true)? {
         interval.or(policy.preferred_election_ms)
     } else {
@@ -109,8 +128,8 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
 
 fn topic_defaults(values: &Values, node: &mut NodeConfig) -> Result<()> {
     let coarse = [
-        ("log.retention.hours", "retention.ms", 3_600_000, -1),
-        ("log.retention.minutes", "retention.ms", 60_000, -1),
+        ("log.retention.hours", "retention.ms", 3_600_000, i32::MIN.into()),
+        ("log.retention.minutes", "retention.ms", 60_000, i32::MIN.into()),
         ("log.roll.hours", "segment.ms", 3_600_000, 1),
     ];
     for (key, name, unit_ms, least) in coarse {
@@ -119,7 +138,13 @@ fn topic_defaults(values: &Values, node: &mut NodeConfig) -> Result<()> {
     }
     for setting in SETTINGS.iter().filter(|setting| !setting.node_name.is_empty()) {
         let Some(value) = values.text(setting.node_name) else { continue };
+        // Kafka takes any negative time for no limit here, and only -1 from a topic.
+        let value =
+            if setting.name == "retention.ms" && values.is_negative(setting.node_name) { "-1".into() } else { value };
         setting.kind.check(setting.node_name, &value)?;
+        if setting.name == "max.message.bytes" {
+            values.nearest::<usize>(setting.node_name, 0..=topic_config::MAX_BATCH_BYTES as i64)?;
+        }
         if setting.effect == topic_config::Effect::DefaultOnly {
             continue;
         }
@@ -135,7 +160,9 @@ mod tests {
     use super::*;
 
     fn resolve(layers: &[&str]) -> Result<Settings> {
-        Settings::resolve(layers.iter().map(|text| (properties::parse(text.as_bytes()).unwrap(), false)).collect())
+        Settings::resolve(
+            layers.iter().map(|text| Given::strict(properties::parse(text.as_bytes()).unwrap())).collect(),
+        )
     }
 
     #[test]
@@ -172,6 +199,48 @@ mod tests {
     }
 
     #[test]
+    fn a_value_that_kafka_takes_starts_a_node() {
+        let silent = [
+            "queued.max.request.bytes=-1",
+            "connections.max.idle.ms=-1",
+            "log.retention.ms=-9",
+            "log.retention.hours=-9",
+        ];
+        for line in silent {
+            assert_eq!(resolve(&[line]).unwrap().warnings, [""; 0], "{line}");
+        }
+        let adjusted = [
+            "broker.heartbeat.interval.ms=2000",
+            "group.consumer.heartbeat.interval.ms=15000",
+            "message.max.bytes=2147483647",
+            "socket.request.max.bytes=2147483647",
+            "log.retention.check.interval.ms=1",
+            "replica.lag.time.max.ms=9223372036854775807",
+            "log.dirs=/a,/b",
+        ];
+        for line in adjusted {
+            let warnings = resolve(&[line]).unwrap().warnings;
+            assert!(
+                warnings.len() == 1 && warnings[0].starts_with(line.split('=').next().unwrap()),
+                "{line}: {warnings:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn advertised_listeners_alone_are_listened_for_on_every_address() {
+        let file = "advertised.listeners=INSIDE://kafka:29092,OUTSIDE://localhost:9092\n\
+            listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:SASL_PLAINTEXT\n\
+            listener.name.outside.plain.sasl.jaas.config=PlainLoginModule required user_ann=\"a b\";";
+        let Settings { listeners, options, .. } = resolve(&[file]).unwrap();
+        assert_eq!(
+            Vec::from_iter(listeners.iter().map(Listener::address)),
+            ["0.0.0.0:29092", "0.0.0.0:9092", "127.0.0.1:9093"]
+        );
+        assert_eq!(Vec::from_iter(options.iter().map(|options| options.listed_users.len())), [0, 1, 0]);
+    }
+
+    #[test]
     fn a_bad_value_names_its_key() {
         let lines = [
             "node.id=-1",
@@ -179,7 +248,7 @@ mod tests {
             "listeners=localhost",
             "controller.quorum.voters=2@a:1",
             "message.max.bytes=big",
-            "log.dirs=/a,/b",
+            "create.topic.policy.class.name=x",
             "principal.builder.class=x",
         ];
         for line in lines {

@@ -105,6 +105,12 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     let mut bound = listeners(values, "listeners", &names)?;
     let advertised = listeners(values, "advertised.listeners", &names)?;
     let (host, port) = own_entry.as_deref().and_then(host_and_port).unwrap_or(("127.0.0.1", 9093));
+    // Such a file has always meant the default listener, which may be on loopback alone.
+    let names_the_default = advertised.iter().all(|public| public.for_controllers || public.name == "PLAINTEXT");
+    if bound.is_empty() && !names_the_default {
+        // As Confluent's image does.
+        bound.extend(advertised.iter().map(|public| Listener { host: String::new(), ..public.clone() }));
+    }
     if bound.is_empty() {
         bound.push(Listener { name: "PLAINTEXT".into(), host: host.into(), port: 9092, for_controllers: false });
     }
@@ -132,8 +138,11 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
             .iter()
             .find(|listener| !listener.for_controllers)
             .context("listeners has none for clients, which a broker needs")?;
-        config.peer_listener =
-            values.text("inter.broker.listener.name").map_or(first.name.clone(), |name| name.to_uppercase());
+        let by_protocol = values
+            .text("security.inter.broker.protocol")
+            .filter(|name| name != "PLAINTEXT" || config.addresses.contains_key(name));
+        let named = values.text("inter.broker.listener.name").or(by_protocol);
+        config.peer_listener = named.map_or(first.name.clone(), |name| name.to_uppercase());
         ensure!(
             config.addresses.contains_key(&config.peer_listener),
             "inter.broker.listener.name must be one of {}",

@@ -1,14 +1,18 @@
 //! Who may connect to a node, and how it shows itself to the others.
 
-use super::{Listener, sources::Values};
+use super::{
+    Listener, jaas,
+    sources::{HUGE, MECHANISMS, Values},
+};
 use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_client::{Security, Tls, api::AlterUserRequest};
 use minikafka_node::{Access, NodeConfig};
+use minikafka_server::sasl::Users;
 use minikafka_server::{Acceptor, ClientAuth, Limits, Options};
+use minikafka_types::internal::User;
 use minikafka_types::scram::{salt_for_all, secure_random};
 use std::sync::Arc;
-
-const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 #[derive(Default)]
 pub struct SecurityProtocol {
@@ -82,20 +86,72 @@ fn limits(values: &Values) -> Result<Limits> {
     let mut limits = Limits::default();
     values.fill("max.connections", 1, &mut limits.connections)?;
     values.fill("max.connections.per.ip", 1, &mut limits.connections_per_ip)?;
-    values.fill("connections.max.idle.ms", 100, &mut limits.idle_ms)?;
-    values.fill("queued.max.request.bytes", 1, &mut limits.queued_bytes)?;
-    limits.request_bytes =
-        values.number("socket.request.max.bytes", 1024..=limits.request_bytes as i64)?.unwrap_or(limits.request_bytes);
+    if values.is_negative("connections.max.idle.ms") {
+        limits.idle_ms = HUGE as u64;
+    } else {
+        values.fill("connections.max.idle.ms", 100, &mut limits.idle_ms)?;
+    }
+    // Kafka's default asks for no limit. A node always has one.
+    if !values.is_negative("queued.max.request.bytes") {
+        values.fill("queued.max.request.bytes", 1, &mut limits.queued_bytes)?;
+    }
+    let most = limits.request_bytes;
+    limits.request_bytes = values.nearest("socket.request.max.bytes", 1024..=most as i64)?.unwrap_or(most);
     Ok(limits)
 }
 
+fn of_listener<'a>(
+    values: &'a Values,
+    listener: &str,
+    ending: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    let prefix = format!("listener.name.{}.", listener.to_lowercase());
+    values.of_one_listener.iter().filter(move |(key, _)| key.starts_with(&prefix) && key.ends_with(ending))
+}
+
+fn mechanisms(values: &Values, listener: &str) -> Result<Vec<String>> {
+    let own = of_listener(values, listener, ".sasl.enabled.mechanisms").next().map(|(_, list)| list.clone());
+    let given = own.or(values.text("sasl.enabled.mechanisms")).unwrap_or(MECHANISMS.join(","));
+    let names: Vec<String> = minikafka_metadata::setting::items(&given).map(Into::into).collect();
+    let are_known = !names.is_empty() && names.iter().all(|name| MECHANISMS.contains(&name.as_str()));
+    ensure!(are_known, "sasl.enabled.mechanisms may name only {}", MECHANISMS.join(", "));
+    Ok(names)
+}
+
+/// Those of a listener's own JAAS settings, or else those for all listeners.
+fn jaas_options(values: &Values, listener: &str) -> Result<jaas::Options> {
+    let mut options = jaas::Options::new();
+    for (key, line) in of_listener(values, listener, ".sasl.jaas.config") {
+        options.extend(jaas::options(line).context(key.clone())?);
+    }
+    if options.is_empty() {
+        options = jaas::options(&values.text("sasl.jaas.config").unwrap_or_default()).context("sasl.jaas.config")?;
+    }
+    Ok(options)
+}
+
+fn listed_users(values: &Values, listener: &str) -> Result<Users> {
+    let options = jaas_options(values, listener)?;
+    let listed = options.iter().filter_map(|(option, password)| Some((option.strip_prefix("user_")?, password)));
+    let user = |(name, password): (&str, &String)| {
+        let credentials = salt_for_all(password).iter().map(|salted| (salted.mechanism, salted.credential())).collect();
+        (name.to_owned(), User { name: name.into(), credentials })
+    };
+    Ok(listed.map(user).collect())
+}
+
+/// The password with which Kafka's brokers log in to each other serves as well as a secret of our own.
+fn cluster_secret(values: &Values, node: &NodeConfig) -> Result<Option<String>> {
+    let given = secret(values, "cluster.secret")?;
+    let is_fit = |secret: &String| secret.len() >= 16 && secret.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(given.as_ref().is_none_or(is_fit), "cluster.secret must be at least 16 visible ASCII characters");
+    let password =
+        jaas_options(values, &node.peer_listener)?.remove("password").filter(|password| !password.is_empty());
+    Ok(given.or(password.map(|password| BASE64_STANDARD.encode(password))))
+}
+
 /// The options of each listener, and how this node dials the others.
-pub fn resolve(
-    values: &Values,
-    node: &mut NodeConfig,
-    listeners: &[Listener],
-    warnings: &mut Vec<String>,
-) -> Result<(Vec<Options>, Security)> {
+pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -> Result<(Vec<Options>, Security)> {
     access(values, node)?;
     let files = Tls {
         authorities: values.text("ssl.truststore.location").map(Into::into),
@@ -118,13 +174,7 @@ pub fn resolve(
         client_auth == ClientAuth::None || files.authorities.is_some(),
         "ssl.client.auth needs ssl.truststore.location"
     );
-    let mut mechanisms = values.list("sasl.enabled.mechanisms");
-    ensure!(
-        mechanisms.iter().all(|name| MECHANISMS.contains(&name.as_str())),
-        "sasl.enabled.mechanisms may name only {}",
-        MECHANISMS.join(", ")
-    );
-    mechanisms.extend(if mechanisms.is_empty() { &MECHANISMS[..] } else { &[] }.iter().map(|name| name.to_string()));
+    let limits = limits(values)?;
 
     let mut all = Vec::new();
     let mut secured = node.access.is_some();
@@ -138,16 +188,17 @@ pub fn resolve(
         let authenticates = sasl || (tls && client_auth == ClientAuth::Required);
         secured |= authenticates;
         if !authenticates && !listener.is_loopback() {
-            warnings.push(format!(
+            values.warn(format!(
                 "listener {name} is open beyond this machine, at {}, and does not ask who is calling",
                 listener.address()
             ));
         }
         all.push(Options {
             name,
-            limits: limits(values)?,
+            limits,
+            listed_users: if sasl { listed_users(values, &listener.name)? } else { Users::new() },
             tls: acceptor,
-            mechanisms: if sasl { mechanisms.clone() } else { Vec::new() },
+            mechanisms: if sasl { mechanisms(values, &listener.name)? } else { Vec::new() },
             cluster_secret: None,
         });
     }
@@ -161,11 +212,7 @@ pub fn resolve(
         "listener.security.protocol.map: {controllers} and the inter-broker listener {} must both use TLS, or neither",
         node.peer_listener
     );
-    let given = secret(values, "cluster.secret")?;
-    ensure!(
-        given.as_ref().is_none_or(|secret| secret.len() >= 16 && secret.bytes().all(|byte| byte.is_ascii_graphic())),
-        "cluster.secret must be at least 16 visible ASCII characters"
-    );
+    let given = cluster_secret(values, node)?;
     let alone = node.voters.len() == 1 && node.controller_address.is_some();
     let by_certificate = with_tls && client_auth == ClientAuth::Required && node.access.is_some();
     ensure!(

@@ -3,7 +3,8 @@
 use anyhow::{Result, anyhow, bail};
 use config::{Config, ConfigError, Map, Source, Value};
 use minikafka_metadata::topic_config::SETTINGS;
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// With the topic defaults in [`SETTINGS`], all that a node reads.
 pub const KEYS: &[&str] = &[
@@ -25,6 +26,7 @@ pub const KEYS: &[&str] = &[
     "controller.quorum.founding.timeout.ms",
     "controller.quorum.voters",
     "default.replication.factor",
+    "delete.topic.enable",
     "first.admin.password",
     "first.admin.password.location",
     "first.admin.user",
@@ -39,6 +41,7 @@ pub const KEYS: &[&str] = &[
     "leader.imbalance.check.interval.seconds",
     "listener.security.protocol.map",
     "listeners",
+    "log.cleaner.enable",
     "log.dir.failure.timeout.ms",
     "log.dir.min.free.bytes",
     "log.dirs",
@@ -56,6 +59,7 @@ pub const KEYS: &[&str] = &[
     "node.id",
     "num.partitions",
     "offsets.retention.minutes",
+    "offsets.topic.replication.factor",
     "process.roles",
     "queued.max.request.bytes",
     "queued.max.response.bytes",
@@ -64,6 +68,8 @@ pub const KEYS: &[&str] = &[
     "replica.move.max.count",
     "replica.rebuild.delay.ms",
     "sasl.enabled.mechanisms",
+    "sasl.jaas.config",
+    "security.inter.broker.protocol",
     "socket.request.max.bytes",
     "ssl.client.auth",
     "ssl.keystore.location",
@@ -72,6 +78,9 @@ pub const KEYS: &[&str] = &[
     "ssl.truststore.type",
     "super.users",
 ];
+
+/// As good as no limit, and safe to add to.
+pub const HUGE: i64 = 1 << 50;
 
 const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
@@ -90,7 +99,7 @@ const KAFKA_ONLY: &[&str] = &[
     "controller.quorum.fetch",
     "controller.quorum.re",
     "controller.socket",
-    "delete.",
+    "delete.records.",
     "fetch.",
     "group.",
     "inter.broker.protocol",
@@ -133,19 +142,36 @@ const KAFKA_ONLY: &[&str] = &[
 
 /// Ignoring one of these would leave a node more open than its operator believes.
 const SECURITY: &[&str] = &[
+    "alter.config.policy.",
     "authorizer.",
     "connections.max.reauth",
+    "create.topic.policy.",
     "delegation.",
     "listener.name.",
+    "max.connections.per.ip.overrides",
     "principal.",
     "sasl.",
     "security.",
     "ssl.",
 ];
 
-/// Variables with our prefix that belong to the commands.
-const COMMAND_VARIABLES: &[&str] =
-    &["brokers", "ca", "cert", "command.config", "kafka.env", "key", "password", "tls", "user"];
+/// Security settings with the values under which a node does all that they ask, or more.
+const SATISFIED: &[(&str, &[&str])] = &[
+    ("connections.max.reauth.ms", &["0"]),
+    ("sasl.mechanism.controller.protocol", &MECHANISMS),
+    ("sasl.mechanism.inter.broker.protocol", &MECHANISMS),
+    ("ssl.endpoint.identification.algorithm", &["https", "HTTPS"]),
+    ("ssl.principal.mapping.rules", &["DEFAULT"]),
+    ("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"]),
+];
+
+pub const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+
+/// Whether it is `listener.name.NAME.` and then a setting that one listener can have for itself.
+fn is_of_one_listener(key: &str) -> bool {
+    key.starts_with("listener.name.")
+        && [".sasl.jaas.config", ".sasl.enabled.mechanisms"].iter().any(|end| key.ends_with(end))
+}
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
     KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name).filter(|name| !name.is_empty()))
@@ -167,45 +193,49 @@ impl Source for Layer {
 
 pub type Pairs = Vec<(String, String)>;
 
-/// The variables that begin with `prefix`, as settings.
-pub fn from_environment(prefix: &str) -> Pairs {
-    let pairs = std::env::vars_os().filter_map(|(name, value)| {
-        let key = name
-            .to_str()?
-            .strip_prefix(prefix)?
-            .to_lowercase()
-            .replace("___", "-")
-            .replace('_', ".")
-            .replace("..", "_");
-        Some((key, value.to_string_lossy().into_owned()))
-    });
-    // Kubernetes makes such variables for a service of our name.
-    let foreign =
-        |key: &str| COMMAND_VARIABLES.contains(&key) || key.starts_with("port") || key.starts_with("service.");
-    pairs.filter(|(key, _)| !foreign(key)).collect()
+/// Settings from one place.
+pub struct Given {
+    pub pairs: Pairs,
+    /// It may hold keys that are meant for other programs, so an unknown one gets no warning.
+    pub lenient: bool,
+}
+
+impl Given {
+    pub fn strict(pairs: Pairs) -> Self {
+        Self { pairs, lenient: false }
+    }
 }
 
 pub struct Values {
     config: Config,
     pub ignored: BTreeSet<String>,
-    pub warnings: Vec<String>,
+    pub given: BTreeSet<String>,
+    pub of_one_listener: BTreeMap<String, String>,
+    pub warnings: RefCell<Vec<String>>,
 }
 
 impl Values {
-    /// A later layer wins. Unknown keys of one that is marked `lenient` get no warning.
-    pub fn layer(layers: Vec<(Pairs, bool)>) -> Result<Self> {
+    /// A later layer wins.
+    pub fn layer(layers: Vec<Given>) -> Result<Self> {
         let mut builder = Config::builder();
         let mut ignored = BTreeSet::new();
         let mut warnings = Vec::new();
-        for (mut pairs, lenient) in layers {
+        let mut given = BTreeSet::new();
+        let mut of_one_listener = BTreeMap::new();
+        for Given { mut pairs, lenient } in layers {
             let mut layer = Map::new();
             pairs.sort_by_key(|(key, _)| ALIASES.iter().all(|(alias, _)| alias != key));
             for (key, value) in pairs {
                 let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
                 let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+                let is_satisfied = ["", "PLAINTEXT"].contains(&value.trim())
+                    || SATISFIED.iter().any(|(name, values)| *name == key && values.contains(&value.trim()));
                 if known_keys().any(|known| known == key) {
                     layer.insert(key.replace('.', "_"), Value::from(value.trim()));
-                } else if begins(SECURITY) && !["", "PLAINTEXT"].contains(&value.trim()) {
+                    given.insert(key.to_owned());
+                } else if is_of_one_listener(key) {
+                    of_one_listener.insert(key.to_lowercase(), value);
+                } else if begins(SECURITY) && !is_satisfied {
                     let advice = if key.ends_with("password") {
                         "; convert a Java keystore to PEM with keytool and `openssl pkcs12 -nodes`"
                     } else {
@@ -228,7 +258,11 @@ impl Values {
             }
             builder = builder.add_source(Layer(layer));
         }
-        Ok(Self { config: builder.build()?, ignored, warnings })
+        Ok(Self { config: builder.build()?, ignored, given, of_one_listener, warnings: warnings.into() })
+    }
+
+    pub fn warn(&self, warning: String) {
+        self.warnings.borrow_mut().push(warning);
     }
 
     /// An empty value counts as none.
@@ -257,12 +291,27 @@ impl Values {
         self.parsed(key, &expected, |value| value.parse().ok().filter(|number| range.contains(number))?.try_into().ok())
     }
 
+    /// Kafka takes numbers that are outside `range`. Unless one is negative, it counts as the nearest that is inside.
+    pub fn nearest<T: TryFrom<i64>>(&self, key: &str, range: std::ops::RangeInclusive<i64>) -> Result<Option<T>> {
+        let Some(given) = self.number::<i64>(key, 0..=i64::MAX)? else { return Ok(None) };
+        let nearest = given.clamp(*range.start(), *range.end());
+        if nearest != given {
+            self.warn(format!("{key}={given} is beyond what a node can do, and counts as {nearest}"));
+        }
+        Ok(nearest.try_into().ok())
+    }
+
     /// Overwrites `target` if the key is set.
     pub fn fill<T: TryFrom<i64>>(&self, key: &str, least: i64, target: &mut T) -> Result<()> {
-        if let Some(number) = self.number(key, least..=1 << 50)? {
+        if let Some(number) = self.nearest(key, least..=HUGE)? {
             *target = number;
         }
         Ok(())
+    }
+
+    /// For some keys, that is how Kafka is told to have no limit.
+    pub fn is_negative(&self, key: &str) -> bool {
+        self.text(key).is_some_and(|value| value.parse().is_ok_and(|number: i64| number < 0))
     }
 
     pub fn flag(&self, key: &str, default: bool) -> Result<bool> {
