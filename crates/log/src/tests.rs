@@ -384,3 +384,15 @@ fn compaction_keeps_both_lags() {
     let pressed = Cleaning { min_dirty_ratio: 2.0, max_lag_ms: 5000, ..EAGER };
     assert_eq!([is_due(pressed, 4000), is_due(pressed, 6000)], [false, true]);
 }
+
+#[test]
+fn a_compaction_ends_if_its_last_swap_was_given_up() {
+    let (_, mut log) = filled(0);
+    for key in 0..70 {
+        put(&mut log, 1, &key.to_string(), Some(vec![0; 5000].into())).unwrap();
+    }
+    log.commit(log.end());
+    let mut pass = log.compaction(EAGER, 1).unwrap();
+    let _given_up = log.swap_in(pass.step().unwrap().unwrap()).unwrap().unwrap();
+    assert!(log.swap_in(pass.step().unwrap().unwrap()).unwrap().is_none());
+}

@@ -101,12 +101,14 @@ impl Log {
         })
     }
 
-    /// Puts a compacted file in place, unless its segments have expired. The pass's basis must still hold.
+    /// Puts a compacted file in place, unless its segments have expired or an earlier change has not ended.
+    /// The pass's basis must still hold.
     pub fn swap_in(&mut self, rewritten: Rewritten) -> Result<Option<FileChange>> {
         let Rewritten { segment: compacted, compacted_to } = rewritten;
         let info = compacted.info;
         let numbers = self.segments.number_at(info.base_offset)..self.segments.number_at(info.end_offset);
-        if self.segments.list[numbers.start].info.base_offset != info.base_offset || numbers.is_empty() {
+        let has_expired = self.segments.list[numbers.start].info.base_offset != info.base_offset || numbers.is_empty();
+        if has_expired || self.is_changing() {
             compacted.remove(&self.segments.store)?;
             return Ok(None);
         }
