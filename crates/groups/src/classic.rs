@@ -29,6 +29,15 @@ pub struct Sender<'a> {
     pub generation: i32,
 }
 
+#[derive(Default)]
+pub struct Assignments<'a> {
+    /// What the member takes the group to have chosen, if it says.
+    pub protocol_type: Option<&'a str>,
+    pub protocol: Option<&'a str>,
+    /// From the leader, by member id.
+    pub by_member: Vec<(String, Bytes)>,
+}
+
 #[derive(Debug, Default)]
 pub struct Joined {
     pub member_id: String,
@@ -44,8 +53,7 @@ pub struct Joined {
 pub enum Reply {
     RetryWithId(String),
     Joined(Joined),
-    /// The protocol type, the protocol and the assignment.
-    Synced(String, String, Bytes),
+    Synced { protocol_type: String, protocol: String, assignment: Bytes },
 }
 
 impl Group {
@@ -135,7 +143,11 @@ impl Group {
 
     fn synced(&self, id: &str) -> Reply {
         let assignment = self.stored.members.get(id).map(|member| member.assignment.clone()).unwrap_or_default();
-        Reply::Synced(self.stored.protocol_type.clone(), self.stored.protocol.clone(), assignment)
+        Reply::Synced {
+            protocol_type: self.stored.protocol_type.clone(),
+            protocol: self.stored.protocol.clone(),
+            assignment,
+        }
     }
 
     fn join(
@@ -246,9 +258,17 @@ impl Coordinator {
         self.answer(ticket, outcome);
     }
 
-    pub fn sync(&mut self, name: &str, sender: &Sender, assignments: Vec<(String, Bytes)>, ticket: Ticket, now: Now) {
+    pub fn sync(&mut self, name: &str, sender: &Sender, given: Assignments, ticket: Ticket, now: Now) {
         let outcome = self.change(name, now, |group, effects| {
             group.check_classic(sender, now.ms)?;
+            let agrees = |named: Option<&str>, own: &str| named.is_none_or(|named| named == own);
+            ensure!(
+                agrees(given.protocol_type, &group.stored.protocol_type)
+                    && agrees(given.protocol, &group.stored.protocol),
+                InconsistentGroupProtocol,
+                "the group has chosen another protocol"
+            );
+            let assignments = given.by_member;
             if group.stored.phase == Phase::Stable {
                 return Ok(Some(group.synced(sender.member)));
             }

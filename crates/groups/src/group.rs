@@ -60,7 +60,12 @@ impl Group {
             FencedInstanceId,
             "another member has taken over this instance id"
         );
-        self.stored.members.get(id).ok_or_else(|| error!(UnknownMemberId, "member {id:?} is not in the group"))
+        let found = self
+            .stored
+            .members
+            .get(id)
+            .filter(|member| instance.is_none() || member.instance_id.as_deref() == instance);
+        found.ok_or_else(|| error!(UnknownMemberId, "member {id:?} is not in the group"))
     }
 
     /// Checks that a member may act for the partitions that it believes to have.

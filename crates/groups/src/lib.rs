@@ -13,7 +13,7 @@ mod reconcile;
 #[cfg(test)]
 mod tests;
 
-pub use classic::{Join, Joined, Reply, Sender};
+pub use classic::{Assignments, Join, Joined, Reply, Sender};
 pub use minikafka_types::coordinator::{Now, Ticket};
 pub use reconcile::Timing;
 

@@ -15,7 +15,8 @@ impl Coordinator {
     pub fn commit(&mut self, request: CommitOffsetsRequest, lookup: Lookup, now: Now) -> Result<Vec<Result<()>>> {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
         self.change(&name, now, |group, effects| {
-            if member_id.is_empty() {
+            // A consumer that assigns partitions to itself may still send an id.
+            if member_id.is_empty() || (member_epoch < 0 && group.stored.members.is_empty()) {
                 ensure!(
                     group.stored.members.is_empty(),
                     UnknownMemberId,
@@ -44,6 +45,11 @@ impl Coordinator {
             };
             Ok(offsets.into_iter().map(store).collect())
         })
+    }
+
+    pub fn check_member(&self, name: &str, member: &str, epoch: i32) -> Result<()> {
+        let group = self.groups.get(name).filter(|group| group.stored.server_assigns);
+        group.map_or(Ok(()), |group| group.check_current(member, None, epoch))
     }
 
     /// Those of a deleted topic do not apply to a new one of the same name.

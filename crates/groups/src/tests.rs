@@ -67,12 +67,18 @@ fn g2_an_evicted_classic_member_cannot_commit() {
     proven_by(Guard::FenceOldMembers, "left: [Ok(()), Ok(())]", || {
         let coordinator = &mut Coordinator::default();
         assert_eq!(join(coordinator, "a", false, None, 0)[0].generation, 1);
-        coordinator.sync("g", &Sender { member: "a", instance: None, generation: 1 }, Vec::new(), 0, at(0));
+        coordinator.sync("g", &Sender { member: "a", instance: None, generation: 1 }, Assignments::default(), 0, at(0));
         assert_eq!(commit(coordinator, "a", 1), Ok(()));
         assert!(join(coordinator, "b", false, None, 100).is_empty(), "it waits for the first member");
         coordinator.tick(at(5000));
         assert_eq!(joined(coordinator)[0].leader, "b");
-        coordinator.sync("g", &Sender { member: "b", instance: None, generation: 2 }, Vec::new(), 0, at(5000));
+        coordinator.sync(
+            "g",
+            &Sender { member: "b", instance: None, generation: 2 },
+            Assignments::default(),
+            0,
+            at(5000),
+        );
         assert_eq!(
             [commit(coordinator, "a", 1), commit(coordinator, "b", 1)],
             [Err(Code::UnknownMemberId), Err(Code::IllegalGeneration)]
@@ -85,7 +91,13 @@ fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
     let coordinator = &mut Coordinator::default();
     join(coordinator, "a", false, Some("one"), 0);
     let old = Sender { member: "a", instance: Some("one"), generation: 1 };
-    coordinator.sync("g", &old, vec![("a".into(), "mine".into())], 0, at(0));
+    coordinator.sync(
+        "g",
+        &old,
+        Assignments { by_member: vec![("a".into(), "mine".into())], ..Default::default() },
+        0,
+        at(0),
+    );
     let coordinator = &mut reloaded(coordinator, &mut Vec::new(), 0);
     assert_eq!(join(coordinator, "b", false, Some("one"), 10)[0].generation, 1);
     assert_eq!(coordinator.classic_heartbeat("g", &old, at(10)).unwrap_err().code, Code::FencedInstanceId);
@@ -175,7 +187,7 @@ fn offsets_end_with_their_topic_or_after_their_retention() {
 }
 
 fn sync(coordinator: &mut Coordinator, member: &str, generation: i32, ms: u64) {
-    coordinator.sync("g", &Sender { member, instance: None, generation }, Vec::new(), 0, at(ms));
+    coordinator.sync("g", &Sender { member, instance: None, generation }, Assignments::default(), 0, at(ms));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use crate::{Draft, Image};
 use minikafka_types::api::{Acl, AlterAclsRequest, AlterUserRequest, Mechanism, Operation, Resource};
 use minikafka_types::internal::{User, metadata_record::Change};
 use minikafka_types::{Result, ensure, scram::ITERATIONS};
+use std::net::IpAddr;
 
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 const MAX_ENTRIES: usize = 10_000;
@@ -22,7 +23,13 @@ fn binds(acl: &Acl, principal: &str, host: &str, operation: Operation) -> bool {
         (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
     );
     let applies = [All, operation].contains(&acl.operation()) || (implied && !acl.deny);
-    applies && [principal, "User:*"].contains(&acl.principal.as_str()) && [host, "*"].contains(&acl.host.as_str())
+    applies && [principal, "User:*"].contains(&acl.principal.as_str()) && names_host(acl, host)
+}
+
+/// One address has many spellings.
+fn names_host(acl: &Acl, host: &str) -> bool {
+    let address = |text: &str| text.parse().ok().map(|ip: IpAddr| ip.to_canonical());
+    acl.host == "*" || address(&acl.host).is_some_and(|named| Some(named) == address(host))
 }
 
 impl Image {
@@ -55,7 +62,7 @@ impl Draft {
             && !name.contains(|c: char| c.is_control() || c == ':');
         ensure!(
             plain,
-            InvalidRequest,
+            UnacceptableCredential,
             "a user's name has 1 to {MAX_NAME_BYTES} bytes, without ':' or control characters, and is not \"*\""
         );
         let known = self.image.users.get(name);
@@ -66,6 +73,8 @@ impl Draft {
             "a cluster has at most {MAX_ENTRIES} users"
         );
         let mut credentials = known.map(|user| user.credentials.clone()).unwrap_or_default();
+        let removes_some = remove.is_empty() || remove.iter().any(|mechanism| credentials.contains_key(mechanism));
+        ensure!(removes_some || !set.is_empty(), ResourceNotFound, "user {name:?} has no such password");
         credentials.retain(|mechanism, _| !remove.contains(mechanism));
         for password in set {
             ensure!(
@@ -76,7 +85,11 @@ impl Draft {
             let sound = ITERATIONS.contains(&password.iterations)
                 && (1..=256).contains(&password.salt.len())
                 && !password.salted_password.is_empty();
-            ensure!(sound, InvalidRequest, "a password needs a salt of up to 256 bytes, and {ITERATIONS:?} iterations");
+            ensure!(
+                sound,
+                UnacceptableCredential,
+                "a password needs a salt of up to 256 bytes, and {ITERATIONS:?} iterations"
+            );
             credentials.insert(password.mechanism, password.credential());
         }
         let what = if credentials.is_empty() { "was deleted" } else { "has a new password" };
@@ -104,7 +117,7 @@ impl Draft {
                 acl.principal
             );
             ensure!(
-                acl.host == "*" || acl.host.parse::<std::net::IpAddr>().is_ok(),
+                acl.host == "*" || acl.host.parse::<IpAddr>().is_ok(),
                 InvalidRequest,
                 "a host is an IP address or *, not {:?}",
                 acl.host
@@ -114,6 +127,8 @@ impl Draft {
                 InvalidRequest,
                 "a name has 1 to {MAX_NAME_BYTES} bytes"
             );
+            let is_ours = acl.resource() != Resource::Cluster || [CLUSTER_NAME, "*"].contains(&acl.name.as_str());
+            ensure!(is_ours, InvalidRequest, "in an ACL, the cluster is called {CLUSTER_NAME}");
             self.put(Change::AddAcl(acl.clone()));
         }
         self.add_event("acls_changed", "", || format!("{} ACLs were added and {} removed", add.len(), remove.len()));
@@ -147,4 +162,11 @@ fn deny_wins_prefixes_match_and_writing_implies_describing() {
         asked.map(|(who, what, name)| image.allows(who, "::1", what, Resource::Topic, name)),
         [Some(true), Some(false), Some(false), Some(false), None]
     );
+}
+
+#[test]
+fn a_host_matches_however_it_is_spelled() {
+    let names = |ruled: &str, host| names_host(&Acl { host: ruled.into(), ..Acl::default() }, host);
+    assert!(names("0:0:0:0:0:0:0:1", "::1") && names("10.0.0.1", "::ffff:10.0.0.1"));
+    assert!(!names("10.0.0.1", "10.0.0.2") && !names("10.0.0.1", ""));
 }

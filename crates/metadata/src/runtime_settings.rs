@@ -54,7 +54,8 @@ impl Scope {
         let setting = topic_config::by_node_name(name).ok_or_else(fixed)?;
         let is_agreed = *self == Self::AllBrokers || !STAMPED.contains(&name);
         ensure!(is_agreed, InvalidConfig, "all brokers must agree on {name}, so set it for all of them");
-        setting.check(name, value)
+        // The code is the one that Kafka gives for brokers.
+        setting.check(name, value).map_err(|refusal| error!(InvalidRequest, "{refusal}"))
     }
 }
 

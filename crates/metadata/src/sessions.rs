@@ -119,6 +119,10 @@ impl Sessions {
         }
     }
 
+    pub fn last_heard(&self, node: NodeId) -> Option<Millis> {
+        self.sessions.values().filter(|session| session.heartbeat.node == node).map(|session| session.heard).max()
+    }
+
     /// Why a registered broker cannot serve, if that is known.
     pub fn fault(&self, broker: &Broker, now: Millis) -> Option<String> {
         let deaf = now < self.deaf_until;

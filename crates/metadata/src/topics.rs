@@ -69,6 +69,11 @@ impl Image {
         policy: &Policy,
     ) -> Result<Vec<Vec<NodeId>>> {
         let room = policy.max_partitions.saturating_sub(self.topics.values().map(|topic| topic.partitions.len()).sum());
+        ensure!(
+            factor >= 1 || !given.is_empty(),
+            InvalidReplicationFactor,
+            "a topic needs at least 1 replica, not {factor}"
+        );
         ensure!(count >= 1, InvalidPartitions, "a topic needs at least 1 partition, not {count}");
         ensure!(
             count as usize <= room,
@@ -91,7 +96,6 @@ impl Image {
         }
         let usable: Vec<NodeId> =
             self.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id).collect();
-        ensure!(factor >= 1, InvalidReplicationFactor, "a topic needs at least 1 replica, not {factor}");
         ensure!(
             factor as usize <= usable.len(),
             InvalidReplicationFactor,

@@ -20,7 +20,7 @@ pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
-pub use minikafka_groups::{Join, Joined, Reply, Sender};
+pub use minikafka_groups::{Assignments, Join, Joined, Reply, Sender};
 pub use peers::{Conversation, Network, Reception};
 
 use crate::{broker::Broker, context::Context, controller::Controller, directory::Directory};

@@ -10,6 +10,7 @@ mod inbox;
 mod leader;
 mod log_view;
 mod outbox;
+mod pipeline;
 mod producers;
 mod throttle;
 
@@ -21,5 +22,6 @@ pub use inbox::Inbox;
 pub use leader::{Leader, Peer, PositionEffects};
 pub use log_view::{LogCondition, LogView, Marks};
 pub use outbox::{MESSAGE_BYTES, Outbox, Packing};
+pub use pipeline::{Beginning, Pipeline};
 pub use producers::{Admission, Producers};
 pub use throttle::Throttle;

@@ -1,5 +1,6 @@
 //! The sequences of idempotent producers. Followers keep them too, so a retry is known after a failover.
 
+use crate::Beginning;
 use minikafka_types::batch::Header;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{ProducerBatch, ProducerHistory};
@@ -28,6 +29,10 @@ pub enum Admission {
 
 impl Producers {
     pub fn admit(&self, batch: &Header) -> Result<Admission> {
+        self.admit_from(batch, Beginning::AtZero)
+    }
+
+    pub fn admit_from(&self, batch: &Header, beginning: Beginning) -> Result<Admission> {
         let id = batch.producer_id;
         let epoch = i32::from(batch.producer_epoch);
         let sequence = batch.base_sequence;
@@ -51,6 +56,7 @@ impl Producers {
                 );
                 sequence
             }
+            None if beginning == Beginning::Anywhere => sequence,
             Some(last) if epoch <= last.epoch => {
                 ensure!(
                     epoch == last.epoch,

@@ -90,9 +90,11 @@ codes! {
     UnknownProducerId = 59, PRECONDITION, false;
     NonEmptyGroup = 68, PRECONDITION, false;
     GroupIdNotFound = 69, NOT_FOUND, false;
+    FetchSessionIdNotFound = 70, NOT_FOUND, true;
     TopicDeletionDisabled = 73, PRECONDITION, false;
     FencedLeaderEpoch = 74, UNAVAILABLE, true;
     UnknownLeaderEpoch = 75, UNAVAILABLE, true;
+    UnsupportedCompressionType = 76, INVALID, false;
     StaleBrokerEpoch = 77, PRECONDITION, false;
     OffsetNotAvailable = 78, UNAVAILABLE, true;
     MemberIdRequired = 79, PRECONDITION, false;
@@ -106,6 +108,8 @@ codes! {
     InvalidRecord = 87, INVALID, false;
     Overloaded = 89, EXHAUSTED, true;
     ResourceNotFound = 91, NOT_FOUND, false;
+    DuplicateResource = 92, INVALID, false;
+    UnacceptableCredential = 93, INVALID, false;
     UnknownTopicId = 100, NOT_FOUND, true;
     DuplicateNodeId = 101, EXISTS, false;
     InconsistentClusterId = 104, PRECONDITION, false;

@@ -15,6 +15,7 @@ pub enum Guard {
     JoinAtEpochStart,
     FailWaitersOnNewEpoch,
     DropDuplicates,
+    AwaitFirstBatch,
     CheckTopicId,
     ResetKeepsProducers,
     SickLeaderGivesWay,

@@ -1,6 +1,6 @@
 //! What a producer's batch must be like to be taken.
 
-use crate::batch::Header;
+use crate::batch::{HEADER_BYTES, Header};
 use crate::compression::{Compression, Levels};
 use crate::{Result, ensure, error, records};
 
@@ -77,6 +77,8 @@ impl Rules {
 }
 
 fn check_header(data: &[u8]) -> Result<Header> {
+    let is_whole = data.len() >= HEADER_BYTES && Header::parse(data)?.bytes <= data.len();
+    ensure!(is_whole, InvalidRecord, "the batch ends early, after {} bytes", data.len());
     let header = Header::verify(data)?;
     ensure!(header.bytes == data.len(), InvalidRecord, "send exactly one batch for each partition");
     ensure!(!header.is_transactional(), InvalidRecord, "transactions are not supported");

@@ -28,7 +28,7 @@ impl Node {
         self.may(caller, Describe, Resource::Topic, topic)
     }
 
-    pub(crate) fn require(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> Result<()> {
+    pub fn require(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> Result<()> {
         if self.may(caller, operation, resource, name) {
             return Ok(());
         }
@@ -40,6 +40,23 @@ impl Node {
             _ => (Code::ClusterAuthorizationFailed, "the cluster".into()),
         };
         Err(Error::new(code, format!("{} has no ACL that allows {operation:?} on {what}", caller.principal)))
+    }
+
+    /// Of the operations that there are on a thing, those that the caller may do.
+    pub fn allowed_operations(
+        &self,
+        caller: &Caller,
+        resource: Resource,
+        name: &str,
+    ) -> impl Iterator<Item = Operation> {
+        let possible: &[Operation] = match resource {
+            Resource::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+            Resource::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+        };
+        let allowed: Vec<_> =
+            possible.iter().copied().filter(|operation| self.may(caller, *operation, resource, name)).collect();
+        allowed.into_iter()
     }
 
     /// For a front end's call that Kafka guards more strictly than what it is answered from.
@@ -79,14 +96,21 @@ impl Node {
             Request::DeleteOffsets(request) => group(Delete, &request.group),
             Request::DeleteGroup(request) => group(Delete, &request.group),
             Request::CreateTopic(request) => {
+                cluster(Create).or_else(|_| topic(Create, &request.name))?;
+                let is_too_early = request.name == OFFSETS_TOPIC && self.image().topic(OFFSETS_TOPIC).is_err();
                 ensure!(
-                    request.name != OFFSETS_TOPIC || caller.principal == NODE,
+                    !is_too_early || caller.principal == NODE,
                     InvalidTopic,
                     "{OFFSETS_TOPIC} is made by the cluster itself"
                 );
-                cluster(Create).or_else(|_| topic(Create, &request.name))
+                Ok(())
             }
-            Request::DeleteTopic(request) => topic(Delete, &request.name),
+            Request::DeleteTopic(request) => topic(Delete, &request.name).or_else(|refusal| {
+                // One who may see that it is not there is told so.
+                topic(Describe, &request.name)
+                    .and_then(|()| self.image().topic(&request.name).map(drop))
+                    .and(Err(refusal))
+            }),
             Request::Trim(request) => topic(Delete, &request.topic),
             Request::AlterTopic(request) => topic(AlterConfigs, &request.name),
             Request::AddPartitions(request) => topic(Alter, &request.name),

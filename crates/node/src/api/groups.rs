@@ -3,8 +3,7 @@
 use super::Caller;
 use crate::Node;
 use crate::coordinator::{Coordinators, Machine, Reading, Shard, partition_of};
-use bytes::Bytes;
-use minikafka_groups::{Coordinator, Join, Reply, Sender, Timing};
+use minikafka_groups::{Assignments, Coordinator, Join, Reply, Sender, Timing};
 use minikafka_metadata::runtime_settings::{GROUP_HEARTBEAT, GROUP_SESSION};
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
@@ -237,7 +236,7 @@ impl Node {
         caller: &Caller,
         group: &str,
         sender: Sender<'_>,
-        assignments: Vec<(String, Bytes)>,
+        assignments: Assignments<'_>,
     ) -> Result<Reply> {
         self.classic(caller, group)
             .await?
@@ -247,6 +246,13 @@ impl Node {
 
     pub async fn classic_heartbeat(&self, caller: &Caller, group: &str, sender: Sender<'_>) -> Result<()> {
         self.classic(caller, group).await?.run(|groups, now| groups.classic_heartbeat(group, &sender, now)).await
+    }
+
+    /// Refuses a member of a group in which the server assigns, unless it is in `epoch`.
+    pub async fn check_member(&self, caller: &Caller, group: &str, member: &str, epoch: i32) -> Result<()> {
+        self.require(caller, Operation::Describe, Resource::Group, group)?;
+        let index = partition_of::<Coordinator>(group);
+        self.coordinators()?.read(index, Reading::Description, |groups| groups.check_member(group, member, epoch)).await
     }
 
     pub async fn leave_group(&self, caller: &Caller, group: &str, member: &str, instance: Option<&str>) -> Result<()> {

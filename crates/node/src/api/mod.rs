@@ -35,6 +35,8 @@ pub struct Caller {
     pub forwarded: bool,
     /// It finds group coordinators by itself, and wants to be told when it has the wrong one.
     pub routes_itself: bool,
+    /// Of its connection, if it sends batches as Kafka's producers do.
+    pub pipeline: Option<Arc<parking_lot::Mutex<minikafka_replica::Pipeline>>>,
 }
 
 impl Caller {
@@ -135,7 +137,7 @@ impl Node {
 
     pub(crate) async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
         let Forwarded { method, request, principal, host, listener } = call;
-        let caller = Caller { principal, host, listener, forwarded: true, routes_itself: false };
+        let caller = Caller { principal, host, listener, forwarded: true, ..Caller::default() };
         Ok(ForwardedAnswer { response: self.dispatch(&caller, Request::decode(&method, request)?).await?.encode() })
     }
 

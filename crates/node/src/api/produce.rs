@@ -4,8 +4,10 @@ use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS};
 use crate::metrics::Metrics;
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
+use minikafka_replica::Beginning;
 use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
+use minikafka_types::batch::Header;
 use minikafka_types::{Code, Error, Offset};
 use minikafka_types::{
     Millis, OFFSETS_TOPIC, Result, compression::Compression, ensure, error, intake, partition_for_key, records,
@@ -52,14 +54,35 @@ impl Node {
     /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
     pub async fn begin_produce(&self, caller: &Caller, request: ProduceRequest) -> Result<PendingProduce> {
         let began = Instant::now();
-        let begun = self.append(caller, request, began).await;
+        let partition = request.partition.unwrap_or(0);
+        let sequenced =
+            caller.pipeline.as_ref().zip(Header::parse(&request.batch).ok().filter(|batch| batch.producer_id >= 0));
+        let beginning =
+            sequenced.map_or(Beginning::AtZero, |(pipeline, batch)| pipeline.lock().beginning(&batch, partition));
+        let first = sequenced.filter(|(_, batch)| batch.base_sequence == 0).map(|first| (first, request.topic.clone()));
+        let begun = self.append(caller, request, beginning, began).await;
+        if let Some(((pipeline, batch), topic)) = first {
+            match &begun {
+                // With these two, the partition knows the producer.
+                Err(error) if !matches!(error.code, Code::OutOfOrderSequence | Code::InvalidProducerEpoch) => {
+                    pipeline.lock().on_refused(&batch, &topic, partition)
+                }
+                _ => pipeline.lock().on_taken(&batch, &topic, partition),
+            }
+        }
         if begun.is_err() {
             self.context.metrics.answered("Produce", began, &begun);
         }
         begun
     }
 
-    async fn append(&self, caller: &Caller, mut request: ProduceRequest, began: Instant) -> Result<PendingProduce> {
+    async fn append(
+        &self,
+        caller: &Caller,
+        mut request: ProduceRequest,
+        beginning: Beginning,
+        began: Instant,
+    ) -> Result<PendingProduce> {
         self.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
         let metrics = self.context.metrics.clone();
         ensure!(request.topic != OFFSETS_TOPIC, InvalidTopic, "only group coordinators write to {OFFSETS_TOPIC}");
@@ -94,16 +117,24 @@ impl Node {
         }
         let batch = intake::check(&request.batch, &replica.config().intake, wall_ms())?;
         let header = batch.header;
-        let Appended { base_offset, append_time, committed } = replica.append(batch, acks, None)?;
+        let Appended { base_offset, start, append_time, committed } = replica.append(batch, acks, None, beginning)?;
         metrics.took(&header);
         let response = ProduceResponse {
             partition,
             base_offset: base_offset.0,
             request_id: request.request_id,
             error: None,
+            start_offset: start.0,
             append_time,
         };
         Ok(PendingProduce { response, committed, timeout_ms, began, metrics })
+    }
+
+    /// The places of the records for which `topic` has refused `batch`.
+    pub fn bad_records(&self, topic: &str, batch: &[u8]) -> Vec<i32> {
+        let image = self.image();
+        let rules = image.topic(topic).map(|topic| self.config().of_topic(&image, topic).intake);
+        rules.map_or(Vec::new(), |rules| intake::bad_records(batch, &rules, wall_ms()))
     }
 
     /// Appends in the order asked, and answers each write as soon as its outcome is known.
@@ -127,6 +158,7 @@ impl Node {
                 base_offset: -1,
                 error: Some(error.into()),
                 append_time: None,
+                start_offset: -1,
             };
             let outcome = async { begun?.finish().await }.await;
             outcome.map_err(for_rust_producers).unwrap_or_else(failed)

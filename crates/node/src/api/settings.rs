@@ -165,6 +165,7 @@ impl Node {
         let settings = match &request.group {
             Some(group) => sources.of_group(group),
             None if !request.topic.is_empty() => {
+                minikafka_metadata::check_topic_name(&request.topic)?;
                 let topic = image.topic(&request.topic)?;
                 let replicas = topic.partitions[0].present_replicas().len();
                 sources.of_topic(&topic.name, &topic.own_configs(), Some(&topic.configs), replicas)

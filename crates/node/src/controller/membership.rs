@@ -123,14 +123,23 @@ impl Controller {
         let member = |id, address: &String| {
             let version = sessions.applied_version(id);
             let alive = sessions.live(now).any(|session| session.heartbeat.node == id);
-            QuorumMember { id: id.0, lag: image.version.saturating_sub(version), address: address.clone(), alive }
+            QuorumMember {
+                id: id.0,
+                lag: image.version.saturating_sub(version),
+                address: address.clone(),
+                alive,
+                heard_at: sessions
+                    .last_heard(id)
+                    .map(|heard| minikafka_runtime::wall_ms() - now.saturating_sub(heard) as i64),
+                directory_id: image.brokers.get(&id).map_or(0, |broker| broker.directory_id),
+            }
         };
         let replication = self.quorum.replication();
         let voter = |voter: &Voter| {
             let held = replication.held.get(&voter.raft_id).copied().unwrap_or(0);
             let unstored = replication.log_length.saturating_sub(held).min(image.version);
             let member = member(voter.node(), &voter.address);
-            QuorumMember { lag: member.lag.max(unstored), ..member }
+            QuorumMember { lag: member.lag.max(unstored), directory_id: voter.raft_id, ..member }
         };
         let brokers =
             image.brokers.values().filter_map(|broker| Some((broker.id, broker.addresses.get(&broker.peer_listener)?)));

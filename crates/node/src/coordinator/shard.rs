@@ -71,7 +71,7 @@ impl<M: Machine> Shard<M> {
         if !records.is_empty() {
             let rules = intake::Rules { max_batch_bytes: MAX_WRITE_BYTES, ..Default::default() };
             let batch = intake::check(&records::encode(records, Compression::None, wall_ms()), &rules, wall_ms())?;
-            self.replica.append(batch, Acks::All, Some(self.epoch))?;
+            self.replica.append(batch, Acks::All, Some(self.epoch), minikafka_replica::Beginning::AtZero)?;
         }
         Ok(())
     }

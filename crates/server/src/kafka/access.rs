@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
 };
 use minikafka_types::api::{self, Acl, AlterAclsRequest, AlterUserRequest, SaltedPassword};
 use minikafka_types::{Result, ensure, error};
+use std::collections::{BTreeMap, BTreeSet};
 
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
@@ -27,6 +28,11 @@ fn permission(acl: &Acl) -> i8 {
 async fn matching(exchange: &Exchange, filter: &DeleteAclsFilter) -> Result<Vec<Acl>> {
     let number = |wanted: i8, actual: i8| [ANY, actual].contains(&wanted);
     let word = |wanted: &Option<_>, actual: &str| owned(wanted).is_none_or(|wanted| wanted == actual);
+    ensure!(
+        exchange.node.config().access.is_some(),
+        SecurityDisabled,
+        "there are no ACLs without authorizer.class.name"
+    );
     let mut acls = exchange.call(api::ListAclsRequest {}).await?.acls;
     acls.retain(|acl| {
         let named = match (filter.pattern_type_filter, filter.resource_name_filter.as_deref()) {
@@ -73,7 +79,7 @@ pub async fn create_acls(exchange: Exchange, request: CreateAclsRequest) -> Crea
         let created = created.await;
         response
             .results
-            .push(build!(AclCreationResult { error_code: code(&created), error_message: message(&created) }));
+            .push(build!(AclCreationResult { error_code: exchange.code(&created), error_message: message(&created) }));
     }
     response
 }
@@ -89,22 +95,25 @@ pub async fn describe_acls(exchange: Exchange, request: DescribeAclsRequest) -> 
         permission_type: request.permission_type,
     });
     let found = matching(&exchange, &filter).await;
-    let resources = found.iter().flatten().map(|acl| {
-        let rule = build!(AclDescription {
+    let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+    for acl in found.iter().flatten() {
+        by_resource.entry((acl.resource, &acl.name, pattern(acl))).or_default().push(build!(AclDescription {
             principal: text(&acl.principal),
             host: text(&acl.host),
             operation: acl.operation as i8,
             permission_type: permission(acl)
-        });
+        }));
+    }
+    let resources = by_resource.into_iter().map(|((resource, name, pattern), rules)| {
         build!(DescribeAclsResource {
-            resource_type: acl.resource as i8,
-            resource_name: text(&acl.name),
-            pattern_type: pattern(acl),
-            acls: vec![rule]
+            resource_type: resource as i8,
+            resource_name: text(name),
+            pattern_type: pattern,
+            acls: rules
         })
     });
     build!(DescribeAclsResponse {
-        error_code: code(&found),
+        error_code: exchange.code(&found),
         error_message: message(&found),
         resources: resources.collect()
     })
@@ -130,7 +139,7 @@ pub async fn delete_acls(exchange: Exchange, request: DeleteAclsRequest) -> Dele
             })
         });
         response.filter_results.push(build!(DeleteAclsFilterResult {
-            error_code: code(&removed),
+            error_code: exchange.code(&removed),
             error_message: message(&removed),
             matching_acls: acls.collect()
         }));
@@ -145,7 +154,7 @@ pub async fn describe_users(
     let listed = exchange.call(api::ListUsersRequest {}).await;
     let Ok(api::ListUsersResponse { users }) = listed else {
         return build!(DescribeUserScramCredentialsResponse {
-            error_code: code(&listed),
+            error_code: exchange.code(&listed),
             error_message: message(&listed)
         });
     };
@@ -153,17 +162,19 @@ pub async fn describe_users(
     if names.is_empty() {
         names.extend(users.iter().map(|user| user.name.clone()));
     }
+    let repeated = distinct(&mut names, String::clone);
     let results = names.into_iter().map(|name| {
         let found = users
             .iter()
             .find(|user| user.name == name)
             .ok_or_else(|| error!(ResourceNotFound, "user {name:?} does not exist"));
+        let found = repeated.check(&name).map_err(|twice| error!(DuplicateResource, "{twice}")).and(found);
         let infos = found
             .iter()
             .flat_map(|user| &user.iterations)
             .map(|(kind, count)| build!(CredentialInfo { mechanism: *kind as i8, iterations: *count as i32 }));
         build!(DescribeUserScramCredentialsResult {
-            error_code: code(&found),
+            error_code: exchange.code(&found),
             error_message: message(&found),
             credential_infos: infos.collect(),
             user: text(name)
@@ -176,7 +187,7 @@ pub async fn alter_users(
     exchange: Exchange,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
-    let mut changes = std::collections::BTreeMap::<String, AlterUserRequest>::new();
+    let mut changes = BTreeMap::<String, AlterUserRequest>::new();
     let mut response = AlterUserScramCredentialsResponse::default();
     for gone in request.deletions {
         changes.entry(gone.name.to_string()).or_default().remove.push(gone.mechanism.into());
@@ -191,10 +202,17 @@ pub async fn alter_users(
         changes.entry(new.name.to_string()).or_default().set.push(password);
     }
     for (name, change) in changes {
-        let altered = exchange.call(AlterUserRequest { name: name.clone(), ..change }).await;
+        let mechanisms: BTreeSet<_> =
+            change.set.iter().map(|password| password.mechanism).chain(change.remove.iter().copied()).collect();
+        let is_once = mechanisms.len() == change.set.len() + change.remove.len();
+        let altered = async {
+            ensure!(is_once, DuplicateResource, "one password is changed twice");
+            exchange.call(AlterUserRequest { name: name.clone(), ..change }).await
+        }
+        .await;
         response.results.push(build!(AlterUserScramCredentialsResult {
             user: text(name),
-            error_code: code(&altered),
+            error_code: exchange.code(&altered),
             error_message: message(&altered)
         }));
     }

@@ -7,10 +7,10 @@ use super::{
 use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
-use kafka_protocol::messages::{api_versions_response::ApiVersion, *};
+use kafka_protocol::messages::{api_versions_response::*, *};
 use kafka_protocol::protocol::{Decodable, Request};
 use minikafka_node::{Caller, Node};
-use minikafka_types::{Code, Error, Result, ensure, error};
+use minikafka_types::{Code, Error, Result, ensure, error, format::FormatLevel};
 use std::sync::{Arc, OnceLock};
 
 const MAX_HEADER_TAGS: usize = 100;
@@ -104,6 +104,7 @@ macro_rules! apis {
                     let exchange = Exchange {
                         node: node.clone(),
                         caller: caller.clone(),
+                        api: ApiKey::try_from(key).map_err(|()| head.malformed("it has no name"))?,
                         version,
                         client_id: header.client_id.unwrap_or_default(),
                         _weight: weight,
@@ -123,6 +124,9 @@ macro_rules! apis {
     (@in_turn $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
         async move { wire::frame($correlation, $version, &$handler($exchange, $request).await) }.boxed()
     };
+    (@or_hang_up $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
+        async move { wire::frame($correlation, $version, &$handler($exchange, $request).await?) }.boxed()
+    };
     (@framing $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
         async move { fetch::frame_without_copying($correlation, $version, $handler($exchange, $request).await) }.boxed()
     };
@@ -140,9 +144,9 @@ apis! {
     OffsetForLeaderEpochRequest 2 4 in_turn fetch::offset_for_leader_epoch;
     InitProducerIdRequest 0 5 in_turn produce::init_producer_id;
     ApiVersionsRequest 0 4 in_turn api_versions;
-    MetadataRequest 0 13 in_turn metadata::metadata;
-    DescribeTopicPartitionsRequest 0 0 in_turn metadata::describe_topic_partitions;
-    DescribeClusterRequest 0 2 in_turn metadata::describe_cluster;
+    MetadataRequest 0 13 or_hang_up metadata::metadata;
+    DescribeTopicPartitionsRequest 0 0 or_hang_up metadata::describe_topic_partitions;
+    DescribeClusterRequest 0 2 or_hang_up metadata::describe_cluster;
     FindCoordinatorRequest 0 6 in_turn groups::find_coordinator;
     JoinGroupRequest 0 9 in_turn classic::join_group;
     SyncGroupRequest 0 5 in_turn classic::sync_group;
@@ -182,8 +186,34 @@ fn supported() -> ApiVersionsResponse {
     ApiVersionsResponse::default().with_api_keys(API_VERSIONS.iter().map(api).collect())
 }
 
-async fn api_versions(_: Exchange, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    supported()
+async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    if exchange.version >= 3 && !(is_plain(&request.client_software_name) && is_plain(&request.client_software_version))
+    {
+        return ApiVersionsResponse::default().with_error_code(Code::InvalidRequest as i16);
+    }
+    let mut response = supported();
+    let image = exchange.node.image();
+    let features = [
+        ("eligible.leader.replicas.version", 1, 1),
+        ("group.version", 1, 1),
+        ("minikafka.format.level", image.format_level.number() as i16, FormatLevel::NEWEST.number() as i16),
+    ];
+    for (name, level, newest) in features.into_iter().filter(|_| exchange.version >= 3) {
+        let name = wire::text(name);
+        response.supported_features.push(wire::build!(SupportedFeatureKey {
+            name: name.clone(),
+            min_version: 1,
+            max_version: newest
+        }));
+        response.finalized_features.push(wire::build!(FinalizedFeatureKey {
+            name: name,
+            min_version_level: level,
+            max_version_level: level
+        }));
+        response.finalized_features_epoch = image.version as i64;
+    }
+    response
 }
 
 #[test]

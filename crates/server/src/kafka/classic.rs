@@ -4,9 +4,9 @@ use super::{Exchange, wire::*};
 use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{join_group_response::JoinGroupResponseMember, leave_group_response::MemberResponse, *};
-use minikafka_node::{Join, Reply, Sender, fresh_member_id};
+use minikafka_node::{Assignments, Join, Reply, Sender, fresh_member_id};
 use minikafka_types::internal::{Member, Protocol};
-use minikafka_types::{Code, error};
+use minikafka_types::{Code, api::Resource, error};
 
 pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGroupResponse {
     let rebalance_ms =
@@ -38,7 +38,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
             error_code: error_code,
             generation_id: -1,
             member_id: id,
-            protocol_name: Some(text(""))
+            protocol_name: (exchange.version < 7).then(|| text(""))
         })
     };
     match exchange.node.join_group(&exchange.caller, &request.group_id, join).await {
@@ -61,7 +61,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
             })
         }
         Ok(Reply::RetryWithId(id)) => refusal(Code::MemberIdRequired as i16, text(id)),
-        other => refusal(code(&other), request.member_id),
+        other => refusal(exchange.code(&other), request.member_id),
     }
 }
 
@@ -71,20 +71,26 @@ pub async fn sync_group(exchange: Exchange, request: SyncGroupRequest) -> SyncGr
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id,
     };
-    let assignments = request
+    let by_member = request
         .assignments
         .iter()
         .map(|given| (given.member_id.to_string(), Bytes::copy_from_slice(&given.assignment)))
         .collect();
+    let protocol_type = request.protocol_type.as_deref();
+    let protocol = request.protocol_name.as_deref();
+    if exchange.version >= 5 && protocol_type.and(protocol).is_none() {
+        return build!(SyncGroupResponse { error_code: Code::InconsistentGroupProtocol as i16 });
+    }
+    let assignments = Assignments { protocol_type, protocol, by_member };
     match exchange.node.sync_group(&exchange.caller, &request.group_id, sender, assignments).await {
-        Ok(Reply::Synced(kind, protocol, assignment)) => {
+        Ok(Reply::Synced { protocol_type: kind, protocol, assignment }) => {
             build!(SyncGroupResponse {
                 protocol_type: Some(text(kind)),
                 protocol_name: Some(text(protocol)),
                 assignment: assignment
             })
         }
-        other => build!(SyncGroupResponse { error_code: code(&other) }),
+        other => build!(SyncGroupResponse { error_code: exchange.code(&other) }),
     }
 }
 
@@ -95,7 +101,7 @@ pub async fn heartbeat(exchange: Exchange, request: HeartbeatRequest) -> Heartbe
         generation: request.generation_id,
     };
     build!(HeartbeatResponse {
-        error_code: code(&exchange.node.classic_heartbeat(&exchange.caller, &request.group_id, sender).await)
+        error_code: exchange.code(&exchange.node.classic_heartbeat(&exchange.caller, &request.group_id, sender).await)
     })
 }
 
@@ -104,7 +110,7 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
     let mut response = LeaveGroupResponse::default();
     if exchange.version < 3 {
         response.error_code =
-            code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None).await);
+            exchange.code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None).await);
     }
     for member in request.members {
         match node
@@ -112,12 +118,12 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
             .await
         {
             Err(error) if !matches!(error.code, Code::UnknownMemberId | Code::FencedInstanceId) => {
-                response.error_code = error.code as i16
+                response.error_code = exchange.code::<()>(&Err(error))
             }
             left => response.members.push(build!(MemberResponse {
                 member_id: member.member_id,
                 group_instance_id: member.group_instance_id,
-                error_code: code(&left)
+                error_code: exchange.code(&left)
             })),
         }
     }
@@ -133,30 +139,36 @@ pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest)
         });
         let mut group = build!(DescribedGroup {
             group_id: id,
-            error_code: code(&info),
+            error_code: exchange.code(&info),
             error_message: message(&info).filter(|_| exchange.version >= 6)
         });
         match info {
-            Err(error) if error.code == Code::GroupIdNotFound && exchange.version < 6 => {
-                group.error_code = 0;
+            Err(error) if error.code == Code::GroupIdNotFound => {
+                group.error_code = if exchange.version < 6 { 0 } else { group.error_code };
                 group.group_state = text("Dead");
             }
             Err(_) => {}
             Ok(info) => {
+                // Until then, what the members have said may be of another protocol than the one that is chosen.
+                let is_stable = info.state == "Stable";
+                let if_stable = |bytes: Bytes| if is_stable { bytes } else { Bytes::new() };
                 group.group_state = text(info.state);
                 group.protocol_type = text(info.protocol_type);
-                group.protocol_data = text(info.assignor);
+                group.protocol_data = text(if is_stable { info.assignor } else { String::new() });
                 group.members.extend(info.members.into_iter().map(|member| {
                     build!(DescribedGroupMember {
                         member_id: text(member.id),
                         group_instance_id: member.instance_id.map(text),
                         client_id: text(member.client_id),
                         client_host: text(format!("/{}", member.host)),
-                        member_metadata: member.classic_metadata,
-                        member_assignment: member.classic_assignment,
+                        member_metadata: if_stable(member.classic_metadata),
+                        member_assignment: if_stable(member.classic_assignment),
                     })
                 }));
             }
+        }
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = exchange.operations(Resource::Group, &group.group_id);
         }
         response.groups.push(group);
     }

@@ -5,12 +5,12 @@ use kafka_protocol::messages::{
     alter_partition_reassignments_response::*, describe_log_dirs_response::*, elect_leaders_response::*,
 };
 use kafka_protocol::messages::{describe_quorum_response as quorum, list_partition_reassignments_response::*, *};
-use minikafka_types::{api, ensure};
+use minikafka_types::{Code, api, ensure, error};
 
 pub async fn describe_log_dirs(exchange: Exchange, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
     let answer =
         exchange.call(api::DescribeReplicasRequest { broker: exchange.node.config().id.0, ..Default::default() }).await;
-    let Ok(answer) = answer else { return build!(DescribeLogDirsResponse { error_code: code(&answer) }) };
+    let Ok(answer) = answer else { return build!(DescribeLogDirsResponse { error_code: exchange.code(&answer) }) };
     let asked = |log: &api::ReplicaInfo| {
         request.topics.as_ref().is_none_or(|topics| {
             topics.iter().any(|topic| topic.topic.as_str() == log.topic && topic.partitions.contains(&log.partition))
@@ -35,15 +35,24 @@ pub async fn describe_log_dirs(exchange: Exchange, request: DescribeLogDirsReque
 }
 
 /// Offsets here are metadata versions.
-pub async fn describe_quorum(exchange: Exchange, _: DescribeQuorumRequest) -> DescribeQuorumResponse {
+pub async fn describe_quorum(exchange: Exchange, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    const LOG: &str = "__cluster_metadata";
     let answer = exchange.call(api::QuorumStatusRequest {}).await;
     let Ok(status) = answer else {
-        return build!(DescribeQuorumResponse { error_code: code(&answer), error_message: message(&answer) });
+        return build!(DescribeQuorumResponse { error_code: exchange.code(&answer), error_message: message(&answer) });
     };
+    if let Some(other) = request.topics.into_iter().find(|topic| topic.topic_name.as_str() != LOG) {
+        let unknown = build!(quorum::PartitionData { error_code: Code::UnknownTopicOrPartition as i16 });
+        let topic = build!(quorum::TopicData { topic_name: other.topic_name, partitions: vec![unknown] });
+        return build!(DescribeQuorumResponse { topics: vec![topic] });
+    }
     let state = |member: &api::QuorumMember| {
         build!(quorum::ReplicaState {
             replica_id: member.id.into(),
-            log_end_offset: (status.version - member.lag) as i64
+            log_end_offset: (status.version - member.lag) as i64,
+            replica_directory_id: uuid(if exchange.version >= 2 { member.directory_id } else { 0 }),
+            last_fetch_timestamp: member.heard_at.unwrap_or(-1),
+            last_caught_up_timestamp: member.heard_at.filter(|_| member.lag == 0).unwrap_or(-1),
         })
     };
     let node = |member: &api::QuorumMember| {
@@ -60,7 +69,7 @@ pub async fn describe_quorum(exchange: Exchange, _: DescribeQuorumRequest) -> De
         current_voters: status.voters.iter().map(state).collect(),
         observers: status.observers.iter().map(state).collect(),
     });
-    let topic = build!(quorum::TopicData { topic_name: name("__cluster_metadata"), partitions: vec![log] });
+    let topic = build!(quorum::TopicData { topic_name: name(LOG), partitions: vec![log] });
     build!(DescribeQuorumResponse {
         topics: vec![topic],
         nodes: status.voters.iter().filter(|_| exchange.version >= 2).map(node).collect()
@@ -70,28 +79,35 @@ pub async fn describe_quorum(exchange: Exchange, _: DescribeQuorumRequest) -> De
 pub async fn elect_leaders(exchange: Exchange, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let accept_data_loss = request.election_type == 1;
     let mut results = Vec::new();
-    let mut response = ElectLeadersResponse::default();
-    if request.topic_partitions.is_none() {
-        let all = exchange.call(api::ElectRequest { accept_data_loss, ..Default::default() }).await;
-        response.error_code = if exchange.version >= 1 { code(&all) } else { 0 };
-        results.extend(all.unwrap_or_default().elected.into_iter().map(|one| {
-            (name(one.topic), build!(PartitionResult { partition_id: one.partition, error_message: None }))
-        }));
+    let mut whole = exchange.node.require_on_cluster(&exchange.caller, api::Operation::Alter);
+    if whole.is_ok() && !(0..=1).contains(&request.election_type) {
+        whole = Err(error!(InvalidRequest, "an election is preferred or unclean"));
     }
+    if whole.is_ok() && request.topic_partitions.is_none() {
+        let all = exchange.call(api::ElectRequest { accept_data_loss, ..Default::default() }).await;
+        whole = all.map(|all| {
+            let each = all.elected.into_iter();
+            results.extend(each.map(|one| {
+                (name(one.topic), build!(PartitionResult { partition_id: one.partition, error_message: None }))
+            }));
+        });
+    }
+    let mut response =
+        build!(ElectLeadersResponse { error_code: if exchange.version >= 1 { exchange.code(&whole) } else { 0 } });
     for topic in request.topic_partitions.into_iter().flatten() {
         for partition in topic.partitions {
-            let elected = exchange
-                .call(api::ElectRequest {
-                    topic: topic.topic.to_string(),
-                    partition: Some(partition),
-                    accept_data_loss,
-                })
-                .await;
+            let elect =
+                api::ElectRequest { topic: topic.topic.to_string(), partition: Some(partition), accept_data_loss };
+            let elected = async {
+                whole.clone()?;
+                exchange.call(elect).await
+            };
+            let elected = elected.await;
             results.push((
                 topic.topic.clone(),
                 build!(PartitionResult {
                     partition_id: partition,
-                    error_code: code(&elected),
+                    error_code: exchange.code(&elected),
                     error_message: message(&elected)
                 }),
             ));
@@ -108,9 +124,11 @@ pub async fn reassign(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let may_resize = request.allow_replication_factor_change;
+    let allowed = exchange.node.require_on_cluster(&exchange.caller, api::Operation::Alter);
     let mut response = build!(AlterPartitionReassignmentsResponse {
         allow_replication_factor_change: may_resize,
-        error_message: None
+        error_code: exchange.code(&allowed),
+        error_message: message(&allowed),
     });
     for topic in request.topics {
         let mut partitions = Vec::new();
@@ -118,6 +136,7 @@ pub async fn reassign(
             let to = ids(at.replicas.as_deref().unwrap_or_default());
             let cancel = at.replicas.is_none();
             let moved = async {
+                allowed.clone()?;
                 let known = exchange
                     .call(api::MetadataRequest { topics: vec![topic.name.to_string()], ..Default::default() })
                     .await?
@@ -141,7 +160,7 @@ pub async fn reassign(
             let moved = moved.await;
             partitions.push(build!(ReassignablePartitionResponse {
                 partition_index: at.partition_index,
-                error_code: code(&moved),
+                error_code: exchange.code(&moved),
                 error_message: message(&moved)
             }));
         }
@@ -186,7 +205,7 @@ pub async fn list_reassignments(
         .map(|(topic, partitions)| build!(OngoingTopicReassignment { name: name(topic), partitions: partitions }))
         .collect();
     build!(ListPartitionReassignmentsResponse {
-        error_code: code(&answer),
+        error_code: exchange.code(&answer),
         error_message: message(&answer),
         topics: topics
     })

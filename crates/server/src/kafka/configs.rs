@@ -2,95 +2,158 @@
 
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::{describe_configs_response::*, *};
-use minikafka_types::api::{AlterTopicRequest, DescribeSettingsRequest, SettingSource, SettingValue};
+use minikafka_types::api::{self, DescribeSettingsRequest, SettingSource, SettingType, SettingValue};
 use minikafka_types::{Result, ensure, error};
+use std::collections::BTreeMap;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 /// About what one described setting takes in memory.
-const SETTING_BYTES: usize = 300;
+pub const SETTING_BYTES: usize = 600;
 
-async fn settings(exchange: &Exchange, kind: i8, name: &str) -> Result<Vec<SettingValue>> {
-    match kind {
-        TOPIC if !name.is_empty() => {
-            Ok(exchange.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await?.settings)
+/// Whose settings are meant.
+enum Owner {
+    Topic(String),
+    AllBrokers,
+    ThisBroker,
+    Group(String),
+}
+
+impl Owner {
+    fn new(exchange: &Exchange, kind: i8, name: &str) -> Result<Self> {
+        let id = exchange.node.config().id;
+        match kind {
+            2 => Ok(Self::Topic(name.into())),
+            4 if name.is_empty() => Ok(Self::AllBrokers),
+            4 if name.parse() == Ok(id) => Ok(Self::ThisBroker),
+            4 => Err(error!(InvalidRequest, "this is broker {id}, not {name:?}")),
+            32 if !name.is_empty() => Ok(Self::Group(name.into())),
+            _ => Err(error!(InvalidRequest, "only topics, brokers and groups with a name have settings")),
         }
-        // The defaults for all brokers that were set while they run: there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER => Ok(exchange.call(DescribeSettingsRequest::default()).await?.settings),
-        _ => Err(error!(InvalidRequest, "only topics and brokers have settings")),
     }
+
+    async fn settings(&self, exchange: &Exchange) -> Result<Vec<SettingValue>> {
+        exchange.has_room()?;
+        let mut request = DescribeSettingsRequest::default();
+        match self {
+            Self::Topic(name) if name.is_empty() => return Err(error!(InvalidTopic, "a topic needs a name")),
+            Self::Topic(name) => request.topic.clone_from(name),
+            Self::AllBrokers => request.all_brokers = true,
+            Self::ThisBroker => {}
+            Self::Group(name) => request.group = Some(name.clone()),
+        }
+        Ok(exchange.call(request).await?.settings)
+    }
+}
+
+pub fn source(source: SettingSource) -> i8 {
+    match source {
+        SettingSource::Topic => 1,
+        SettingSource::Broker => 2,
+        SettingSource::AllBrokers => 3,
+        SettingSource::Node => 4,
+        SettingSource::Default => 5,
+        SettingSource::Group => 8,
+    }
+}
+
+fn described(setting: &SettingValue, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let synonyms = setting.layers.iter().filter(|_| request.include_synonyms).map(|layer| {
+        build!(DescribeConfigsSynonym {
+            name: text(&layer.name),
+            value: Some(text(&layer.value)),
+            source: source(layer.source())
+        })
+    });
+    let has_note = setting.no_effect && request.include_documentation;
+    build!(DescribeConfigsResourceResult {
+        name: text(&setting.name),
+        value: Some(text(&setting.value)),
+        read_only: setting.read_only,
+        config_source: source(setting.source()),
+        config_type: setting.value_type as i8,
+        synonyms: synonyms.collect(),
+        documentation: has_note.then(|| text("It is kept, and has no effect in minikafka.")),
+    })
 }
 
 pub async fn describe(exchange: Exchange, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let mut response = DescribeConfigsResponse::default();
-    for resource in request.resources {
-        let found = match exchange.has_room() {
-            Ok(()) => settings(&exchange, resource.resource_type, &resource.resource_name).await,
-            Err(refusal) => Err(refusal),
-        };
-        let keys = resource.configuration_keys.unwrap_or_default();
-        let wanted = found
-            .iter()
-            .flatten()
-            .filter(|setting| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name));
-        let configs = wanted.map(|setting| {
-            let source = match setting.source() {
-                SettingSource::Topic => 1,
-                SettingSource::Broker => 2,
-                SettingSource::AllBrokers => 3,
-                SettingSource::Group => 8,
-                SettingSource::Node => 4,
-                SettingSource::Default => 5,
-            };
-            build!(DescribeConfigsResourceResult {
-                name: text(&setting.name),
-                value: Some(text(&setting.value)),
-                read_only: resource.resource_type != TOPIC,
-                config_source: source
-            })
-        });
-        let configs: Vec<_> = configs.collect();
-        exchange.keep(configs.len() * SETTING_BYTES);
+    for resource in &request.resources {
+        let owner = Owner::new(&exchange, resource.resource_type, &resource.resource_name);
+        let found = async { owner?.settings(&exchange).await }.await;
+        let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+        let is_wanted =
+            |setting: &&SettingValue| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name);
+        let wanted = found.iter().flatten().filter(is_wanted);
+        exchange.keep(wanted.clone().map(|setting| SETTING_BYTES + 4 * setting.value.len()).sum());
         response.results.push(build!(DescribeConfigsResult {
-            error_code: code(&found),
+            error_code: exchange.code(&found),
             error_message: message(&found),
-            configs: configs,
+            configs: wanted.map(|setting| described(setting, &request)).collect(),
             resource_type: resource.resource_type,
-            resource_name: resource.resource_name,
+            resource_name: resource.resource_name.clone(),
         }));
     }
     response
 }
 
-/// Each change is Kafka's operation (set, delete, append or subtract), a name and a value.
-async fn change(
-    exchange: &Exchange,
-    kind: i8,
-    mut request: AlterTopicRequest,
-    changes: Vec<(i8, String, String)>,
-) -> Result<()> {
-    ensure!(kind == TOPIC, InvalidRequest, "only a topic's settings can be changed while the cluster runs");
-    for (operation, key, value) in changes {
-        match operation {
-            0 => drop(request.set.insert(key, value)),
-            1 => request.unset.push(key),
-            2 | 3 if key == "cleanup.policy" => {
-                let old = settings(exchange, kind, &request.name)
-                    .await?
-                    .into_iter()
-                    .find(|setting| setting.name == key)
-                    .unwrap_or_default()
-                    .value;
-                let kept = old.split(',').filter(|word| value.split(',').all(|given| given != *word));
-                request
-                    .set
-                    .insert(key, kept.chain((operation == 2).then_some(value.as_str())).collect::<Vec<_>>().join(","));
+const SET: i8 = 0;
+const UNSET: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+struct Change {
+    operation: i8,
+    name: String,
+    value: Option<String>,
+}
+
+#[derive(Default)]
+struct Alteration {
+    set: BTreeMap<String, String>,
+    unset: Vec<String>,
+    replace: bool,
+    validate_only: bool,
+}
+
+async fn edited_list(exchange: &Exchange, owner: &Owner, change: &Change, given: &str) -> Result<String> {
+    let settings = owner.settings(exchange).await?;
+    let list = settings.iter().find(|setting| setting.name == change.name && setting.value_type() == SettingType::List);
+    let old = &list.ok_or_else(|| error!(InvalidConfig, "{:?} is not a list", change.name))?.value;
+    let items = |list| str::split(list, ',').map(str::trim).filter(|item| !item.is_empty());
+    let mut seen: std::collections::BTreeSet<&str> = items(given).filter(|_| change.operation == SUBTRACT).collect();
+    Ok(items(old).chain(items(given)).filter(|item| seen.insert(item)).collect::<Vec<_>>().join(","))
+}
+
+impl Alteration {
+    async fn make(mut self, exchange: &Exchange, owner: Owner, changes: Vec<Change>) -> Result<()> {
+        let repeated = Repeated::among(changes.iter().map(|change| &change.name));
+        for change in &changes {
+            repeated.check(&&change.name)?;
+            let name = change.name.clone();
+            match (change.operation, &change.value) {
+                (UNSET, _) => self.unset.push(name),
+                (SET, Some(value)) => drop(self.set.insert(name, value.clone())),
+                (APPEND | SUBTRACT, Some(value)) => {
+                    drop(self.set.insert(name, edited_list(exchange, &owner, change, value).await?))
+                }
+                _ => return Err(error!(InvalidRequest, "{name:?} has no value, or an unknown operation")),
             }
-            _ => return Err(error!(InvalidConfig, "{key:?} is not a list")),
         }
+        let Self { set, unset, replace, validate_only } = self;
+        let (broker, group) = match owner {
+            Owner::Topic(name) => {
+                ensure!(!name.is_empty(), InvalidRequest, "a topic needs a name");
+                return exchange
+                    .call(api::AlterTopicRequest { name, set, unset, replace, validate_only })
+                    .await
+                    .map(drop);
+            }
+            Owner::AllBrokers => (None, None),
+            Owner::ThisBroker => (Some(exchange.node.config().id.0), None),
+            Owner::Group(name) => (None, Some(name)),
+        };
+        exchange.call(api::AlterSettingsRequest { broker, group, set, unset, replace, validate_only }).await.map(drop)
     }
-    exchange.call(request).await.map(drop)
 }
 
 /// The two ways to alter differ only in their types, and in whether changes name an operation.
@@ -98,22 +161,27 @@ macro_rules! alteration {
     ($handler:ident, $request:ident, $response:ident, $module:ident, $replace:literal, $operation:expr) => {
         pub async fn $handler(exchange: Exchange, request: $request) -> $response {
             let mut response = $response::default();
-            for resource in request.resources {
-                let changes = resource.configs.iter().map(|config| {
-                    ($operation(config), config.name.to_string(), owned(&config.value).unwrap_or_default())
+            let repeated = Repeated::among(request.resources.iter().map(|one| (one.resource_type, &one.resource_name)));
+            for resource in &request.resources {
+                let changes = resource.configs.iter().map(|config| Change {
+                    operation: $operation(config),
+                    name: config.name.to_string(),
+                    value: owned(&config.value),
                 });
-                let alter = AlterTopicRequest {
-                    name: resource.resource_name.to_string(),
-                    validate_only: request.validate_only,
-                    replace: $replace,
-                    ..Default::default()
+                let changes = changes.collect();
+                let alteration =
+                    Alteration { replace: $replace, validate_only: request.validate_only, ..Default::default() };
+                let changed = async {
+                    repeated.check(&(resource.resource_type, &resource.resource_name))?;
+                    let owner = Owner::new(&exchange, resource.resource_type, &resource.resource_name)?;
+                    alteration.make(&exchange, owner, changes).await
                 };
-                let changed = change(&exchange, resource.resource_type, alter, changes.collect()).await;
+                let changed = changed.await;
                 response.responses.push(build!($module::AlterConfigsResourceResponse {
-                    error_code: code(&changed),
+                    error_code: exchange.code(&changed),
                     error_message: message(&changed),
                     resource_type: resource.resource_type,
-                    resource_name: resource.resource_name,
+                    resource_name: resource.resource_name.clone(),
                 }));
             }
             response
@@ -125,11 +193,7 @@ fn operation(config: &incremental_alter_configs_request::AlterableConfig) -> i8 
     config.config_operation
 }
 
-fn implied_operation(config: &alter_configs_request::AlterableConfig) -> i8 {
-    config.value.is_none().into()
-}
-
-alteration!(replace, AlterConfigsRequest, AlterConfigsResponse, alter_configs_response, true, implied_operation);
+alteration!(replace, AlterConfigsRequest, AlterConfigsResponse, alter_configs_response, true, |_| SET);
 alteration!(
     alter,
     IncrementalAlterConfigsRequest,

@@ -6,11 +6,16 @@ use kafka_protocol::messages::list_offsets_response::*;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{fetch_response::*, *};
 use minikafka_types::api::{self, FoundOffset, OffsetQuery, Position, Seek};
-use minikafka_types::{Error, Result, error};
+use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::LazyLock;
+
+const READ_COMMITTED: i8 = 1;
 
 /// Every request is a full one: answering with session 0 tells the client so.
 pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
+    if request.session_epoch > 0 {
+        return build!(FetchResponse { error_code: Code::FetchSessionIdNotFound as i16 });
+    }
     let names: Vec<Result<String>> =
         request.topics.iter().map(|topic| exchange.topic_name(Some(&topic.topic), topic.topic_id)).collect();
     let asked =
@@ -41,14 +46,16 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
         let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
             let outcome =
                 name.clone().and(part.as_ref().map_err(Clone::clone).and_then(|part| Error::check(part.error.clone())));
-            let part = part.unwrap_or_default();
+            let nothing = || api::PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
+            let part = part.ok().filter(|_| outcome.is_ok()).unwrap_or_else(nothing);
             // With no transactions, all that is committed is stable.
             let mut data = build!(PartitionData {
                 partition_index: at.partition,
-                error_code: code(&outcome),
+                error_code: exchange.code(&outcome),
                 high_watermark: part.high_watermark,
                 last_stable_offset: part.high_watermark,
                 log_start_offset: part.start_offset,
+                aborted_transactions: (request.isolation_level == READ_COMMITTED).then(Vec::new),
                 records: Some(part.batches),
             });
             let hint =
@@ -137,28 +144,54 @@ pub async fn find(
     let answer = exchange.call(api::ListOffsetsRequest { queries: vec![query], direct: true }).await;
     let found = answer.and_then(|mut answer| answer.offsets.pop().ok_or_else(|| error!(Unknown, "no answer")));
     let found = found.and_then(|found| Error::check(found.error.clone()).map(|()| found));
-    let nothing = FoundOffset { error: None, offset: -1, timestamp: -1, leader_epoch: -1 };
-    Lookup { error_code: code(&found), found: found.unwrap_or(nothing) }
+    Lookup::of(exchange, found)
+}
+
+impl Lookup {
+    fn of(exchange: &Exchange, found: Result<FoundOffset>) -> Self {
+        let nothing = FoundOffset { error: None, offset: -1, timestamp: -1, leader_epoch: -1 };
+        Self { error_code: exchange.code(&found), found: found.unwrap_or(nothing) }
+    }
+}
+
+/// A timestamp below zero asks for something else, from some version on.
+fn seek(timestamp: i64, version: i16) -> Result<(Seek, i64)> {
+    let (seek, since) = match timestamp {
+        0.. => ((Seek::Time, timestamp), 0),
+        -1 => ((Seek::End, 0), 0),
+        -2 => ((Seek::Start, 0), 0),
+        -3 => ((Seek::MaxTime, 0), 7),
+        -4 => ((Seek::Start, 0), 8),
+        // The end of tiered storage, where nothing is.
+        -5 => ((Seek::Time, i64::MAX), 9),
+        _ => ((Seek::Time, 0), i16::MAX),
+    };
+    ensure!(version >= since, UnsupportedVersion, "version {version} has no timestamp {timestamp}");
+    Ok(seek)
 }
 
 pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let mut response = ListOffsetsResponse::default();
-    for topic in request.topics {
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|at| (topic.name.clone(), at.partition_index)));
+    let repeated = Repeated::among(asked);
+    for mut topic in request.topics {
         let mut partitions = Vec::new();
+        distinct(&mut topic.partitions, |at| at.partition_index);
         for at in topic.partitions {
-            let seek = match at.timestamp {
-                -1 => (Seek::End, 0),
-                -2 | -4 => (Seek::Start, 0),
-                -3 => (Seek::MaxTime, 0),
-                // The rest below zero ask about tiered storage, where nothing is.
-                time => (Seek::Time, if time < 0 { i64::MAX } else { time }),
+            let seek = repeated
+                .check(&(topic.name.clone(), at.partition_index))
+                .and_then(|()| seek(at.timestamp, exchange.version));
+            let Lookup { error_code: error, found } = match seek {
+                Ok(seek) => find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await,
+                Err(refusal) => Lookup::of(&exchange, Err(refusal)),
             };
-            let Lookup { error_code: error, found } =
-                find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await;
-            let too_new = error == minikafka_types::Code::OffsetNotAvailable as i16 && exchange.version < 5;
+            let too_new = error == Code::OffsetNotAvailable as i16 && exchange.version < 5;
             partitions.push(build!(ListOffsetsPartitionResponse {
                 partition_index: at.partition_index,
-                error_code: if too_new { minikafka_types::Code::LeaderNotAvailable as i16 } else { error },
+                error_code: if too_new { Code::LeaderNotAvailable as i16 } else { error },
                 timestamp: found.timestamp,
                 offset: found.offset,
                 leader_epoch: if exchange.version >= 4 { found.leader_epoch } else { -1 },

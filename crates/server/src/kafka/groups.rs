@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use minikafka_types::api::{self, TopicPartition};
-use minikafka_types::{ensure, error};
+use minikafka_types::{Result, ensure, error};
 
 async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordinator {
     let found = async {
@@ -31,7 +31,7 @@ async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordin
         node_id: id.into(),
         host: host,
         port: port,
-        error_code: code(&found),
+        error_code: exchange.code(&found),
         error_message: message(&found)
     })
 }
@@ -58,7 +58,28 @@ fn grouped(partitions: Vec<TopicPartition>) -> impl Iterator<Item = ((u64, Strin
     by_topic(partitions.into_iter().map(|at| ((at.topic_id, at.topic), at.partition)))
 }
 
+/// What Kafka asks of a heartbeat beyond what the node does.
+fn check_form(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<()> {
+    let is_blank = |name: &Option<StrBytes>| name.as_ref().is_some_and(|name| name.trim().is_empty());
+    let lacks_id = request.member_id.is_empty() && (version >= 1 || request.member_epoch != 0);
+    let lacks_name =
+        request.group_id.is_empty() || lacks_id || is_blank(&request.instance_id) || is_blank(&request.rack_id);
+    ensure!(!lacks_name, InvalidRequest, "the ids of a group, a member, an instance and a rack cannot be empty");
+    let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
+    match request.member_epoch {
+        0 => ensure!(
+            request.rebalance_timeout_ms != -1 && owns_nothing,
+            InvalidRequest,
+            "a member joins with a timeout, and no partitions"
+        ),
+        -2 => ensure!(request.instance_id.is_some(), InvalidRequest, "only a static member leaves for a while"),
+        epoch => ensure!(epoch >= -1, InvalidRequest, "{epoch} is no member epoch"),
+    }
+    Ok(())
+}
+
 pub async fn heartbeat(exchange: Exchange, request: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
+    let formed = check_form(&request, exchange.version);
     let held = request.topic_partitions.map(|topics| {
         let each =
             topics.iter().flat_map(|topic| topic.partitions.iter().map(|&partition| (topic.topic_id, partition)));
@@ -82,9 +103,13 @@ pub async fn heartbeat(exchange: Exchange, request: ConsumerGroupHeartbeatReques
         assignor: owned(&request.server_assignor),
         client_id: exchange.client_id.to_string(),
     };
-    let answer = exchange.call(beat).await;
+    let answer = async {
+        formed?;
+        exchange.call(beat).await
+    }
+    .await;
     let mut response =
-        build!(ConsumerGroupHeartbeatResponse { error_code: code(&answer), error_message: message(&answer) });
+        build!(ConsumerGroupHeartbeatResponse { error_code: exchange.code(&answer), error_message: message(&answer) });
     if let Ok(answer) = answer {
         let topics = grouped(answer.assigned).map(|((id, _), partitions)| {
             build!(assigned::TopicPartitions { topic_id: uuid(id), partitions: partitions })
@@ -128,12 +153,14 @@ pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest)
             info.and_then(
                 |info| if info.classic { Err(error!(GroupIdNotFound, "it is a classic group")) } else { Ok(info) },
             );
-        let error_code = code(&info);
+        let error_code = exchange.code(&info);
         let error_message = message(&info);
+        let is_asked = request.include_authorized_operations && info.is_ok();
         let info = info.unwrap_or_default();
         response.groups.push(build!(described::DescribedGroup {
             error_code: error_code,
             error_message: error_message,
+            authorized_operations: if is_asked { exchange.operations(api::Resource::Group, &id) } else { NOT_ASKED },
             group_id: id,
             group_state: text(info.state),
             group_epoch: info.epoch,
@@ -161,14 +188,14 @@ pub async fn list_groups(exchange: Exchange, request: ListGroupsRequest) -> List
             })
         })
     });
-    build!(ListGroupsResponse { error_code: code(&listed), groups: groups.collect() })
+    build!(ListGroupsResponse { error_code: exchange.code(&listed), groups: groups.collect() })
 }
 
 pub async fn delete_groups(exchange: Exchange, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names {
         let deleted = exchange.call(api::DeleteGroupRequest { group: id.to_string() }).await;
-        response.results.push(build!(DeletableGroupResult { group_id: id, error_code: code(&deleted) }));
+        response.results.push(build!(DeletableGroupResult { group_id: id, error_code: exchange.code(&deleted) }));
     }
     response
 }

@@ -44,7 +44,7 @@ pub async fn log_in(
                     .find(|name| *name == asked.as_str())
                     .ok_or_else(|| error!(UnsupportedSaslMechanism, "{asked:?} is not enabled"));
                 let answer = build!(SaslHandshakeResponse {
-                    error_code: code(&known),
+                    error_code: known.as_ref().map_or_else(|refusal| refusal.code as i16, |_| 0),
                     mechanisms: offered.iter().map(text).collect()
                 });
                 send(stream, super::wire::frame(correlation, version, &answer)?).await?;
@@ -58,7 +58,7 @@ pub async fn log_in(
                 let reply = Bytes::from(stepped.as_ref().map(|(_, reply)| reply.clone()).unwrap_or_default());
                 if !bare {
                     let answer = build!(SaslAuthenticateResponse {
-                        error_code: code(&stepped),
+                        error_code: stepped.as_ref().map_or_else(|refusal| refusal.code as i16, |_| 0),
                         error_message: message(&stepped),
                         auth_bytes: reply
                     });

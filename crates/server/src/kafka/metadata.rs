@@ -3,19 +3,29 @@
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{describe_topic_partitions_response::*, metadata_response::*, *};
-use minikafka_types::api::{self, PartitionInfo, TopicInfo};
-use minikafka_types::{Code, Error};
+use minikafka_types::api::{self, Operation, PartitionInfo, Resource, TopicInfo};
+use minikafka_types::{Code, Error, Result};
 
 /// `None` means all. A node that has only just started is given a moment to learn of the cluster.
-async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missing: bool) -> api::MetadataResponse {
+///
+/// No answer can say that the list of all topics is not known, so that fails, and the client asks another broker.
+async fn describe(
+    exchange: &Exchange,
+    topics: Option<Vec<String>>,
+    create_missing: bool,
+) -> Result<api::MetadataResponse> {
     let brokers_only = topics.is_some();
     let topics = topics.unwrap_or_default();
     let request =
         api::MetadataRequest { topics: topics.clone(), brokers_only, create_missing, max_wait_ms: 3000, newer_than: 0 };
-    let mut answer = exchange.call(request).await.unwrap_or_else(|error| {
-        let failed = |name| TopicInfo { name, error: Some(error.clone().into()), ..Default::default() };
-        api::MetadataResponse { topics: topics.into_iter().map(failed).collect(), ..Default::default() }
-    });
+    let mut answer = match exchange.call(request).await {
+        Ok(answer) => answer,
+        Err(error) if topics.is_empty() => return Err(error),
+        Err(error) => {
+            let failed = |name| TopicInfo { name, error: Some(error.clone().into()), ..Default::default() };
+            api::MetadataResponse { topics: topics.into_iter().map(failed).collect(), ..Default::default() }
+        }
+    };
     // Clients take an empty list of brokers for a broken one.
     let config = exchange.node.config();
     let own = config.addresses.get(&exchange.caller.listener).filter(|_| answer.brokers.is_empty());
@@ -24,7 +34,20 @@ async fn describe(exchange: &Exchange, topics: Option<Vec<String>>, create_missi
         address: address.clone(),
         ..Default::default()
     }));
-    answer
+    Ok(answer)
+}
+
+fn cluster_operations(exchange: &Exchange, is_asked: bool) -> i32 {
+    match exchange.node.require_on_cluster(&exchange.caller, Operation::Describe) {
+        _ if !is_asked => NOT_ASKED,
+        Ok(()) => exchange.operations(Resource::Cluster, "kafka-cluster"),
+        Err(_) => 0,
+    }
+}
+
+fn topic_operations(exchange: &Exchange, topic: &TopicInfo, is_asked: bool) -> i32 {
+    let is_hidden = topic.error.as_ref().is_some_and(|error| error.code == Code::TopicAuthorizationFailed as i32);
+    if is_asked && !is_hidden { exchange.operations(Resource::Topic, &topic.name) } else { NOT_ASKED }
 }
 
 /// Any broker passes admin requests on, so clients may as well take this one for the controller.
@@ -46,20 +69,21 @@ fn offline(partition: &PartitionInfo, cluster: &api::MetadataResponse) -> Vec<Br
         .collect()
 }
 
-pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataResponse {
+pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> Result<MetadataResponse> {
     let asked = request.topics.filter(|topics| exchange.version > 0 || !topics.is_empty());
     let mut response = MetadataResponse::default();
     let names = asked.map(|topics| {
         let named = topics.iter().filter_map(|topic| {
-            let name = exchange.topic_name(topic.name.as_ref(), topic.topic_id);
+            let by_name = topic.name.as_ref().filter(|_| topic.topic_id.is_nil());
+            let name = by_name.map_or_else(|| exchange.visible_name(topic.topic_id), |name| Ok(name.to_string()));
             response.topics.extend(name.is_err().then(|| {
-                build!(MetadataResponseTopic { error_code: code(&name), name: None, topic_id: topic.topic_id })
+                build!(MetadataResponseTopic { error_code: exchange.code(&name), name: None, topic_id: topic.topic_id })
             }));
             name.ok()
         });
         named.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     });
-    let cluster = describe(&exchange, names, request.allow_auto_topic_creation).await;
+    let cluster = describe(&exchange, names, request.allow_auto_topic_creation).await?;
     let partition = |state: &PartitionInfo| {
         build!(MetadataResponsePartition {
             error_code: leaderless(state),
@@ -73,13 +97,20 @@ pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataR
     };
     response.topics.extend(cluster.topics.iter().map(|topic| {
         build!(MetadataResponseTopic {
-            error_code: code(&Error::check(topic.error.clone())),
+            error_code: exchange.code(&Error::check(topic.error.clone())),
             name: Some(name(&topic.name)),
             topic_id: uuid(topic.id),
             is_internal: topic.internal,
             partitions: topic.partitions.iter().map(partition).collect(),
+            topic_authorized_operations: topic_operations(
+                &exchange,
+                topic,
+                request.include_topic_authorized_operations
+            ),
         })
     }));
+    response.cluster_authorized_operations =
+        cluster_operations(&exchange, request.include_cluster_authorized_operations);
     response.controller_id = controller(&exchange, &cluster);
     response.cluster_id = Some(text(cluster.cluster_id)).filter(|id| !id.is_empty());
     response.brokers.extend(cluster.brokers.into_iter().map(|broker| {
@@ -91,15 +122,27 @@ pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> MetadataR
             rack: broker.rack.map(text)
         })
     }));
-    response
+    Ok(response)
 }
 
 pub async fn describe_topic_partitions(
     exchange: Exchange,
     request: DescribeTopicPartitionsRequest,
-) -> DescribeTopicPartitionsResponse {
+) -> Result<DescribeTopicPartitionsResponse> {
     let names: std::collections::BTreeSet<String> = request.topics.iter().map(|topic| topic.name.to_string()).collect();
-    let cluster = describe(&exchange, (!names.is_empty()).then(|| names.into_iter().collect()), false).await;
+    let fits = |at: &describe_topic_partitions_request::Cursor| {
+        at.partition_index >= 0 && (names.is_empty() || names.contains(at.topic_name.as_str()))
+    };
+    if !request.cursor.as_ref().is_none_or(fits) {
+        let refused = names.iter().map(|topic| {
+            build!(DescribeTopicPartitionsResponseTopic {
+                error_code: Code::InvalidRequest as i16,
+                name: Some(name(topic))
+            })
+        });
+        return Ok(build!(DescribeTopicPartitionsResponse { topics: refused.collect() }));
+    }
+    let cluster = describe(&exchange, (!names.is_empty()).then(|| names.into_iter().collect()), false).await?;
     let (first_topic, first_partition) =
         request.cursor.map_or((String::new(), 0), |at| (at.topic_name.to_string(), at.partition_index));
     let mut room = request.response_partition_limit.max(1) as usize;
@@ -123,11 +166,12 @@ pub async fn describe_topic_partitions(
         });
         response.topics.extend((room > 0 || rest.is_empty()).then(|| {
             build!(DescribeTopicPartitionsResponseTopic {
-                error_code: code(&Error::check(topic.error.clone())),
+                error_code: exchange.code(&Error::check(topic.error.clone())),
                 name: Some(name(&topic.name)),
                 topic_id: uuid(topic.id),
                 is_internal: topic.internal,
                 partitions: partitions.collect(),
+                topic_authorized_operations: topic_operations(&exchange, topic, true),
             })
         }));
         if let Some(next) = rest.get(room) {
@@ -137,19 +181,25 @@ pub async fn describe_topic_partitions(
         }
         room -= rest.len();
     }
-    response
+    Ok(response)
 }
 
-pub async fn describe_cluster(exchange: Exchange, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub async fn describe_cluster(exchange: Exchange, request: DescribeClusterRequest) -> Result<DescribeClusterResponse> {
     const BROKERS: i8 = 1;
+    const CONTROLLERS: i8 = 2;
     const MISMATCHED_ENDPOINT_TYPE: i16 = 114;
+    const UNSUPPORTED_ENDPOINT_TYPE: i16 = 115;
     if request.endpoint_type != BROKERS {
-        return build!(DescribeClusterResponse {
-            error_code: MISMATCHED_ENDPOINT_TYPE,
+        return Ok(build!(DescribeClusterResponse {
+            error_code: if request.endpoint_type == CONTROLLERS {
+                MISMATCHED_ENDPOINT_TYPE
+            } else {
+                UNSUPPORTED_ENDPOINT_TYPE
+            },
             error_message: Some(text("use --bootstrap-server: any broker answers for the controllers"))
-        });
+        }));
     }
-    let cluster = describe(&exchange, Some(Vec::new()), false).await;
+    let cluster = describe(&exchange, Some(Vec::new()), false).await?;
     let broker = |broker: &api::BrokerInfo| {
         let (host, port) = endpoint(&broker.address);
         build!(DescribeClusterBroker {
@@ -159,9 +209,10 @@ pub async fn describe_cluster(exchange: Exchange, request: DescribeClusterReques
             rack: broker.rack.clone().map(text)
         })
     };
-    build!(DescribeClusterResponse {
+    Ok(build!(DescribeClusterResponse {
+        cluster_authorized_operations: cluster_operations(&exchange, request.include_cluster_authorized_operations),
         controller_id: controller(&exchange, &cluster),
         brokers: cluster.brokers.iter().map(broker).collect(),
         cluster_id: text(cluster.cluster_id)
-    })
+    }))
 }

@@ -4,6 +4,7 @@ mod access;
 mod apis;
 mod classic;
 mod cluster;
+mod codes;
 mod configs;
 mod fetch;
 mod groups;
@@ -24,7 +25,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use futures::{FutureExt, future::BoxFuture};
 use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::within;
-use minikafka_types::api::{DescribeGroupRequest, GroupInfo};
+use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
 use minikafka_types::rpc::Call;
 use minikafka_types::{Result, ensure, error};
 use std::sync::Arc;
@@ -45,6 +46,7 @@ const PRODUCE_KEY: [u8; 2] = [0, 0];
 pub struct Exchange {
     node: Arc<Node>,
     caller: Arc<Caller>,
+    api: kafka_protocol::messages::ApiKey,
     version: i16,
     client_id: kafka_protocol::protocol::StrBytes,
     _weight: Charge,
@@ -55,6 +57,15 @@ pub struct Exchange {
 impl Exchange {
     async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
         self.node.call(&self.caller, request).await
+    }
+
+    fn code<T>(&self, outcome: &Result<T>) -> i16 {
+        outcome.as_ref().map_or_else(|error| codes::for_api(self.api, error) as i16, |_| 0)
+    }
+
+    /// Kafka's authorized operations: a bit for each.
+    fn operations(&self, resource: Resource, name: &str) -> i32 {
+        self.node.allowed_operations(&self.caller, resource, name).map(|operation| 1 << operation as i32).sum()
     }
 
     /// Must be asked before a part of the answer is made whose size the request does not show.
@@ -100,7 +111,7 @@ pub(crate) async fn serve(
     }
     let (mut reader, writer) = tokio::io::split(stream);
     let (answers, queued) = mpsc::channel(PIPELINE);
-    let caller = Arc::new(Caller { routes_itself: true, ..caller });
+    let caller = Arc::new(Caller { routes_itself: true, pipeline: Some(Arc::default()), ..caller });
     let read = async {
         let answers = answers;
         while let Some((frame, charge)) = read_frame(listener, meter, &mut reader, limits.request_bytes).await? {

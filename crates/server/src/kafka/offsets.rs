@@ -26,8 +26,6 @@ pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetC
     let group = request.group_id.to_string();
     let member_id = request.member_id.to_string();
     let member_epoch = request.generation_id_or_member_epoch;
-    // A consumer that assigns partitions to itself may still send an id.
-    let member_id = if member_epoch < 0 { String::new() } else { member_id };
     let commit = api::CommitOffsetsRequest {
         group,
         member_id,
@@ -39,7 +37,10 @@ pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetC
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes);
         let partitions = partitions.map(|(at, outcome)| {
-            build!(OffsetCommitResponsePartition { partition_index: at.partition_index, error_code: code(&outcome) })
+            build!(OffsetCommitResponsePartition {
+                partition_index: at.partition_index,
+                error_code: exchange.code(&outcome)
+            })
         });
         build!(OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name })
     });
@@ -54,14 +55,14 @@ struct Committed {
 }
 
 /// The offsets that were asked for, or else all. One that is missing is -1.
-async fn look_up(exchange: &Exchange, group: &str, asked: Asked) -> Committed {
-    let mut answer = match exchange.has_room() {
+async fn look_up(exchange: &Exchange, group: &str, asked: Asked, allowed: Result<()>) -> Committed {
+    let mut answer = match allowed.and_then(|()| exchange.has_room()) {
         Ok(()) => exchange.call(api::FetchOffsetsRequest { group: group.into() }).await.map(|answer| answer.offsets),
         Err(refusal) => Err(refusal),
     };
     let weight = |at: &GroupOffset| ITEM_BYTES + 2 * (at.topic.len() + at.metadata.len());
     let mut offsets = answer.as_mut().map(std::mem::take).unwrap_or_default();
-    let mut error = code(&answer);
+    let mut error = exchange.code(&answer);
     match asked {
         None => exchange.keep(offsets.iter().map(weight).sum()),
         Some(asked) => {
@@ -70,7 +71,7 @@ async fn look_up(exchange: &Exchange, group: &str, asked: Asked) -> Committed {
             for (topic, partition) in asked.iter().flat_map(|(topic, all)| all.iter().map(move |one| (topic, *one))) {
                 let room = exchange.has_room();
                 if room.is_err() {
-                    error = code(&room);
+                    error = exchange.code(&room);
                 }
                 let missing = || GroupOffset { topic: topic.to_string(), partition, offset: -1, ..Default::default() };
                 let at = stored.get(&(topic.as_str(), partition)).filter(|_| room.is_ok());
@@ -86,24 +87,28 @@ async fn look_up(exchange: &Exchange, group: &str, asked: Asked) -> Committed {
 pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFetchResponse {
     // The old and the new form differ only in their types.
     macro_rules! answer {
-        ($request:expr, $topic:ident, $partition:ident) => {{
+        ($request:expr, $allowed:expr, $topic:ident, $partition:ident) => {{
             let asked = $request
                 .topics
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-            let Committed { error_code: error, by_topic } = look_up(&exchange, &$request.group_id, asked).await;
+            let Committed { error_code: error, by_topic } =
+                look_up(&exchange, &$request.group_id, asked, $allowed).await;
+            // From version 2 on, an error stands alone.
+            let by_topic = by_topic.into_iter().filter(|_| error == 0 || exchange.version < 2);
             let partition = |at: GroupOffset| {
+                let is_seen =
+                    exchange.node.require(&exchange.caller, api::Operation::Describe, api::Resource::Topic, &at.topic);
                 build!($partition {
                     partition_index: at.partition,
                     committed_offset: at.offset,
                     committed_leader_epoch: at.leader_epoch.unwrap_or(-1),
                     metadata: Some(text(at.metadata)),
-                    error_code: error,
+                    error_code: if error == 0 { exchange.code(&is_seen) } else { error },
                 })
             };
             (
                 error,
                 by_topic
-                    .into_iter()
                     .map(|(topic, offsets)| {
                         build!($topic { name: name(topic), partitions: offsets.into_iter().map(partition).collect() })
                     })
@@ -113,12 +118,18 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
     }
     let mut response = OffsetFetchResponse::default();
     if exchange.version < 8 {
-        let (error, topics) = answer!(request, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
+        let (error, topics) = answer!(request, Ok(()), OffsetFetchResponseTopic, OffsetFetchResponsePartition);
         response.error_code = if exchange.version >= 2 { error } else { 0 };
         response.topics = topics;
     }
     for group in request.groups {
-        let (error, topics) = answer!(group, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let allowed = match &group.member_id {
+            Some(member) => {
+                exchange.node.check_member(&exchange.caller, &group.group_id, member, group.member_epoch).await
+            }
+            None => Ok(()),
+        };
+        let (error, topics) = answer!(group, allowed, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         response.groups.push(build!(OffsetFetchResponseGroup {
             group_id: group.group_id,
             topics: topics,
@@ -137,10 +148,16 @@ pub async fn delete(exchange: Exchange, request: OffsetDeleteRequest) -> OffsetD
     let answer = exchange
         .call(api::DeleteOffsetsRequest { group: request.group_id.to_string(), partitions: partitions.clone() })
         .await;
-    let error = code(&answer);
+    let error = exchange.code(&answer);
     let outcomes = partitions.into_iter().zip(results(answer.unwrap_or_default()));
     let outcomes = outcomes.map(|(at, outcome)| {
-        (at.topic, build!(OffsetDeleteResponsePartition { partition_index: at.partition, error_code: code(&outcome) }))
+        (
+            at.topic,
+            build!(OffsetDeleteResponsePartition {
+                partition_index: at.partition,
+                error_code: exchange.code(&outcome)
+            }),
+        )
     });
     let topics = by_topic(outcomes)
         .map(|(topic, partitions)| build!(OffsetDeleteResponseTopic { name: name(topic), partitions: partitions }));

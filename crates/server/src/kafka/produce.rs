@@ -3,12 +3,30 @@
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::produce_response::*;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
+use minikafka_node::PendingProduce;
 use minikafka_types::api::{self, Acks, Seek};
-use minikafka_types::{Code, Error, Result, error};
+use minikafka_types::{Code, Error, Offset, Result, batch::Header, compression::Compression, ensure, error};
 
 pub fn no_transactions() -> Error {
     // Clients give up at once on this code, and show the message.
     error!(TransactionalIdAuthorizationFailed, "minikafka does not support transactions; remove transactional.id")
+}
+
+/// A batch that has been handed to the node.
+struct Begun {
+    partition: i32,
+    write: Result<PendingProduce>,
+    bad_records: Vec<i32>,
+}
+
+/// What Kafka asks of a batch beyond what the node does.
+fn check_form(batch: &[u8], version: i16) -> Result<()> {
+    ensure!(!batch.is_empty(), InvalidRecord, "the partition has no batch");
+    let Ok(header) = Header::parse(batch) else { return Ok(()) };
+    ensure!(header.base_offset == Offset::ZERO, InvalidRecord, "a producer's batch begins at offset 0");
+    let is_too_new = version < 7 && header.compression() == Ok(Compression::Zstd);
+    ensure!(!is_too_new, UnsupportedCompressionType, "zstd needs version 7 of Produce");
+    Ok(())
 }
 
 pub async fn produce(
@@ -27,24 +45,34 @@ pub async fn produce(
         let name = exchange.topic_name(Some(&topic.name), topic.topic_id);
         let mut begun = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
-            let partition = Some(data.index);
             let batch = data.records.unwrap_or_default();
-            let timeout_ms = request.timeout_ms.max(1) as u32;
             let write = async {
-                let topic = name.clone()?;
-                let acks = acks.clone()?.into();
                 let write = api::ProduceRequest {
-                    topic,
-                    partition,
-                    batch,
-                    acks,
-                    timeout_ms,
+                    // The node must see even a batch for an unknown id, since it remembers what it has refused.
+                    topic: name.clone().unwrap_or_default(),
+                    partition: Some(data.index),
+                    batch: check_form(&batch, exchange.version).map(|()| batch.clone())?,
+                    acks: acks.clone()?.into(),
+                    timeout_ms: request.timeout_ms.max(1) as u32,
                     direct: true,
                     ..Default::default()
                 };
-                exchange.node.begin_produce(&exchange.caller, write).await
+                let begun = exchange.node.begin_produce(&exchange.caller, write).await;
+                name.as_ref().map_err(Clone::clone).and(begun)
             };
-            begun.push((data.index, write.await));
+            let write = write.await;
+            let bad_records = match (&write, &name) {
+                (Err(Error { code: Code::InvalidRecord | Code::InvalidTimestamp, .. }), Ok(name))
+                    if exchange.has_room().is_ok() =>
+                {
+                    exchange.node.bad_records(name, &batch)
+                }
+                _ => Vec::new(),
+            };
+            if !bad_records.is_empty() {
+                exchange.keep(bad_records.len() * size_of::<BatchIndexAndErrorMessage>());
+            }
+            begun.push(Begun { partition: data.index, write, bad_records });
         }
         // A copy, so that the request's buffer is freed now.
         topics.push((
@@ -58,17 +86,22 @@ pub async fn produce(
         let mut response = ProduceResponse::default();
         let mut hinted = false;
         for (mut topic, name, begun) in topics {
-            for (index, write) in begun {
+            for Begun { partition: index, write, bad_records } in begun {
                 let stored = async { write?.finish().await }.await;
                 let mut part = build!(PartitionProduceResponse {
                     index: index,
-                    error_code: code(&stored),
+                    error_code: exchange.code(&stored),
                     error_message: message(&stored),
-                    base_offset: -1
+                    base_offset: -1,
+                    record_errors: bad_records
+                        .into_iter()
+                        .map(|place| build!(BatchIndexAndErrorMessage { batch_index: place }))
+                        .collect(),
                 });
                 match stored {
                     Ok(stored) => {
                         part.base_offset = stored.base_offset;
+                        part.log_start_offset = stored.start_offset;
                         part.log_append_time_ms = stored.append_time.unwrap_or(-1);
                     }
                     // With no answer to carry it, only a closed connection makes the client look for the leader again.
@@ -99,10 +132,18 @@ pub async fn produce(
 }
 
 pub async fn init_producer_id(exchange: Exchange, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let transactional = request.transactional_id.is_some_and(|id| !id.is_empty());
-    let id = if transactional { Err(no_transactions()) } else { exchange.call(api::InitProducerRequest {}).await };
+    let id = async {
+        if let Some(transactional_id) = request.transactional_id {
+            ensure!(!transactional_id.is_empty(), InvalidRequest, "a transactional id cannot be empty");
+            return Err(no_transactions());
+        }
+        let agree = (request.producer_id.0 == -1) == (request.producer_epoch == -1);
+        ensure!(agree, InvalidRequest, "give both the old producer id and its epoch, or neither");
+        exchange.call(api::InitProducerRequest {}).await
+    };
+    let id = id.await;
     build!(InitProducerIdResponse {
-        error_code: code(&id),
+        error_code: exchange.code(&id),
         producer_epoch: if id.is_ok() { 0 } else { -1 },
         producer_id: id.map_or(-1, |id| id.producer_id).into()
     })

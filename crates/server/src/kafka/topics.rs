@@ -1,69 +1,108 @@
 //! CreateTopics, DeleteTopics, CreatePartitions and DeleteRecords.
 
-use super::{Exchange, wire::*};
+use super::{Exchange, configs, wire::*};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{
     create_partitions_response::*, create_topics_response::*, delete_records_response::*, delete_topics_response::*, *,
 };
 use minikafka_types::api::{self, Replicas};
-use minikafka_types::ensure;
+use minikafka_types::{Result, ensure, error};
 
-pub async fn create_topics(exchange: Exchange, request: CreateTopicsRequest) -> CreateTopicsResponse {
+fn translate(topic: &mut CreatableTopic, validate_only: bool) -> Result<api::CreateTopicRequest> {
+    ensure!(topic.name.as_str() != "__cluster_metadata", InvalidRequest, "the cluster keeps that name for itself");
+    let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
+    let replication_factor = Some(topic.replication_factor.into()).filter(|count| *count != -1);
+    let is_counted = partitions.is_some() || replication_factor.is_some();
+    ensure!(!is_counted || topic.assignments.is_empty(), InvalidRequest, "give either counts or an assignment");
+    topic.assignments.sort_by_key(|given| given.partition_index);
+    let numbered = topic.assignments.iter().zip(0..).all(|(given, index)| given.partition_index == index);
+    ensure!(numbered, InvalidReplicaAssignment, "partitions are numbered from 0, without gaps");
+    let config = |config: &CreatableTopicConfig| {
+        let value = owned(&config.value).ok_or_else(|| error!(InvalidConfig, "{:?} has no value", config.name))?;
+        Ok((config.name.to_string(), value))
+    };
+    Ok(api::CreateTopicRequest {
+        name: topic.name.to_string(),
+        partitions,
+        replication_factor,
+        configs: topic.configs.iter().map(config).collect::<Result<_>>()?,
+        assignment: topic.assignments.iter().map(|given| Replicas { brokers: ids(&given.broker_ids) }).collect(),
+        validate_only,
+        retry_token: 0,
+    })
+}
+
+async fn create(exchange: &Exchange, request: api::CreateTopicRequest) -> Result<CreatableTopicResult> {
+    let created = exchange.call(request.clone()).await?;
+    let mut result = build!(CreatableTopicResult { topic_id: uuid(created.id) });
+    let replicas = created.replication_factor as usize;
+    let settings =
+        exchange.has_room().and_then(|()| exchange.node.settings_of_new_topic(&exchange.caller, &request, replicas));
+    result.topic_config_error_code = if exchange.version >= 5 { exchange.code(&settings) } else { 0 };
+    let Ok(settings) = settings else { return Ok(result) };
+    exchange.keep(settings.len() * configs::SETTING_BYTES);
+    let config = |setting: api::SettingValue| {
+        build!(CreatableTopicConfigs {
+            config_source: configs::source(setting.source()),
+            name: text(setting.name),
+            value: Some(text(setting.value)),
+        })
+    };
+    result.configs = Some(settings.into_iter().map(config).collect());
+    result.num_partitions = created.partitions;
+    result.replication_factor = replicas as i16;
+    Ok(result)
+}
+
+pub async fn create_topics(exchange: Exchange, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
     let mut response = CreateTopicsResponse::default();
+    let repeated = distinct(&mut request.topics, |topic| topic.name.clone());
     for mut topic in request.topics {
-        topic.assignments.sort_by_key(|given| given.partition_index);
-        let create = api::CreateTopicRequest {
-            name: topic.name.to_string(),
-            partitions: Some(topic.num_partitions).filter(|count| *count != -1),
-            replication_factor: Some(topic.replication_factor.into()).filter(|count| *count != -1),
-            configs: topic
-                .configs
-                .iter()
-                .map(|config| (config.name.to_string(), owned(&config.value).unwrap_or_default()))
-                .collect(),
-            assignment: topic.assignments.iter().map(|given| Replicas { brokers: ids(&given.broker_ids) }).collect(),
-            validate_only: request.validate_only,
-            retry_token: 0,
-        };
-        let created = async {
-            let numbered = topic.assignments.iter().zip(0..).all(|(given, index)| given.partition_index == index);
-            ensure!(numbered, InvalidReplicaAssignment, "partitions are numbered from 0, without gaps");
-            exchange.call(create).await
-        };
-        let created = created.await;
-        let mut result = build!(CreatableTopicResult {
-            name: topic.name,
-            error_code: code(&created),
-            error_message: message(&created)
-        });
-        if let Ok(created) = created {
-            result.topic_id = uuid(created.id);
-            result.num_partitions = created.partitions;
-            result.replication_factor = created.replication_factor as i16;
-        }
-        response.topics.push(result);
+        let translated = repeated.check(&topic.name).and_then(|()| translate(&mut topic, request.validate_only));
+        let created = async { create(&exchange, translated?).await }.await;
+        let error_code = exchange.code(&created);
+        let error_message = message(&created);
+        let result = created.unwrap_or_default().with_name(topic.name);
+        response.topics.push(result.with_error_code(error_code).with_error_message(error_message));
     }
     response
+}
+
+/// Fills in the topic's name or id, as far as the caller may know them.
+async fn delete(exchange: &Exchange, topic: &mut DeletableTopicResult) -> Result<()> {
+    ensure!(topic.name.is_some() == topic.topic_id.is_nil(), InvalidRequest, "give either a name or an id");
+    let known = match &topic.name {
+        Some(given) => given.to_string(),
+        None => exchange.visible_name(topic.topic_id)?,
+    };
+    topic.name = Some(name(&known));
+    let id = exchange.node.image().topic(&known).map(|found| found.id.0);
+    exchange.call(api::DeleteTopicRequest { name: known }).await?;
+    topic.topic_id = uuid(id.unwrap_or(0));
+    Ok(())
 }
 
 pub async fn delete_topics(exchange: Exchange, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let by_name = request.topic_names.into_iter().map(|name| (Some(name), uuid(0)));
-    let mut response = DeleteTopicsResponse::default();
-    for (given, id) in by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))) {
-        let deleted =
-            async { exchange.call(api::DeleteTopicRequest { name: exchange.topic_name(given.as_ref(), id)? }).await }
-                .await;
-        response.responses.push(build!(DeletableTopicResult {
-            name: given,
-            topic_id: id,
-            error_code: code(&deleted),
-            error_message: message(&deleted)
-        }));
+    let by_name = request.topic_names.into_iter().map(|name| build!(DeletableTopicResult { name: Some(name) }));
+    let by_either = request
+        .topics
+        .into_iter()
+        .map(|topic| build!(DeletableTopicResult { name: topic.name, topic_id: topic.topic_id }));
+    let mut topics: Vec<_> = by_name.chain(by_either).collect();
+    let key = |topic: &DeletableTopicResult| (topic.name.clone(), topic.topic_id);
+    let repeated = distinct(&mut topics, key);
+    for topic in &mut topics {
+        let once = repeated.check(&key(topic));
+        let deleted = if once.is_ok() { delete(&exchange, topic).await } else { once };
+        topic.error_code = exchange.code(&deleted);
+        topic.error_message = message(&deleted);
     }
-    response
+    build!(DeleteTopicsResponse { responses: topics })
 }
 
-pub async fn create_partitions(exchange: Exchange, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub async fn create_partitions(exchange: Exchange, mut request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let mut response = CreatePartitionsResponse::default();
+    let repeated = distinct(&mut request.topics, |topic| topic.name.clone());
     for topic in request.topics {
         let assignment =
             topic.assignments.iter().flatten().map(|given| Replicas { brokers: ids(&given.broker_ids) }).collect();
@@ -73,10 +112,14 @@ pub async fn create_partitions(exchange: Exchange, request: CreatePartitionsRequ
             assignment,
             validate_only: request.validate_only,
         };
-        let grown = exchange.call(grow).await;
+        let grown = async {
+            repeated.check(&topic.name)?;
+            exchange.call(grow).await
+        }
+        .await;
         response.results.push(build!(CreatePartitionsTopicResult {
             name: topic.name,
-            error_code: code(&grown),
+            error_code: exchange.code(&grown),
             error_message: message(&grown)
         }));
     }
@@ -97,7 +140,7 @@ pub async fn delete_records(exchange: Exchange, request: DeleteRecordsRequest) -
                 .await;
             partitions.push(build!(DeleteRecordsPartitionResult {
                 partition_index: at.partition_index,
-                error_code: code(&trimmed),
+                error_code: exchange.code(&trimmed),
                 low_watermark: trimmed.map_or(-1, |trimmed| trimmed.start_offset),
             }));
         }

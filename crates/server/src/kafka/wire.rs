@@ -4,8 +4,9 @@ use super::Exchange;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{BrokerId, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
-use minikafka_types::api::{BrokerInfo, MetadataRequest};
-use minikafka_types::{Code, Error, Result, TopicId, error, text::host_and_port};
+use minikafka_types::api::{BrokerInfo, MetadataRequest, Operation, Resource};
+use minikafka_types::{Code, Error, Result, TopicId, ensure, error, text::host_and_port};
+use std::collections::BTreeSet;
 use uuid::Uuid;
 
 /// Builds a message of the `kafka_protocol` crate, whose structs allow no literals.
@@ -28,6 +29,9 @@ macro_rules! hinted_endpoints {
     };
 }
 pub(super) use hinted_endpoints;
+
+/// In place of authorized operations.
+pub const NOT_ASKED: i32 = i32::MIN;
 
 pub fn frame<R: Encodable + HeaderVersion>(correlation: i32, version: i16, response: &R) -> Result<Vec<Bytes>> {
     let encode = || {
@@ -54,8 +58,27 @@ pub fn owned(text: &Option<StrBytes>) -> Option<String> {
     text.as_ref().map(ToString::to_string)
 }
 
-pub fn code<T>(outcome: &Result<T>) -> i16 {
-    outcome.as_ref().map_or_else(|error| error.code as i16, |_| 0)
+/// Kafka refuses a thing that one request names twice.
+pub struct Repeated<K>(BTreeSet<K>);
+
+impl<K: Ord> Repeated<K> {
+    pub fn among(keys: impl IntoIterator<Item = K>) -> Self {
+        let mut seen = BTreeSet::new();
+        Self(keys.into_iter().filter_map(|key| seen.replace(key)).collect())
+    }
+
+    pub fn check(&self, key: &K) -> Result<()> {
+        ensure!(!self.0.contains(key), InvalidRequest, "the request names it more than once");
+        Ok(())
+    }
+}
+
+/// Leaves the first of the items with one key, and says which keys had more.
+pub fn distinct<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) -> Repeated<K> {
+    let repeated = Repeated::among(items.iter().map(&key));
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    repeated
 }
 
 pub fn message<T>(outcome: &Result<T>) -> Option<StrBytes> {
@@ -105,8 +128,18 @@ impl Exchange {
         if id.is_nil() {
             return Ok(name.map(|name| name.to_string()).unwrap_or_default());
         }
-        let found = self.node.image().topics.get(&TopicId(topic_id(id))).map(|topic| topic.name.clone());
+        let image = self.node.image();
+        ensure!(image.version > 0, LeaderNotAvailable, "this node has not reached a quorum since it started");
+        let found = image.topics.get(&TopicId(topic_id(id))).map(|topic| topic.name.clone());
         found.ok_or_else(|| error!(UnknownTopicId, "no topic has the id {id}"))
+    }
+
+    /// The name of a topic that was asked for by its id, unless the caller may not know of it.
+    pub(super) fn visible_name(&self, id: Uuid) -> Result<String> {
+        let name = self.topic_name(None, id)?;
+        let hidden = |refusal| Error { message: "no ACL allows it to be described".into(), ..refusal };
+        self.node.require(&self.caller, Operation::Describe, Resource::Topic, &name).map_err(hidden)?;
+        Ok(name)
     }
 
     pub(super) async fn live_brokers(&self) -> Vec<BrokerInfo> {

@@ -2,7 +2,7 @@
 
 use super::{Feed, Replica, Role, State};
 use minikafka_log::{Caching, Log};
-use minikafka_replica::{Admission, Leader};
+use minikafka_replica::{Admission, Beginning, Leader};
 use minikafka_runtime::{now_ms, wall_ms};
 use minikafka_types::api::Acks;
 use minikafka_types::batch;
@@ -60,6 +60,8 @@ impl Leading {
 /// A batch in the leader's log.
 pub struct Appended {
     pub base_offset: Offset,
+    /// Of the log.
+    pub start: Offset,
     pub append_time: Option<i64>,
     /// Absent if there is nothing to wait for.
     pub committed: Option<oneshot::Receiver<Result<()>>>,
@@ -98,7 +100,13 @@ impl Replica {
     }
 
     /// Appends a producer's batch, or finds that it is there already.
-    pub fn append(self: &Arc<Self>, batch: Checked, acks: Acks, epoch: Option<LeaderEpoch>) -> Result<Appended> {
+    pub fn append(
+        self: &Arc<Self>,
+        batch: Checked,
+        acks: Acks,
+        epoch: Option<LeaderEpoch>,
+        beginning: Beginning,
+    ) -> Result<Appended> {
         let Checked { mut header, mut data } = batch;
         let state = &mut *self.lock();
         let wait_for_all = acks == Acks::All;
@@ -110,7 +118,10 @@ impl Replica {
         let enough = !wait_for_all || leading.rules.has_min_isr();
         ensure!(enough, NotEnoughReplicas, "{self} has {in_sync} replicas in sync, fewer than its min.insync.replicas");
 
-        let offsets = match log.derived().producers.admit(&header)? {
+        // In a later epoch, the producer's first batch may have gone to another leader.
+        let beginning = if leader_epoch == LeaderEpoch::default() { beginning } else { Beginning::AtZero };
+        let start = log.start();
+        let offsets = match log.derived().producers.admit_from(&header, beginning)? {
             Admission::Duplicate(offsets) => offsets,
             Admission::New => {
                 ensure!(
@@ -141,7 +152,7 @@ impl Replica {
         let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| leading.wait_for(offsets.end));
         self.advance(state);
         self.plan_flushes(state);
-        Ok(Appended { base_offset: offsets.start, append_time, committed })
+        Ok(Appended { base_offset: offsets.start, start, append_time, committed })
     }
 
     pub fn commit_point(&self, epoch: LeaderEpoch) -> Result<CommitPoint> {

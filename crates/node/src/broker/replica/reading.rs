@@ -41,7 +41,23 @@ fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
 
 impl Replica {
     /// Committed batches from `offset`. With a `max_bytes` of 0 it only checks the offset.
-    pub async fn read(&self, offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
+    ///
+    /// It reads on past batches that compaction has emptied: some clients do not move on an answer without a record.
+    pub async fn read(&self, mut offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
+        loop {
+            let served = self.read_once(offset, epoch, max_bytes).await?;
+            let Ok(batches) = &served.batches else { return Ok(served) };
+            let emptied_to = batch::headers(batches)
+                .try_fold(None, |_, batch| (batch.count == 0).then_some(Some(batch.end_offset())));
+            match emptied_to.flatten() {
+                Some(end) if end < served.readable.high_watermark => offset = end,
+                _ => return Ok(served),
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn read_once(&self, offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
         let (readable, planned) = {
             let state = &mut *self.lock();
             let (leading, log) = self.leading(state, epoch)?;
@@ -101,6 +117,7 @@ impl Replica {
                 "the new leader of {self} is waiting for its followers to learn where the log ends"
             );
             let search = match seek {
+                Seek::Start if log.start() == log.end() => return Ok(found(log.start(), current)),
                 Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
                 Seek::End => return Ok(found(log.high_watermark(), current)),
                 Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),

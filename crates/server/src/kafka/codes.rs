@@ -1,0 +1,130 @@
+//! The error codes that each API may return: those that Kafka's clients handle for it. Any other can end a consumer.
+
+use kafka_protocol::messages::ApiKey::{self, *};
+use minikafka_types::Code::{self, *};
+use minikafka_types::Error;
+
+struct Handled {
+    codes: &'static [&'static [Code]],
+    /// Stands for any other error that may pass.
+    try_again: Code,
+}
+
+const OF_PARTITIONS: &[Code] = &[UnknownTopicOrPartition, NotLeader, TopicAuthorizationFailed, Storage];
+const OF_EPOCHS: &[Code] = &[FencedLeaderEpoch, UnknownLeaderEpoch];
+const OF_COORDINATORS: &[Code] =
+    &[CoordinatorLoading, CoordinatorNotAvailable, NotCoordinator, GroupAuthorizationFailed, InvalidGroupId];
+const OF_MEMBERS: &[Code] = &[UnknownMemberId, IllegalGeneration, RebalanceInProgress, FencedInstanceId];
+const OF_TOPICS: &[Code] = &[UnknownTopicOrPartition, UnknownTopicId, InvalidTopic, TopicAuthorizationFailed];
+const OF_ADMINS: &[Code] = &[NotController, TimedOut, InvalidRequest, PolicyViolation, ClusterAuthorizationFailed];
+const OF_LAYOUTS: &[Code] = &[InvalidPartitions, InvalidReplicationFactor, InvalidReplicaAssignment];
+const OF_BATCHES: &[Code] =
+    &[CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge, UnsupportedCompressionType];
+const OF_PRODUCERS: &[Code] =
+    &[OutOfOrderSequence, InvalidProducerEpoch, UnknownProducerId, TransactionalIdAuthorizationFailed];
+const OF_ACKS: &[Code] = &[InvalidRequiredAcks, NotEnoughReplicas, NotEnoughReplicasAfterAppend, TimedOut];
+
+fn handled(api: ApiKey) -> Handled {
+    let to_leader = |codes| Handled { codes, try_again: NotLeader };
+    let to_coordinator = |codes| Handled { codes, try_again: CoordinatorNotAvailable };
+    let to_controller = |codes| Handled { codes, try_again: TimedOut };
+    match api {
+        Produce => to_leader(&[OF_PARTITIONS, OF_TOPICS, OF_BATCHES, OF_PRODUCERS, OF_ACKS]),
+        Fetch => to_leader(&[
+            OF_PARTITIONS,
+            OF_EPOCHS,
+            &[OffsetOutOfRange, UnknownTopicId, CorruptMessage, FetchSessionIdNotFound],
+        ]),
+        ListOffsets => {
+            to_leader(&[OF_PARTITIONS, OF_EPOCHS, &[OffsetNotAvailable, UnsupportedVersion, InvalidRequest]])
+        }
+        OffsetForLeaderEpoch => to_leader(&[OF_PARTITIONS, OF_EPOCHS]),
+        DeleteRecords => to_leader(&[OF_PARTITIONS, &[OffsetOutOfRange, PolicyViolation, TimedOut, InvalidTopic]]),
+        Metadata | DescribeTopicPartitions => Handled {
+            codes: &[OF_TOPICS, &[InvalidReplicationFactor, InvalidRequest, PolicyViolation]],
+            try_again: LeaderNotAvailable,
+        },
+        InitProducerId => Handled {
+            codes: &[&[ClusterAuthorizationFailed, TransactionalIdAuthorizationFailed, InvalidRequest]],
+            try_again: CoordinatorLoading,
+        },
+        FindCoordinator => to_coordinator(&[&[
+            GroupAuthorizationFailed,
+            TransactionalIdAuthorizationFailed,
+            InvalidGroupId,
+            InvalidRequest,
+        ]]),
+        JoinGroup => to_coordinator(&[
+            OF_COORDINATORS,
+            OF_MEMBERS,
+            &[InconsistentGroupProtocol, InvalidSessionTimeout, MemberIdRequired, GroupMaxSizeReached],
+        ]),
+        SyncGroup => to_coordinator(&[OF_COORDINATORS, OF_MEMBERS, &[InconsistentGroupProtocol]]),
+        Heartbeat | LeaveGroup => to_coordinator(&[OF_COORDINATORS, OF_MEMBERS]),
+        ConsumerGroupHeartbeat => to_coordinator(&[
+            OF_COORDINATORS,
+            &[
+                UnknownMemberId,
+                FencedMemberEpoch,
+                FencedInstanceId,
+                UnreleasedInstanceId,
+                UnsupportedAssignor,
+                GroupMaxSizeReached,
+            ],
+            &[InvalidRequest, InvalidRegularExpression, InconsistentGroupProtocol, TopicAuthorizationFailed],
+        ]),
+        OffsetCommit => {
+            to_coordinator(&[OF_COORDINATORS, OF_MEMBERS, OF_TOPICS, &[StaleMemberEpoch, OffsetMetadataTooLarge]])
+        }
+        OffsetFetch => {
+            to_coordinator(&[OF_COORDINATORS, &[UnknownMemberId, StaleMemberEpoch, TopicAuthorizationFailed]])
+        }
+        OffsetDelete => to_coordinator(&[OF_COORDINATORS, OF_TOPICS, &[GroupIdNotFound, GroupSubscribedToTopic]]),
+        DeleteGroups => to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, NonEmptyGroup]]),
+        DescribeGroups | ConsumerGroupDescribe | ListGroups => {
+            to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, InvalidRequest]])
+        }
+        CreateTopics => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[TopicAlreadyExists, InvalidConfig]]),
+        DeleteTopics => to_controller(&[OF_ADMINS, OF_TOPICS, &[TopicDeletionDisabled]]),
+        CreatePartitions => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS]),
+        DescribeConfigs | AlterConfigs | IncrementalAlterConfigs => {
+            to_controller(&[OF_ADMINS, OF_TOPICS, &[InvalidConfig, GroupAuthorizationFailed]])
+        }
+        ElectLeaders => to_controller(&[
+            OF_ADMINS,
+            OF_TOPICS,
+            &[ElectionNotNeeded, PreferredLeaderNotAvailable, EligibleLeadersNotAvailable],
+        ]),
+        AlterPartitionReassignments => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[NoReassignmentInProgress]]),
+        CreateAcls | DescribeAcls | DeleteAcls => to_controller(&[OF_ADMINS, &[SecurityDisabled]]),
+        DescribeUserScramCredentials | AlterUserScramCredentials => to_controller(&[
+            OF_ADMINS,
+            &[ResourceNotFound, DuplicateResource, UnacceptableCredential, UnsupportedSaslMechanism],
+        ]),
+        _ => to_controller(&[OF_ADMINS]),
+    }
+}
+
+pub fn for_api(api: ApiKey, error: &Error) -> Code {
+    let Handled { codes, try_again } = handled(api);
+    let is_handled = |code| codes.iter().any(|some| some.contains(&code));
+    match error.code {
+        code if is_handled(code) => code,
+        // It must not pass for a refusal.
+        _ if error.outcome_unknown && is_handled(TimedOut) => TimedOut,
+        code if code.is_retriable() => try_again,
+        _ => Unknown,
+    }
+}
+
+#[test]
+fn a_passing_error_is_retried_by_every_api_and_never_hides_an_unknown_outcome() {
+    for api in super::API_VERSIONS.iter().map(|(key, ..)| ApiKey::try_from(*key).unwrap()) {
+        for code in (0..200).map(Code::from_kafka).filter(|code| code.is_retriable()) {
+            assert!(for_api(api, &Error::new(code, "")).is_retriable(), "{api:?} with {code:?}");
+        }
+    }
+    assert_eq!(for_api(Fetch, &Error::new(LeaderNotAvailable, "")), NotLeader);
+    assert_eq!(for_api(Produce, &Error::new(Network, "")), TimedOut);
+    assert_eq!(for_api(Fetch, &Error::new(InvalidConfig, "")), Unknown);
+}
