@@ -388,8 +388,8 @@ fn compaction_keeps_both_lags() {
 #[test]
 fn a_compaction_ends_if_its_last_swap_was_given_up() {
     let (_, mut log) = filled(0);
-    for key in 0..70 {
-        put(&mut log, 1, &key.to_string(), Some(vec![0; 5000].into())).unwrap();
+    for number in 0..70 {
+        put(&mut log, 1, &(number / 10).to_string(), Some(vec![0; 5000].into())).unwrap();
     }
     log.commit(log.end());
     let mut pass = log.compaction(EAGER, 1).unwrap();
