@@ -43,7 +43,11 @@ impl Coordinator {
                 group.offsets.insert((topic, partition), stored);
                 Ok(())
             };
-            Ok(offsets.into_iter().map(store).collect())
+            let outcomes: Vec<Result<()>> = offsets.into_iter().map(store).collect();
+            // A group that only commits is there from now on, even once its offsets are gone.
+            let is_unrecorded = group.stored.members.is_empty() && group.stored.emptied_at == 0;
+            group.changed |= is_unrecorded && outcomes.iter().any(Result::is_ok);
+            Ok(outcomes)
         })
     }
 

@@ -48,6 +48,10 @@ impl Image {
         Some(denies.max() == Some(false))
     }
 
+    pub fn rules_every_topic(&self) -> bool {
+        self.acls.iter().any(|acl| acl.resource() == Resource::Topic && !acl.prefixed && acl.name == "*")
+    }
+
     pub fn allows_writing_somewhere(&self, principal: &str, host: &str) -> bool {
         self.acls
             .iter()

@@ -3,7 +3,7 @@
 use crate::{Draft, Image};
 use minikafka_types::api::{ElectRequest, Elected};
 use minikafka_types::internal::*;
-use minikafka_types::{NodeId, Offset, Result, ensure, error, text::list};
+use minikafka_types::{Code, Error, NodeId, Offset, Result, ensure, error, text::list};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -102,11 +102,8 @@ impl Draft {
             return self.elect_preferred(key).map(|leader| elected(leader, None)).ok_or_else(missing);
         }
         let (winner, end) = latest(reports.get(&key).into_iter().flatten()).ok_or_else(|| {
-            error!(
-                EligibleLeadersNotAvailable,
-                "{label} has no live replica: start one of brokers {}",
-                list(&partition.replicas)
-            )
+            let code = if accept_loss { Code::EligibleLeadersNotAvailable } else { Code::PreferredLeaderNotAvailable };
+            Error::new(code, format!("{label} has no live replica: start one of brokers {}", list(&partition.replicas)))
         })?;
         let offset = end.end_offset;
         ensure!(

@@ -1,11 +1,12 @@
 //! Every Kafka API, called by a user who has logged in and has no ACL.
 
-use crate::kafka::{Connection, fetch, produce};
+use crate::kafka::{fetch, produce};
 use crate::*;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record};
 use minikafka_server::kafka::API_VERSIONS;
+use minikafka_tests::connection::Connection;
 use minikafka_types::records;
 
 /// A list of one element with its defaults, changed by `edit`.
@@ -57,11 +58,11 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         DescribeTopicPartitionsRequest 0 |it| one(&mut it.topics, |topic| topic.name = t());
         FindCoordinatorRequest 3 |it| it.key = "g".into();
         JoinGroupRequest 9 |it| it.group_id = g();
-        SyncGroupRequest 5 |it| it.group_id = g();
+        SyncGroupRequest 4 |it| it.group_id = g();
         HeartbeatRequest 4 |it| it.group_id = g();
         LeaveGroupRequest 5 |it| one(&mut it.members, |_| it.group_id = g());
         DescribeGroupsRequest 5 |it| it.groups.push(g());
-        ConsumerGroupHeartbeatRequest 1 |it| it.group_id = g();
+        ConsumerGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g(), "m".into(), 1);
         ConsumerGroupDescribeRequest 1 |it| it.group_ids.push(g());
         DeleteGroupsRequest 2 |it| it.groups_names.push(g());
         OffsetCommitRequest 8 |it| one(&mut it.topics, |topic| one(&mut topic.partitions, |_| (it.group_id, topic.name) = (g(), t())));

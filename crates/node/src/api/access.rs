@@ -78,7 +78,11 @@ impl Node {
             Request::Produce(_) => Ok(()),
             Request::Fetch(request) => topic(Read, &request.topic),
             Request::InitProducer(_)
-                if self.config().access.as_ref().is_none_or(|access| access.allow_without_acls) =>
+                if self
+                    .config()
+                    .access
+                    .as_ref()
+                    .is_none_or(|access| access.allow_without_acls && !self.image().rules_every_topic()) =>
             {
                 Ok(())
             }

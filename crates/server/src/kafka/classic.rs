@@ -61,6 +61,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
             })
         }
         Ok(Reply::RetryWithId(id)) => refusal(Code::MemberIdRequired as i16, text(id)),
+        Err(error) if error.code == Code::GroupAuthorizationFailed => refusal(error.code as i16, text("")),
         other => refusal(exchange.code(&other), request.member_id),
     }
 }

@@ -41,7 +41,7 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
         each(exchange.call(read).await.map(|answer| answer.partitions.into_iter().map(Ok).collect()), count);
 
     let mut response = FetchResponse::default();
-    let mut hinted = false;
+    let mut hinted = Vec::new();
     for (topic, name) in request.topics.into_iter().zip(names) {
         let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
             let outcome =
@@ -62,7 +62,7 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
                 outcome.err().and_then(|error| exchange.leader_hint(&error, name.as_deref().ok()?, at.partition));
             if let Some((leader, epoch)) = hint.filter(|_| exchange.version >= 16) {
                 data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
-                hinted = true;
+                hinted.push(leader);
             }
             data
         });
@@ -72,8 +72,8 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
             topic_id: topic.topic_id
         }));
     }
-    if hinted {
-        response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange);
+    if !hinted.is_empty() {
+        response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange, hinted);
     }
     response
 }

@@ -137,7 +137,7 @@ fn describe_member(member: api::MemberInfo) -> described::Member {
         client_id: text(member.client_id),
         client_host: text(format!("/{}", member.host)),
         subscribed_topic_names: member.topics.into_iter().map(name).collect(),
-        subscribed_topic_regex: member.topic_regex.map(text),
+        subscribed_topic_regex: Some(text(member.topic_regex.unwrap_or_default())),
         assignment: assignment(member.partitions),
         target_assignment: assignment(member.target),
         member_type: 1,

@@ -85,14 +85,18 @@ pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> Result<Me
     });
     let cluster = describe(&exchange, names, request.allow_auto_topic_creation).await?;
     let partition = |state: &PartitionInfo| {
+        let offline_replicas = offline(state, &cluster);
+        let mut replica_nodes = brokers(&state.replicas);
+        // Clients of version 0 expect an address for every replica.
+        replica_nodes.retain(|id| exchange.version > 0 || !offline_replicas.contains(id));
         build!(MetadataResponsePartition {
             error_code: leaderless(state),
             partition_index: state.partition,
             leader_id: state.leader.unwrap_or(-1).into(),
             leader_epoch: state.leader_epoch,
-            replica_nodes: brokers(&state.replicas),
+            replica_nodes: replica_nodes,
             isr_nodes: brokers(&state.isr),
-            offline_replicas: offline(state, &cluster),
+            offline_replicas: offline_replicas,
         })
     };
     response.topics.extend(cluster.topics.iter().map(|topic| {

@@ -84,7 +84,7 @@ pub async fn produce(
     let exchange = Exchange { client_id: Default::default(), ..exchange };
     async move {
         let mut response = ProduceResponse::default();
-        let mut hinted = false;
+        let mut hinted = Vec::new();
         for (mut topic, name, begun) in topics {
             for Begun { partition: index, write, bad_records } in begun {
                 let stored = async { write?.finish().await }.await;
@@ -116,7 +116,7 @@ pub async fn produce(
                             exchange.leader_hint(&error, &name, index).filter(|_| exchange.version >= 10)
                         {
                             part.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
-                            hinted = true;
+                            hinted.push(leader);
                         }
                     }
                 }
@@ -124,8 +124,8 @@ pub async fn produce(
             }
             response.responses.push(topic);
         }
-        if hinted {
-            response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange);
+        if !hinted.is_empty() {
+            response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange, hinted);
         }
         Ok((acks != Ok(Acks::None)).then_some(response))
     }

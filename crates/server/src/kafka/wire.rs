@@ -19,14 +19,15 @@ macro_rules! build {
 }
 pub(super) use build;
 
-/// Where the live brokers are, for an answer with a leader hint. Produce and Fetch each have a `$kind` of their own.
+/// Where the leaders are that an answer hints at. Produce and Fetch each have a `$kind` of their own.
 macro_rules! hinted_endpoints {
-    ($kind:ty, $exchange:expr) => {
-        Vec::from_iter(Box::pin($exchange.live_brokers()).await.into_iter().map(|broker| {
+    ($kind:ty, $exchange:expr, $leaders:expr) => {{
+        let live = Box::pin($exchange.live_brokers()).await.into_iter();
+        Vec::from_iter(live.filter(|broker| $leaders.contains(&broker.id.into())).map(|broker| {
             let (host, port) = endpoint(&broker.address);
             build!($kind { node_id: broker.id.into(), host: host, port: port, rack: broker.rack.map(text) })
         }))
-    };
+    }};
 }
 pub(super) use hinted_endpoints;
 
@@ -148,8 +149,9 @@ impl Exchange {
 
     /// The leader and its epoch, for a client that has come to the wrong broker.
     pub(super) fn leader_hint(&self, error: &Error, topic: &str, partition: i32) -> Option<(BrokerId, i32)> {
-        let image = matches!(error.code, Code::NotLeader | Code::FencedLeaderEpoch).then(|| self.node.image())?;
+        let is_elsewhere = matches!(error.code, Code::NotLeader | Code::FencedLeaderEpoch | Code::LeaderNotAvailable);
+        let image = is_elsewhere.then(|| self.node.image())?;
         let state = image.topic(topic).ok()?.partition(partition).ok()?;
-        Some((BrokerId(state.leader?.0), state.leader_epoch.0))
+        Some((BrokerId(state.leader.map_or(-1, |leader| leader.0)), state.leader_epoch.0))
     }
 }
