@@ -65,9 +65,15 @@ pub fn time(text: &str) -> Result<i64, String> {
         .parse()
         .ok()
         .or_else(|| text.parse::<jiff::Timestamp>().or_else(|_| civil()).ok().map(|at| at.as_millisecond()));
-    millis
-        .filter(|millis| *millis >= 0)
-        .ok_or_else(|| "expected milliseconds since 1970, or a time such as 2026-01-31T09:30:00Z".into())
+    let expected = "expected milliseconds since 1970, or a time such as 2026-01-31T09:30:00Z";
+    let millis = millis.filter(|millis| *millis >= 0).ok_or(expected)?;
+    // As milliseconds, these lie in January or February of 1970.
+    if text.parse().is_ok_and(|number: i64| (1_000_000_000..5_000_000_000).contains(&number)) {
+        crate::output::note(format!(
+            "warning: {text} is taken as milliseconds, so as a time in 1970; for seconds, write {text}000"
+        ));
+    }
+    Ok(millis)
 }
 
 /// Resolves on Ctrl-C, SIGTERM or SIGHUP. They are caught from the moment of this call.

@@ -94,6 +94,13 @@ impl Args {
         let mut number = 0u64;
         while let Some(lines) = input.recv().await {
             let lines = lines.context("cannot read stdin")?;
+            if number == 0
+                && [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| lines.starts_with(mark))
+            {
+                note(
+                    "warning: the input begins with a byte order mark, which becomes part of the first record; save it as UTF-8 without one",
+                );
+            }
             let mut deliveries = Vec::new();
             let mut refusal = None;
             for line in lines.strip_suffix(b"\n").unwrap_or(&lines).split(|byte| *byte == b'\n') {
