@@ -1,7 +1,9 @@
 //! TLS and passwords, for clients and between nodes.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use minikafka_types::{Result, ensure, error};
+use minikafka_types::{Result, error};
+use parking_lot::RwLock;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio::{io::BufReader, net::TcpStream};
@@ -45,21 +47,32 @@ impl Security {
     }
 }
 
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
+/// Turns a binary file into PEM, or says why not.
+type Decoder = Box<dyn Fn(&[u8]) -> Result<String, String> + Send + Sync>;
+type Decoders = RwLock<BTreeMap<PathBuf, Decoder>>;
+
+// By path, because programs build `Tls` by its fields, so it cannot gain one.
+static IDENTITY_DECODERS: Decoders = RwLock::new(BTreeMap::new());
+static AUTHORITY_DECODERS: Decoders = RwLock::new(BTreeMap::new());
+
+fn read_pem(path: &Path, decoders: &Decoders) -> Result<Vec<u8>> {
     let name = path.display();
-    let bytes =
-        std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {}: {cause}", path.display()))?;
-    ensure!(
-        !bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) && !bytes.starts_with(&[0x30, 0x82]),
-        InvalidConfig,
-        "{name} is a Java keystore or another binary file, and PEM is needed: run `keytool -importkeystore -srckeystore {name} \
-         -destkeystore store.p12 -deststoretype PKCS12`, then `openssl pkcs12 -in store.p12 -nodes -out store.pem`"
-    );
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+    let bytes = std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {name}: {cause}"))?;
+    if !matches!(bytes[..], [0xfe, 0xed, 0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..]) {
+        return Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into());
+    }
+    let decoded = decoders.read().get(path).map(|decode| decode(&bytes)).ok_or_else(|| {
+        error!(
+            InvalidConfig,
+            "{name} is a Java keystore or another binary file, and PEM is needed: run `keytool -importkeystore -srckeystore {name} \
+             -destkeystore store.p12 -deststoretype PKCS12`, then `openssl pkcs12 -in store.p12 -nodes -out store.pem`"
+        )
+    })?;
+    decoded.map(String::into_bytes).map_err(|cause| error!(InvalidConfig, "cannot open {name}: {cause}"))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_slice_iter(&read_pem(path)?)
+fn certificates(path: &Path, decoders: &Decoders) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_slice_iter(&read_pem(path, decoders)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|all| !all.is_empty());
@@ -77,6 +90,17 @@ impl Tls {
         provider.into()
     }
 
+    /// What rustls says, with advice where that is cryptic.
+    pub fn explain(cause: &dyn std::fmt::Display) -> String {
+        let said = cause.to_string();
+        if !said.contains("UnsupportedCertVersion") {
+            return said;
+        }
+        "the certificate is X.509 version 1, and version 3 is needed: sign it again with an extension, as by \
+         `openssl x509 -req -extfile <(echo subjectAltName=DNS:HOST) ...`"
+            .into()
+    }
+
     /// rustls by itself reads a socket 4 KiB at a time.
     pub fn buffered(socket: TcpStream) -> BufReader<TcpStream> {
         BufReader::with_capacity(64 << 10, socket)
@@ -84,6 +108,14 @@ impl Tls {
 
     /// How much rustls may encrypt ahead of one write to the socket.
     pub const WRITE_BYTES: Option<usize> = Some(256 << 10);
+
+    pub fn decode_identity_with(path: &Path, decoder: Decoder) {
+        IDENTITY_DECODERS.write().insert(path.into(), decoder);
+    }
+
+    pub fn decode_authorities_with(path: &Path, decoder: Decoder) {
+        AUTHORITY_DECODERS.write().insert(path.into(), decoder);
+    }
 
     pub fn roots(&self) -> Result<RootCertStore> {
         let system = || SYSTEM_AUTHORITIES.iter().map(Path::new).find(|path| path.exists());
@@ -93,7 +125,7 @@ impl Tls {
             .or_else(system)
             .ok_or_else(|| error!(InvalidConfig, "name the authorities to trust in ssl.truststore.location"))?;
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(path)?);
+        roots.add_parsable_certificates(certificates(path, &AUTHORITY_DECODERS)?);
         Ok(roots)
     }
 
@@ -101,7 +133,8 @@ impl Tls {
         let Some(chain) = &self.certificate else { return Ok(None) };
         let path = self.key.as_ref().unwrap_or(chain);
         let unusable = |_| error!(InvalidConfig, "{} holds no PEM private key, or an encrypted one", path.display());
-        Ok(Some((certificates(chain)?, PrivateKeyDer::from_pem_slice(&read_pem(path)?).map_err(unusable)?)))
+        let key = PrivateKeyDer::from_pem_slice(&read_pem(path, &IDENTITY_DECODERS)?).map_err(unusable)?;
+        Ok(Some((certificates(chain, &IDENTITY_DECODERS)?, key)))
     }
 
     pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
@@ -110,7 +143,7 @@ impl Tls {
         let mut config = match self.identity()? {
             Some((chain, key)) => builder
                 .with_client_auth_cert(chain, key)
-                .map_err(|cause| error!(InvalidConfig, "unusable certificate: {cause}"))?,
+                .map_err(|cause| error!(InvalidConfig, "unusable certificate: {}", Self::explain(&cause)))?,
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".into()];

@@ -51,7 +51,7 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
             Box::new(within(DIAL_MS, handshake).await.ok_or_else(|| failed(&"it does not answer"))?.map_err(
                 |cause| match cause.kind() {
                     std::io::ErrorKind::InvalidData => {
-                        error!(AuthenticationFailed, "TLS with {address} failed: {cause}")
+                        error!(AuthenticationFailed, "TLS with {address} failed: {}", Tls::explain(&cause))
                     }
                     _ => failed(&format!("it hung up during the TLS handshake; is that a plaintext port? ({cause})")),
                 },

@@ -1,6 +1,6 @@
 //! How the commands secure their connections: a client properties file, under flags and their variables.
 
-use crate::settings::{SecurityProtocol, jaas, properties, protocol};
+use crate::settings::{SecurityProtocol, jaas, keystore, properties, protocol};
 use anyhow::{Context, Result};
 use minikafka_client::{Security, Tls};
 use std::collections::BTreeMap;
@@ -45,6 +45,7 @@ impl Credentials {
             certificate: path(&self.certificate, ["ssl.keystore.location", "ssl.certificate.location"]),
             key: path(&self.certificate_key, ["ssl.key.location"; 2]),
         };
+        keystore::unlock(&tls, |key| file.get(key).cloned());
         let mut security = Security {
             tls: (with_tls || self.tls || tls.authorities.is_some() || tls.certificate.is_some()).then_some(tls),
             authorization: None,

@@ -10,6 +10,7 @@ mod metering;
 mod peer;
 pub mod sasl;
 mod seats;
+mod subject;
 mod tls;
 mod weight;
 

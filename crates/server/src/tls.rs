@@ -1,5 +1,6 @@
 //! The server's side of TLS.
 
+use crate::subject::distinguished_name;
 use minikafka_client::{Tls, transport::Socket};
 use minikafka_types::{Result, error};
 use parking_lot::Mutex;
@@ -30,7 +31,7 @@ fn stamps(files: &Tls) -> Stamps {
 
 fn load(files: &Tls, client_auth: ClientAuth) -> Result<TlsAcceptor> {
     let unusable = |cause: &dyn std::fmt::Display| {
-        error!(InvalidConfig, "ssl.keystore.location or ssl.truststore.location is unusable: {cause}")
+        error!(InvalidConfig, "ssl.keystore.location or ssl.truststore.location is unusable: {}", Tls::explain(cause))
     };
     let (chain, key) =
         files.identity()?.ok_or_else(|| error!(InvalidConfig, "a TLS listener needs ssl.keystore.location"))?;
@@ -75,7 +76,7 @@ impl Acceptor {
             .current()
             .accept_with(Tls::buffered(stream), |tls| tls.set_buffer_limit(Tls::WRITE_BYTES))
             .await
-            .map_err(|cause| error!(AuthenticationFailed, "TLS failed: {cause}"))?;
+            .map_err(|cause| error!(AuthenticationFailed, "TLS failed: {}", Tls::explain(&cause)))?;
         let certificate = stream
             .get_ref()
             .1
@@ -87,38 +88,4 @@ impl Acceptor {
             .transpose()?;
         Ok((stream, principal.map(|name| format!("User:{name}"))))
     }
-}
-
-/// The contents of the next DER value.
-fn value<'a>(data: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = match data.split_off(..2)?[1] {
-        long @ 0x81..=0x82 => {
-            data.split_off(..usize::from(long & 3))?.iter().fold(0, |length, byte| length << 8 | usize::from(*byte))
-        }
-        short => short.into(),
-    };
-    data.split_off(..length)
-}
-
-/// As RFC 2253 and Kafka write it: the last part first.
-fn distinguished_name(mut subject: &[u8]) -> Option<String> {
-    let mut parts = Vec::new();
-    while !subject.is_empty() {
-        let mut set = value(&mut subject)?;
-        let mut attributes = Vec::new();
-        while !set.is_empty() {
-            let mut attribute = value(&mut set)?;
-            let kind = value(&mut attribute)?;
-            let text = str::from_utf8(value(&mut attribute)?).ok()?;
-            let known = [(3, "CN"), (6, "C"), (7, "L"), (8, "ST"), (10, "O"), (11, "OU")]
-                .into_iter()
-                .find(|(number, _)| kind == [0x55, 4, *number]);
-            let kind = known
-                .map_or_else(|| kind.iter().map(|byte| format!("{byte:02x}")).collect(), |(_, name)| name.to_owned());
-            let escaped = text.chars().flat_map(|c| ",+\"\\<>;=".contains(c).then_some('\\').into_iter().chain([c]));
-            attributes.push(format!("{kind}={}", escaped.collect::<String>()));
-        }
-        parts.insert(0, attributes.join("+"));
-    }
-    Some(parts.join(","))
 }

@@ -146,3 +146,14 @@ fn the_demo_returns_a_real_file() {
     ));
     assert!(output.contains("took over") && output.contains("came back identical"), "{output}");
 }
+
+#[test]
+fn a_listener_without_a_host_takes_ipv4_and_ipv6() {
+    let listed = alone(
+        "$m node --set listeners=PLAINTEXT://:9092,CONTROLLER://127.0.0.1:9093 \
+            --set advertised.listeners=PLAINTEXT://127.0.0.1:9092 >log 2>&1 &
+        $m topic create both --brokers 127.0.0.1:9092 --timeout 30s >made
+        $m topic list --brokers '[::1]:9092'",
+    );
+    assert!(listed.contains("both"));
+}

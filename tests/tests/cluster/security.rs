@@ -1,7 +1,7 @@
-use crate::kafka::Connection;
 use crate::*;
 use minikafka_client::transport::connect;
 use minikafka_client::{Client, ClientOptions, Code, Security, api::*};
+use minikafka_tests::connection::Connection;
 use minikafka_tests::secured;
 use minikafka_types::rpc::{Request, Response};
 use std::io::Write;
@@ -74,7 +74,7 @@ async fn mutual_tls_knows_nodes_by_certificate_and_takes_up_new_ones() {
     fails_with(
         cluster.node_command(1).args(["--set", &format!("ssl.keystore.location={}/store.jks", dir.display())]),
         b"",
-        "keytool -importkeystore",
+        "store.jks: it is cut short",
     );
 }
 
@@ -130,4 +130,16 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
         assert!(kafka.is_closed(), "API {key} is served without a login");
     }
     assert!(cluster.http(1, "/metrics").starts_with("HTTP/1.0 401"));
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_refused_with_advice() {
+    let cluster = Cluster::new(Shape::Single);
+    let dir = secured::make_secrets(&cluster, "secrets");
+    // Later releases of OpenSSL make version 3 unless they are told otherwise.
+    let script = "new='openssl req -x509 -key node.key -subj /CN=old -config /dev/null'
+        ($new -x509v1 || $new) | cat node.key - >old.pem";
+    succeeded(run(Command::new("sh").args(["-ec", script]).current_dir(&dir), b""));
+    let arguments = format!("topic list --tls-ca {0}/node/ca.pem --tls-cert {0}/old.pem", dir.display());
+    cluster.refuses(&arguments, b"", "X.509 version 1, and version 3 is needed");
 }

@@ -13,6 +13,9 @@ const COMMAND_VARIABLES: &[&str] =
 const VOLUMES: [(&str, &str); 2] =
     [("/var/lib/kafka/data", "/var/lib/kafka/data"), ("/bitnami/kafka", "/bitnami/kafka/data")];
 
+const SECRETS: &str = "/etc/kafka/secrets";
+const BITNAMI_CERTIFICATES: [&str; 2] = ["/opt/bitnami/kafka/config/certs", "/bitnami/kafka/config/certs"];
+
 fn variables() -> Pairs {
     let all = std::env::vars_os();
     all.filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))).collect()
@@ -65,9 +68,36 @@ fn translate(variables: &Pairs) -> Result<Pairs> {
         pairs.push(("sasl.jaas.config".into(), jaas::line(&options)));
     }
 
-    pairs.extend(with_prefix(variables, "KAFKA_").into_iter().filter(|(key, _)| !key.starts_with("cfg.")));
+    pairs.extend(bitnami_stores(get("KAFKA_CERTIFICATE_PASSWORD")));
+    for (key, value) in with_prefix(variables, "KAFKA_").into_iter().filter(|(key, _)| !key.starts_with("cfg.")) {
+        pairs.push(from_secrets(key, value, Path::new(SECRETS))?);
+    }
     pairs.extend(with_prefix(variables, "KAFKA_CFG_"));
     Ok(pairs)
+}
+
+/// Bitnami's image takes the stores that it finds under these names, and one password for all.
+fn bitnami_stores(password: Option<&str>) -> Pairs {
+    let mut pairs = Vec::new();
+    for store in ["keystore", "truststore"] {
+        let mut places = BITNAMI_CERTIFICATES.iter().map(|dir| format!("{dir}/kafka.{store}.jks"));
+        pairs.extend(places.find(|path| Path::new(path).exists()).map(|path| (format!("ssl.{store}.location"), path)));
+        pairs.extend(password.map(|password| (format!("ssl.{store}.password"), password.into())));
+    }
+    pairs
+}
+
+/// The apache and Confluent images take stores and their passwords as names of files in `secrets`.
+fn from_secrets(key: String, value: String, secrets: &Path) -> Result<(String, String)> {
+    let path = secrets.join(&value);
+    match key.rsplit_once('.').filter(|_| key.starts_with("ssl.")) {
+        Some((store, "filename")) => Ok((format!("{store}.location"), path.display().to_string())),
+        Some((store, "credentials")) => {
+            let text = std::fs::read_to_string(&path).with_context(|| format!("{key}: cannot read {path:?}"))?;
+            Ok((format!("{store}.password"), text.trim_start_matches('\u{feff}').trim().into()))
+        }
+        _ => Ok((key, value)),
+    }
 }
 
 /// What Kafka's images do where nothing is said: listen for what is advertised, and keep the data on their volume.
@@ -100,4 +130,15 @@ fn bitnami_s_variables_become_settings_and_users() {
     assert_eq!(defaults_of_images(&advertised)[0].1, "A://:1,B://:2");
     assert_eq!(last("listeners"), "SASL_PLAINTEXT://:9092");
     assert_eq!(jaas::options(&last("sasl.jaas.config")).unwrap()["user_bob"], "t\"wo");
+}
+
+#[test]
+fn confluent_s_variables_name_files_of_secrets() {
+    let secrets = tempfile::tempdir().unwrap();
+    std::fs::write(secrets.path().join("creds"), "\u{feff}a b\r\n").unwrap();
+    let translate = |key: &str, value: &str| from_secrets(key.into(), value.into(), secrets.path());
+    assert_eq!(translate("ssl.key.credentials", "creds").unwrap(), ("ssl.key.password".into(), "a b".into()));
+    let (key, path) = translate("ssl.keystore.filename", "node.jks").unwrap();
+    assert_eq!((key.as_str(), Path::new(&path)), ("ssl.keystore.location", &*secrets.path().join("node.jks")));
+    assert!(translate("ssl.key.credentials", "none").unwrap_err().to_string().contains("cannot read"));
 }

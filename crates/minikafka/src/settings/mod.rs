@@ -2,6 +2,7 @@
 
 pub mod environment;
 pub mod jaas;
+pub mod keystore;
 mod network;
 pub mod properties;
 mod security;

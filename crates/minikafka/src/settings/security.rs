@@ -1,7 +1,7 @@
 //! Who may connect to a node, and how it shows itself to the others.
 
 use super::{
-    Listener, jaas,
+    Listener, jaas, keystore,
     sources::{HUGE, MECHANISMS, Values},
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -158,10 +158,11 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
         certificate: values.text("ssl.keystore.location").map(Into::into),
         key: None,
     };
+    keystore::unlock(&files, |key| values.text(key));
     files.identity().context("ssl.keystore.location")?;
     for key in ["ssl.keystore.type", "ssl.truststore.type"] {
-        values.parsed(key, "PEM; convert a Java keystore with keytool and `openssl pkcs12 -nodes`", |kind| {
-            (kind == "PEM").then_some(())
+        values.parsed(key, "PEM, JKS or PKCS12", |kind| {
+            ["PEM", "JKS", "PKCS12"].contains(&kind.to_uppercase().as_str()).then_some(())
         })?;
     }
     let choices =

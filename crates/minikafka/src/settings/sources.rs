@@ -72,9 +72,12 @@ pub const KEYS: &[&str] = &[
     "security.inter.broker.protocol",
     "socket.request.max.bytes",
     "ssl.client.auth",
+    "ssl.key.password",
     "ssl.keystore.location",
+    "ssl.keystore.password",
     "ssl.keystore.type",
     "ssl.truststore.location",
+    "ssl.truststore.password",
     "ssl.truststore.type",
     "super.users",
 ];
@@ -236,13 +239,8 @@ impl Values {
                 } else if is_of_one_listener(key) {
                     of_one_listener.insert(key.to_lowercase(), value);
                 } else if begins(SECURITY) && !is_satisfied {
-                    let advice = if key.ends_with("password") {
-                        "; convert a Java keystore to PEM with keytool and `openssl pkcs12 -nodes`"
-                    } else {
-                        ""
-                    };
                     bail!(
-                        "the security setting {key} is not supported, and a node will not start less protected than it was told to be{advice}"
+                        "the security setting {key} is not supported, and a node will not start less protected than it was told to be"
                     );
                 } else if lenient || begins(KAFKA_ONLY) || begins(SECURITY) {
                     ignored.insert(key.to_owned());
