@@ -5,12 +5,13 @@ LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
 OUTSIDE := cargo test --workspace --locked --test usage --test outside --
 # The release of format level 1.
 LEVEL_1 := 428d288
-KAFKA_4 := 4.1.1
+KAFKA_4 := 4.4.0
 KAFKA_3 := 3.9.1
+KAFKA_mirror := 4.1.1
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
-.PHONY: help release lab demo test test-outside compat lint up down sim chaos upgrade fuzz bench picture
+.PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade fuzz bench picture
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -35,11 +36,16 @@ test: ## Unit, simulator and real-process tests; needs only Rust
 test-outside: $(PYTHON)/ruff target/java/Driver.class ## The Java client, kcat, grpcio and Prometheus
 	$(OUTSIDE) quick_ --test-threads 2
 
-compat: $(PYTHON)/ruff target/java/Driver.class target/kafka-3 target/go/franz target/node ## Every Kafka client (ONLY=name)
+compat: $(PYTHON)/ruff target/java/Driver.class target/kafka-3 target/kafka-mirror target/go/franz target/node ## Every Kafka client (ONLY=name)
 	$(OUTSIDE) $(ONLY) --test-threads 2
 
+oracle: target/kafka-4 ## Compare every answer with Apache Kafka's, and record those for `make test` (SEEDS=N)
+	cargo build --workspace --locked --bin minikafka --bin oracle
+	target/debug/oracle --seeds $(or $(SEEDS),20)
+
 target/kafka-%: tests/clients/java/pom.xml
-	mvn -q -B -f $< -Dkafka=$(KAFKA_$*) org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(CURDIR)/$@
+	rm -rf $@
+	mvn -q -B -f $< -Dset=$* -Dkafka=$(KAFKA_$*) org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(CURDIR)/$@
 	touch $@
 
 target/java/Driver.class: $(wildcard tests/clients/java/*.java) target/kafka-4

@@ -1,6 +1,9 @@
 //! What the tests, the fault runs and the benchmarks share.
 
+pub mod apache;
+pub mod connection;
 pub mod history;
+pub mod oracle;
 pub mod processes;
 pub mod secured;
 pub mod sim;

@@ -1,65 +1,13 @@
 //! The Kafka protocol, spoken by hand.
 
 use crate::*;
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Header, Record};
+use minikafka_tests::connection::Connection;
 use minikafka_types::{Offset, batch, records};
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-pub struct Connection(pub TcpStream);
-
-/// A frame, without its size.
-pub fn encode<R: Request>(version: i16, request: &R) -> BytesMut {
-    let mut frame = BytesMut::new();
-    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-    header.encode(&mut frame, R::header_version(version)).and_then(|()| request.encode(&mut frame, version)).unwrap();
-    frame
-}
-
-impl Connection {
-    pub fn to(address: &str) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-        Self(socket)
-    }
-
-    fn send_bytes(&mut self, frame: &[u8]) {
-        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).unwrap();
-    }
-
-    pub fn send<R: Request>(&mut self, version: i16, request: &R) {
-        self.send_bytes(&encode(version, request));
-    }
-
-    fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
-        let mut size = [0; 4];
-        self.0
-            .read_exact(&mut size)
-            .unwrap_or_else(|cause| panic!("no {} of version {version}: {cause}", std::any::type_name::<R>()));
-        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-        self.0.read_exact(&mut frame).unwrap();
-        let mut frame = Bytes::from(frame);
-        let response = ResponseHeader::decode(&mut frame, R::header_version(version))
-            .and_then(|_| R::decode(&mut frame, version))
-            .unwrap();
-        assert!(!frame.has_remaining());
-        response
-    }
-
-    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
-        self.send(version, request);
-        self.receive(version)
-    }
-
-    pub fn is_closed(&mut self) -> bool {
-        self.0
-            .read(&mut [0])
-            .map_or_else(|cause| cause.kind() == std::io::ErrorKind::ConnectionReset, |length| length == 0)
-    }
-}
+use std::io::Write;
 
 fn name(name: &'static str) -> TopicName {
     TopicName(StrBytes::from_static_str(name))
@@ -98,7 +46,7 @@ async fn records_cross_between_the_protocols_in_every_version() {
         key: Some("k".into()),
         value: None,
         headers: headers.clone(),
-        timestamp: Some(1_900_000_000_000 + offset),
+        timestamp: Some(1_700_000_000_000 + offset),
         offset,
     };
 
@@ -135,7 +83,7 @@ async fn records_cross_between_the_protocols_in_every_version() {
 async fn every_advertised_version_is_answered() {
     let cluster = Cluster::start(Shape::Single, &[]).await;
     let mut kafka = Connection::to(&cluster.address(1));
-    kafka.send_bytes(&[0, 18, 0, 99, 0, 0, 0, 0]);
+    kafka.send_bytes(&[0, 18, 0, 99, 0, 0, 0, 0]).unwrap();
     let listed = kafka.receive::<ApiVersionsResponse>(0);
     assert_eq!(listed.error_code, 35);
     for api in listed.api_keys {

@@ -1,9 +1,10 @@
 //! Floods and stalls cost bounded memory, and a good client is still served.
 
-use crate::kafka::{Connection, fetch};
+use crate::kafka::fetch;
 use crate::*;
 use minikafka_client::{api::FetchRequest, transport::connect};
 use minikafka_proto::v1::mini_kafka_client::MiniKafkaClient;
+use minikafka_tests::connection::Connection;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
 

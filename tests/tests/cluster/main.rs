@@ -7,9 +7,11 @@ mod groups;
 mod insight;
 mod kafka;
 mod kafka_acls;
+mod kafka_clients;
 mod limits;
 mod memory;
 mod operations;
+mod oracle;
 mod security;
 mod upgrade;
 

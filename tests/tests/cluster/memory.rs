@@ -1,12 +1,12 @@
 //! Every API of both protocols is asked for as much as it can be, of a node under a kernel cap on its memory.
 
-use crate::kafka::{Connection, encode};
 use crate::*;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record, api, transport::connect};
 use minikafka_server::kafka::API_VERSIONS;
+use minikafka_tests::connection::{Connection, encode};
 use minikafka_types::records;
 use prost::Message;
 use prost_types::{FileDescriptorSet, field_descriptor_proto::Label};

@@ -2,8 +2,9 @@
 
 use super::{Results, cpu_seconds, percentile, resident_mb};
 use minikafka_tests::Shape;
+use minikafka_tests::apache::{self, java};
 use minikafka_tests::processes::*;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 /// What `kafka-server-start.sh` passes.
@@ -21,14 +22,6 @@ struct Contender {
     cluster: Cluster,
 }
 
-fn java(arguments: &str) -> Command {
-    let mut java = Command::new("java");
-    java.arg("-cp")
-        .arg(format!("{}:{}", project_path("target/kafka-4/*").display(), project_path("target/java").display()))
-        .args(arguments.split(' '));
-    java
-}
-
 fn numbers(command: &mut Command) -> Vec<f64> {
     String::from_utf8(succeeded(run(command, b"")))
         .unwrap()
@@ -41,22 +34,12 @@ impl Contender {
     /// Also gives the milliseconds from starting the processes to a first acknowledged write.
     fn start(kafka_settings: Option<&str>) -> (Self, f64) {
         let mut own = Self { kafka: Vec::new(), cluster: Cluster::new(Shape::Combined) };
-        let files = kafka_settings.map(|extra| [1, 2, 3].map(|id| own.format_kafka(id, extra)));
+        let files = kafka_settings.map(|extra| {
+            [1, 2, 3].map(|id| apache::format(&own.cluster, id, &["min.insync.replicas=2", KERNEL_BUFFERS, extra]))
+        });
         let started = Instant::now();
         match files {
-            Some(files) => {
-                own.kafka = files
-                    .map(|file| {
-                        Running(
-                            java(&format!("{JVM} kafka.Kafka {file}"))
-                                .stdout(Stdio::null())
-                                .stderr(Stdio::null())
-                                .spawn()
-                                .unwrap(),
-                        )
-                    })
-                    .into()
-            }
+            Some(files) => own.kafka = files.map(|file| apache::start(JVM, &file)).into(),
             None => {
                 for id in 1..=3 {
                     own.cluster.start_node(id);
@@ -65,28 +48,6 @@ impl Contender {
         }
         own.load("create first 1 0");
         (own, started.elapsed().as_secs_f64() * 1000.0)
-    }
-
-    fn format_kafka(&self, id: i32, extra: &str) -> String {
-        let node = self.cluster.node_command(id);
-        let shared =
-            node.get_args().map(|argument| argument.to_str().unwrap()).filter(|argument| argument.contains('='));
-        let file = self.cluster.data(id).with_extension("properties").display().to_string();
-        std::fs::write(
-            &file,
-            shared
-                .chain(["controller.listener.names=CONTROLLER", "min.insync.replicas=2", KERNEL_BUFFERS, extra])
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
-        .unwrap();
-        succeeded(run(
-            &mut java(&format!(
-                "-XX:TieredStopAtLevel=1 kafka.tools.StorageTool format -t bWluaWthZmthLWJlbmNoMQ -c {file}"
-            )),
-            b"",
-        ));
-        file
     }
 
     fn pid(&self, id: i32) -> u32 {
@@ -111,10 +72,10 @@ impl Contender {
         self.load("create perf 24 0");
         let written = last_line(format!(
             "{tools}.ProducerPerformance --topic perf --num-records {count} --record-size 1024 --throughput -1 \
-             --producer-props bootstrap.servers={brokers} acks=all send.buffer.bytes=-1"
+             --command-property bootstrap.servers={brokers} acks=all send.buffer.bytes=-1"
         ));
         let read = last_line(format!(
-            "{tools}.ConsumerPerformance --bootstrap-server {brokers} --topic perf --messages {count}"
+            "{tools}.ConsumerPerformance --bootstrap-server {brokers} --topic perf --num-records {count}"
         ));
         let read: Vec<f64> = read.split(", ").skip(2).map(|field| field.parse().unwrap()).collect();
         assert!(read[2] >= count as f64, "not every record arrived");
