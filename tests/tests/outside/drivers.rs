@@ -6,6 +6,7 @@
 //! - `create TOPIC PARTITIONS` or `delete TOPIC`.
 
 use crate::*;
+use minikafka_client::api::{ProduceRequest, Record};
 use minikafka_tests::until;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
@@ -46,6 +47,26 @@ fn as_input(lines: &[String]) -> Vec<u8> {
     (lines.join("\n") + "\n").into()
 }
 
+/// Makes a topic in which compaction has emptied every other batch, and returns the values of the rest.
+async fn compacted(cluster: &Cluster) -> Vec<String> {
+    let client = cluster.client().await;
+    cluster.text(
+        "topic create compacted -c cleanup.policy=compact -c segment.bytes=1048576 -c min.cleanable.dirty.ratio=0",
+    );
+    let values: Vec<String> = (0..300).map(|number| format!("{number}-{}", "x".repeat(20_000))).collect();
+    for (number, value) in values.iter().enumerate() {
+        let key = if number % 2 == 0 { number.to_string() } else { "same".into() };
+        let records = vec![Record { key: Some(key.into()), value: Some(value.clone().into()), ..Record::default() }];
+        client.call(ProduceRequest { topic: "compacted".into(), records, ..Default::default() }).await.unwrap();
+    }
+    until(60_000, async || {
+        let left = cluster.text("consume compacted -e").lines().count();
+        (left < 180).then_some(()).ok_or(format!("{left} records are left"))
+    })
+    .await;
+    values.into_iter().step_by(2).collect()
+}
+
 impl Driver {
     pub fn new(words: &[&str]) -> Self {
         let root = project_path("").canonicalize().unwrap();
@@ -63,8 +84,12 @@ impl Driver {
         command
     }
 
-    fn member(&self, cluster: &Cluster, seen: &Arc<Mutex<Vec<String>>>) -> Member {
-        let mut child = self.command(&cluster.brokers(), "consume t g").stdout(Stdio::piped()).spawn().unwrap();
+    fn member(&self, cluster: &Cluster, topic_and_group: &str, seen: &Arc<Mutex<Vec<String>>>) -> Member {
+        let mut child = self
+            .command(&cluster.brokers(), &format!("consume {topic_and_group}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let seen = seen.clone();
         Member(
@@ -97,7 +122,7 @@ impl Driver {
         } else {
             drop(cluster.text("topic create t -p 4"))
         }
-        let members = [self.member(&cluster, &seen), self.member(&cluster, &seen)];
+        let members = [self.member(&cluster, "t g", &seen), self.member(&cluster, "t g", &seen)];
         for codec in self.codecs {
             call(&format!("produce t {codec}"), &as_input(&numbered(codec, 200)));
             let dump = cluster.text(&format!("log dump {}/t-0", cluster.data(1).display()));
@@ -132,6 +157,12 @@ impl Driver {
         drop(stdin);
         assert!(producer.wait().unwrap().success());
         all_seen(&stream).await;
+        for id in 1..=3 {
+            cluster.kill(id);
+        }
+        cluster.start_all().await;
+        cluster.cli("produce t", &as_input(&numbered("restarted", 50)));
+        all_seen(&numbered("restarted", 50)).await;
         let stored = cluster.text("consume t -e").lines().filter(|line| line.starts_with("stream")).count();
         assert!(stored == stream.len() || !self.idempotent, "{stored} were stored");
 
@@ -146,11 +177,17 @@ impl Driver {
         }
         seen.lock().clear();
         let later = numbered("later", 50);
-        let member = self.member(&cluster, &seen);
+        let member = self.member(&cluster, "t g", &seen);
         cluster.cli("produce t", &as_input(&later));
         all_seen(&later).await;
         member.stop();
         assert_eq!(seen.lock().len(), later.len(), "it resumes from its commits");
+
+        let survivors = compacted(&cluster).await;
+        let member = self.member(&cluster, "compacted h", &seen);
+        all_seen(&survivors).await;
+        member.stop();
+        cluster.text("topic delete compacted");
         if self.administers {
             call("delete t", b"");
             assert_eq!(cluster.json("topic list"), serde_json::json!([]));

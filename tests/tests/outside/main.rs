@@ -2,7 +2,9 @@
 
 mod drivers;
 mod grpc;
+mod keystores;
 mod monitoring;
+mod programs;
 mod secured;
 mod tools;
 

@@ -21,7 +21,7 @@ async fn quick_java_and_kcat_use_tls_and_scram_through_a_failover() {
         .unwrap()
     };
     cluster.text("topic create t");
-    tool("kafka.admin.ConfigCommand", "--alter --user ann --add-config SCRAM-SHA-256=[password=hers]");
+    tool("org.apache.kafka.tools.ConfigCommand", "--alter --user ann --add-config SCRAM-SHA-256=[password=hers]");
     tool("org.apache.kafka.tools.AclCommand", "--add --allow-principal User:ann --operation Read --topic t");
     assert!(tool("org.apache.kafka.tools.AclCommand", "--list --topic t").contains("principal=User:ann"));
 

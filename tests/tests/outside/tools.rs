@@ -5,19 +5,16 @@ use crate::*;
 #[tokio::test]
 async fn kafkas_own_tools_work() {
     let cluster = Cluster::start(Shape::Combined, &[]).await;
+    let brokers = cluster.brokers();
     let tool = |class: &str, arguments: &str, input: &[u8], expected: &str| {
         let mut java = Command::new("java");
         java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(project_path("target/kafka-4/*"));
-        java.arg(if class == "ConfigCommand" {
-            format!("kafka.admin.{class}")
-        } else {
-            format!("org.apache.kafka.tools.{class}")
-        });
-        let output = String::from_utf8(succeeded(run(
-            java.args(["--bootstrap-server", &cluster.brokers()]).args(arguments.split(' ')),
-            input,
-        )))
-        .unwrap();
+        java.arg(format!("org.apache.kafka.tools.{class}"));
+        let mut words = [vec!["--bootstrap-server", &brokers], arguments.split_whitespace().collect()];
+        if class == "ClusterTool" {
+            words.reverse();
+        }
+        let output = String::from_utf8(succeeded(run(java.args(words.concat()), input))).unwrap();
         assert!(
             output.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected),
             "{class} {arguments}: {output}"
@@ -39,12 +36,11 @@ async fn kafkas_own_tools_work() {
     );
     tool("consumer.group.ConsumerGroupCommand", "--delete-offsets --group g --topic t", b"", "Successful");
     tool("consumer.group.ConsumerGroupCommand", "--delete --group g", b"", "was successful");
-    tool(
-        "reassign.ReassignPartitionsCommand",
-        "--execute --reassignment-json-file /dev/stdin",
-        br#"{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[3,2]}]}"#,
-        "Successfully started",
-    );
+    let plan = br#"{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[3,2]}]}"#;
+    let reassign = "reassign.ReassignPartitionsCommand";
+    tool(reassign, "--execute --throttle 5000000 --reassignment-json-file /dev/stdin", plan, "Successfully started");
+    tool("ConfigCommand", "--describe --broker 3", b"", "follower.replication.throttled.rate=5000000");
+    tool(reassign, "--verify --reassignment-json-file /dev/stdin", plan, "Clearing topic-level throttles");
     tool("reassign.ReassignPartitionsCommand", "--list", b"", "No partition reassignments");
     tool("LeaderElectionCommand", "--election-type preferred --all-topic-partitions", b"", "");
     tool(
@@ -58,5 +54,20 @@ async fn kafkas_own_tools_work() {
     tool("TopicCommand", "--describe --topic t", b"", "Partition: 0 Leader: 3 Replicas: 3,2 Isr: 3,2");
     tool("LogDirsCommand", "--describe --topic-list t", b"", "\"partition\":\"t-1\"");
     tool("MetadataQuorumCommand", "describe --status", b"", "CurrentVoters: [{\"id\": 1");
+    tool("MetadataQuorumCommand", "describe --replication", b"", "Leader");
+    tool("ConfigCommand", "--alter --broker-defaults --add-config log.retention.ms=5000000", b"", "Completed");
+    tool("ConfigCommand", "--describe --all --broker 1", b"", "log.retention.ms=5000000");
+    tool("ConfigCommand", "--alter --group g --add-config consumer.session.timeout.ms=50000", b"", "Completed");
+    tool("FeatureCommand", "describe", b"", "minikafka.format.level");
+    tool("BrokerApiVersionsCommand", "", b"", "Fetch(1): 4 to 18");
+    tool("GroupsCommand", "--list", b"", "GROUP TYPE PROTOCOL");
+    tool("ClusterTool", "cluster-id", b"", "Cluster ID: ");
+    tool("ClusterTool", "list-endpoints", b"", "unfenced");
+    tool("ProducerPerformance", "--topic t --num-records 9 --record-size 9 --throughput -1", b"", "9 records sent");
+    tool("ConsumerPerformance", "--topic t --num-records 9", b"", "nMsg.sec");
+    tool("EndToEndLatency", "--topic t --num-records 9 --producer-acks all --record-size 9", b"", "Percentiles");
+    let everything = br#"{"version":1,"partitions":[{"topic":"t","partition":0,"offset":-1}]}"#;
+    tool("DeleteRecordsCommand", "--offset-json-file /dev/stdin", everything, "partition: t-0 low_watermark");
+    tool("StreamsResetter", "--application-id app --input-topics t", b"", "Done.");
     tool("TopicCommand", "--delete --topic t", b"", "");
 }
