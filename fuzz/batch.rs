@@ -1,6 +1,6 @@
 #![no_main]
 
-use minikafka_types::{intake, Offset, batch, records};
+use minikafka_types::{Offset, batch, intake, records};
 
 // The CRC is made right first, or nothing would get past it.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
