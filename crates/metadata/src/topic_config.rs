@@ -62,7 +62,7 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 settings! {
     Applies "cleanup.policy" "log.cleanup.policy" "delete" ListOf(&["compact", "delete"]);
     Applies "compression.gzip.level" "compression.gzip.level" "-1" Int(-1, 9);
-    Hint "compression.lz4.level" "compression.lz4.level" "9" Int(1, 17);
+    Applies "compression.lz4.level" "compression.lz4.level" "9" Int(1, 17);
     Applies "compression.type" "compression.type" "producer" OneOf(CODECS);
     Applies "compression.zstd.level" "compression.zstd.level" "3" Int(-131_072, 22);
     Applies "delete.retention.ms" "log.cleaner.delete.retention.ms" "86400000" Long(0);
@@ -177,6 +177,7 @@ impl TopicConfig {
             compression,
             levels: Levels {
                 gzip: given.limit("compression.gzip.level").map_or(Levels::default().gzip, |level| level as u32),
+                lz4: given.signed("compression.lz4.level") as u32,
                 zstd: given.signed("compression.zstd.level") as i32,
             },
         };

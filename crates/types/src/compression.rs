@@ -9,6 +9,9 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 /// Java clients wrap snappy blocks in this header, followed by two version numbers.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 
+/// As in Kafka, the default level means the fast compressor. `lz4_flex` has no other, but decodes in safe Rust.
+const LZ4_FAST_LEVEL: u32 = 9;
+
 /// How a batch is compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -25,12 +28,13 @@ pub enum Compression {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Levels {
     pub gzip: u32,
+    pub lz4: u32,
     pub zstd: i32,
 }
 
 impl Default for Levels {
     fn default() -> Self {
-        Self { gzip: 6, zstd: 3 }
+        Self { gzip: 6, lz4: LZ4_FAST_LEVEL, zstd: 3 }
     }
 }
 
@@ -52,6 +56,15 @@ impl Compression {
                 encoder.finish().map(drop)
             }
             Self::Snappy => out.write_all(&snap::raw::Encoder::new().compress_vec(plain)?),
+            Self::Lz4 if levels.lz4 != LZ4_FAST_LEVEL => {
+                let mut encoder = lz4::EncoderBuilder::new()
+                    .level(levels.lz4)
+                    .block_size(lz4::BlockSize::Max64KB)
+                    .block_mode(lz4::BlockMode::Independent)
+                    .build(out)?;
+                encoder.write_all(plain)?;
+                encoder.finish().1
+            }
             Self::Lz4 => {
                 let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
                 let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, out);
@@ -115,4 +128,18 @@ fn unsnap(packed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
         rest = after;
     }
     Ok(total)
+}
+
+#[test]
+fn a_higher_level_packs_tighter() {
+    let plain: String = (0..30_000).map(|number| format!("order {} ", number * number % 977)).collect();
+    for codec in [Compression::Gzip, Compression::Lz4, Compression::Zstd] {
+        let size = |levels| {
+            let mut packed = Vec::new();
+            codec.compress(plain.as_bytes(), levels, &mut packed).unwrap();
+            assert_eq!(codec.decompress(&packed).unwrap(), plain.as_bytes());
+            packed.len()
+        };
+        assert!(size(Levels { gzip: 9, lz4: 17, zstd: 19 }) < size(Levels { gzip: 1, lz4: 9, zstd: -5 }), "{codec:?}");
+    }
 }
