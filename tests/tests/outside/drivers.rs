@@ -261,3 +261,11 @@ async fn kafkajs() {
         Driver::new(&["env", "NODE_PATH=$/target/node/node_modules", "node", "$/tests/clients/kafkajs_driver.js"]);
     Driver { idempotent: false, codecs: &["none", "gzip"], ..driver }.prove().await;
 }
+
+#[tokio::test]
+async fn quick_librdkafka_writes_on_to_a_topic_that_was_made_again() {
+    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    let mut python = Command::new(project_path("target/python/bin/python"));
+    succeeded(run(python.arg(project_path("tests/clients/confluent_recreate.py")).arg(cluster.brokers()), b""));
+    assert_eq!(cluster.cli("consume t -e", b""), as_input(&numbered("second", 20)));
+}
