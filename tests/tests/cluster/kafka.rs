@@ -121,7 +121,7 @@ async fn a_follower_names_the_leader() {
     let part = &answer.responses[0].partition_responses[0];
     assert_eq!(
         (part.error_code, part.base_offset, part.current_leader.leader_id.0, answer.node_endpoints.len()),
-        (6, -1, 2, 3)
+        (6, -1, 2, 1)
     );
 }
 

@@ -134,12 +134,12 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
 
 #[tokio::test]
 async fn a_certificate_of_version_1_is_refused_with_advice() {
-    let cluster = Cluster::new(Shape::Single);
-    let dir = secured::make_secrets(&cluster, "secrets");
+    let cluster = secured::start(Shape::Single, "SSL", &[]).await;
+    let dir = secured::secrets(&cluster);
     // Later releases of OpenSSL make version 3 unless they are told otherwise.
     let script = "new='openssl req -x509 -key node.key -subj /CN=old -config /dev/null'
         ($new -x509v1 || $new) | cat node.key - >old.pem";
     succeeded(run(Command::new("sh").args(["-ec", script]).current_dir(&dir), b""));
-    let arguments = format!("topic list --tls-ca {0}/node/ca.pem --tls-cert {0}/old.pem", dir.display());
+    let arguments = format!("topic list --tls-cert {}/old.pem", dir.display());
     cluster.refuses(&arguments, b"", "X.509 version 1, and version 3 is needed");
 }
