@@ -88,6 +88,8 @@ impl World {
             disk_timeout_ms: 4000,
             max_open_files: 8,
             min_free_bytes: 256 << 10,
+            // Clocks jump by hours and stay wrong, and a leader that is an hour behind rightly refuses every record.
+            topic_defaults: [("message.timestamp.after.max.ms".into(), i64::MAX.to_string())].into(),
             ..NodeConfig::default()
         };
         for edit in self.edits.lock().iter() {
