@@ -8,7 +8,7 @@ use std::{path::Path, sync::Arc};
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let disk = MemoryDisk::default();
     let dir = Path::new("/t-0");
-    let limits = Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
+    let limits = Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX, syncs_on_request: false };
     let store = Store::new(
         Arc::new(disk.clone()),
         "/".into(),
@@ -45,7 +45,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             log.read(offset..log.end(), 100).run(true).into_iter().flat_map(batch::split).all(|batch| batch.is_ok())
         );
     }
-    let _ = log.search(None).run();
+    let _ = log.search(None, log.high_watermark()).run();
     if (log.first_stored()..log.end()).contains(&Offset(3))
         && let Ok(point) = log.find_truncation(Offset(3)).run()
         && let Ok(Some(mut change)) = log.truncate(point)

@@ -1,8 +1,15 @@
 //! Keeping only the latest record of each key, in bounded memory.
+//!
+//! A pass also resolves transactions: aborted records go, and committed ones become plain records. Their markers are
+//! then needed only by replicas that have not come as far, and go once there is none.
 
+use crate::aborts::AbortLookup;
 use crate::segment::{self, Segment, View};
 use crate::{Fault, Result, Store};
-use minikafka_types::batch::{self, HEADER_BYTES, Header};
+use bytes::Bytes;
+use minikafka_types::batch::{self, Header};
+use minikafka_types::compression::Compression;
+use minikafka_types::transaction::Aborted;
 use minikafka_types::{LeaderEpoch, Offset, records};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -13,7 +20,7 @@ pub const SWAP: &str = ".swap";
 /// About 12 MB. A log with more new keys takes several passes.
 const MAX_KEYS: usize = if cfg!(test) { 7 } else { 400_000 };
 
-/// One pass over the closed, committed segments of a log.
+/// One pass over the closed segments of a log that lie before its last stable offset.
 pub struct Compaction {
     pub(crate) store: Arc<Store>,
     pub(crate) dir: PathBuf,
@@ -25,7 +32,9 @@ pub struct Compaction {
     pub(crate) hasher: RandomState,
     /// Batches whose headers a new follower needs in order to know their producers.
     pub(crate) sequenced: BTreeSet<Offset>,
-    /// Tombstones first seen before this are dropped.
+    pub(crate) aborted: AbortLookup,
+    pub(crate) markers_needed_from: Offset,
+    /// Tombstones first seen before this are dropped, and markers written before it.
     pub(crate) horizon: i64,
     pub(crate) wall_ms: i64,
 }
@@ -58,6 +67,11 @@ impl Output {
         self.gap.take().map_or(Ok(()), |(offsets, epoch)| self.write(&batch::filler(offsets, epoch)))
     }
 
+    fn keep(&mut self, batch: &[u8]) -> Result<()> {
+        self.close_gap()?;
+        self.write(batch)
+    }
+
     fn omit(&mut self, header: &Header) -> Result<()> {
         match &mut self.gap {
             Some((gap, epoch)) if *epoch == header.leader_epoch && header.end_offset() - gap.start < 1 << 31 => {
@@ -81,11 +95,19 @@ impl Compaction {
         [0u8, 1].map(|salt| self.hasher.hash_one((salt, key)))
     }
 
+    fn aborted_in(&self, view: &View) -> Result<Aborted> {
+        Ok(Aborted::new(&self.aborted.run(view.info.base_offset..view.info.end_offset)?))
+    }
+
     fn map_keys(&mut self) -> Result<HashMap<[u64; 2], Offset>> {
         let mut latest = HashMap::new();
         for view in self.views.iter().filter(|view| view.info.end_offset > self.dirty.start) {
             let mut walk = view.locate(self.dirty.start, true)?;
+            let aborted = self.aborted_in(view)?;
             while let Some((header, batch)) = walk.next_batch()? {
+                if header.is_control() || aborted.covers(&header) {
+                    continue;
+                }
                 each_record(&header, &batch, |record| {
                     latest.extend(record.key.map(|key| (self.fingerprint(key), record.offset)))
                 })?;
@@ -133,40 +155,72 @@ impl Compaction {
     /// Returns whether a tombstone was kept.
     fn copy(&self, view: &View, output: &mut Output) -> Result<bool> {
         let mut walk = view.walk()?;
+        let aborted = self.aborted_in(view)?;
         let mut held_tombstones = false;
-        let expired = (1..=self.horizon).contains(&view.info.tombstones_since);
         while let Some((header, batch)) = walk.next_batch()? {
-            let mut kept = Vec::new();
-            let mut count = 0;
-            each_record(&header, &batch, |record| {
-                let newest = record.key.and_then(|key| self.latest.as_ref()?.get(&self.fingerprint(key)));
-                let tombstone = record.key.is_some() && record.value.is_none();
-                if newest.is_none_or(|newest| *newest <= record.offset)
-                    && !(tombstone && expired && record.offset < self.dirty.start)
-                {
-                    kept.extend_from_slice(record.encoded);
-                    count += 1;
-                    held_tombstones = held_tombstones || tombstone;
+            let is_remembered = self.sequenced.contains(&header.base_offset);
+            if header.is_control() {
+                let is_needed = header.base_offset >= self.markers_needed_from || header.max_timestamp > self.horizon;
+                if is_needed || is_remembered {
+                    output.keep(&batch)?
+                } else {
+                    output.omit(&header)?
                 }
-            })?;
-            if count == 0 && !self.sequenced.contains(&header.base_offset) {
-                output.omit(&header)?;
                 continue;
             }
-            output.close_gap()?;
-            if count == header.count {
-                output.write(&batch)?;
-            } else if count == 0 {
-                let mut empty = [0; HEADER_BYTES];
-                Header { count, attributes: 0, ..header }.seal(&mut empty);
-                output.write(&empty)?;
+            let kept =
+                if aborted.covers(&header) { Survivors::default() } else { self.survivors(view, &header, &batch)? };
+            held_tombstones |= kept.has_tombstone;
+            if kept.count > 0 || is_remembered {
+                output.keep(&kept.into_batch(header, batch)?)?;
             } else {
-                output.write(
-                    &records::pack(&Header { count, ..header }, &kept, Default::default())
-                        .map_err(|cause| Fault::Damaged(cause.message))?,
-                )?;
+                output.omit(&header)?;
             }
         }
         Ok(held_tombstones)
+    }
+
+    fn survivors(&self, view: &View, header: &Header, batch: &[u8]) -> Result<Survivors> {
+        let tombstones_are_due = (1..=self.horizon).contains(&view.info.tombstones_since);
+        let mut kept = Survivors::default();
+        each_record(header, batch, |record| {
+            let newest = record.key.and_then(|key| self.latest.as_ref()?.get(&self.fingerprint(key)));
+            let is_tombstone = record.key.is_some() && record.value.is_none();
+            let has_expired = is_tombstone && tombstones_are_due && record.offset < self.dirty.start;
+            if newest.is_none_or(|newest| *newest <= record.offset) && !has_expired {
+                kept.encoded.extend_from_slice(record.encoded);
+                kept.count += 1;
+                kept.has_tombstone |= is_tombstone;
+            }
+        })?;
+        Ok(kept)
+    }
+}
+
+/// The records of a batch that stay.
+#[derive(Default)]
+struct Survivors {
+    encoded: Vec<u8>,
+    count: i32,
+    has_tombstone: bool,
+}
+
+impl Survivors {
+    fn into_batch(self, old_header: Header, old: Bytes) -> Result<Bytes> {
+        let mut header = Header { count: self.count, ..old_header };
+        header.clear_transactional();
+        if header == old_header {
+            return Ok(old);
+        }
+        if self.count == old_header.count {
+            let mut batch = old.to_vec();
+            header.seal(&mut batch);
+            return Ok(batch.into());
+        }
+        if self.count == 0 {
+            header.set_compression(Compression::None);
+        }
+        let packed = records::pack(&header, &self.encoded, Default::default());
+        Ok(packed.map_err(|cause| Fault::Damaged(cause.message))?.into())
     }
 }

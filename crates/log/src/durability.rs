@@ -4,6 +4,7 @@
 //! counters sort that out. A flush's *number* keeps it from writing over a later checkpoint. The log's *generation*
 //! rises with each change to the files, and voids what a job that began before it has to report.
 
+use crate::aborts::AbortUpkeep;
 use crate::segment::Segment;
 use crate::store::{Handle, IDENTITY};
 use crate::{Result, Store, checkpoint};
@@ -35,6 +36,8 @@ pub struct CheckpointFile {
 
 pub struct Durability {
     pub synced_end: Offset,
+    /// The end of the last batch that asked for a sync.
+    pub sync_asked_to: Offset,
     /// The directory is synced with the segments up to this base offset in it. Absent until it is synced at all.
     pub synced_base: Option<Offset>,
     pub checkpointed: Extent,
@@ -59,6 +62,7 @@ impl Durability {
     pub fn none(base: Offset) -> Self {
         Self {
             synced_end: base,
+            sync_asked_to: Offset::ZERO,
             synced_base: None,
             checkpointed: Extent { start: base, high_watermark: base, end: base },
             bytes_since_checkpoint: 0,
@@ -105,6 +109,7 @@ pub struct Flush {
     pub(crate) bytes_since_checkpoint: u64,
     pub(crate) checkpoint: Option<LogCheckpoint>,
     pub(crate) expired: Vec<Arc<Segment>>,
+    pub(crate) aborts: AbortUpkeep,
     pub(crate) file: Arc<Mutex<CheckpointFile>>,
     /// It has run to its end, and was not overtaken.
     pub(crate) took_effect: bool,
@@ -154,6 +159,7 @@ impl Flush {
             for segment in &self.expired {
                 segment.remove(&self.store)?;
             }
+            self.aborts.run(disk, &self.dir)?;
         }
         self.took_effect = true;
         Ok(())

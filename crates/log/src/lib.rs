@@ -3,6 +3,7 @@
 //! A [`Log`] changes under its owner's lock, and there touches only the page cache. Whatever can wait for the disk is
 //! handed out as a job ([`Read`], [`Flush`], [`Compaction`], [`FileChange`] and others) to run without that lock.
 
+mod aborts;
 mod cache;
 mod checkpoint;
 mod compaction;
@@ -22,6 +23,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+pub use aborts::AbortLookup;
 pub use compaction::{Compaction, Rewritten};
 pub use disk::{Disk, File, OsDisk, Space, is_shortage};
 pub use durability::{Closing, Depth, Flush};

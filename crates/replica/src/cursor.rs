@@ -93,6 +93,7 @@ impl Cursor {
             leader_epoch: partition.leader_epoch,
             high_watermark: log.marks.high_watermark,
             start_offset: log.marks.start,
+            all_compacted_to: log.marks.all_compacted_to,
             round: self.round,
             content: None,
         };

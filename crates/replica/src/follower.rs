@@ -107,6 +107,7 @@ impl Follower {
             safe_offset: log.safe_end,
             last_epoch: log.derived.epochs.last(),
             start_offset: log.saved_start,
+            compacted_to: log.compacted_to,
             restart: begins_round,
             round: self.round.0,
         })
@@ -121,8 +122,12 @@ impl Follower {
         if !self.expects(&chunk) {
             return Step::Ignore;
         }
-        let marks = Marks { start: chunk.start_offset, high_watermark: chunk.high_watermark };
+        let ReplicaChunk { start_offset: start, high_watermark, all_compacted_to, .. } = chunk;
+        let marks = Marks { start, high_watermark, all_compacted_to };
         let repair = match chunk.content {
+            None | Some(Content::Batches(_)) if let Some(offset) = orphaned_from(log, all_compacted_to) => {
+                Some(Repair::TruncateTo(offset))
+            }
             Some(Content::Batches(batches)) if room == Room::Enough => {
                 return Step::Store { batches: Some(batches), marks };
             }
@@ -148,6 +153,12 @@ impl Follower {
             self.phase = Phase::Unchecked;
         }
     }
+}
+
+/// Where a transaction begins whose marker the leader may have dropped. Only a copy that was no replica meanwhile has one.
+fn orphaned_from(log: &LogView, all_compacted_to: Offset) -> Option<Offset> {
+    let firsts = log.derived.transactions.open().map(|span| span.first_offset);
+    firsts.filter(|first| (log.first_stored..all_compacted_to).contains(first)).min()
 }
 
 fn reconcile(log: &LogView, leaders_epoch_end: EpochStart) -> Option<Repair> {

@@ -208,6 +208,12 @@ impl Leader {
         self.counted().all(|follower| follower.position.is_some_and(|position| position.start_offset >= offset))
     }
 
+    /// How far every replica, in sync or not, is known to be compacted.
+    pub fn all_compacted_to(&self, own: Offset) -> Offset {
+        let of_follower = |follower: &Progress| follower.position.map_or(Offset::ZERO, |at| at.compacted_to);
+        self.followers.iter().map(of_follower).fold(own, Offset::min)
+    }
+
     pub fn worst_lag(&self, log_end: Offset) -> i64 {
         self.followers.iter().map(|follower| log_end - follower.safe_offset().max(Offset::ZERO)).max().unwrap_or(0)
     }

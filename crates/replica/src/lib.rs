@@ -13,6 +13,7 @@ mod outbox;
 mod pipeline;
 mod producers;
 mod throttle;
+mod transactions;
 
 pub use cursor::{Carrying, Sending, Stream, Traffic};
 pub use derived::DerivedState;
@@ -25,3 +26,4 @@ pub use outbox::{MESSAGE_BYTES, Outbox, Packing};
 pub use pipeline::{Beginning, Pipeline};
 pub use producers::{Admission, Producers};
 pub use throttle::Throttle;
+pub use transactions::Transactions;

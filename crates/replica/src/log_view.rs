@@ -13,17 +13,20 @@ pub struct LogView<'a> {
     /// The end of what is as durable as the topic asks.
     pub safe_end: Offset,
     pub end: Offset,
+    pub compacted_to: Offset,
     /// The first offset of the latest appends, which are still in memory.
     pub first_cached: Option<Offset>,
     pub derived: &'a DerivedState,
     pub condition: LogCondition,
 }
 
-/// The two offsets that a leader sets for all replicas.
+/// The offsets that a leader sets for all replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Marks {
     pub start: Offset,
     pub high_watermark: Offset,
+    /// Before this, no replica has a batch that needs a marker.
+    pub all_compacted_to: Offset,
 }
 
 #[derive(Clone, Copy, PartialEq)]

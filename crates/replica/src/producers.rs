@@ -3,8 +3,9 @@
 use crate::Beginning;
 use minikafka_types::batch::Header;
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::{ProducerBatch, ProducerHistory};
-use minikafka_types::{Offset, Result, ensure};
+use minikafka_types::internal::{ProducerBatch, ProducerHistory, ProducerIdAndEpoch};
+use minikafka_types::transaction::Marker;
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -76,20 +77,57 @@ impl Producers {
         Ok(Admission::New)
     }
 
+    /// Refuses a producer that a batch or a marker of a later epoch has fenced.
+    pub fn check_epoch(&self, producer: ProducerIdAndEpoch) -> Result<()> {
+        let ProducerIdAndEpoch { id, epoch } = producer;
+        let latest = self.by_id.get(&id).and_then(|history| history.batches.last()).map_or(epoch, |last| last.epoch);
+        ensure!(
+            epoch >= latest || !holds(Guard::FenceAtPartition),
+            InvalidProducerEpoch,
+            "producer {id} has moved on from epoch {epoch} to {latest}"
+        );
+        Ok(())
+    }
+
+    pub fn coordinator_epoch(&self, id: i64) -> Option<LeaderEpoch> {
+        self.by_id.get(&id)?.coordinator_epoch
+    }
+
+    /// Refuses a marker whose coordinator has an heir that has written here.
+    pub fn check_coordinator(&self, id: i64, epoch: LeaderEpoch) -> Result<()> {
+        let latest = self.coordinator_epoch(id).unwrap_or(epoch);
+        ensure!(
+            epoch >= latest || !holds(Guard::FenceOldCoordinator),
+            TransactionCoordinatorFenced,
+            "the coordinator of producer {id} has moved on from epoch {epoch} to {latest}"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn observe_coordinator(&mut self, marker: &Marker) {
+        if let Some(history) = self.by_id.get_mut(&marker.producer.id) {
+            history.coordinator_epoch = Some(marker.coordinator_epoch);
+        }
+    }
+
+    /// A marker that raises the epoch counts as a batch with sequence -1, so that 0 is next.
     pub fn observe(&mut self, batch: &Header, wall_ms: i64) {
         let Header { producer_id: id, base_offset, last_offset_delta, .. } = *batch;
         if id < 0 {
             return;
         }
         let history = self.by_id.entry(id).or_insert_with(|| ProducerHistory { id, ..Default::default() });
+        let epoch = batch.producer_epoch.into();
+        history.last_seen = wall_ms;
+        if batch.is_control() && history.batches.last().is_some_and(|last| last.epoch >= epoch) {
+            return;
+        }
         if history.batches.len() >= BATCHES_KEPT {
             history.batches.remove(0);
             history.has_older = true;
         }
-        let epoch = batch.producer_epoch.into();
         let first_sequence = batch.base_sequence;
         history.batches.push(ProducerBatch { epoch, first_sequence, last_offset_delta, base_offset });
-        history.last_seen = wall_ms;
         if self.by_id.len() > MAX_PRODUCERS {
             self.keep_latest(MAX_PRODUCERS * 9 / 10);
         }

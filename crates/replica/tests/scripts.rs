@@ -75,7 +75,8 @@ impl Log {
     fn view(&self) -> LogView<'_> {
         LogView {
             first_stored: self.first,
-            marks: Marks { start: self.first, high_watermark: self.high_watermark },
+            marks: Marks { start: self.first, high_watermark: self.high_watermark, all_compacted_to: Offset::ZERO },
+            compacted_to: Offset::ZERO,
             saved_start: self.first,
             safe_end: self.end(),
             end: self.end(),

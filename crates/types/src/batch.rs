@@ -11,7 +11,10 @@ const LENGTH_END: usize = 12;
 const CRC_END: usize = 21;
 const CODEC_BITS: u16 = 0x07;
 const APPEND_TIME_BIT: u16 = 0x08;
-const TRANSACTION_BITS: u16 = 0x30;
+const TRANSACTIONAL_BIT: u16 = 0x10;
+const CONTROL_BIT: u16 = 0x20;
+/// Kafka leaves this one unused.
+const SYNC_BIT: u16 = 0x8000;
 
 /// The fixed part at the front of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +122,33 @@ impl Header {
 
     /// Whether it belongs to a transaction, as records or as a marker.
     pub fn is_transactional(&self) -> bool {
-        self.attributes & TRANSACTION_BITS != 0
+        self.attributes & TRANSACTIONAL_BIT != 0
+    }
+
+    pub fn set_transactional(&mut self) {
+        self.attributes |= TRANSACTIONAL_BIT;
+    }
+
+    pub fn clear_transactional(&mut self) {
+        self.attributes &= !TRANSACTIONAL_BIT;
+    }
+
+    /// Whether it is a transaction's marker, and so holds nothing for consumers.
+    pub fn is_control(&self) -> bool {
+        self.attributes & CONTROL_BIT != 0
+    }
+
+    pub(crate) fn set_control(&mut self) {
+        self.attributes |= CONTROL_BIT | TRANSACTIONAL_BIT;
+    }
+
+    /// Whether it is to be synced before it counts, whatever `flush.messages` says. Only a coordinator can ask that.
+    pub fn asks_for_sync(&self) -> bool {
+        self.attributes & SYNC_BIT != 0
+    }
+
+    pub fn ask_for_sync(&mut self) {
+        self.attributes |= SYNC_BIT;
     }
 
     pub fn set_append_time(&mut self, now: i64) {

@@ -67,6 +67,7 @@ codes! {
     UnknownMemberId = 25, PRECONDITION, false;
     InvalidSessionTimeout = 26, INVALID, false;
     RebalanceInProgress = 27, PRECONDITION, false;
+    InvalidCommitOffsetSize = 28, INVALID, false;
     TopicAuthorizationFailed = 29, DENIED, false;
     GroupAuthorizationFailed = 30, DENIED, false;
     ClusterAuthorizationFailed = 31, DENIED, false;
@@ -83,8 +84,14 @@ codes! {
     PolicyViolation = 44, EXHAUSTED, false;
     OutOfOrderSequence = 45, PRECONDITION, false;
     InvalidProducerEpoch = 47, PRECONDITION, false;
+    InvalidTxnState = 48, PRECONDITION, false;
+    InvalidProducerIdMapping = 49, PRECONDITION, false;
+    InvalidTransactionTimeout = 50, INVALID, false;
+    ConcurrentTransactions = 51, UNAVAILABLE, true;
+    TransactionCoordinatorFenced = 52, PRECONDITION, false;
     TransactionalIdAuthorizationFailed = 53, DENIED, false;
     SecurityDisabled = 54, PRECONDITION, false;
+    OperationNotAttempted = 55, PRECONDITION, false;
     Storage = 56, UNAVAILABLE, true;
     AuthenticationFailed = 58, UNAUTHENTICATED, false;
     UnknownProducerId = 59, PRECONDITION, false;
@@ -106,17 +113,21 @@ codes! {
     NoReassignmentInProgress = 85, PRECONDITION, false;
     GroupSubscribedToTopic = 86, PRECONDITION, false;
     InvalidRecord = 87, INVALID, false;
+    UnstableOffsetCommit = 88, UNAVAILABLE, true;
     Overloaded = 89, EXHAUSTED, true;
+    ProducerFenced = 90, PRECONDITION, false;
     ResourceNotFound = 91, NOT_FOUND, false;
     DuplicateResource = 92, INVALID, false;
     UnacceptableCredential = 93, INVALID, false;
     UnknownTopicId = 100, NOT_FOUND, true;
     DuplicateNodeId = 101, EXISTS, false;
     InconsistentClusterId = 104, PRECONDITION, false;
+    TransactionalIdNotFound = 105, NOT_FOUND, false;
     FencedMemberEpoch = 110, PRECONDITION, false;
     UnreleasedInstanceId = 111, PRECONDITION, false;
     UnsupportedAssignor = 112, INVALID, false;
     StaleMemberEpoch = 113, PRECONDITION, false;
+    TransactionAbortable = 120, PRECONDITION, false;
     InvalidRegularExpression = 128, INVALID, false;
 }
 

@@ -48,6 +48,23 @@ pub enum Guard {
     Scrub,
     ReplyAfterCommit,
     FenceOldMembers,
+    FenceAtCoordinator,
+    FenceAtPartition,
+    VerifyTransaction,
+    BumpEpochAtEnd,
+    ResumeDecisions,
+    FenceOldCoordinator,
+    DropRepeatedMarker,
+    ResetKeepsTransactions,
+    ReopenOnTruncation,
+    CompactOnlyCommitted,
+    MarkerOutlivesRecords,
+    AwaitPendingOffsets,
+    AbortOnTimeout,
+    RotateProducerId,
+    SkipDeletedTopics,
+    AnswerRepeatedEnd,
+    SyncTransactions,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -81,7 +81,8 @@ fn check_header(data: &[u8]) -> Result<Header> {
     ensure!(is_whole, InvalidRecord, "the batch ends early, after {} bytes", data.len());
     let header = Header::verify(data)?;
     ensure!(header.bytes == data.len(), InvalidRecord, "send exactly one batch for each partition");
-    ensure!(!header.is_transactional(), InvalidRecord, "transactions are not supported");
+    ensure!(!header.is_control(), InvalidRecord, "only a coordinator writes markers");
+    ensure!(header.producer_id >= 0 || !header.is_transactional(), InvalidRecord, "a transaction needs a producer id");
     let counts_agree = header.count - 1 == header.last_offset_delta;
     ensure!(counts_agree, InvalidRecord, "the batch's record count and offsets disagree");
     let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;

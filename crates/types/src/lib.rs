@@ -16,6 +16,8 @@ pub mod records;
 pub mod rpc;
 pub mod scram;
 pub mod text;
+#[doc(hidden)]
+pub mod transaction;
 mod typed;
 
 pub use error::{Code, Error, Result};

@@ -41,6 +41,7 @@ impl Log {
             bytes_since_checkpoint: self.durability.bytes_since_checkpoint,
             checkpoint: with_checkpoint.then(|| self.checkpoint()),
             expired: self.segments.expired.clone(),
+            aborts: if with_checkpoint { self.aborts.plan_upkeep() } else { Default::default() },
             file: self.durability.file.clone(),
             took_effect: false,
         })
@@ -54,6 +55,9 @@ impl Log {
             summary: Some(self.derived.snapshot_before(self.end())),
             swap: None,
             compacted_to: self.compacted_to,
+            abort_files: self.aborts.files.clone(),
+            aborted: self.aborts.recent.iter().copied().collect(),
+            all_compacted_to: self.all_compacted_to,
         }
     }
 
@@ -70,6 +74,7 @@ impl Log {
             durability.bytes_since_checkpoint =
                 durability.bytes_since_checkpoint.saturating_sub(flush.bytes_since_checkpoint);
             self.segments.expired.retain(|segment| !flush.expired.iter().any(|removed| Arc::ptr_eq(removed, segment)));
+            self.aborts.finish_upkeep(&flush.aborts);
             self.cache.drop_before(flush.extent.high_watermark);
         }
     }

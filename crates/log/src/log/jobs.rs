@@ -1,6 +1,7 @@
 //! Planning the jobs that read a log or compact it, and telling whether their results still hold.
 
 use super::Log;
+use crate::aborts::AbortLookup;
 use crate::compaction::{Compaction, Rewritten};
 use crate::durability::{Changing, Generation};
 use crate::file_change::{FileChange, Rename, Work};
@@ -8,6 +9,7 @@ use crate::read::{Read, Search, Source};
 use crate::segment::{Segment, View};
 use crate::{Result, index};
 use minikafka_types::Offset;
+use minikafka_types::guards::{Guard, holds};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -55,12 +57,18 @@ impl Log {
         Read(Source::File { view, offsets, max_bytes, epochs: self.derived.epochs.clone() })
     }
 
-    /// Without a timestamp, it looks for the highest.
-    pub fn search(&self, timestamp: Option<i64>) -> Search {
+    /// `offsets` must not begin before the start.
+    pub fn find_aborted(&self, offsets: Range<Offset>) -> AbortLookup {
+        // A client that was told of a range whose marker is gone would drop the producer's later records too.
+        self.aborts.lookup(&self.segments.store, &self.segments.dir, offsets.start.max(self.compacted_to)..offsets.end)
+    }
+
+    /// Among the records before `end`. Without a timestamp, it looks for the highest.
+    pub fn search(&self, timestamp: Option<i64>, end: Offset) -> Search {
         let early = |entry: &index::Entry| timestamp.is_some_and(|wanted| entry.max_timestamp < wanted);
         let filled = self.segments.list.iter().filter(|segment| segment.info.bytes > 0);
         let views = filled.map(|segment| segment.view(early)).collect();
-        Search { views, offsets: self.start..self.high_watermark, timestamp }
+        Search { views, offsets: self.start..end, timestamp }
     }
 
     /// A pass, if enough is new, or has waited too long, or tombstones are due.
@@ -68,8 +76,9 @@ impl Log {
         let Cleaning { min_dirty_ratio, min_lag_ms, max_lag_ms, tombstone_ms } = cleaning;
         let age_of = |time: i64| wall_ms.saturating_sub(time).max(0) as u64;
         let (_, closed) = self.segments.list.split_last()?;
+        let stable = if holds(Guard::CompactOnlyCommitted) { self.last_stable_offset() } else { self.high_watermark };
         let committed = closed.iter().take_while(|segment| {
-            segment.info.end_offset <= self.high_watermark && age_of(segment.info.max_timestamp) >= min_lag_ms
+            segment.info.end_offset <= stable && age_of(segment.info.max_timestamp) >= min_lag_ms
         });
         let views: VecDeque<View> = committed.map(Segment::whole).collect();
         let end = views.back()?.info.end_offset;
@@ -96,6 +105,12 @@ impl Log {
             latest: None,
             hasher: Default::default(),
             sequenced: remembered.map(|batch| batch.base_offset).collect(),
+            aborted: self.find_aborted(Offset::ZERO..end),
+            markers_needed_from: if holds(Guard::MarkerOutlivesRecords) {
+                self.markers_needed_from()
+            } else {
+                self.compacted_to
+            },
             horizon,
             wall_ms,
         })
@@ -122,6 +137,7 @@ impl Log {
         // The first of them loses its files to the renames.
         let dropped = self.segments.list.splice(numbers, [placed]).skip(1).collect();
         self.compacted_to = compacted_to.unwrap_or(self.compacted_to);
+        self.aborts.forget_before(self.compacted_to);
         let mut change = self.begin_change(Changing::ClosedSegments, Work::Swap { renames }, dropped)?;
         if let Some(checkpoint) = &mut change.flush.checkpoint {
             // Once this is down, recovery completes the swap.

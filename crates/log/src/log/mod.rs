@@ -10,6 +10,7 @@ mod truncate;
 pub use jobs::{Basis, Cleaning};
 pub use truncate::{TruncationPoint, TruncationSearch};
 
+use crate::aborts::AbortIndex;
 use crate::cache::TailCache;
 use crate::durability::{Changing, Durability, Extent};
 use crate::epoch_hints::EpochHints;
@@ -33,6 +34,8 @@ pub struct Limits {
     pub segment_bytes: u64,
     pub segment_ms: u64,
     pub flush_messages: u64,
+    /// A batch can ask to be synced before it counts.
+    pub syncs_on_request: bool,
 }
 
 /// Whether appended batches also stay in memory, as a leader's should.
@@ -47,13 +50,16 @@ pub struct Log {
     pub(crate) segments: Segments,
     durability: Durability,
     derived: DerivedState,
+    aborts: AbortIndex,
     producer_share: ProducerShare,
     epoch_hints: EpochHints,
     cache: TailCache,
     start: Offset,
     high_watermark: Offset,
-    /// Before this, each key occurs once.
+    /// Before this, each key occurs once, and no record is aborted or needs a marker.
     compacted_to: Offset,
+    /// The same of every replica, as far as it is known.
+    all_compacted_to: Offset,
     damage: Option<String>,
 }
 
@@ -76,7 +82,12 @@ impl Log {
         };
         LogView {
             first_stored: self.first_stored(),
-            marks: Marks { start: self.start, high_watermark: self.high_watermark },
+            marks: Marks {
+                start: self.start,
+                high_watermark: self.high_watermark,
+                all_compacted_to: self.markers_needed_from(),
+            },
+            compacted_to: self.compacted_to,
             saved_start: self.saved_start(),
             safe_end: self.safe_end(),
             end: self.end(),
@@ -99,15 +110,40 @@ impl Log {
         self.high_watermark
     }
 
+    /// Before this, the outcome of every transaction is known and committed.
+    pub fn last_stable_offset(&self) -> Offset {
+        self.derived.transactions.stable_offset(self.high_watermark).max(self.start)
+    }
+
+    pub fn has_aborts(&self) -> bool {
+        !self.aborts.is_empty()
+    }
+
+    pub fn compacted_to(&self) -> Offset {
+        self.compacted_to
+    }
+
+    fn markers_needed_from(&self) -> Offset {
+        self.all_compacted_to.min(self.compacted_to)
+    }
+
+    /// Lets compaction drop the markers before `offset`, and says whether that is news.
+    pub fn note_all_compacted_to(&mut self, offset: Offset) -> bool {
+        let is_news = offset > self.all_compacted_to;
+        self.all_compacted_to = self.all_compacted_to.max(offset);
+        is_news
+    }
+
     fn extent(&self) -> Extent {
         Extent { start: self.start, high_watermark: self.high_watermark, end: self.end() }
     }
 
-    /// The end of what is as durable as `flush.messages` asks.
+    /// The end of what is as durable as `flush.messages` and the batches themselves ask.
     pub fn safe_end(&self) -> Offset {
         let synced_end = self.durability.synced_end;
         let overdue = (self.end() - synced_end) as u64 >= self.limits.flush_messages;
-        if overdue && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
+        let is_asked = self.limits.syncs_on_request && synced_end < self.durability.sync_asked_to;
+        if (overdue || is_asked) && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -155,9 +191,14 @@ impl Log {
         }
     }
 
-    /// Accounts for a batch that lies at the end of the active segment's file.
-    fn observe(&mut self, header: &Header, wall_ms: i64) {
-        self.derived.observe(header, wall_ms);
+    /// Accounts for a batch that lies at the end of the active segment's file. `data` begins with it.
+    fn observe(&mut self, header: &Header, data: &[u8], wall_ms: i64) {
+        if let Some(aborted) = self.derived.observe(header, data, wall_ms) {
+            self.aborts.recent.push_back(aborted);
+        }
+        if header.asks_for_sync() {
+            self.durability.sync_asked_to = header.end_offset();
+        }
         if !self.producer_share.is_current(&self.derived.producers) {
             self.producer_share.enforce(&mut self.derived.producers);
         }
@@ -186,7 +227,7 @@ impl Log {
                 continue;
             }
             assert!(fitting > 0, "only whole batches are appended");
-            let (run, after) = rest.split_at(fitting);
+            let run = &rest[..fitting];
             let file = self.segments.active().data.open(true)?;
             if let Err(cause) = file.write_at(used, run) {
                 file.resize(used).map_err(Fault::Io)?;
@@ -194,9 +235,9 @@ impl Log {
             }
             for header in batch::headers(run) {
                 assert_eq!(header.base_offset, self.end(), "a log has no gaps");
-                self.observe(&header, wall_ms);
+                self.observe(&header, rest, wall_ms);
+                rest = &rest[header.bytes..];
             }
-            rest = after;
         }
         if caching == Caching::Keep {
             self.cache.keep(first..self.segments.end(), batches);
@@ -231,6 +272,7 @@ impl Log {
         // What is committed just now stays, since waiting consumers are about to read it.
         self.cache.drop_before(self.high_watermark);
         self.high_watermark = offset;
+        self.derived.transactions.settle(offset);
         true
     }
 
@@ -247,6 +289,7 @@ impl Log {
         }
         self.segments.expire_before(offset);
         self.derived.epochs.forget_before(self.segments.first_offset());
+        self.aborts.forget_before(self.segments.first_offset());
         true
     }
 

@@ -1,6 +1,7 @@
 //! Opening a log, whatever state a crash left it in.
 
 use super::{DAMAGE_NOTE, Limits, Log};
+use crate::aborts::AbortIndex;
 use crate::cache::TailCache;
 use crate::durability::Durability;
 use crate::index::{self, Entry};
@@ -48,12 +49,14 @@ impl Log {
             segments: Segments::starting_at(store, store.root.join(name), base),
             durability: Durability::none(base),
             derived: DerivedState::default(),
+            aborts: AbortIndex::default(),
             producer_share: ProducerShare::new(store),
             epoch_hints: Default::default(),
             cache: TailCache::new(store),
             start: base,
             high_watermark: base,
             compacted_to: Offset::ZERO,
+            all_compacted_to: Offset::ZERO,
             damage: None,
         }
     }
@@ -84,6 +87,9 @@ impl Log {
         if let Some(saved) = saved {
             log.restore(saved)?;
         }
+        for name in names.iter().filter(|name| log.aborts.is_leftover(name)) {
+            disk.remove(&dir.join(name))?;
+        }
         let active_base = log.segments.active().info.base_offset;
         for &base in bases.iter().filter(|base| **base < active_base) {
             let is_listed = log.segments.list[log.segments.number_at(base)].info.base_offset == base;
@@ -104,6 +110,8 @@ impl Log {
         self.start = saved.start_offset.clamp(self.first_stored(), self.end());
         self.high_watermark = saved.high_watermark.clamp(self.start, self.end());
         self.compacted_to = saved.compacted_to;
+        self.all_compacted_to = saved.all_compacted_to;
+        self.aborts = AbortIndex { files: saved.abort_files, recent: saved.aborted.into(), expired: Vec::new() };
         self.durability = Durability::restored(self.extent(), self.segments.active().info.base_offset);
         self.derived = DerivedState::from_snapshot(saved.summary.unwrap_or_default());
         for number in 0..self.segments.list.len() {
@@ -148,18 +156,18 @@ impl Log {
             let good_bytes = self.segments.active().info.bytes;
             let cause = match walk.next_batch() {
                 Ok(None) => return Ok(Ending::Whole),
-                Ok(Some((header, _)))
+                Ok(Some((header, data)))
                     if ![LeaderEpoch::NONE, header.leader_epoch].contains(&hints.at(header.base_offset)) =>
                 {
                     let leader_epoch = hints.at(header.base_offset);
                     let mut front = file.read_at(good_bytes, HEADER_BYTES, true)?;
                     batch::place(&mut front, header.base_offset, leader_epoch);
                     file.write_at(good_bytes, &front)?;
-                    self.observe(&Header { leader_epoch, ..header }, wall_ms);
+                    self.observe(&Header { leader_epoch, ..header }, &data, wall_ms);
                     continue;
                 }
-                Ok(Some((header, _))) if header.leader_epoch >= self.derived.epochs.last() => {
-                    self.observe(&header, wall_ms);
+                Ok(Some((header, data))) if header.leader_epoch >= self.derived.epochs.last() => {
+                    self.observe(&header, &data, wall_ms);
                     continue;
                 }
                 Ok(Some(_)) => format!("the batch at offset {} has an impossible leader epoch", self.end()),

@@ -6,7 +6,7 @@ use crate::durability::{Changing, Depth, Generation};
 use crate::file_change::{FileChange, Work};
 use crate::index::{self, Entry};
 use crate::segment::{self, Segment, View};
-use minikafka_replica::{DerivedState, Producers};
+use minikafka_replica::{DerivedState, Producers, Transactions};
 use minikafka_types::{Offset, internal::LogSummary};
 
 /// The job that finds where in the files a truncation falls.
@@ -16,6 +16,8 @@ pub struct TruncationSearch {
     views: Vec<View>,
     /// Producers of which the truncation takes every batch that is remembered.
     lost_producers: Vec<i64>,
+    /// It takes markers that were committed, and whose transactions have been forgotten.
+    loses_transactions: bool,
     wall_ms: i64,
 }
 
@@ -35,26 +37,32 @@ pub struct TruncationPoint {
     /// What stays of the index file.
     index: index::Prefix,
     lost_producers: Vec<i64>,
-    found_producers: Producers,
+    found: Reread,
+}
+
+/// What the batches before a truncation imply, where that was no longer in memory.
+#[derive(Default)]
+struct Reread {
+    producers: Producers,
+    transactions: Transactions,
 }
 
 impl TruncationSearch {
     pub fn run(&self) -> Result<TruncationPoint> {
         let last = &self.views[self.views.len() - 1];
         let at = last.locate(self.layout.offset, true)?.at;
-        let lost_producers = self.lost_producers.clone();
         Ok(TruncationPoint {
             layout: self.layout,
             at,
             index: last.index_before(at.offset)?,
-            found_producers: self.read_producers(&lost_producers, at.offset)?,
-            lost_producers,
+            found: self.reread(at.offset)?,
+            lost_producers: self.lost_producers.clone(),
         })
     }
 
-    fn read_producers(&self, ids: &[i64], end: Offset) -> Result<Producers> {
-        let mut found = Producers::default();
-        if ids.is_empty() {
+    fn reread(&self, end: Offset) -> Result<Reread> {
+        let mut found = Reread::default();
+        if self.lost_producers.is_empty() && !self.loses_transactions {
             return Ok(found);
         }
         for view in self.views.iter().filter(|view| view.info.bytes > 0) {
@@ -62,8 +70,12 @@ impl TruncationSearch {
             while let Ok(Some(header)) = walk.peek()
                 && header.base_offset < end
             {
-                if ids.contains(&header.producer_id) {
-                    found.observe(&header, self.wall_ms);
+                if self.lost_producers.contains(&header.producer_id) {
+                    found.producers.observe(&header, self.wall_ms);
+                }
+                if self.loses_transactions {
+                    found.transactions.observe(&header, self.wall_ms);
+                    found.transactions.settle(end);
                 }
                 walk.skip(&header);
             }
@@ -81,7 +93,8 @@ impl Log {
         let wall_ms = last.info.created_at;
         views.push(last);
         let lost_producers = self.derived.producers.lost_by_truncation(offset);
-        TruncationSearch { layout: self.layout_at(offset), views, lost_producers, wall_ms }
+        let loses_transactions = self.derived.transactions.are_lost_by_truncation(offset);
+        TruncationSearch { layout: self.layout_at(offset), views, lost_producers, loses_transactions, wall_ms }
     }
 
     fn layout_at(&self, offset: Offset) -> Layout {
@@ -91,7 +104,7 @@ impl Log {
 
     /// Absent if the log has changed since the search was planned, which must then be done again.
     pub fn truncate(&mut self, point: TruncationPoint) -> Result<Option<FileChange>> {
-        let TruncationPoint { layout, at, index, lost_producers, found_producers } = point;
+        let TruncationPoint { layout, at, index, lost_producers, found } = point;
         if self.is_changing() || layout != self.layout_at(layout.offset) {
             return Ok(None);
         }
@@ -104,11 +117,15 @@ impl Log {
         self.start = self.start.min(at.offset);
         self.high_watermark = self.high_watermark.min(at.offset);
         self.compacted_to = self.compacted_to.min(at.offset);
+        self.all_compacted_to = self.all_compacted_to.min(at.offset);
+        self.durability.sync_asked_to = self.durability.sync_asked_to.min(at.offset);
         self.durability.synced_end = self.durability.synced_end.min(at.offset);
         self.durability.synced_base = self.durability.synced_base.min(Some(active_base));
         self.cache.clear();
         self.derived.truncate(at.offset);
-        self.derived.producers.restore(&lost_producers, found_producers);
+        self.derived.producers.restore(&lost_producers, found.producers);
+        self.derived.transactions.reopen(found.transactions);
+        self.aborts.truncate(at.offset);
         self.epoch_hints.invalidate();
         self.begin_change(Changing::TheEnd, work, dropped).map(Some)
     }
@@ -124,6 +141,9 @@ impl Log {
         self.start = offset;
         self.high_watermark = offset;
         self.compacted_to = self.compacted_to.min(offset);
+        self.all_compacted_to = self.all_compacted_to.min(offset);
+        self.aborts.truncate(Offset::ZERO);
+        self.durability.sync_asked_to = Offset::ZERO;
         self.durability.synced_end = offset;
         self.durability.synced_base = None;
         self.derived = DerivedState::from_snapshot(snapshot);

@@ -59,6 +59,7 @@ impl Replica {
                 }
                 state.log.commit(marks.high_watermark);
                 state.log.advance_start(marks.start);
+                state.log.note_all_compacted_to(marks.all_compacted_to);
                 self.plan_flushes(state);
             }
         }

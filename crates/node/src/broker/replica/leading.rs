@@ -7,6 +7,8 @@ use minikafka_runtime::{now_ms, wall_ms};
 use minikafka_types::api::Acks;
 use minikafka_types::batch;
 use minikafka_types::intake::Checked;
+use minikafka_types::internal::PartitionKey;
+use minikafka_types::transaction::Gate;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ pub(super) struct Leading {
     pub feeds: Vec<Arc<Feed>>,
     /// In the order of their offsets.
     waiters: VecDeque<Waiter>,
+    pub gate: Gate,
 }
 
 /// A producer, and the offset that the high watermark must reach for it.
@@ -35,11 +38,17 @@ impl Waiter {
 
 impl Leading {
     pub fn new(rules: Leader) -> Self {
-        Self { rules, feeds: Vec::new(), waiters: VecDeque::new() }
+        Self { rules, feeds: Vec::new(), waiters: VecDeque::new(), gate: Gate::default() }
     }
 
     pub fn is_fed_by(&self, feed: &Feed) -> bool {
         self.feeds.iter().any(|known| known.stream == feed.stream)
+    }
+
+    fn send_marks(&self, key: PartitionKey) {
+        for feed in &self.feeds {
+            feed.marks.add(key);
+        }
     }
 
     fn wait_for(&mut self, end: Offset) -> oneshot::Receiver<Result<()>> {
@@ -121,7 +130,7 @@ impl Replica {
         // In a later epoch, the producer's first batch may have gone to another leader.
         let beginning = if leader_epoch == LeaderEpoch::default() { beginning } else { Beginning::AtZero };
         let start = log.start();
-        let offsets = match log.derived().producers.admit_from(&header, beginning)? {
+        let offsets = match log.derived().admit(&header, beginning, &leading.gate)? {
             Admission::Duplicate(offsets) => offsets,
             Admission::New => {
                 ensure!(
@@ -177,6 +186,9 @@ impl Replica {
     /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         let Role::Leader(leading) = &mut state.role else { return };
+        if state.log.note_all_compacted_to(leading.rules.all_compacted_to(state.log.compacted_to())) {
+            leading.send_marks(self.key);
+        }
         let Some(committed) = leading.rules.committed(state.log.safe_end()) else {
             for waiter in leading.waiters.drain(..) {
                 waiter.release(Err(error!(
@@ -190,9 +202,7 @@ impl Replica {
             while let Some(waiter) = leading.waiters.pop_front_if(|waiter| waiter.end <= committed) {
                 waiter.release(Ok(()));
             }
-            for feed in &leading.feeds {
-                feed.marks.add(self.key);
-            }
+            leading.send_marks(self.key);
             self.changed.notify_waiters();
             self.plan_flushes(state);
         }
@@ -234,9 +244,7 @@ impl Replica {
     pub(super) fn advance_start(self: &Arc<Self>, state: &mut State, offset: Offset) {
         if state.log.advance_start(offset) {
             if let Role::Leader(leading) = &state.role {
-                for feed in &leading.feeds {
-                    feed.marks.add(self.key);
-                }
+                leading.send_marks(self.key);
             }
             self.plan_flushes(state);
         }

@@ -81,6 +81,7 @@ pub fn limits(config: &TopicConfig) -> Limits {
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms.min(must_close_ms),
         flush_messages: config.flush_messages,
+        syncs_on_request: false,
     }
 }
 

@@ -121,8 +121,8 @@ impl Replica {
                 Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
                 Seek::End => return Ok(found(log.high_watermark(), current)),
                 Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),
-                Seek::Time => log.search(Some(timestamp)),
-                Seek::MaxTime => log.search(None),
+                Seek::Time => log.search(Some(timestamp), log.high_watermark()),
+                Seek::MaxTime => log.search(None, log.high_watermark()),
             };
             (search, log.basis())
         };

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
 const EAGER: Cleaning = Cleaning { min_dirty_ratio: 0.0, min_lag_ms: 0, max_lag_ms: u64::MAX, tombstone_ms: None };
-const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
+const LIMITS: Limits =
+    Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX, syncs_on_request: true };
 const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100 };
 const FIRST: &str = "/t-0/00000000000000000000.log";
 
@@ -106,12 +107,12 @@ fn every_offset_and_time_is_found_on_a_real_disk() {
             Offset(offset)
         );
         assert_eq!(
-            log.search(Some(offset * 10 - 5)).run().unwrap(),
+            log.search(Some(offset * 10 - 5), Offset(99)).run().unwrap(),
             Some(Found { offset: Offset(offset), timestamp: offset * 10 })
         );
     }
-    assert_eq!(log.search(None).run().unwrap(), Some(Found { offset: Offset(98), timestamp: 980 }));
-    assert_eq!(log.search(Some(990)).run().unwrap(), None, "an uncommitted record is not found");
+    assert_eq!(log.search(None, Offset(99)).run().unwrap(), Some(Found { offset: Offset(98), timestamp: 980 }));
+    assert_eq!(log.search(Some(990), Offset(99)).run().unwrap(), None, "an uncommitted record is not found");
 }
 
 #[test]

@@ -1,0 +1,221 @@
+//! What logs, coordinators and clients all know of transactions.
+
+use crate::batch::{self, Header};
+use crate::compression::Compression;
+use crate::guards::{Guard, holds};
+use crate::internal::{AbortedRange, ProducerIdAndEpoch, Stamp};
+use crate::{LeaderEpoch, Offset, Result, api::Record, ensure, error, records};
+use bytes::{Buf, Bytes};
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+/// Beyond this a [`Gate`] forgets the half that was quiet longest.
+const MAX_GATE_ENTRIES: usize = 20_000;
+
+/// The numbers are those of Kafka's control records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Abort = 0,
+    Commit = 1,
+}
+
+impl Outcome {
+    pub fn of_commit_flag(commit: bool) -> Self {
+        if commit { Self::Commit } else { Self::Abort }
+    }
+}
+
+impl ProducerIdAndEpoch {
+    pub fn of(batch: &Header) -> Self {
+        Self { id: batch.producer_id, epoch: batch.producer_epoch.into() }
+    }
+}
+
+impl Ord for Stamp {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.coordinator_epoch, self.number).cmp(&(other.coordinator_epoch, other.number))
+    }
+}
+
+impl PartialOrd for Stamp {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The batch that ends a transaction in one partition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Marker {
+    pub producer: ProducerIdAndEpoch,
+    pub outcome: Outcome,
+    pub coordinator_epoch: LeaderEpoch,
+}
+
+impl Marker {
+    /// Its key and its value each begin with a version of two bytes.
+    pub fn encode(&self, wall_ms: i64) -> Vec<u8> {
+        let key = vec![0, 0, 0, self.outcome as u8];
+        let value = [&[0, 0], &self.coordinator_epoch.0.to_be_bytes()[..]].concat();
+        let record = Record { key: Some(key.into()), value: Some(value.into()), ..Record::default() };
+        let mut data = records::encode(&[record], Compression::None, wall_ms);
+        let mut header = Header {
+            producer_id: self.producer.id,
+            producer_epoch: self.producer.epoch as i16,
+            base_timestamp: wall_ms,
+            max_timestamp: wall_ms,
+            count: 1,
+            ..Header::default()
+        };
+        header.set_control();
+        header.seal(&mut data);
+        data
+    }
+
+    /// Absent for any other batch. `batch` begins with `header`.
+    pub fn parse(header: &Header, batch: &[u8]) -> Option<Self> {
+        if !header.is_control() || batch.len() < header.bytes {
+            return None;
+        }
+        let read = |record: records::View| {
+            let outcome = match record.key?.get(2..)? {
+                [0, 0] => Outcome::Abort,
+                [0, 1] => Outcome::Commit,
+                _ => return None,
+            };
+            let coordinator_epoch = LeaderEpoch(record.value?.get(2..)?.try_get_i32().ok()?);
+            Some(Self { producer: ProducerIdAndEpoch::of(header), outcome, coordinator_epoch })
+        };
+        let mut marker = None;
+        records::each(header, batch, |record| marker = read(record)).ok()?;
+        marker
+    }
+}
+
+/// Tells the batches of aborted transactions from the rest.
+#[derive(Default)]
+pub struct Aborted {
+    /// By producer and first offset.
+    markers: BTreeMap<(i64, Offset), Offset>,
+}
+
+impl Aborted {
+    pub fn new(ranges: &[AbortedRange]) -> Self {
+        let markers = ranges.iter().map(|range| ((range.producer_id, range.first_offset), range.marker_offset));
+        Self { markers: markers.collect() }
+    }
+
+    pub fn covers(&self, batch: &Header) -> bool {
+        let id = batch.producer_id;
+        let mut begun = self.markers.range((id, Offset::ZERO)..=(id, batch.base_offset));
+        batch.is_transactional() && begun.next_back().is_some_and(|(_, marker)| batch.base_offset < *marker)
+    }
+
+    /// Puts empty batches in the place of markers and aborted records, for readers that know nothing of either.
+    pub fn blank_out(&self, batches: Bytes) -> Bytes {
+        let is_hidden = |header: &Header| header.is_control() || self.covers(header);
+        if !batch::headers(&batches).any(|header| is_hidden(&header)) {
+            return batches;
+        }
+        let mut shown = Vec::with_capacity(batches.len());
+        let mut position = 0;
+        for header in batch::headers(&batches) {
+            if is_hidden(&header) {
+                shown.extend(batch::filler(header.base_offset..header.end_offset(), header.leader_epoch));
+            } else {
+                shown.extend_from_slice(&batches[position..position + header.bytes]);
+            }
+            position += header.bytes;
+        }
+        shown.into()
+    }
+}
+
+/// What a leader has heard from coordinators of each producer's latest transaction.
+///
+/// A write opens a transaction only once the coordinator has confirmed it. That answer can be overtaken by the marker,
+/// and a marker by its own retry, so the stamps decide.
+#[derive(Default)]
+pub struct Gate {
+    by_producer: BTreeMap<i64, Heard>,
+    count: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Heard {
+    stamp: Stamp,
+    /// Absent once it has ended.
+    open_epoch: Option<i32>,
+    /// The gate's count at the time.
+    order: u64,
+}
+
+impl Gate {
+    fn note(&mut self, producer_id: i64, stamp: Stamp, open_epoch: Option<i32>) {
+        self.count += 1;
+        self.by_producer.insert(producer_id, Heard { stamp, open_epoch, order: self.count });
+        if self.by_producer.len() > MAX_GATE_ENTRIES {
+            let oldest_kept = self.count - MAX_GATE_ENTRIES as u64 / 2;
+            self.by_producer.retain(|_, heard| heard.order >= oldest_kept);
+        }
+    }
+
+    /// The coordinator has said that this partition is in the producer's transaction.
+    pub fn on_enlisted(&mut self, producer: ProducerIdAndEpoch, stamp: Stamp) {
+        if self.by_producer.get(&producer.id).is_none_or(|heard| heard.stamp < stamp) {
+            self.note(producer.id, stamp, Some(producer.epoch));
+        }
+    }
+
+    pub fn on_ended(&mut self, producer_id: i64, stamp: Stamp) {
+        let latest = self.by_producer.get(&producer_id).map_or(stamp, |heard| heard.stamp.max(stamp));
+        self.note(producer_id, latest, None);
+    }
+
+    /// Whether a marker has been here before, or one of a later transaction.
+    pub fn is_repeat(&self, producer_id: i64, stamp: Stamp) -> bool {
+        let is_past = |heard: &Heard| heard.stamp > stamp || (heard.stamp == stamp && heard.open_epoch.is_none());
+        self.by_producer.get(&producer_id).is_some_and(is_past) && holds(Guard::DropRepeatedMarker)
+    }
+
+    /// Whether the producer may open a transaction.
+    pub fn check(&self, producer: ProducerIdAndEpoch) -> Result<()> {
+        if !holds(Guard::VerifyTransaction) {
+            return Ok(());
+        }
+        let id = producer.id;
+        let heard = self.by_producer.get(&id);
+        let heard = heard.ok_or_else(|| error!(NotLeader, "the leader changed while it confirmed the transaction"))?;
+        ensure!(
+            heard.open_epoch == Some(producer.epoch),
+            InvalidTxnState,
+            "the transaction of producer {id} has ended"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 3 };
+
+    #[test]
+    fn a_marker_has_the_size_of_kafkas_and_reads_back() {
+        let marker = Marker { producer: PRODUCER, outcome: Outcome::Commit, coordinator_epoch: LeaderEpoch(9) };
+        let batch = marker.encode(1000);
+        assert_eq!(batch.len(), 78);
+        assert_eq!(Marker::parse(&Header::verify(&batch).unwrap(), &batch), Some(marker));
+    }
+
+    #[test]
+    fn the_gate_is_bounded_and_keeps_the_latest() {
+        let mut gate = Gate::default();
+        for id in 0..50_000 {
+            gate.on_enlisted(ProducerIdAndEpoch { id, ..PRODUCER }, Stamp::default());
+        }
+        assert!(gate.by_producer.len() <= MAX_GATE_ENTRIES);
+        assert_eq!(gate.check(ProducerIdAndEpoch { id: 45_000, ..PRODUCER }), Ok(()));
+        assert!(gate.check(PRODUCER).unwrap_err().code.is_retriable());
+    }
+}
