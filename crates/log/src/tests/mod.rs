@@ -1,3 +1,5 @@
+mod transactions;
+
 use crate::*;
 use bytes::Bytes;
 use minikafka_replica::Admission;
