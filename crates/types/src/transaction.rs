@@ -1,10 +1,11 @@
 //! What logs, coordinators and clients all know of transactions.
 
+use crate::api::{ProducerIdentity, Record, TransactionState};
 use crate::batch::{self, Header};
 use crate::compression::Compression;
 use crate::guards::{Guard, holds};
 use crate::internal::{AbortedRange, ProducerIdAndEpoch, Stamp};
-use crate::{LeaderEpoch, Offset, Result, api::Record, ensure, error, records};
+use crate::{LeaderEpoch, Offset, Result, ensure, error, records};
 use bytes::{Buf, Bytes};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -19,6 +20,15 @@ pub enum Outcome {
     Commit = 1,
 }
 
+/// The two versions of KIP-890.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// The producer adds partitions itself, and keeps its epoch from one transaction to the next.
+    First,
+    /// A write adds its partition, and each transaction has an epoch of its own.
+    Second,
+}
+
 impl Outcome {
     pub fn of_commit_flag(commit: bool) -> Self {
         if commit { Self::Commit } else { Self::Abort }
@@ -28,6 +38,44 @@ impl Outcome {
 impl ProducerIdAndEpoch {
     pub fn of(batch: &Header) -> Self {
         Self { id: batch.producer_id, epoch: batch.producer_epoch.into() }
+    }
+
+    pub fn holding(self, transactional_id: &str) -> ProducerIdentity {
+        ProducerIdentity { transactional_id: transactional_id.into(), producer_id: self.id, epoch: self.epoch }
+    }
+
+    /// Makes `batch` part of this producer's transaction.
+    pub fn claim(self, batch: &mut [u8], base_sequence: i32) -> Result<()> {
+        let producer_epoch =
+            i16::try_from(self.epoch).map_err(|_| error!(InvalidRequest, "no producer has that epoch"))?;
+        let mut header = Header { producer_id: self.id, producer_epoch, base_sequence, ..Header::parse(batch)? };
+        header.set_transactional();
+        header.seal(batch);
+        Ok(())
+    }
+}
+
+impl ProducerIdentity {
+    #[doc(hidden)]
+    pub fn id_and_epoch(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch { id: self.producer_id, epoch: self.epoch }
+    }
+}
+
+impl TransactionState {
+    /// As Kafka writes it.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Whether its outcome is settled, and its markers are being written.
+    pub fn is_decided(self) -> bool {
+        matches!(self, Self::PrepareCommit | Self::PrepareAbort)
+    }
+
+    /// Whether it may be holding readers back.
+    pub fn is_unfinished(self) -> bool {
+        self == Self::Ongoing || self.is_decided()
     }
 }
 
