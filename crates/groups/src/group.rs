@@ -41,6 +41,11 @@ impl Group {
         self.offsets.is_empty() && self.sessions.is_empty() && self.stored.emptied_at == 0
     }
 
+    /// A group that only commits is there from then on, even once its offsets are gone.
+    pub fn record_if_new(&mut self) {
+        self.changed |= self.stored.members.is_empty() && self.stored.emptied_at == 0;
+    }
+
     /// Lets a group without members take up either protocol.
     pub fn adopt_protocol(&mut self, server_assigns: bool) -> Result<()> {
         let fits = self.stored.members.is_empty() || self.stored.server_assigns == server_assigns;

@@ -9,23 +9,29 @@ mod consumer_protocol;
 mod describe;
 mod group;
 mod offsets;
+mod pending;
 mod reconcile;
 #[cfg(test)]
 mod tests;
 
 pub use classic::{Assignments, Join, Joined, Reply, Sender};
 pub use minikafka_types::coordinator::{Now, Ticket};
+pub use pending::PendingTransaction;
 pub use reconcile::Timing;
 
 use bytes::Bytes;
 use group::Group;
-use minikafka_types::internal::{GroupKey, StoredGroup, StoredOffset};
+use minikafka_types::internal::{GroupKey, PendingOffset, StoredGroup, StoredOffset};
+use minikafka_types::transaction::Gate;
 use minikafka_types::{Millis, Result, Typed, api::Record, ensure, error};
+use pending::{Pending, Place};
 use prost::Message;
 use std::collections::BTreeMap;
 
 /// The first byte of every stored key.
 const VERSION: u8 = 1;
+/// Of a pending offset, which an older release would take for a committed one.
+const PENDING_VERSION: u8 = 2;
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -66,8 +72,12 @@ pub struct Effects {
 
 impl Effects {
     fn store(&mut self, group: &str, (topic, partition): (&str, i32), value: Option<Vec<u8>>) {
-        let key =
-            [vec![VERSION], GroupKey { group: group.into(), topic: topic.into(), partition }.encode_to_vec()].concat();
+        self.store_under(GroupKey { group: group.into(), topic: topic.into(), partition, producer_id: None }, value);
+    }
+
+    fn store_under(&mut self, key: GroupKey, value: Option<Vec<u8>>) {
+        let version = if key.producer_id.is_some() { PENDING_VERSION } else { VERSION };
+        let key = [vec![version], key.encode_to_vec()].concat();
         self.records.push(Record { key: Some(key.into()), value: value.map(Bytes::from), ..Record::default() });
     }
 }
@@ -76,6 +86,8 @@ impl Effects {
 pub struct Coordinator {
     limits: Limits,
     groups: BTreeMap<String, Group>,
+    pending: Pending,
+    gate: Gate,
     pub effects: Effects,
 }
 
@@ -91,7 +103,11 @@ fn malformed(cause: impl std::fmt::Display) -> minikafka_types::Error {
 /// What a stored record is about.
 pub fn key_of(record: &Record) -> Result<GroupKey> {
     let (version, key) = record.key.as_ref().and_then(|key| key.split_first()).unwrap_or((&0, &[]));
-    ensure!(*version == VERSION, Storage, "a stored group record has version {version}, from a newer release");
+    ensure!(
+        [VERSION, PENDING_VERSION].contains(version),
+        Storage,
+        "a stored group record has version {version}, from a newer release"
+    );
     GroupKey::decode(key).map_err(malformed)
 }
 
@@ -102,8 +118,16 @@ impl Coordinator {
 
     /// Takes in a stored record. Every member gets a fresh session.
     pub fn replay(&mut self, record: Record, now: Now) -> Result<()> {
-        let GroupKey { group: name, topic, partition } = key_of(&record)?;
+        let GroupKey { group: name, topic, partition, producer_id } = key_of(&record)?;
         let value = record.value;
+        if let Some(producer_id) = producer_id {
+            let place = Place { group: name, topic, partition };
+            match value.map(PendingOffset::decode).transpose().map_err(malformed)? {
+                Some(pending) => self.pending.insert(place, producer_id, pending),
+                None => drop(self.pending.remove(&place, producer_id)),
+            }
+            return Ok(());
+        }
         let group = self.groups.entry(name.clone()).or_default();
         match value {
             // Copied, so that what is kept does not hold on to a whole batch.

@@ -1,5 +1,6 @@
 //! Committed offsets, and the end of groups.
 
+use crate::pending::Place;
 use crate::{Coordinator, Now};
 use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupOffset, TopicPartition};
@@ -11,10 +12,39 @@ const MAX_METADATA_BYTES: usize = 4096;
 /// Gives the id of the topic, if the partition exists and the caller may use it.
 pub type Lookup<'a> = &'a dyn Fn(&str, i32) -> Result<TopicId>;
 
+pub(crate) fn checked_offset(
+    group: &str,
+    given: GroupOffset,
+    lookup: Lookup,
+    now: Now,
+) -> Result<(Place, StoredOffset)> {
+    let GroupOffset { topic, partition, offset, leader_epoch, metadata } = given;
+    ensure!(
+        metadata.len() <= MAX_METADATA_BYTES,
+        OffsetMetadataTooLarge,
+        "an offset's metadata is at most {MAX_METADATA_BYTES} bytes"
+    );
+    let stored = StoredOffset {
+        offset: Offset(offset),
+        leader_epoch: leader_epoch.map(LeaderEpoch),
+        metadata,
+        topic_id: lookup(&topic, partition)?,
+        committed_at: now.wall_ms,
+    };
+    Ok((Place { group: group.into(), topic, partition }, stored))
+}
+
 impl Coordinator {
+    pub(crate) fn store_offset(&mut self, place: Place, stored: StoredOffset) {
+        let Place { group, topic, partition } = place;
+        self.effects.store(&group, (&topic, partition), Some(stored.clone().encode()));
+        self.groups.entry(group).or_default().offsets.insert((topic, partition), stored);
+    }
+
     pub fn commit(&mut self, request: CommitOffsetsRequest, lookup: Lookup, now: Now) -> Result<Vec<Result<()>>> {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
-        self.change(&name, now, |group, effects| {
+        let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
+        self.change(&name, now, |group, _| {
             // A consumer that assigns partitions to itself may still send an id.
             if member_id.is_empty() || (member_epoch < 0 && group.stored.members.is_empty()) {
                 ensure!(
@@ -26,29 +56,18 @@ impl Coordinator {
                 group.check_current(&member_id, instance_id.as_deref(), member_epoch)?;
                 ensure!(group.stored.phase != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
             }
-            let store = |GroupOffset { topic, partition, offset, leader_epoch, metadata }| {
-                ensure!(
-                    metadata.len() <= MAX_METADATA_BYTES,
-                    OffsetMetadataTooLarge,
-                    "an offset's metadata is at most {MAX_METADATA_BYTES} bytes"
-                );
-                let stored = StoredOffset {
-                    offset: Offset(offset),
-                    leader_epoch: leader_epoch.map(LeaderEpoch),
-                    metadata,
-                    topic_id: lookup(&topic, partition)?,
-                    committed_at: now.wall_ms,
-                };
-                effects.store(&name, (&topic, partition), Some(stored.clone().encode()));
-                group.offsets.insert((topic, partition), stored);
-                Ok(())
-            };
-            let outcomes: Vec<Result<()>> = offsets.into_iter().map(store).collect();
-            // A group that only commits is there from now on, even once its offsets are gone.
-            let is_unrecorded = group.stored.members.is_empty() && group.stored.emptied_at == 0;
-            group.changed |= is_unrecorded && outcomes.iter().any(Result::is_ok);
-            Ok(outcomes)
-        })
+            if checked.iter().any(Result::is_ok) {
+                group.record_if_new();
+            }
+            Ok(())
+        })?;
+        let store = |checked: Result<_>| {
+            let (place, stored) = checked?;
+            self.pending.supersede(&place, u64::MAX, &mut self.effects);
+            self.store_offset(place, stored);
+            Ok(())
+        };
+        Ok(checked.into_iter().map(store).collect())
     }
 
     pub fn check_member(&self, name: &str, member: &str, epoch: i32) -> Result<()> {
@@ -81,7 +100,7 @@ impl Coordinator {
         now: Now,
     ) -> Result<Vec<Result<()>>> {
         let members = self.describe(name, lookup)?.members;
-        self.change(name, now, |group, effects| {
+        let outcomes: Vec<_> = self.change(name, now, |group, effects| {
             let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
                 lookup(topic, *partition)?;
                 let read = members.iter().any(|member| {
@@ -95,7 +114,12 @@ impl Coordinator {
                 Ok(())
             };
             Ok(partitions.iter().map(delete).collect())
-        })
+        })?;
+        for (deleted, _) in partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()) {
+            let place = Place { group: name.into(), topic: deleted.topic.clone(), partition: deleted.partition };
+            self.pending.supersede(&place, u64::MAX, &mut self.effects);
+        }
+        Ok(outcomes)
     }
 
     pub fn delete(&mut self, name: &str) -> Result<()> {
@@ -106,6 +130,9 @@ impl Coordinator {
         );
         for (topic, partition) in self.groups.remove(name).into_iter().flat_map(|group| group.offsets.into_keys()) {
             self.effects.store(name, (&topic, partition), None);
+        }
+        for place in self.pending.places_of(name).cloned().collect::<Vec<_>>() {
+            self.pending.supersede(&place, u64::MAX, &mut self.effects);
         }
         self.effects.store(name, ("", 0), None);
         Ok(())
@@ -121,6 +148,7 @@ impl Coordinator {
             let last_used =
                 group.offsets.values().map(|stored| stored.committed_at).fold(group.stored.emptied_at, i64::max);
             if group.sessions.is_empty()
+                && self.pending.places_of(name).next().is_none()
                 && now.wall_ms.saturating_sub(last_used) >= self.limits.offset_retention_ms as i64
             {
                 dead.push(name.clone());

@@ -227,3 +227,85 @@ fn a_new_group_waits_for_more_members_while_they_keep_coming() {
     };
     assert_eq!([4999, 5000].map(answered_at), [0, 2]);
 }
+
+mod in_transactions {
+    use super::*;
+    use minikafka_types::internal::{ProducerIdAndEpoch, Stamp};
+    use minikafka_types::transaction::Outcome;
+
+    fn stamp(number: u64) -> Stamp {
+        Stamp { number, ..Stamp::default() }
+    }
+
+    fn send(coordinator: &mut Coordinator, id: i64, number: u64, offset: i64, member: &str) -> Result<(), Code> {
+        let offsets = vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+        let request =
+            CommitOffsetsRequest { group: "g".into(), member_id: member.into(), offsets, ..Default::default() };
+        let producer = ProducerIdAndEpoch { id, epoch: 0 };
+        let sent = coordinator.commit_in_transaction(request, producer, stamp(number), &|_, _| Ok(TopicId(1)), at(0));
+        sent.map(drop).map_err(|error| error.code)
+    }
+
+    #[derive(Debug, PartialEq)]
+    enum Fetched {
+        Unstable,
+        Stable(Option<i64>),
+    }
+
+    fn fetch(coordinator: &Coordinator) -> Fetched {
+        let lookup = &|_: &str, _| Ok(TopicId(1));
+        let offset = coordinator.offsets("g", lookup).first().map(|at| at.offset);
+        if coordinator.unstable("g", lookup).is_empty() { Fetched::Stable(offset) } else { Fetched::Unstable }
+    }
+
+    #[test]
+    fn t7_an_offset_is_unstable_until_its_transaction_ends_under_any_coordinator() {
+        proven_by(Guard::AwaitPendingOffsets, "left: Stable(None)", || {
+            for (outcome, offset) in [(Outcome::Commit, Some(9)), (Outcome::Abort, None)] {
+                let log = &mut Vec::new();
+                let first = &mut Coordinator::default();
+                send(first, 7, 1, 9, "").unwrap();
+                let second = &mut reloaded(first, log, 0);
+                assert_eq!(fetch(second), Fetched::Unstable);
+                second.end_transaction(7, stamp(1), outcome);
+                assert_eq!(fetch(&reloaded(second, log, 0)), Fetched::Stable(offset));
+            }
+        });
+    }
+
+    #[test]
+    fn t7_a_member_that_is_not_current_sends_no_offset() {
+        let coordinator = &mut Coordinator::default();
+        join(coordinator, "a", false, None, 0);
+        assert_eq!(send(coordinator, 7, 1, 9, "a"), Err(Code::IllegalGeneration));
+        assert_eq!(send(coordinator, 7, 1, 9, "b"), Err(Code::UnknownMemberId));
+    }
+
+    #[test]
+    fn t2_neither_a_late_offset_nor_a_late_marker_reaches_another_transaction() {
+        proven_by(Guard::DropRepeatedMarker, "left: Stable(Some(9))", || {
+            let coordinator = &mut Coordinator::default();
+            coordinator.end_transaction(7, stamp(1), Outcome::Commit);
+            assert_eq!(send(coordinator, 7, 1, 8, ""), Err(Code::InvalidTxnState));
+            send(coordinator, 7, 2, 9, "").unwrap();
+            coordinator.end_transaction(7, stamp(1), Outcome::Commit);
+            assert_eq!(fetch(coordinator), Fetched::Unstable);
+        });
+    }
+
+    #[test]
+    fn the_offset_that_was_sent_last_wins_whichever_commits_first() {
+        let coordinator = &mut Coordinator::default();
+        for id in [1, 2] {
+            send(coordinator, id, 1, id, "").unwrap();
+        }
+        for id in [2, 1] {
+            coordinator.end_transaction(id, stamp(1), Outcome::Commit);
+        }
+        assert_eq!(fetch(coordinator), Fetched::Stable(Some(2)));
+        send(coordinator, 1, 2, 3, "").unwrap();
+        commit(coordinator, "", -1).unwrap();
+        coordinator.end_transaction(1, stamp(2), Outcome::Commit);
+        assert_eq!(fetch(coordinator), Fetched::Stable(Some(5)));
+    }
+}

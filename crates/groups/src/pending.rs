@@ -1,0 +1,176 @@
+//! Offsets that wait for the end of a transaction (KIP-447).
+//!
+//! Each is a record of its own. The marker replaces it with the real offset, or removes it, in one batch.
+
+use crate::offsets::{Lookup, checked_offset};
+use crate::{Coordinator, Effects, Now};
+use minikafka_types::api::{CommitOffsetsRequest, TopicPartition};
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{GroupKey, PendingOffset, ProducerIdAndEpoch, Stamp};
+use minikafka_types::transaction::Outcome;
+use minikafka_types::{Code, Error, Result, Typed, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// For one transaction, so that the batch which ends it can always be written.
+const MAX_PENDING_BYTES: usize = 16 << 20;
+
+/// One partition, as one group reads it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub group: String,
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl Place {
+    fn key(&self, producer_id: i64) -> GroupKey {
+        let Self { group, topic, partition } = self.clone();
+        GroupKey { group, topic, partition, producer_id: Some(producer_id) }
+    }
+
+    fn weight(&self, pending: &PendingOffset) -> usize {
+        100 + 2 * (self.group.len() + self.topic.len()) + pending.offset.metadata.len()
+    }
+}
+
+#[derive(Default)]
+struct OfProducer {
+    places: BTreeSet<Place>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    /// And then by producer.
+    by_place: BTreeMap<Place, BTreeMap<i64, PendingOffset>>,
+    by_producer: BTreeMap<i64, OfProducer>,
+}
+
+/// A transaction that has offsets here.
+pub struct PendingTransaction {
+    pub producer: ProducerIdAndEpoch,
+    pub stamp: Stamp,
+    pub began_at: i64,
+}
+
+impl Pending {
+    pub fn insert(&mut self, place: Place, producer_id: i64, pending: PendingOffset) {
+        self.remove(&place, producer_id);
+        let of_producer = self.by_producer.entry(producer_id).or_default();
+        of_producer.bytes += place.weight(&pending);
+        of_producer.places.insert(place.clone());
+        self.by_place.entry(place).or_default().insert(producer_id, pending);
+    }
+
+    pub fn remove(&mut self, place: &Place, producer_id: i64) -> Option<PendingOffset> {
+        let at_place = self.by_place.get_mut(place)?;
+        let pending = at_place.remove(&producer_id)?;
+        if at_place.is_empty() {
+            self.by_place.remove(place);
+        }
+        let of_producer = self.by_producer.get_mut(&producer_id)?;
+        of_producer.bytes -= place.weight(&pending);
+        of_producer.places.remove(place);
+        if of_producer.places.is_empty() {
+            self.by_producer.remove(&producer_id);
+        }
+        Some(pending)
+    }
+
+    pub fn places_of(&self, group: &str) -> impl Iterator<Item = &Place> {
+        let first = Place { group: group.into(), topic: String::new(), partition: i32::MIN };
+        self.by_place.range(first..).map(|(place, _)| place).take_while(move |place| place.group == group)
+    }
+
+    /// Drops those up to `last_order`, which a later commit has made pointless.
+    pub fn supersede(&mut self, place: &Place, last_order: u64, effects: &mut Effects) {
+        let earlier = self.by_place.get(place).into_iter().flatten().filter(|(_, pending)| pending.order <= last_order);
+        for producer_id in earlier.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.remove(place, producer_id);
+            effects.store_under(place.key(producer_id), None);
+        }
+    }
+
+    fn add(&mut self, place: Place, producer_id: i64, mut pending: PendingOffset, effects: &mut Effects) -> Result<()> {
+        let bytes = self.by_producer.get(&producer_id).map_or(0, |known| known.bytes) + place.weight(&pending);
+        ensure!(bytes <= MAX_PENDING_BYTES, InvalidCommitOffsetSize, "a transaction holds at most 16 MiB of offsets");
+        let others = self.by_place.get(&place).into_iter().flat_map(BTreeMap::values);
+        pending.order = others.map(|other| other.order + 1).max().unwrap_or(0);
+        effects.store_under(place.key(producer_id), Some(pending.clone().encode()));
+        self.insert(place, producer_id, pending);
+        Ok(())
+    }
+}
+
+impl Coordinator {
+    /// `stamp` is the transaction coordinator's word, given since this machine was loaded, that the transaction is open.
+    pub fn commit_in_transaction(
+        &mut self,
+        request: CommitOffsetsRequest,
+        producer: ProducerIdAndEpoch,
+        stamp: Stamp,
+        lookup: Lookup,
+        now: Now,
+    ) -> Result<Vec<Result<()>>> {
+        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
+        self.gate.on_enlisted(producer, stamp);
+        self.gate.check(producer)?;
+        self.change(&name, now, |group, _| {
+            // Producers from before KIP-447 say nothing of their consumer.
+            let is_outsider = instance_id.is_none() && member_epoch < 0 && group.stored.members.is_empty();
+            if !member_id.is_empty() && !is_outsider {
+                group.check_current(&member_id, instance_id.as_deref(), member_epoch).map_err(for_producers)?;
+            }
+            group.record_if_new();
+            Ok(())
+        })?;
+        let store = |given| {
+            let (place, offset) = checked_offset(&name, given, lookup, now)?;
+            let pending = PendingOffset { offset, stamp, producer_epoch: producer.epoch, order: 0 };
+            self.pending.add(place, producer.id, pending, &mut self.effects)
+        };
+        Ok(offsets.into_iter().map(store).collect())
+    }
+
+    /// Takes in a marker. One that was delayed leaves the offsets of later transactions alone.
+    pub fn end_transaction(&mut self, producer_id: i64, stamp: Stamp, outcome: Outcome) {
+        self.gate.on_ended(producer_id, stamp);
+        let places = self.pending.by_producer.get(&producer_id).map(|known| known.places.clone()).unwrap_or_default();
+        for place in places {
+            if self.pending.by_place[&place][&producer_id].stamp > stamp && holds(Guard::DropRepeatedMarker) {
+                continue;
+            }
+            let Some(pending) = self.pending.remove(&place, producer_id) else { continue };
+            self.effects.store_under(place.key(producer_id), None);
+            if outcome == Outcome::Commit {
+                self.pending.supersede(&place, pending.order, &mut self.effects);
+                self.store_offset(place, pending.offset);
+            }
+        }
+    }
+
+    /// The partitions whose offsets an open transaction may still change.
+    pub fn unstable(&self, name: &str, lookup: Lookup) -> Vec<TopicPartition> {
+        let named = self.pending.places_of(name).filter(|_| holds(Guard::AwaitPendingOffsets)).filter_map(|place| {
+            let topic_id = lookup(&place.topic, place.partition).ok()?.0;
+            Some(TopicPartition { topic: place.topic.clone(), partition: place.partition, topic_id })
+        });
+        named.collect()
+    }
+
+    pub fn pending_transactions(&self) -> Vec<PendingTransaction> {
+        let described = self.pending.by_producer.iter().filter_map(|(id, known)| {
+            let offsets = known.places.iter().map(|place| &self.pending.by_place[place][id]);
+            let began_at = offsets.clone().map(|pending| pending.offset.committed_at).min()?;
+            let latest = offsets.max_by_key(|pending| pending.stamp)?;
+            let producer = ProducerIdAndEpoch { id: *id, epoch: latest.producer_epoch };
+            Some(PendingTransaction { producer, stamp: latest.stamp, began_at })
+        });
+        described.collect()
+    }
+}
+
+/// Producers know only the classic protocol's code for a member that is behind.
+fn for_producers(error: Error) -> Error {
+    if error.code == Code::StaleMemberEpoch { Error { code: Code::IllegalGeneration, ..error } } else { error }
+}
