@@ -89,6 +89,7 @@ impl Client {
             topic: at.topic.clone(),
             partition: at.partition,
             seek: Seek::End.into(),
+            isolation: Isolation::Uncommitted.into(),
             ..Default::default()
         };
         let ends = self
@@ -119,14 +120,26 @@ impl Client {
     }
 
     /// For each of `partitions`, the offset that `seek` finds. `timestamp` is for [`Seek::Time`], which gives -1 if
-    /// no record is that late.
+    /// no record is that late. It looks no further than the first open transaction.
     pub async fn offsets(&self, topic: &str, partitions: &[i32], seek: Seek, timestamp: i64) -> Result<Vec<i64>> {
+        self.offsets_for(Isolation::Committed, topic, partitions, seek, timestamp).await
+    }
+
+    pub(crate) async fn offsets_for(
+        &self,
+        isolation: Isolation,
+        topic: &str,
+        partitions: &[i32],
+        seek: Seek,
+        timestamp: i64,
+    ) -> Result<Vec<i64>> {
         let query = |&partition: &i32| OffsetQuery {
             topic: topic.into(),
             partition,
             seek: seek.into(),
             timestamp,
             leader_epoch: None,
+            isolation: isolation.into(),
         };
         let attempt = |_, _| async {
             // With the epochs, a deposed leader that still takes itself for one cannot give an old end.

@@ -41,6 +41,8 @@ pub struct ConsumerOptions {
     pub before: Option<i64>,
     /// Finish at what was the end when the consumer was made.
     pub stop_at_end: bool,
+    /// Which records of transactions to read. Only those of committed ones.
+    pub isolation: Isolation,
 }
 
 /// Consecutive records of one partition.
@@ -49,6 +51,12 @@ pub struct ConsumerOptions {
 pub struct Fetched {
     pub partition: i32,
     pub records: Vec<Record>,
+}
+
+/// What one batch holds for the reader, which may be nothing.
+pub(crate) struct Stretch {
+    pub fetched: Fetched,
+    pub next_offset: i64,
 }
 
 /// A record and where it is from.
@@ -64,6 +72,7 @@ pub struct Consumer {
     client: Client,
     topic: String,
     topic_id: u64,
+    isolation: Isolation,
     /// How many partitions there were at the last look, if new ones are to be read too.
     follows_growth: Option<usize>,
     cursors: BTreeMap<i32, Cursor>,
@@ -96,7 +105,7 @@ impl Client {
         let count = info.partitions.len();
         let partitions: Vec<i32> =
             options.partition.map_or_else(|| (0..count as i32).collect(), |partition| vec![partition]);
-        let mut consumer = Consumer::unassigned(self, &info);
+        let mut consumer = Consumer::unassigned(self, &info, options.isolation);
         consumer.follows_growth =
             (options.partition.is_none() && !options.stop_at_end && options.before.is_none()).then_some(count);
         for (partition, range) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
@@ -114,12 +123,12 @@ impl Client {
     ) -> Result<Vec<std::ops::Range<i64>>> {
         let needs_ends = options.stop_at_end || !matches!(options.start, Start::Beginning | Start::Offset(_));
         let ends = if needs_ends {
-            self.offsets(topic, partitions, Seek::End, 0).await?
+            self.offsets_for(options.isolation, topic, partitions, Seek::End, 0).await?
         } else {
             vec![i64::MAX; partitions.len()]
         };
         let (seek, timestamp) = if let Start::Time(at) = options.start { (Seek::Time, at) } else { (Seek::Start, 0) };
-        let found = self.offsets(topic, partitions, seek, timestamp).await?;
+        let found = self.offsets_for(options.isolation, topic, partitions, seek, timestamp).await?;
         let ranges = partitions.iter().zip(found).zip(ends).map(|((partition, found), end)| {
             let next = match options.start {
                 Start::Time(_) if found < 0 => end,
@@ -143,12 +152,13 @@ impl Client {
 }
 
 impl Consumer {
-    pub(crate) fn unassigned(client: &Client, topic: &TopicInfo) -> Self {
+    pub(crate) fn unassigned(client: &Client, topic: &TopicInfo, isolation: Isolation) -> Self {
         let (cursors, fetches, ready) = Default::default();
         Self {
             client: client.clone(),
             topic: topic.name.clone(),
             topic_id: topic.id,
+            isolation,
             follows_growth: None,
             cursors,
             fetches,
@@ -175,18 +185,26 @@ impl Consumer {
 
     /// The next records, or `None` once the options say to finish. Nothing is lost if the future is dropped.
     pub async fn next_batch(&mut self) -> Result<Option<Fetched>> {
+        while let Some(Stretch { fetched, .. }) = self.next_stretch().await? {
+            if !fetched.records.is_empty() {
+                return Ok(Some(fetched));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn next_stretch(&mut self) -> Result<Option<Stretch>> {
         loop {
-            while let Some((partition, wanted, data)) = self.ready.front_mut() {
-                let partition = *partition;
+            if let Some((partition, wanted, data)) = self.ready.front_mut() {
                 let header = Header::verify(data)?;
                 let mut records = records::decode(&header, &data.split_to(header.bytes), Offset(wanted.start))?;
                 records.truncate(records.partition_point(|record| record.offset < wanted.end));
+                let next_offset = header.end_offset().0.min(wanted.end);
+                let stretch = Stretch { fetched: Fetched { partition: *partition, records }, next_offset };
                 if data.is_empty() {
                     self.ready.pop_front();
                 }
-                if !records.is_empty() {
-                    return Ok(Some(Fetched { partition, records }));
-                }
+                return Ok(Some(stretch));
             }
             if self.cursors.is_empty() {
                 return Ok(None);
@@ -308,6 +326,8 @@ impl Consumer {
                 max_wait_ms: POLL_MS as u32,
                 max_bytes: FETCH_BYTES,
                 min_bytes: 1,
+                isolation: self.isolation.into(),
+                as_stored: false,
             };
             let cluster = cluster.clone();
             let to = address.clone();

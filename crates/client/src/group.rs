@@ -1,5 +1,6 @@
 //! Sharing a topic with the other members of a consumer group.
 
+use crate::consumer::Stretch;
 use crate::{Client, Consumer, ConsumerOptions, Fetched};
 use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn, within};
 use minikafka_types::api::*;
@@ -9,17 +10,29 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 
 const CALL_MS: Millis = 2500;
+/// How often an offset that a transaction holds is asked for again.
+const UNSTABLE_MS: Millis = 100;
 
 /// Reads the partitions of one topic that the group's coordinator gives to this member.
 ///
 /// Only what has been [marked](GroupConsumer::mark) is committed: about once a second, before a partition is handed
 /// on, and on [`close`](GroupConsumer::close). After a crash the rest is read again.
+///
+/// To process each record exactly once, mark nothing, and use [`commit_with`](crate::TransactionalProducer::commit_with).
 pub struct GroupConsumer {
     session: Arc<Session>,
     options: ConsumerOptions,
     consumer: Consumer,
     /// The life of the session that `consumer` reads for.
     life: u64,
+    /// The offset after what the caller has been given of each partition.
+    handed_to: BTreeMap<i32, i64>,
+    /// The partitions of which it has been given records that no transaction has taken.
+    untaken: BTreeSet<i32>,
+    /// One of those has gone to another member.
+    lost_untaken: bool,
+    /// When to ask again for offsets that were unstable.
+    ask_again_at: Option<Millis>,
     _heartbeats: Task,
 }
 
@@ -41,6 +54,8 @@ struct State {
     assigned: BTreeSet<i32>,
     reading: BTreeSet<i32>,
     uncommitted: BTreeMap<i32, i64>,
+    /// The last mark of each partition, committed or not.
+    marked: BTreeMap<i32, i64>,
     settled: bool,
     /// After this, others may have been given its partitions.
     lease_ends: Millis,
@@ -52,7 +67,7 @@ impl Client {
     pub async fn group_consumer(&self, group: &str, topic: &str, options: ConsumerOptions) -> Result<GroupConsumer> {
         ensure!(options.partition.is_none(), InvalidRequest, "in a group, the coordinator chooses the partitions");
         let info = self.topic(topic).await?;
-        let consumer = Consumer::unassigned(self, &info);
+        let consumer = Consumer::unassigned(self, &info, options.isolation);
         let member_id = format!("minikafka-{:016x}", random());
         let (state, epoch, hurry) = Default::default();
         let session = Arc::new(Session {
@@ -64,7 +79,17 @@ impl Client {
             epoch,
             hurry,
         });
-        Ok(GroupConsumer { _heartbeats: spawn(session.clone().keep()), session, options, consumer, life: 0 })
+        Ok(GroupConsumer {
+            _heartbeats: spawn(session.clone().keep()),
+            session,
+            options,
+            consumer,
+            life: 0,
+            handed_to: BTreeMap::new(),
+            untaken: BTreeSet::new(),
+            lost_untaken: false,
+            ask_again_at: None,
+        })
     }
 
     /// Sets offsets of a group that has no members.
@@ -83,21 +108,23 @@ impl Session {
         cluster.ask(&cluster.any_address(), request, CALL_MS).await.inspect_err(|_| cluster.move_on())
     }
 
+    fn commit_of(&self, marks: &BTreeMap<i32, i64>, member_epoch: i32) -> CommitOffsetsRequest {
+        let topic = &self.topic.name;
+        let offset =
+            |(&partition, &offset)| GroupOffset { topic: topic.clone(), partition, offset, ..Default::default() };
+        CommitOffsetsRequest {
+            group: self.group.clone(),
+            member_id: self.member_id.clone(),
+            member_epoch,
+            instance_id: None,
+            offsets: marks.iter().map(offset).collect(),
+        }
+    }
+
     async fn commit(&self, member_epoch: i32) -> Result<()> {
         let marks = self.state.borrow().uncommitted.clone();
         if !marks.is_empty() {
-            let offset = |(&partition, &offset)| GroupOffset {
-                topic: self.topic.name.clone(),
-                partition,
-                offset,
-                ..Default::default()
-            };
-            let group = self.group.clone();
-            let member_id = self.member_id.clone();
-            let offsets = marks.iter().map(offset).collect();
-            all_stored(
-                self.ask(CommitOffsetsRequest { group, member_id, member_epoch, instance_id: None, offsets }).await?,
-            )?;
+            all_stored(self.ask(self.commit_of(&marks, member_epoch)).await?)?;
             self.state.send_modify(|state| {
                 state.uncommitted.retain(|partition, offset| marks.get(partition) != Some(offset))
             });
@@ -190,20 +217,44 @@ impl GroupConsumer {
                     state.settled && state.reading == state.assigned,
                 )
             };
-            let lease_left = self.session.state.borrow().lease_ends.saturating_sub(now_ms());
+            let lease_ends = self.session.state.borrow().lease_ends;
+            let look_again_ms = self.ask_again_at.map_or(lease_ends, |at| at.min(lease_ends)).saturating_sub(now_ms());
             if leased {
-                tokio::select! {
+                let stretch = tokio::select! {
                     biased;
                     _ = changes.changed() => continue,
-                    () = sleep_ms(lease_left) => continue,
-                    fetched = self.consumer.next_batch() => match fetched? {
-                        None if !(finishing && (self.options.stop_at_end || self.options.before.is_some())) => {}
-                        fetched => return Ok(fetched),
+                    () = sleep_ms(look_again_ms) => continue,
+                    stretch = self.consumer.next_stretch() => stretch?,
+                };
+                match stretch {
+                    Some(stretch) => match self.hand_out(stretch) {
+                        Some(fetched) => return Ok(Some(fetched)),
+                        None => continue,
                     },
+                    None if finishing && (self.options.stop_at_end || self.options.before.is_some()) => {
+                        return Ok(None);
+                    }
+                    None => {}
                 }
             }
-            let _ = changes.changed().await;
+            let waits_for_offsets = leased && self.ask_again_at.is_some();
+            within(if waits_for_offsets { look_again_ms } else { CALL_MS }, changes.changed()).await;
         }
+    }
+
+    /// A caller that has dealt with every record has also dealt with the markers after them, so its lag can reach 0.
+    fn hand_out(&mut self, stretch: Stretch) -> Option<Fetched> {
+        let partition = stretch.fetched.partition;
+        if let Some(last) = stretch.fetched.records.last() {
+            self.handed_to.insert(partition, last.offset + 1);
+            self.untaken.insert(partition);
+            return Some(stretch.fetched);
+        }
+        let before = std::mem::replace(self.handed_to.get_mut(&partition)?, stretch.next_offset);
+        if self.session.state.borrow().marked.get(&partition) == Some(&before) {
+            self.mark(partition, stretch.next_offset);
+        }
+        None
     }
 
     async fn follow_assignment(&mut self) -> Result<()> {
@@ -216,17 +267,27 @@ impl GroupConsumer {
                 session.hurry.notify_one();
             }
             self.consumer.keep_only(&state.reading);
+            self.handed_to.retain(|partition, _| state.reading.contains(partition));
+            self.lost_untaken |= !self.untaken.is_subset(&state.reading);
             added = state.assigned.difference(&state.reading).copied().collect();
             life = state.life;
             false
         });
         self.life = life;
-        if added.is_empty() {
+        self.ask_again_at.take_if(|at| added.is_empty() || now_ms() >= *at);
+        if added.is_empty() || self.ask_again_at.is_some() {
             return Ok(());
         }
         let client = &session.client;
         let topic = &session.topic.name;
-        let committed = client.call(FetchOffsetsRequest { group: session.group.clone() }).await?.offsets;
+        let FetchOffsetsResponse { offsets: committed, unstable } =
+            client.call(FetchOffsetsRequest { group: session.group.clone() }).await?;
+        let is_unstable =
+            |partition: &mut i32| unstable.iter().any(|at| at.topic == *topic && at.partition == *partition);
+        self.ask_again_at = (added.extract_if(.., is_unstable).count() > 0).then(|| now_ms() + UNSTABLE_MS);
+        if added.is_empty() {
+            return Ok(());
+        }
         let ranges = client.ranges(topic, &added, &self.options).await?;
         let starts = client.offsets(topic, &added, Seek::Start, 0).await?;
         session.state.send_if_modified(|state| {
@@ -254,9 +315,44 @@ impl GroupConsumer {
         self.session.state.send_if_modified(|state| {
             if state.life == self.life && state.reading.contains(&partition) {
                 state.uncommitted.insert(partition, next_offset);
+                state.marked.insert(partition, next_offset);
             }
             false
         });
+    }
+
+    /// Goes back to the group's offsets, as it must after a transaction that held its records is aborted.
+    pub fn rewind(&mut self) {
+        self.session.state.send_modify(|state| state.reading.clear());
+        self.untaken.clear();
+        self.lost_untaken = false;
+    }
+
+    /// Puts the offsets of what has been handed out into a transaction. Returns whether there were any.
+    pub(crate) async fn send_offsets(&mut self, producer: &ProducerIdentity) -> Result<bool> {
+        if self.untaken.is_empty() {
+            return Ok(false);
+        }
+        let session = &self.session;
+        let mut marks = self.handed_to.clone();
+        marks.retain(|partition, _| self.untaken.contains(partition));
+        let attempt = |_, _| async {
+            let epoch = session.epoch.lock().await;
+            let is_owner = !self.lost_untaken && session.state.borrow().life == self.life;
+            ensure!(
+                is_owner,
+                FencedMemberEpoch,
+                "group {:?} has given some of these records to another member",
+                session.group
+            );
+            let offsets = Some(session.commit_of(&marks, *epoch));
+            all_stored(
+                session.ask(CommitOffsetsInTransactionRequest { producer: Some(producer.clone()), offsets }).await?,
+            )
+        };
+        session.client.retry(attempt).await?;
+        self.untaken.clear();
+        Ok(true)
     }
 
     /// Commits the marks now. It fails if the member has been evicted since it read those records.

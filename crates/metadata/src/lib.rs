@@ -53,6 +53,7 @@ pub struct Policy {
     pub stamped_configs: BTreeMap<String, String>,
     /// The least number of replicas for the offsets of groups.
     pub offsets_replicas: i32,
+    pub transactions_replicas: i32,
     pub deletes_topics: bool,
     pub max_topics: usize,
     pub max_partitions: usize,
@@ -74,6 +75,7 @@ impl Default for Policy {
             default_replication_factor: None,
             stamped_configs: BTreeMap::new(),
             offsets_replicas: 1,
+            transactions_replicas: 1,
             deletes_topics: true,
             max_topics: 20_000,
             max_partitions: 100_000,

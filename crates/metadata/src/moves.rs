@@ -4,7 +4,7 @@ use crate::{Draft, Image};
 use minikafka_types::api::{Move, ReassignRequest};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{PartitionKey, metadata_record::Change};
-use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, Typed, ensure, error, text::list};
+use minikafka_types::{NodeId, Result, Typed, ensure, error, text::list};
 
 impl Image {
     pub fn running_moves(&self) -> Vec<Move> {
@@ -92,7 +92,7 @@ impl Draft {
         for (topic, partition) in self.image.partitions().filter(|(_, partition)| partition.replicas.contains(&id)) {
             let needed = if partition.target.is_empty() { partition.replicas.len() } else { partition.target.len() };
             let label = topic.label(partition);
-            let advice = if topic.name == OFFSETS_TOPIC { "" } else { ", or give it fewer replicas" };
+            let advice = if self.image.is_internal(&topic.name) { "" } else { ", or give it fewer replicas" };
             ensure!(
                 needed <= staying,
                 InvalidReplicaAssignment,

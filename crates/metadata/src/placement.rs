@@ -1,8 +1,8 @@
 //! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
 
 use crate::Image;
+use minikafka_types::NodeId;
 use minikafka_types::internal::PartitionKey;
-use minikafka_types::{NodeId, OFFSETS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub(crate) const DEFAULT_REPLICAS: usize = 3;
@@ -196,7 +196,7 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
             }
         }
         while idle
-            && (topic.default_replicas || topic.name == OFFSETS_TOPIC)
+            && (topic.default_replicas || image.is_internal(&topic.name))
             && !partition.pinned
             && layout.slots[slot].replicas.len() < DEFAULT_REPLICAS
             && let Some(to) = layout.best_home(slot, None, &Counts::new())

@@ -5,7 +5,7 @@ use crate::{Draft, Image, Policy, TopicConfig, placement};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
-use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, text::list};
+use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TRANSACTIONS_TOPIC, TopicId, ensure, text::list};
 
 const MAX_NAME_BYTES: usize = 249;
 
@@ -24,9 +24,14 @@ pub fn check_topic_name(name: &str) -> Result<()> {
 }
 
 impl Image {
+    /// Whether only coordinators write to the topic. Before transactions, any user could take their topic's name.
+    pub fn is_internal(&self, topic: &str) -> bool {
+        topic == OFFSETS_TOPIC || (topic == TRANSACTIONS_TOPIC && self.format_level >= FormatLevel::THIRD)
+    }
+
     /// Gives a topic a copy of the default for each of `names` that it has no value for.
     fn inherit(&self, topic: &mut Topic, names: &[&str], policy: &Policy) {
-        for name in names.iter().filter(|_| topic.name != OFFSETS_TOPIC) {
+        for name in names.iter().filter(|_| !self.is_internal(&topic.name)) {
             if let Some(value) = self.stamp(name, policy).filter(|_| !topic.configs.contains_key(*name)) {
                 topic.configs.insert(name.to_string(), value);
                 topic.inherited.push(name.to_string());
@@ -140,11 +145,10 @@ impl Draft {
         let fitting =
             self.image.brokers.values().filter(|broker| !broker.draining).count().clamp(1, placement::DEFAULT_REPLICAS)
                 as i32;
-        let internal = name == OFFSETS_TOPIC;
-        let default_factor = if internal {
-            fitting.max(policy.offsets_replicas)
-        } else {
-            policy.default_replication_factor.unwrap_or(fitting)
+        let default_factor = match name.as_str() {
+            OFFSETS_TOPIC => fitting.max(policy.offsets_replicas),
+            TRANSACTIONS_TOPIC => fitting.max(policy.transactions_replicas),
+            _ => policy.default_replication_factor.unwrap_or(fitting),
         };
         let given = assignment.first().map(|first| (assignment.len() as i32, first.brokers.len() as i32));
         let (partitions, replication_factor) = given.unwrap_or((policy.default_partitions, default_factor));
@@ -200,9 +204,9 @@ impl Draft {
         let total = request.total;
         let topic = self.image.topic(name)?;
         ensure!(
-            name != OFFSETS_TOPIC,
+            !self.image.is_internal(name),
             InvalidTopic,
-            "groups are spread by the partition count of {name}, so it cannot change"
+            "coordinators are found by the partition count of {name}, so it cannot change"
         );
         let id = topic.id;
         let present = topic.partitions.len() as i64;
@@ -251,9 +255,9 @@ impl Draft {
         let touches_policy =
             request.replace || request.set.keys().chain(&request.unset).any(|key| key == "cleanup.policy");
         ensure!(
-            name != OFFSETS_TOPIC || !touches_policy,
+            !self.image.is_internal(name) || !touches_policy,
             InvalidConfig,
-            "{name} must stay compacted, or groups would lose offsets"
+            "{name} must stay compacted, or coordinators would lose their state"
         );
         let goes = |key: &String| (request.replace || request.unset.contains(key)) && !old.inherited.contains(key);
         topic.configs.retain(|key, _| !goes(key));
@@ -272,7 +276,11 @@ impl Draft {
     pub fn delete_topic(&mut self, name: &str, policy: &Policy) -> Result<()> {
         ensure!(policy.deletes_topics, TopicDeletionDisabled, "topics are kept, since delete.topic.enable is false");
         let id = self.image.topic(name)?.id;
-        ensure!(name != OFFSETS_TOPIC, InvalidTopic, "{name} holds the offsets of all groups and cannot be deleted");
+        ensure!(
+            !self.image.is_internal(name),
+            InvalidTopic,
+            "{name} holds the state of coordinators and cannot be deleted"
+        );
         self.put(Change::RemoveTopic(id));
         self.add_event("topic_deleted", name, || format!("topic {name} was deleted"));
         Ok(())

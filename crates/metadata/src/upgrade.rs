@@ -3,7 +3,7 @@
 use crate::{Draft, Image, Sessions};
 use minikafka_types::format::{FormatLevel, RELEASE};
 use minikafka_types::internal::{Heartbeat, MetadataBatch, Voter, metadata_record::Change};
-use minikafka_types::{Millis, Result, ensure, error};
+use minikafka_types::{Millis, Result, TRANSACTIONS_TOPIC, ensure, error};
 
 /// Fails if applying `batch` would skip something that it says.
 pub fn check_readable(batch: &MetadataBatch) -> Result<()> {
@@ -54,6 +54,12 @@ impl Draft {
         if level == current {
             return Ok(());
         }
+        let takes_name = current < FormatLevel::THIRD && level >= FormatLevel::THIRD;
+        ensure!(
+            !takes_name || self.image.topic(TRANSACTIONS_TOPIC).is_err(),
+            InvalidRequest,
+            "format level {level} needs the name of your topic {TRANSACTIONS_TOPIC}: copy its records, and delete it"
+        );
         for id in self.image.brokers.keys().copied().chain(self.image.voters.iter().map(Voter::node)) {
             ensure!(
                 sessions.live(now).any(|session| session.heartbeat.node == id),

@@ -36,6 +36,7 @@ pub struct NodeConfig {
     /// The names of the settings that the operator gave.
     pub given: BTreeSet<String>,
     pub groups: minikafka_groups::Limits,
+    pub transactions: minikafka_txn::Limits,
     pub heartbeat_ms: Millis,
     pub retention_check_ms: Millis,
     pub disk_timeout_ms: Millis,
@@ -89,6 +90,7 @@ impl Default for NodeConfig {
             compacts: true,
             given: BTreeSet::new(),
             groups: Default::default(),
+            transactions: Default::default(),
             heartbeat_ms: 200,
             retention_check_ms: 1000,
             disk_timeout_ms: 30_000,

@@ -30,6 +30,8 @@ pub struct Context {
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
     pub control_peers: Peers,
     pub data_peers: Peers,
+    /// Apart, since the calls that wait for markers could take every turn of the others.
+    pub marker_peers: Peers,
     /// The latest metadata from the controller.
     pub received: watch::Sender<Arc<Image>>,
     /// The latest that this node's replicas have acted on.
@@ -94,6 +96,7 @@ impl Context {
         Self {
             control_peers: peers(),
             data_peers: peers(),
+            marker_peers: peers(),
             answer_budget: crate::Budget::new(config.queued_answer_bytes),
             config,
             directory,
@@ -129,15 +132,10 @@ impl Context {
 
     /// Says what is wrong about `concern` now, if anything. A new finding is logged.
     pub fn report(&self, concern: Concern, finding: Option<Problem>) {
-        self.edit_status(|status| match finding {
-            None => drop(status.findings.0.remove(&concern)),
-            Some(finding) => {
-                if status.findings.0.get(&concern) != Some(&finding) {
-                    tracing::warn!("{}; {}", printable(&finding.what), printable(&finding.advice));
-                }
-                status.findings.0.insert(concern, finding);
-            }
-        });
+        if let Some(new) = finding.as_ref().filter(|new| self.status.borrow().findings.0.get(&concern) != Some(new)) {
+            tracing::warn!("{}; {}", printable(&new.what), printable(&new.advice));
+        }
+        self.report_quietly(concern, finding);
     }
 
     /// Takes the node out of service. Its process then exits.
@@ -179,6 +177,28 @@ impl Context {
             .map(|(id, address)| Voter { raft_id: Voter::raft_id_of(*id, 0), address: address.clone() });
         let sources = [self.received.borrow().voters.clone(), self.directory.voters(), configured.collect()];
         sources.into_iter().find(|voters| !voters.is_empty()).unwrap_or_default()
+    }
+
+    /// Sends `body` to another broker, and gives up as soon as that is fenced.
+    pub async fn ask_broker(&self, peers: &Peers, to: NodeId, body: Body, timeout_ms: Millis) -> Result<Answer> {
+        let image = self.image();
+        let broker = image.brokers.get(&to).filter(|broker| !broker.fenced);
+        let address = broker.and_then(|broker| broker.addresses.get(&broker.peer_listener));
+        let address = address.ok_or_else(|| error!(LeaderNotAvailable, "broker {to} is not serving"))?;
+        let fenced = self.image_where(2 * timeout_ms, |image| !image.is_live(to));
+        tokio::select! {
+            biased;
+            answer = peers.call(address, body, timeout_ms) => answer,
+            Some(_) = fenced => Err(error!(Network, "broker {to} was fenced during the request")),
+        }
+    }
+
+    /// Like [`Self::report`], without a line in the log.
+    pub fn report_quietly(&self, concern: Concern, finding: Option<Problem>) {
+        self.edit_status(|status| match finding {
+            None => drop(status.findings.0.remove(&concern)),
+            Some(finding) => drop(status.findings.0.insert(concern, finding)),
+        });
     }
 
     /// Sends `body` to the active controller, waiting a little for there to be one.

@@ -19,12 +19,15 @@ pub enum Concern {
     Damage,
     DiskFull,
     SlowFollowers,
+    LongTransaction,
+    /// No coordinator knows of it.
+    HangingTransaction,
 }
 
 impl Concern {
     /// Whether the cluster counts as healthy in spite of it.
     fn is_warning(self) -> bool {
-        matches!(self, Self::OutdatedVoters | Self::SlowFollowers)
+        matches!(self, Self::OutdatedVoters | Self::SlowFollowers | Self::LongTransaction)
     }
 }
 

@@ -9,13 +9,14 @@ mod controller;
 mod coordinator;
 mod directory;
 mod findings;
+mod markers;
 mod metrics;
 mod observer;
 mod peers;
 mod space;
 mod voter_settings;
 
-pub use api::{Caller, PendingProduce, fresh_member_id};
+pub use api::{Caller, Named, PendingProduce, fresh_member_id, whole_name_pattern};
 pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
@@ -23,19 +24,21 @@ pub use directory::StartError;
 pub use minikafka_groups::{Assignments, Join, Joined, Reply, Sender};
 pub use peers::{Conversation, Network, Reception};
 
-use crate::{broker::Broker, context::Context, controller::Controller, directory::Directory};
+use crate::{api::Coordination, broker::Broker, context::Context, controller::Controller, directory::Directory};
 use futures::future::BoxFuture;
 use minikafka_metadata::Image;
-use minikafka_runtime::{Task, blocking, spawn_on};
+use minikafka_runtime::{Task, blocking, spawn, spawn_on};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{BrokerEpoch, Result, ensure, error};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 pub struct Node {
     context: Arc<Context>,
     controller: Option<Arc<Controller>>,
     broker: Option<Arc<Broker>>,
-    group_coordinators: Option<Arc<coordinator::Coordinators<minikafka_groups::Coordinator>>>,
+    coordination: Option<Coordination>,
+    /// When the log may next say that transactions need a higher format level.
+    next_level_warning: AtomicU64,
     _tasks: Vec<Task>,
 }
 
@@ -65,7 +68,7 @@ impl Node {
 
             space::make_room_to_start(&context).await;
 
-            let mut tasks = vec![minikafka_runtime::spawn(space::watch(context.clone()))];
+            let mut tasks = vec![spawn(space::watch(context.clone()))];
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {
@@ -79,9 +82,14 @@ impl Node {
                 broker = Some(opened);
             }
             tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
-            let coordinators = broker.clone().map(|broker| coordinator::Coordinators::new(context.clone(), broker));
-            tasks.extend(coordinators.clone().map(|coordinators| minikafka_runtime::spawn(coordinators.run())));
-            Ok(Arc::new(Self { context, controller, broker, group_coordinators: coordinators, _tasks: tasks }))
+            let coordination = broker.clone().map(|broker| Coordination::new(&context, broker));
+            tasks.extend(coordination.iter().flat_map(Coordination::spawn_tasks));
+            let mut node =
+                Self { context, controller, broker, coordination, next_level_warning: 0.into(), _tasks: tasks };
+            Ok(Arc::new_cyclic(|weak| {
+                node._tasks.extend(node.broker.is_some().then(|| spawn(api::watch_transactions(weak.clone()))));
+                node
+            }))
         })
     }
 
@@ -192,6 +200,9 @@ impl Node {
                 Body::ReplicaFetch(first) => return self.broker()?.feed(first, peer).await.map(|()| None),
                 Body::LogEnds(request) => Answer::LogEnds(self.broker()?.log_ends(&request.keys)),
                 Body::Forwarded(call) => Answer::Forwarded(self.serve_forwarded(call).await?),
+                Body::Enlist(request) => Answer::Enlisted(self.serve_enlist(request).await?),
+                Body::Markers(request) => Answer::Markers(self.coordination()?.markers.write(request).await),
+                Body::FindOwners(request) => Answer::Owners(self.serve_find_owners(request).await?),
             },
         ))
     }

@@ -174,6 +174,7 @@ impl Node {
             topic: at.topic.clone(),
             partition: at.partition,
             seek: Seek::End.into(),
+            isolation: Isolation::Uncommitted.into(),
             ..Default::default()
         };
         let queries = groups.iter().flat_map(|group| &group.offsets).map(query).collect();

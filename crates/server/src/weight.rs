@@ -22,6 +22,9 @@ pub fn of(request: &Request) -> Result<usize> {
         Request::ListOffsets(request) => list(request.queries.len(), ""),
         Request::Metadata(request) => list(request.topics.len(), ""),
         Request::CommitOffsets(request) => list(request.offsets.len(), &request.group),
+        Request::CommitOffsetsInTransaction(request) => {
+            request.offsets.as_ref().map_or(0, |commit| list(commit.offsets.len(), &commit.group))
+        }
         Request::DeleteOffsets(request) => list(request.partitions.len(), &request.group),
         Request::GroupHeartbeat(request) => {
             let topics = request.topics.as_ref().map_or(0, |topics| topics.names.len());
@@ -40,6 +43,14 @@ pub fn of(request: &Request) -> Result<usize> {
         }
         Request::Fetch(_)
         | Request::InitProducer(_)
+        | Request::InitTransactions(_)
+        | Request::EndTransaction(_)
+        | Request::ReleaseTransactionalId(_)
+        | Request::ListTransactions(_)
+        | Request::DescribeTransaction(_)
+        | Request::AbortTransaction(_)
+        | Request::DescribeProducers(_)
+        | Request::AbortInPartition(_)
         | Request::FetchOffsets(_)
         | Request::DescribeGroup(_)
         | Request::ListGroups(_)

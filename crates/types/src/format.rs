@@ -19,8 +19,10 @@ impl FormatLevel {
     /// Topics remember that they asked for the default number of replicas, large batches are copied in parts, and
     /// brokers and groups have settings that change while they run.
     pub const SECOND: Self = Self(2);
+    /// Transactions.
+    pub const THIRD: Self = Self(3);
     /// The highest that this release supports.
-    pub const NEWEST: Self = Self::SECOND;
+    pub const NEWEST: Self = Self::THIRD;
 
     /// The first level predates the fields that name one, so 0 stands for it too.
     pub fn new(number: u32) -> Self {

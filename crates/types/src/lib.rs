@@ -62,6 +62,8 @@ pub const MAX_MESSAGE_BYTES: usize = 100 << 20;
 
 /// The topic that holds the state of consumer groups.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The topic that holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 impl internal::Partition {
     pub fn key(&self) -> internal::PartitionKey {

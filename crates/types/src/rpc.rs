@@ -22,6 +22,15 @@ macro_rules! with_unary_calls {
             DescribeGroup describe_group DescribeGroupRequest GroupInfo;
             ListGroups list_groups ListGroupsRequest ListGroupsResponse;
             DeleteGroup delete_group DeleteGroupRequest Done;
+            InitTransactions init_transactions InitTransactionsRequest ProducerIdentity;
+            EndTransaction end_transaction EndTransactionRequest ProducerIdentity;
+            CommitOffsetsInTransaction commit_offsets_in_transaction CommitOffsetsInTransactionRequest OffsetOutcomes;
+            ReleaseTransactionalId release_transactional_id ReleaseTransactionalIdRequest Done;
+            ListTransactions list_transactions ListTransactionsRequest ListTransactionsResponse;
+            DescribeTransaction describe_transaction DescribeTransactionRequest TransactionInfo;
+            AbortTransaction abort_transaction AbortTransactionRequest Done;
+            DescribeProducers describe_producers DescribeProducersRequest DescribeProducersResponse;
+            AbortInPartition abort_in_partition AbortInPartitionRequest Done;
             DescribeSettings describe_settings DescribeSettingsRequest DescribeSettingsResponse;
             AlterSettings alter_settings AlterSettingsRequest Done;
             CreateTopic create_topic CreateTopicRequest CreateTopicResponse;

@@ -102,6 +102,11 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("group.initial.rebalance.delay.ms", 0, &mut groups.initial_delay_ms)?;
     let retention = values.number::<u64>("offsets.retention.minutes", 1..=i32::MAX.into())?;
     groups.offset_retention_ms = retention.map_or(groups.offset_retention_ms, |minutes| minutes * 60_000);
+    let transactions = &mut node.transactions;
+    values.fill("transaction.max.partitions", 1, &mut transactions.max_partitions)?;
+    values.fill("transaction.max.timeout.ms", 1, &mut transactions.max_timeout_ms)?;
+    values.fill("transactional.id.expiration.ms", 1, &mut transactions.id_expiration_ms)?;
+    values.fill("transactional.id.max.count", 1, &mut transactions.max_ids)?;
     let policy = &mut node.policy;
     values.fill("broker.session.timeout.ms", 100, &mut policy.session_timeout_ms)?;
     fit_heartbeat(values, "broker.heartbeat.interval.ms", &mut node.heartbeat_ms, policy.session_timeout_ms);
@@ -114,6 +119,8 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     policy.max_partitions = values.nearest("max.partitions", 1..=100_000)?.unwrap_or(policy.max_partitions);
     policy.default_partitions = values.nearest("num.partitions", 1..=100_000)?.unwrap_or(policy.default_partitions);
     policy.default_replication_factor = values.number("default.replication.factor", 1..=i16::MAX.into())?;
+    policy.transactions_replicas =
+        values.number("transaction.state.log.replication.factor", 1..=i16::MAX.into())?.unwrap_or(1);
     policy.offsets_replicas = values.number("offsets.topic.replication.factor", 1..=i16::MAX.into())?.unwrap_or(1);
     policy.deletes_topics = values.flag("delete.topic.enable", true)?;
     policy.auto_rebalance = values.flag("auto.replica.rebalance.enable", true)?;

@@ -80,6 +80,11 @@ pub const KEYS: &[&str] = &[
     "ssl.truststore.password",
     "ssl.truststore.type",
     "super.users",
+    "transaction.max.partitions",
+    "transaction.max.timeout.ms",
+    "transaction.state.log.replication.factor",
+    "transactional.id.expiration.ms",
+    "transactional.id.max.count",
 ];
 
 /// As good as no limit, and safe to add to.

@@ -1,13 +1,13 @@
 //! Who may do what. Every call passes here, whichever protocol or node it came through.
 
-use super::Caller;
+use super::{Caller, coordinators::is_reserved, transactions::transactional_id_of};
 use crate::Node;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{self, *};
 use minikafka_types::api::{
     AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, UserInfo,
 };
-use minikafka_types::{Code, Error, OFFSETS_TOPIC, Result, ensure, rpc::Request};
+use minikafka_types::{Code, Error, Result, ensure, error, rpc::Request};
 
 /// No user's or certificate's principal can look like this.
 pub const NODE: &str = "Node";
@@ -37,6 +37,9 @@ impl Node {
         let (code, what) = match resource {
             Resource::Topic => (Code::TopicAuthorizationFailed, format!("topic {name:?}")),
             Resource::Group => (Code::GroupAuthorizationFailed, format!("group {name:?}")),
+            Resource::TransactionalId => {
+                (Code::TransactionalIdAuthorizationFailed, format!("transactional id {name:?}"))
+            }
             _ => (Code::ClusterAuthorizationFailed, "the cluster".into()),
         };
         Err(Error::new(code, format!("{} has no ACL that allows {operation:?} on {what}", caller.principal)))
@@ -69,7 +72,24 @@ impl Node {
         let topic = |operation, name: &str| self.require(caller, operation, Resource::Topic, name);
         let group = |operation, name: &str| self.require(caller, operation, Resource::Group, name);
         let cluster = |operation| self.require_on_cluster(caller, operation);
+        let transaction = |operation| {
+            self.require(caller, operation, Resource::TransactionalId, transactional_id_of(request).unwrap_or_default())
+        };
         match request {
+            Request::InitTransactions(_)
+            | Request::EndTransaction(_)
+            | Request::ReleaseTransactionalId(_)
+            | Request::AbortTransaction(_) => transaction(Write),
+            Request::DescribeTransaction(_) => transaction(Describe),
+            // Its transactional id is checked where Kafka's front end comes in too.
+            Request::CommitOffsetsInTransaction(request) => {
+                let offsets =
+                    request.offsets.as_ref().ok_or_else(|| error!(InvalidRequest, "the request names no group"))?;
+                group(Read, &offsets.group)
+            }
+            Request::ListTransactions(_) => Ok(()),
+            Request::DescribeProducers(request) => topic(Read, &request.topic),
+            Request::AbortInPartition(_) => cluster(Alter).or_else(|refusal| cluster(ClusterAction).or(Err(refusal))),
             // These are checked, or filtered, for each topic or group in them.
             Request::FetchBatches(_) | Request::ListOffsets(_) | Request::Metadata(_) | Request::ListGroups(_) => {
                 Ok(())
@@ -101,11 +121,12 @@ impl Node {
             Request::DeleteGroup(request) => group(Delete, &request.group),
             Request::CreateTopic(request) => {
                 cluster(Create).or_else(|_| topic(Create, &request.name))?;
-                let is_too_early = request.name == OFFSETS_TOPIC && self.image().topic(OFFSETS_TOPIC).is_err();
+                let is_too_early = is_reserved(&request.name) && self.image().topic(&request.name).is_err();
                 ensure!(
                     !is_too_early || caller.principal == NODE,
                     InvalidTopic,
-                    "{OFFSETS_TOPIC} is made by the cluster itself"
+                    "{} is made by the cluster itself",
+                    request.name
                 );
                 Ok(())
             }

@@ -1,11 +1,11 @@
 //! Describing the cluster from this node's own image, which needs no quorum.
 
-use super::{Caller, MAX_WAIT_MS};
+use super::{Caller, MAX_WAIT_MS, coordinators::is_reserved};
 use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_types::api::*;
-use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, Typed, internal::Voter};
+use minikafka_types::{Code, NodeId, Result, Typed, internal::Voter};
 
 impl Node {
     pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
@@ -16,7 +16,7 @@ impl Node {
         for name in request
             .topics
             .iter()
-            .filter(|name| request.create_missing && self.config().auto_create_topics && *name != OFFSETS_TOPIC)
+            .filter(|name| request.create_missing && self.config().auto_create_topics && !is_reserved(name))
         {
             if self.known_image()?.topic(name).is_err()
                 && minikafka_metadata::check_topic_name(name).is_ok()
@@ -104,7 +104,7 @@ impl Node {
                 Default::default()
             },
             partitions: partitions.collect(),
-            internal: topic.name == OFFSETS_TOPIC,
+            internal: image.is_internal(&topic.name),
             max_message_bytes: self.config().of_topic(image, topic).intake.max_batch_bytes as u32,
         }
     }

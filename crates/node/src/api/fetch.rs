@@ -1,10 +1,12 @@
 //! Reading records and offsets.
 
 use super::{Caller, MAX_WAIT_MS};
-use crate::{Charge, Node, broker::Replica};
+use crate::broker::{Asked, Replica, Served};
+use crate::{Charge, Node};
 use futures::future::{join_all, select_all};
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
+use minikafka_types::transaction::Aborted;
 use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,37 +26,64 @@ struct Gathered {
     partitions: Vec<PartitionBatches>,
     /// Records were left out for want of room in the budget.
     starved: bool,
+    /// A partition has more than what was read of it.
+    has_more: bool,
+}
+
+/// Its batches, and what the reader must be told of them.
+fn shown(served: Served, as_stored: bool) -> Result<PartitionBatches> {
+    let batches = served.batches?;
+    if !as_stored {
+        return Ok(PartitionBatches {
+            batches: Aborted::new(&served.aborted).blank_out(batches),
+            ..Default::default()
+        });
+    }
+    let aborted = served.aborted.iter();
+    let aborted =
+        aborted.map(|range| AbortedTransaction { producer_id: range.producer_id, first_offset: range.first_offset.0 });
+    Ok(PartitionBatches { batches, aborted: aborted.collect(), ..Default::default() })
 }
 
 async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>>], mut charge: Charge) -> Gathered {
     let mut room = limit(request.max_bytes);
-    let mut parts = Vec::with_capacity(replicas.len());
+    let mut gathered = Gathered { partitions: Vec::with_capacity(replicas.len()), starved: false, has_more: false };
     let mut first = true;
-    let mut starved = false;
     for (position, replica) in request.positions.iter().zip(replicas) {
-        let max_bytes = limit(position.max_bytes).min(room);
+        let asked = Asked {
+            offset: Offset(position.offset),
+            leader_epoch: position.leader_epoch.map(LeaderEpoch),
+            max_bytes: limit(position.max_bytes).min(room),
+            isolation: request.isolation(),
+        };
         let served = match replica {
-            Ok(replica) => {
-                replica.read(Offset(position.offset), position.leader_epoch.map(LeaderEpoch), max_bytes).await
-            }
+            Ok(replica) => replica.read(asked).await,
             Err(error) => Err(error.clone()),
         };
-        let mut part = PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
+        let mut part =
+            PartitionBatches { high_watermark: -1, last_stable_offset: -1, start_offset: -1, ..Default::default() };
+        let mut readable_end = Offset::NONE;
         if let Ok(readable) = served.as_ref().map(|served| served.readable) {
             part.high_watermark = readable.high_watermark.0;
+            part.last_stable_offset = readable.last_stable_offset.0;
             part.start_offset = readable.start.0;
             part.unsettled = readable.watermark_trails;
+            readable_end = readable.end;
         }
-        match served.and_then(|served| served.batches) {
-            Ok(batches) if !batches.is_empty() && !charge.grow(batches.len()) => {
+        match served.and_then(|served| shown(served, request.as_stored)) {
+            Ok(read) if read.batches.is_empty() => {}
+            Ok(read) if !charge.grow(read.batches.len()) => {
                 room = 0;
-                starved = true;
+                gathered.starved = true;
             }
             // Only the first batch of an answer may be over the limit; that one must be, or its consumer would be stuck.
-            Ok(batches) if !batches.is_empty() && (first || batches.len() <= room) => {
+            Ok(PartitionBatches { batches, aborted, .. }) if first || batches.len() <= room => {
                 room = room.saturating_sub(batches.len());
                 first = false;
+                gathered.has_more |=
+                    batch::headers(&batches).last().is_some_and(|last| last.end_offset() < readable_end);
                 part.batches = batches;
+                part.aborted = aborted;
             }
             Err(error) if error.code != Code::OffsetNotAvailable => part.error = Some(error.into()),
             _ => {}
@@ -62,9 +91,9 @@ async fn read_all(request: &FetchBatchesRequest, replicas: &[Result<Arc<Replica>
         if part.batches.len() > LONG_READ_BYTES {
             tokio::task::yield_now().await;
         }
-        parts.push(part);
+        gathered.partitions.push(part);
     }
-    Gathered { partitions: parts, starved }
+    gathered
 }
 
 impl Node {
@@ -78,18 +107,15 @@ impl Node {
         loop {
             let changes: Vec<_> =
                 replicas.iter().flatten().map(|replica| Box::pin(replica.changed.notified())).collect();
-            let Gathered { partitions, starved } =
+            let Gathered { partitions, starved, has_more } =
                 read_all(request, &replicas, self.answer_budget().account().charge(0)).await;
             let bytes: usize = partitions.iter().map(|part| part.batches.len()).sum();
             let enough = bytes >= (request.min_bytes as usize).clamp(1, limit(request.max_bytes));
-            let more_is_there = |part: &PartitionBatches| {
-                batch::headers(&part.batches).last().is_some_and(|last| last.end_offset() < Offset(part.high_watermark))
-            };
-            let sendable = enough || (starved && bytes > 0);
+            let sendable = enough || has_more || (starved && bytes > 0);
             if sendable
                 || now_ms() >= deadline
                 || changes.is_empty()
-                || partitions.iter().any(|part| part.error.is_some() || more_is_there(part))
+                || partitions.iter().any(|part| part.error.is_some())
             {
                 for part in partitions.iter() {
                     self.context.metrics.served(&part.batches);
@@ -107,18 +133,16 @@ impl Node {
         if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
             return self.forward(caller, leader, request).await;
         }
-        let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw } = request;
+        let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw, isolation } = request;
         let positions = vec![Position { topic, partition, offset, leader_epoch: None, max_bytes }];
-        let part = self
-            .fetch_batches(caller, &FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1 })
-            .await
-            .partitions
-            .remove(0);
+        let read = FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1, isolation, as_stored: false };
+        let part = self.fetch_batches(caller, &read).await.partitions.remove(0);
         Error::check(part.error)?;
-        let high_watermark = if part.unsettled { -1 } else { part.high_watermark };
+        let if_settled = |offset| if part.unsettled { -1 } else { offset };
         let mut response = FetchResponse {
             next_offset: offset,
-            high_watermark,
+            high_watermark: if_settled(part.high_watermark),
+            last_stable_offset: if_settled(part.last_stable_offset),
             start_offset: part.start_offset,
             ..Default::default()
         };
@@ -174,8 +198,6 @@ impl Node {
     async fn find_offset(&self, caller: &Caller, query: &OffsetQuery) -> Result<FoundOffset> {
         let seek =
             Seek::try_from(query.seek).map_err(|_| error!(InvalidRequest, "{} is no kind of seek", query.seek))?;
-        self.led(caller, Operation::Describe, &query.topic, query.partition)?
-            .find_offset(seek, query.timestamp, query.leader_epoch.map(LeaderEpoch))
-            .await
+        self.led(caller, Operation::Describe, &query.topic, query.partition)?.find_offset(seek, query).await
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Caller;
 use crate::Node;
-use crate::coordinator::{Coordinators, Machine, Reading, Shard, partition_of};
+use crate::coordinator::{Coordinators, Reading, Shard, partition_of};
 use minikafka_groups::{Assignments, Coordinator, Join, Reply, Sender, Timing};
 use minikafka_metadata::runtime_settings::{GROUP_HEARTBEAT, GROUP_SESSION};
 use minikafka_metadata::{Image, TopicImage};
@@ -10,17 +10,27 @@ use minikafka_runtime::random;
 use minikafka_types::api::*;
 use minikafka_types::internal::Subscribed;
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{Code, NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, error};
+use minikafka_types::transaction::Protocol;
+use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, error};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-const MAX_LISTING_BYTES: usize = 64 << 20;
+pub(super) const MAX_LISTING_BYTES: usize = 64 << 20;
 
 pub fn fresh_member_id(client_id: &str) -> String {
     format!("{}-{:016x}{:016x}", &client_id[..client_id.floor_char_boundary(200)], random(), random())
 }
 
-fn outcomes(results: Vec<Result<()>>) -> OffsetOutcomes {
+/// Absent for an empty pattern.
+pub fn whole_name_pattern(pattern: &str) -> Result<Option<regex_lite::Regex>> {
+    let compile = || regex_lite::RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(1 << 16).build();
+    (!pattern.is_empty())
+        .then(compile)
+        .transpose()
+        .map_err(|cause| error!(InvalidRegularExpression, "bad pattern: {cause}"))
+}
+
+pub(super) fn outcomes(results: Vec<Result<()>>) -> OffsetOutcomes {
     OffsetOutcomes {
         outcomes: results.into_iter().map(|result| OffsetOutcome { error: result.err().map(Into::into) }).collect(),
     }
@@ -35,60 +45,38 @@ pub(super) fn group_of(request: &Request) -> Option<&String> {
         | Request::DeleteOffsets(DeleteOffsetsRequest { group, .. })
         | Request::DescribeGroup(DescribeGroupRequest { group })
         | Request::DeleteGroup(DeleteGroupRequest { group }) => Some(group),
+        Request::CommitOffsetsInTransaction(request) => request.offsets.as_ref().map(|offsets| &offsets.group),
         _ => None,
     }
 }
 
 impl Node {
-    /// The broker that coordinates `group`. The offsets topic is made when the first one is asked for.
     pub async fn find_coordinator(&self, caller: &Caller, group: &str) -> Result<NodeId> {
         self.require(caller, Operation::Describe, Resource::Group, group)?;
         minikafka_groups::check_name(group)?;
-        let unavailable = |cause| error!(CoordinatorNotAvailable, "group {group:?} has no coordinator: {cause}");
-        if self.image().topic(OFFSETS_TOPIC).is_err() {
-            let configs = [("cleanup.policy", "compact"), ("segment.bytes", "8388608")]
-                .map(|(key, value)| (key.into(), value.into()))
-                .into();
-            let request = CreateTopicRequest {
-                name: OFFSETS_TOPIC.into(),
-                partitions: Some(Coordinator::PARTITIONS as i32),
-                configs,
-                ..Default::default()
-            };
-            match self.ask_controller(&Caller::node(), request.into()).await {
-                Err(error) if error.code != Code::TopicAlreadyExists => return Err(unavailable(error.message)),
-                _ => drop(self.context.image_where(1000, |image| image.topic(OFFSETS_TOPIC).is_ok()).await),
-            }
-        }
-        let image = self.image();
-        let index = partition_of::<Coordinator>(group);
-        let partition = image
-            .topic(OFFSETS_TOPIC)
-            .and_then(|topic| topic.partition(index))
-            .map_err(|error| unavailable(error.message))?;
-        partition.leader.ok_or_else(|| unavailable(format!("{OFFSETS_TOPIC}/{index} is offline")))
+        self.coordinator_of::<Coordinator>(group).await
     }
 
     fn coordinators(&self) -> Result<&Arc<Coordinators<Coordinator>>> {
-        self.group_coordinators
-            .as_ref()
-            .ok_or_else(|| error!(NotCoordinator, "node {} is not a broker", self.config().id))
+        Ok(&self.coordination()?.groups)
     }
 
-    fn topic_id(&self, caller: &Caller, operation: Operation, name: &str, partition: i32) -> Result<TopicId> {
+    pub(super) fn topic_id(
+        &self,
+        caller: &Caller,
+        operation: Operation,
+        name: &str,
+        partition: i32,
+    ) -> Result<TopicId> {
         self.require(caller, operation, Resource::Topic, name)?;
         self.image().topic(name)?.partition(partition).map(|partition| partition.topic_id)
     }
 
     fn subscription(&self, caller: &Caller, image: &Image, names: &[String], pattern: &str) -> Result<Vec<Subscribed>> {
         names.iter().try_for_each(|name| self.require(caller, Operation::Describe, Resource::Topic, name))?;
-        let compile = || regex_lite::RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(1 << 16).build();
-        let regex = (!pattern.is_empty())
-            .then(compile)
-            .transpose()
-            .map_err(|cause| error!(InvalidRegularExpression, "bad topic pattern: {cause}"))?;
+        let regex = whole_name_pattern(pattern)?;
         let matches = |topic: &&Arc<TopicImage>| {
-            topic.name != OFFSETS_TOPIC && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
+            !image.is_internal(&topic.name) && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
         };
         let matching = image
             .topics
@@ -123,9 +111,15 @@ impl Node {
         let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
         match request {
             Request::FetchOffsets(_) => {
-                let offsets =
-                    coordinators.read(index, Reading::Latest(&group), |groups| Ok(groups.offsets(&group, &lookup)));
-                return Ok(Response::FetchOffsets(FetchOffsetsResponse { offsets: offsets.await? }));
+                let read = |groups: &Coordinator| {
+                    let unstable = groups.unstable(&group, &lookup);
+                    Ok(FetchOffsetsResponse { offsets: groups.offsets(&group, &lookup), unstable })
+                };
+                return Ok(Response::FetchOffsets(coordinators.read(index, Reading::Latest(&group), read).await?));
+            }
+            Request::CommitOffsetsInTransaction(request) => {
+                let outcomes = self.commit_in_transaction(caller, request, Protocol::Second).await?;
+                return Ok(Response::CommitOffsetsInTransaction(outcomes));
             }
             Request::DescribeGroup(_) => {
                 let described =
@@ -183,12 +177,11 @@ impl Node {
 
     pub(super) async fn list_groups(&self, caller: &Caller, request: ListGroupsRequest) -> Result<ListGroupsResponse> {
         let image = self.known_image()?;
-        let own = self.config().id;
         let mut groups = Vec::new();
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
         let mut bytes = 0;
-        for index in self.group_coordinators.as_ref().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
+        for index in self.coordinators().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let listed = self.coordinators()?.read(index, Reading::Description, |all| {
                 let describe = |outline: GroupInfo| {
                     let group = if request.details { all.describe(&outline.group, &lookup)? } else { outline };
@@ -203,15 +196,7 @@ impl Node {
                 listed.into_iter().filter(|group| self.may(caller, Operation::Describe, Resource::Group, &group.group));
             groups.extend(visible.map(|group| self.shown(caller, group)));
         }
-        let leaders: BTreeSet<_> = topic
-            .partitions
-            .iter()
-            .map(|partition| partition.leader)
-            .filter(|leader| !request.local && *leader != Some(own))
-            .collect();
-        for leader in leaders {
-            let leader =
-                leader.ok_or_else(|| error!(CoordinatorNotAvailable, "a partition of {OFFSETS_TOPIC} is offline"))?;
+        for leader in if request.local { BTreeSet::new() } else { self.other_coordinators(topic)? } {
             groups.extend(self.forward(caller, leader, ListGroupsRequest { local: true, ..request }).await?.groups);
         }
         groups.sort_by(|one, other| one.group.cmp(&other.group));

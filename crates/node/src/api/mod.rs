@@ -2,12 +2,19 @@
 
 mod access;
 mod cluster;
+mod coordinators;
+mod enlisting;
 mod fetch;
 mod groups;
+mod open_transactions;
 mod produce;
 mod settings;
+mod transactions;
 
-pub use groups::fresh_member_id;
+pub use coordinators::Coordination;
+pub use enlisting::Named;
+pub use groups::{fresh_member_id, whole_name_pattern};
+pub use open_transactions::watch as watch_transactions;
 pub use produce::PendingProduce;
 
 use crate::broker::Replica;
@@ -33,7 +40,7 @@ pub struct Caller {
     pub listener: String,
     /// Another node took the call first, so it goes no further.
     pub forwarded: bool,
-    /// It finds group coordinators by itself, and wants to be told when it has the wrong one.
+    /// It finds coordinators by itself, and wants to be told when it has the wrong one.
     pub routes_itself: bool,
     /// Of its connection, if it sends batches as Kafka's producers do.
     pub pipeline: Option<Arc<parking_lot::Mutex<minikafka_replica::Pipeline>>>,
@@ -98,7 +105,19 @@ impl Node {
         if let Some(group) = groups::group_of(&request).cloned() {
             return Box::pin(self.coordinate(caller, group, request)).await;
         }
+        if let Some(id) = transactions::transactional_id_of(&request).map(String::from) {
+            return Box::pin(self.coordinate_transaction(caller, &id, request)).await;
+        }
         Ok(match request {
+            Request::ListTransactions(request) => {
+                Response::ListTransactions(Box::pin(self.list_transactions(caller, request)).await?)
+            }
+            Request::DescribeProducers(request) => {
+                Response::DescribeProducers(Box::pin(self.describe_producers(caller, request)).await?)
+            }
+            Request::AbortInPartition(request) => {
+                Response::AbortInPartition(Box::pin(self.abort_in_partition(caller, request)).await?)
+            }
             Request::ListGroups(request) => Response::ListGroups(Box::pin(self.list_groups(caller, request)).await?),
             Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request)?),
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
@@ -147,18 +166,10 @@ impl Node {
     }
 
     async fn pass_on(&self, caller: &Caller, to: NodeId, request: Request) -> Result<Response> {
-        let image = self.image();
-        let address = image
-            .brokers
-            .get(&to)
-            .filter(|broker| !broker.fenced)
-            .and_then(|broker| broker.addresses.get(&broker.peer_listener));
-        let address = address.ok_or_else(|| error!(LeaderNotAvailable, "broker {to} is not serving"))?;
-        tokio::select! {
-            biased;
-            answer = self.context.data_peers.call(address, envelope(caller, &request), MAX_WAIT_MS + 5000) => opened(request.method(), answer?),
-            Some(_) = self.context.image_where(2 * MAX_WAIT_MS, |image| !image.is_live(to)) => Err(error!(Network, "broker {to} was fenced during the request")),
-        }
+        let context = &self.context;
+        let answer =
+            context.ask_broker(&context.data_peers, to, envelope(caller, &request), MAX_WAIT_MS + 5000).await?;
+        opened(request.method(), answer)
     }
 
     /// The image, unless the node is too new to know of any topic.
@@ -202,6 +213,9 @@ fn may_answer_at_length(request: &Request) -> bool {
             | Request::FetchOffsets(_)
             | Request::DescribeGroup(_)
             | Request::ListGroups(_)
+            | Request::ListTransactions(_)
+            | Request::DescribeTransaction(_)
+            | Request::DescribeProducers(_)
             | Request::DescribeReplicas(_)
             | Request::ListEvents(_)
             | Request::ListUsers(_)

@@ -1,6 +1,6 @@
 //! Writing records, and trimming them away.
 
-use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS};
+use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS, Named, coordinators::is_reserved};
 use crate::metrics::Metrics;
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
@@ -8,10 +8,10 @@ use minikafka_replica::Beginning;
 use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::batch::Header;
+use minikafka_types::internal::ProducerIdAndEpoch;
+use minikafka_types::transaction::Protocol;
 use minikafka_types::{Code, Error, Offset};
-use minikafka_types::{
-    Millis, OFFSETS_TOPIC, Result, compression::Compression, ensure, error, intake, partition_for_key, records,
-};
+use minikafka_types::{Millis, Result, compression::Compression, ensure, error, intake, partition_for_key, records};
 use std::sync::Arc;
 use tokio::{sync::oneshot, time::Instant};
 
@@ -50,9 +50,30 @@ fn for_rust_producers(error: Error) -> Error {
     if error.code == Code::UnknownProducerId { Error { code: Code::OutOfOrderSequence, ..error } } else { error }
 }
 
+fn batch_of(request: &ProduceRequest) -> Result<Vec<u8>> {
+    let mut batch = records::encode(&request.records, Compression::None, wall_ms());
+    if let Some(producer) = &request.producer {
+        let sequence = request.sequence.filter(|_| request.partition.is_some());
+        let sequence =
+            sequence.ok_or_else(|| error!(InvalidRequest, "in a transaction, give a partition and a sequence"))?;
+        producer.id_and_epoch().claim(&mut batch, sequence)?;
+    }
+    Ok(batch)
+}
+
 impl Node {
     /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
     pub async fn begin_produce(&self, caller: &Caller, request: ProduceRequest) -> Result<PendingProduce> {
+        self.begin_enlisted(caller, request, None).await
+    }
+
+    /// Like [`Self::begin_produce`]. `enlisted` is the outcome of [`Self::enlist`], if that was called for many at once.
+    pub async fn begin_enlisted(
+        &self,
+        caller: &Caller,
+        request: ProduceRequest,
+        enlisted: Option<&Result<()>>,
+    ) -> Result<PendingProduce> {
         let began = Instant::now();
         let partition = request.partition.unwrap_or(0);
         let sequenced =
@@ -60,7 +81,7 @@ impl Node {
         let beginning =
             sequenced.map_or(Beginning::AtZero, |(pipeline, batch)| pipeline.lock().beginning(&batch, partition));
         let first = sequenced.filter(|(_, batch)| batch.base_sequence == 0).map(|first| (first, request.topic.clone()));
-        let begun = self.append(caller, request, beginning, began).await;
+        let begun = self.append(caller, request, enlisted, beginning, began).await;
         if let Some(((pipeline, batch), topic)) = first {
             match &begun {
                 // With these two, the partition knows the producer.
@@ -80,12 +101,18 @@ impl Node {
         &self,
         caller: &Caller,
         mut request: ProduceRequest,
+        enlisted: Option<&Result<()>>,
         beginning: Beginning,
         began: Instant,
     ) -> Result<PendingProduce> {
         self.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
         let metrics = self.context.metrics.clone();
-        ensure!(request.topic != OFFSETS_TOPIC, InvalidTopic, "only group coordinators write to {OFFSETS_TOPIC}");
+        let is_internal = is_reserved(&request.topic) && self.image().is_internal(&request.topic);
+        ensure!(!is_internal, InvalidTopic, "only coordinators write to {}", request.topic);
+        if request.producer.is_some() {
+            // An older leader would take it for a plain write.
+            self.check_transactions_are_on()?;
+        }
         ensure!(
             request.records.is_empty() != request.batch.is_empty(),
             InvalidRequest,
@@ -113,10 +140,17 @@ impl Node {
         }
         let replica = self.led_replica(&request.topic, partition)?;
         if request.batch.is_empty() {
-            request.batch = records::encode(&request.records, Compression::None, wall_ms()).into();
+            request.batch = batch_of(&request)?.into();
         }
         let batch = intake::check(&request.batch, &replica.config().intake, wall_ms())?;
         let header = batch.header;
+        if header.is_transactional() || request.producer.is_some() {
+            ensure!(acks == Acks::All, InvalidRequiredAcks, "a transaction's writes need acks=all");
+            match enlisted {
+                Some(outcome) => outcome.clone()?,
+                None => Box::pin(self.enlist_one(caller, &request, partition, &header)).await?,
+            }
+        }
         let Appended { base_offset, start, append_time, committed } = replica.append(batch, acks, None, beginning)?;
         metrics.took(&header);
         let response = ProduceResponse {
@@ -128,6 +162,20 @@ impl Node {
             append_time,
         };
         Ok(PendingProduce { response, committed, timeout_ms, began, metrics })
+    }
+
+    async fn enlist_one(
+        &self,
+        caller: &Caller,
+        request: &ProduceRequest,
+        partition: i32,
+        batch: &Header,
+    ) -> Result<()> {
+        let nameless = || error!(TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id");
+        let producer = request.producer.as_ref().ok_or_else(nameless)?;
+        let agrees = batch.is_transactional() && ProducerIdAndEpoch::of(batch) == producer.id_and_epoch();
+        ensure!(agrees, InvalidRecord, "the batch's header does not put it in this producer's transaction");
+        self.enlist(caller, producer, &[Named { topic: &request.topic, partition }], Protocol::Second).await
     }
 
     /// The places of the records for which `topic` has refused `batch`.

@@ -33,6 +33,8 @@ const FIXED: &[Fixed] = &[
     ("num.partitions", Int, |node| node.policy.default_partitions.to_string()),
     ("offsets.retention.minutes", Int, |node| (node.groups.offset_retention_ms / 60_000).to_string()),
     ("replica.lag.time.max.ms", Long, |node| node.policy.replica_lag_ms.to_string()),
+    ("transaction.max.timeout.ms", Int, |node| node.transactions.max_timeout_ms.to_string()),
+    ("transactional.id.expiration.ms", Int, |node| node.transactions.id_expiration_ms.to_string()),
 ];
 
 fn layer(name: &str, value: impl ToString, source: SettingSource) -> SettingLayer {

@@ -16,7 +16,7 @@ mod scrub;
 mod shared;
 mod watchdog;
 
-pub use replica::{Appended, CommitPoint, Replica, ReplicaFacts};
+pub use replica::{Appended, Asked, CommitPoint, Replica, ReplicaFacts, Served};
 
 use crate::context::Context;
 use crate::peers::unexpected;
@@ -92,6 +92,10 @@ impl Broker {
         let mut all: Vec<_> = self.replicas.iter().map(|replica| replica.clone()).collect();
         all.sort_unstable_by_key(|replica| replica.key);
         all
+    }
+
+    pub fn replica_count(&self) -> usize {
+        self.replicas.len()
     }
 
     /// The replica of a partition that `image` says this broker leads.

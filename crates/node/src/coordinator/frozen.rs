@@ -16,7 +16,7 @@ pub struct Frozen<M> {
 
 impl<M: Machine> Frozen<M> {
     pub async fn load(replica: &Replica, epoch: LeaderEpoch, point: CommitPoint, config: &NodeConfig) -> Result<Self> {
-        let mut machine = M::new(config);
+        let mut machine = M::new(config, epoch);
         replica.replay(epoch, Offset::ZERO..point.high_watermark, |record| machine.replay(record, now())).await?;
         let mut in_doubt = BTreeSet::new();
         let doubt = |record| {

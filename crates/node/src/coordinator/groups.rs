@@ -4,16 +4,18 @@ use super::machine::{Effects, Machine};
 use crate::config::NodeConfig;
 use minikafka_groups::{Coordinator, Now, Reply};
 use minikafka_metadata::Image;
-use minikafka_types::{OFFSETS_TOPIC, Result, api::Record};
+use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Record};
 
 impl Machine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
     const PARTITIONS: usize = 16;
+    const SEGMENT_BYTES: usize = 8 << 20;
     const OWNER: &'static str = "group";
 
     type Reply = Reply;
+    type Errand = std::convert::Infallible;
 
-    fn new(config: &NodeConfig) -> Self {
+    fn new(config: &NodeConfig, _: LeaderEpoch) -> Self {
         Coordinator::new(config.groups)
     }
 
@@ -25,9 +27,9 @@ impl Machine for Coordinator {
         Ok(minikafka_groups::key_of(record)?.group)
     }
 
-    fn take_effects(&mut self) -> Effects<Reply> {
+    fn take_effects(&mut self) -> Effects<Self> {
         let minikafka_groups::Effects { records, replies } = std::mem::take(&mut self.effects);
-        Effects { records, replies }
+        Effects { records, needs_sync: false, replies, errands: Vec::new() }
     }
 
     fn write_barrier(&mut self) {

@@ -4,19 +4,25 @@ use crate::config::NodeConfig;
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, wall_ms};
 use minikafka_types::coordinator::{Now, Ticket};
-use minikafka_types::{Result, api::Record};
+use minikafka_types::{LeaderEpoch, Result, api::Record};
 
 /// The state of one partition of an internal topic. It has no clock and does no I/O.
-pub trait Machine: Send + Sync + 'static {
+pub trait Machine: Sized + Send + Sync + 'static {
     const TOPIC: &'static str;
     const PARTITIONS: usize;
+    /// About the most that is not compacted yet when it is loaded.
+    const SEGMENT_BYTES: usize;
     /// What its records belong to, for messages.
     const OWNER: &'static str;
 
     /// An answer that waits for other callers.
     type Reply: Send;
 
-    fn new(config: &NodeConfig) -> Self;
+    /// Work outside the machine, which must wait until its records are committed.
+    type Errand: Send;
+
+    /// `epoch` is the leader epoch of its partition.
+    fn new(config: &NodeConfig, epoch: LeaderEpoch) -> Self;
 
     /// Takes in a committed record while it is being loaded.
     fn replay(&mut self, record: Record, now: Now) -> Result<()>;
@@ -25,7 +31,7 @@ pub trait Machine: Send + Sync + 'static {
     fn owner_of(record: &Record) -> Result<String>;
 
     /// What the calls since the last time have left to do.
-    fn take_effects(&mut self) -> Effects<Self::Reply>;
+    fn take_effects(&mut self) -> Effects<Self>;
 
     /// Leaves a record that changes nothing. Its commit proves that this is still the coordinator.
     fn write_barrier(&mut self);
@@ -37,10 +43,13 @@ pub trait Machine: Send + Sync + 'static {
     fn clean_up(&mut self, image: &Image, now: Now);
 }
 
-pub struct Effects<Reply> {
+pub struct Effects<M: Machine> {
     /// Any number, under any keys. They go into one batch, so all of them are stored or none.
     pub records: Vec<Record>,
-    pub replies: Vec<(Ticket, Result<Reply>)>,
+    /// They are synced before they count, whatever the topic's `flush.messages`.
+    pub needs_sync: bool,
+    pub replies: Vec<(Ticket, Result<M::Reply>)>,
+    pub errands: Vec<M::Errand>,
 }
 
 pub fn now() -> Now {

@@ -7,6 +7,7 @@ mod frozen;
 mod groups;
 mod machine;
 mod shard;
+mod transactions;
 
 pub use machine::Machine;
 pub use shard::Shard;
@@ -16,8 +17,8 @@ use crate::context::Context;
 use frozen::Frozen;
 use minikafka_metadata::TopicImage;
 use minikafka_runtime::sleep_ms;
-use minikafka_types::{LeaderEpoch, Result, ensure};
-use shard::unavailable;
+use minikafka_types::{LeaderEpoch, Result, ensure, error};
+use shard::{Runner, unavailable};
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
@@ -33,6 +34,7 @@ pub struct Coordinators<M: Machine> {
     broker: Arc<Broker>,
     /// By partition.
     slots: Vec<Slot<M>>,
+    runner: Runner<M>,
 }
 
 /// Each is locked while it loads, so that nobody is answered from half a state.
@@ -51,9 +53,9 @@ pub enum Reading<'a> {
 }
 
 impl<M: Machine> Coordinators<M> {
-    pub fn new(context: Arc<Context>, broker: Arc<Broker>) -> Arc<Self> {
+    pub fn new(context: Arc<Context>, broker: Arc<Broker>, runner: Runner<M>) -> Arc<Self> {
         let slots = (0..M::PARTITIONS).map(|_| Slot { shard: Mutex::default(), frozen: Mutex::default() }).collect();
-        Arc::new(Self { context, broker, slots })
+        Arc::new(Self { context, broker, slots, runner })
     }
 
     /// The replica of a partition that this broker leads, and its leader epoch.
@@ -108,7 +110,8 @@ impl<M: Machine> Coordinators<M> {
     }
 
     pub async fn shard(&self, index: i32) -> Result<Arc<Shard<M>>> {
-        let mut slot = self.slots[index as usize].shard.lock().await;
+        let slot = self.slots.get(index as usize).ok_or_else(|| error!(InvalidRequest, "no such coordinator"))?;
+        let mut slot = slot.shard.lock().await;
         let led = self.led_replica(index);
         let is_current = |shard: &Shard<M>| led.as_ref().is_ok_and(|(_, epoch)| shard.serves_in(*epoch));
         if let Some(stale) = slot.take_if(|shard| !is_current(shard)) {
@@ -118,8 +121,13 @@ impl<M: Machine> Coordinators<M> {
         if let Some(shard) = &*slot {
             return Ok(shard.clone());
         }
-        let shard = Shard::load(replica, epoch, &self.context.config).await.map_err(unavailable::<M>)?;
-        Ok(slot.insert(Arc::new(shard)).clone())
+        let loaded = Box::pin(Shard::load(replica, epoch, &self.context.config, self.runner.clone())).await;
+        Ok(slot.insert(loaded.map_err(unavailable::<M>)?).clone())
+    }
+
+    /// Those that are at hand, by partition.
+    pub fn loaded(&self) -> impl Iterator<Item = (i32, Arc<Shard<M>>)> {
+        (0..).zip(&self.slots).filter_map(|(index, slot)| Some((index, slot.shard.try_lock().ok()?.clone()?)))
     }
 
     /// The partitions that `topic` says this broker leads.
@@ -140,7 +148,8 @@ impl<M: Machine> Coordinators<M> {
         for turn in 1u64.. {
             sleep_ms(TICK_MS).await;
             let image = self.context.image();
-            let Ok(led) = image.topic(M::TOPIC).and_then(|topic| self.led(topic)) else { continue };
+            let topic = image.topic(M::TOPIC).ok().filter(|_| image.is_internal(M::TOPIC));
+            let Some(led) = topic.and_then(|topic| self.led(topic).ok()) else { continue };
             let mut ticks = Vec::new();
             for (index, slot) in (0..).zip(&self.slots) {
                 if let Ok(mut frozen) = slot.frozen.try_lock() {
@@ -155,7 +164,7 @@ impl<M: Machine> Coordinators<M> {
     }
 
     async fn tick(&self, index: i32, turn: u64) -> Result<()> {
-        self.shard(index).await?.run_unasked(|machine, now| {
+        self.shard(index).await?.run_ahead(|machine, now| {
             machine.tick(now);
             if turn.is_multiple_of(CLEAN_UP_TICKS) {
                 machine.clean_up(&self.context.image(), now);

@@ -1,17 +1,17 @@
 //! One partition's machine, for the length of one leader epoch.
 
-use super::machine::{Machine, now};
+use super::machine::{Effects, Machine, now};
 use crate::broker::Replica;
 use crate::config::NodeConfig;
 use minikafka_runtime::{random, wall_ms, within};
-use minikafka_types::api::{Acks, Record};
+use minikafka_types::api::Acks;
 use minikafka_types::coordinator::{Now, Ticket};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, compression::Compression, error, intake, records};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 const COMMIT_MS: u64 = 10_000;
 const MAX_WRITE_BYTES: usize = 64 << 20;
@@ -21,7 +21,13 @@ pub struct Shard<M: Machine> {
     epoch: LeaderEpoch,
     /// A refused write leaves the machine ahead of its log. It is then dropped, and the next call loads another.
     state: Mutex<Option<State<M>>>,
+    runner: Runner<M>,
+    /// Rings when the machine has written something, or is gone.
+    pub changed: Notify,
 }
+
+/// Sets an errand going. It is called under the shard's lock.
+pub type Runner<M> = Arc<dyn Fn(Arc<Shard<M>>, <M as Machine>::Errand) + Send + Sync>;
 
 struct State<M: Machine> {
     machine: M,
@@ -40,14 +46,31 @@ fn moved<M: Machine>() -> Error {
 }
 
 impl<M: Machine> Shard<M> {
-    pub(super) async fn load(replica: Arc<Replica>, epoch: LeaderEpoch, config: &NodeConfig) -> Result<Self> {
-        let shard = Self { replica, epoch, state: Mutex::default() };
-        shard.committed().await?;
-        let mut machine = M::new(config);
+    pub(super) async fn load(
+        replica: Arc<Replica>,
+        epoch: LeaderEpoch,
+        config: &NodeConfig,
+        runner: Runner<M>,
+    ) -> Result<Arc<Self>> {
+        let shard = Arc::new(Self { replica, epoch, state: Mutex::default(), runner, changed: Notify::new() });
+        shard.await_commit().await?;
+        let mut machine = M::new(config, epoch);
         let end = shard.replica.commit_point(epoch)?.high_watermark;
         shard.replica.replay(epoch, Offset::ZERO..end, |record| machine.replay(record, now())).await?;
         *shard.state.lock() = Some(State { machine, waiting: BTreeMap::new() });
+        // For the errands that its predecessor left undone.
+        shard.step(|_| ())?;
         Ok(shard)
+    }
+
+    /// Whether it is still the coordinator, as far as this node knows.
+    pub fn is_serving(&self) -> bool {
+        self.state.lock().is_some() && self.replica.commit_point(self.epoch).is_ok()
+    }
+
+    /// Looks at the machine as it is, committed or not.
+    pub fn peek<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
+        self.state.lock().as_ref().map(|state| look(&state.machine))
     }
 
     pub(super) fn serves_in(&self, epoch: LeaderEpoch) -> bool {
@@ -57,31 +80,43 @@ impl<M: Machine> Shard<M> {
     /// Fails the callers that wait, and all later ones.
     pub(super) fn unload(&self) {
         *self.state.lock() = None;
+        self.changed.notify_waiters();
     }
 
-    /// Waits until all that this coordinator has written is committed.
-    async fn committed(&self) -> Result<()> {
-        let committed = self.replica.when_committed(self.epoch)?;
-        let Some(committed) = committed.filter(|_| holds(Guard::ReplyAfterCommit)) else { return Ok(()) };
-        let outcome = within(COMMIT_MS, committed).await.and_then(Result::ok);
+    /// Waits until all that this coordinator has written is committed. After an error it may yet be.
+    pub async fn committed(&self) -> Result<()> {
+        self.await_commit().await.map_err(|cause| unavailable::<M>(cause.with_unknown_outcome(true)))
+    }
+
+    async fn await_commit(&self) -> Result<()> {
+        if !holds(Guard::ReplyAfterCommit) {
+            return Ok(());
+        }
+        let outcome = within(COMMIT_MS, self.replica.all_committed(self.epoch)).await;
         outcome.ok_or_else(|| error!(TimedOut, "its replicas do not answer"))?
     }
 
-    fn append(&self, records: &[Record]) -> Result<()> {
-        if !records.is_empty() {
-            let rules = intake::Rules { max_batch_bytes: MAX_WRITE_BYTES, ..Default::default() };
-            let batch = intake::check(&records::encode(records, Compression::None, wall_ms()), &rules, wall_ms())?;
-            self.replica.append(batch, Acks::All, Some(self.epoch), minikafka_replica::Beginning::AtZero)?;
+    fn append(&self, effects: &Effects<M>) -> Result<()> {
+        if effects.records.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.changed.notify_waiters();
+        let rules = intake::Rules { max_batch_bytes: MAX_WRITE_BYTES, ..Default::default() };
+        let mut batch =
+            intake::check(&records::encode(&effects.records, Compression::None, wall_ms()), &rules, wall_ms())?;
+        if effects.needs_sync {
+            batch.header.ask_for_sync();
+            batch.header.seal(&mut batch.data);
+        }
+        self.replica.append(batch, Acks::All, Some(self.epoch), minikafka_replica::Beginning::AtZero).map(drop)
     }
 
-    fn step<T>(&self, step: impl FnOnce(&mut State<M>) -> T) -> Result<T> {
+    fn step<T>(self: &Arc<Self>, step: impl FnOnce(&mut State<M>) -> T) -> Result<T> {
         let mut slot = self.state.lock();
         let state = slot.as_mut().ok_or_else(moved::<M>)?;
         let outcome = step(state);
         let effects = state.machine.take_effects();
-        if let Err(cause) = self.append(&effects.records) {
+        if let Err(cause) = self.append(&effects) {
             *slot = None;
             return Err(unavailable::<M>(cause));
         }
@@ -90,23 +125,26 @@ impl<M: Machine> Shard<M> {
                 let _ = waiter.send(reply);
             }
         }
+        for errand in effects.errands {
+            (self.runner)(self.clone(), errand);
+        }
         Ok(outcome)
     }
 
-    /// For work that nobody waits for.
-    pub(super) fn run_unasked(&self, work: impl FnOnce(&mut M, Now)) -> Result<()> {
+    /// Runs `work` without waiting for the commit, so what it returns is no answer for a client yet.
+    pub fn run_ahead<T>(self: &Arc<Self>, work: impl FnOnce(&mut M, Now) -> T) -> Result<T> {
         self.step(|state| work(&mut state.machine, now()))
     }
 
     /// Runs `call`, and answers once everything that the answer rests on is committed.
-    pub async fn run<T>(&self, call: impl FnOnce(&mut M, Now) -> Result<T>) -> Result<T> {
-        let outcome = self.step(|state| call(&mut state.machine, now()))?;
-        self.committed().await.map_err(unavailable::<M>)?;
+    pub async fn run<T>(self: &Arc<Self>, call: impl FnOnce(&mut M, Now) -> Result<T>) -> Result<T> {
+        let outcome = self.run_ahead(call)?;
+        self.committed().await?;
         outcome
     }
 
     /// Like [`Self::run`], for a call whose answer waits for other callers.
-    pub async fn run_deferred(&self, call: impl FnOnce(&mut M, Ticket, Now)) -> Result<M::Reply> {
+    pub async fn run_deferred(self: &Arc<Self>, call: impl FnOnce(&mut M, Ticket, Now)) -> Result<M::Reply> {
         let (waiter, reply) = oneshot::channel();
         let ticket = random();
         self.step(|state| {
@@ -114,7 +152,7 @@ impl<M: Machine> Shard<M> {
             call(&mut state.machine, ticket, now());
         })?;
         let reply = reply.await.map_err(|_| moved::<M>())?;
-        self.committed().await.map_err(unavailable::<M>)?;
+        self.committed().await?;
         reply
     }
 }

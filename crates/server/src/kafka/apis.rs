@@ -2,7 +2,8 @@
 
 use super::layout::Layout;
 use super::{
-    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, topics, wire,
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, topics,
+    transaction_admin, transactions, wire,
 };
 use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
@@ -137,12 +138,21 @@ macro_rules! apis {
 }
 
 // Produce is listed from version 0, as by Kafka 4, because older librdkafka otherwise turns compression off.
+// The later versions of AddPartitionsToTxn are for the calls between Kafka's brokers.
 apis! {
     ProduceRequest 0 13 on_arrival produce::produce;
     FetchRequest 4 18 framing fetch::fetch;
     ListOffsetsRequest 1 10 in_turn fetch::list_offsets;
     OffsetForLeaderEpochRequest 2 4 in_turn fetch::offset_for_leader_epoch;
-    InitProducerIdRequest 0 5 in_turn produce::init_producer_id;
+    InitProducerIdRequest 0 5 in_turn transactions::init_producer_id;
+    AddPartitionsToTxnRequest 0 3 in_turn transactions::add_partitions;
+    AddOffsetsToTxnRequest 0 4 in_turn transactions::add_offsets;
+    TxnOffsetCommitRequest 0 5 in_turn offsets::commit_in_transaction;
+    EndTxnRequest 0 5 in_turn transactions::end;
+    DescribeProducersRequest 0 0 in_turn transaction_admin::describe_producers;
+    ListTransactionsRequest 0 2 in_turn transaction_admin::list;
+    DescribeTransactionsRequest 0 0 in_turn transaction_admin::describe;
+    WriteTxnMarkersRequest 1 1 in_turn transaction_admin::write_markers;
     ApiVersionsRequest 0 4 in_turn api_versions;
     MetadataRequest 0 13 or_hang_up metadata::metadata;
     DescribeTopicPartitionsRequest 0 0 or_hang_up metadata::describe_topic_partitions;
@@ -186,6 +196,13 @@ fn supported() -> ApiVersionsResponse {
     ApiVersionsResponse::default().with_api_keys(API_VERSIONS.iter().map(api).collect())
 }
 
+struct Feature {
+    name: &'static str,
+    /// Absent while it is off.
+    level: Option<i16>,
+    newest: i16,
+}
+
 async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
     if exchange.version >= 3 && !(is_plain(&request.client_software_name) && is_plain(&request.client_software_version))
@@ -194,22 +211,26 @@ async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVer
     }
     let mut response = supported();
     let image = exchange.node.image();
+    let has_transactions = image.format_level >= FormatLevel::THIRD;
     let features = [
-        ("eligible.leader.replicas.version", 1, 1),
-        ("group.version", 1, 1),
-        ("minikafka.format.level", image.format_level.number() as i16, FormatLevel::NEWEST.number() as i16),
+        Feature { name: "eligible.leader.replicas.version", level: Some(1), newest: 1 },
+        Feature { name: "group.version", level: Some(1), newest: 1 },
+        Feature {
+            name: "minikafka.format.level",
+            level: Some(image.format_level.number() as i16),
+            newest: FormatLevel::NEWEST.number() as i16,
+        },
+        Feature { name: "transaction.version", level: has_transactions.then_some(2), newest: 2 },
     ];
-    for (name, level, newest) in features.into_iter().filter(|_| exchange.version >= 3) {
+    for Feature { name, level, newest } in features.into_iter().filter(|_| exchange.version >= 3) {
         let name = wire::text(name);
         response.supported_features.push(wire::build!(SupportedFeatureKey {
             name: name.clone(),
             min_version: 1,
             max_version: newest
         }));
-        response.finalized_features.push(wire::build!(FinalizedFeatureKey {
-            name: name,
-            min_version_level: level,
-            max_version_level: level
+        response.finalized_features.extend(level.map(|level| {
+            wire::build!(FinalizedFeatureKey { name: name, min_version_level: level, max_version_level: level })
         }));
         response.finalized_features_epoch = image.version as i64;
     }

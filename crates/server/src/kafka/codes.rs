@@ -20,8 +20,15 @@ const OF_ADMINS: &[Code] = &[NotController, TimedOut, InvalidRequest, PolicyViol
 const OF_LAYOUTS: &[Code] = &[InvalidPartitions, InvalidReplicationFactor, InvalidReplicaAssignment];
 const OF_BATCHES: &[Code] =
     &[CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge, UnsupportedCompressionType];
-const OF_PRODUCERS: &[Code] =
-    &[OutOfOrderSequence, InvalidProducerEpoch, UnknownProducerId, TransactionalIdAuthorizationFailed];
+const OF_PRODUCERS: &[Code] = &[OutOfOrderSequence, UnknownProducerId, PolicyViolation];
+const OF_TRANSACTIONS: &[Code] = &[
+    TransactionalIdAuthorizationFailed,
+    InvalidProducerIdMapping,
+    ProducerFenced,
+    InvalidProducerEpoch,
+    InvalidTxnState,
+    TransactionAbortable,
+];
 const OF_ACKS: &[Code] = &[InvalidRequiredAcks, NotEnoughReplicas, NotEnoughReplicasAfterAppend, TimedOut];
 
 fn handled(api: ApiKey) -> Handled {
@@ -29,7 +36,7 @@ fn handled(api: ApiKey) -> Handled {
     let to_coordinator = |codes| Handled { codes, try_again: CoordinatorNotAvailable };
     let to_controller = |codes| Handled { codes, try_again: TimedOut };
     match api {
-        Produce => to_leader(&[OF_PARTITIONS, OF_TOPICS, OF_BATCHES, OF_PRODUCERS, OF_ACKS]),
+        Produce => to_leader(&[OF_PARTITIONS, OF_TOPICS, OF_BATCHES, OF_PRODUCERS, OF_TRANSACTIONS, OF_ACKS]),
         Fetch => to_leader(&[
             OF_PARTITIONS,
             OF_EPOCHS,
@@ -45,10 +52,43 @@ fn handled(api: ApiKey) -> Handled {
             try_again: LeaderNotAvailable,
         },
         InitProducerId => Handled {
-            codes: &[&[ClusterAuthorizationFailed, TransactionalIdAuthorizationFailed, InvalidRequest]],
+            codes: &[
+                OF_TRANSACTIONS,
+                &[
+                    NotCoordinator,
+                    ConcurrentTransactions,
+                    InvalidTransactionTimeout,
+                    PolicyViolation,
+                    UnsupportedVersion,
+                ],
+                &[ClusterAuthorizationFailed, InvalidRequest],
+            ],
             try_again: CoordinatorLoading,
         },
+        AddPartitionsToTxn | AddOffsetsToTxn | EndTxn => to_coordinator(&[
+            OF_COORDINATORS,
+            OF_TRANSACTIONS,
+            OF_TOPICS,
+            &[ConcurrentTransactions, OperationNotAttempted, PolicyViolation, InvalidRequest],
+        ]),
+        TxnOffsetCommit => to_coordinator(&[
+            OF_COORDINATORS,
+            OF_TRANSACTIONS,
+            OF_MEMBERS,
+            OF_TOPICS,
+            &[OffsetMetadataTooLarge, InvalidCommitOffsetSize],
+        ]),
+        ListTransactions | DescribeTransactions => to_coordinator(&[
+            OF_COORDINATORS,
+            &[TransactionalIdAuthorizationFailed, TransactionalIdNotFound, InvalidRegularExpression, InvalidRequest],
+        ]),
+        DescribeProducers => to_leader(&[OF_PARTITIONS, OF_TOPICS]),
+        WriteTxnMarkers => to_leader(&[
+            OF_PARTITIONS,
+            &[ClusterAuthorizationFailed, InvalidProducerEpoch, TransactionCoordinatorFenced, InvalidTxnState],
+        ]),
         FindCoordinator => to_coordinator(&[&[
+            UnsupportedVersion,
             GroupAuthorizationFailed,
             TransactionalIdAuthorizationFailed,
             InvalidGroupId,
@@ -76,9 +116,10 @@ fn handled(api: ApiKey) -> Handled {
         OffsetCommit => {
             to_coordinator(&[OF_COORDINATORS, OF_MEMBERS, OF_TOPICS, &[StaleMemberEpoch, OffsetMetadataTooLarge]])
         }
-        OffsetFetch => {
-            to_coordinator(&[OF_COORDINATORS, &[UnknownMemberId, StaleMemberEpoch, TopicAuthorizationFailed]])
-        }
+        OffsetFetch => to_coordinator(&[
+            OF_COORDINATORS,
+            &[UnknownMemberId, StaleMemberEpoch, TopicAuthorizationFailed, UnstableOffsetCommit],
+        ]),
         OffsetDelete => to_coordinator(&[OF_COORDINATORS, OF_TOPICS, &[GroupIdNotFound, GroupSubscribedToTopic]]),
         DeleteGroups => to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, NonEmptyGroup]]),
         DescribeGroups | ConsumerGroupDescribe | ListGroups => {
@@ -105,7 +146,21 @@ fn handled(api: ApiKey) -> Handled {
     }
 }
 
-pub fn for_api(api: ApiKey, error: &Error) -> Code {
+/// An older client gets the code that stood for the same thing in its day.
+pub fn for_version(api: ApiKey, version: i16, error: &Error) -> Code {
+    match (for_api(api, error), api, version) {
+        (ProducerFenced, Produce | TxnOffsetCommit, _)
+        | (ProducerFenced, InitProducerId, ..4)
+        | (ProducerFenced, AddPartitionsToTxn | AddOffsetsToTxn | EndTxn, ..2) => InvalidProducerEpoch,
+        (TransactionAbortable, Produce, ..11) | (TransactionAbortable, TxnOffsetCommit, ..4) => InvalidTxnState,
+        (CoordinatorLoading, TxnOffsetCommit, ..2) => CoordinatorNotAvailable,
+        // The clients of these versions give up, and show the message, only on this code. Java does so on any other.
+        (UnsupportedVersion, FindCoordinator, ..3) => TransactionalIdAuthorizationFailed,
+        (code, ..) => code,
+    }
+}
+
+fn for_api(api: ApiKey, error: &Error) -> Code {
     let Handled { codes, try_again } = handled(api);
     let is_handled = |code| codes.iter().any(|some| some.contains(&code));
     match error.code {

@@ -5,11 +5,13 @@ use bytes::Bytes;
 use kafka_protocol::messages::list_offsets_response::*;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{fetch_response::*, *};
-use minikafka_types::api::{self, FoundOffset, OffsetQuery, Position, Seek};
+use minikafka_types::api::{self, FoundOffset, Isolation, OffsetQuery, Position, Seek};
 use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::LazyLock;
 
-const READ_COMMITTED: i8 = 1;
+fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
 
 /// Every request is a full one: answering with session 0 tells the client so.
 pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
@@ -31,11 +33,14 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
         .collect();
     let count = positions.len();
     let max_wait_ms = if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 };
+    let isolation = isolation(request.isolation_level);
     let read = api::FetchBatchesRequest {
         positions,
         max_wait_ms,
         max_bytes: request.max_bytes.max(1) as u32,
         min_bytes: request.min_bytes as u32,
+        isolation: isolation.into(),
+        as_stored: true,
     };
     let mut parts =
         each(exchange.call(read).await.map(|answer| answer.partitions.into_iter().map(Ok).collect()), count);
@@ -46,16 +51,26 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
         let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
             let outcome =
                 name.clone().and(part.as_ref().map_err(Clone::clone).and_then(|part| Error::check(part.error.clone())));
-            let nothing = || api::PartitionBatches { high_watermark: -1, start_offset: -1, ..Default::default() };
+            let nothing = || api::PartitionBatches {
+                high_watermark: -1,
+                last_stable_offset: -1,
+                start_offset: -1,
+                ..Default::default()
+            };
             let part = part.ok().filter(|_| outcome.is_ok()).unwrap_or_else(nothing);
-            // With no transactions, all that is committed is stable.
+            let aborted = part.aborted.iter().map(|aborted| {
+                build!(AbortedTransaction {
+                    producer_id: aborted.producer_id.into(),
+                    first_offset: aborted.first_offset
+                })
+            });
             let mut data = build!(PartitionData {
                 partition_index: at.partition,
                 error_code: exchange.code(&outcome),
                 high_watermark: part.high_watermark,
-                last_stable_offset: part.high_watermark,
+                last_stable_offset: part.last_stable_offset,
                 log_start_offset: part.start_offset,
-                aborted_transactions: (request.isolation_level == READ_COMMITTED).then(Vec::new),
+                aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
                 records: Some(part.batches),
             });
             let hint =
@@ -138,9 +153,16 @@ pub async fn find(
     partition: i32,
     current_epoch: i32,
     (seek, timestamp): (Seek, i64),
+    isolation: Isolation,
 ) -> Lookup {
-    let query =
-        OffsetQuery { topic: topic.into(), partition, seek: seek.into(), timestamp, leader_epoch: Some(current_epoch) };
+    let query = OffsetQuery {
+        topic: topic.into(),
+        partition,
+        seek: seek.into(),
+        timestamp,
+        leader_epoch: Some(current_epoch),
+        isolation: isolation.into(),
+    };
     let answer = exchange.call(api::ListOffsetsRequest { queries: vec![query], direct: true }).await;
     let found = answer.and_then(|mut answer| answer.offsets.pop().ok_or_else(|| error!(Unknown, "no answer")));
     let found = found.and_then(|found| Error::check(found.error.clone()).map(|()| found));
@@ -177,6 +199,7 @@ pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> Li
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|at| (topic.name.clone(), at.partition_index)));
     let repeated = Repeated::among(asked);
+    let isolation = isolation(request.isolation_level);
     for mut topic in request.topics {
         let mut partitions = Vec::new();
         distinct(&mut topic.partitions, |at| at.partition_index);
@@ -185,7 +208,9 @@ pub async fn list_offsets(exchange: Exchange, request: ListOffsetsRequest) -> Li
                 .check(&(topic.name.clone(), at.partition_index))
                 .and_then(|()| seek(at.timestamp, exchange.version));
             let Lookup { error_code: error, found } = match seek {
-                Ok(seek) => find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek).await,
+                Ok(seek) => {
+                    find(&exchange, &topic.name, at.partition_index, at.current_leader_epoch, seek, isolation).await
+                }
                 Err(refusal) => Lookup::of(&exchange, Err(refusal)),
             };
             let too_new = error == Code::OffsetNotAvailable as i16 && exchange.version < 5;
@@ -216,6 +241,7 @@ pub async fn offset_for_leader_epoch(
                 at.partition,
                 at.current_leader_epoch,
                 (Seek::EpochEnd, at.leader_epoch.into()),
+                Isolation::Uncommitted,
             )
             .await;
             partitions.push(build!(epochs::EpochEndOffset {

@@ -14,9 +14,11 @@ use minikafka_types::{Result, ensure, error};
 
 async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordinator {
     let found = async {
-        (kind != 1).then_some(()).ok_or_else(super::produce::no_transactions)?;
-        ensure!(kind == 0, InvalidRequest, "share groups are not supported");
-        let id = exchange.node.find_coordinator(&exchange.caller, &key).await?;
+        let id = match kind {
+            0 => exchange.node.find_coordinator(&exchange.caller, &key).await?,
+            1 => exchange.node.find_transaction_coordinator(&exchange.caller, &key).await?,
+            _ => return Err(error!(InvalidRequest, "share groups are not supported")),
+        };
         exchange
             .live_brokers()
             .await

@@ -14,6 +14,8 @@ mod metadata;
 mod offsets;
 mod produce;
 mod topics;
+mod transaction_admin;
+mod transactions;
 mod wire;
 
 pub use apis::{API_VERSIONS, parses};
@@ -27,6 +29,7 @@ use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::within;
 use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
 use minikafka_types::rpc::Call;
+use minikafka_types::transaction::Protocol;
 use minikafka_types::{Result, ensure, error};
 use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
@@ -60,7 +63,13 @@ impl Exchange {
     }
 
     fn code<T>(&self, outcome: &Result<T>) -> i16 {
-        outcome.as_ref().map_or_else(|error| codes::for_api(self.api, error) as i16, |_| 0)
+        outcome.as_ref().map_or_else(|error| codes::for_version(self.api, self.version, error) as i16, |_| 0)
+    }
+
+    /// A client that has seen the feature `transaction.version` at 2 says so by the versions that it sends.
+    fn transaction_protocol(&self) -> Protocol {
+        let since = if self.api == kafka_protocol::messages::ApiKey::Produce { 12 } else { 5 };
+        if self.version >= since { Protocol::Second } else { Protocol::First }
     }
 
     /// Kafka's authorized operations: a bit for each.

@@ -1,50 +1,68 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
-use super::{Exchange, wire::*};
+use super::{Exchange, transactions::identity, wire::*};
 use crate::weight::ITEM_BYTES;
+use kafka_protocol::messages::txn_offset_commit_response::*;
 use kafka_protocol::messages::{offset_commit_response::*, offset_delete_response::*, offset_fetch_response::*, *};
 use minikafka_types::api::{self, GroupOffset, OffsetOutcomes, TopicPartition};
-use minikafka_types::{Error, Result};
-use std::collections::BTreeMap;
+use minikafka_types::{Code, Error, Result};
+use std::collections::{BTreeMap, BTreeSet};
 
 fn results(answer: OffsetOutcomes) -> Vec<Result<()>> {
     answer.outcomes.into_iter().map(|outcome| Error::check(outcome.error)).collect()
 }
 
-pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let given = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (topic.name.to_string(), at)));
-    let offsets: Vec<GroupOffset> = given
-        .map(|(topic, at)| GroupOffset {
-            topic,
+/// Both commits have these fields, in types of their own.
+macro_rules! given_offsets {
+    ($request:expr, $epoch:ident) => {{
+        let given = $request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (&topic.name, at)));
+        let offsets = given.map(|(topic, at)| GroupOffset {
+            topic: topic.to_string(),
             partition: at.partition_index,
             offset: at.committed_offset,
             leader_epoch: Some(at.committed_leader_epoch).filter(|epoch| *epoch >= 0),
             metadata: owned(&at.committed_metadata).unwrap_or_default(),
-        })
-        .collect();
-    let count = offsets.len();
-    let group = request.group_id.to_string();
-    let member_id = request.member_id.to_string();
-    let member_epoch = request.generation_id_or_member_epoch;
-    let commit = api::CommitOffsetsRequest {
-        group,
-        member_id,
-        member_epoch,
-        instance_id: owned(&request.group_instance_id),
-        offsets,
-    };
-    let mut outcomes = each(exchange.call(commit).await.map(results), count);
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut outcomes);
-        let partitions = partitions.map(|(at, outcome)| {
-            build!(OffsetCommitResponsePartition {
-                partition_index: at.partition_index,
-                error_code: exchange.code(&outcome)
-            })
         });
-        build!(OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name })
-    });
-    build!(OffsetCommitResponse { topics: topics.collect() })
+        api::CommitOffsetsRequest {
+            group: $request.group_id.to_string(),
+            member_id: $request.member_id.to_string(),
+            member_epoch: $request.$epoch,
+            instance_id: owned(&$request.group_instance_id),
+            offsets: offsets.collect(),
+        }
+    }};
+}
+
+/// Likewise for their answers.
+macro_rules! outcomes_by_topic {
+    ($exchange:expr, $request:expr, $answer:expr, $topic:ident, $partition:ident) => {{
+        let count = $request.topics.iter().map(|topic| topic.partitions.len()).sum();
+        let mut outcomes = each($answer.map(results), count);
+        Vec::from_iter($request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(at, outcome)| {
+                build!($partition { partition_index: at.partition_index, error_code: $exchange.code(&outcome) })
+            });
+            build!($topic { partitions: partitions.collect(), name: topic.name })
+        }))
+    }};
+}
+
+pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let answer = exchange.call(given_offsets!(request, generation_id_or_member_epoch)).await;
+    let topics =
+        outcomes_by_topic!(exchange, request, answer, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
+    build!(OffsetCommitResponse { topics: topics })
+}
+
+pub async fn commit_in_transaction(exchange: Exchange, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let commit = api::CommitOffsetsInTransactionRequest {
+        producer: Some(identity(&request.transactional_id, request.producer_id, request.producer_epoch)),
+        offsets: Some(given_offsets!(request, generation_id)),
+    };
+    let answer = exchange.node.commit_in_transaction(&exchange.caller, commit, exchange.transaction_protocol()).await;
+    let topics =
+        outcomes_by_topic!(exchange, request, answer, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+    build!(TxnOffsetCommitResponse { topics: topics })
 }
 
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
@@ -52,16 +70,23 @@ type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 struct Committed {
     error_code: i16,
     by_topic: Vec<(String, Vec<GroupOffset>)>,
+    /// By topic: the partitions for which an open transaction has an offset.
+    unstable: BTreeMap<String, BTreeSet<i32>>,
 }
 
 /// The offsets that were asked for, or else all. One that is missing is -1.
 async fn look_up(exchange: &Exchange, group: &str, asked: Asked, allowed: Result<()>) -> Committed {
     let mut answer = match allowed.and_then(|()| exchange.has_room()) {
-        Ok(()) => exchange.call(api::FetchOffsetsRequest { group: group.into() }).await.map(|answer| answer.offsets),
+        Ok(()) => exchange.call(api::FetchOffsetsRequest { group: group.into() }).await,
         Err(refusal) => Err(refusal),
     };
     let weight = |at: &GroupOffset| ITEM_BYTES + 2 * (at.topic.len() + at.metadata.len());
-    let mut offsets = answer.as_mut().map(std::mem::take).unwrap_or_default();
+    let api::FetchOffsetsResponse { mut offsets, unstable: pending } =
+        answer.as_mut().map(std::mem::take).unwrap_or_default();
+    let mut unstable = BTreeMap::<_, BTreeSet<_>>::new();
+    for at in pending {
+        unstable.entry(at.topic).or_default().insert(at.partition);
+    }
     let mut error = exchange.code(&answer);
     match asked {
         None => exchange.keep(offsets.iter().map(weight).sum()),
@@ -81,29 +106,38 @@ async fn look_up(exchange: &Exchange, group: &str, asked: Asked, allowed: Result
             offsets = found;
         }
     }
-    Committed { error_code: error, by_topic: by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at))).collect() }
+    Committed {
+        error_code: error,
+        by_topic: by_topic(offsets.into_iter().map(|at| (at.topic.clone(), at))).collect(),
+        unstable,
+    }
 }
 
 pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let require_stable = request.require_stable;
     // The old and the new form differ only in their types.
     macro_rules! answer {
         ($request:expr, $allowed:expr, $topic:ident, $partition:ident) => {{
             let asked = $request
                 .topics
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-            let Committed { error_code: error, by_topic } =
+            let Committed { error_code: error, by_topic, unstable } =
                 look_up(&exchange, &$request.group_id, asked, $allowed).await;
             // From version 2 on, an error stands alone.
             let by_topic = by_topic.into_iter().filter(|_| error == 0 || exchange.version < 2);
-            let partition = |at: GroupOffset| {
-                let is_seen =
+            let partition = |mut at: GroupOffset| {
+                let mut outcome =
                     exchange.node.require(&exchange.caller, api::Operation::Describe, api::Resource::Topic, &at.topic);
+                if require_stable && unstable.get(&at.topic).is_some_and(|pending| pending.contains(&at.partition)) {
+                    outcome = Err(Error::new(Code::UnstableOffsetCommit, ""));
+                    at = GroupOffset { partition: at.partition, offset: -1, ..Default::default() };
+                }
                 build!($partition {
                     partition_index: at.partition,
                     committed_offset: at.offset,
                     committed_leader_epoch: at.leader_epoch.unwrap_or(-1),
                     metadata: Some(text(at.metadata)),
-                    error_code: if error == 0 { exchange.code(&is_seen) } else { error },
+                    error_code: if error == 0 { exchange.code(&outcome) } else { error },
                 })
             };
             (

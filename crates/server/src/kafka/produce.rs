@@ -1,16 +1,12 @@
-//! Produce and InitProducerId.
+//! Produce.
 
 use super::{Exchange, wire::*};
+use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::*;
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
-use minikafka_node::PendingProduce;
-use minikafka_types::api::{self, Acks, Seek};
+use minikafka_node::{Named, PendingProduce};
+use minikafka_types::api::{self, Acks, Isolation, Seek};
+use minikafka_types::internal::ProducerIdAndEpoch;
 use minikafka_types::{Code, Error, Offset, Result, batch::Header, compression::Compression, ensure, error};
-
-pub fn no_transactions() -> Error {
-    // Clients give up at once on this code, and show the message.
-    error!(TransactionalIdAuthorizationFailed, "minikafka does not support transactions; remove transactional.id")
-}
 
 /// A batch that has been handed to the node.
 struct Begun {
@@ -29,16 +25,40 @@ fn check_form(batch: &[u8], version: i16) -> Result<()> {
     Ok(())
 }
 
+/// Brings the partitions of all the request's transactional batches into their transaction at once.
+async fn enlist(exchange: &Exchange, request: &ProduceRequest, transactional_id: &str) -> Result<()> {
+    let names: Vec<_> =
+        request.topic_data.iter().map(|topic| exchange.topic_name(Some(&topic.name), topic.topic_id)).collect();
+    let mut producer = None;
+    let mut partitions = Vec::new();
+    for (topic, name) in request.topic_data.iter().zip(&names) {
+        for data in &topic.partition_data {
+            let header = Header::parse(data.records.as_deref().unwrap_or_default());
+            if let (Ok(header), Ok(name)) = (header, name)
+                && header.is_transactional()
+            {
+                producer.get_or_insert(ProducerIdAndEpoch::of(&header));
+                partitions.push(Named { topic: name, partition: data.index });
+            }
+        }
+    }
+    let Some(producer) = producer.map(|producer| producer.holding(transactional_id)) else { return Ok(()) };
+    exchange.node.enlist(&exchange.caller, &producer, &partitions, exchange.transaction_protocol()).await
+}
+
 pub async fn produce(
     exchange: Exchange,
     request: ProduceRequest,
 ) -> impl Future<Output = Result<Option<ProduceResponse>>> {
     let acks = match request.acks {
-        _ if request.transactional_id.as_ref().is_some_and(|id| !id.is_empty()) => Err(no_transactions()),
         -1 => Ok(Acks::All),
         0 => Ok(Acks::None),
         1 => Ok(Acks::Leader),
         other => Err(error!(InvalidRequiredAcks, "acks must be -1, 0 or 1, not {other}")),
+    };
+    let enlisted = match &request.transactional_id {
+        Some(id) => Some(Box::pin(enlist(&exchange, &request, id)).await),
+        None => None,
     };
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
@@ -57,7 +77,7 @@ pub async fn produce(
                     direct: true,
                     ..Default::default()
                 };
-                let begun = exchange.node.begin_produce(&exchange.caller, write).await;
+                let begun = exchange.node.begin_enlisted(&exchange.caller, write, enlisted.as_ref()).await;
                 name.as_ref().map_err(Clone::clone).and(begun)
             };
             let write = write.await;
@@ -108,7 +128,15 @@ pub async fn produce(
                     Err(error) if acks == Ok(Acks::None) => return Err(error),
                     // Java's producer sends the same batch for ever unless it is told the start.
                     Err(error) if error.code == Code::UnknownProducerId => {
-                        let start = Box::pin(super::fetch::find(&exchange, &name, index, -1, (Seek::Start, 0))).await;
+                        let start = Box::pin(super::fetch::find(
+                            &exchange,
+                            &name,
+                            index,
+                            -1,
+                            (Seek::Start, 0),
+                            Isolation::Uncommitted,
+                        ))
+                        .await;
                         part.log_start_offset = start.found.offset;
                     }
                     Err(error) => {
@@ -129,22 +157,4 @@ pub async fn produce(
         }
         Ok((acks != Ok(Acks::None)).then_some(response))
     }
-}
-
-pub async fn init_producer_id(exchange: Exchange, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = async {
-        if let Some(transactional_id) = request.transactional_id {
-            ensure!(!transactional_id.is_empty(), InvalidRequest, "a transactional id cannot be empty");
-            return Err(no_transactions());
-        }
-        let agree = (request.producer_id.0 == -1) == (request.producer_epoch == -1);
-        ensure!(agree, InvalidRequest, "give both the old producer id and its epoch, or neither");
-        exchange.call(api::InitProducerRequest {}).await
-    };
-    let id = id.await;
-    build!(InitProducerIdResponse {
-        error_code: exchange.code(&id),
-        producer_epoch: if id.is_ok() { 0 } else { -1 },
-        producer_id: id.map_or(-1, |id| id.producer_id).into()
-    })
 }

@@ -11,6 +11,7 @@ use minikafka_types::internal::PartitionKey;
 use minikafka_types::transaction::Gate;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
@@ -119,13 +120,12 @@ impl Replica {
         let Checked { mut header, mut data } = batch;
         let state = &mut *self.lock();
         let wait_for_all = acks == Acks::All;
-        let id = self.shared.broker_id();
         let leader_epoch = state.partition.leader_epoch;
-        let in_sync = state.partition.isr.len();
         let append_time = state.config.intake.append_time.then(wall_ms);
+        if wait_for_all {
+            self.check_min_isr(state, epoch)?;
+        }
         let (leading, log) = self.leading(state, epoch)?;
-        let enough = !wait_for_all || leading.rules.has_min_isr();
-        ensure!(enough, NotEnoughReplicas, "{self} has {in_sync} replicas in sync, fewer than its min.insync.replicas");
 
         // In a later epoch, the producer's first batch may have gone to another leader.
         let beginning = if leader_epoch == LeaderEpoch::default() { beginning } else { Beginning::AtZero };
@@ -133,35 +133,48 @@ impl Replica {
         let offsets = match log.derived().admit(&header, beginning, &leading.gate)? {
             Admission::Duplicate(offsets) => offsets,
             Admission::New => {
-                ensure!(
-                    !self.shared.context.is_disk_full(),
-                    Storage,
-                    "the disk of broker {id} is nearly full: free some space or delete data"
-                );
                 if let Some(now) = append_time {
                     header.set_append_time(now);
                     header.seal(&mut data);
                 }
-                let base = log.end();
-                batch::place(&mut data, base, leader_epoch);
-                if let Err(fault) = log.append(data.into(), Caching::Keep, wall_ms()) {
-                    let unknown = !fault.is_shortage();
-                    return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
-                }
-                if !leading.rules.needs_review() {
-                    self.shared.to_review.add_quietly(self.key);
-                }
-                leading.rules.on_append(log.end(), now_ms());
-                for feed in &leading.feeds {
-                    feed.data.add(self.key);
-                }
-                base..log.end()
+                self.append_new(state, data)?
             }
         };
+        let (leading, log) = self.leading(state, epoch)?;
         let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| leading.wait_for(offsets.end));
         self.advance(state);
         self.plan_flushes(state);
         Ok(Appended { base_offset: offsets.start, start, append_time, committed })
+    }
+
+    pub(super) fn check_min_isr(&self, state: &mut State, epoch: Option<LeaderEpoch>) -> Result<()> {
+        let in_sync = state.partition.isr.len();
+        let enough = self.leading(state, epoch)?.0.rules.has_min_isr();
+        ensure!(enough, NotEnoughReplicas, "{self} has {in_sync} replicas in sync, fewer than its min.insync.replicas");
+        Ok(())
+    }
+
+    /// Gives a batch the next offsets, and wakes the followers. The caller must plan flushes.
+    pub(super) fn append_new(&self, state: &mut State, mut data: Vec<u8>) -> Result<Range<Offset>> {
+        let id = self.shared.broker_id();
+        let has_room = !self.shared.context.is_disk_full();
+        ensure!(has_room, Storage, "the disk of broker {id} is nearly full: free some space or delete data");
+        let leader_epoch = state.partition.leader_epoch;
+        let (leading, log) = self.leading(state, None)?;
+        let base = log.end();
+        batch::place(&mut data, base, leader_epoch);
+        if let Err(fault) = log.append(data.into(), Caching::Keep, wall_ms()) {
+            let unknown = !fault.is_shortage();
+            return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
+        }
+        if !leading.rules.needs_review() {
+            self.shared.to_review.add_quietly(self.key);
+        }
+        leading.rules.on_append(log.end(), now_ms());
+        for feed in &leading.feeds {
+            feed.data.add(self.key);
+        }
+        Ok(base..log.end())
     }
 
     pub fn commit_point(&self, epoch: LeaderEpoch) -> Result<CommitPoint> {
@@ -175,12 +188,18 @@ impl Replica {
     }
 
     /// Tells when all that is in the log now is committed, unless it is already.
-    pub fn when_committed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<Option<oneshot::Receiver<Result<()>>>> {
+    fn when_committed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<Option<oneshot::Receiver<Result<()>>>> {
         let state = &mut *self.lock();
         let (leading, log) = self.leading(state, Some(epoch))?;
         let committed = (log.high_watermark() < log.end()).then(|| leading.wait_for(log.end()));
         self.advance(state);
         Ok(committed)
+    }
+
+    /// Returns once all that is in the log now is committed. The caller bounds the wait.
+    pub async fn all_committed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<()> {
+        let Some(committed) = self.when_committed(epoch)? else { return Ok(()) };
+        committed.await.unwrap_or_else(|_| Err(error!(NotLeader, "{self} was closed during the write")))
     }
 
     /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.

@@ -9,10 +9,12 @@ mod following;
 mod leading;
 mod reading;
 mod storage;
+mod transactions;
 
 pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
+pub use reading::{Asked, Served};
 
 use super::dirty_set::DirtySet;
 use super::shared::Shared;
@@ -22,9 +24,9 @@ use minikafka_log::{Limits, Log};
 use minikafka_metadata::TopicConfig;
 use minikafka_replica::{Follower, Leader, Round};
 use minikafka_runtime::now_ms;
-use minikafka_types::error;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Partition, PartitionKey};
+use minikafka_types::{TRANSACTIONS_TOPIC, error};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -142,7 +144,7 @@ impl Replica {
             metrics.leader_elections.inc_by((!same_epoch).into());
             metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
         }
-        state.log.limits = limits(config);
+        state.log.limits = Limits { syncs_on_request: self.topic == TRANSACTIONS_TOPIC, ..limits(config) };
         state.config = config.clone();
         match (&mut state.role, fetcher) {
             (Role::Closed, _) => return,

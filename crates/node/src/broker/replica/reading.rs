@@ -3,8 +3,10 @@
 use super::Replica;
 use super::storage::PlannedRead;
 use bytes::Bytes;
-use minikafka_log::{Found, Log};
-use minikafka_types::api::{FoundOffset, Record, Seek};
+use minikafka_log::{Basis, Found, Log};
+use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
+use minikafka_types::batch::Header;
+use minikafka_types::internal::AbortedRange;
 use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::ops::Range;
 
@@ -15,6 +17,9 @@ const REPLAY_BYTES: usize = 1 << 20;
 pub struct Readable {
     pub start: Offset,
     pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
+    /// One of those two, by the reader's isolation.
+    pub end: Offset,
     /// An earlier leader may have shown a higher one.
     pub watermark_trails: bool,
 }
@@ -23,6 +28,25 @@ pub struct Readable {
 pub struct Served {
     pub readable: Readable,
     pub batches: Result<Bytes>,
+    /// For a reader of committed records: the aborted transactions among the batches.
+    pub aborted: Vec<AbortedRange>,
+}
+
+/// What a consumer asks of a log.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    pub offset: Offset,
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// 0 only checks the offset.
+    pub max_bytes: usize,
+    pub isolation: Isolation,
+}
+
+fn readable_end(log: &Log, isolation: Isolation) -> Offset {
+    match isolation {
+        Isolation::Committed => log.last_stable_offset(),
+        Isolation::Uncommitted => log.high_watermark(),
+    }
 }
 
 fn found(offset: Offset, leader_epoch: LeaderEpoch) -> FoundOffset {
@@ -40,44 +64,76 @@ fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
 }
 
 impl Replica {
-    /// Committed batches from `offset`. With a `max_bytes` of 0 it only checks the offset.
-    ///
     /// It reads on past batches that compaction has emptied: some clients do not move on an answer without a record.
-    pub async fn read(&self, mut offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
+    pub async fn read(&self, mut asked: Asked) -> Result<Served> {
         loop {
-            let served = self.read_once(offset, epoch, max_bytes).await?;
+            let served = self.read_once(asked).await?;
             let Ok(batches) = &served.batches else { return Ok(served) };
             let emptied_to = batch::headers(batches)
                 .try_fold(None, |_, batch| (batch.count == 0).then_some(Some(batch.end_offset())));
             match emptied_to.flatten() {
-                Some(end) if end < served.readable.high_watermark => offset = end,
+                Some(end) if end < served.readable.end => asked.offset = end,
                 _ => return Ok(served),
             }
             tokio::task::yield_now().await;
         }
     }
 
-    async fn read_once(&self, offset: Offset, epoch: Option<LeaderEpoch>, max_bytes: usize) -> Result<Served> {
-        let (readable, planned) = {
+    async fn read_once(&self, asked: Asked) -> Result<Served> {
+        let Asked { offset, leader_epoch, max_bytes, isolation } = asked;
+        let (mut served, planned, may_be_aborted) = {
             let state = &mut *self.lock();
-            let (leading, log) = self.leading(state, epoch)?;
+            let (leading, log) = self.leading(state, leader_epoch)?;
             let start = log.start();
             let high_watermark = log.high_watermark();
-            let readable =
-                Readable { start, high_watermark, watermark_trails: !leading.rules.can_show(high_watermark) };
+            let readable = Readable {
+                start,
+                high_watermark,
+                last_stable_offset: log.last_stable_offset(),
+                end: readable_end(log, isolation),
+                watermark_trails: !leading.rules.can_show(high_watermark),
+            };
+            let nothing = Served { readable, batches: Ok(Bytes::new()), aborted: Vec::new() };
             if !(start..=log.end()).contains(&offset) {
                 let error = error!(
                     OffsetOutOfRange,
                     "offset {offset} is out of range: {self} starts at {start} and ends at {high_watermark}"
                 );
-                return Ok(Served { readable, batches: Err(error) });
+                return Ok(Served { batches: Err(error), ..nothing });
             }
-            if offset >= high_watermark || max_bytes == 0 {
-                return Ok(Served { readable, batches: Ok(Bytes::new()) });
+            if offset >= readable.end || max_bytes == 0 {
+                return Ok(nothing);
             }
-            (readable, PlannedRead::of(log, offset..high_watermark, max_bytes))
+            let may_be_aborted = isolation == Isolation::Committed && log.has_aborts();
+            (nothing, PlannedRead::of(log, offset..readable.end, max_bytes), may_be_aborted)
         };
-        Ok(Served { readable, batches: self.finish_read(planned).await })
+        let basis = planned.basis;
+        served.batches = self.finish_read(planned).await;
+        if may_be_aborted && let Ok(batches) = &served.batches {
+            match self.aborted_among(batches, basis).await {
+                Ok(aborted) => served.aborted = aborted,
+                Err(error) => served.batches = Err(error),
+            }
+        }
+        Ok(served)
+    }
+
+    async fn aborted_among(&self, batches: &[u8], basis: Basis) -> Result<Vec<AbortedRange>> {
+        let mut transactional = batch::headers(batches).filter(Header::is_transactional);
+        let Some(first) = transactional.next() else { return Ok(Vec::new()) };
+        let offsets = first.base_offset..transactional.last().unwrap_or(first).end_offset();
+        let lookup = {
+            let log = &self.lock().log;
+            // The index forgets what retention has taken.
+            ensure!(offsets.start >= log.first_stored(), OffsetNotAvailable, "{self} changed during the read");
+            log.find_aborted(offsets.clone())
+        };
+        let found = if lookup.needs_disk() {
+            self.shared.on_disk(move || lookup.run(offsets)).await
+        } else {
+            lookup.run(offsets)
+        };
+        self.check_outcome(found, basis)
     }
 
     /// Shows `each` the records at `offsets`, committed or not.
@@ -105,11 +161,13 @@ impl Replica {
         Ok(())
     }
 
-    pub async fn find_offset(&self, seek: Seek, timestamp: i64, epoch: Option<LeaderEpoch>) -> Result<FoundOffset> {
+    pub async fn find_offset(&self, seek: Seek, query: &OffsetQuery) -> Result<FoundOffset> {
+        let timestamp = query.timestamp;
         let (search, basis) = {
             let state = &mut *self.lock();
             let current = state.partition.leader_epoch;
-            let (leading, log) = self.leading(state, epoch)?;
+            let (leading, log) = self.leading(state, query.leader_epoch.map(LeaderEpoch))?;
+            let end = readable_end(log, query.isolation());
             let rests_on_watermark = !matches!(seek, Seek::Start | Seek::EpochEnd);
             ensure!(
                 !rests_on_watermark || leading.rules.can_show(log.high_watermark()),
@@ -119,10 +177,10 @@ impl Replica {
             let search = match seek {
                 Seek::Start if log.start() == log.end() => return Ok(found(log.start(), current)),
                 Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
-                Seek::End => return Ok(found(log.high_watermark(), current)),
+                Seek::End => return Ok(found(end, current)),
                 Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),
-                Seek::Time => log.search(Some(timestamp), log.high_watermark()),
-                Seek::MaxTime => log.search(None, log.high_watermark()),
+                Seek::Time => log.search(Some(timestamp), end),
+                Seek::MaxTime => log.search(None, end),
             };
             (search, log.basis())
         };

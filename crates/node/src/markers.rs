@@ -1,0 +1,132 @@
+//! Telling the partitions of a transaction how it has ended.
+
+use crate::broker::Broker;
+use crate::context::Context;
+use crate::coordinator::{Coordinators, Shard};
+use crate::peers::unexpected;
+use futures::future::join_all;
+use minikafka_metadata::Image;
+use minikafka_runtime::{sleep_ms, within};
+use minikafka_txn::Decision;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, Result, error};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// For a marker to be committed, before it is sent again.
+pub const MARKER_MS: Millis = 5000;
+const FIRST_RETRY_MS: Millis = 4;
+const LAST_RETRY_MS: Millis = 500;
+
+pub struct Markers {
+    pub context: Arc<Context>,
+    pub broker: Arc<Broker>,
+    pub groups: Arc<Coordinators<minikafka_groups::Coordinator>>,
+}
+
+impl Markers {
+    /// On the coordinator. It goes on until the transaction is complete, or is another coordinator's to complete.
+    pub async fn deliver(self: Arc<Self>, shard: Arc<Shard<minikafka_txn::Coordinator>>, decision: Decision) {
+        while shard.committed().await.is_err() {
+            if !shard.is_serving() {
+                return;
+            }
+            sleep_ms(LAST_RETRY_MS).await;
+        }
+        let mut untold: BTreeSet<PartitionKey> = decision.partitions.iter().copied().collect();
+        let mut pause_ms = FIRST_RETRY_MS;
+        loop {
+            // In this order, so that it never sends to a leader that was elected after its own heir.
+            let image = self.context.image();
+            if !shard.is_serving() {
+                return;
+            }
+            for key in self.send_round(&image, &decision, &untold).await {
+                untold.remove(&key);
+            }
+            self.skip_deleted(&mut untold).await;
+            if untold.is_empty() {
+                break;
+            }
+            self.context.image_where(pause_ms, |newer| newer.version > image.version).await;
+            pause_ms = LAST_RETRY_MS.min(2 * pause_ms);
+        }
+        // If this write is refused, the next machine hands the decision out again.
+        let _ = shard.run_ahead(|machine, now| machine.complete(&decision, now));
+    }
+
+    /// Returns the partitions that have committed the marker.
+    async fn send_round(
+        &self,
+        image: &Image,
+        decision: &Decision,
+        untold: &BTreeSet<PartitionKey>,
+    ) -> Vec<PartitionKey> {
+        let mut by_leader = BTreeMap::<NodeId, Vec<MarkerTarget>>::new();
+        for (_, partition) in untold.iter().filter_map(|key| image.partition(*key)) {
+            if let Some(leader) = partition.leader {
+                let target = MarkerTarget { key: partition.key(), leader_epoch: partition.leader_epoch };
+                by_leader.entry(leader).or_default().push(target);
+            }
+        }
+        let sent = by_leader.into_iter().map(|(leader, targets)| {
+            let commit = decision.outcome == Outcome::Commit;
+            self.send(leader, WriteMarkers { producer: decision.producer, commit, stamp: decision.stamp, targets })
+        });
+        join_all(sent).await.into_iter().flatten().flat_map(|written| written.done).collect()
+    }
+
+    async fn send(&self, leader: NodeId, request: WriteMarkers) -> Result<MarkersWritten> {
+        let context = &self.context;
+        if leader == context.config.id {
+            return Ok(self.write(request).await);
+        }
+        match context.ask_broker(&context.marker_peers, leader, Body::Markers(request), 2 * MARKER_MS).await? {
+            Answer::Markers(written) => Ok(written),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn skip_deleted(&self, untold: &mut BTreeSet<PartitionKey>) {
+        let is_known = |key: &PartitionKey| self.context.image().partition(*key).is_some();
+        // It could also be too new for this broker to know.
+        if !untold.iter().all(is_known)
+            && holds(Guard::SkipDeletedTopics)
+            && self.broker.confirm_metadata().await.is_ok()
+        {
+            untold.retain(is_known);
+        }
+    }
+
+    /// On a leader.
+    pub async fn write(&self, request: WriteMarkers) -> MarkersWritten {
+        let WriteMarkers { producer, commit, stamp, targets } = request;
+        let marker =
+            Marker { producer, outcome: Outcome::of_commit_flag(commit), coordinator_epoch: stamp.coordinator_epoch };
+        let writes = targets.into_iter().map(|target| async move {
+            let written = within(MARKER_MS, self.write_one(marker, stamp, target)).await?;
+            written.inspect_err(|error| tracing::debug!("a marker was not written: {error}")).ok().map(|()| target.key)
+        });
+        MarkersWritten { done: join_all(writes).await.into_iter().flatten().collect() }
+    }
+
+    async fn write_one(&self, marker: Marker, stamp: Stamp, target: MarkerTarget) -> Result<()> {
+        let replica = self.broker.replica(target.key).ok_or_else(|| error!(NotLeader, "the partition is not here"))?;
+        if replica.topic == OFFSETS_TOPIC {
+            let shard = self.groups.shard(target.key.index).await?;
+            let end = |groups: &mut minikafka_groups::Coordinator, _| {
+                groups.end_transaction(marker.producer.id, stamp, marker.outcome);
+                // With nothing to write, a deposed coordinator would answer for offsets that only its heir has.
+                if groups.effects.records.is_empty() {
+                    groups.write_barrier();
+                }
+                Ok(())
+            };
+            return shard.run(end).await;
+        }
+        replica.append_marker(marker, stamp, target.leader_epoch)?;
+        replica.all_committed(target.leader_epoch).await
+    }
+}
