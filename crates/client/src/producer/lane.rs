@@ -4,6 +4,7 @@ use super::{Delivery, Outcome, Stored};
 use crate::{backoff::backoff_ms, client::closed};
 use bytes::Bytes;
 use minikafka_types::batch::Header;
+use minikafka_types::internal::ProducerIdAndEpoch;
 use minikafka_types::{Code, Error, Millis, api::Record, compression::Compression, error, records::Builder};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,6 +48,10 @@ pub struct Lane {
     queue: VecDeque<Batch>,
     epoch: i16,
     next_sequence: i32,
+    /// Whose transaction all its batches are in.
+    transaction: Option<ProducerIdAndEpoch>,
+    /// Why the first batch failed that did.
+    pub failure: Option<Error>,
     /// The address and leader epoch that requests under way were sent to.
     pub leader: Option<(String, i32)>,
     pub retry_at: Millis,
@@ -62,7 +67,7 @@ pub struct Pushed {
 }
 
 impl Lane {
-    pub fn new(partition: i32) -> Self {
+    pub fn new(partition: i32, transaction: Option<ProducerIdAndEpoch>) -> Self {
         let queue = VecDeque::new();
         Self {
             partition,
@@ -70,6 +75,8 @@ impl Lane {
             queue,
             epoch: 0,
             next_sequence: 0,
+            transaction,
+            failure: None,
             leader: None,
             retry_at: 0,
             failures: 0,
@@ -144,13 +151,12 @@ impl Lane {
             .find(|batch| batch.request.is_none() && batch.outcome.first.get().is_none())?;
         if !std::mem::replace(&mut batch.sequenced, true) {
             let mut data = Vec::from(std::mem::take(&mut batch.data));
-            Header {
-                producer_id,
-                producer_epoch: self.epoch,
-                base_sequence: self.next_sequence,
-                ..Header::parse(&data).ok()?
+            let base_sequence = self.next_sequence;
+            match self.transaction {
+                Some(producer) => producer.claim(&mut data, base_sequence).ok()?,
+                None => Header { producer_id, producer_epoch: self.epoch, base_sequence, ..Header::parse(&data).ok()? }
+                    .seal(&mut data),
             }
-            .seal(&mut data);
             batch.data = data.into();
             self.next_sequence = self.next_sequence.wrapping_add(batch.count) & i32::MAX;
         }
@@ -193,7 +199,7 @@ impl Lane {
         if error.code.is_retriable() || place > 0 {
             let cause = self.last_error.clone().filter(|_| log_changed).unwrap_or(error);
             self.rewind(cause, now);
-        } else if log_changed && (may_duplicate || !batch.maybe_stored) {
+        } else if log_changed && self.transaction.is_none() && (may_duplicate || !batch.maybe_stored) {
             // The broker has lost or never had this producer's last batch, so none after it can be there.
             self.rewind(error, now);
             self.begin_epoch();
@@ -227,7 +233,9 @@ impl Lane {
                 .with_unknown_outcome(front_unknown && (batch.maybe_stored || batch.request.is_some()))));
         }
         self.drop_settled();
-        if numbered > 0 {
+        self.failure.get_or_insert(error);
+        // Only the coordinator gives a transaction's producer another epoch.
+        if numbered > 0 && self.transaction.is_none() {
             self.begin_epoch();
         }
     }

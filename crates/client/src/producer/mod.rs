@@ -2,12 +2,15 @@
 
 mod lane;
 mod sender;
+mod transactional;
+
+pub use transactional::{TransactionOptions, TransactionalProducer};
 
 use crate::{Client, client::closed};
 use futures::future::BoxFuture;
 use lane::Lane;
 use minikafka_runtime::{Task, now_ms, random, spawn, wall_ms};
-use minikafka_types::api::{Acks, Record};
+use minikafka_types::api::{Acks, ProducerIdentity, Record};
 use minikafka_types::batch::HEADER_BYTES;
 use minikafka_types::compression::{Compression, MAX_DECOMPRESSED_BYTES};
 use minikafka_types::{Result, ensure, partition_for_key, records::Builder};
@@ -107,11 +110,22 @@ struct State {
     max_message_bytes: usize,
     /// Records without a key stay on one partition until its batch is closed.
     sticky: i32,
+    /// Whose transaction its records are in.
+    transaction: Option<ProducerIdentity>,
 }
 
 impl Client {
     /// A producer for `topic`, which must exist.
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
+        self.producer_in(None, topic, options).await
+    }
+
+    async fn producer_in(
+        &self,
+        transaction: Option<ProducerIdentity>,
+        topic: &str,
+        options: ProducerOptions,
+    ) -> Result<Producer> {
         ensure!(
             (1..=1 << 31).contains(&options.buffer_bytes),
             InvalidConfig,
@@ -127,6 +141,7 @@ impl Client {
             partitions,
             max_message_bytes,
             sticky,
+            transaction,
         });
         let room = Semaphore::new(options.buffer_bytes);
         let shared =
@@ -178,7 +193,8 @@ impl Producer {
             count - 1
         );
 
-        let lane = state.lanes.entry(index).or_insert_with(|| Lane::new(index));
+        let new_lane = || Lane::new(index, state.transaction.as_ref().map(ProducerIdentity::id_and_epoch));
+        let lane = state.lanes.entry(index).or_insert_with(new_lane);
         let closed = lane.close_if_over(options.batch_bytes.min(max_bytes).saturating_sub(size), options.compression);
         let lane::Pushed { delivery, opened_batch } =
             lane.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);

@@ -39,7 +39,8 @@ struct Sender {
 pub(super) async fn run(shared: Arc<Shared>) {
     let (events, mut inbox) = mpsc::channel(256);
     let mut known = shared.client.cluster.known.subscribe();
-    let _identity = spawn(identify(shared.clone(), events.clone()));
+    let is_transactional = shared.state.lock().transaction.is_some();
+    let _identity = (!is_transactional).then(|| spawn(identify(shared.clone(), events.clone())));
     let mut sender = Sender {
         shared: shared.clone(),
         events,
@@ -173,7 +174,8 @@ impl Sender {
             state.partitions = info.partitions.len().max(1);
             state.max_message_bytes = info.max_message_bytes as usize;
         }
-        let State { lanes, busy, sticky, partitions, .. } = state;
+        let State { lanes, busy, sticky, partitions, transaction, .. } = state;
+        let producer_id = transaction.as_ref().map(|producer| producer.producer_id).or(self.producer_id);
         busy.retain(|&partition| {
             let Some(lane) = lanes.get_mut(&partition) else { return false };
             lane.expire(options.compression, now);
@@ -187,7 +189,7 @@ impl Sender {
                 lane.leader = leader.as_ref().ok().map(|(address, epoch)| (address.to_string(), *epoch));
                 lane.retry_at = 0;
             }
-            match (leader, self.producer_id) {
+            match (leader, producer_id) {
                 (Err(error), _) if error.code == Code::UnknownTopicOrPartition => {
                     lane.fail_all(options.compression, error)
                 }
@@ -206,6 +208,7 @@ impl Sender {
                             acks,
                             request_id,
                             direct: true,
+                            producer: transaction.clone(),
                             ..Default::default()
                         };
                         let _ = self.stream(address).requests.send(request);
