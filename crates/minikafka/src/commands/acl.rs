@@ -38,10 +38,13 @@ pub struct Rules {
     /// A group, or *
     #[arg(long, group = "resource")]
     group: Option<String>,
+    /// A transactional id, or *
+    #[arg(long, group = "resource", value_name = "ID")]
+    transactional_id: Option<String>,
     /// The cluster itself
     #[arg(long, group = "resource")]
     cluster: bool,
-    /// Every topic or group whose name begins so
+    /// Every topic, group or id whose name begins so
     #[arg(long)]
     prefixed: bool,
     /// Only from this IP address
@@ -60,7 +63,12 @@ impl Rules {
     fn acls(self) -> Vec<Acl> {
         let principal = format!("User:{}", self.principal.trim_start_matches("User:"));
         let cluster = self.cluster.then(|| minikafka_metadata::access::CLUSTER_NAME.into());
-        let resources = [(Resource::Topic, self.topic), (Resource::Group, self.group), (Resource::Cluster, cluster)];
+        let resources = [
+            (Resource::Topic, self.topic),
+            (Resource::Group, self.group),
+            (Resource::TransactionalId, self.transactional_id),
+            (Resource::Cluster, cluster),
+        ];
         let mut acls = Vec::new();
         for (resource, name) in resources.into_iter().filter_map(|(resource, name)| Some((resource, name?))) {
             let prefixed = self.prefixed && resource != Resource::Cluster;

@@ -1,7 +1,7 @@
 use crate::args::{Common, delimiter, time};
 use crate::output::put_bytes;
 use anyhow::Result;
-use minikafka_client::{ConsumerOptions, Fetched, Record, Start};
+use minikafka_client::{ConsumerOptions, Fetched, Isolation, Record, Start};
 use minikafka_types::text::printable;
 use serde_json::{Map, Value};
 use std::io::{self, IsTerminal, Write};
@@ -29,6 +29,17 @@ pub struct Args {
     /// Share the topic with this group, and go on from its offsets. Only what has been printed is committed
     #[arg(short, long, conflicts_with = "partition")]
     group: Option<String>,
+    /// committed, or uncommitted to see the records of open and aborted transactions too
+    #[arg(long, default_value = "committed", value_parser = isolation)]
+    isolation: Isolation,
+}
+
+fn isolation(text: &str) -> Result<Isolation, &'static str> {
+    match text.strip_prefix("read_").unwrap_or(text) {
+        "committed" => Ok(Isolation::Committed),
+        "uncommitted" => Ok(Isolation::Uncommitted),
+        _ => Err("expected committed or uncommitted"),
+    }
 }
 
 pub fn start(text: &str) -> Result<Start, String> {
@@ -117,6 +128,7 @@ impl Args {
         let mut options = ConsumerOptions::default();
         options.partition = self.partition;
         options.stop_at_end = self.exit;
+        options.isolation = self.isolation;
         (options.start, options.before) = self.offset;
         if let Some(group) = &self.group {
             let mut consumer = client.group_consumer(group, &self.topic, options).await?;

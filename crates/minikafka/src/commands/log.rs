@@ -1,10 +1,13 @@
 use super::consume::record_json;
-use crate::{args::Common, output::line};
+use crate::{args::Common, output::line, output::note};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use minikafka_client::{Client, api::Seek};
 use minikafka_log::STRAY_NOTE;
+use minikafka_replica::DerivedState;
 use minikafka_types::batch::{HEADER_BYTES, Header};
+use minikafka_types::internal::AbortedRange;
+use minikafka_types::transaction::{Aborted, Marker, Outcome};
 use minikafka_types::{Offset, records, text::printable};
 use serde_json::{Map, json};
 use std::collections::VecDeque;
@@ -136,15 +139,40 @@ impl Target {
     }
 }
 
+/// The transactions in a directory that did not commit there. It reads as far as it can.
+fn uncommitted(dir: &Path) -> Result<Aborted> {
+    let mut state = DerivedState::default();
+    let mut ranges = Vec::new();
+    for path in segments(dir)? {
+        let mut reader = SegmentReader::open(&path)?;
+        while let Ok(Some((header, batch))) = reader.next_batch() {
+            ranges.extend(state.observe(&header, &batch, 0));
+            state.transactions.settle(Offset::MAX);
+        }
+    }
+    for open in state.transactions.open() {
+        let (producer_id, first_offset) = (open.producer.id, open.first_offset);
+        note(format!(
+            "warning: leaving out the transaction of producer {producer_id} from offset {first_offset}, which has no end"
+        ));
+        ranges.push(AbortedRange { producer_id, first_offset, marker_offset: Offset::MAX });
+    }
+    Ok(Aborted::new(&ranges))
+}
+
 /// Returns the number of records.
 async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
     let producer = client.producer(&target.topic, Default::default()).await?;
+    let uncommitted = uncommitted(dir)?;
     let mut unacknowledged = VecDeque::new();
     let mut count = 0;
     let sent = async {
         for path in segments(dir)? {
             let mut reader = SegmentReader::open(&path)?;
             while let Some((header, batch)) = reader.next_batch()? {
+                if header.is_control() || uncommitted.covers(&header) {
+                    continue;
+                }
                 for record in records::decode(&header, &batch, Offset::ZERO).with_context(|| reader.damage())? {
                     unacknowledged.push_back(producer.send_to(target.partition, record).await?);
                     count += 1;
@@ -175,19 +203,28 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
         let Header { base_offset, count, bytes, leader_epoch, producer_id, base_sequence, max_timestamp, .. } = header;
         let last = header.end_offset() - 1;
         let codec = header.compression().with_context(place)?.name();
+        let transaction = match Marker::parse(&header, &batch).map(|marker| marker.outcome) {
+            Some(Outcome::Commit) => Some("commit"),
+            Some(Outcome::Abort) => Some("abort"),
+            None => header.is_transactional().then_some("records"),
+        };
+        let part = transaction.map(|part| format!(", a transaction's {part}")).unwrap_or_default();
         line(match as_json {
             true => json!({
                 "segment": name, "position": position, "base_offset": base_offset.0, "last_offset": last.0, "count": count, "bytes": bytes,
                 "leader_epoch": leader_epoch.0, "codec": codec, "producer_id": producer_id, "sequence": base_sequence, "max_timestamp": max_timestamp,
+                "transaction": transaction,
             })
             .to_string(),
             false => printable(&format!(
-                "{name} at {position}: offsets {base_offset}-{last}, {count} records, {bytes} bytes, epoch {leader_epoch}, codec {codec}, producer {producer_id}, sequence {base_sequence}"
+                "{name} at {position}: offsets {base_offset}-{last}, {count} records, {bytes} bytes, epoch {leader_epoch}, codec {codec}, producer {producer_id}, sequence {base_sequence}{part}"
             )),
         })?;
-        for record in
-            if with_records { records::decode(&header, &batch, Offset::ZERO).with_context(place)? } else { Vec::new() }
-        {
+        for record in if with_records && !header.is_control() {
+            records::decode(&header, &batch, Offset::ZERO).with_context(place)?
+        } else {
+            Vec::new()
+        } {
             let json = record_json(Map::new(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }

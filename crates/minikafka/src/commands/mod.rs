@@ -15,6 +15,7 @@ mod produce;
 mod quorum;
 mod ready;
 mod topic;
+mod txn;
 mod upgrade;
 mod user;
 mod verify;
@@ -53,6 +54,8 @@ enum Command {
     Quorum(quorum::Command),
     #[command(subcommand)]
     Group(group::Command),
+    #[command(subcommand)]
+    Txn(txn::Command),
     #[command(subcommand)]
     Log(log::Command),
     Verify(verify::Args),
@@ -99,6 +102,7 @@ impl Command {
             Self::Partition(command) => command.run(common).await?,
             Self::Quorum(command) => command.run(common).await?,
             Self::Group(command) => command.run(common).await?,
+            Self::Txn(command) => command.run(common).await?,
             Self::Log(command) => command.run(common).await?,
             Self::Verify(args) => return args.run(common).await,
             Self::Bench(args) => args.run(common).await?,

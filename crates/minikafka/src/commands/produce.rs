@@ -1,12 +1,18 @@
-use crate::args::{Common, delimiter, pair};
+use crate::args::{Common, delimiter, duration, interrupted, pair};
 use crate::output::note;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytes::{Bytes, BytesMut};
-use minikafka_client::{Acks, Compression, Delivery, Header, Producer, ProducerOptions, Record};
-use minikafka_runtime::now_ms;
-use minikafka_types::{compression::MAX_DECOMPRESSED_BYTES, error};
-use std::io::{self, Read, Write};
+use minikafka_client::{Acks, Client, Code, Compression, Delivery, Error, Header, Record};
+use minikafka_client::{Producer, ProducerOptions, TransactionOptions};
+use minikafka_runtime::{now_ms, random, within};
+use minikafka_types::{Millis, compression::MAX_DECOMPRESSED_BYTES, error};
+use std::io::{self, Read, Seek, Write};
+use std::time::Duration;
 use tokio::sync::mpsc;
+
+/// Beyond this, the receipts of a transaction wait in a temporary file.
+const RECEIPTS_IN_MEMORY_BYTES: usize = 16 << 20;
+const TIDY_MS: Millis = 5000;
 
 /// Write each line of stdin as one record
 #[derive(clap::Args)]
@@ -33,6 +39,15 @@ pub struct Args {
     /// Report the count, the time and the longest wait on stderr
     #[arg(long)]
     stats: bool,
+    /// Store all lines or none, in one transaction
+    #[arg(long)]
+    atomic: bool,
+    /// Fences any earlier run with the same one [default: a new one, minikafka-produce-...]
+    #[arg(long, value_name = "ID", requires = "atomic")]
+    transactional_id: Option<String>,
+    /// How long the whole input may take, and readers may be kept waiting [default: 1m]
+    #[arg(long, value_name = "TIME", requires = "atomic", value_parser = duration)]
+    transaction_timeout: Option<Duration>,
 }
 
 pub fn acks(text: &str) -> Result<Acks, &'static str> {
@@ -69,16 +84,78 @@ fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
     receiver
 }
 
+fn explain_nothing_stored(cause: anyhow::Error) -> anyhow::Error {
+    let is_late =
+        |error: &Error| matches!(error.code, Code::ProducerFenced | Code::InvalidProducerEpoch | Code::InvalidTxnState);
+    let hint = if cause.downcast_ref().is_some_and(is_late) {
+        "; if it was too slow, raise --transaction-timeout"
+    } else {
+        ""
+    };
+    cause.context(format!("no line was stored{hint}"))
+}
+
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
         let mut options = ProducerOptions::default();
         options.acks = self.acks;
         options.compression = self.compression;
-        let producer = common.connect().await?.producer(&self.topic, options).await?;
+        let client = common.connect().await?;
+        if self.atomic {
+            return self.write_atomically(&client, options, common.json).await;
+        }
+        let producer = client.producer(&self.topic, options).await?;
+        self.write(&producer, common.json.then_some(&mut io::BufWriter::new(io::stdout()))).await
+    }
+
+    async fn write(&self, producer: &Producer, receipts: Option<&mut impl Write>) -> Result<()> {
         let (sent, to_await) = mpsc::channel(256);
         // A refused line must not keep those before it from being acknowledged.
-        let send = async { anyhow::Ok(self.send_lines(&producer, sent).await) };
-        tokio::try_join!(send, self.await_all(to_await, common.json))?.0
+        let send = async { anyhow::Ok(self.send_lines(producer, sent).await) };
+        tokio::try_join!(send, self.await_all(to_await, receipts))?.0
+    }
+
+    async fn write_atomically(&self, client: &Client, producer_options: ProducerOptions, as_json: bool) -> Result<()> {
+        let mut options = TransactionOptions::default();
+        options.producer = producer_options;
+        options.timeout = self.transaction_timeout;
+        let id = self.transactional_id.clone().unwrap_or_else(|| format!("minikafka-produce-{:016x}", random()));
+        client.topic(&self.topic).await?;
+        let stop = interrupted()?;
+        let mut transaction = client.transactional_producer(&id, options).await?;
+
+        // No line is acknowledged before the commit.
+        let mut receipts = io::BufWriter::new(tempfile::spooled_tempfile(RECEIPTS_IN_MEMORY_BYTES));
+        let write = async {
+            self.write(transaction.topic(&self.topic).await?, as_json.then_some(&mut receipts)).await?;
+            receipts.flush().context("cannot keep the receipts")
+        };
+        let written = tokio::select! { biased; () = stop => Err(anyhow!("interrupted")), written = write => written };
+        let committed = match written {
+            Ok(()) => match transaction.commit().await {
+                Err(error) if error.outcome_unknown => {
+                    return Err(error)
+                        .context(format!("all lines are stored or none; `minikafka txn describe {id}` says which"));
+                }
+                committed => committed.map_err(Into::into),
+            },
+            failed => failed,
+        };
+
+        // If this fails, the transaction times out and the id expires.
+        let _ = within(TIDY_MS, async {
+            match self.transactional_id {
+                None => transaction.release().await,
+                Some(_) if committed.is_err() => transaction.abort().await,
+                Some(_) => Ok(()),
+            }
+        })
+        .await;
+        committed.map_err(explain_nothing_stored)?;
+        let mut receipts = receipts.into_parts().0;
+        // As ever, whoever reads the receipts may have left.
+        let _ = receipts.rewind().and_then(|()| io::copy(&mut receipts, &mut io::stdout()));
+        Ok(())
     }
 
     async fn send_lines(&self, producer: &Producer, sent: mpsc::Sender<(u64, Vec<Delivery>)>) -> Result<()> {
@@ -130,25 +207,30 @@ impl Args {
             }
             sent.send((now_ms(), deliveries)).await.ok().context("stopped waiting for acknowledgements")?;
             if let Some(error) = refusal {
-                return Err(error).context(format!("stopped at line {number}, with all before it written"));
+                let rest = if self.atomic { "" } else { ", with all before it written" };
+                return Err(error).context(format!("stopped at line {number}{rest}"));
             }
         }
         Ok(())
     }
 
-    async fn await_all(&self, mut sent: mpsc::Receiver<(u64, Vec<Delivery>)>, as_json: bool) -> Result<()> {
+    async fn await_all(
+        &self,
+        mut sent: mpsc::Receiver<(u64, Vec<Delivery>)>,
+        mut receipts: Option<&mut impl Write>,
+    ) -> Result<()> {
         let started = now_ms();
-        let mut out = io::BufWriter::new(io::stdout());
         let mut count = 0u64;
         let mut last_ack = started;
         let mut longest_pause = 0;
-        // Write errors are ignored: whoever reads the receipts may leave, and the records must still go in.
+        // Whoever reads stdout may leave, and the records must still go in.
+        let tolerate = |written: io::Result<()>| if self.atomic { written } else { Ok(()) };
         while let Some((sent_at, deliveries)) = sent.recv().await {
             for delivery in deliveries {
                 let result = match delivery.now() {
                     Some(result) => result,
                     None => {
-                        let _ = out.flush();
+                        tolerate(receipts.as_mut().map_or(Ok(()), Write::flush))?;
                         let result = delivery.await;
                         longest_pause = longest_pause.max(now_ms() - last_ack.max(sent_at));
                         last_ack = now_ms();
@@ -160,14 +242,16 @@ impl Args {
                 } else {
                     "was not stored"
                 };
-                let stored = result
-                    .with_context(|| format!("{count} lines were acknowledged, and line {} {fate}", count + 1))?;
+                let stored = result.with_context(|| match self.atomic {
+                    true => format!("stopped at line {}", count + 1),
+                    false => format!("{count} lines were acknowledged, and line {} {fate}", count + 1),
+                })?;
                 count += 1;
-                if as_json {
-                    let _ = writeln!(out, r#"{{"partition":{},"offset":{}}}"#, stored.partition, stored.offset);
+                if let Some(out) = &mut receipts {
+                    tolerate(writeln!(out, r#"{{"partition":{},"offset":{}}}"#, stored.partition, stored.offset))?;
                 }
             }
-            let _ = out.flush();
+            tolerate(receipts.as_mut().map_or(Ok(()), Write::flush))?;
         }
         if self.stats {
             note(format!(
