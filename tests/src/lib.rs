@@ -1,6 +1,7 @@
 //! What the tests, the fault runs and the benchmarks share.
 
 pub mod apache;
+pub mod bank;
 pub mod connection;
 pub mod history;
 pub mod oracle;

@@ -5,6 +5,7 @@ use futures::stream::{FuturesOrdered, StreamExt};
 use minikafka_client::api::*;
 use minikafka_client::{Client, Code, Compression, ConsumerOptions, ProducerOptions, Record, Start};
 use minikafka_runtime::{Task, random, sleep_ms, spawn};
+use minikafka_types::{TRANSACTIONS_TOPIC, partition_for_key};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,8 +19,14 @@ const TOPICS: [(&str, &[(&str, &str)]); 3] = [
     ("compacted", &[("segment.bytes", "3000"), ("cleanup.policy", "compact")]),
 ];
 
-pub fn topics() -> impl Iterator<Item = (&'static str, i32)> {
+fn topics() -> impl Iterator<Item = (&'static str, i32)> {
     TOPICS.iter().flat_map(|(name, _)| (0..PARTITIONS).map(move |partition| (*name, partition)))
+}
+
+/// The partitions of this load and of the bank, with the coordinator of one teller.
+pub fn movable() -> Vec<(&'static str, i32)> {
+    let coordinator = (TRANSACTIONS_TOPIC, partition_for_key(b"teller-0", 16));
+    topics().chain(crate::bank::PARTITIONS).chain([coordinator]).collect()
 }
 
 pub struct Workload {

@@ -3,7 +3,8 @@
 use super::{CLIENT, Trace, World, simulate};
 use crate::NodeNumber;
 use crate::Shape;
-use crate::workload::{Workload, topics};
+use crate::bank::Bank;
+use crate::workload::{Workload, movable};
 use minikafka_client::{Client, api::*};
 use minikafka_log::Disk;
 use minikafka_runtime::{detach, sleep_ms};
@@ -34,6 +35,7 @@ async fn run(world: Arc<World>) {
     let clients = [world.client(Duration::from_secs(30)).await, world.client(Duration::from_secs(3)).await];
     world.settle().await;
     let load = Workload::start(&clients, synced, 60).await;
+    let bank = Bank::start(&clients, synced, 200).await;
     if grows {
         for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
             world.start(id);
@@ -51,11 +53,12 @@ async fn run(world: Arc<World>) {
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
     world.settle().await;
-    let history = load.finish(&clients[0]).await;
+    let (history, books) = tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]));
     await_no_problems(&clients[0]).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
-    world.note(format!("{} writes were acknowledged; history {:x}", history.acknowledged(), digest.finish()));
+    books.hash(&mut digest);
+    world.note(format!("{} writes were acknowledged; {books}; history {:x}", history.acknowledged(), digest.finish()));
 }
 
 /// Long and thin links, and connections that break, are no reason to fence or to elect.
@@ -172,7 +175,7 @@ impl Faults {
         let mut to: Vec<NodeNumber> = image.brokers.keys().map(|id| id.0).collect();
         world.draw(|random| random.shuffle(&mut to));
         to.truncate(3);
-        let (topic, partition) = world.draw(|random| random.choice(topics().collect::<Vec<_>>())).unwrap();
+        let (topic, partition) = world.draw(|random| random.choice(movable())).unwrap();
         let (cancel, of_voters) =
             world.draw(|random| (random.u8(..5) == 0, random.bool() && self.world.shape.roles(id).1));
         let votes = image.voters.iter().any(|voter| voter.node() == NodeId(id));

@@ -3,8 +3,9 @@
 use minikafka_client::api::*;
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_tests::NodeNumber;
+use minikafka_tests::bank::Bank;
 use minikafka_tests::processes::{Cluster, run as execute, succeeded};
-use minikafka_tests::workload::{Workload, read_all, topics};
+use minikafka_tests::workload::{Workload, movable, read_all};
 use minikafka_tests::{Shape, until};
 use rustix::process::Signal;
 use std::collections::BTreeMap;
@@ -73,6 +74,7 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
     let load = Workload::start(&clients, false, 10).await;
+    let bank = Bank::start(&clients, false, 20).await;
     let mut counts = BTreeMap::<_, usize>::new();
 
     for number in 1..=faults {
@@ -105,7 +107,7 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
             "wipe" => shell(&format!("find {} -mindepth 1 -delete", data.display())),
             "fill" => shell(&format!("cat /dev/zero >{}/filler || true", data.display())),
             "move" => {
-                let (topic, partition) = random.choice(topics().collect::<Vec<_>>()).unwrap();
+                let (topic, partition) = random.choice(movable()).unwrap();
                 let to = others.iter().chain([&id]).copied().filter(|id| *id < 10).take(3).collect();
                 clients[0].call(ReassignRequest { topic: topic.into(), partition, to, cancel: false }).await.unwrap();
                 // Around the move: the voters change, or a node dies.
@@ -126,8 +128,9 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
             read_through(&cluster, id).await;
             cluster.start_all().await;
         }
-        load.await_progress().await;
+        tokio::join!(load.await_progress(), bank.await_progress());
     }
+    println!("{shape:?}: {}", bank.finish(&clients[0]).await);
     let history = load.finish(&clients[0]).await;
     println!(
         "{shape:?}: {faults} faults {counts:?}; {} acknowledged writes and {} reads, none lost or changed",

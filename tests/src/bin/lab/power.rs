@@ -4,6 +4,7 @@ use crate::chaos::shell;
 use minikafka_client::api::*;
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::NodeNumber;
+use minikafka_tests::bank::Bank;
 use minikafka_tests::processes::{Cluster, project_path};
 use minikafka_tests::workload::{Workload, read_all};
 use minikafka_tests::{Shape, topic};
@@ -35,6 +36,7 @@ pub async fn run(shape: Shape, cuts: usize, seed: u64) {
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
     let load = Workload::start(&clients, true, 10).await;
+    let bank = Bank::start(&clients, true, 20).await;
     let admin = &clients[0];
 
     let mut everywhere = 0;
@@ -59,8 +61,9 @@ pub async fn run(shape: Shape, cuts: usize, seed: u64) {
         assert_eq!(admin.topic(&name).await.unwrap().configs["retention.bytes"], "-1");
         assert_eq!(read_all(admin, &name, 0).await.unwrap().len(), 1);
         assert_eq!(admin.call(FetchOffsetsRequest { group: name }).await.unwrap().offsets, offsets);
-        load.await_progress().await;
+        tokio::join!(load.await_progress(), bank.await_progress());
     }
+    println!("{shape:?}: {}", bank.finish(&clients[0]).await);
     let history = load.finish(admin).await;
     println!(
         "{shape:?}: {cuts} power cuts, {everywhere} of them on every node; {} acknowledged writes, none lost",
