@@ -62,7 +62,7 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Effects {
     pub records: Vec<Record>,
-    /// The records must survive a power cut on every node.
+    /// All records must survive a power cut on every node, except those of a transaction whose partitions would not.
     pub needs_sync: bool,
     pub decisions: Vec<Decision>,
 }
@@ -156,6 +156,8 @@ impl Coordinator {
     }
 
     fn write(&mut self, id: &str, transaction: Option<StoredTransaction>) {
+        let needs_sync = transaction.as_ref().is_none_or(|transaction| transaction.synced);
+        self.effects.needs_sync |= needs_sync && holds(Guard::SyncTransactions);
         let key = [&[VERSION], id.as_bytes()].concat();
         let value = transaction.map(|transaction| transaction.encode().into());
         self.effects.records.push(Record { key: Some(key.into()), value, ..Record::default() });
@@ -163,7 +165,6 @@ impl Coordinator {
 
     fn store(&mut self, id: &str, mut transaction: StoredTransaction, now: Now) {
         transaction.updated_at = now.wall_ms;
-        self.effects.needs_sync |= transaction.synced && holds(Guard::SyncTransactions);
         self.write(id, Some(transaction.clone()));
         self.put(id, Some(transaction), now);
     }
