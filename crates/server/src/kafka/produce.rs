@@ -50,15 +50,19 @@ pub async fn produce(
     exchange: Exchange,
     request: ProduceRequest,
 ) -> impl Future<Output = Result<Option<ProduceResponse>>> {
+    let enlisted = match &request.transactional_id {
+        Some(id) => Some(Box::pin(enlist(&exchange, &request, id)).await),
+        None => None,
+    };
     let acks = match request.acks {
+        // As in Kafka, this refusal comes before any other.
+        _ if let Some(Err(refusal @ Error { code: Code::TransactionalIdAuthorizationFailed, .. })) = &enlisted => {
+            Err(refusal.clone())
+        }
         -1 => Ok(Acks::All),
         0 => Ok(Acks::None),
         1 => Ok(Acks::Leader),
         other => Err(error!(InvalidRequiredAcks, "acks must be -1, 0 or 1, not {other}")),
-    };
-    let enlisted = match &request.transactional_id {
-        Some(id) => Some(Box::pin(enlist(&exchange, &request, id)).await),
-        None => None,
     };
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
