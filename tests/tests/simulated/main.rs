@@ -7,6 +7,7 @@ mod lost_metadata;
 mod one_cluster;
 mod poor_networks;
 mod replication;
+mod transactions;
 
 use minikafka_client::api::*;
 use minikafka_client::{Client, Compression, Result};
