@@ -103,13 +103,10 @@ async fn every_advertised_version_is_answered() {
             CreatePartitionsRequest DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest IncrementalAlterConfigsRequest
             DescribeLogDirsRequest DescribeQuorumRequest ElectLeadersRequest AlterPartitionReassignmentsRequest
             ListPartitionReassignmentsRequest SaslHandshakeRequest SaslAuthenticateRequest CreateAclsRequest DescribeAclsRequest
-            DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest);
+            DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest AddPartitionsToTxnRequest
+            AddOffsetsToTxnRequest TxnOffsetCommitRequest EndTxnRequest DescribeProducersRequest ListTransactionsRequest
+            DescribeTransactionsRequest WriteTxnMarkersRequest);
     }
-    let transactional = kafka.call(3, &FindCoordinatorRequest::default().with_key_type(1));
-    assert!(
-        transactional.error_code == 53
-            && transactional.error_message.unwrap().contains("does not support transactions")
-    );
 }
 
 #[tokio::test]

@@ -21,15 +21,19 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
     cluster.cli("user create ann", b"hers\n");
     cluster.text("topic create t");
     cluster.text("group reset g --topic t --to start --execute");
+    cluster.cli("produce t --atomic --transactional-id x", b"a\n");
     let mut kafka = Connection::to(&cluster.address(1));
     kafka.call(1, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into()));
     assert_eq!(kafka.call(2, &SaslAuthenticateRequest::default().with_auth_bytes("\0ann\0hers".into())).error_code, 0);
     assert!(kafka.call(5, &ListGroupsRequest::default()).groups.is_empty());
     assert!(kafka.call(12, &MetadataRequest::default().with_topics(None)).topics.is_empty());
 
-    // Beside ListGroups, these are open to all, as in Kafka.
+    assert!(kafka.call(2, &ListTransactionsRequest::default()).transaction_states.is_empty());
+
+    // Beside the two listings, these are open to all, as in Kafka.
     let mut tried = vec![
         ListGroupsRequest::KEY,
+        ListTransactionsRequest::KEY,
         ApiVersionsRequest::KEY,
         DescribeClusterRequest::KEY,
         SaslHandshakeRequest::KEY,
@@ -37,6 +41,7 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
     ];
     let t = || TopicName("t".into());
     let g = || GroupId("g".into());
+    let x = || TransactionalId("x".into());
     let mut served = Vec::new();
     macro_rules! refused {
         ($($kind:ident $version:literal |$request:ident| $edit:expr;)*) => {$(
@@ -44,7 +49,7 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
             let $request = &mut request;
             $edit;
             let answer = format!("{:?}", kafka.call($version, &request));
-            served.extend((!(29..=31).any(|code| answer.contains(&format!("error_code: {code},")))).then_some(answer));
+            served.extend((![29, 30, 31, 53].iter().any(|code| answer.contains(&format!("error_code: {code},")))).then_some(answer));
             tried.push($kind::KEY);
         )*};
     }
@@ -54,6 +59,14 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         ListOffsetsRequest 7 |it| one(&mut it.topics, |topic| one(&mut topic.partitions, |_| topic.name = t()));
         OffsetForLeaderEpochRequest 4 |it| one(&mut it.topics, |topic| one(&mut topic.partitions, |_| topic.topic = t()));
         InitProducerIdRequest 4 |it| it.transactional_id = None;
+        InitProducerIdRequest 4 |it| (it.transactional_id, it.transaction_timeout_ms) = (Some(x()), 1000);
+        AddPartitionsToTxnRequest 3 |it| one(&mut it.v3_and_below_topics, |topic| (topic.name, topic.partitions) = (t(), vec![0]));
+        AddOffsetsToTxnRequest 4 |it| (it.transactional_id, it.group_id) = (x(), g());
+        TxnOffsetCommitRequest 5 |it| one(&mut it.topics, |topic| one(&mut topic.partitions, |_| (it.group_id, topic.name) = (g(), t())));
+        EndTxnRequest 5 |it| it.transactional_id = x();
+        DescribeProducersRequest 0 |it| one(&mut it.topics, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0]));
+        DescribeTransactionsRequest 0 |it| it.transactional_ids.push(x());
+        WriteTxnMarkersRequest 1 |it| one(&mut it.markers, |marker| one(&mut marker.topics, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0])));
         MetadataRequest 12 |it| one(it.topics.insert(Vec::new()), |topic| topic.name = Some(t()));
         DescribeTopicPartitionsRequest 0 |it| one(&mut it.topics, |topic| topic.name = t());
         FindCoordinatorRequest 3 |it| it.key = "g".into();

@@ -13,6 +13,7 @@ mod memory;
 mod operations;
 mod oracle;
 mod security;
+mod transactions;
 mod upgrade;
 
 use minikafka_tests::processes::*;

@@ -1,6 +1,8 @@
 //! What earlier releases stored. `make upgrade` runs them beside this one.
 
 use crate::*;
+use kafka_protocol::messages::FindCoordinatorRequest;
+use minikafka_tests::connection::Connection;
 use minikafka_types::format::{FormatLevel, RELEASE};
 use serde_json::json;
 
@@ -13,6 +15,14 @@ fn assert_whole(cluster: &Cluster) {
     assert_eq!(cluster.json("topic describe keyed")["configs"]["max.message.bytes"], "2000220");
     assert_eq!(cluster.json("group describe readers")["offsets"][0]["committed"], 42);
     assert!(cluster.text("user list").contains("ann") && !cluster.text("topic list").contains("gone"));
+}
+
+fn assert_transactions_are_off(cluster: &Cluster) {
+    let advice = "run `minikafka cluster upgrade --execute`";
+    cluster.refuses("produce kept --atomic", b"one\n", advice);
+    let find = FindCoordinatorRequest::default().with_key("a".into()).with_key_type(1);
+    assert!(Connection::to(&cluster.address(1)).call(2, &find).error_message.unwrap().contains(advice));
+    assert!(cluster.log(1).contains("a client was refused: transactions need format level 3"));
 }
 
 #[tokio::test]
@@ -31,6 +41,7 @@ async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_rai
     let status = cluster.start_all().await;
     assert!(status.warnings.iter().any(|warning| warning.advice.contains("cluster upgrade --execute")));
     assert_whole(&cluster);
+    assert_transactions_are_off(&cluster);
     cluster.terminate(1).await;
     assert_eq!(stored_version(&cluster), 1);
 
@@ -40,6 +51,7 @@ async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_rai
     assert_eq!(stored_version(&cluster), FormatLevel::NEWEST.number());
     cluster.start_all().await;
     assert_whole(&cluster);
+    cluster.cli("produce kept --atomic", b"one\n");
 }
 
 #[tokio::test]
