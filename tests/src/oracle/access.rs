@@ -7,6 +7,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
 const CLUSTER: i8 = 4;
+const TRANSACTIONAL_ID: i8 = 5;
 const ALL: i8 = 2;
 const READ: i8 = 3;
 const DESCRIBE: i8 = 8;
@@ -20,7 +21,7 @@ fn allow(resource: i8, name: &str, host: &str, operation: i8) -> AclCreation {
 /// Gives each [`Asker`](super::script::Asker) its rights.
 pub fn grant(script: &mut Script) {
     for (host, operation) in [("127.0.0.1", ALL), ("127.0.0.2", DESCRIBE)] {
-        let everything = [(CLUSTER, "kafka-cluster"), (TOPIC, "*"), (GROUP, "*")];
+        let everything = [(CLUSTER, "kafka-cluster"), (TOPIC, "*"), (GROUP, "*"), (TRANSACTIONAL_ID, "*")];
         let creations = everything.map(|(resource, name)| allow(resource, name, host, operation));
         let results = script.admin.call(3, &message!(CreateAclsRequest { creations: creations.into() })).results;
         assert!(results.iter().all(|result| result.error_code == 0));
@@ -48,7 +49,7 @@ fn acls(script: &mut Script) {
         ("no name", |rule| rule.resource_name = text("")),
         ("a bare principal", |rule| rule.principal = text("ann")),
         ("another cluster", |rule| rule.resource_type = CLUSTER),
-        ("a transactional id", |rule| rule.resource_type = 5),
+        ("a transactional id", |rule| rule.resource_type = TRANSACTIONAL_ID),
         ("ClusterAction", |rule| *rule = allow(CLUSTER, "kafka-cluster", "10.0.0.1", 9)),
         ("a host name", |rule| *rule = allow(GROUP, "hosted", "example.org", READ)),
     ];

@@ -5,8 +5,11 @@ use crate::{NodeNumber, Shape, apache};
 use std::collections::BTreeMap;
 
 /// What so few nodes need, and what spares waits.
-const FOR_KAFKA: [&str; 9] = [
+const FOR_KAFKA: [&str; 12] = [
     "offsets.topic.replication.factor=1",
+    "transaction.state.log.replication.factor=1",
+    "transaction.state.log.min.isr=1",
+    "transaction.state.log.num.partitions=1",
     "offsets.topic.num.partitions=2",
     "broker.heartbeat.interval.ms=300",
     "broker.session.timeout.ms=9000",

@@ -46,6 +46,7 @@ pub const DIFFERENCES: &[Difference] = &[
             "GroupHeartbeat: a member of an unknown group",
         ],
     },
+    Difference { name: "Transactions", questions: &["InitProducerId: an open transaction"] },
     Difference { name: "Order of checks", questions: &[] },
     Difference {
         name: "Beside the point",
@@ -59,7 +60,7 @@ pub fn is_refused_twice(one: &str, other: &str) -> bool {
         let given = text.split("error_code=").skip(1).filter_map(|rest| rest.split([' ', '}']).next()?.parse().ok());
         given.into_iter().any(|code: i16| codes.contains(&code))
     };
-    let is_denied = |text| has_any(text, &[29, 30, 31]);
+    let is_denied = |text| has_any(text, &[29, 30, 31, 53]);
     let is_wrong = |text| has_any(text, &[17, 21, 23, 24, 35, 42, 76, 87, 92]);
     (is_denied(one) && is_wrong(other)) || (is_wrong(one) && is_denied(other))
 }
@@ -69,7 +70,7 @@ pub fn mask(api: ApiKey, field: &str, value: &mut Value) {
     let has_failed = |item: &&mut Value| item.field("error_code") != Some("0");
     match (api, field, value) {
         (ApiKey::Metadata | ApiKey::DescribeTopicPartitions, "topics", Value::List(topics)) => {
-            topics.retain(|topic| topic.field("name") != Some("\"__consumer_offsets\""));
+            topics.retain(|topic| !topic.field("name").is_some_and(|name| name.starts_with("\"__")));
         }
         (ApiKey::ApiVersions, "api_keys" | "supported_features" | "finalized_features", Value::List(all)) => {
             all.clear()

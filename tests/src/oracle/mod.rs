@@ -14,6 +14,7 @@ mod restarts;
 pub mod script;
 mod settings;
 mod topics;
+mod transactions;
 mod value;
 
 pub use brokers::Side;
@@ -66,8 +67,10 @@ impl Setup {
             Self::Open | Self::WithAcls => self.ask_everything(&mut script),
             Self::Restarts => restarts::ask(&mut script, &mut brokers),
             Self::Seeded(count) => {
+                transactions::prepare(&mut script);
                 for seed in 0..count {
                     random::ask(&mut script, seed);
+                    random::ask_of_transactions(&mut script, seed);
                 }
             }
         }
@@ -90,6 +93,11 @@ impl Setup {
             for ask in [topics::ask, logs::ask, settings::ask, groups::ask, access::ask] {
                 ask(script);
             }
+        }
+        transactions::prepare(script);
+        for asker in askers {
+            script.ask_as(*asker);
+            transactions::ask(script);
         }
         if self == Self::WithAcls {
             script.ask_as(Asker::Admin);

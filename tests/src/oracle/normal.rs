@@ -2,13 +2,15 @@
 
 use super::value::Value;
 use kafka_protocol::messages::{ApiKey, FetchResponse};
-use minikafka_types::batch;
+use minikafka_types::{batch, transaction::Marker};
 use std::any::Any;
 
 pub const FRESH: &str = "fresh-";
 
 /// Only whether these are set is compared.
-const ARBITRARY: [&str; 17] = [
+const ARBITRARY: [&str; 19] = [
+    "last_timestamp",
+    "transaction_start_time_ms",
     "cluster_id",
     "topic_id",
     "member_id",
@@ -34,10 +36,20 @@ const IGNORED: [&str; 4] = ["error_message", "batch_index_error_message", "docum
 fn describe_batches(response: &mut FetchResponse) {
     for data in response.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
         let Some(records) = &mut data.records else { continue };
-        let each = batch::headers(records).map(|header| {
+        // Kafka also names transactions that begin after what it returns.
+        let end = batch::headers(records).last().map_or(0, |last| last.end_offset().0);
+        if let Some(aborted) = &mut data.aborted_transactions {
+            aborted.retain(|aborted| aborted.first_offset < end);
+        }
+        let each = batch::split(records.clone()).map_while(Result::ok).map(|(header, batch)| {
             let codec = header.compression().unwrap().name();
-            let time =
-                if header.append_time().is_some() { "appended".into() } else { header.max_timestamp.to_string() };
+            let time = match Marker::parse(&header, &batch) {
+                Some(marker) => {
+                    format!("{:?} in {} by {}", marker.outcome, marker.producer.epoch, marker.coordinator_epoch)
+                }
+                None if header.append_time().is_some() => "appended".into(),
+                None => header.max_timestamp.to_string(),
+            };
             format!("{}+{} epoch {} {codec} {time};", header.base_offset, header.count, header.leader_epoch)
         });
         *records = each.collect::<String>().into();

@@ -2,6 +2,7 @@
 
 use super::make::*;
 use super::script::{Script, Topic, commit, produce, versions_of};
+use super::transactions::{ONE_SEGMENT, Writer};
 use super::{groups, logs, settings, topics};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -74,5 +75,31 @@ pub fn ask(script: &mut Script, seed: u64) {
         let topic = &topics[run.random.usize(..4) / 3];
         let group = &groups[run.random.usize(..2)];
         run.step(topic, group, producer_id);
+    }
+}
+
+/// Two producers whose transactions overlap in one partition, and readers of it.
+pub fn ask_of_transactions(script: &mut Script, seed: u64) {
+    let topic = script.topic(ONE_SEGMENT);
+    let mut writers = [(); 2].map(|()| (Writer::new(script, &topic), 0));
+    let mut run = Run { script, random: fastrand::Rng::with_seed(seed), case: String::new() };
+    for step in 0..STEPS / 3 {
+        run.case = format!("seed {seed}, transactions, step {step}");
+        let (writer, sequence) = &mut writers[run.random.usize(..2)];
+        let level = run.random.i8(0..2);
+        let offset = run.random.i64(0..=step as i64);
+        match run.random.u8(..8) {
+            0..3 => {
+                run.script.ask(&run.case, 12, &writer.write(*sequence));
+                *sequence += 2;
+            }
+            3 | 4 => {
+                run.script.ask(&run.case, 5, &writer.end(run.random.bool()));
+                *writer = writer.settled(run.script);
+                *sequence = 0;
+            }
+            5 => run.ask(|_| logs::list_offsets(&topic, 0, -1).with_isolation_level(level)),
+            _ => run.ask(|_| logs::fetch(&topic, 0, offset).with_isolation_level(level)),
+        }
     }
 }
