@@ -12,7 +12,6 @@ use tokio::sync::Semaphore;
 /// A dead container's address swallows dials, so they get little time.
 const DIAL_MS: Millis = 1000;
 const IDENTIFY_MS: Millis = 2 * DIAL_MS;
-const IDLE_PER_PEER: usize = 8;
 
 pub type Conversation = Duplex<PeerRequest, PeerResponse>;
 /// The answering end of a [`Conversation`].
@@ -29,6 +28,8 @@ pub struct Peers {
     cluster_id: Arc<OnceLock<String>>,
     /// Each call takes a connection, and so a file.
     calls_per_peer: usize,
+    /// With too few, a broker that serves many transactions would dial for most of them.
+    idle_per_peer: usize,
     pools: Mutex<BTreeMap<String, Arc<Pool>>>,
 }
 
@@ -57,7 +58,8 @@ pub async fn receive(conversation: &mut Conversation) -> Result<Answer> {
 impl Peers {
     pub fn new(network: Arc<dyn Network>, cluster_id: Arc<OnceLock<String>>, config: &NodeConfig) -> Self {
         let calls_per_peer = (config.max_open_files / 8).clamp(16, 128);
-        Self { network, cluster_id, calls_per_peer, pools: Mutex::default() }
+        let idle_per_peer = (calls_per_peer / 4).max(8);
+        Self { network, cluster_id, calls_per_peer, idle_per_peer, pools: Mutex::default() }
     }
 
     pub async fn dial(&self, address: &str) -> Result<Conversation> {
@@ -86,7 +88,7 @@ impl Peers {
             self.send(&conversation, body).await?;
             let answer = receive(&mut conversation).await;
             let mut idle = pool.idle.lock();
-            if idle.len() < IDLE_PER_PEER {
+            if idle.len() < self.idle_per_peer {
                 idle.push(conversation);
             }
             answer
