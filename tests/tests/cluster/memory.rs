@@ -60,6 +60,8 @@ async fn g7_no_kafka_request_takes_much_memory() {
         SaslHandshakeRequest::KEY,
         SaslAuthenticateRequest::KEY,
         DescribeAclsRequest::KEY,
+        AddOffsetsToTxnRequest::KEY,
+        EndTxnRequest::KEY,
     ];
     let long = StrBytes::from("\u{1}".repeat(30_000));
     macro_rules! walk {
@@ -111,6 +113,12 @@ async fn g7_no_kafka_request_takes_much_memory() {
         DeleteAclsRequest 3 1000 |it| many(&mut it.filters, n, |filter| filter.resource_name_filter = Some(t().0));
         DescribeUserScramCredentialsRequest 0 100_000 |it| many(it.users.insert(Vec::new()), n, |user| user.name = t().0);
         AlterUserScramCredentialsRequest 0 100_000 |it| many(&mut it.deletions, n, |user| user.name = t().0);
+        AddPartitionsToTxnRequest 3 100_000 |it| many(&mut it.v3_and_below_topics, 1, |topic| (it.v3_and_below_transactional_id, topic.name, topic.partitions) = (g().0.into(), t(), vec![0; n]));
+        TxnOffsetCommitRequest 3 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.transactional_id, it.group_id, topic.name) = (g().0.into(), g(), t())));
+        DescribeProducersRequest 0 1000 |it| many(&mut it.topics, 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n]));
+        ListTransactionsRequest 2 100_000 |it| it.state_filters = vec![g().0; n];
+        DescribeTransactionsRequest 0 1000 |it| it.transactional_ids = vec![g().0.into(); n];
+        WriteTxnMarkersRequest 1 1000 |it| many(&mut it.markers, 1, |marker| many(&mut marker.topics, 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n])));
     }
     assert_eq!(Vec::from_iter(API_VERSIONS.iter().map(|api| api.0).filter(|key| !tried.contains(key))), [0; 0]);
 

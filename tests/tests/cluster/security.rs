@@ -84,6 +84,7 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     cluster.cli("user create ann", b"hers\n");
     cluster.text("topic create hidden");
     cluster.text("group reset hidden --topic hidden --to start --execute");
+    let _open = cluster.client().await.transactional_producer("hidden", Default::default()).await.unwrap();
     let mut options = ClientOptions::default();
     options.security.log_in("ann", "hers");
     let ann = Client::connect_with([cluster.address(1)], options).await.unwrap();
@@ -95,11 +96,19 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     for (method, answer) in Request::METHODS.iter().zip(minikafka_types::with_unary_calls!(try_all)) {
         match answer {
             Ok(answer) => assert!(
-                ["FetchBatches", "ListOffsets", "Metadata", "ListGroups"].contains(method)
+                ["FetchBatches", "ListOffsets", "Metadata", "ListGroups", "ListTransactions"].contains(method)
                     && !format!("{answer:?}").contains("hidden"),
                 "{method}"
             ),
-            Err(error) => assert!((29..=31).contains(&(error.code as i32)), "{method}: {error}"),
+            // An empty one names nothing that a rule could be about.
+            Err(_) if *method == "CommitOffsetsInTransaction" => {
+                let request = CommitOffsetsInTransactionRequest {
+                    producer: Some(ProducerIdentity { transactional_id: "hidden".into(), ..Default::default() }),
+                    offsets: Some(CommitOffsetsRequest { group: "hidden".into(), ..Default::default() }),
+                };
+                assert_eq!(ann.call(request).await.unwrap_err().code, Code::GroupAuthorizationFailed);
+            }
+            Err(error) => assert!([29, 30, 31, 53].contains(&(error.code as i32)), "{method}: {error}"),
         }
     }
     let positions = vec![Position { topic: "hidden".into(), ..Default::default() }];
