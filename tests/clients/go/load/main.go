@@ -1,4 +1,4 @@
-// The load for `make bench`, the same for Kafka and minikafka: load BROKERS MODE TOPIC NUMBER NUMBER. It prints one number.
+// The load for `make bench`, the same for Kafka and minikafka: load BROKERS MODE TOPIC NUMBER NUMBER. It prints its figures.
 package main
 
 import (
@@ -101,8 +101,7 @@ func latency(rate, seconds int) float64 {
 			}
 		})
 	}
-	slices.Sort(delays)
-	return delays[len(delays)*99/100].Seconds() * 1000
+	return p99(delays)
 }
 
 // Requests per second after the first second, each connection having one under way.
@@ -124,12 +123,49 @@ func unbatched(connections, seconds int) float64 {
 	return float64(answered.Load()) / float64(seconds-1)
 }
 
+// Each producer commits three records of 100 bytes at a time, one in each partition. It prints the p99 in milliseconds
+// of a commit with the flush that it begins with, and of EndTxn alone, and returns the transactions per second.
+func transactions(producers, seconds int) float64 {
+	var commits, ends []time.Duration
+	var running sync.WaitGroup
+	var noting sync.Mutex
+	started := time.Now()
+	for number := range producers {
+		running.Go(func() {
+			client := connect(kgo.TransactionalID(fmt.Sprint("load-", number)), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			for time.Since(started) < time.Duration(seconds+1)*time.Second {
+				must(0, client.BeginTransaction())
+				for partition := range int32(3) {
+					client.Produce(always, &kgo.Record{Partition: partition, Value: make([]byte, 100)}, check)
+				}
+				began := time.Now()
+				must(0, client.Flush(always))
+				flushed := time.Now()
+				must(0, client.EndTransaction(always, kgo.TryCommit))
+				if began.Sub(started) > time.Second {
+					noting.Lock()
+					commits, ends = append(commits, time.Since(began)), append(ends, time.Since(flushed))
+					noting.Unlock()
+				}
+			}
+		})
+	}
+	running.Wait()
+	fmt.Println(p99(commits), p99(ends))
+	return float64(len(commits)) / float64(seconds)
+}
+
+func p99(spans []time.Duration) float64 {
+	slices.Sort(spans)
+	return spans[len(spans)*99/100].Seconds() * 1000
+}
+
 func leader() float64 {
 	return float64(must(kadm.NewClient(connect()).ListTopics(always, os.Args[3]))[os.Args[3]].Partitions[0].Leader)
 }
 
 func main() {
-	modes := map[string]func(int, int) float64{"produce": produce, "consume": consume, "latency": latency, "unbatched": unbatched,
+	modes := map[string]func(int, int) float64{"produce": produce, "consume": consume, "latency": latency, "unbatched": unbatched, "transactions": transactions,
 		"create": func(partitions, flush int) float64 { create(partitions, flush); return 0 },
 		"leader": func(int, int) float64 { return leader() }}
 	fmt.Println(modes[os.Args[2]](must(strconv.Atoi(os.Args[4])), must(strconv.Atoi(os.Args[5]))))

@@ -98,7 +98,7 @@ pub async fn table(results: &mut Results, trials: usize) {
     }
 }
 
-fn summary(gaps: &[f64]) -> String {
+pub fn summary(gaps: &[f64]) -> String {
     format!("median {:.0} ms, worst {:.0} ms", percentile(gaps, 0.5), percentile(gaps, 1.0))
 }
 

@@ -3,8 +3,10 @@
 mod basics;
 mod failover;
 mod peer;
+mod transactions;
 
 use serde_json::{Map, Value};
+use transactions::Effort;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Section {
@@ -14,6 +16,7 @@ enum Section {
     Operations,
     Growth,
     Kafka,
+    Transactions,
     /// Needs root and a network namespace, so it runs only when named
     Split,
 }
@@ -49,6 +52,11 @@ impl Args {
             match section {
                 Section::Kafka => {
                     peer::table(&mut results, if self.quick { 1 } else { 3 }, if self.quick { 0.3 } else { 1.0 }).await
+                }
+                Section::Transactions => {
+                    let full = Effort { round_seconds: 10, rounds: 3, kills: 30 };
+                    let quick = Effort { round_seconds: 2, rounds: 1, kills: 3 };
+                    transactions::table(&mut results, if self.quick { quick } else { full }).await
                 }
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,

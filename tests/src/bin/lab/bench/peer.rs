@@ -17,7 +17,7 @@ const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.inter
 type Figures = Vec<(String, f64)>;
 
 /// Three combined nodes of either kind. Kafka borrows the addresses and directory of a cluster that is never started.
-struct Contender {
+pub struct Contender {
     kafka: Vec<Running>,
     cluster: Cluster,
 }
@@ -32,7 +32,7 @@ fn numbers(command: &mut Command) -> Vec<f64> {
 
 impl Contender {
     /// Also gives the milliseconds from starting the processes to a first acknowledged write.
-    fn start(kafka_settings: Option<&str>) -> (Self, f64) {
+    pub fn start(kafka_settings: Option<&str>) -> (Self, f64) {
         let mut own = Self { kafka: Vec::new(), cluster: Cluster::new(Shape::Combined) };
         let files = kafka_settings.map(|extra| {
             [1, 2, 3].map(|id| apache::format(&own.cluster, id, &["min.insync.replicas=2", KERNEL_BUFFERS, extra]))
@@ -58,8 +58,12 @@ impl Contender {
         (1..=3).map(|id| figure(self.pid(id))).sum()
     }
 
+    pub fn figures(&self, arguments: &str) -> Vec<f64> {
+        numbers(Command::new(project_path("target/go/load")).arg(self.cluster.brokers()).args(arguments.split(' ')))
+    }
+
     fn load(&self, arguments: &str) -> f64 {
-        numbers(Command::new(project_path("target/go/load")).arg(self.cluster.brokers()).args(arguments.split(' ')))[0]
+        self.figures(arguments)[0]
     }
 
     /// MB/s from Kafka's two perf tools, with 1 KiB records and 24 partitions.
@@ -193,7 +197,7 @@ fn machine_limit(bytes: usize) -> f64 {
     bytes as f64 / 1e6 / started.elapsed().as_secs_f64()
 }
 
-fn spread(values: &[f64]) -> String {
+pub fn spread(values: &[f64]) -> String {
     let [least, median, most] = [0.0, 0.5, 1.0].map(|share| percentile(values, share));
     let digits = if median < 20.0 { 1 } else { 0 };
     format!("{median:.digits$} ({least:.digits$}-{most:.digits$})")
