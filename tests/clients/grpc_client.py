@@ -36,3 +36,12 @@ try:
     sys.exit("an offset out of range was accepted")
 except grpc.RpcError as error:
     assert error.code() == grpc.StatusCode.OUT_OF_RANGE
+
+transactions = grpc.protos("minikafka/v1/transactions.proto")
+producer = stub.InitTransactions(transactions.InitTransactionsRequest(transactional_id="python"))
+for value, commit in [(b"aborted", False), (b"committed", True)]:
+    records = [messages.Record(value=value)]
+    stub.Produce(messages.ProduceRequest(topic="t", partition=0, records=records, producer=producer, sequence=0))
+    producer = stub.EndTransaction(transactions.EndTransactionRequest(producer=producer, commit=commit))
+fetched = stub.Fetch(messages.FetchRequest(topic="t", offset=4))
+assert ([record.value for record in fetched.records], fetched.last_stable_offset) == ([b"committed"], 8)

@@ -31,6 +31,36 @@ async function consume() {
   await consumer.run({ eachMessage: async ({ message }) => console.log(message.value.toString()) });
 }
 
+async function copy() {
+  const producer = connect().producer({ transactionalId: "copier", maxInFlightRequests: 1, idempotent: true });
+  const consumer = connect().consumer({ groupId: "copier", sessionTimeout: 6000, heartbeatInterval: 1000 });
+  const transact = async (partition, messages, finish) => {
+    const transaction = await producer.transaction();
+    await transaction.send({ topic: argument, messages: messages.map(({ key, value }) => ({ key, value, partition })) });
+    await finish(transaction);
+  };
+  const giveUp = (error) => {
+    console.error(error.message);
+    process.exit(1);
+  };
+  await producer.connect();
+  // KafkaJS does not ask for stable offsets, so an earlier run's transaction must end before it reads them.
+  await transact(0, [{ value: "decoy" }], (transaction) => transaction.abort());
+  let joins = 0;
+  consumer.on(consumer.events.GROUP_JOIN, () => joins++ && giveUp(new Error("it joined again")));
+  consumer.on(consumer.events.CRASH, ({ payload }) => giveUp(payload.error));
+  await consumer.subscribe({ topics: [topic], fromBeginning: true });
+  const eachBatch = async ({ batch: { partition, messages } }) => {
+    await transact(partition, messages, async (transaction) => {
+      const offset = String(Number(messages.at(-1).offset) + 1);
+      await transaction.sendOffsets({ consumerGroupId: "copier", topics: [{ topic, partitions: [{ partition, offset }] }] });
+      await transaction.commit();
+    });
+    await transact(partition, [{ value: "decoy" }], (transaction) => transaction.abort());
+  };
+  await consumer.run({ autoCommit: false, eachBatch: (payload) => eachBatch(payload).catch(giveUp) });
+}
+
 async function administer() {
   const admin = connect().admin();
   await admin.connect();
@@ -42,4 +72,4 @@ async function administer() {
   await admin.disconnect();
 }
 
-(({ produce, consume })[action] ?? administer)();
+(({ produce, consume, copy })[action] ?? administer)();

@@ -1,6 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Optional;
 import java.util.Properties;
@@ -8,8 +9,10 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -28,6 +31,7 @@ public final class Driver {
         switch (args[1]) {
             case "produce" -> produce(settings, args[2], args[3]);
             case "consume" -> consume(settings, args[2], args[3]);
+            case "copy" -> copy(settings, args[2], args[3]);
             default -> administer(settings, args);
         }
     }
@@ -52,6 +56,38 @@ public final class Driver {
                         Runtime.getRuntime().halt(1);
                     }
                 }));
+        }
+    }
+
+    private static void copy(Properties settings, String source, String target) {
+        settings.put("group.id", "copier");
+        settings.put("transactional.id", "copier");
+        settings.put("auto.offset.reset", "earliest");
+        settings.put("enable.auto.commit", "false");
+        settings.put("isolation.level", "read_committed");
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
+             var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            producer.initTransactions();
+            consumer.subscribe(List.of(source));
+            while (true) {
+                var records = consumer.poll(Duration.ofMillis(100));
+                if (records.isEmpty()) {
+                    continue;
+                }
+                var offsets = new HashMap<TopicPartition, OffsetAndMetadata>();
+                producer.beginTransaction();
+                for (var record : records) {
+                    producer.send(new ProducerRecord<>(target, record.key(), record.value()));
+                    offsets.put(new TopicPartition(source, record.partition()), new OffsetAndMetadata(record.offset() + 1));
+                }
+                producer.sendOffsetsToTransaction(offsets, consumer.groupMetadata());
+                producer.commitTransaction();
+
+                producer.beginTransaction();
+                producer.send(new ProducerRecord<>(target, "decoy"));
+                producer.flush();
+                producer.abortTransaction();
+            }
         }
     }
 

@@ -3,6 +3,8 @@
 //! A driver is a small program that uses its library at default settings: `DRIVER BROKERS` followed by
 //! - `produce TOPIC CODEC`, which writes each line of stdin under itself as the key, and exits 0 if all are acknowledged;
 //! - `consume TOPIC GROUP`, which prints values from the start on, and commits and leaves on SIGTERM;
+//! - `copy SOURCE TARGET`, which copies committed values exactly once as group and transactional id `copier`, aborts a
+//!   transaction with the value `decoy` after each of those, and exits on any error;
 //! - `create TOPIC PARTITIONS` or `delete TOPIC`.
 
 use crate::*;
@@ -36,6 +38,19 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// Runs its command if the test fails, while the members are still there.
+struct Witness(Command);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Ok(output) = self.0.output()
+        {
+            println!("{}", String::from_utf8_lossy(&output.stdout));
+        }
     }
 }
 
@@ -123,6 +138,7 @@ impl Driver {
             drop(cluster.text("topic create t -p 4"))
         }
         let members = [self.member(&cluster, "t g", &seen), self.member(&cluster, "t g", &seen)];
+        let _witness = Witness(cluster.command("group describe g --json"));
         for codec in self.codecs {
             call(&format!("produce t {codec}"), &as_input(&numbered(codec, 200)));
             let dump = cluster.text(&format!("log dump {}/t-0", cluster.data(1).display()));
@@ -206,6 +222,16 @@ pub fn kcat() -> Driver {
     Driver { idempotent: false, administers: false, ..Driver::new(&["$/tests/clients/kcat.sh"]) }
 }
 
+pub fn librdkafka() -> Driver {
+    Driver { idempotent: false, ..Driver::new(&["$/target/python/bin/python", "$/tests/clients/confluent_driver.py"]) }
+}
+
+pub fn node_js() -> Driver {
+    let driver =
+        Driver::new(&["env", "NODE_PATH=$/target/node/node_modules", "node", "$/tests/clients/kafkajs_driver.js"]);
+    Driver { idempotent: false, codecs: &["none", "gzip"], ..driver }
+}
+
 #[tokio::test]
 async fn quick_java_4() {
     java(4, &[]).prove().await;
@@ -235,9 +261,7 @@ async fn java_3() {
 
 #[tokio::test]
 async fn confluent_kafka() {
-    Driver { idempotent: false, ..Driver::new(&["$/target/python/bin/python", "$/tests/clients/confluent_driver.py"]) }
-        .prove()
-        .await;
+    librdkafka().prove().await;
 }
 
 #[tokio::test]
@@ -257,9 +281,7 @@ async fn sarama() {
 
 #[tokio::test]
 async fn kafkajs() {
-    let driver =
-        Driver::new(&["env", "NODE_PATH=$/target/node/node_modules", "node", "$/tests/clients/kafkajs_driver.js"]);
-    Driver { idempotent: false, codecs: &["none", "gzip"], ..driver }.prove().await;
+    node_js().prove().await;
 }
 
 #[tokio::test]

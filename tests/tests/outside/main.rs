@@ -7,6 +7,7 @@ mod monitoring;
 mod programs;
 mod secured;
 mod tools;
+mod transactions;
 
 use minikafka_tests::{Shape, processes::*};
 use std::process::Command;

@@ -6,6 +6,7 @@ use minikafka_tests::oracle::make::{TIME, batch, group};
 use minikafka_tests::oracle::script::{Script, commit};
 use minikafka_tests::{apache, until};
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::process::Stdio;
 
 const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
@@ -31,13 +32,50 @@ async fn restart_all(cluster: &mut Cluster) {
     cluster.start_all().await;
 }
 
-#[tokio::test]
-async fn streams_counts_through_a_restart_of_the_cluster() {
-    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+fn start_counting(cluster: &Cluster, guarantee: &str) -> Running {
     cluster.text("topic create words -p 2");
     cluster.text("topic create counts");
     let state = cluster.dir.path().join("state");
-    let _app = start(apache::java(&format!("{QUICK_START} Count {} {}", cluster.brokers(), state.display())));
+    start(apache::java(&format!("{QUICK_START} Count {} {} {guarantee}", cluster.brokers(), state.display())))
+}
+
+#[tokio::test]
+async fn streams_counts_exactly_once_while_each_node_is_killed() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let _app = start_counting(&cluster, "exactly_once_v2");
+    let mut command = cluster.command("produce words");
+    let writer = Running(command.stdin(Stdio::piped()).spawn().unwrap());
+    let mut count = 0;
+    for id in [1, 2, 3, 1, 2, 3] {
+        for step in 0..100 {
+            writer.0.stdin.as_ref().unwrap().write_all(b"a\nb\nc\n").unwrap();
+            count += 1;
+            minikafka_runtime::sleep_ms(10).await;
+            match step {
+                20 => {
+                    await_output(&cluster, "consume counts -e", |counts| counts.contains(&format!("c={count}\n"))).await
+                }
+                60 => cluster.kill(id),
+                _ => {}
+            }
+        }
+        cluster.start_all().await;
+    }
+    await_output(&cluster, "consume counts -e", |counts| {
+        ["a", "b", "c"].iter().all(|word| counts.contains(&format!("{word}={count}\n")))
+    })
+    .await;
+    let counts = cluster.text("consume counts -e");
+    for word in ["a=", "b=", "c="] {
+        let seen: Vec<usize> = counts.lines().filter_map(|line| line.strip_prefix(word)?.parse().ok()).collect();
+        assert_eq!(seen, Vec::from_iter(1..=count));
+    }
+}
+
+#[tokio::test]
+async fn streams_counts_through_a_restart_of_the_cluster() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let _app = start_counting(&cluster, "at_least_once");
     cluster.cli("produce words", b"a\nb\na\n");
     await_output(&cluster, "consume counts -e", |counts| counts.contains("a=2") && counts.contains("b=1")).await;
     assert!(cluster.text("topic describe count-store-changelog").contains("min.compaction.lag.ms"));
@@ -47,27 +85,24 @@ async fn streams_counts_through_a_restart_of_the_cluster() {
     await_output(&cluster, "consume counts -e", |counts| counts.contains("c=2")).await;
 }
 
-#[tokio::test]
-async fn connect_in_distributed_mode_resumes_after_it_and_the_cluster_restart() {
-    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+/// A Connect worker in distributed mode, once it has the source `Numbers`.
+async fn start_connect(cluster: &Cluster, exactly_once: &str) -> Running {
     let rest = format!("{}:18083", cluster.ip(1));
     let settings = format!(
         "bootstrap.servers={}\ngroup.id=connect\nlisteners=http://{rest}\nplugin.discovery=service_load\n\
          key.converter=org.apache.kafka.connect.storage.StringConverter\n\
          value.converter=org.apache.kafka.connect.storage.StringConverter\n\
          config.storage.topic=configs\noffset.storage.topic=offsets\nstatus.storage.topic=statuses\n\
-         offset.storage.partitions=2\noffset.flush.interval.ms=200\nscheduled.rebalance.max.delay.ms=0",
+         offset.storage.partitions=2\noffset.flush.interval.ms=200\nscheduled.rebalance.max.delay.ms=0\n\
+         exactly.once.source.support={exactly_once}",
         cluster.brokers()
     );
     let file = cluster.dir.path().join("connect.properties");
     std::fs::write(&file, settings).unwrap();
-    let worker = || {
-        start(apache::java(&format!(
-            "{QUICK_START} org.apache.kafka.connect.cli.ConnectDistributed {}",
-            file.display()
-        )))
-    };
-    let first = worker();
+    let worker = start(apache::java(&format!(
+        "{QUICK_START} org.apache.kafka.connect.cli.ConnectDistributed {}",
+        file.display()
+    )));
     until(240_000, async || {
         let mut put = Command::new("curl");
         put.args(["-sSf", "--noproxy", "*", "-X", "PUT", "-H", "Content-Type: application/json"]);
@@ -76,12 +111,43 @@ async fn connect_in_distributed_mode_resumes_after_it_and_the_cluster_restart() 
         Some(run(&mut put, b"")).filter(|said| !said.status.success()).map_or(Ok(()), |said| Err(format!("{said:?}")))
     })
     .await;
+    worker
+}
+
+#[tokio::test]
+async fn connect_writes_exactly_once_while_each_node_and_then_the_worker_is_killed() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let await_more = async |cluster: &Cluster| {
+        let before =
+            String::from_utf8(run(&mut cluster.command("consume numbers -e"), b"").stdout).unwrap().lines().count();
+        await_output(cluster, "consume numbers -e", |numbers| numbers.lines().count() > before + 50).await;
+    };
+    let first = start_connect(&cluster, "enabled").await;
+    for id in 1..=3 {
+        await_more(&cluster).await;
+        cluster.kill(id);
+        await_more(&cluster).await;
+        cluster.start_all().await;
+    }
+    drop(first);
+    let _second = start_connect(&cluster, "enabled").await;
+    await_more(&cluster).await;
+    let numbers: Vec<usize> =
+        cluster.text("consume numbers -e").lines().map(|number| number.parse().unwrap()).collect();
+    assert_eq!(numbers, Vec::from_iter(0..numbers.len()));
+    assert!(cluster.text("txn list").contains("connect-numbers-0"));
+}
+
+#[tokio::test]
+async fn connect_in_distributed_mode_resumes_after_it_and_the_cluster_restart() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let first = start_connect(&cluster, "disabled").await;
     await_output(&cluster, "consume offsets -e", |offsets| offsets.lines().count() > 3).await;
 
     drop(first);
     restart_all(&mut cluster).await;
     let before = cluster.text("consume numbers -e").lines().count();
-    let _second = worker();
+    let _second = start_connect(&cluster, "disabled").await;
     await_output(&cluster, "consume numbers -e", |numbers| numbers.lines().count() > before + 50).await;
     let numbers = cluster.text("consume numbers -e");
     let distinct: BTreeSet<usize> = numbers.lines().map(|number| number.parse().unwrap()).collect();

@@ -69,5 +69,16 @@ async fn kafkas_own_tools_work() {
     let everything = br#"{"version":1,"partitions":[{"topic":"t","partition":0,"offset":-1}]}"#;
     tool("DeleteRecordsCommand", "--offset-json-file /dev/stdin", everything, "partition: t-0 low_watermark");
     tool("StreamsResetter", "--application-id app --input-topics t", b"", "Done.");
+    let client = cluster.client().await;
+    client.create_topic("open", 1).await.unwrap();
+    let mut producer = client.transactional_producer("slow", Default::default()).await.unwrap();
+    producer.topic("open").await.unwrap().send(Default::default()).await.unwrap().await.unwrap();
+    tool("TransactionsCommand", "list", b"", "Ongoing");
+    tool("TransactionsCommand", "describe --transactional-id slow", b"", "open-0");
+    tool("TransactionsCommand", "describe-producers --topic open --partition 0", b"", "CurrentTransactionStartOffset");
+    tool("TransactionsCommand", "find-hanging --topic open --max-transaction-timeout 0", b"", "Duration(min)");
+    tool("TransactionsCommand", "abort --topic open --partition 0 --start-offset 0", b"", "");
+    tool("TransactionsCommand", "list", b"", "CompleteAbort");
+    tool("TransactionsCommand", "forceTerminateTransaction --transactionalId slow", b"", "");
     tool("TopicCommand", "--delete --topic t", b"", "");
 }

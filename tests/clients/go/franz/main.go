@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,6 +26,28 @@ func must[T any](value T, err error) T {
 
 func connect(options ...kgo.Opt) *kgo.Client {
 	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[1], ",")...))...))
+}
+
+func copyValues(source, target string) {
+	always := context.Background()
+	session := must(kgo.NewGroupTransactSession(kgo.SeedBrokers(strings.Split(os.Args[1], ",")...),
+		kgo.ConsumeTopics(source), kgo.DefaultProduceTopic(target), kgo.ConsumerGroup("copier"), kgo.TransactionalID("copier"),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second)))
+	transact := func(end kgo.TransactionEndTry, records ...*kgo.Record) {
+		must(0, session.Begin())
+		must(0, session.ProduceSync(always, records...).FirstErr())
+		must(session.End(always, end))
+	}
+	for {
+		var copies []*kgo.Record
+		session.PollFetches(always).EachRecord(func(record *kgo.Record) {
+			copies = append(copies, kgo.KeySliceRecord(record.Key, record.Value))
+		})
+		if len(copies) > 0 {
+			transact(kgo.TryCommit, copies...)
+			transact(kgo.TryAbort, kgo.StringRecord("decoy"))
+		}
+	}
 }
 
 func main() {
@@ -46,6 +69,8 @@ func main() {
 		for running.Err() == nil {
 			client.PollFetches(running).EachRecord(func(record *kgo.Record) { fmt.Println(string(record.Value)) })
 		}
+	case "copy":
+		copyValues(topic, os.Args[4])
 	case "create":
 		must(kadm.NewClient(connect()).CreateTopic(always, int32(must(strconv.Atoi(os.Args[4]))), -1, nil, topic))
 	case "delete":

@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/IBM/sarama"
@@ -30,6 +31,38 @@ func (printer) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.Co
 	for message := range claim.Messages() {
 		fmt.Println(string(message.Value))
 		session.MarkMessage(message, "")
+	}
+	return nil
+}
+
+// The claims of a session share the producer, one transaction at a time.
+type copier struct {
+	printer
+	turn     *sync.Mutex
+	producer sarama.SyncProducer
+	target   string
+}
+
+func (c copier) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for last := range claim.Messages() {
+		var copies []*sarama.ProducerMessage
+		for {
+			copies = append(copies, &sarama.ProducerMessage{Topic: c.target, Key: sarama.ByteEncoder(last.Key), Value: sarama.ByteEncoder(last.Value)})
+			if len(claim.Messages()) == 0 {
+				break
+			}
+			last = <-claim.Messages()
+		}
+		c.turn.Lock()
+		must(0, c.producer.BeginTxn())
+		must(0, c.producer.SendMessages(copies))
+		must(0, c.producer.AddMessageToTxn(last, "copier", nil))
+		must(0, c.producer.CommitTxn())
+
+		must(0, c.producer.BeginTxn())
+		must(0, c.producer.SendMessages([]*sarama.ProducerMessage{{Topic: c.target, Value: sarama.StringEncoder("decoy")}}))
+		must(0, c.producer.AbortTxn())
+		c.turn.Unlock()
 	}
 	return nil
 }
@@ -59,6 +92,22 @@ func main() {
 		defer group.Close()
 		for running.Err() == nil {
 			if err := group.Consume(running, []string{topic}, printer{}); err != nil {
+				log.Print(err)
+			}
+		}
+	case "copy":
+		config.Net.MaxOpenRequests = 1
+		config.Producer.Idempotent = true
+		config.Producer.RequiredAcks = sarama.WaitForAll
+		config.Producer.Return.Successes = true
+		config.Producer.Transaction.ID = "copier"
+		config.Consumer.IsolationLevel = sarama.ReadCommitted
+		config.Consumer.Offsets.Initial = sarama.OffsetOldest
+		config.Consumer.Offsets.AutoCommit.Enable = false
+		handler := copier{turn: new(sync.Mutex), producer: must(sarama.NewSyncProducer(brokers, config)), target: os.Args[4]}
+		group := must(sarama.NewConsumerGroup(brokers, "copier", config))
+		for {
+			if err := group.Consume(context.Background(), []string{topic}, handler); err != nil {
 				log.Print(err)
 			}
 		}
