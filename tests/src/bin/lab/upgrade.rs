@@ -50,7 +50,7 @@ pub async fn run(shape: Shape, old: &Path, seed: u64) {
 
     for to in [&binary(), old, &binary()] {
         roll(&mut cluster, &load, to, &mut random).await;
-        assert_ne!(cluster.json("cluster upgrade")["format_level"], FormatLevel::NEWEST.number());
+        assert_eq!(cluster.json("cluster upgrade")["format_level"], 1);
     }
     assert_eq!(cluster.json("cluster upgrade --execute")["format_level"], FormatLevel::NEWEST.number());
     roll(&mut cluster, &load, &binary(), &mut random).await;
@@ -58,8 +58,8 @@ pub async fn run(shape: Shape, old: &Path, seed: u64) {
     // The old release is now refused, with a directory of the cluster and with an empty one.
     cluster.terminate(1).await;
     cluster.binaries.extend([(1, old.into()), (4, old.into())]);
-    fails_with(&mut cluster.node_command(1), b"", &format!("has version \"{}\"", FormatLevel::NEWEST));
-    fails_with(&mut cluster.node_command(4), b"", "which supports format level");
+    fails_with(&mut cluster.node_command(1), b"", "has version \"3\"");
+    fails_with(&mut cluster.node_command(4), b"", "node 4 runs release 0.1.0, which supports format level 1");
     cluster.binaries.clear();
     cluster.start_all().await;
 
