@@ -232,7 +232,10 @@ impl Quorum {
     }
 
     pub async fn stop(&self) {
+        // openraft panics in every later call if its shutdown is dropped halfway.
+        let raft = self.raft.clone();
+        let shutdown = minikafka_runtime::detach(async move { raft.shutdown().await });
         // It may be waiting for room on the disk.
-        minikafka_runtime::within(STOP_MS, self.raft.shutdown()).await;
+        minikafka_runtime::within(STOP_MS, shutdown).await;
     }
 }

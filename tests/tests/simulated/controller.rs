@@ -180,3 +180,18 @@ fn d7_a_voter_that_cannot_store_entries_stays_up_is_reported_and_catches_up() {
         minikafka_tests::healthy(client, 6).await;
     });
 }
+
+#[test]
+fn a_voter_that_is_stopped_during_a_disk_stall_refuses_late_calls_without_a_panic() {
+    scenario(Shape::Split, &[], async |world, client| {
+        let stuck = standby(world);
+        let host = world.host(stuck).unwrap();
+        host.stall_disk(Duration::from_secs(3));
+        client.create_topic("u", 1).await.unwrap();
+        world.terminate(stuck);
+        minikafka_runtime::sleep_ms(500).await;
+        // Its last write then outlasts Raft, which ends when the first stall does.
+        host.stall_disk(Duration::from_secs(5));
+        world.settle().await;
+    });
+}
