@@ -1,9 +1,9 @@
 //! Rolls a loaded cluster from an older release to this one, back, and forward again.
 
 use minikafka_runtime::{sleep_ms, spawn};
-use minikafka_tests::Shape;
 use minikafka_tests::processes::{Cluster, binary, fails_with, run as execute, succeeded};
 use minikafka_tests::workload::Workload;
+use minikafka_tests::{Shape, until};
 use minikafka_types::format::FormatLevel;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,18 @@ async fn delete_strays_of_churn(dirs: Vec<PathBuf>) {
             }
         }
         sleep_ms(200).await;
+    }
+}
+
+/// Until a restarted node's first report has gone round, the others show the release that it ran before.
+async fn await_known_releases(cluster: &Cluster) {
+    for id in cluster.shape.brokers() {
+        until(30_000, async || {
+            let shown = cluster.json(&format!("cluster upgrade -b {}", cluster.address(id)));
+            let mut nodes = shown["nodes"].as_array().into_iter().flatten();
+            nodes.any(|node| node["max_format_level"] != shown["newest_level"]).then_some(()).ok_or(shown.to_string())
+        })
+        .await;
     }
 }
 
@@ -34,6 +46,7 @@ async fn roll(cluster: &mut Cluster, load: &Workload, to: &Path, random: &mut fa
         cluster.start_all().await;
         load.await_progress().await;
         if cluster.binaries.values().any(|running| *running != binary()) {
+            await_known_releases(cluster).await;
             cluster.refuses("cluster upgrade --execute", b"", "run the new release on every node first");
         }
     }
