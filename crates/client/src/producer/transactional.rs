@@ -136,6 +136,10 @@ impl TransactionalProducer {
         Ok(())
     }
 
+    fn is_empty(&self) -> bool {
+        !self.has_offsets && !self.producers.values().any(Producer::has_writes)
+    }
+
     fn restart_producers(&self) {
         for producer in self.producers.values() {
             producer.restart(&self.identity);
@@ -149,7 +153,7 @@ impl TransactionalProducer {
             Phase::Committing => true,
             Phase::Failed(cause) => return Err(cause.clone()),
         };
-        if !self.has_offsets && !self.producers.values().any(Producer::has_writes) {
+        if self.is_empty() {
             return Ok(());
         }
         if let Err(cause) =
@@ -191,10 +195,7 @@ impl TransactionalProducer {
 
     /// Aborts what is open, and lets the cluster forget the id. For ids that are used only once.
     pub async fn release(mut self) -> Result<()> {
-        if !matches!(self.phase, Phase::Writing)
-            || self.producers.values().any(Producer::has_writes)
-            || self.has_offsets
-        {
+        if !matches!(self.phase, Phase::Writing) || !self.is_empty() {
             self.abort().await?;
         }
         self.client

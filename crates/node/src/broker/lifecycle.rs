@@ -44,7 +44,7 @@ impl Broker {
         let names = store.disk.list(&store.root)?;
         let replicas = dashmap::DashMap::new();
         let mut whole = true;
-        let defaults = limits(&TopicConfig::resolve([]));
+        let defaults = TopicConfig::resolve([]);
         for name in &names {
             let Some((topic, index)) =
                 name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
@@ -53,7 +53,7 @@ impl Broker {
             };
             let Some(topic_id) = store.topic_of(name)? else { continue };
             let key = PartitionKey { topic_id, index };
-            let log = Log::open(&store, name, defaults, wall_ms())?;
+            let log = Log::open(&store, name, limits(topic, &defaults), wall_ms())?;
             if let Some(cause) = log.damage() {
                 tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
                 whole = false;

@@ -205,7 +205,9 @@ impl Replica {
     /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         let Role::Leader(leading) = &mut state.role else { return };
-        if state.log.note_all_compacted_to(leading.rules.all_compacted_to(state.log.compacted_to())) {
+        let compacted_to = state.log.compacted_to();
+        if compacted_to > Offset::ZERO && state.log.note_all_compacted_to(leading.rules.all_compacted_to(compacted_to))
+        {
             leading.send_marks(self.key);
         }
         let Some(committed) = leading.rules.committed(state.log.safe_end()) else {

@@ -77,13 +77,13 @@ impl Role {
     }
 }
 
-pub fn limits(config: &TopicConfig) -> Limits {
+pub fn limits(topic: &str, config: &TopicConfig) -> Limits {
     let must_close_ms = if config.compact { config.max_compaction_lag_ms } else { u64::MAX };
     Limits {
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms.min(must_close_ms),
         flush_messages: config.flush_messages,
-        syncs_on_request: false,
+        syncs_on_request: topic == TRANSACTIONS_TOPIC,
     }
 }
 
@@ -144,7 +144,7 @@ impl Replica {
             metrics.leader_elections.inc_by((!same_epoch).into());
             metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
         }
-        state.log.limits = Limits { syncs_on_request: self.topic == TRANSACTIONS_TOPIC, ..limits(config) };
+        state.log.limits = limits(&self.topic, config);
         state.config = config.clone();
         match (&mut state.role, fetcher) {
             (Role::Closed, _) => return,
