@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
 pub const CLIENT_PORT: u16 = 19092;
@@ -71,7 +71,11 @@ pub struct Cluster {
 impl Cluster {
     /// With no node started yet.
     pub fn new(shape: Shape) -> Self {
-        let dir = tempfile::Builder::new().prefix("minikafka-test-").tempdir().unwrap();
+        Self::new_in(shape, &std::env::temp_dir())
+    }
+
+    pub fn new_in(shape: Shape, parent_directory: &Path) -> Self {
+        let dir = tempfile::Builder::new().prefix("minikafka-test-").tempdir_in(parent_directory).unwrap();
         let subnet = [fastrand::u8(1..255), fastrand::u8(..)];
         Self {
             shape,

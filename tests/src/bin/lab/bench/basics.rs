@@ -1,6 +1,7 @@
 //! The CLI's speed, operations on large logs, and many partitions.
 
 use super::failover::{Probe, flood};
+use super::peer::spread;
 use super::{Results, cpu_seconds, resident_mb};
 use minikafka_client::api::*;
 use minikafka_runtime::sleep_ms;
@@ -57,6 +58,20 @@ pub async fn cli(results: &mut Results) {
     cluster.kill(1);
     shows("fenced").await;
     results.add("from SIGKILL of a node until the view shows it", seconds(started));
+}
+
+/// The Rust client, through `minikafka bench`.
+pub async fn grpc(results: &mut Results, rounds: usize) {
+    let plain = Cluster::start(Shape::Combined, &[]).await;
+    let secured = minikafka_tests::secured::start(Shape::Combined, "SASL_SSL", &[]).await;
+    for (name, cluster) in [("plaintext", plain), ("TLS on every link", secured)] {
+        let run = |_| cluster.json("bench --size 1024 -p 24 --records 1000000 --duration 5m");
+        let reports = Vec::from_iter((0..rounds).map(run));
+        for way in ["produce", "consume"] {
+            let speeds = Vec::from_iter(reports.iter().map(|report| report[way]["mb_per_second"].as_f64().unwrap()));
+            results.add(format!("{way} 1 GB by gRPC, {name} (MB/s)"), spread(&speeds));
+        }
+    }
 }
 
 pub async fn operations(results: &mut Results, scale: f64) {

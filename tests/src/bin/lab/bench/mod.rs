@@ -1,12 +1,14 @@
 //! The benchmarks. Each section prints one table, and all are also written as JSON.
 
 mod basics;
+mod contender;
+mod copying;
 mod failover;
 mod peer;
 mod transactions;
 
 use serde_json::{Map, Value};
-use transactions::Effort;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Section {
@@ -15,7 +17,12 @@ enum Section {
     Calm,
     Operations,
     Growth,
+    /// Beside Kafka, in the temporary directory
     Kafka,
+    /// Beside Kafka, in /dev/shm
+    KafkaTmpfs,
+    Waits,
+    Grpc,
     Transactions,
     /// Needs root and a network namespace, so it runs only when named
     Split,
@@ -44,20 +51,24 @@ impl Results {
 }
 
 impl Args {
+    fn effort(&self) -> peer::Effort {
+        match self.quick {
+            true => peer::Effort { round: Duration::from_secs(2), max_warming_passes: 1 },
+            false => peer::Effort { round: Duration::from_secs(15), max_warming_passes: 24 },
+        }
+    }
+
     pub async fn run(self) {
         let all = <Section as clap::ValueEnum>::value_variants();
         for section in if self.sections.is_empty() { &all[..all.len() - 1] } else { &self.sections[..] } {
             println!("\n| {section:?} | result |\n|---|---|");
             let mut results = Results::default();
             match section {
-                Section::Kafka => {
-                    peer::table(&mut results, if self.quick { 1 } else { 3 }, if self.quick { 0.3 } else { 1.0 }).await
-                }
-                Section::Transactions => {
-                    let full = Effort { round_seconds: 10, rounds: 3, kills: 30 };
-                    let quick = Effort { round_seconds: 2, rounds: 1, kills: 3 };
-                    transactions::table(&mut results, if self.quick { quick } else { full }).await
-                }
+                Section::Kafka => peer::table(&mut results, &std::env::temp_dir(), self.effort()),
+                Section::KafkaTmpfs => peer::table(&mut results, "/dev/shm".as_ref(), self.effort()),
+                Section::Waits => peer::waits(&mut results),
+                Section::Grpc => basics::grpc(&mut results, if self.quick { 1 } else { 3 }).await,
+                Section::Transactions => transactions::table(&mut results, if self.quick { 3 } else { 30 }).await,
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,
@@ -83,13 +94,11 @@ pub fn resident_mb(pid: u32) -> f64 {
 }
 
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit(") ")
-        .next()
-        .unwrap()
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
-        .sum()
+    cpu_seconds_in(&std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap())
+}
+
+/// From the `stat` file of a process or a thread.
+fn cpu_seconds_in(stat: &str) -> f64 {
+    let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }

@@ -1,242 +1,183 @@
-//! Apache Kafka and minikafka in turn, on the same cores and disk, under the same clients.
+//! Apache Kafka and minikafka in turn, both warm, on the same cores and file system, under the same client.
 
-use super::{Results, cpu_seconds, percentile, resident_mb};
-use minikafka_tests::Shape;
-use minikafka_tests::apache::{self, java};
-use minikafka_tests::processes::*;
-use std::process::Command;
-use std::time::Instant;
+use super::contender::{Contender, Figures, Kind};
+use super::{Results, copying, cpu_seconds, percentile, resident_mb};
+use minikafka_tests::processes::memory_mb;
+use std::path::Path;
+use std::time::Duration;
 
-/// What `kafka-server-start.sh` passes.
-const JVM: &str = "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
-/// Kafka's fixed socket buffers hold barely one loopback packet, and its connections then stall on retransmissions.
-const KERNEL_BUFFERS: &str =
-    "socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\nreplica.socket.receive.buffer.bytes=-1";
+const KINDS: [Kind; 2] = [Kind::Kafka { more_settings: "" }, Kind::Minikafka];
 const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.interval.ms=200\ncontroller.quorum.fetch.timeout.ms=800\ncontroller.quorum.election.timeout.ms=500";
 
-type Figures = Vec<(String, f64)>;
+const SETUP: [&str; 7] = [
+    // Retention lets it be written for minutes on end.
+    "create bulk -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0",
+    "create stock -count 24",
+    "produce stock -size 1024 -megabytes 1000",
+    "create steady -count 3",
+    "create single -count 3",
+    "create synced -count 3 -configs flush.messages=1",
+    "create ledger -count 3",
+];
 
-/// Three combined nodes of either kind. Kafka borrows the addresses and directory of a cluster that is never started.
-pub struct Contender {
-    kafka: Vec<Running>,
-    cluster: Cluster,
+struct Case {
+    load: &'static str,
+    /// The load's name for each figure, with the table's.
+    rows: &'static [(&'static str, &'static str)],
 }
 
-fn numbers(command: &mut Command) -> Vec<f64> {
-    String::from_utf8(succeeded(run(command, b"")))
-        .unwrap()
-        .split_whitespace()
-        .map(|number| number.parse().unwrap())
-        .collect()
+const CASES: [Case; 8] = [
+    Case {
+        load: "produce bulk -size 1024",
+        rows: &[("per_second", "produce 1 KiB (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB produced")],
+    },
+    Case { load: "produce bulk -size 100", rows: &[("per_second", "produce 100 B (MB/s)")] },
+    Case { load: "produce bulk -size 1024 -lz4", rows: &[("per_second", "produce 1 KiB with lz4 (MB/s)")] },
+    Case {
+        load: "consume stock",
+        rows: &[("per_second", "consume (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB consumed")],
+    },
+    Case { load: "latency steady -count 1000", rows: &[("p99_ms", "end-to-end p99 at 1,000 records a second (ms)")] },
+    Case { load: "unbatched single -count 100", rows: &[("per_second", "unbatched requests a second")] },
+    Case { load: "unbatched synced -count 100", rows: &[("per_second", "the same with flush.messages=1")] },
+    Case {
+        load: "transactions ledger -count 64",
+        rows: &[("per_second", "transactions a second"), ("p99_ms", "p99 of a commit (ms)")],
+    },
+];
+
+/// How many passes are averaged to see whether a side still speeds up. Single ones are too noisy.
+const WINDOW: usize = 3;
+
+pub struct Effort {
+    /// Each case is measured in two such rounds.
+    pub round: Duration,
+    pub max_warming_passes: usize,
 }
 
-impl Contender {
-    /// Also gives the milliseconds from starting the processes to a first acknowledged write.
-    pub fn start(kafka_settings: Option<&str>) -> (Self, f64) {
-        let mut own = Self { kafka: Vec::new(), cluster: Cluster::new(Shape::Combined) };
-        let files = kafka_settings.map(|extra| {
-            [1, 2, 3].map(|id| apache::format(&own.cluster, id, &["min.insync.replicas=2", KERNEL_BUFFERS, extra]))
-        });
-        let started = Instant::now();
-        match files {
-            Some(files) => own.kafka = files.map(|file| apache::start(JVM, &file)).into(),
-            None => {
-                for id in 1..=3 {
-                    own.cluster.start_node(id);
-                }
-            }
+/// One short run of every case.
+struct Pass {
+    /// The geometric mean of the rates.
+    speed: f64,
+    /// Of the brokers' CPU time.
+    compiler_share: f64,
+}
+
+impl Pass {
+    fn over(contender: &Contender) -> Self {
+        let compiled_before = contender.compiler_seconds();
+        let used_before = contender.sum_of_nodes(cpu_seconds);
+        let runs = CASES.iter().map(|case| contender.load(&format!("{} -for 2s", case.load)));
+        let logarithms: Vec<f64> = runs.filter_map(|figures| Some(figures.get("per_second")?.ln())).collect();
+        let used = contender.sum_of_nodes(cpu_seconds) - used_before;
+        Self { speed: mean(&logarithms).exp(), compiler_share: (contender.compiler_seconds() - compiled_before) / used }
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// Whether the last window was at most 3% faster than the one before, and hardly compiled anything.
+fn is_warm(passes: &[Pass]) -> bool {
+    let mut windows = passes.rchunks_exact(WINDOW);
+    let (Some(last), Some(before)) = (windows.next(), windows.next()) else { return false };
+    let average = |window: &[Pass], figure: fn(&Pass) -> f64| mean(&Vec::from_iter(window.iter().map(figure)));
+    let has_settled = average(last, |pass| pass.speed) <= 1.03 * average(before, |pass| pass.speed);
+    has_settled && average(last, |pass| pass.compiler_share) < 0.05
+}
+
+/// Says how it went.
+fn warm(contender: &Contender, max_passes: usize) -> String {
+    let mut passes = Vec::new();
+    while !is_warm(&passes) && passes.len() < max_passes {
+        passes.push(Pass::over(contender));
+    }
+    let last = passes[passes.len() - 1].speed;
+    let speeds = Vec::from_iter(passes.iter().map(|pass| (100.0 * pass.speed / last).round() as u32));
+    let compiling = Vec::from_iter(passes.iter().map(|pass| (100.0 * pass.compiler_share).round() as u32));
+    format!("{}: {speeds:?}, compiling {compiling:?}", if is_warm(&passes) { "warm" } else { "NOT WARM" })
+}
+
+/// So that no side pays for what the other left to write or to delete.
+fn let_disk_rest() {
+    std::thread::sleep(Duration::from_millis(1500));
+    rustix::fs::sync();
+}
+
+/// By side and round. Each side goes first every other time.
+fn in_turns(sides: &[Contender; 2], rounds: usize, arguments: impl Fn(usize) -> String) -> [Vec<Figures>; 2] {
+    let mut measured = [Vec::new(), Vec::new()];
+    for round in 0..rounds {
+        for side in [round % 2, 1 - round % 2] {
+            let_disk_rest();
+            measured[side].push(sides[side].load(&arguments(round)));
         }
-        own.load("create first 1 0");
-        (own, started.elapsed().as_secs_f64() * 1000.0)
     }
-
-    fn pid(&self, id: i32) -> u32 {
-        self.kafka.get(id as usize - 1).map_or_else(|| self.cluster.pid(id), |process| process.0.id())
-    }
-
-    fn sum(&self, figure: fn(u32) -> f64) -> f64 {
-        (1..=3).map(|id| figure(self.pid(id))).sum()
-    }
-
-    pub fn figures(&self, arguments: &str) -> Vec<f64> {
-        numbers(Command::new(project_path("target/go/load")).arg(self.cluster.brokers()).args(arguments.split(' ')))
-    }
-
-    fn load(&self, arguments: &str) -> f64 {
-        self.figures(arguments)[0]
-    }
-
-    /// MB/s from Kafka's two perf tools, with 1 KiB records and 24 partitions.
-    fn perf_tools(&self, count: u64) -> [f64; 2] {
-        let brokers = self.cluster.brokers();
-        let tools = "org.apache.kafka.tools";
-        let last_line = |arguments: String| {
-            String::from_utf8(succeeded(run(&mut java(&arguments), b""))).unwrap().lines().last().unwrap().to_owned()
-        };
-        self.load("create perf 24 0");
-        let written = last_line(format!(
-            "{tools}.ProducerPerformance --topic perf --num-records {count} --record-size 1024 --throughput -1 \
-             --command-property bootstrap.servers={brokers} acks=all send.buffer.bytes=-1"
-        ));
-        let read = last_line(format!(
-            "{tools}.ConsumerPerformance --bootstrap-server {brokers} --topic perf --num-records {count}"
-        ));
-        let read: Vec<f64> = read.split(", ").skip(2).map(|field| field.parse().unwrap()).collect();
-        assert!(read[2] >= count as f64, "not every record arrived");
-        // The consumer's last column leaves out the wait for its group.
-        [written.split(' ').nth(3).unwrap().parse().unwrap(), read[7]].map(|per_second: f64| per_second * 1024.0 / 1e6)
-    }
-
-    fn time_with_java(&self) -> Vec<f64> {
-        let leader = self.pid(self.load("leader first 0 0") as i32);
-        numbers(&mut java(&format!("-XX:TieredStopAtLevel=1 Timing {} first {leader}", self.cluster.brokers())))
-    }
+    measured
 }
 
-const CASES: [(u64, i32); 4] = [(100, 1), (100, 24), (1024, 1), (1024, 24)];
-
-fn case_name(size: u64, partitions: i32) -> String {
-    format!("produce, {size} B, {partitions} partitions (MB/s)")
-}
-
-fn records_for(size: u64, scale: f64) -> u64 {
-    (scale * if size == 100 { 1.5e6 } else { 4e5 }) as u64
-}
-
-fn round(kafka: bool, scale: f64) -> Figures {
-    let (side, start_ms) = Contender::start(kafka.then_some(""));
-    let mut figures = vec![
-        ("start to first acknowledged write (ms)".into(), start_ms),
-        ("resident memory of a node, idle (MB)".into(), side.sum(resident_mb) / 3.0),
-    ];
-    for warming in [
-        "create warm 6 0",
-        "produce warm 500000 100",
-        "produce warm 100000 1024",
-        "consume warm 100000 1024",
-        "unbatched warm 20 5",
-    ] {
-        side.load(warming);
-    }
-    let mut cpu = [0.0; 2];
-    let mut gigabytes = 0.0;
-    for (size, partitions) in CASES {
-        let topic = format!("t{size}-{partitions}");
-        let count = records_for(size, scale);
-        side.load(&format!("create {topic} {partitions} 0"));
-        let [written, read] = [(0, "produce"), (1, "consume")].map(|(index, mode)| {
-            let before = side.sum(cpu_seconds);
-            let seconds = side.load(&format!("{mode} {topic} {count} {size}"));
-            cpu[index] += side.sum(cpu_seconds) - before;
-            (count * size) as f64 / 1e6 / seconds
-        });
-        gigabytes += (count * size) as f64 / 1e9;
-        figures.push((case_name(size, partitions), written));
-        figures.extend((size == 1024 && partitions == 24).then(|| ("consume, catching up (MB/s)".into(), read)));
-    }
-    figures.extend(
-        ["produced", "consumed"]
-            .iter()
-            .zip(cpu)
-            .map(|(what, seconds)| (format!("broker CPU seconds per GB {what}"), seconds / gigabytes)),
-    );
-    let names = ["produce with Kafka's perf tool (MB/s)", "consume with Kafka's perf tool (MB/s)"];
-    figures.extend(names.map(String::from).into_iter().zip(side.perf_tools(records_for(1024, scale))));
-    figures.push((
-        "resident memory of a node, peak under load (MB)".into(),
-        side.sum(|pid| memory_mb(pid, "VmHWM")) / 3.0,
-    ));
-    for setup in ["create steady 3 0", "create single 3 0", "create synced 3 1"] {
-        side.load(setup);
-    }
-    figures.push(("unbatched requests a second, 100 connections".into(), side.load("unbatched single 100 4")));
-    figures.push(("end-to-end p99 at 1,000 records a second (ms)".into(), side.load("latency steady 1000 4")));
-    figures.push(("requests a second with flush.messages=1".into(), side.load("unbatched synced 100 3")));
-    let names = ["a new group's first record, Java (ms)", "write pause after SIGKILL of the leader, Java (ms)"];
-    figures.extend(names.map(String::from).into_iter().zip(side.time_with_java()));
-    figures
-}
-
-fn grpc_speed(cluster: &Cluster, (size, partitions): (u64, i32), scale: f64) -> [f64; 2] {
-    let report = cluster
-        .json(&format!("bench --size {size} -p {partitions} --records {} --duration 5m", records_for(size, scale)));
-    ["produce", "consume"].map(|way| report[way]["mb_per_second"].as_f64().unwrap())
-}
-
-/// MB/s through one socket into a file, and on through two more sockets into two more files.
-fn machine_limit(bytes: usize) -> f64 {
-    use std::io::{Read, Write};
-    use std::net::{TcpListener, TcpStream};
-    let pair = || {
-        TcpListener::bind("127.0.0.1:0")
-            .and_then(|server| Ok((TcpStream::connect(server.local_addr()?)?, server.accept()?.0)))
-            .unwrap()
-    };
-    let relay = |mut from: TcpStream, mut onward: Vec<TcpStream>| {
-        let mut file = tempfile::tempfile().unwrap();
-        let mut block = vec![0; 1 << 20];
-        while let length @ 1.. = from.read(&mut block).unwrap() {
-            file.write_all(&block[..length]).unwrap();
-            for next in onward.iter_mut() {
-                next.write_all(&block[..length]).unwrap();
-            }
-        }
-    };
-    let [(mut client, leader), (to_one, one), (to_other, other)] = [(); 3].map(|()| pair());
-    let started = Instant::now();
-    std::thread::scope(|scope| {
-        for (from, onward) in [(leader, vec![to_one, to_other]), (one, Vec::new()), (other, Vec::new())] {
-            scope.spawn(move || relay(from, onward));
-        }
-        let block = vec![0; 1 << 20];
-        for _ in 0..bytes >> 20 {
-            client.write_all(&block).unwrap();
-        }
-        drop(client);
-    });
-    bytes as f64 / 1e6 / started.elapsed().as_secs_f64()
+fn number(value: f64) -> String {
+    let digits = usize::from(value < 100.0) + usize::from(value < 10.0);
+    format!("{value:.digits$}")
 }
 
 pub fn spread(values: &[f64]) -> String {
-    let [least, median, most] = [0.0, 0.5, 1.0].map(|share| percentile(values, share));
-    let digits = if median < 20.0 { 1 } else { 0 };
-    format!("{median:.digits$} ({least:.digits$}-{most:.digits$})")
+    let [least, most] = [0.0, 1.0].map(|share| number(percentile(values, share)));
+    format!("{} ({least}-{most})", number(mean(values)))
 }
 
-pub async fn table(results: &mut Results, rounds: usize, scale: f64) {
-    let mut kafka = Vec::new();
-    let mut ours = Vec::new();
-    let mut grpc = Vec::new();
-    let mut tls = Vec::new();
-    let mut limit = Vec::new();
-    for _ in 0..rounds {
-        kafka.push(round(true, scale));
-        ours.push(round(false, scale));
-        let plain = Cluster::start(Shape::Combined, &[]).await;
-        let speeds = CASES.map(|case| grpc_speed(&plain, case, scale));
-        let named =
-            CASES.iter().zip(speeds).map(|((size, partitions), [written, _])| (case_name(*size, *partitions), written));
-        grpc.push(named.chain([("consume, catching up (MB/s)".into(), speeds[3][1])]).collect::<Figures>());
-        drop(plain);
-        let secured = minikafka_tests::secured::start(Shape::Combined, "SASL_SSL", &[]).await;
-        tls.push(CASES.map(|case| grpc_speed(&secured, case, scale))[3][0] / speeds[3][0] * 100.0);
-        drop(secured);
-        limit.push(machine_limit((4e8 * scale) as usize));
+fn compare(measured: &[Vec<Figures>; 2], figure: &str) -> String {
+    let column = |name: &str| measured.each_ref().map(|side| Vec::from_iter(side.iter().map(|round| round[name])));
+    let [theirs, own] = column(figure);
+    let [their_client, own_client] = column("client_percent").map(|shares| mean(&shares));
+    let ratio = mean(&own) / mean(&theirs);
+    format!("{} | {} | {ratio:.2} | {their_client:.0}%, {own_client:.0}%", spread(&theirs), spread(&own))
+}
+
+fn compare_once([theirs, own]: [f64; 2]) -> String {
+    format!("{} | {} | {:.3} |", number(theirs), number(own), own / theirs)
+}
+
+pub fn table(results: &mut Results, directory: &Path, effort: Effort) {
+    results.add("mean (least-most)", "Kafka | minikafka | ratio | the client's share of the CPU");
+    let sides = KINDS.map(|kind| Contender::start(kind, directory));
+    let of_a_node = |figure: fn(u32) -> f64| sides.each_ref().map(|side| side.sum_of_nodes(figure) / 3.0);
+    results.add("resident memory of a node, idle (MB)", compare_once(of_a_node(resident_mb)));
+    let [theirs, own] = sides.each_ref().map(|side| {
+        for step in SETUP {
+            side.load(step);
+        }
+        warm(side, effort.max_warming_passes)
+    });
+    results.add("speed in each pass of warming (% of the last)", format!("{theirs} | {own} | |"));
+    for case in &CASES {
+        let measured = in_turns(&sides, 2, |_| format!("{} -for {}s", case.load, effort.round.as_secs()));
+        for (figure, name) in case.rows {
+            results.add(*name, compare(&measured, figure));
+        }
     }
-    let column = |rounds: &[Figures], name: &str| {
-        rounds.iter().flatten().filter(|(other, _)| other == name).map(|(_, value)| *value).collect::<Vec<_>>()
-    };
-    results.add("median (least-most)", "Kafka | minikafka | ratio | minikafka by gRPC");
-    for (name, _) in &kafka[0] {
-        let [theirs, own, by_grpc] = [&kafka, &ours, &grpc].map(|rounds| column(rounds, name));
-        let ratio = percentile(&own, 0.5) / percentile(&theirs, 0.5);
-        let by_grpc = if by_grpc.is_empty() { String::new() } else { spread(&by_grpc) };
-        results.add(name, format!("{} | {} | {ratio:.3} | {by_grpc}", spread(&theirs), spread(&own)));
-    }
-    results.add(
-        "the same pause with Kafka's timeouts tuned down, once (ms)",
-        Contender::start(Some(TUNED_DOWN)).0.time_with_java()[1].round(),
-    );
-    results.add("gRPC produce with TLS, as a share of plaintext (%)", spread(&tls));
-    results.add("plain copying through as many sockets and files (MB/s)", spread(&limit));
+    results.add("resident memory at its peak (MB)", compare_once(of_a_node(|pid| memory_mb(pid, "VmHWM"))));
+    let_disk_rest();
+    results.add("plain copying, as for produce (MB/s)", copying::producing(directory, effort.round).round());
+    results.add("plain copying, as for consume (MB/s)", copying::consuming(directory, effort.round / 3).round());
+
+    in_turns(&sides, 2, |round| format!("topics warming{round} -count 500"));
+    let measured = in_turns(&sides, 4, |round| format!("topics many{round} -count 500"));
+    results.add("500 topics in one request (ms)", compare(&measured, "answered_ms"));
+    results.add("the same until each has taken a write (ms)", compare(&measured, "written_ms"));
+}
+
+/// What mostly compares default timeouts, and the start of a JVM.
+pub fn waits(results: &mut Results) {
+    let start = |kind| Contender::start(kind, &std::env::temp_dir());
+    let sides = KINDS.map(start);
+    results.add("one trial", "Kafka | minikafka | ratio |");
+    results.add("start to first acknowledged write (ms)", compare_once(sides.each_ref().map(|side| side.start_ms)));
+    let times = sides.map(Contender::time_with_java);
+    results.add("a new group's first record (ms)", compare_once(times.each_ref().map(|side| side.first_record_ms)));
+    let [theirs, own] = times.map(|side| side.pause_after_kill_ms);
+    results.add("write pause after SIGKILL of the leader (ms)", compare_once([theirs, own]));
+    let tuned = start(Kind::Kafka { more_settings: TUNED_DOWN }).time_with_java().pause_after_kill_ms;
+    results.add("the same with Kafka's session at 2 s (ms)", compare_once([tuned, own]));
 }
