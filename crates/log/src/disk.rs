@@ -1,6 +1,7 @@
 //! The few file operations that logs need.
 
-use std::io::{self, IoSliceMut};
+use minikafka_types::buffers::Buffer;
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::{fs, sync::Arc};
@@ -27,7 +28,7 @@ pub trait Disk: Send + Sync {
 
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         match self.open(path, false) {
-            Ok(file) => file.read_at(0, file.size()?.min(1 << 28) as usize, true).map(Some),
+            Ok(file) => file.read_at(0, file.size()?.min(1 << 28) as usize, true).map(|data| Some(data.into_vec())),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(cause),
         }
@@ -48,7 +49,7 @@ pub trait Disk: Send + Sync {
 pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Up to `length` bytes, fewer only at the end. Without `wait`, data outside the page cache is `WouldBlock`.
-    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>>;
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Buffer>;
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -140,22 +141,21 @@ impl File for fs::File {
         Ok(self.metadata()?.len())
     }
 
-    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>> {
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Buffer> {
+        let mut data = Buffer::to_overwrite(length);
         if !wait {
-            let mut data = vec![0; length];
-            let whole = read_cached(self, &mut [IoSliceMut::new(&mut data)], position) == Some(length);
+            let whole = read_cached(self, &mut data, position) == Some(length);
             return if whole { Ok(data) } else { Err(io::ErrorKind::WouldBlock.into()) };
         }
-        let mut data = Vec::with_capacity(length);
-        while data.len() < length {
-            let at = position + data.len() as u64;
-            if rustix::io::retry_on_intr(|| rustix::io::pread(self, rustix::buffer::spare_capacity(&mut data), at))?
-                == 0
-            {
-                break;
+        let mut filled = 0;
+        while filled < length {
+            let at = position + filled as u64;
+            match rustix::io::retry_on_intr(|| rustix::io::pread(self, &mut data[filled..], at))? {
+                0 => break,
+                count => filled += count,
             }
         }
-        data.truncate(length);
+        data.truncate(filled);
         Ok(data)
     }
 
@@ -178,11 +178,17 @@ impl File for fs::File {
 }
 
 #[cfg(target_os = "linux")]
-fn read_cached(file: &fs::File, into: &mut [IoSliceMut], position: u64) -> Option<usize> {
-    rustix::io::preadv2(file, into, position, rustix::io::ReadWriteFlags::NOWAIT).ok()
+fn read_cached(file: &fs::File, into: &mut [u8], position: u64) -> Option<usize> {
+    use rustix::io::{Errno, ReadWriteFlags, pread, preadv2};
+    const TMPFS: rustix::fs::FsWord = 0x0102_1994;
+    match preadv2(file, &mut [io::IoSliceMut::new(into)], position, ReadWriteFlags::NOWAIT) {
+        // It does not know the flag, but has no disk to wait for.
+        Err(Errno::OPNOTSUPP) if rustix::fs::fstatfs(file).ok()?.f_type == TMPFS => pread(file, into, position).ok(),
+        outcome => outcome.ok(),
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_cached(_: &fs::File, _: &mut [IoSliceMut], _: u64) -> Option<usize> {
+fn read_cached(_: &fs::File, _: &mut [u8], _: u64) -> Option<usize> {
     None
 }

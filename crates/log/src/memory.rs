@@ -1,6 +1,7 @@
 //! A disk in memory that loses, tears and refuses writes on demand.
 
 use crate::{Disk, File, Space};
+use minikafka_types::buffers::Buffer;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -191,14 +192,14 @@ impl File for MemoryFile {
         Ok(self.0.0.lock().live(self.1).bytes.len() as u64)
     }
 
-    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Vec<u8>> {
+    fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Buffer> {
         // Some reads are cold, so that both ways of reading get their turn.
         if !wait && position % 4 == 1 {
             return Err(ErrorKind::WouldBlock.into());
         }
         let mut state = self.0.0.lock();
         let rest = state.live(self.1).bytes.get(position as usize..).unwrap_or_default();
-        Ok(rest[..length.min(rest.len())].to_vec())
+        Ok(Buffer::joining(&[&rest[..length.min(rest.len())]]))
     }
 
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {

@@ -5,6 +5,7 @@ use crate::{Fault, Result};
 use bytes::Bytes;
 use minikafka_replica::Epochs;
 use minikafka_types::batch::Header;
+use minikafka_types::buffers::Buffer;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::{Offset, records};
 use std::ops::Range;
@@ -14,27 +15,53 @@ pub struct Read(pub(crate) Source);
 
 pub(crate) enum Source {
     Cached(Vec<Bytes>),
-    File { view: View, offsets: Range<Offset>, max_bytes: usize, epochs: Epochs },
+    Files(Stretch),
 }
 
-impl Read {
-    /// Without `wait` it fails with [`Fault::Cold`] sooner than wait for the disk.
-    pub fn run(&self, wait: bool) -> Result<Bytes> {
-        let (view, offsets, max_bytes, epochs) = match &self.0 {
-            Source::Cached(parts) if parts.len() == 1 => return Ok(parts[0].clone()),
-            Source::Cached(parts) => return Ok(parts.concat().into()),
-            Source::File { view, offsets, max_bytes, epochs } => (view, offsets, *max_bytes, epochs),
-        };
-        let mut walk = view.locate(offsets.start, wait)?;
+pub(crate) struct Stretch {
+    /// The segment that holds the first offset.
+    pub first: View,
+    /// Those after it, if they are so small that one alone would make a poor answer.
+    pub further: Vec<View>,
+    pub offsets: Range<Offset>,
+    pub max_bytes: usize,
+    pub epochs: Epochs,
+}
+
+impl Stretch {
+    fn read(&self, wait: bool) -> Result<Bytes> {
+        let first = self.read_in(&self.first, self.offsets.start, self.max_bytes, wait)?;
+        let mut room = self.max_bytes.saturating_sub(first.batches.len());
+        let mut next = first.end;
+        let mut parts = vec![first.batches];
+        for view in &self.further {
+            if view.info.base_offset != next || view.info.bytes > room as u64 {
+                break;
+            }
+            let part = match self.read_in(view, next, room, wait) {
+                Ok(part) => part,
+                Err(Fault::Cold) => return Err(Fault::Cold),
+                // The read that begins there reports it.
+                Err(_) => break,
+            };
+            room = room.saturating_sub(part.batches.len());
+            next = part.end;
+            parts.push(part.batches);
+        }
+        Ok(join(&parts))
+    }
+
+    fn read_in(&self, view: &View, offset: Offset, max_bytes: usize, wait: bool) -> Result<Run> {
+        let mut walk = view.locate(offset, wait)?;
         let first = walk.peek()?.ok_or_else(|| walk.damage("the segment ends early"))?;
-        let data = walk.look(max_bytes.max(first.bytes))?;
+        let data = walk.look(walk.whole_batches_within(&first, max_bytes))?;
         let mut length = 0;
         let mut next = first.base_offset;
-        while next < offsets.end {
+        while next < self.offsets.end {
             let rest = &data[length..];
             let checked = if holds(Guard::VerifyReads) { Header::verify(rest) } else { Header::parse(rest) };
             // The offset and the epoch lie outside the CRC.
-            let placed = |header: &Header| header.base_offset == next && header.leader_epoch == epochs.at(next);
+            let placed = |header: &Header| header.base_offset == next && header.leader_epoch == self.epochs.at(next);
             match checked {
                 Ok(header) if placed(&header) && header.bytes <= rest.len() => {
                     length += header.bytes;
@@ -45,13 +72,37 @@ impl Read {
                 Err(cause) => return Err(walk.damage(cause)),
             }
         }
-        Ok(data.slice(..length))
+        Ok(Run { batches: data.slice(..length), end: next })
+    }
+}
+
+struct Run {
+    batches: Bytes,
+    end: Offset,
+}
+
+fn join(parts: &[Bytes]) -> Bytes {
+    match parts {
+        [only] => only.clone(),
+        _ => Buffer::joining(parts).into(),
+    }
+}
+
+impl Read {
+    /// Without `wait` it fails with [`Fault::Cold`] sooner than wait for the disk.
+    pub fn run(&self, wait: bool) -> Result<Bytes> {
+        match &self.0 {
+            Source::Cached(parts) => Ok(join(parts)),
+            // Opening many files is no work for the runtime's threads.
+            Source::Files(stretch) if !wait && stretch.further.len() > 1 => Err(Fault::Cold),
+            Source::Files(stretch) => stretch.read(wait),
+        }
     }
 
     /// Like [`Self::run`], but what it brings in from the disk does not push other data out of the page cache.
     pub fn run_in_passing(&self) -> Result<Bytes> {
         let (view, offsets) = match (self.run(false), &self.0) {
-            (Err(Fault::Cold), Source::File { view, offsets, .. }) => (view, offsets),
+            (Err(Fault::Cold), Source::Files(stretch)) => (&stretch.first, &stretch.offsets),
             (outcome, _) => return outcome,
         };
         let batches = self.run(true)?;

@@ -8,6 +8,10 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::{Offset, internal::SegmentInfo};
 use std::{path::Path, sync::Arc};
 
+const LARGE_BATCH_BYTES: usize = 64 << 10;
+/// For finding a batch. A page holds many small headers, and a large batch is skipped unread.
+const SEEK_AHEAD_BYTES: usize = 4 << 10;
+
 pub struct Segment {
     /// `index_entries` counts only those that are in the file.
     pub info: SegmentInfo,
@@ -124,16 +128,15 @@ impl View {
         {
             hint = index::search(&*index, self.info.index_entries, wait, early)?.last;
         }
-        let read_ahead = index::INTERVAL_BYTES as usize + HEADER_BYTES;
-        if let Some(hint) = hint {
-            let mut walk = self.walk_from(hint, wait, read_ahead)?;
+                if let Some(hint) = hint {
+            let mut walk = self.walk_from(hint, wait, SEEK_AHEAD_BYTES)?;
             match walk.peek() {
                 Ok(Some(_)) => return Ok(walk),
                 Ok(None) | Err(Fault::Damaged(_)) => {}
                 Err(fault) => return Err(fault),
             }
         }
-        self.walk_from(Entry::first(self.info.base_offset), wait, read_ahead)
+        self.walk_from(Entry::first(self.info.base_offset), wait, SEEK_AHEAD_BYTES)
     }
 
     pub fn index_before(&self, offset: Offset) -> Result<index::Prefix> {
@@ -177,6 +180,26 @@ impl Walk {
             self.buffer = self.file.read_at(self.at.position, length.max(self.read_ahead).min(left), self.wait)?.into();
         }
         Ok(self.buffer.slice(..length.min(self.buffer.len())))
+    }
+
+    /// How much to read, from `first` on. Large batches are measured, since a part of one would be copied in vain.
+    pub fn whole_batches_within(&self, first: &Header, max_bytes: usize) -> usize {
+        let mut length = first.bytes;
+        let mut last = first.bytes;
+        while last >= LARGE_BATCH_BYTES {
+            let position = self.at.position + length as u64;
+            if length >= max_bytes || position >= self.end {
+                return length;
+            }
+            let front = self.file.read_at(position, HEADER_BYTES, self.wait).ok();
+            let Some(next) = front.and_then(|front| Header::parse(&front).ok()) else { break };
+            if length + next.bytes > max_bytes {
+                return length;
+            }
+            length += next.bytes;
+            last = next.bytes;
+        }
+        max_bytes.max(first.bytes)
     }
 
     /// The next header. Its CRC is not checked.

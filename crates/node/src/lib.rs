@@ -27,7 +27,7 @@ pub use peers::{Conversation, Network, Reception};
 use crate::{api::Coordination, broker::Broker, context::Context, controller::Controller, directory::Directory};
 use futures::future::BoxFuture;
 use minikafka_metadata::Image;
-use minikafka_runtime::{Task, blocking, spawn, spawn_on};
+use minikafka_runtime::{Task, blocking, sleep_ms, spawn, spawn_on};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{BrokerEpoch, Result, ensure, error};
 use std::sync::{Arc, atomic::AtomicU64};
@@ -50,6 +50,13 @@ pub struct Inspection {
     pub replicas: Vec<Arc<Replica>>,
 }
 
+async fn trim_buffers() {
+    loop {
+        sleep_ms(1000).await;
+        minikafka_types::buffers::trim();
+    }
+}
+
 impl Node {
     /// For answers that clients have not read yet. Large fetches wait while it is used up.
     pub fn answer_budget(&self) -> &Arc<Budget> {
@@ -68,7 +75,7 @@ impl Node {
 
             space::make_room_to_start(&context).await;
 
-            let mut tasks = vec![spawn(space::watch(context.clone()))];
+            let mut tasks = vec![spawn(space::watch(context.clone())), spawn(trim_buffers())];
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {

@@ -7,6 +7,7 @@ pub mod kafka;
 mod listener;
 mod login;
 mod metering;
+mod outflow;
 mod peer;
 pub mod sasl;
 mod seats;

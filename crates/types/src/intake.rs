@@ -1,6 +1,7 @@
 //! What a producer's batch must be like to be taken.
 
 use crate::batch::{HEADER_BYTES, Header};
+use crate::buffers::Buffer;
 use crate::compression::{Compression, Levels};
 use crate::{Result, ensure, error, records};
 
@@ -43,7 +44,7 @@ impl Default for Rules {
 /// A producer's batch that has passed every check.
 pub struct Checked {
     pub header: Header,
-    pub data: Vec<u8>,
+    pub data: Buffer,
 }
 
 impl Rules {
@@ -113,13 +114,13 @@ pub fn check(data: &[u8], rules: &Rules, wall_ms: i64) -> Result<Checked> {
     // Some clients leave this field unset, and lookups by time rest on it.
     let is_mended = std::mem::replace(&mut header.max_timestamp, max_timestamp) != max_timestamp;
     let mut stored = match rules.compression.filter(|wanted| *wanted != given) {
-        None => data.to_vec(),
+        None => Buffer::joining(&[data]),
         Some(wanted) => {
             header.set_compression(wanted);
             let packed = records::pack(&header, &unpacked, rules.levels)?;
             rules.check_size(packed.len())?;
             header = Header::parse(&packed)?;
-            packed
+            packed.into()
         }
     };
     if is_mended {

@@ -3,6 +3,8 @@
 pub mod batch;
 #[doc(hidden)]
 pub mod bounded;
+#[doc(hidden)]
+pub mod buffers;
 pub mod compression;
 #[doc(hidden)]
 pub mod coordinator;

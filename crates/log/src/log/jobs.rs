@@ -5,13 +5,15 @@ use crate::aborts::AbortLookup;
 use crate::compaction::{Compaction, Rewritten};
 use crate::durability::{Changing, Generation};
 use crate::file_change::{FileChange, Rename, Work};
-use crate::read::{Read, Search, Source};
+use crate::read::{Read, Search, Source, Stretch};
 use crate::segment::{Segment, View};
 use crate::{Result, index};
 use minikafka_types::Offset;
 use minikafka_types::guards::{Guard, holds};
 use std::collections::VecDeque;
 use std::ops::Range;
+
+const MAX_FURTHER_SEGMENTS: usize = 256;
 
 /// The log as it was when a job was planned.
 #[derive(Clone, Copy)]
@@ -53,8 +55,15 @@ impl Log {
         if !cached.is_empty() {
             return Read(Source::Cached(cached));
         }
-        let view = self.segments.view_at(offsets.start);
-        Read(Source::File { view, offsets, max_bytes, epochs: self.derived.epochs.clone() })
+        let first = self.segments.view_at(offsets.start);
+        let mut bytes = first.info.bytes;
+        let after = self.segments.list[self.segments.number_at(offsets.start)..].iter().skip(1);
+        let further = after.take(MAX_FURTHER_SEGMENTS).take_while(|segment| {
+            bytes += segment.info.bytes;
+            segment.info.bytes > 0 && segment.info.base_offset < offsets.end && bytes <= max_bytes as u64
+        });
+        let further = further.map(Segment::whole).collect();
+        Read(Source::Files(Stretch { first, further, offsets, max_bytes, epochs: self.derived.epochs.clone() }))
     }
 
     /// `offsets` must not begin before the start.

@@ -1,7 +1,7 @@
 //! A connection to a SASL listener, until it has logged in. Nothing else is served before that.
 
 use super::apis::{self, Head};
-use super::{Exchange, read_frame, wire::*};
+use super::{Exchange, FrameReader, wire::*};
 use crate::{listener::Listener, login::slowly, metering::Meter, sasl::Sasl};
 use bytes::Bytes;
 use kafka_protocol::messages::*;
@@ -26,7 +26,8 @@ pub async fn log_in(
     // After version 0 of the handshake, SASL messages come bare and not as requests.
     let mut sasl = None::<Sasl>;
     let mut bare = false;
-    while let Some((frame, _)) = read_frame(listener, meter, stream, MAX_BYTES).await? {
+    let mut frames = FrameReader::new(meter, listener.options.limits.idle_ms, MAX_BYTES);
+    while let Some((frame, _)) = frames.next(stream).await? {
         let head @ Head { key, version, correlation } = if bare {
             Head { key: SaslAuthenticateRequest::KEY, version: 0, correlation: 0 }
         } else {

@@ -7,6 +7,7 @@ mod cluster;
 mod codes;
 mod configs;
 mod fetch;
+mod frames;
 mod groups;
 mod layout;
 mod login;
@@ -21,10 +22,11 @@ mod wire;
 pub use apis::{API_VERSIONS, parses};
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::metering::{Meter, take_in};
+use crate::metering::Meter;
 use crate::weight::ITEM_BYTES;
-use bytes::{BufMut, Bytes, BytesMut};
-use futures::{FutureExt, future::BoxFuture};
+use bytes::Bytes;
+use frames::{FrameReader, write_answers};
+use futures::future::BoxFuture;
 use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::within;
 use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
@@ -32,16 +34,13 @@ use minikafka_types::rpc::Call;
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{Result, ensure, error};
 use std::sync::Arc;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 
 /// Requests of one connection that may be unanswered.
 const PIPELINE: usize = 64;
 /// How long requests are still worked on after their client has hung up.
 const PARTING_MS: u64 = 1000;
-const FRAME_MS: u64 = 30_000;
-/// Room is made for this much on the word of a request's size. Pages that are never written cost no memory.
-const RESERVED_BYTES: usize = 16 << 20;
 const MAX_GATHERED_BYTES: usize = 96 << 20;
 const PRODUCE_KEY: [u8; 2] = [0, 0];
 
@@ -123,7 +122,8 @@ pub(crate) async fn serve(
     let caller = Arc::new(Caller { routes_itself: true, pipeline: Some(Arc::default()), ..caller });
     let read = async {
         let answers = answers;
-        while let Some((frame, charge)) = read_frame(listener, meter, &mut reader, limits.request_bytes).await? {
+        let mut frames = FrameReader::new(meter, limits.idle_ms, limits.request_bytes);
+        while let Some((frame, charge)) = frames.next(&mut reader).await? {
             let Ok(slot) = answers.reserve().await else { break };
             // Records go to the log at once. Any other request stays in memory until it is answered.
             let charge = (!frame.starts_with(&PRODUCE_KEY)).then_some(charge);
@@ -139,62 +139,3 @@ pub(crate) async fn serve(
     }
 }
 
-async fn read_frame(
-    listener: &Listener,
-    meter: &Meter,
-    reader: &mut (impl AsyncRead + Unpin),
-    max_bytes: usize,
-) -> Result<Option<(Bytes, Charge)>> {
-    let Some(Ok(size)) = within(listener.options.limits.idle_ms, reader.read_u32()).await else { return Ok(None) };
-    ensure!(
-        size as usize <= max_bytes,
-        MessageTooLarge,
-        "a request claims {size} bytes, over the limit of {max_bytes}"
-    );
-    within(FRAME_MS, read_body(meter, reader, size as usize))
-        .await
-        .ok_or_else(|| error!(TimedOut, "a request took over {FRAME_MS} ms to arrive"))?
-        .map(Some)
-}
-
-async fn read_body(meter: &Meter, reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<(Bytes, Charge)> {
-    let mut frame = BytesMut::with_capacity(size.min(RESERVED_BYTES));
-    let mut charge = meter.requests.charge(0);
-    while frame.len() < size {
-        let missing = size - frame.len();
-        let length = reader.read_buf(&mut (&mut frame).limit(missing)).await.unwrap_or(0);
-        ensure!(length > 0, Network, "it ended {missing} bytes short of a whole request");
-        take_in(&mut charge, length)?;
-    }
-    Ok((frame.freeze(), charge))
-}
-
-async fn write_answers(
-    writer: impl AsyncWrite + Unpin,
-    meter: &Meter,
-    mut queued: mpsc::Receiver<(Answer, Option<Charge>)>,
-) -> Result<()> {
-    let mut writer = BufWriter::new(writer);
-    loop {
-        let mut next = std::pin::pin!(async {
-            let (answer, _request) = queued.recv().await?;
-            Some(answer.await)
-        });
-        // Answers that are ready together go out in one write.
-        let answer = match next.as_mut().now_or_never() {
-            Some(answer @ Some(Ok(_))) => answer,
-            ended => match (writer.flush().await, ended) {
-                (Err(_), _) => None,
-                (Ok(()), Some(ended)) => ended,
-                (Ok(()), None) => next.await,
-            },
-        };
-        let Some(parts) = answer.transpose()? else { return Ok(()) };
-        let _unsent = meter.answers.charge(parts.iter().map(Bytes::len).sum());
-        for part in parts {
-            if writer.write_all(&part).await.is_err() {
-                return Ok(());
-            }
-        }
-    }
-}

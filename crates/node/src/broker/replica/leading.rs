@@ -6,6 +6,7 @@ use minikafka_replica::{Admission, Beginning, Leader};
 use minikafka_runtime::{now_ms, wall_ms};
 use minikafka_types::api::Acks;
 use minikafka_types::batch;
+use minikafka_types::buffers::Buffer;
 use minikafka_types::intake::Checked;
 use minikafka_types::internal::PartitionKey;
 use minikafka_types::transaction::Gate;
@@ -155,7 +156,7 @@ impl Replica {
     }
 
     /// Gives a batch the next offsets, and wakes the followers. The caller must plan flushes.
-    pub(super) fn append_new(&self, state: &mut State, mut data: Vec<u8>) -> Result<Range<Offset>> {
+    pub(super) fn append_new(&self, state: &mut State, mut data: Buffer) -> Result<Range<Offset>> {
         let id = self.shared.broker_id();
         let has_room = !self.shared.context.is_disk_full();
         ensure!(has_room, Storage, "the disk of broker {id} is nearly full: free some space or delete data");

@@ -64,7 +64,7 @@ impl Replica {
 
     fn end_transaction(self: &Arc<Self>, state: &mut State, marker: Marker, stamp: Stamp) -> Result<()> {
         self.check_min_isr(state, None)?;
-        self.append_new(state, marker.encode(wall_ms()))?;
+        self.append_new(state, marker.encode(wall_ms()).into())?;
         self.leading(state, None)?.0.gate.on_ended(marker.producer.id, stamp);
         self.plan_flushes(state);
         Ok(())
