@@ -48,8 +48,8 @@ macro_rules! implement {
         #[async_trait::async_trait]
         impl MiniKafka for Service {
             $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
-let caller = caller(&request)?;
-let meter = extension(&request)?;
+                let caller = caller(&request)?;
+                let meter = extension(&request)?;
                 let answer = self.answer(&caller, &meter, request.into_inner().into()).await;
                 answer.and_then(<$request as rpc::Call>::unwrap).map(Response::new).map_err(to_status)
             })*

@@ -1,7 +1,7 @@
 //! HTTP connections: gRPC, and the plain routes for monitoring.
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::{login::Login, metering::Meter, seats::Probation};
+use crate::{login::Login, metering::Meter, peer, seats::Probation};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::{body::Incoming, service::service_fn};
@@ -16,6 +16,14 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tonic::body::Body;
 use tower::ServiceExt;
 
+/// What a connection's requests have made of it.
+#[derive(Default)]
+struct Course {
+    is_welcome: AtomicBool,
+    /// A node has asked to go on in frames.
+    upgrade: parking_lot::Mutex<Option<hyper::upgrade::OnUpgrade>>,
+}
+
 pub async fn serve(
     listener: Arc<Listener>,
     caller: Caller,
@@ -25,15 +33,15 @@ pub async fn serve(
 ) -> Result<()> {
     let idle = Duration::from_millis(listener.options.limits.idle_ms);
     let login = Arc::new(Login::new(listener, caller));
-    let welcome = Arc::new(AtomicBool::new(false));
+    let course = Arc::new(Course::default());
     let service = service_fn(|request: Request<Incoming>| {
         let login = login.clone();
         let meter = meter.clone();
-        let welcome = welcome.clone();
+        let course = course.clone();
         let grpc = is_grpc(&request);
         let probation = probation.clone();
         async move {
-            let answer = answer(&login, &meter, probation.as_deref(), request.map(Body::new), &welcome)
+            let answer = answer(&login, &meter, probation.as_deref(), request.map(Body::new), &course)
                 .await
                 .inspect_err(|error| login.listener.complain(login.host(), &error.message));
             Ok::<_, Infallible>(answer.unwrap_or_else(|error| refusal(grpc, error)))
@@ -49,14 +57,18 @@ pub async fn serve(
         .max_frame_size(FRAME_BYTES)
         .max_send_buf_size(2 * FRAME_BYTES as usize)
         .keep_alive_interval(Duration::from_secs(60));
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let patience = if login.listener.options.mechanisms.is_empty() { idle.as_millis() as u64 } else { HANDSHAKE_MS };
     let ended = match within(patience, &mut connection).await {
-        None if !welcome.load(Relaxed) => return Err(error!(TimedOut, "it made no valid request in time")),
+        None if !course.is_welcome.load(Relaxed) => return Err(error!(TimedOut, "it made no valid request in time")),
         None => connection.await,
         Some(ended) => ended,
     };
     ended.unwrap_or_else(|cause| tracing::debug!("an HTTP connection ended: {cause}"));
+    let upgrade = course.upgrade.lock().take();
+    if let Some(upgrade) = upgrade {
+        peer::serve_frames(login.listener.node.clone(), upgrade).await;
+    }
     Ok(())
 }
 
@@ -78,7 +90,7 @@ async fn answer(
     meter: &Meter,
     probation: Option<&Probation>,
     mut request: Request<Body>,
-    welcome: &AtomicBool,
+    course: &Course,
 ) -> Result<Response<Body>> {
     let node = &login.listener.node;
     let path = request.uri().path();
@@ -98,12 +110,15 @@ async fn answer(
     if let Some(probation) = probation {
         probation.pass();
     }
-    welcome.store(true, Relaxed);
+    course.is_welcome.store(true, Relaxed);
     if let Some(expected) = request.headers().get(minikafka_proto::CLUSTER_ID_HEADER) {
         node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;
     }
     if path == "/metrics" {
         return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?).map(|body| meter.http_answer(body)));
+    } else if peer::asks_for_frames(&request) {
+        *course.upgrade.lock() = Some(hyper::upgrade::on(request));
+        return Ok(peer::agreement());
     } else if !is_grpc(&request) {
         return Ok(page(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz\n".into()));
     }

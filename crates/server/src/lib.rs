@@ -17,6 +17,6 @@ mod weight;
 
 pub use accept::serve;
 pub use listener::{Limits, Options};
-pub use peer::GrpcNetwork;
+pub use peer::PeerNetwork;
 pub use seats::Seats;
 pub use tls::{Acceptor, ClientAuth};

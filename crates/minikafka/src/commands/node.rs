@@ -72,7 +72,7 @@ impl Args {
         }
         let control = control_runtime()?;
         let seams = Seams {
-            network: Arc::new(minikafka_server::GrpcNetwork(dialling)),
+            network: Arc::new(minikafka_server::PeerNetwork::new(dialling)),
             disk: Arc::new(minikafka_log::OsDisk),
             raft_lookups: minikafka_quorum::Lookups::Sled,
             control: control.clone(),
