@@ -33,7 +33,7 @@ struct Entry {
     account: Arc<Account>,
 }
 
-/// One connection's raft_status with a budget.
+/// One connection's standing with a budget.
 pub struct Account {
     budget: Arc<Budget>,
     held: AtomicUsize,

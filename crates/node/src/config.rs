@@ -42,6 +42,8 @@ pub struct NodeConfig {
     pub disk_timeout_ms: Millis,
     pub min_free_bytes: u64,
     pub move_bytes_per_second: u64,
+    /// Streams from each leader.
+    pub replica_fetchers: u64,
     /// 0 turns the scrub off.
     pub scrub_bytes_per_second: u64,
     pub max_open_files: usize,
@@ -96,6 +98,7 @@ impl Default for NodeConfig {
             disk_timeout_ms: 30_000,
             min_free_bytes: 64 << 20,
             move_bytes_per_second: 50 << 20,
+            replica_fetchers: 1,
             scrub_bytes_per_second: 8 << 20,
             max_open_files: 256,
             max_producer_states: 500_000,

@@ -87,6 +87,7 @@ impl World {
             directory: "/".into(),
             disk_timeout_ms: 4000,
             max_open_files: 8,
+            replica_fetchers: 1 + id as u64 % 2,
             min_free_bytes: 256 << 10,
             // Clocks jump by hours and stay wrong, and a leader that is an hour behind rightly refuses every record.
             topic_defaults: [("message.timestamp.after.max.ms".into(), i64::MAX.to_string())].into(),

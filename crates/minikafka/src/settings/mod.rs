@@ -86,6 +86,8 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
     values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;
     values.fill("replica.move.bytes.per.second", 1024, &mut node.move_bytes_per_second)?;
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    node.replica_fetchers = values.nearest("num.replica.fetchers", 1..=16)?.unwrap_or((cores / 4).clamp(1, 8));
     values.fill("log.scrub.bytes.per.second", 0, &mut node.scrub_bytes_per_second)?;
     values.fill("max.producer.states", 1, &mut node.max_producer_states)?;
     values.fill("queued.max.response.bytes", 1, &mut node.queued_answer_bytes)?;

@@ -58,6 +58,7 @@ pub const KEYS: &[&str] = &[
     "max.topics",
     "node.id",
     "num.partitions",
+    "num.replica.fetchers",
     "offsets.retention.minutes",
     "offsets.topic.replication.factor",
     "process.roles",

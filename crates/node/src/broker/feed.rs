@@ -1,4 +1,4 @@
-//! The leader's end of a replication stream: everything that one follower lacks, for all its partitions.
+//! The leader's end of a replication stream: everything that one follower lacks of the stream's partitions.
 
 use super::replica::{Feed, Outgoing, Placement, Sent};
 use super::{Broker, Contact};

@@ -1,4 +1,4 @@
-//! The follower's end of a replication stream, for all partitions that one other broker leads.
+//! The follower's end of a replication stream, which carries many partitions of one leader.
 
 use super::{Broker, dirty_set::DirtySet};
 use crate::peers::{receive, unexpected};

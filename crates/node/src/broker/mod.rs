@@ -52,7 +52,7 @@ pub struct Broker {
     remake: tokio::sync::Notify,
 }
 
-/// The latest answer of a follower, on the stream for all its partitions.
+/// The latest answer of a follower, on any of its streams.
 #[derive(Clone, Copy)]
 struct Contact {
     answered_at: Millis,

@@ -155,7 +155,7 @@ impl Broker {
         let Assignment { key, topic, config } = assignment;
         let partition = &topic.partitions[key.index as usize];
         let other_leader = partition.leader.filter(|leader| *leader != self.shared.broker_id());
-        let fetcher = other_leader.and_then(|id| image.brokers.get(&id)).map(|leader| fetchers.of(self, leader));
+        let fetcher = other_leader.and_then(|id| image.brokers.get(&id)).map(|leader| fetchers.of(self, leader, *key));
         replica.assume(partition, config, topic.min_isr(partition), fetcher);
     }
 }
