@@ -128,7 +128,7 @@ impl View {
         {
             hint = index::search(&*index, self.info.index_entries, wait, early)?.last;
         }
-                if let Some(hint) = hint {
+        if let Some(hint) = hint {
             let mut walk = self.walk_from(hint, wait, SEEK_AHEAD_BYTES)?;
             match walk.peek() {
                 Ok(Some(_)) => return Ok(walk),

@@ -49,6 +49,7 @@ pub struct NodeConfig {
     pub max_open_files: usize,
     pub max_producer_states: usize,
     pub queued_answer_bytes: usize,
+    pub fetch_session_slots: usize,
 }
 
 impl NodeConfig {
@@ -103,6 +104,7 @@ impl Default for NodeConfig {
             max_open_files: 256,
             max_producer_states: 500_000,
             queued_answer_bytes: 128 << 20,
+            fetch_session_slots: 1000,
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct Context {
     pub incarnation: u64,
     pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
+    pub fetch_sessions: crate::api::FetchSessions,
     pub answer_budget: Arc<crate::Budget>,
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
     pub control_peers: Peers,
@@ -97,6 +98,7 @@ impl Context {
             control_peers: peers(),
             data_peers: peers(),
             marker_peers: peers(),
+            fetch_sessions: Default::default(),
             answer_budget: crate::Budget::new(config.queued_answer_bytes),
             config,
             directory,

@@ -17,6 +17,7 @@ mod space;
 mod voter_settings;
 
 pub use api::{Caller, Named, PendingProduce, fresh_member_id, whole_name_pattern};
+pub use api::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
 pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
@@ -50,10 +51,11 @@ pub struct Inspection {
     pub replicas: Vec<Arc<Replica>>,
 }
 
-async fn trim_buffers() {
+async fn free_idle_memory(context: Arc<Context>) {
     loop {
         sleep_ms(1000).await;
         minikafka_types::buffers::trim();
+        context.fetch_sessions.drop_idle();
     }
 }
 
@@ -75,7 +77,7 @@ impl Node {
 
             space::make_room_to_start(&context).await;
 
-            let mut tasks = vec![spawn(space::watch(context.clone())), spawn(trim_buffers())];
+            let mut tasks = vec![spawn(space::watch(context.clone())), spawn(free_idle_memory(context.clone()))];
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {

@@ -98,6 +98,7 @@ codes! {
     NonEmptyGroup = 68, PRECONDITION, false;
     GroupIdNotFound = 69, NOT_FOUND, false;
     FetchSessionIdNotFound = 70, NOT_FOUND, true;
+    InvalidFetchSessionEpoch = 71, PRECONDITION, true;
     TopicDeletionDisabled = 73, PRECONDITION, false;
     FencedLeaderEpoch = 74, UNAVAILABLE, true;
     UnknownLeaderEpoch = 75, UNAVAILABLE, true;
@@ -123,6 +124,7 @@ codes! {
     DuplicateNodeId = 101, EXISTS, false;
     InconsistentClusterId = 104, PRECONDITION, false;
     TransactionalIdNotFound = 105, NOT_FOUND, false;
+    FetchSessionTopicIdError = 106, PRECONDITION, true;
     FencedMemberEpoch = 110, PRECONDITION, false;
     UnreleasedInstanceId = 111, PRECONDITION, false;
     UnsupportedAssignor = 112, INVALID, false;

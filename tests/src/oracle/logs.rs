@@ -46,6 +46,7 @@ pub fn ask(script: &mut Script) {
     producing(script);
     sequences(script);
     fetching(script);
+    fetch_sessions(script);
     offsets(script);
     trimming(script);
 }
@@ -171,6 +172,54 @@ fn fetching(script: &mut Script) {
         let topic = script.topic(&[("compression.type", codec)]);
         script.write(&topic, batch(TIME, 9, given));
         script.case(&format!("under compression.type={codec}"), |_, _| fetch(&topic, 0, 0));
+    }
+}
+
+/// A session over both partitions, whose next request has epoch 1 and names nothing.
+fn in_session(script: &mut Script, topic: &Topic, offset: i64, version: i16) -> FetchRequest {
+    let mut opening = fetch(topic, 0, offset).with_session_epoch(0);
+    opening.topics.extend(fetch(topic, 1, 0).topics);
+    let id = script.admin.call(version, &opening).session_id;
+    message!(FetchRequest { session_id: id, session_epoch: 1 })
+}
+
+fn fetch_sessions(script: &mut Script) {
+    let filled = script.filled.clone();
+    let forget = |partitions: Vec<i32>| -> Vec<fetch_request::ForgottenTopic> {
+        list![{ topic: filled.name.clone(), topic_id: filled.id, partitions: partitions.clone() }]
+    };
+    for version in [7, 12, 13, 18] {
+        let mut ask = |case: &str, prepare: &dyn Fn(&mut Script) -> FetchRequest| {
+            let request = prepare(script);
+            script.ask(case, version, &request);
+        };
+        let at_end = |script: &mut Script| in_session(script, &filled, 9, version);
+        let at_start = |script: &mut Script| in_session(script, &filled, 0, version);
+        ask("opening a session", &|_| fetch(&filled, 0, 6).with_session_epoch(0));
+        ask("opening an empty session", &|_| FetchRequest::default().with_session_epoch(0));
+        ask("a session without news", &at_end);
+        ask("a session that has not moved on", &at_start);
+        ask("a session that has moved on", &|script| at_start(script).with_topics(fetch(&filled, 0, 9).topics));
+        ask("a session that goes back", &|script| at_end(script).with_topics(fetch(&filled, 0, 6).topics));
+        ask("a session with an error", &|script| in_session(script, &filled, 10, version));
+        ask("a session that grows", &|script| at_end(script).with_topics(fetch(&filled, 2, 0).topics));
+        ask("a session that shrinks", &|script| at_start(script).with_forgotten_topics_data(forget(vec![0])));
+        ask("a session that empties", &|script| at_start(script).with_forgotten_topics_data(forget(vec![0, 1])));
+        ask("a wrong session epoch", &|script| at_end(script).with_session_epoch(2));
+        ask("a closed session", &|script| {
+            let next = at_end(script);
+            script.admin.call(version, &next.clone().with_session_epoch(-1));
+            next
+        });
+        ask("a session of the other naming", &|script| {
+            in_session(script, &filled, 9, if version < 13 { 13 } else { 12 })
+        });
+        ask("a session after a write", &|script| {
+            let topic = script.topic(&[]);
+            let next = in_session(script, &topic, 0, version);
+            script.fill(&topic);
+            next
+        });
     }
 }
 

@@ -8,7 +8,8 @@ use std::any::Any;
 pub const FRESH: &str = "fresh-";
 
 /// Only whether these are set is compared.
-const ARBITRARY: [&str; 19] = [
+const ARBITRARY: [&str; 20] = [
+    "session_id",
     "last_timestamp",
     "transaction_start_time_ms",
     "cluster_id",

@@ -155,3 +155,41 @@ async fn bad_frames_cost_their_connection_and_bad_batches_their_request() {
         [87, 10, 0]
     );
 }
+
+#[tokio::test]
+async fn a_fetch_session_wakes_for_the_partition_that_changed_and_serves_all_in_turn() {
+    let cluster = Cluster::start(Shape::Single, &["max.incremental.fetch.session.cache.slots=1"]).await;
+    cluster.text("topic create t -p 50");
+    let mut kafka = Connection::to(&cluster.address(1));
+    let mut opening = fetch(0, 0).with_session_epoch(0);
+    let first = opening.topics[0].partitions.remove(0);
+    opening.topics[0].partitions.extend((0..50).map(|index| first.clone().with_partition(index)));
+    let opened = kafka.call(12, &opening);
+    assert_eq!(opened.responses[0].partitions.len(), 50);
+    assert_eq!(kafka.call(12, &opening).session_id, 0, "there is one slot");
+    let next = |epoch| {
+        fetch(0, 60_000)
+            .with_topics(Vec::new())
+            .with_session_id(opened.session_id)
+            .with_session_epoch(epoch)
+            .with_max_bytes(1)
+    };
+    let with_records = |answer: FetchResponse| {
+        let all = answer.responses.into_iter().flat_map(|topic| topic.partitions);
+        Vec::from_iter(all.filter(|data| !data.records.as_ref().unwrap().is_empty()).map(|data| data.partition_index))
+    };
+
+    kafka.send(12, &next(1));
+    cluster.cli("produce t -p 37", b"one\n");
+    let woken: FetchResponse = kafka.receive(12);
+    assert_eq!(woken.responses[0].partitions.len(), 1);
+    assert_eq!(with_records(woken), [37]);
+
+    cluster.cli("produce t -p 5", b"two\n");
+    let served = Vec::from_iter((2..6).flat_map(|epoch| with_records(kafka.call(12, &next(epoch)))));
+    assert!(served == [37, 5, 37, 5] || served == [5, 37, 5, 37], "{served:?}");
+
+    cluster.text("topic delete t");
+    let gone = kafka.call(12, &next(6)).responses.remove(0).partitions;
+    assert!(gone.len() == 50 && gone.iter().all(|data| data.error_code == 3));
+}

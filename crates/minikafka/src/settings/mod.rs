@@ -91,6 +91,7 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("log.scrub.bytes.per.second", 0, &mut node.scrub_bytes_per_second)?;
     values.fill("max.producer.states", 1, &mut node.max_producer_states)?;
     values.fill("queued.max.response.bytes", 1, &mut node.queued_answer_bytes)?;
+    values.fill("max.incremental.fetch.session.cache.slots", 0, &mut node.fetch_session_slots)?;
     node.auto_create_topics = values.flag("auto.create.topics.enable", true)?;
     node.compacts = values.flag("log.cleaner.enable", true)?;
     let groups = &mut node.groups;

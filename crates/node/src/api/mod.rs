@@ -5,17 +5,21 @@ mod cluster;
 mod coordinators;
 mod enlisting;
 mod fetch;
+mod fetch_sessions;
 mod groups;
 mod open_transactions;
 mod produce;
+mod reading;
 mod settings;
 mod transactions;
 
 pub use coordinators::Coordination;
 pub use enlisting::Named;
+pub use fetch_sessions::{FetchSessions, Naming, SessionAnswer, SessionRequest};
 pub use groups::{fresh_member_id, whole_name_pattern};
 pub use open_transactions::watch as watch_transactions;
 pub use produce::PendingProduce;
+pub use reading::{Source, Terms, TopicRef, Wanted};
 
 use crate::broker::Replica;
 use crate::{Node, budget::FREE_BYTES, peers::unexpected};
@@ -122,7 +126,7 @@ impl Node {
             Request::DescribeSettings(request) => Response::DescribeSettings(self.describe_settings(&request)?),
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
             Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
-            Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, &request).await),
+            Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, request).await),
             Request::ListUsers(_) => Response::ListUsers(self.list_users()?),
             Request::ListAcls(_) => Response::ListAcls(self.list_acls()?),
             Request::ListOffsets(request) => Response::ListOffsets(self.list_offsets(caller, request).await),

@@ -6,23 +6,23 @@ use std::collections::BTreeSet;
 use tokio::sync::Notify;
 
 #[derive(Default)]
-pub struct DirtySet {
-    keys: Mutex<BTreeSet<PartitionKey>>,
+pub struct DirtySet<K = PartitionKey> {
+    keys: Mutex<BTreeSet<K>>,
     wake: Notify,
 }
 
-impl DirtySet {
-    pub fn add(&self, key: PartitionKey) {
+impl<K: Ord> DirtySet<K> {
+    pub fn add(&self, key: K) {
         self.add_quietly(key);
         self.wake.notify_one();
     }
 
     /// For the task's next turn, whenever that is.
-    pub fn add_quietly(&self, key: PartitionKey) {
+    pub fn add_quietly(&self, key: K) {
         self.keys.lock().insert(key);
     }
 
-    pub fn take(&self) -> BTreeSet<PartitionKey> {
+    pub fn take(&self) -> BTreeSet<K> {
         std::mem::take(&mut self.keys.lock())
     }
 

@@ -16,7 +16,8 @@ mod scrub;
 mod shared;
 mod watchdog;
 
-pub use replica::{Appended, Asked, CommitPoint, Replica, ReplicaFacts, Served};
+pub use dirty_set::DirtySet;
+pub use replica::{Appended, Asked, Bell, CommitPoint, Replica, ReplicaFacts, Served};
 
 use crate::context::Context;
 use crate::peers::unexpected;

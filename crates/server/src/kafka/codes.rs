@@ -40,7 +40,8 @@ fn handled(api: ApiKey) -> Handled {
         Fetch => to_leader(&[
             OF_PARTITIONS,
             OF_EPOCHS,
-            &[OffsetOutOfRange, UnknownTopicId, CorruptMessage, FetchSessionIdNotFound],
+            &[OffsetOutOfRange, UnknownTopicId, CorruptMessage],
+            &[FetchSessionIdNotFound, InvalidFetchSessionEpoch, FetchSessionTopicIdError],
         ]),
         ListOffsets => {
             to_leader(&[OF_PARTITIONS, OF_EPOCHS, &[OffsetNotAvailable, UnsupportedVersion, InvalidRequest]])

@@ -5,87 +5,97 @@ use bytes::Bytes;
 use kafka_protocol::messages::list_offsets_response::*;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{fetch_response::*, *};
-use minikafka_types::api::{self, FoundOffset, Isolation, OffsetQuery, Position, Seek};
+use minikafka_node::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
+use minikafka_types::api::{self, FoundOffset, Isolation, OffsetQuery, PartitionBatches, Seek};
 use minikafka_types::{Code, Error, Result, ensure, error};
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
+use uuid::Uuid;
 
 fn isolation(level: i8) -> Isolation {
     if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
-/// Every request is a full one: answering with session 0 tells the client so.
-pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
-    if request.session_epoch > 0 {
-        return build!(FetchResponse { error_code: Code::FetchSessionIdNotFound as i16 });
-    }
-    let names: Vec<Result<String>> =
-        request.topics.iter().map(|topic| exchange.topic_name(Some(&topic.topic), topic.topic_id)).collect();
-    let asked =
-        request.topics.iter().zip(&names).flat_map(|(topic, name)| topic.partitions.iter().map(move |at| (name, at)));
-    let positions: Vec<Position> = asked
-        .map(|(name, at)| Position {
-            topic: name.clone().unwrap_or_default(),
-            partition: at.partition,
+fn translate(version: i16, request: FetchRequest) -> SessionRequest {
+    let naming = if version >= 13 { Naming::ById } else { Naming::ByName };
+    let named = |name: &TopicName, id: Uuid| match naming {
+        Naming::ByName => TopicRef::Name(name.as_str().into()),
+        Naming::ById => TopicRef::Id(id.as_u128()),
+    };
+    let wanted = request.topics.iter().flat_map(|asked| {
+        let topic = named(&asked.topic, asked.topic_id);
+        asked.partitions.iter().map(move |at| Wanted {
+            source: Source { topic: topic.clone(), partition: at.partition },
             offset: at.fetch_offset,
             leader_epoch: Some(at.current_leader_epoch),
             max_bytes: at.partition_max_bytes.max(1) as u32,
         })
-        .collect();
-    let count = positions.len();
-    let max_wait_ms = if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 };
-    let isolation = isolation(request.isolation_level);
-    let read = api::FetchBatchesRequest {
-        positions,
-        max_wait_ms,
-        max_bytes: request.max_bytes.max(1) as u32,
+    });
+    let forgotten = request.forgotten_topics_data.iter().flat_map(|asked| {
+        let topic = named(&asked.topic, asked.topic_id);
+        asked.partitions.iter().map(move |&partition| Source { topic: topic.clone(), partition })
+    });
+    let terms = Terms {
+        max_wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 },
         min_bytes: request.min_bytes as u32,
-        isolation: isolation.into(),
+        max_bytes: request.max_bytes.max(1) as u32,
+        isolation: isolation(request.isolation_level),
         as_stored: true,
     };
-    let mut parts =
-        each(exchange.call(read).await.map(|answer| answer.partitions.into_iter().map(Ok).collect()), count);
+    SessionRequest {
+        id: request.session_id,
+        epoch: request.session_epoch,
+        naming,
+        wanted: wanted.collect(),
+        forgotten: forgotten.collect(),
+        terms,
+    }
+}
 
-    let mut response = FetchResponse::default();
-    let mut hinted = Vec::new();
-    for (topic, name) in request.topics.into_iter().zip(names) {
-        let partitions = topic.partitions.iter().zip(&mut parts).map(|(at, part)| {
-            let outcome =
-                name.clone().and(part.as_ref().map_err(Clone::clone).and_then(|part| Error::check(part.error.clone())));
-            let nothing = || api::PartitionBatches {
-                high_watermark: -1,
-                last_stable_offset: -1,
-                start_offset: -1,
-                ..Default::default()
-            };
-            let part = part.ok().filter(|_| outcome.is_ok()).unwrap_or_else(nothing);
-            let aborted = part.aborted.iter().map(|aborted| {
-                build!(AbortedTransaction {
-                    producer_id: aborted.producer_id.into(),
-                    first_offset: aborted.first_offset
-                })
-            });
-            let mut data = build!(PartitionData {
-                partition_index: at.partition,
-                error_code: exchange.code(&outcome),
-                high_watermark: part.high_watermark,
-                last_stable_offset: part.last_stable_offset,
-                log_start_offset: part.start_offset,
-                aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
-                records: Some(part.batches),
-            });
-            let hint =
-                outcome.err().and_then(|error| exchange.leader_hint(&error, name.as_deref().ok()?, at.partition));
-            if let Some((leader, epoch)) = hint.filter(|_| exchange.version >= 16) {
-                data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
-                hinted.push(leader);
+fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, isolation: Isolation) -> PartitionData {
+    let outcome = Error::check(part.error.clone());
+    let nothing =
+        || PartitionBatches { high_watermark: -1, last_stable_offset: -1, start_offset: -1, ..Default::default() };
+    let part = if outcome.is_ok() { part } else { nothing() };
+    let aborted = part.aborted.iter().map(|aborted| {
+        build!(AbortedTransaction { producer_id: aborted.producer_id.into(), first_offset: aborted.first_offset })
+    });
+    let mut data = build!(PartitionData {
+        partition_index: source.partition,
+        error_code: exchange.code(&outcome),
+        high_watermark: part.high_watermark,
+        last_stable_offset: part.last_stable_offset,
+        log_start_offset: part.start_offset,
+        aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
+        records: Some(part.batches),
+    });
+    let hint = |error| exchange.leader_hint(&error, &exchange.node.name_of(&source.topic).ok()?, source.partition);
+    if let Some((leader, epoch)) = outcome.err().filter(|_| exchange.version >= 16).and_then(hint) {
+        data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
+    }
+    data
+}
+
+pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
+    let request = translate(exchange.version, request);
+    let isolation = request.terms.isolation;
+    let answer = exchange.node.fetch_in_session(&exchange.caller, request).await;
+    let mut response = build!(FetchResponse { error_code: exchange.code(&answer) });
+    let Ok(SessionAnswer { id, partitions }) = answer else { return response };
+    response.session_id = id;
+    let mut hinted = BTreeSet::<BrokerId>::new();
+    let partitions = partitions.into_iter().map(|(source, part)| {
+        let data = partition_data(&exchange, &source, part, isolation);
+        hinted.extend(Some(data.current_leader.leader_id).filter(|leader| leader.0 >= 0));
+        (source.topic, data)
+    });
+    for (topic, partitions) in by_topic(partitions) {
+        response.responses.push(match topic {
+            TopicRef::Name(topic) => build!(FetchableTopicResponse { topic: name(&*topic), partitions: partitions }),
+            TopicRef::Id(id) => {
+                build!(FetchableTopicResponse { topic_id: Uuid::from_u128(id), partitions: partitions })
             }
-            data
         });
-        response.responses.push(build!(FetchableTopicResponse {
-            partitions: partitions.collect(),
-            topic: topic.topic,
-            topic_id: topic.topic_id
-        }));
     }
     if !hinted.is_empty() {
         response.node_endpoints = hinted_endpoints!(NodeEndpoint, exchange, hinted);

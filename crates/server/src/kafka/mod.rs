@@ -138,4 +138,3 @@ pub(crate) async fn serve(
         written = &mut write => written,
     }
 }
-

@@ -23,10 +23,12 @@ pub(super) use build;
 macro_rules! hinted_endpoints {
     ($kind:ty, $exchange:expr, $leaders:expr) => {{
         let live = Box::pin($exchange.live_brokers()).await.into_iter();
-        Vec::from_iter(live.filter(|broker| $leaders.contains(&broker.id.into())).map(|broker| {
-            let (host, port) = endpoint(&broker.address);
-            build!($kind { node_id: broker.id.into(), host: host, port: port, rack: broker.rack.map(text) })
-        }))
+        Vec::from_iter(live.filter(|broker| $leaders.contains(&kafka_protocol::messages::BrokerId(broker.id))).map(
+            |broker| {
+                let (host, port) = endpoint(&broker.address);
+                build!($kind { node_id: broker.id.into(), host: host, port: port, rack: broker.rack.map(text) })
+            },
+        ))
     }};
 }
 pub(super) use hinted_endpoints;

@@ -1,5 +1,6 @@
 //! What a replica does while it leads: take writes, and commit them.
 
+use super::bells::Bells;
 use super::{Feed, Replica, Role, State};
 use minikafka_log::{Caching, Log};
 use minikafka_replica::{Admission, Beginning, Leader};
@@ -23,6 +24,7 @@ pub(super) struct Leading {
     /// In the order of their offsets.
     waiters: VecDeque<Waiter>,
     pub gate: Gate,
+    pub bells: Bells,
 }
 
 /// A producer, and the offset that the high watermark must reach for it.
@@ -40,7 +42,7 @@ impl Waiter {
 
 impl Leading {
     pub fn new(rules: Leader) -> Self {
-        Self { rules, feeds: Vec::new(), waiters: VecDeque::new(), gate: Gate::default() }
+        Self { rules, feeds: Vec::new(), waiters: VecDeque::new(), gate: Gate::default(), bells: Bells::default() }
     }
 
     pub fn is_fed_by(&self, feed: &Feed) -> bool {
@@ -225,6 +227,7 @@ impl Replica {
                 waiter.release(Ok(()));
             }
             leading.send_marks(self.key);
+            leading.bells.ring();
             self.changed.notify_waiters();
             self.plan_flushes(state);
         }
@@ -265,8 +268,9 @@ impl Replica {
 
     pub(super) fn advance_start(self: &Arc<Self>, state: &mut State, offset: Offset) {
         if state.log.advance_start(offset) {
-            if let Role::Leader(leading) = &state.role {
+            if let Role::Leader(leading) = &mut state.role {
                 leading.send_marks(self.key);
+                leading.bells.ring();
             }
             self.plan_flushes(state);
         }

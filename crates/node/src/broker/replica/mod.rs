@@ -2,6 +2,7 @@
 //!
 //! The rules are in `minikafka_replica`. The files here put questions to them and carry out the answers.
 
+mod bells;
 mod cleaning;
 mod facts;
 mod feeding;
@@ -11,6 +12,7 @@ mod reading;
 mod storage;
 mod transactions;
 
+pub use bells::Bell;
 pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};

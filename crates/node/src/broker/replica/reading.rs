@@ -1,7 +1,7 @@
 //! What a leading replica shows to consumers and coordinators.
 
-use super::Replica;
 use super::storage::PlannedRead;
+use super::{Bell, Replica};
 use bytes::Bytes;
 use minikafka_log::{Basis, Found, Log};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
@@ -9,6 +9,7 @@ use minikafka_types::batch::Header;
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::ops::Range;
+use std::sync::Arc;
 
 const REPLAY_BYTES: usize = 1 << 20;
 
@@ -65,9 +66,10 @@ fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
 
 impl Replica {
     /// It reads on past batches that compaction has emptied: some clients do not move on an answer without a record.
-    pub async fn read(&self, mut asked: Asked) -> Result<Served> {
+    /// `bell` rings once the same read would give another answer.
+    pub async fn read(&self, mut asked: Asked, bell: &Arc<Bell>) -> Result<Served> {
         loop {
-            let served = self.read_once(asked).await?;
+            let served = self.read_once(asked, bell).await?;
             let Ok(batches) = &served.batches else { return Ok(served) };
             let emptied_to = batch::headers(batches)
                 .try_fold(None, |_, batch| (batch.count == 0).then_some(Some(batch.end_offset())));
@@ -79,11 +81,12 @@ impl Replica {
         }
     }
 
-    async fn read_once(&self, asked: Asked) -> Result<Served> {
+    async fn read_once(&self, asked: Asked, bell: &Arc<Bell>) -> Result<Served> {
         let Asked { offset, leader_epoch, max_bytes, isolation } = asked;
         let (mut served, planned, may_be_aborted) = {
             let state = &mut *self.lock();
             let (leading, log) = self.leading(state, leader_epoch)?;
+            leading.bells.hang(bell);
             let start = log.start();
             let high_watermark = log.high_watermark();
             let readable = Readable {
