@@ -1,9 +1,10 @@
 //! A batch of records in the making.
 
+use crate::batch::{Batch, Edit};
 use crate::{Conditions, Image};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
-use minikafka_types::{NodeId, api::Event, ensure, text};
+use minikafka_types::{NodeId, Result, api::Event, ensure, text};
 use std::collections::BTreeMap;
 
 /// One failure can touch every partition; the rest of its events are counted instead.
@@ -15,7 +16,7 @@ pub struct Draft {
     pub image: Image,
     pub conditions: Conditions,
     pub(crate) wall_ms: i64,
-    records: Vec<MetadataRecord>,
+    edits: Vec<Edit>,
     event_counts: BTreeMap<&'static str, usize>,
 }
 
@@ -23,12 +24,32 @@ impl Draft {
     pub fn new(image: &Image, wall_ms: i64) -> Self {
         let mut image = image.clone();
         image.version += 1;
-        Self { image, conditions: Conditions::default(), wall_ms, records: Vec::new(), event_counts: BTreeMap::new() }
+        Self { image, conditions: Conditions::default(), wall_ms, edits: Vec::new(), event_counts: BTreeMap::new() }
     }
 
     pub(crate) fn put(&mut self, change: Change) {
-        self.image.put(change.clone());
-        self.records.push(MetadataRecord { change: Some(change) });
+        let edit = change.into();
+        self.image.edit(&edit);
+        self.edits.push(edit);
+    }
+
+    /// Runs one of several decisions, and leaves no trace of it if it fails or is only a trial.
+    pub(crate) fn attempt<T>(&mut self, is_trial: bool, decision: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let image = self.image.clone();
+        let edits = self.edits.len();
+        let event_counts = self.event_counts.clone();
+        let outcome = decision(self);
+        if is_trial || outcome.is_err() {
+            self.image = image;
+            self.edits.truncate(edits);
+            self.event_counts = event_counts;
+        }
+        outcome
+    }
+
+    /// Whether [`Self::add_event`] would still put one of this kind into words.
+    pub(crate) fn spells_out(&self, kind: &'static str) -> bool {
+        self.event_counts.get(kind).is_none_or(|count| *count < EVENTS_PER_KIND)
     }
 
     /// Adds to the cluster's history. `topic` is empty unless the event is about one.
@@ -46,13 +67,13 @@ impl Draft {
     }
 
     /// The batch to commit, unless nothing was decided.
-    pub fn finish(mut self) -> Option<MetadataBatch> {
+    pub fn finish(mut self) -> Option<Batch> {
         for (kind, count) in std::mem::take(&mut self.event_counts) {
             if count > EVENTS_PER_KIND {
                 self.put_event(kind, "", format!("and {} more of the same kind", count - EVENTS_PER_KIND));
             }
         }
-        (!self.records.is_empty()).then_some(MetadataBatch { version: self.image.version, records: self.records })
+        (!self.edits.is_empty()).then_some(Batch { version: self.image.version, edits: self.edits })
     }
 
     /// The very first decision of a cluster.
@@ -79,7 +100,7 @@ impl Draft {
     }
 
     /// Hands a block of producer ids to one broker.
-    pub fn allocate_producer_ids(&mut self) -> minikafka_types::Result<std::ops::Range<i64>> {
+    pub fn allocate_producer_ids(&mut self) -> Result<std::ops::Range<i64>> {
         let first = self.image.next_producer_id;
         ensure!(first < i64::MAX - PRODUCER_ID_BLOCK, PolicyViolation, "the cluster has run out of producer ids");
         self.put(Change::NextProducerId(first + PRODUCER_ID_BLOCK));

@@ -1,9 +1,12 @@
 //! The state that the metadata log builds.
 
-use crate::{TopicConfig, runtime_settings::Scope};
+use crate::batch::{Batch, Edit};
+use crate::{TopicConfig, runtime_settings::Scope, tally::Tally};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{BrokerEpoch, NodeId, Result, TopicId, api::Event, error};
+use rpds::RedBlackTreeMapSync;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -20,14 +23,15 @@ pub struct Image {
     pub controller: Controller,
     pub voters: Vec<Voter>,
     pub brokers: BTreeMap<NodeId, Broker>,
-    pub topics: BTreeMap<TopicId, Arc<TopicImage>>,
+    pub topics: RedBlackTreeMapSync<TopicId, Arc<TopicImage>>,
+    pub tally: Tally,
     pub next_producer_id: i64,
     pub users: Arc<BTreeMap<String, User>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
-    names: Arc<BTreeMap<String, TopicId>>,
+    names: RedBlackTreeMapSync<String, TopicId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -89,6 +93,11 @@ impl TopicImage {
     }
 }
 
+pub struct TopicChange<'a> {
+    pub before: Option<&'a Arc<TopicImage>>,
+    pub after: Option<&'a Arc<TopicImage>>,
+}
+
 /// How a batch relates to the image that it is offered to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fit {
@@ -98,14 +107,14 @@ pub enum Fit {
 }
 
 impl Image {
-    pub fn from_snapshot(snapshot: &MetadataBatch) -> Self {
+    pub fn from_snapshot(snapshot: &Batch) -> Self {
         let mut image = Self::default();
         image.replay(snapshot);
         image
     }
 
     /// Applies `batch` if it was decided on exactly this version. A deposed controller's batch was not.
-    pub fn apply(&mut self, batch: &MetadataBatch) -> Fit {
+    pub fn apply(&mut self, batch: &Batch) -> Fit {
         use minikafka_types::guards::{Guard, holds};
         if batch.version != self.version + 1 && holds(Guard::FenceStaleController) {
             return Fit::Stale;
@@ -114,14 +123,36 @@ impl Image {
         Fit::Follows
     }
 
-    fn replay(&mut self, batch: &MetadataBatch) {
+    fn replay(&mut self, batch: &Batch) {
         self.version = batch.version;
-        for change in batch.records.iter().filter_map(|record| record.change.clone()) {
-            self.put(change);
+        for edit in &batch.edits {
+            self.edit(edit);
         }
     }
 
-    pub(crate) fn put(&mut self, change: Change) {
+    pub(crate) fn edit(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Partition(partition) => self.put_partition(partition.clone()),
+            Edit::Other(change) => self.put(Change::clone(change)),
+        }
+    }
+
+    fn put_partition(&mut self, partition: Arc<Partition>) {
+        let Some(topic) = self.topics.get_mut(&partition.topic_id) else { return };
+        let partitions = &mut Arc::make_mut(topic).partitions;
+        match partitions.get_mut(partition.index as usize) {
+            Some(slot) => {
+                self.tally.replace(slot, &partition);
+                *slot = partition;
+            }
+            None => {
+                self.tally.add(&partition);
+                partitions.push(partition);
+            }
+        }
+    }
+
+    fn put(&mut self, change: Change) {
         match change {
             Change::ClusterId(id) => self.cluster_id = id,
             Change::FormatLevel(level) => self.format_level = FormatLevel::new(level),
@@ -147,16 +178,20 @@ impl Image {
             Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Change::NextProducerId(id) => self.next_producer_id = id,
             Change::Topic(Topic { id, name, configs, inherited, retry_token, default_replicas }) => {
-                Arc::make_mut(&mut self.names).insert(name.clone(), id);
-                let topic = Arc::make_mut(self.topics.entry(id).or_default());
+                self.names.insert_mut(name.clone(), id);
                 let own_config = TopicConfig::resolve([&configs]);
-                let partitions = std::mem::take(&mut topic.partitions);
-                *topic =
+                let partitions = self.topics.get(&id).map(|old| old.partitions.clone()).unwrap_or_default();
+                let topic =
                     TopicImage { id, name, configs, inherited, retry_token, default_replicas, partitions, own_config };
+                self.topics.insert_mut(id, Arc::new(topic));
             }
             Change::RemoveTopic(id) => {
-                if let Some(topic) = self.topics.remove(&id) {
-                    Arc::make_mut(&mut self.names).remove(&topic.name);
+                if let Some(topic) = self.topics.get(&id).cloned() {
+                    self.topics.remove_mut(&id);
+                    self.names.remove_mut(&topic.name);
+                    for partition in &topic.partitions {
+                        self.tally.remove(partition);
+                    }
                 }
                 let deleted = Arc::make_mut(&mut self.deleted_topics);
                 if deleted.len() == DELETIONS_KEPT {
@@ -164,14 +199,7 @@ impl Image {
                 }
                 deleted.push_back(id);
             }
-            Change::Partition(partition) => {
-                let Some(topic) = self.topics.get_mut(&partition.topic_id) else { return };
-                let partitions = &mut Arc::make_mut(topic).partitions;
-                match partitions.get_mut(partition.index as usize) {
-                    Some(slot) => *slot = Arc::new(partition),
-                    None => partitions.push(Arc::new(partition)),
-                }
-            }
+            Change::Partition(partition) => self.put_partition(Arc::new(partition)),
             Change::Event(event) => {
                 if self.events.len() == EVENTS_KEPT {
                     self.events.pop_front();
@@ -181,7 +209,7 @@ impl Image {
         }
     }
 
-    pub fn snapshot(&self) -> MetadataBatch {
+    pub fn snapshot(&self) -> Batch {
         let cluster = [
             Change::ClusterId(self.cluster_id.clone()),
             Change::Controller(self.controller),
@@ -197,11 +225,30 @@ impl Image {
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
             .chain(self.runtime_settings.iter().map(|(scope, values)| scope.record(values.clone())))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
-            .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
-            .chain(self.partitions().map(|(_, partition)| Change::Partition(partition.clone())))
-            .chain(self.events.iter().map(|event| Change::Event(Event::clone(event))));
-        let records = changes.map(|change| MetadataRecord { change: Some(change) }).collect();
-        MetadataBatch { version: self.version, records }
+            .chain(self.topics.values().map(|topic| Change::Topic(topic.record())));
+        let partitions = self.topics.values().flat_map(|topic| &topic.partitions).cloned().map(Edit::Partition);
+        let events = self.events.iter().map(|event| Change::Event(Event::clone(event)).into());
+        Batch { version: self.version, edits: changes.map(Edit::from).chain(partitions).chain(events).collect() }
+    }
+
+    /// The topics that are not the very same as in `old`.
+    pub fn topics_changed_since<'a>(&'a self, old: &'a Self) -> Vec<TopicChange<'a>> {
+        let mut olds = old.topics.iter().peekable();
+        let mut news = self.topics.iter().peekable();
+        let mut changes = Vec::new();
+        loop {
+            let order = match (olds.peek(), news.peek()) {
+                (None, None) => return changes,
+                (Some((old_id, _)), Some((new_id, _))) => old_id.cmp(new_id),
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
+            };
+            let before = olds.next_if(|_| order.is_le()).map(|(_, topic)| topic);
+            let after = news.next_if(|_| order.is_ge()).map(|(_, topic)| topic);
+            if before.map(Arc::as_ptr) != after.map(Arc::as_ptr) {
+                changes.push(TopicChange { before, after });
+            }
+        }
     }
 
     pub fn topic(&self, name: &str) -> Result<&Arc<TopicImage>> {
@@ -220,6 +267,11 @@ impl Image {
 
     pub fn partitions(&self) -> impl Iterator<Item = (&TopicImage, &Partition)> {
         self.topics.values().flat_map(|topic| topic.partitions.iter().map(|partition| (&**topic, &**partition)))
+    }
+
+    /// Whether work on all its partitions takes long enough to hold up others.
+    pub fn is_large(&self) -> bool {
+        self.tally.partitions > 2000
     }
 
     pub fn is_live(&self, id: NodeId) -> bool {

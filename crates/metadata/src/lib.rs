@@ -4,6 +4,7 @@
 //! and applied to an [`Image`]. There is no clock, I/O or randomness here.
 
 pub mod access;
+mod batch;
 mod brokers;
 mod conditions;
 pub mod damage;
@@ -19,6 +20,7 @@ mod round_trip;
 pub mod runtime_settings;
 mod sessions;
 pub mod setting;
+mod tally;
 pub mod topic_config;
 mod topics;
 mod upgrade;
@@ -27,18 +29,18 @@ mod upkeep;
 #[cfg(test)]
 mod tests;
 
+pub use batch::Batch;
 pub use brokers::Leadership;
 pub use conditions::Conditions;
 pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;
-pub use image::{Fit, Image, TopicImage};
+pub use image::{Fit, Image, TopicChange, TopicImage};
 pub use round_trip::{RoundTrip, reconnect_ms};
 pub use sessions::{Heard, Session, Sessions};
 pub use topic_config::TopicConfig;
 pub use topics::check_topic_name;
-pub use upgrade::check_readable;
-pub use upkeep::Upkeep;
+pub use upkeep::{Upkeep, Verdicts};
 
 use minikafka_types::Millis;
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
 
-use crate::Image;
+use crate::{Image, tally::final_replicas};
 use minikafka_types::NodeId;
 use minikafka_types::internal::PartitionKey;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -20,22 +20,29 @@ struct Layout<'a> {
     image: &'a Image,
     slots: Vec<Slot>,
     load: Counts,
+    /// The preferred leaderships of partitions that have no slot here.
+    led_elsewhere: Counts,
 }
 
 impl<'a> Layout<'a> {
-    fn new(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
-        let mut load: Counts = brokers.map(|id| (id, 0)).collect();
-        let slots = image.partitions().map(|(_, partition)| {
-            let moving = !partition.target.is_empty();
-            let replicas = if moving { &partition.target } else { &partition.replicas }.clone();
-            for id in replicas.iter() {
-                if let Some(count) = load.get_mut(id) {
-                    *count += 1;
-                }
-            }
-            Slot { key: partition.key(), replicas, movable: !moving && !partition.pinned && partition.leader.is_some() }
+    /// For new partitions alone.
+    fn beside(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
+        let load: Counts = brokers.map(|id| (id, image.tally.share(id).replicas)).collect();
+        let led_elsewhere = load.keys().map(|id| (*id, image.tally.share(*id).preferred)).collect();
+        Self { image, slots: Vec::new(), load, led_elsewhere }
+    }
+
+    fn of_all(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
+        let slots = image.partitions().map(|(_, partition)| Slot {
+            key: partition.key(),
+            replicas: final_replicas(partition).clone(),
+            movable: partition.target.is_empty() && !partition.pinned && partition.leader.is_some(),
         });
-        Self { image, slots: slots.collect(), load }
+        Self { slots: slots.collect(), led_elsewhere: Counts::new(), ..Self::beside(image, brokers) }
+    }
+
+    fn leaderships(&self, id: NodeId, led: &BTreeMap<NodeId, BTreeSet<usize>>) -> usize {
+        led[&id].len() + self.led_elsewhere.get(&id).unwrap_or(&0)
     }
 
     /// How many of `replicas`, apart from `leaving`, share a rack with `id`.
@@ -84,6 +91,9 @@ impl<'a> Layout<'a> {
 
     fn even_out_replicas(&mut self) {
         const LOOKAHEAD: usize = 64;
+        if self.load.values().max() <= self.load.values().min().map(|least| least + 1).as_ref() {
+            return;
+        }
         let mut by_topic = BTreeMap::<_, i64>::new();
         for slot in &self.slots {
             for id in slot.replicas.iter() {
@@ -121,9 +131,10 @@ impl<'a> Layout<'a> {
             led.get_mut(&slot.replicas[0]).map(|slots| slots.insert(index));
         }
         loop {
-            let least = led.values().map(BTreeSet::len).min().unwrap_or(0);
-            let mut heavy: Vec<NodeId> = led.keys().copied().filter(|id| led[id].len() > least + 1).collect();
-            heavy.sort_by_key(|id| std::cmp::Reverse(led[id].len()));
+            let least = led.keys().map(|id| self.leaderships(*id, &led)).min().unwrap_or(0);
+            let mut heavy: Vec<NodeId> =
+                led.keys().copied().filter(|id| self.leaderships(*id, &led) > least + 1).collect();
+            heavy.sort_by_key(|id| std::cmp::Reverse(self.leaderships(*id, &led)));
             let Some(chain) = heavy.into_iter().find_map(|id| self.chain_to_lighter(id, &led)) else { return };
             for (slot, to) in chain {
                 let replicas = &mut self.slots[slot].replicas;
@@ -141,7 +152,7 @@ impl<'a> Layout<'a> {
             for &slot in led[&from].iter().rev().filter(|slot| self.slots[**slot].movable) {
                 for &to in self.slots[slot].replicas.iter().filter(|to| led.contains_key(to) && seen.insert(**to)) {
                     let longer = [chain.as_slice(), &[(slot, to)]].concat();
-                    if led[&to].len() + 1 < led[&start].len() {
+                    if self.leaderships(to, led) + 1 < self.leaderships(start, led) {
                         return Some(longer);
                     }
                     queue.push_back((to, longer));
@@ -155,15 +166,10 @@ impl<'a> Layout<'a> {
 /// The replicas of `count` new partitions. Fenced brokers are used only where the live ones are too few.
 pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
     let mut layout =
-        Layout::new(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
-    let first = layout.slots.len();
+        Layout::beside(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
     let mut own = Counts::new();
-    let mut leaders = BTreeMap::<NodeId, (usize, usize)>::new();
-    for slot in &mut layout.slots {
-        slot.movable = false;
-        leaders.entry(slot.replicas[0]).or_default().1 += 1;
-    }
-    for slot in first..first + count {
+    let mut leaders: BTreeMap<_, _> = layout.led_elsewhere.iter().map(|(id, others)| (*id, (0, *others))).collect();
+    for slot in 0..count {
         layout.slots.push(Slot { key: PartitionKey::default(), replicas: Vec::new(), movable: true });
         for _ in 0..factor {
             if let Some(home) = layout.best_home(slot, None, &own) {
@@ -180,12 +186,13 @@ pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
         *led += 1;
     }
     layout.even_out_leaders();
-    layout.slots.drain(first..).map(|slot| slot.replicas).collect()
+    layout.slots.into_iter().map(|slot| slot.replicas).collect()
 }
 
 /// The changes that empty draining and `abandoned` brokers and, if asked to, even out the others.
 pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<(PartitionKey, Vec<NodeId>)> {
-    let mut layout = Layout::new(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
+    let mut layout =
+        Layout::of_all(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
     let draining = |id: &NodeId| image.brokers.get(id).is_some_and(|broker| broker.draining);
     for (slot, (topic, partition)) in image.partitions().enumerate().filter(|(_, (_, state))| state.leader.is_some()) {
         let idle = partition.target.is_empty();
@@ -212,8 +219,10 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
         layout.even_out_replicas();
         layout.even_out_leaders();
     }
-    let changed = layout.slots.into_iter().zip(image.partitions()).filter(|(slot, (_, partition))| {
-        slot.replicas != *if partition.target.is_empty() { &partition.replicas } else { &partition.target }
-    });
+    let changed = layout
+        .slots
+        .into_iter()
+        .zip(image.partitions())
+        .filter(|(slot, (_, partition))| slot.replicas != *final_replicas(partition));
     changed.map(|(slot, _)| (slot.key, slot.replicas)).collect()
 }

@@ -29,7 +29,7 @@ fn create(draft: &mut Draft, name: &str, partitions: i32, factor: i32) -> minika
     let partitions = Some(partitions);
     let replication_factor = Some(factor);
     let request = CreateTopicRequest { name: name.into(), partitions, replication_factor, ..Default::default() };
-    draft.create_topic(&request, &Policy::default(), TopicId(draft.image.topics.len() as u64 + 1))
+    draft.create_topic(&request, &Policy::default(), TopicId(draft.image.topics.size() as u64 + 1))
 }
 
 /// One partition on brokers 1, 2 and 3, led by 1.
@@ -390,7 +390,7 @@ fn c9_the_level_rises_only_once_every_node_is_heard_to_support_it() {
 fn c9_metadata_from_a_newer_release_is_refused_and_never_skipped() {
     for (change, cause) in [(None, "does not know"), (Some(metadata_record::Change::FormatLevel(99)), "level 99")] {
         let batch = MetadataBatch { version: 1, records: vec![MetadataRecord { change }] };
-        assert!(check_readable(&batch).unwrap_err().message.contains(cause));
+        assert!(Batch::decode(&batch.encode()).unwrap_err().message.contains(cause));
     }
 }
 
@@ -466,4 +466,50 @@ fn a_move_goes_at_the_lower_rate_of_its_throttled_ends() {
     draft.alter_topic(&AlterTopicRequest { name: "t".into(), set, ..Default::default() }, &policy).unwrap();
     let rate = |from, to| draft.image.throttle(draft.image.topic("t").unwrap(), 0, NodeId(from), NodeId(to));
     assert_eq!([rate(1, 2), rate(1, 3), rate(2, 1)], [Some(900), Some(500), None]);
+}
+
+#[test]
+fn the_tally_matches_a_fresh_count_after_any_change() {
+    let mut draft = brokers(4, 0);
+    let steps: [&dyn Fn(&mut Draft); 7] = [
+        &|draft| assert!(create(draft, "t", 9, 3).is_ok()),
+        &|draft| assert!(create(draft, "u", 5, 1).is_ok()),
+        &|draft| draft.start_move(KEY, NodeId::all(&[4, 3, 2]), true),
+        &|draft| fence(draft, 1),
+        &|draft| fence(draft, 2),
+        &|draft| restart(draft, 2),
+        &|draft| draft.delete_topic("t", &Policy::default()).unwrap(),
+    ];
+    for step in steps {
+        let before = draft.image.tally.clone();
+        step(&mut draft);
+        assert_ne!(draft.image.tally, before);
+        assert_eq!(draft.image.tally, Image::from_snapshot(&draft.image.snapshot()).tally);
+    }
+    assert_eq!([draft.image.tally.partitions, draft.image.tally.moving], [5, 0]);
+}
+
+#[test]
+fn a_topic_that_fails_halfway_or_is_only_validated_leaves_nothing_among_the_others() {
+    let mut draft = brokers(3, 0);
+    fence(&mut draft, 3);
+    let base = draft.image.clone();
+    let mut draft = Draft::new(&base, 0);
+    let named = |name: &str| CreateTopicRequest { name: name.into(), ..Default::default() };
+    let assignment = [1, 3].map(|id| Replicas { brokers: vec![id] }).into();
+    let requests = [
+        named("first"),
+        CreateTopicRequest { assignment, ..named("second") },
+        CreateTopicRequest { validate_only: true, ..named("third") },
+        named("first"),
+        named("second"),
+    ];
+    let mut ids = (1..).map(TopicId);
+    let outcomes = draft.create_topics(&requests, &Policy::default(), || ids.next().unwrap());
+    assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), [true, false, true, false, true]);
+    let drafted = draft.image.clone();
+    let mut applied = base.clone();
+    applied.apply(&draft.finish().unwrap());
+    assert_eq!(applied, drafted);
+    assert_eq!([applied.topics_changed_since(&base).len(), applied.tally.partitions], [2, 2]);
 }

@@ -73,7 +73,7 @@ impl Image {
         given: &[Replicas],
         policy: &Policy,
     ) -> Result<Vec<Vec<NodeId>>> {
-        let room = policy.max_partitions.saturating_sub(self.topics.values().map(|topic| topic.partitions.len()).sum());
+        let room = policy.max_partitions.saturating_sub(self.tally.partitions);
         ensure!(
             factor >= 1 || !given.is_empty(),
             InvalidReplicationFactor,
@@ -113,6 +113,19 @@ impl Image {
 }
 
 impl Draft {
+    /// Each is made, or refused, as if it had come alone.
+    pub fn create_topics(
+        &mut self,
+        requests: &[CreateTopicRequest],
+        policy: &Policy,
+        mut fresh_id: impl FnMut() -> TopicId,
+    ) -> Vec<Result<CreateTopicResponse>> {
+        let create = |request: &CreateTopicRequest| {
+            self.attempt(request.validate_only, |draft| draft.create_topic(request, policy, fresh_id()))
+        };
+        requests.iter().map(create).collect()
+    }
+
     /// `fresh_id` must be random: it tells this topic from earlier ones of the same name.
     pub fn create_topic(
         &mut self,
@@ -136,7 +149,7 @@ impl Draft {
             });
         }
         ensure!(
-            self.image.topics.len() < policy.max_topics,
+            self.image.topics.size() < policy.max_topics,
             PolicyViolation,
             "the cluster is at its max.topics of {}",
             policy.max_topics

@@ -1,32 +1,9 @@
 //! Raising the format level, and keeping out what does not fit it.
 
 use crate::{Draft, Image, Sessions};
-use minikafka_types::format::{FormatLevel, RELEASE};
-use minikafka_types::internal::{Heartbeat, MetadataBatch, Voter, metadata_record::Change};
-use minikafka_types::{Millis, Result, TRANSACTIONS_TOPIC, ensure, error};
-
-/// Fails if applying `batch` would skip something that it says.
-pub fn check_readable(batch: &MetadataBatch) -> Result<()> {
-    for record in &batch.records {
-        match record.change {
-            Some(Change::FormatLevel(level)) => ensure!(
-                FormatLevel::new(level) <= FormatLevel::NEWEST,
-                UnsupportedVersion,
-                "the cluster is at format level {level}, and release {RELEASE} supports up to {}: run a newer release",
-                FormatLevel::NEWEST
-            ),
-            Some(_) => {}
-            None => {
-                return Err(error!(
-                    UnsupportedVersion,
-                    "metadata version {} holds a record that release {RELEASE} does not know: run a newer release",
-                    batch.version
-                ));
-            }
-        }
-    }
-    Ok(())
-}
+use minikafka_types::format::FormatLevel;
+use minikafka_types::internal::{Heartbeat, Voter, metadata_record::Change};
+use minikafka_types::{Millis, Result, TRANSACTIONS_TOPIC, ensure};
 
 fn check_supports(heartbeat: &Heartbeat, level: FormatLevel) -> Result<()> {
     ensure!(

@@ -1,8 +1,8 @@
 //! What the active controller does unasked. Its memory here is only about timing, and starts afresh at a failover.
 
-use crate::{Draft, Image, Policy, Sessions, placement};
+use crate::{Draft, Image, Policy, Sessions, placement, tally::Share};
 use minikafka_types::api::RebalanceResponse;
-use minikafka_types::internal::{Partition, PartitionKey};
+use minikafka_types::internal::{Broker, Partition, PartitionKey};
 use minikafka_types::{Millis, NodeId};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,12 +18,12 @@ pub struct Upkeep {
     demoted_until: BTreeMap<NodeId, Millis>,
     /// Partitions that cannot commit although a complete replica is live, and since when.
     stuck: BTreeMap<PartitionKey, Millis>,
-    /// Some partition would be in `stuck`, were it not for what its brokers say of themselves.
-    has_candidates: bool,
     next_review: Millis,
     next_preferred: Millis,
     /// Moves are planned again only once these change.
     last_planned: Option<Circumstances>,
+    /// The last plan had moves in it.
+    is_unsettled: bool,
     reviewed_version: u64,
     rebalancing: bool,
 }
@@ -37,29 +37,50 @@ struct Liveness {
 /// All that a plan of moves rests on.
 #[derive(PartialEq)]
 struct Circumstances {
-    image_version: u64,
+    /// Only while there is work to do. A cluster that is settled stays so through most changes.
+    image_version: Option<u64>,
+    brokers: BTreeMap<NodeId, Broker>,
+    offline: usize,
+    pinned: usize,
+    replica_gap: usize,
+    leader_gap: usize,
     abandoned: BTreeSet<NodeId>,
     even_out: bool,
 }
 
-impl Upkeep {
-    /// Fences the dead and admits the ready.
-    pub fn judge_brokers(draft: &mut Draft, sessions: &Sessions, now: Millis) {
-        let faults = draft.image.live_brokers().filter_map(|broker| Some((broker.id, sessions.fault(broker, now)?)));
-        draft.fence(&faults.collect::<Vec<_>>());
-        let ready = draft.image.brokers.values().filter(|broker| broker.fenced && sessions.is_ready(broker, now));
-        for id in ready.map(|broker| broker.id).collect::<Vec<_>>() {
+/// Between the live brokers with the most and the least. A gap of one cannot be closed, so it counts as none.
+fn gap(image: &Image, count: fn(Share) -> usize) -> usize {
+    let counts = || image.live_brokers().map(|broker| count(image.tally.share(broker.id)));
+    (counts().max().unwrap_or(0) - counts().min().unwrap_or(0)).saturating_sub(1)
+}
+
+/// Who is to be fenced, and who admitted. They are found apart from the draft, which can take long.
+#[derive(Default, PartialEq)]
+pub struct Verdicts {
+    dead: Vec<(NodeId, String)>,
+    ready: Vec<NodeId>,
+}
+
+impl Verdicts {
+    pub fn find(image: &Image, sessions: &Sessions, now: Millis) -> Self {
+        let dead = image.live_brokers().filter_map(|broker| Some((broker.id, sessions.fault(broker, now)?)));
+        let ready = image.brokers.values().filter(|broker| broker.fenced && sessions.is_ready(broker, now));
+        Self { dead: dead.collect(), ready: ready.map(|broker| broker.id).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn carry_out(self, draft: &mut Draft) {
+        draft.fence(&self.dead);
+        for id in self.ready {
             draft.unfence(id);
         }
     }
+}
 
-    /// Whether [`Self::judge_brokers`] has anything to do. Unlike a draft, this costs next to nothing.
-    pub fn has_verdict(image: &Image, sessions: &Sessions, now: Millis) -> bool {
-        image.brokers.values().any(|broker| {
-            if broker.fenced { sessions.is_ready(broker, now) } else { sessions.fault(broker, now).is_some() }
-        })
-    }
-
+impl Upkeep {
     pub fn gave_way(&mut self, id: NodeId, now: Millis) {
         self.demoted_until.insert(id, now + DEMOTION_MS);
     }
@@ -71,7 +92,7 @@ impl Upkeep {
     }
 
     pub fn review(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
-        let changed = std::mem::replace(&mut self.reviewed_version, draft.image.version - 1) != draft.image.version - 1;
+        self.reviewed_version = draft.image.version - 1;
         self.next_review = now + REVIEW_MS;
         let before = std::mem::take(&mut self.liveness);
         for broker in draft.image.brokers.values() {
@@ -80,15 +101,17 @@ impl Upkeep {
             self.liveness.insert(broker.id, unchanged.copied().unwrap_or(Liveness { is_live, since: now }));
         }
         self.demoted_until.retain(|_, until| now < *until);
-        if changed || self.has_candidates {
+        if draft.image.tally.with_eligible > 0 {
             self.unstick(draft, policy, now);
+        } else {
+            self.stuck.clear();
         }
         if draft.conditions.any_full() {
             Self::relieve_full_leaders(draft);
         }
         if now >= self.next_preferred {
             self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DEMOTION_MS);
-            if policy.preferred_election_ms.is_some() {
+            if policy.preferred_election_ms.is_some() && draft.image.tally.displaced > 0 {
                 self.restore_preferred(draft, now);
             }
         }
@@ -125,7 +148,6 @@ impl Upkeep {
     fn unstick(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let before = std::mem::take(&mut self.stuck);
         let keys = draft.image.keys_where(|partition| partition.leader.is_some() && !partition.eligible.is_empty());
-        self.has_candidates = !keys.is_empty();
         for key in keys {
             let Some((_, partition @ &Partition { leader: Some(leader), .. })) = draft.image.partition(key) else {
                 continue;
@@ -155,19 +177,32 @@ impl Upkeep {
     fn start_moves(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let steady = draft.image.live_brokers().all(|broker| self.is_steady(broker.id, now));
         let even_out = (policy.auto_rebalance && steady) || self.rebalancing;
-        let circumstances =
-            Circumstances { image_version: self.reviewed_version, abandoned: self.abandoned(policy, now), even_out };
+        let abandoned = self.abandoned(policy, now);
+        let image = &draft.image;
+        let running = image.tally.moving;
+        let is_emptying = !abandoned.is_empty() || image.brokers.values().any(|broker| broker.draining);
+        let has_work = self.is_unsettled || self.rebalancing || running > 0 || is_emptying;
+        let circumstances = Circumstances {
+            image_version: has_work.then_some(self.reviewed_version),
+            brokers: image.brokers.clone(),
+            offline: image.tally.offline,
+            pinned: image.tally.pinned,
+            replica_gap: gap(image, |share| share.replicas),
+            leader_gap: gap(image, |share| share.preferred),
+            abandoned,
+            even_out,
+        };
         if self.last_planned.as_ref() == Some(&circumstances) {
             return;
         }
         draft.remove_drained();
         let image = draft.image.clone();
-        let running = image.partitions().filter(|(_, partition)| !partition.target.is_empty()).count();
         let (copies, reorders): (Vec<_>, Vec<_>) =
             placement::plan(&image, &circumstances.abandoned, even_out).into_iter().partition(|(key, to)| {
                 image.partition(*key).is_some_and(|(_, partition)| !to.iter().all(|id| partition.replicas.contains(id)))
             });
-        self.rebalancing &= running + copies.len() + reorders.len() > 0;
+        self.is_unsettled = running + copies.len() + reorders.len() > 0;
+        self.rebalancing &= self.is_unsettled;
         if copies.is_empty() && running == 0 {
             for (key, to) in reorders {
                 draft.start_move(key, to, false);

@@ -56,6 +56,7 @@ async fn free_idle_memory(context: Arc<Context>) {
         sleep_ms(1000).await;
         minikafka_types::buffers::trim();
         context.fetch_sessions.drop_idle();
+        context.decoded_metadata.trim();
     }
 }
 

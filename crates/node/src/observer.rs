@@ -3,8 +3,10 @@
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
 use crate::{StartError, controller::Controller, controller::Suspicion, findings::Concern, voter_settings};
-use minikafka_metadata::{Image, RoundTrip, check_readable, health::problem};
-use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, within};
+use bytes::Bytes;
+use minikafka_metadata::{Batch, Image, RoundTrip, health::problem};
+use minikafka_quorum::LONG_WORK_BYTES;
+use minikafka_runtime::{Task, blocking, compute, now_ms, sleep_ms, spawn, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, NodeId, Result, ensure, error, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
@@ -265,6 +267,23 @@ fn mark_silent(context: &Context, address: &str) -> Option<NodeId> {
     node
 }
 
+/// The image that an update leads to.
+fn advance(context: &Context, snapshot: Option<Bytes>, batches: &[Bytes]) -> Result<Arc<Image>> {
+    let mut image = context.received.borrow().clone();
+    let before = image.version;
+    let snapshot = snapshot.map(|encoded| Batch::decode(&encoded)).transpose()?;
+    if let Some(snapshot) = snapshot.filter(|snapshot| snapshot.version > before) {
+        image = Arc::new(Image::from_snapshot(&snapshot));
+    }
+    for encoded in batches {
+        let batch = context.decoded_metadata.get(encoded)?;
+        if batch.version > before {
+            Arc::make_mut(&mut image).apply(&batch);
+        }
+    }
+    Ok(image)
+}
+
 async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
     let SessionUpdate {
         cluster_id,
@@ -278,11 +297,12 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         dismissal,
         answers: _,
     } = update;
-    let unreadable = snapshot.iter().chain(&batches).try_for_each(check_readable).err();
-    if let Some(cause) = dismissal.or(unreadable.map(|error| error.message)) {
-        context.fail(cause.clone());
-        return Err(error!(InvalidRequest, "{cause}"));
-    }
+    let is_long = snapshot.iter().chain(&batches).map(Bytes::len).sum::<usize>() > LONG_WORK_BYTES;
+    let advanced = match dismissal {
+        Some(cause) => Err(error!(InvalidRequest, "{cause}")),
+        None => compute(is_long, || advance(context, snapshot, &batches)),
+    };
+    let advanced = advanced.inspect_err(|error| context.fail(error.message.clone()))?;
     if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
         let context = context.clone();
         let id = cluster_id.clone();
@@ -292,14 +312,11 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
     let foreign = active_epoch.is_some() && cluster_id != context.directory.cluster_id();
     ensure!(!foreign, InconsistentClusterId, "it runs another cluster, {cluster_id}");
     context.received.send_if_modified(|image| {
-        let before = image.version;
-        if let Some(snapshot) = snapshot.filter(|snapshot| snapshot.version > before) {
-            *image = Arc::new(Image::from_snapshot(&snapshot));
+        let is_newer = advanced.version > image.version;
+        if is_newer {
+            *image = advanced;
         }
-        for batch in batches.iter().filter(|batch| batch.version > before) {
-            Arc::make_mut(image).apply(batch);
-        }
-        image.version != before
+        is_newer
     });
     let image = context.received.borrow().clone();
     if !context.config.is_broker {

@@ -1,6 +1,7 @@
 //! The Raft quorum over the metadata log. The types of openraft and sled stop here.
 
 mod codec;
+mod decoded;
 mod journal;
 mod log_store;
 mod machine;
@@ -8,15 +9,15 @@ mod network;
 mod runtime;
 mod storage;
 
+pub use decoded::{Decoded, LONG_WORK_BYTES};
 pub use machine::Applied;
 pub use network::RaftTransport;
 pub use storage::{Lookups, Storage};
 
 use futures::future::BoxFuture;
-use minikafka_metadata::Fit;
-use minikafka_types::Typed;
+use minikafka_metadata::{Batch, Fit};
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::{MetadataBatch, Voter};
+use minikafka_types::internal::Voter;
 use minikafka_types::{Error, NodeId, Result, ensure, error};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
@@ -47,6 +48,7 @@ const SNAPSHOT_EVERY: u64 = 200;
 #[derive(Clone)]
 pub struct Quorum {
     raft: openraft::Raft<Types, machine::Machine>,
+    decoded: Arc<Decoded>,
     /// Made of the node id and a number kept in the Raft storage, so that an amnesiac is a stranger.
     pub raft_id: u64,
     pub applied: watch::Receiver<Applied>,
@@ -88,10 +90,11 @@ impl Quorum {
         node: NodeId,
         storage: Storage,
         transport: Arc<dyn RaftTransport>,
+        decoded: Arc<Decoded>,
     ) -> BoxFuture<'static, io::Result<Self>> {
         Box::pin(async move {
             let log = log_store::LogStore::open(storage)?;
-            let (machine, applied) = machine::Machine::open(log.clone())?;
+            let (machine, applied) = machine::Machine::open(log.clone(), decoded.clone())?;
             let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
             let config = openraft::Config {
                 heartbeat_interval: 100,
@@ -113,7 +116,7 @@ impl Quorum {
             };
             let config = Arc::new(config.validate().map_err(io::Error::other)?);
             let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log, machine).await;
-            Ok(Self { raft: raft.map_err(io::Error::other)?, raft_id, applied })
+            Ok(Self { raft: raft.map_err(io::Error::other)?, decoded, raft_id, applied })
         })
     }
 
@@ -173,8 +176,11 @@ impl Quorum {
     }
 
     /// Commits `batch`, and applies it if it still fits.
-    pub async fn commit(&self, batch: MetadataBatch) -> Result<Fit> {
-        in_time(self.raft.client_write(codec::Proposal(batch.encode().into()))).await.map(|response| response.data)
+    pub async fn commit(&self, batch: Batch) -> Result<Fit> {
+        let is_long = self.applied.borrow().image.is_large();
+        let encoded = minikafka_runtime::compute(is_long, || batch.encode());
+        self.decoded.put(encoded.clone(), batch);
+        in_time(self.raft.client_write(codec::Proposal(encoded))).await.map(|response| response.data)
     }
 
     /// Succeeds if a majority still follows this leader, and all that it has committed is applied.

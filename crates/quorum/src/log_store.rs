@@ -151,7 +151,7 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             let log =
                 LogStore::open(Storage::open(Arc::new(OsDisk), dir.path().into(), Lookups::Sled).unwrap()).unwrap();
-            Ok((dir, log.clone(), Machine::open(log).unwrap().0))
+            Ok((dir, log.clone(), Machine::open(log, Arc::default()).unwrap().0))
         }
     }
 

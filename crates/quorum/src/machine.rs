@@ -2,13 +2,14 @@
 
 use crate::Types;
 use crate::codec::{self, Snapshot};
+use crate::decoded::{Decoded, LONG_WORK_BYTES};
 use crate::log_store::LogStore;
 use crate::storage::{SNAPSHOT_KEY, put};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use minikafka_metadata::{Fit, Image, check_readable};
-use minikafka_types::Typed;
-use minikafka_types::internal::{MetadataBatch, RaftSnapshot};
+use minikafka_metadata::{Batch, Fit, Image};
+use minikafka_runtime::compute;
+use minikafka_types::internal::RaftSnapshot;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, StoredMembership};
@@ -23,12 +24,30 @@ const RECENT_BATCHES: usize = 32;
 pub struct Applied {
     pub image: Arc<Image>,
     /// The batches that led to it, for observers that are only a little behind.
-    pub recent: VecDeque<Arc<MetadataBatch>>,
+    recent: VecDeque<Bytes>,
+}
+
+impl Applied {
+    /// The encoded batches after `version`, if they are all still here.
+    pub fn batches_after(&self, version: u64) -> Option<Vec<Bytes>> {
+        let missing = usize::try_from(self.image.version.checked_sub(version)?).ok()?;
+        Some(self.recent.range(self.recent.len().checked_sub(missing)?..).cloned().collect())
+    }
+
+    fn follow(&mut self, image: Arc<Image>, batch: Bytes) {
+        if image.version != self.image.version + 1 {
+            self.recent.clear();
+        }
+        self.image = image;
+        self.recent.push_back(batch);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT_BATCHES));
+    }
 }
 
 #[derive(Clone)]
 pub struct Machine {
     log: LogStore,
+    decoded: Arc<Decoded>,
     meta: SnapshotMetaOf<Types>,
     image: Arc<Image>,
     applied: watch::Sender<Applied>,
@@ -36,19 +55,19 @@ pub struct Machine {
     stored: Arc<Mutex<Option<LogIdOf<Types>>>>,
 }
 
-fn read_batch(encoded: &[u8]) -> io::Result<MetadataBatch> {
-    let batch = MetadataBatch::decode(encoded).map_err(io::Error::other)?;
-    check_readable(&batch).map_err(io::Error::other)?;
-    Ok(batch)
+fn read_snapshot(encoded: &[u8]) -> io::Result<Arc<Image>> {
+    compute(encoded.len() > LONG_WORK_BYTES, || {
+        Ok(Arc::new(Image::from_snapshot(&Batch::decode(encoded).map_err(io::Error::other)?)))
+    })
 }
 
 impl Machine {
-    pub fn open(log: LogStore) -> io::Result<(Self, watch::Receiver<Applied>)> {
+    pub fn open(log: LogStore, decoded: Arc<Decoded>) -> io::Result<(Self, watch::Receiver<Applied>)> {
         let Snapshot { meta, snapshot } = codec::get_snapshot(log.get(SNAPSHOT_KEY)?.unwrap_or_default());
-        let image = Arc::new(Image::from_snapshot(&read_batch(&snapshot)?));
+        let image = read_snapshot(&snapshot)?;
         let stored = Arc::new(Mutex::new(meta.last_log_id));
         let (applied, receiver) = watch::channel(Applied { image: image.clone(), recent: VecDeque::new() });
-        Ok((Self { log, meta, image, applied, stored }, receiver))
+        Ok((Self { log, decoded, meta, image, applied, stored }, receiver))
     }
 
     async fn store(&self, image: Bytes) -> io::Result<Snapshot> {
@@ -66,7 +85,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        self.store(self.image.snapshot().encode().into()).await
+        self.store(compute(self.image.is_large(), || self.image.snapshot().encode())).await
     }
 }
 
@@ -91,15 +110,13 @@ impl RaftStateMachine<Types> for Machine {
                     self.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership)
                 }
                 EntryPayload::Normal(proposal) => {
-                    let batch = read_batch(&proposal.0)?;
-                    fit = Arc::make_mut(&mut self.image).apply(&batch);
+                    fit = compute(proposal.0.len() > LONG_WORK_BYTES, || {
+                        let batch = self.decoded.get(&proposal.0).map_err(io::Error::other)?;
+                        io::Result::Ok(Arc::make_mut(&mut self.image).apply(&batch))
+                    })?;
                     self.log.raise_version(self.image.format_level).await?;
                     if fit == Fit::Follows {
-                        self.applied.send_modify(|applied| {
-                            applied.image = self.image.clone();
-                            applied.recent.push_back(Arc::new(batch));
-                            applied.recent.drain(..applied.recent.len().saturating_sub(RECENT_BATCHES));
-                        });
+                        self.applied.send_modify(|applied| applied.follow(self.image.clone(), proposal.0));
                     }
                 }
             }
@@ -115,7 +132,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Bytes) -> io::Result<()> {
-        self.image = Arc::new(Image::from_snapshot(&read_batch(&image)?));
+        self.image = read_snapshot(&image)?;
         self.meta = meta.clone();
         self.log.raise_version(self.image.format_level).await?;
         self.store(image).await?;

@@ -11,8 +11,9 @@ use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc;
-use tokio::{runtime::Handle, task::JoinHandle, time::Instant};
+use tokio::{task::JoinHandle, time::Instant};
 
 tokio::task_local!(static HOST: Arc<Host>);
 
@@ -78,6 +79,12 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         }
         Err(_) => Task(tokio::task::spawn_blocking(work)).await,
     }
+}
+
+/// Runs `work` in this task. If it `is_long`, the thread's other tasks go on without it meanwhile.
+pub fn compute<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    let can_hand_over = is_long && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    if can_hand_over { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// The monotonic clock, for every timeout.

@@ -121,11 +121,11 @@ fn start_logging(json: bool) {
     }));
 }
 
+/// One thread, which long work can leave to a stand-in. It lasts as long as the process.
 fn control_runtime() -> io::Result<Handle> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(handle)
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).thread_name("control").enable_all().build()?;
+    Ok(std::mem::ManuallyDrop::new(runtime).handle().clone())
 }
 
 fn raise_file_limit() -> usize {

@@ -90,9 +90,9 @@ impl Broker {
 
     /// In key order, which keeps the simulator's runs repeatable.
     pub fn all_replicas(&self) -> Vec<Arc<Replica>> {
-        let mut all: Vec<_> = self.replicas.iter().map(|replica| replica.clone()).collect();
-        all.sort_unstable_by_key(|replica| replica.key);
-        all
+        let mut all: Vec<_> = self.replicas.iter().map(|entry| (*entry.key(), entry.value().clone())).collect();
+        all.sort_unstable_by_key(|(key, _)| *key);
+        all.into_iter().map(|(_, replica)| replica).collect()
     }
 
     pub fn replica_count(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Making the replicas on this broker match the metadata.
 
 use super::{Broker, Replica, aside::Aside, fetchers::Fetchers};
-use minikafka_metadata::{Fate, Image, TopicConfig, TopicImage};
+use minikafka_metadata::{Fate, Image, TopicChange, TopicConfig, TopicImage};
 use minikafka_runtime::sleep_ms;
 use minikafka_types::internal::PartitionKey;
 use std::sync::Arc;
@@ -50,7 +50,10 @@ impl Broker {
                 context.edit_status(|status| status.caught_up = true);
             }
             context.applied.send_replace(image.clone());
-            let is_doubted = || image.partitions().any(|(_, partition)| partition.last_known_eligible.contains(&id));
+            let is_doubted = || {
+                image.tally.with_last_known_eligible > 0
+                    && image.partitions().any(|(_, partition)| partition.last_known_eligible.contains(&id))
+            };
             if !marked_intact && is_registered && !is_doubted() {
                 let context = context.clone();
                 let mark = move || context.has_failed() || context.directory.set_intact(true).is_ok();
@@ -71,17 +74,19 @@ impl Broker {
         }
         fetchers.drop_stale(image);
         let id = self.shared.broker_id();
-        let has_same_defaults = old.topic_defaults(id) == image.topic_defaults(id);
+        // Other defaults reach every partition.
+        let nothing = Image::default();
+        let old = if old.topic_defaults(id) == image.topic_defaults(id) { old } else { &nothing };
         let mut missing = Vec::new();
-        let mut some_may_leave = old.version == 0 || old.topics.keys().any(|id| !image.topics.contains_key(id));
-        for topic in image.topics.values() {
-            let before = old.topics.get(&topic.id).filter(|_| has_same_defaults);
-            if before.is_some_and(|before| Arc::ptr_eq(before, topic)) {
+        let mut leaving = if old.version == 0 { self.all_replicas() } else { Vec::new() };
+        for TopicChange { before, after } in image.topics_changed_since(old) {
+            let Some(topic) = after else {
+                let partitions = before.into_iter().flat_map(|deleted| &deleted.partitions);
+                leaving.extend(partitions.filter_map(|partition| self.replica(partition.key())));
                 continue;
-            }
-
+            };
             let config = Arc::new(self.context().config.of_topic(image, topic));
-            // A change of settings reaches every partition.
+            // So does a change of the topic's settings.
             let before = before.filter(|before| before.configs == topic.configs);
             for (index, partition) in topic.partitions.iter().enumerate() {
                 if before.and_then(|before| before.partitions.get(index)) == Some(partition) {
@@ -89,7 +94,7 @@ impl Broker {
                 }
                 let replica = self.replica(partition.key());
                 if !partition.replicas.contains(&id) {
-                    some_may_leave |= replica.is_some();
+                    leaving.extend(replica.filter(|_| old.version > 0));
                     continue;
                 }
                 let assignment = Assignment { key: partition.key(), topic: topic.clone(), config: config.clone() };
@@ -98,20 +103,20 @@ impl Broker {
                     None => missing.push(assignment),
                 }
             }
+            tokio::task::coop::consume_budget().await;
         }
-        if some_may_leave {
-            self.release_unassigned(image).await;
-        }
+        self.release(&leaving, image).await;
         self.drop_quarantines(image);
         self.create_missing(&missing, image, fetchers).await
     }
 
-    async fn release_unassigned(&self, image: &Image) {
-        for replica in self.all_replicas() {
+    /// Sets aside those of `replicas` that are no longer this broker's.
+    async fn release(&self, replicas: &[Arc<Replica>], image: &Image) {
+        for replica in replicas {
             match image.fate(replica.key, self.shared.broker_id()) {
                 Fate::Assigned => {}
-                Fate::Released => self.set_aside(&replica, Aside::Deleted).await,
-                Fate::Unknown => self.set_aside(&replica, Aside::Stray).await,
+                Fate::Released => self.set_aside(replica, Aside::Deleted).await,
+                Fate::Unknown => self.set_aside(replica, Aside::Stray).await,
             }
         }
         self.drop_released_strays(image);

@@ -11,9 +11,9 @@ mod transport;
 pub use succession::Suspicion;
 
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
-use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep};
+use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep, Verdicts};
 use minikafka_quorum::{Lookups, Quorum, Storage};
-use minikafka_runtime::{blocking, now_ms, sleep_ms, spawn, wall_ms, within};
+use minikafka_runtime::{blocking, compute, now_ms, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
 use minikafka_types::{Result, ensure, error};
@@ -56,7 +56,9 @@ impl Controller {
         let dir = context.directory.path.join(METADATA_DIR);
         let storage = blocking(move || Storage::open(disk, dir, lookups)).await.map_err(unusable)?;
         Ok(Arc::new(Self {
-            quorum: Quorum::start(context.config.id, storage, transport).await.map_err(unusable)?,
+            quorum: Quorum::start(context.config.id, storage, transport, context.decoded_metadata.clone())
+                .await
+                .map_err(unusable)?,
             sessions,
             context,
             streams: AtomicU64::new(0),
@@ -148,15 +150,14 @@ impl Controller {
             founding_level = self.common_level(&raft_status.voters).await;
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
-            let sessions = self.sessions.lock();
-            let previous = draft.image.controller.id;
+            let last_words = self.sessions.lock().last_words(draft.image.controller.id, now_ms());
             *upkeep = Upkeep::default();
             if draft.image.cluster_id.is_empty() {
                 draft.found(fresh_cluster_id(), founding_level);
             }
-            draft.take_over(self.context.config.id, raft_status.term, sessions.last_words(previous, now_ms()));
+            draft.take_over(self.context.config.id, raft_status.term, last_words);
             draft.set_voters(raft_status.voters.clone());
-            Upkeep::judge_brokers(draft, &sessions, now_ms());
+            self.judge_brokers(draft);
             if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
                 draft.alter_user(user)?;
             }
@@ -179,11 +180,11 @@ impl Controller {
         let now = now_ms();
         let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, now));
         let voters_moved = !raft_status.changing && raft_status.voters != image.voters;
-        if !due && !voters_moved && !Upkeep::has_verdict(&image, &self.sessions.lock(), now) {
+        if !due && !voters_moved && Verdicts::find(&image, &self.sessions.lock(), now).is_empty() {
             return Ok(());
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
-            Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
+            self.judge_brokers(draft);
             if voters_moved {
                 draft.set_voters(raft_status.voters.clone());
             }
@@ -193,6 +194,12 @@ impl Controller {
             Ok(())
         };
         self.decide(decision).await.map(drop)
+    }
+
+    /// Fences the dead and admits the ready.
+    fn judge_brokers(&self, draft: &mut Draft) {
+        let verdicts = Verdicts::find(&draft.image, &self.sessions.lock(), now_ms());
+        verdicts.carry_out(draft);
     }
 
     fn ensure_active(&self) -> Result<()> {
@@ -211,7 +218,7 @@ impl Controller {
             let image = self.image();
             let mut draft = Draft::new(&image, wall_ms());
             draft.conditions = self.sessions.lock().conditions();
-            let result = decision(&mut draft, &mut upkeep)?;
+            let result = compute(image.is_large(), || decision(&mut draft, &mut upkeep))?;
             let Some(batch) = draft.finish() else { return Ok(Decided { result, version: image.version }) };
             // If an earlier leader's batch took the version, decide again on what that made.
             if self.quorum.commit(batch).await.inspect_err(|_| self.set_active(None))? == Fit::Follows {
@@ -238,12 +245,13 @@ impl Controller {
                         sessions.check_newcomer(broker, old, now_ms())?;
                     }
                     sessions.check_address(broker, &draft.image, now_ms())?;
-                    Upkeep::judge_brokers(draft, &sessions, now_ms());
+                    drop(sessions);
+                    self.judge_brokers(draft);
                     draft.register(broker.clone(), *clean_epoch);
                 }
                 Call::Reports(ReplicaReports { changes, damaged }) => {
                     // A dead follower is no reason for its leader to give way.
-                    Upkeep::judge_brokers(draft, &self.sessions.lock(), now_ms());
+                    self.judge_brokers(draft);
                     for key in damaged.iter() {
                         draft.report_damage(id, *key);
                     }

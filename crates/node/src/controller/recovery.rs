@@ -57,8 +57,8 @@ impl Controller {
             let undecided = |partition: &Partition| {
                 partition.leader.is_none() && partition.last_known_eligible.iter().any(|id| image.is_live(*id))
             };
-            let waiting =
-                active.borrow_and_update().is_some() && image.partitions().any(|(_, partition)| undecided(partition));
+            let may_wait = active.borrow_and_update().is_some() && image.tally.offline > 0;
+            let waiting = may_wait && image.partitions().any(|(_, partition)| undecided(partition));
             if waiting {
                 let survey = self.survey_logs().await;
                 let elected = self.decide(|draft, _| {

@@ -3,7 +3,7 @@
 use super::Controller;
 use crate::peers::Reception;
 use minikafka_metadata::{Draft, Heard, Upkeep};
-use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_runtime::{compute, now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, Error, NodeId, Result, ensure};
 use std::sync::atomic::Ordering;
@@ -53,7 +53,8 @@ impl Controller {
             {
                 return dismiss(peer, alarm, reads_dismissals);
             }
-            let update = self.update(active_epoch, &applied.borrow_and_update(), &mut sent);
+            let latest = applied.borrow_and_update().clone();
+            let update = self.update(active_epoch, &latest, &mut sent);
             let update = SessionUpdate { answers, ..update };
             if within(patience, peer.sender.send(PeerResponse { body: Some(Answer::Session(update)) })).await.is_none()
             {
@@ -134,11 +135,9 @@ impl Controller {
             update.reports = Some(NodeReports { reports });
         }
         if sent.version < image.version {
-            match applied.recent.iter().position(|batch| batch.version == sent.version + 1) {
-                Some(first) => {
-                    update.batches = applied.recent.range(first..).map(|batch| MetadataBatch::clone(batch)).collect()
-                }
-                None => update.snapshot = Some(image.snapshot()),
+            match applied.batches_after(sent.version) {
+                Some(batches) => update.batches = batches,
+                None => update.snapshot = Some(compute(image.is_large(), || image.snapshot().encode())),
             }
             sent.version = image.version;
         }
