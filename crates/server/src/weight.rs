@@ -31,6 +31,9 @@ pub fn of(request: &Request) -> Result<usize> {
             list(topics + request.owned.as_ref().map_or(0, |owned| owned.partitions.len()), "")
         }
         Request::CreateTopic(request) => list(request.assignment.len() + request.configs.len(), ""),
+        Request::CreateTopics(request) => {
+            list(request.topics.iter().map(|topic| 1 + topic.assignment.len() + topic.configs.len()).sum(), "")
+        }
         Request::AlterTopic(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AddPartitions(request) => list(request.assignment.len(), ""),

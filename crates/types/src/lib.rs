@@ -67,6 +67,18 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The topic that holds the state of transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
+impl From<Result<api::CreateTopicResponse>> for api::TopicOutcome {
+    fn from(outcome: Result<api::CreateTopicResponse>) -> Self {
+        Self { created: outcome.as_ref().ok().copied(), error: outcome.err().map(Into::into) }
+    }
+}
+
+impl api::TopicOutcome {
+    pub fn into_result(self) -> Result<api::CreateTopicResponse> {
+        Error::check(self.error).map(|()| self.created.unwrap_or_default())
+    }
+}
+
 impl internal::Partition {
     pub fn key(&self) -> internal::PartitionKey {
         internal::PartitionKey { topic_id: self.topic_id, index: self.index }

@@ -34,6 +34,7 @@ macro_rules! with_unary_calls {
             DescribeSettings describe_settings DescribeSettingsRequest DescribeSettingsResponse;
             AlterSettings alter_settings AlterSettingsRequest Done;
             CreateTopic create_topic CreateTopicRequest CreateTopicResponse;
+            CreateTopics create_topics CreateTopicsRequest CreateTopicsResponse;
             DeleteTopic delete_topic DeleteTopicRequest Done;
             AlterTopic alter_topic AlterTopicRequest Done;
             AddPartitions add_partitions AddPartitionsRequest Done;

@@ -67,6 +67,13 @@ impl Node {
         self.require(caller, operation, Resource::Cluster, CLUSTER_NAME)
     }
 
+    pub(super) fn permit_creation(&self, caller: &Caller, topic: &str) -> Result<()> {
+        self.require_on_cluster(caller, Create).or_else(|_| self.require(caller, Create, Resource::Topic, topic))?;
+        let is_too_early = is_reserved(topic) && self.image().topic(topic).is_err();
+        ensure!(!is_too_early || caller.principal == NODE, InvalidTopic, "{topic} is made by the cluster itself");
+        Ok(())
+    }
+
     /// The rule of every call. The match has no catch-all, so a new call does not compile without one.
     pub(super) fn permit(&self, caller: &Caller, request: &Request) -> Result<()> {
         let topic = |operation, name: &str| self.require(caller, operation, Resource::Topic, name);
@@ -119,17 +126,9 @@ impl Node {
             Request::DescribeGroup(request) => group(Describe, &request.group),
             Request::DeleteOffsets(request) => group(Delete, &request.group),
             Request::DeleteGroup(request) => group(Delete, &request.group),
-            Request::CreateTopic(request) => {
-                cluster(Create).or_else(|_| topic(Create, &request.name))?;
-                let is_too_early = is_reserved(&request.name) && self.image().topic(&request.name).is_err();
-                ensure!(
-                    !is_too_early || caller.principal == NODE,
-                    InvalidTopic,
-                    "{} is made by the cluster itself",
-                    request.name
-                );
-                Ok(())
-            }
+            Request::CreateTopic(request) => self.permit_creation(caller, &request.name),
+            // Checked for each topic.
+            Request::CreateTopics(_) => Ok(()),
             Request::DeleteTopic(request) => topic(Delete, &request.name).or_else(|refusal| {
                 // One who may see that it is not there is told so.
                 topic(Describe, &request.name)

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod coordinators;
+mod create_topics;
 mod enlisting;
 mod fetch;
 mod fetch_sessions;
@@ -140,15 +141,20 @@ impl Node {
             Request::DescribeReplicas(request) => {
                 Response::DescribeReplicas(self.describe_replicas(caller, request).await?)
             }
-            request if caller.forwarded => {
-                let controller = self
-                    .controller
-                    .as_ref()
-                    .ok_or_else(|| error!(NotController, "node {} is not a controller", self.config().id))?;
-                Box::pin(controller.administer(request)).await?
+            Request::CreateTopics(request) => {
+                Response::CreateTopics(Box::pin(self.create_topics(caller, request)).await)
             }
-            request => self.ask_controller(caller, request).await?,
+            request => self.administer(caller, request).await?,
         })
+    }
+
+    /// Has the active controller answer.
+    async fn administer(&self, caller: &Caller, request: Request) -> Result<Response> {
+        if !caller.forwarded {
+            return self.ask_controller(caller, request).await;
+        }
+        let not_one = || error!(NotController, "node {} is not a controller", self.config().id);
+        self.controller.as_ref().ok_or_else(not_one)?.administer(request).await
     }
 
     async fn ask_controller(&self, caller: &Caller, request: Request) -> Result<Response> {

@@ -26,6 +26,13 @@ impl Controller {
                         .await?,
                     )
                 }
+                Request::CreateTopics(request) => {
+                    self.await_newcomers().await;
+                    let create =
+                        |draft: &mut Draft| Ok(draft.create_topics(&request.topics, policy, || TopicId(random() | 1)));
+                    let topics = self.change(false, create).await?.into_iter().map(Into::into).collect();
+                    Response::CreateTopics(CreateTopicsResponse { topics })
+                }
                 Request::DeleteTopic(request) => Response::DeleteTopic(
                     self.change(false, |draft| draft.delete_topic(&request.name, policy).map(done)).await?,
                 ),

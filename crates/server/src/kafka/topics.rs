@@ -32,14 +32,17 @@ fn translate(topic: &mut CreatableTopic, validate_only: bool) -> Result<api::Cre
     })
 }
 
-async fn create(exchange: &Exchange, request: api::CreateTopicRequest) -> Result<CreatableTopicResult> {
-    let created = exchange.call(request.clone()).await?;
+fn describe(
+    exchange: &Exchange,
+    request: &api::CreateTopicRequest,
+    created: api::CreateTopicResponse,
+) -> CreatableTopicResult {
     let mut result = build!(CreatableTopicResult { topic_id: uuid(created.id) });
     let replicas = created.replication_factor as usize;
     let settings =
-        exchange.has_room().and_then(|()| exchange.node.settings_of_new_topic(&exchange.caller, &request, replicas));
+        exchange.has_room().and_then(|()| exchange.node.settings_of_new_topic(&exchange.caller, request, replicas));
     result.topic_config_error_code = if exchange.version >= 5 { exchange.code(&settings) } else { 0 };
-    let Ok(settings) = settings else { return Ok(result) };
+    let Ok(settings) = settings else { return result };
     exchange.keep(settings.len() * configs::SETTING_BYTES);
     let config = |setting: api::SettingValue| {
         build!(CreatableTopicConfigs {
@@ -51,15 +54,29 @@ async fn create(exchange: &Exchange, request: api::CreateTopicRequest) -> Result
     result.configs = Some(settings.into_iter().map(config).collect());
     result.num_partitions = created.partitions;
     result.replication_factor = replicas as i16;
-    Ok(result)
+    result
 }
 
 pub async fn create_topics(exchange: Exchange, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
     let mut response = CreateTopicsResponse::default();
     let repeated = distinct(&mut request.topics, |topic| topic.name.clone());
-    for mut topic in request.topics {
-        let translated = repeated.check(&topic.name).and_then(|()| translate(&mut topic, request.validate_only));
-        let created = async { create(&exchange, translated?).await }.await;
+    let translated = Vec::from_iter(
+        request
+            .topics
+            .iter_mut()
+            .map(|topic| repeated.check(&topic.name).and_then(|()| translate(topic, request.validate_only))),
+    );
+    let topics = Vec::from_iter(translated.iter().flatten().cloned());
+    let count = topics.len();
+    let answer = exchange.call(api::CreateTopicsRequest { topics, timeout_ms: request.timeout_ms.max(0) as u32 }).await;
+    let answer = answer.map(|answer| answer.topics.into_iter().map(api::TopicOutcome::into_result).collect());
+    let mut outcomes = each(answer, count);
+    for (topic, translated) in request.topics.into_iter().zip(translated) {
+        let created = translated.and_then(|asked| {
+            let created = outcomes.next().ok_or_else(|| error!(Unknown, "no answer"))??;
+            Ok(describe(&exchange, &asked, created))
+        });
+        tokio::task::coop::consume_budget().await;
         let error_code = exchange.code(&created);
         let error_message = message(&created);
         let result = created.unwrap_or_default().with_name(topic.name);
