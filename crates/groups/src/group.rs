@@ -56,7 +56,8 @@ impl Group {
     }
 
     pub fn by_instance(&self, instance: Option<&str>) -> Option<&Member> {
-        self.stored.members.values().find(|member| instance.is_some() && member.instance_id.as_deref() == instance)
+        let instance = instance?;
+        self.stored.members.values().find(|member| member.instance_id.as_deref() == Some(instance))
     }
 
     pub fn member(&self, id: &str, instance: Option<&str>) -> Result<&Member> {

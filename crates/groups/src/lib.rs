@@ -26,13 +26,15 @@ use minikafka_types::transaction::Gate;
 use minikafka_types::{Millis, Result, Typed, api::Record, ensure, error};
 use pending::{Pending, Place};
 use prost::Message;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The first byte of every stored key.
 const VERSION: u8 = 1;
 /// Of a pending offset, which an older release would take for a committed one.
 const PENDING_VERSION: u8 = 2;
 const MAX_NAME_BYTES: usize = 1024;
+/// A group is stored whole, and in a rebalance each member changes it. A larger one is stored once for many changes.
+const STORED_AT_ONCE_MEMBERS: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -71,6 +73,10 @@ pub struct Effects {
 }
 
 impl Effects {
+    fn store_group(&mut self, name: &str, group: &Group) {
+        self.store(name, ("", 0), Some(group.stored.clone().encode()));
+    }
+
     fn store(&mut self, group: &str, (topic, partition): (&str, i32), value: Option<Vec<u8>>) {
         self.store_under(GroupKey { group: group.into(), topic: topic.into(), partition, producer_id: None }, value);
     }
@@ -86,6 +92,8 @@ impl Effects {
 pub struct Coordinator {
     limits: Limits,
     groups: BTreeMap<String, Group>,
+    /// Groups whose changes wait for [`Self::store_postponed`].
+    postponed: BTreeSet<String>,
     pending: Pending,
     gate: Gate,
     pub effects: Effects,
@@ -167,10 +175,28 @@ impl Coordinator {
         let outcome = change(group, &mut self.effects);
         if std::mem::take(&mut group.changed) {
             group.stored.emptied_at = if group.stored.members.is_empty() { now.wall_ms } else { 0 };
-            self.effects.store(name, ("", 0), Some(group.stored.clone().encode()));
+            if group.stored.members.len() > STORED_AT_ONCE_MEMBERS {
+                self.postponed.insert(name.into());
+            } else {
+                self.postponed.remove(name);
+                self.effects.store_group(name, group);
+            }
         }
         self.forget_if_blank(name);
         outcome
+    }
+
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    /// No answer may be given before this, and the commit of its records.
+    pub fn store_postponed(&mut self) {
+        for name in std::mem::take(&mut self.postponed) {
+            if let Some(group) = self.groups.get(&name) {
+                self.effects.store_group(&name, group);
+            }
+        }
     }
 
     fn existing(&self, name: &str) -> Result<&Group> {
@@ -186,6 +212,7 @@ impl Coordinator {
                 Ok(())
             });
         }
+        self.store_postponed();
     }
 
     /// A record that changes nothing. Its commit proves that this is still the coordinator.

@@ -92,9 +92,11 @@ impl Group {
             }
             if member.assigned.len() < target.len() {
                 let others = self.stored.members.values().filter(|other| other.id != id);
-                let taken: BTreeSet<_> =
-                    others.flat_map(|other| other.assigned.iter().chain(&other.revoking)).copied().collect();
-                member.assigned = target.difference(&taken).copied().collect();
+                let mut free = target;
+                for taken in others.flat_map(|other| other.assigned.iter().chain(&other.revoking)) {
+                    free.remove(taken);
+                }
+                member.assigned = free.into_iter().collect();
             }
         } else {
             self.revocations.insert(id.into(), now + member.rebalance_timeout_ms);

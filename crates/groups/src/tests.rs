@@ -309,3 +309,24 @@ mod in_transactions {
         assert_eq!(fetch(coordinator), Fetched::Stable(Some(5)));
     }
 }
+
+#[test]
+fn a_large_group_is_stored_once_for_many_changes() {
+    let mut coordinator = Coordinator::default();
+    let resolve =
+        |_: &[String], _: &str| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 99 }]);
+    for number in 0..100 {
+        let request = GroupHeartbeatRequest {
+            group: "g".into(),
+            member_id: number.to_string(),
+            topic_regex: Some("t".into()),
+            ..Default::default()
+        };
+        coordinator.heartbeat(request, "", &resolve, Timing::default(), at(0)).unwrap();
+    }
+    assert!(coordinator.has_postponed());
+    coordinator.store_postponed();
+    assert_eq!(coordinator.effects.records.len(), STORED_AT_ONCE_MEMBERS + 1);
+    let successor = reloaded(&mut coordinator, &mut Vec::new(), 0);
+    assert!(successor.groups["g"].stored == coordinator.groups["g"].stored);
+}

@@ -32,6 +32,14 @@ impl Machine for Coordinator {
         Effects { records, needs_sync: false, replies, errands: Vec::new() }
     }
 
+    fn has_postponed(&self) -> bool {
+        Coordinator::has_postponed(self)
+    }
+
+    fn store_postponed(&mut self) {
+        Coordinator::store_postponed(self);
+    }
+
     fn write_barrier(&mut self) {
         Coordinator::write_barrier(self);
     }

@@ -33,6 +33,13 @@ pub trait Machine: Sized + Send + Sync + 'static {
     /// What the calls since the last time have left to do.
     fn take_effects(&mut self) -> Effects<Self>;
 
+    /// Whether it holds back records, so as to write them once for several calls. No answer is given before them.
+    fn has_postponed(&self) -> bool {
+        false
+    }
+
+    fn store_postponed(&mut self) {}
+
     /// Leaves a record that changes nothing. Its commit proves that this is still the coordinator.
     fn write_barrier(&mut self);
 

@@ -3,7 +3,7 @@
 use super::machine::{Effects, Machine, now};
 use crate::broker::Replica;
 use crate::config::NodeConfig;
-use minikafka_runtime::{random, wall_ms, within};
+use minikafka_runtime::{random, sleep_ms, wall_ms, within};
 use minikafka_types::api::Acks;
 use minikafka_types::coordinator::{Now, Ticket};
 use minikafka_types::guards::{Guard, holds};
@@ -14,6 +14,8 @@ use std::sync::Arc;
 use tokio::sync::{Notify, oneshot};
 
 const COMMIT_MS: u64 = 10_000;
+/// How long postponed records wait for further changes.
+const GATHER_MS: u64 = 10;
 const MAX_WRITE_BYTES: usize = 64 << 20;
 
 pub struct Shard<M: Machine> {
@@ -84,7 +86,11 @@ impl<M: Machine> Shard<M> {
     }
 
     /// Waits until all that this coordinator has written is committed. After an error it may yet be.
-    pub async fn committed(&self) -> Result<()> {
+    pub async fn committed(self: &Arc<Self>) -> Result<()> {
+        if self.peek(M::has_postponed) != Some(false) {
+            sleep_ms(GATHER_MS).await;
+            self.step(|state| state.machine.store_postponed()).map_err(|cause| cause.with_unknown_outcome(true))?;
+        }
         self.await_commit().await.map_err(|cause| unavailable::<M>(cause.with_unknown_outcome(true)))
     }
 
