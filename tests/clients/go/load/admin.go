@@ -31,9 +31,11 @@ func create() figures {
 	return figures{}
 }
 
-// Makes many topics of one partition in one request, and then writes a record to each.
+// Makes many topics in one request, and then writes a record to each.
 func topics() figures {
 	client := connect(impatient)
+	admin := kadm.NewClient(client)
+	admin.SetTimeoutMillis(300_000)
 	must(0, client.Ping(always))
 	var names []string
 	var records []*kgo.Record
@@ -42,7 +44,7 @@ func topics() figures {
 		records = append(records, &kgo.Record{Topic: names[number]})
 	}
 	started := time.Now()
-	must(0, must(kadm.NewClient(client).CreateTopics(always, 1, 3, nil, names...)).Error())
+	must(0, must(admin.CreateTopics(always, int32(*width), 3, nil, names...)).Error())
 	answered := time.Since(started)
 	must(0, client.ProduceSync(always, records...).FirstErr())
 	return figures{"answered_ms": answered.Seconds() * 1000, "written_ms": time.Since(started).Seconds() * 1000}

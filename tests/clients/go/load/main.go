@@ -23,16 +23,18 @@ var (
 	topic   = os.Args[3]
 
 	span     = flag.Duration("for", time.Hour, "how long to go on")
-	count    = flag.Int("count", 1, "partitions, topics, connections, producers or records a second")
+	count    = flag.Int("count", 1, "partitions, topics, connections, producers, members or records a second")
 	size     = flag.Int("size", 100, "bytes in a record")
 	limit    = flag.Int("megabytes", 1<<30, "stop producing after this much")
 	compress = flag.Bool("lz4", false, "compress batches")
 	configs  = flag.String("configs", "", "KEY=VALUE,... for a new topic")
+	protocol = flag.String("protocol", "classic", "of a group: classic or consumer")
+	width    = flag.Int("partitions", 1, "in each of many topics")
 	sessions = flag.Bool("sessions", true, "use fetch sessions")
 )
 
 var modes = map[string]func() figures{
-	"create": create, "leader": leader, "topics": topics,
+	"create": create, "leader": leader, "topics": topics, "group": group,
 	"produce": produce, "consume": consume,
 	"latency": latency, "unbatched": unbatched, "transactions": transactions,
 }

@@ -10,12 +10,12 @@ use minikafka_tests::{Shape, pinned, until};
 use rustix::process::{Pid, Resource, Rlimit};
 use std::{process::Stdio, time::Instant};
 
-fn seconds(since: Instant) -> String {
+pub fn seconds(since: Instant) -> String {
     format!("{:.2} s", since.elapsed().as_secs_f64())
 }
 
 /// What the nodes use over five quiet seconds.
-async fn resting(cluster: &Cluster) -> String {
+pub async fn resting(cluster: &Cluster) -> String {
     let used = || (1..=3).map(|id| cpu_seconds(cluster.pid(id))).sum::<f64>();
     let before = used();
     sleep_ms(5000).await;
@@ -75,28 +75,6 @@ pub async fn grpc(results: &mut Results, rounds: usize) {
 }
 
 pub async fn operations(results: &mut Results, scale: f64) {
-    let mut cluster = Cluster::start(Shape::Combined, &["auto.replica.rebalance.enable=false"]).await;
-    let client = cluster.client().await;
-    client.create_topic("live", 3).await.unwrap();
-    client.create_topic("bulk", 12).await.unwrap();
-    flood(&client, "bulk", (3e9 * scale) as u64).await;
-    cluster.start_node(4);
-    cluster.start_all().await;
-    sleep_ms((15_000.0 * scale) as u64).await;
-    let probe = Probe::start(&client, "live").await;
-    sleep_ms(5000).await;
-    results.add("produce p99 at rest", format!("{:.1} ms", probe.p99_ms().await));
-    let mut old = cluster.command("consume bulk -e");
-    let started = Instant::now();
-    assert!(old.stdout(Stdio::null()).status().unwrap().success());
-    results.add(
-        format!("while a consumer reads old data for {}", seconds(started)),
-        format!("{:.1} ms", probe.p99_ms().await),
-    );
-    let moved = cluster.json("cluster rebalance --execute")["bytes"].as_f64().unwrap();
-    results.add(format!("during a rebalance of {:.1} GB", moved / 1e9), format!("{:.1} ms", probe.p99_ms().await));
-    drop((probe, cluster));
-
     let mut cluster = Cluster::start(Shape::Single, &[]).await;
     let client = cluster.client().await;
     client.create_topic_with(pinned("bulk", &[1], &[])).await.unwrap();

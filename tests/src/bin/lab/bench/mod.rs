@@ -5,6 +5,8 @@ mod contender;
 mod copying;
 mod failover;
 mod peer;
+mod scale;
+mod tail;
 mod transactions;
 
 use serde_json::{Map, Value};
@@ -16,7 +18,12 @@ enum Section {
     Failover,
     Calm,
     Operations,
+    Tail,
     Growth,
+    /// 100,000 partitions
+    Scale,
+    /// Segments, quiet partitions and members of a group
+    Thousands,
     /// Beside Kafka, in the temporary directory
     Kafka,
     /// Beside Kafka, in /dev/shm
@@ -74,6 +81,9 @@ impl Args {
                 Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
+                Section::Tail => tail::table(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
+                Section::Scale => scale::partitions(&mut results, if self.quick { 1000 } else { 10_000 }).await,
+                Section::Thousands => scale::thousands(&mut results, if self.quick { 100 } else { 1000 }).await,
                 Section::Growth => basics::growth(&mut results, if self.quick { 1000 } else { 10_000 }).await,
             }
             let path =
