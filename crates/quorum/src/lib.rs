@@ -44,10 +44,13 @@ const CALL_MS: u64 = 1200;
 const COMMIT_TIMEOUT_MS: u64 = 5000;
 const STOP_MS: u64 = 1000;
 const SNAPSHOT_EVERY: u64 = 200;
+/// A few failovers of a large cluster come to more than this, in far fewer entries.
+const MAX_LOG_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Quorum {
     raft: openraft::Raft<Types, machine::Machine>,
+    log: log_store::LogStore,
     decoded: Arc<Decoded>,
     /// Made of the node id and a number kept in the Raft storage, so that an amnesiac is a stranger.
     pub raft_id: u64,
@@ -115,8 +118,8 @@ impl Quorum {
                 ..Default::default()
             };
             let config = Arc::new(config.validate().map_err(io::Error::other)?);
-            let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log, machine).await;
-            Ok(Self { raft: raft.map_err(io::Error::other)?, decoded, raft_id, applied })
+            let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log.clone(), machine).await;
+            Ok(Self { raft: raft.map_err(io::Error::other)?, log, decoded, raft_id, applied })
         })
     }
 
@@ -164,6 +167,18 @@ impl Quorum {
                 return std::future::pending().await;
             }
         }
+    }
+
+    /// If the log is large, drops what the snapshot covers, or else has a snapshot made for the next call.
+    pub async fn shorten_log(&self) {
+        if self.log.bytes() <= MAX_LOG_BYTES {
+            return;
+        }
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let _ = match metrics.snapshot.filter(|snapshot| Some(*snapshot) > metrics.purged) {
+            Some(snapshot) => self.raft.trigger().purge_log(snapshot.index).await,
+            None => self.raft.trigger().snapshot().await,
+        };
     }
 
     /// Begins a new cluster. It does nothing if this member's log has begun meanwhile.

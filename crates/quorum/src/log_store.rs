@@ -49,6 +49,15 @@ impl LogStore {
         Ok(())
     }
 
+    /// Of the batches in the log.
+    pub fn bytes(&self) -> usize {
+        let size = |entry: &EntryOf<Types>| match &entry.payload {
+            openraft::EntryPayload::Normal(proposal) => proposal.0.len(),
+            _ => 0,
+        };
+        self.entries.lock().values().map(size).sum()
+    }
+
     pub fn identity(&self) -> u64 {
         self.identity
     }

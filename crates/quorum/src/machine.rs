@@ -18,6 +18,7 @@ use std::{io, sync::Arc};
 use tokio::sync::{Mutex, watch};
 
 const RECENT_BATCHES: usize = 32;
+const RECENT_BYTES: usize = 4 << 20;
 
 /// The committed metadata.
 #[derive(Clone, Default)]
@@ -40,7 +41,11 @@ impl Applied {
         }
         self.image = image;
         self.recent.push_back(batch);
-        self.recent.drain(..self.recent.len().saturating_sub(RECENT_BATCHES));
+        while self.recent.len() > RECENT_BATCHES
+            || self.recent.iter().skip(1).map(Bytes::len).sum::<usize>() > RECENT_BYTES
+        {
+            self.recent.pop_front();
+        }
     }
 }
 
@@ -141,6 +146,6 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.log.get::<RaftSnapshot>(SNAPSHOT_KEY)?.map(codec::get_snapshot))
+        Ok(compute(self.image.is_large(), || self.log.get::<RaftSnapshot>(SNAPSHOT_KEY))?.map(codec::get_snapshot))
     }
 }

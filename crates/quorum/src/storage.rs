@@ -22,6 +22,11 @@ pub const ENTRY_PREFIX: &[u8] = b"entry/";
 /// How often a lost working copy is made again, at most.
 const REBUILD_MS: u64 = 5000;
 
+/// sled keeps many copies of a larger value in memory.
+const MAX_COPIED_BYTES: usize = 64 << 10;
+/// In place of such a value. It is no message, so the lookup goes to the journal.
+const SEE_JOURNAL: &[u8] = &[0xff];
+
 /// What answers lookups.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lookups {
@@ -42,6 +47,14 @@ pub struct Storage {
 struct Writer {
     journal: Journal,
     rebuild_at: u64,
+    version: u64,
+}
+
+impl Writer {
+    fn working_form<'a>(&self, value: &'a [u8]) -> &'a [u8] {
+        let may_be_read_by_level_1 = self.version <= 1;
+        if value.len() <= MAX_COPIED_BYTES || may_be_read_by_level_1 { value } else { SEE_JOURNAL }
+    }
 }
 
 pub fn put(key: &[u8], value: &impl Message) -> JournalWrite {
@@ -113,7 +126,7 @@ impl Storage {
             }
         };
         journal.sync_name()?;
-        let writer = Mutex::new(Writer { journal, rebuild_at: 0 });
+        let writer = Mutex::new(Writer { journal, rebuild_at: 0, version: decoded(contents.get(VERSION_KEY)) });
         let storage = Self { disk, dir, lookups, writer, working_copy: Mutex::default() };
         if lookups == Lookups::Sled {
             storage.build_working_copy(&mut storage.writer.lock(), contents);
@@ -147,7 +160,7 @@ impl Storage {
     fn build_working_copy(&self, writer: &mut Writer, contents: Contents) {
         let mut everything = sled::Batch::default();
         for (key, value) in contents {
-            everything.insert(key, value);
+            everything.insert(key, writer.working_form(&value));
         }
         let built = self.discard_working_copy().and_then(|()| open_sled(&self.dir));
         match built.and_then(|db| apply(&db, everything).map(|()| db)) {
@@ -185,11 +198,14 @@ impl Storage {
         }
         let writer = &mut *self.writer.lock();
         writer.journal.append(record)?;
+        if let Some(raised) = record.writes.iter().find(|write| write.key == VERSION_KEY) {
+            writer.version = u64::decode(raised.value.clone().unwrap_or_default())?;
+        }
         let Some(db) = self.working_copy.lock().clone() else { return self.rebuild_working_copy(writer) };
         let mut batch = sled::Batch::default();
         for JournalWrite { key, value } in &record.writes {
             match value {
-                Some(value) => batch.insert(&key[..], &value[..]),
+                Some(value) => batch.insert(&key[..], writer.working_form(value)),
                 None => batch.remove(&key[..]),
             }
         }

@@ -23,6 +23,7 @@ use tokio::sync::{Notify, watch};
 
 const METADATA_DIR: &str = "__cluster_metadata";
 const TICK_MS: u64 = 100;
+const SHORTEN_MS: u64 = 3000;
 
 pub struct Controller {
     context: Arc<Context>,
@@ -96,6 +97,7 @@ impl Controller {
             spawn(self.clone().keep_voters()),
             spawn(self.clone().replace_dead_leaders()),
             spawn(self.clone().revive_offline_partitions()),
+            spawn(self.clone().keep_log_short()),
             // On its own, so that a slow commit does not pass for a stall of the whole process.
             spawn(async move {
                 loop {
@@ -130,6 +132,13 @@ impl Controller {
                 () = self.news.notified() => {}
                 () = self.quorum.changed(&raft_status) => {}
             }
+        }
+    }
+
+    async fn keep_log_short(self: Arc<Self>) {
+        loop {
+            sleep_ms(SHORTEN_MS).await;
+            self.quorum.shorten_log().await;
         }
     }
 
