@@ -65,7 +65,8 @@ impl Log {
         let disk = &*store.disk;
         let dir = store.root.join(name);
         let names = disk.list(&dir)?;
-        let saved = checkpoint::load(disk, &dir)?;
+        let has_checkpoint = names.iter().any(|name| name == checkpoint::FILE);
+        let saved = if has_checkpoint { checkpoint::load(disk, &dir)? } else { None };
         let swapping = saved.as_ref().and_then(|saved| saved.swap);
         for name in &names {
             let Some(final_name) = name.strip_suffix(SWAP) else { continue };
@@ -82,7 +83,7 @@ impl Log {
             log.damage = disk.read(&dir.join(DAMAGE_NOTE))?.map(|note| String::from_utf8_lossy(&note).into_owned());
         }
         // With the checkpoint lost there is no telling what was synced, so no bad batch passes for a torn write.
-        let lost_checkpoint = saved.is_none() && names.iter().any(|name| name == checkpoint::FILE);
+        let lost_checkpoint = saved.is_none() && has_checkpoint;
         let tail = if store.intact || lost_checkpoint { Tail::Written } else { Tail::MayBeTorn };
         if let Some(saved) = saved {
             log.restore(saved)?;

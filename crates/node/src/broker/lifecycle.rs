@@ -5,9 +5,11 @@ use super::replica::{Origin, Replica, limits};
 use super::{Broker, Shared};
 use crate::directory::CleanStop;
 use crate::{StartError, context::Context};
+use dashmap::DashMap;
+use futures::StreamExt;
 use minikafka_log::{Budgets, Fault, Log, Store};
 use minikafka_metadata::TopicConfig;
-use minikafka_runtime::{blocking, sleep_ms, wall_ms, within};
+use minikafka_runtime::{blocking, now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::Code;
 use minikafka_types::internal::{self, PartitionKey, Register, Stop, controller_request::Call};
 use parking_lot::Mutex;
@@ -18,49 +20,84 @@ const HANDOVER_MS: u64 = 2000;
 const FILE_CHANGES_MS: u64 = 10_000;
 /// Lets the last answers, which send clients to the new leaders, get out.
 const LINGER_MS: u64 = 50;
+const OPENED_PER_JOB: usize = 256;
+/// Most of the time goes to waiting for the disk.
+const OPENING_JOBS: usize = 8;
+const PROGRESS_MS: u64 = 2000;
+
+fn open_store(context: &Context) -> Result<Arc<Store>, Fault> {
+    let directory = &context.directory;
+    if directory.clean_stop.is_some() {
+        directory.set_clean_stop(None)?;
+    }
+    let budgets =
+        Budgets { open_files: context.config.max_open_files, producer_states: context.config.max_producer_states };
+    Ok(Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, budgets))
+}
+
+/// Passes over the names that are not a replica's.
+fn open_replicas(shared: &Arc<Shared>, names: &[String]) -> Result<Vec<Arc<Replica>>, Fault> {
+    let defaults = TopicConfig::resolve([]);
+    let mut replicas = Vec::new();
+    for name in names {
+        let Some((topic, index)) = name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
+        else {
+            continue;
+        };
+        let Some(topic_id) = shared.store.topic_of(name)? else { continue };
+        let log = Log::open(&shared.store, name, limits(topic, &defaults), wall_ms())?;
+        if let Some(cause) = log.damage() {
+            tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
+        }
+        replicas.push(Replica::new(shared, PartitionKey { topic_id, index }, topic, log, Origin::Recovered));
+    }
+    Ok(replicas)
+}
+
+async fn open_all(shared: &Arc<Shared>, names: &[String]) -> Result<DashMap<PartitionKey, Arc<Replica>>, Fault> {
+    let jobs = Vec::from_iter(names.chunks(OPENED_PER_JOB).map(<[String]>::to_vec));
+    let open = |names: Vec<String>| {
+        let shared = shared.clone();
+        blocking(move || open_replicas(&shared, &names))
+    };
+    let mut opening = futures::stream::iter(jobs).map(open).buffered(OPENING_JOBS);
+    let replicas = DashMap::new();
+    let mut next_report = now_ms() + PROGRESS_MS;
+    loop {
+        match within(next_report.saturating_sub(now_ms()), opening.next()).await {
+            Some(None) => return Ok(replicas),
+            Some(Some(opened)) => {
+                for replica in opened? {
+                    replicas.insert(replica.key, replica);
+                }
+            }
+            None => {}
+        }
+        if now_ms() >= next_report {
+            tracing::info!("opened {} of about {} logs", replicas.len(), names.len());
+            next_report = now_ms() + PROGRESS_MS;
+        }
+    }
+}
 
 impl Broker {
     pub async fn open(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
         let path = context.directory.path.clone();
-        let opened = blocking(move || Self::recover(context)).await;
-        let (broker, deleted) =
-            opened.map_err(|fault| StartError(format!("cannot open the logs in {}: {fault}", path.display())))?;
-        for name in deleted {
-            broker.remove_later(path.join(name));
-        }
-        Ok(Arc::new(broker))
+        let recovered = Self::recover(context).await;
+        recovered.map_err(|fault| StartError(format!("cannot open the logs in {}: {fault}", path.display())))
     }
 
-    /// Also returns the directories that were left half deleted.
-    fn recover(context: Arc<Context>) -> Result<(Self, Vec<String>), Fault> {
-        let directory = &context.directory;
-        if directory.clean_stop.is_some() {
-            directory.set_clean_stop(None)?;
-        }
-        let budgets =
-            Budgets { open_files: context.config.max_open_files, producer_states: context.config.max_producer_states };
-        let store = Store::new(directory.disk.clone(), directory.path.clone(), directory.intact, budgets);
-        let shared = Arc::new(Shared::new(context.clone(), store.clone()));
-        let names = store.disk.list(&store.root)?;
-        let replicas = dashmap::DashMap::new();
-        let mut whole = true;
-        let defaults = TopicConfig::resolve([]);
-        for name in &names {
-            let Some((topic, index)) =
-                name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
-            else {
-                continue;
-            };
-            let Some(topic_id) = store.topic_of(name)? else { continue };
-            let key = PartitionKey { topic_id, index };
-            let log = Log::open(&store, name, limits(topic, &defaults), wall_ms())?;
-            if let Some(cause) = log.damage() {
-                tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
-                whole = false;
-            }
-            replicas.insert(key, Replica::new(&shared, key, topic, log, Origin::Recovered));
-        }
-        let clean = directory.clean_stop.filter(|stop| whole && stop.replicas == replicas.len());
+    async fn recover(context: Arc<Context>) -> Result<Arc<Self>, Fault> {
+        let opening = context.clone();
+        let listed = blocking(move || -> Result<_, Fault> {
+            let store = open_store(&opening)?;
+            Ok((store.disk.list(&store.root)?, store))
+        });
+        let (names, store) = listed.await?;
+        let shared = Arc::new(Shared::new(context.clone(), store));
+        let replicas = open_all(&shared, &names).await?;
+        let whole = replicas.iter().all(|replica| replica.lock().log.damage().is_none());
+        let clean = context.directory.clean_stop.filter(|stop| whole && stop.replicas == replicas.len());
         let broker = Self {
             shared,
             replicas,
@@ -75,7 +112,10 @@ impl Broker {
             strays: Mutex::new(names.iter().filter(|name| Aside::Stray.key_of(name).is_some()).cloned().collect()),
             remake: Default::default(),
         };
-        Ok((broker, names.into_iter().filter(|name| Aside::Deleted.key_of(name).is_some()).collect()))
+        for half_deleted in names.iter().filter(|name| Aside::Deleted.key_of(name).is_some()) {
+            broker.remove_later(context.directory.path.join(half_deleted));
+        }
+        Ok(Arc::new(broker))
     }
 
     pub(super) async fn register(self: Arc<Self>) {
