@@ -66,13 +66,14 @@ pub struct Peer {
 
 impl Leader {
     pub fn new(id: NodeId, state: &Partition, min_isr: usize, log_end: Offset, now: Millis) -> Self {
+        let others = state.replicas.len().saturating_sub(1);
         let mut leader = Self {
             id,
             state: state.clone(),
             min_isr,
             epoch_start: log_end,
-            followers: Vec::new(),
-            cursors: Vec::new(),
+            followers: Vec::with_capacity(others),
+            cursors: Vec::with_capacity(others),
             pending: None,
         };
         leader.update(state, min_isr, log_end, now);

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 /// What a step counts for at least, so that many small logs are not read in a rush.
 const MIN_STEP_BYTES: usize = 64 << 10;
+/// Waking costs more than checking a small log.
+const MIN_PAUSE_MS: Millis = 100;
 /// After a pass it rests for this many times as long, within the two bounds below.
 const REST_FACTOR: u64 = 10;
 const MIN_REST_MS: Millis = 10_000;
@@ -24,14 +26,19 @@ impl Broker {
             // A broker that often restarts must not check the same logs each time.
             let first = random() as usize % keys.len().max(1);
             keys.rotate_left(first);
+            let mut owed_ms = 0;
             for replica in keys.into_iter().filter_map(|key| self.replica(key)) {
                 // What is written meanwhile waits for the next pass, or a busy log would never end.
                 let end = replica.lock().log.high_watermark();
                 let mut next = Offset::ZERO;
                 while let Some(step) = replica.scrub(next, end).await {
                     next = step.next;
-                    sleep_ms(step.bytes.max(MIN_STEP_BYTES) as u64 * 1000 / rate).await;
+                    owed_ms += step.bytes.max(MIN_STEP_BYTES) as u64 * 1000 / rate;
+                    if owed_ms >= MIN_PAUSE_MS {
+                        sleep_ms(std::mem::take(&mut owed_ms)).await;
+                    }
                 }
+                tokio::task::coop::consume_budget().await;
             }
             rest_ms = (REST_FACTOR * (now_ms() - began)).clamp(MIN_REST_MS, MAX_REST_MS);
         }

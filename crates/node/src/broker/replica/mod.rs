@@ -155,7 +155,10 @@ impl Replica {
             }
             (Role::Follower(following), Some(fetcher)) if same_epoch && Arc::ptr_eq(&following.fetcher, &fetcher) => {
                 following.rules.update(partition);
-                fetcher.add(self.key);
+                // Only a follower that wants in must show that it knows the new state.
+                if !partition.isr.contains(&id) {
+                    fetcher.add(self.key);
+                }
             }
             (_, Some(fetcher)) => {
                 fetcher.add(self.key);
@@ -171,7 +174,8 @@ impl Replica {
         }
         self.advance(state);
         self.plan_flushes(state);
-        if leads || state.log.damage().is_some() {
+        let is_unsettled = |leader: &mut Leader| leader.needs_review() || leader.has_candidate();
+        if state.leader().is_some_and(is_unsettled) || state.log.damage().is_some() {
             self.shared.to_review.add(self.key);
         }
     }
