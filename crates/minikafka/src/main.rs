@@ -16,6 +16,10 @@ use minikafka_types::text::printable;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+/// The system's keeps what a failover or a snapshot has freed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let error = match commands::Cli::parse().run() {
         Ok(code) => return code,
