@@ -1,10 +1,11 @@
 //! The few file operations that logs need.
 
 use minikafka_types::buffers::Buffer;
-use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::{fs, sync::Arc};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, LazyLock};
+use std::{fs, io};
 
 #[derive(Default)]
 pub struct Space {
@@ -83,7 +84,7 @@ fn sync_failure(cause: io::Error) -> io::Error {
 impl Disk for OsDisk {
     fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
         let file = fs::File::options().read(true).write(true).create(create).truncate(false).open(path);
-        Ok(Arc::new(file.map_err(|cause| open_failure(path, cause))?))
+        Ok(Arc::new(OsFile(Some(file.map_err(|cause| open_failure(path, cause))?))))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -136,21 +137,50 @@ fn mount_number(dir: &Path) -> Option<u64> {
     folders.iter().find_map(|folder| Some(fs::metadata(folder).ok()?.ino()))
 }
 
-impl File for fs::File {
+/// Absent only while it is being dropped.
+struct OsFile(Option<fs::File>);
+
+impl OsFile {
+    fn file(&self) -> io::Result<&fs::File> {
+        self.0.as_ref().ok_or_else(|| io::Error::other("the file is closed"))
+    }
+}
+
+/// The last close of a deleted file frees its blocks, which can take a second. Whoever drops it may hold a lock.
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        const SLOW_BYTES: u64 = 1 << 20;
+        const WAITING_FILES: usize = 32;
+        static CLOSER: LazyLock<SyncSender<fs::File>> = LazyLock::new(|| {
+            let (sender, files) = sync_channel(WAITING_FILES);
+            // Without the thread or without room, the file is closed here after all.
+            let _ = std::thread::Builder::new().name("closer".into()).spawn(move || files.iter().for_each(drop));
+            sender
+        });
+        let is_slow =
+            |file: &fs::File| file.metadata().is_ok_and(|facts| facts.nlink() == 0 && facts.len() >= SLOW_BYTES);
+        if let Some(file) = self.0.take().filter(is_slow) {
+            let _ = CLOSER.try_send(file);
+        }
+    }
+}
+
+impl File for OsFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        Ok(self.file()?.metadata()?.len())
     }
 
     fn read_at(&self, position: u64, length: usize, wait: bool) -> io::Result<Buffer> {
+        let file = self.file()?;
         let mut data = Buffer::to_overwrite(length);
         if !wait {
-            let whole = read_cached(self, &mut data, position) == Some(length);
+            let whole = read_cached(file, &mut data, position) == Some(length);
             return if whole { Ok(data) } else { Err(io::ErrorKind::WouldBlock.into()) };
         }
         let mut filled = 0;
         while filled < length {
             let at = position + filled as u64;
-            match rustix::io::retry_on_intr(|| rustix::io::pread(self, &mut data[filled..], at))? {
+            match rustix::io::retry_on_intr(|| rustix::io::pread(file, &mut data[filled..], at))? {
                 0 => break,
                 count => filled += count,
             }
@@ -160,20 +190,22 @@ impl File for fs::File {
     }
 
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {
-        self.write_all_at(data, position)
+        self.file()?.write_all_at(data, position)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
-        self.set_len(size)
+        self.file()?.set_len(size)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data().map_err(sync_failure)
+        self.file()?.sync_data().map_err(sync_failure)
     }
 
     #[cfg(target_os = "linux")]
     fn uncache(&self, position: u64, length: u64) {
-        let _ = rustix::fs::fadvise(self, position, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+        if let Ok(file) = self.file() {
+            let _ = rustix::fs::fadvise(file, position, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+        }
     }
 }
 

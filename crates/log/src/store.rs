@@ -94,7 +94,9 @@ pub(crate) struct Handle {
 
 impl Handle {
     pub fn new(store: &Arc<Store>, dir: &Path, name: String) -> Self {
-        Self { store: store.clone(), path: dir.join(name), file: Mutex::default() }
+        let mut path = PathBuf::with_capacity(dir.as_os_str().len() + 1 + name.len());
+        path.extend([dir, name.as_ref()]);
+        Self { store: store.clone(), path, file: Mutex::default() }
     }
 
     /// Uses `file`, which is about to get this handle's name, for as long as someone else holds it open.

@@ -81,6 +81,20 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
+/// Like [`blocking`], for long work that nobody waits for. It gives way to requests where cores are short.
+pub async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    const NICENESS: i32 = 10;
+    if HOST.try_with(|_| ()).is_ok() || !cfg!(target_os = "linux") {
+        return blocking(work).await;
+    }
+    // On Linux this is a thread's own, and cannot be taken back. So it needs a thread that ends with it.
+    let humbly = || {
+        let _ = rustix::process::nice(NICENESS);
+        work()
+    };
+    blocking(|| std::thread::spawn(humbly).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).await
+}
+
 /// Runs `work` in this task. If it `is_long`, the thread's other tasks go on without it meanwhile.
 pub fn compute<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
     let can_hand_over = is_long && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;

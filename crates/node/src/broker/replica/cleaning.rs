@@ -3,7 +3,7 @@
 use super::storage::PlannedRead;
 use super::{Replica, Role};
 use minikafka_log::{Basis, Cleaning, Compaction, Rewritten};
-use minikafka_runtime::{blocking, wall_ms};
+use minikafka_runtime::{in_background, wall_ms};
 use minikafka_types::{Offset, Result, batch};
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ impl Replica {
         let Some((mut pass, mut basis)) = self.plan_compaction() else { return Ok(()) };
         loop {
             // Not watched: a step over a large segment may rightly take long.
-            let step = blocking(move || pass.step().map(|rewritten| (pass, rewritten))).await;
+            let step = in_background(move || pass.step().map(|rewritten| (pass, rewritten))).await;
             let (rest, Some(rewritten)) = self.check_outcome(step, basis)? else { return Ok(()) };
             let Some(new_basis) = self.swap_in(rewritten, basis).await? else { return Ok(()) };
             pass = rest;

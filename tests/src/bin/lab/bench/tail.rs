@@ -7,7 +7,7 @@ use minikafka_client::{Client, Record};
 use minikafka_runtime::sleep_ms;
 use minikafka_tests::processes::Cluster;
 use minikafka_tests::{Shape, topic, until};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 struct Gauge {
@@ -68,9 +68,15 @@ pub async fn table(results: &mut Results, scale: f64) {
 
     rustix::fs::sync();
     gauge.probe.p99_ms().await;
-    let started = Instant::now();
-    assert!(cluster.command("consume bulk -e").stdout(Stdio::null()).status().unwrap().success());
-    gauge.note(results, format!("while a consumer reads old data as fast as it can, for {}", seconds(started))).await;
+    for (niceness, how) in [("0", "as fast as it can"), ("19", "with the CPU that is left over")] {
+        let started = Instant::now();
+        let consume = cluster.command("consume bulk -e");
+        let mut reader = Command::new("nice");
+        reader.args(["-n", niceness]).arg(consume.get_program()).args(consume.get_args());
+        reader.envs(consume.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        assert!(reader.stdout(Stdio::null()).status().unwrap().success());
+        gauge.note(results, format!("while a consumer reads old data {how}, for {}", seconds(started))).await;
+    }
 
     let started = Instant::now();
     cluster.text("topic alter keyed -c cleanup.policy=compact");
