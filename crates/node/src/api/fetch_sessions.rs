@@ -4,10 +4,11 @@ use super::Caller;
 use super::reading::{Reading, SlotNumber, Source, Terms, TopicRef, Wanted};
 use crate::Node;
 use minikafka_runtime::{now_ms, random};
-use minikafka_types::api::{Isolation, PartitionBatches};
+use minikafka_types::api::{Acl, Isolation, PartitionBatches};
 use minikafka_types::{Millis, Result, ensure, error};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 const NO_SESSION: i32 = 0;
 const OPENING_EPOCH: i32 = 0;
@@ -51,8 +52,22 @@ struct Session {
     reading: Reading,
     numbers: BTreeMap<Source, SlotNumber>,
     told: BTreeMap<SlotNumber, Told>,
-    isolation: Isolation,
+    outlook: Outlook,
     bytes: usize,
+}
+
+/// What can change the answer for a partition that has not changed itself.
+#[derive(Default)]
+struct Outlook {
+    isolation: Isolation,
+    host: String,
+    acls: Arc<Vec<Acl>>,
+}
+
+impl PartialEq for Outlook {
+    fn eq(&self, other: &Self) -> bool {
+        self.isolation == other.isolation && self.host == other.host && Arc::ptr_eq(&self.acls, &other.acls)
+    }
 }
 
 fn weight(source: &Source) -> usize {
@@ -63,7 +78,7 @@ fn weight(source: &Source) -> usize {
 }
 
 impl Session {
-    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[Source], isolation: Isolation) {
+    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[Source], outlook: Outlook) {
         for wanted in wanted {
             if let Some(&number) = self.numbers.get(&wanted.source) {
                 self.reading.change(number, wanted);
@@ -78,7 +93,7 @@ impl Session {
             self.reading.remove(number);
             self.told.remove(&number);
         }
-        if std::mem::replace(&mut self.isolation, isolation) != isolation {
+        if std::mem::replace(&mut self.outlook, outlook) != self.outlook {
             self.reading.queue_all();
         }
     }
@@ -127,7 +142,7 @@ impl Cache {
     fn open(&mut self, entry: Entry, slots: usize) -> i32 {
         let id = (random() >> 33) as i32;
         let has_room = self.entries.len() < slots && self.bytes + entry.bytes <= MAX_BYTES;
-        if !has_room || entry.bytes == 0 || id == NO_SESSION || self.entries.contains_key(&id) {
+        if !has_room || id == NO_SESSION || self.entries.contains_key(&id) {
             return NO_SESSION;
         }
         self.bytes += entry.bytes;
@@ -200,14 +215,15 @@ impl Node {
 
     fn begin_fetch(&self, caller: &Caller, request: SessionRequest) -> Result<(i32, Session)> {
         let cache = &self.context.fetch_sessions.0;
-        let isolation = request.terms.isolation;
+        let outlook =
+            Outlook { isolation: request.terms.isolation, host: caller.host.clone(), acls: self.image().acls.clone() };
         if ![OPENING_EPOCH, CLOSING_EPOCH].contains(&request.epoch) {
             let mut session = cache.lock().take_out(&request, caller)?;
-            session.update(request.wanted, &request.forgotten, isolation);
+            session.update(request.wanted, &request.forgotten, outlook);
             return Ok((cache.lock().resize(request.id, session.bytes)?, session));
         }
-        let mut session = Session { isolation, ..Session::default() };
-        session.update(request.wanted, &[], isolation);
+        let mut session = Session::default();
+        session.update(request.wanted, &[], outlook);
         let mut cache = cache.lock();
         if cache.own(request.id, caller).is_some() {
             cache.remove(request.id);
