@@ -193,3 +193,29 @@ async fn a_fetch_session_wakes_for_the_partition_that_changed_and_serves_all_in_
     let gone = kafka.call(12, &next(6)).responses.remove(0).partitions;
     assert!(gone.len() == 50 && gone.iter().all(|data| data.error_code == 3));
 }
+
+#[tokio::test]
+async fn many_topics_are_made_in_one_request_and_each_has_its_own_outcome() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let request = |prefix: &str, timeout_ms| {
+        let topic = |number: i32| {
+            create_topics_request::CreatableTopic::default()
+                .with_name(TopicName(format!("{prefix}{number}").into()))
+                .with_num_partitions(if number == 7 { 0 } else { 10 })
+                .with_replication_factor(1)
+        };
+        CreateTopicsRequest::default().with_topics((0..250).map(topic).collect()).with_timeout_ms(timeout_ms)
+    };
+    let mut kafka = Connection::to(&cluster.address(1));
+    let mut codes = |request: CreateTopicsRequest| {
+        Vec::from_iter(kafka.call(7, &request).topics.iter().map(|topic| topic.error_code))
+    };
+    let mut expected = [0; 250];
+    expected[7] = 37;
+    assert_eq!(codes(request("a", 60_000)), expected);
+    assert_eq!(cluster.client().await.topics().await.unwrap().len(), 249);
+
+    cluster.kill(2);
+    cluster.kill(3);
+    assert_eq!(codes(request("b", 1)), [7; 250], "without a quorum, the timeout ends the wait");
+}

@@ -95,6 +95,11 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     }
     for (method, answer) in Request::METHODS.iter().zip(minikafka_types::with_unary_calls!(try_all)) {
         match answer {
+            Ok(_) if *method == "CreateTopics" => {
+                let topics = vec![CreateTopicRequest { name: "new".into(), ..Default::default() }];
+                let mut answer = ann.call(CreateTopicsRequest { topics, timeout_ms: 0 }).await.unwrap();
+                assert_eq!(answer.topics.remove(0).into_result().unwrap_err().code, Code::TopicAuthorizationFailed);
+            }
             Ok(answer) => assert!(
                 ["FetchBatches", "ListOffsets", "Metadata", "ListGroups", "ListTransactions"].contains(method)
                     && !format!("{answer:?}").contains("hidden"),
@@ -129,6 +134,14 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
         let opened =
             peer.exchange(tokio_stream::empty()).await.map_err(|status| minikafka_proto::from_status(status).code);
         assert_eq!(opened.err(), (!is_node).then_some(Code::ClusterAuthorizationFailed));
+
+        let mut frames = Connection::to(&cluster.address(1)).0;
+        let proof = security.authorization.unwrap_or_default();
+        let upgrade = "GET /minikafka.internal.v1.Peer/Frames HTTP/1.1\r\nupgrade: minikafka-frames/1";
+        write!(frames, "{upgrade}\r\nauthorization: {proof}\r\n\r\n").unwrap();
+        let mut status = [0; 12];
+        std::io::Read::read_exact(&mut frames, &mut status).unwrap();
+        assert_eq!(&status, if is_node { b"HTTP/1.1 101" } else { b"HTTP/1.1 403" });
     }
     for (key, version, _) in minikafka_server::kafka::API_VERSIONS.iter().filter(|(key, ..)| ![17, 18].contains(key)) {
         let mut kafka = Connection::to(&cluster.address(1));

@@ -254,7 +254,7 @@ fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
 
 #[test]
 fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
-    proven_by(Guard::SyncBeforeAck, "left: 0", || {
+    proven_by(Guard::SyncBeforeAck, "is in sync with 0..0, but 1 offsets are committed", || {
         scenario(Shape::Combined, &[("flush.messages", "1")], async |world, client| {
             for round in 1..=12 {
                 write(client, "a").await;

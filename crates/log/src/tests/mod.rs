@@ -399,3 +399,33 @@ fn a_compaction_ends_if_its_last_swap_was_given_up() {
     let _given_up = log.swap_in(pass.step().unwrap().unwrap()).unwrap().unwrap();
     assert!(log.swap_in(pass.step().unwrap().unwrap()).unwrap().is_none());
 }
+
+#[test]
+fn a_read_runs_on_through_tiny_segments_and_stops_before_a_damaged_one() {
+    let (disk, mut log) = filled(0);
+    log.limits.segment_bytes = 1;
+    fill(&mut log, 1, 40).unwrap();
+    let count = |from: i64, to: i64, max_bytes| {
+        log.read(Offset(from)..Offset(to), max_bytes).run(true).map(|batches| batch::headers(&batches).count())
+    };
+    assert_eq!(count(0, 40, 1 << 20).unwrap(), 40);
+    assert_eq!(count(3, 9, 1 << 20).unwrap(), 6);
+    assert_eq!(count(0, 40, 16_000).unwrap(), 3);
+
+    disk.open(Path::new("/t-0/00000000000000000020.log"), false).unwrap().write_at(100, b"?").unwrap();
+    assert_eq!(count(0, 40, 1 << 20).unwrap(), 20);
+    assert!(matches!(count(20, 40, 1 << 20), Err(Fault::Damaged(_))));
+}
+
+#[test]
+fn a_read_takes_every_batch_that_fits_whatever_their_sizes() {
+    let (_, mut log) = filled(0);
+    log.limits.segment_bytes = 1 << 30;
+    for size in [70_000, 200_000, 10, 70_000, 70_000] {
+        put(&mut log, 1, "k", Some(vec![0; size].into())).unwrap();
+    }
+    for (max_bytes, expected) in [(1, 1), (270_000, 1), (271_000, 3), (341_000, 4), (1 << 20, 5)] {
+        let batches = log.read(Offset::ZERO..log.end(), max_bytes).run(true).unwrap();
+        assert_eq!(batch::split(batches).map(Result::unwrap).count(), expected, "within {max_bytes}");
+    }
+}
