@@ -47,17 +47,27 @@ impl Draft {
         outcome
     }
 
-    /// Whether [`Self::add_event`] would still put one of this kind into words.
-    pub(crate) fn spells_out(&self, kind: &'static str) -> bool {
-        self.event_counts.get(kind).is_none_or(|count| *count < EVENTS_PER_KIND)
+    /// Counts an event, and says whether it is also to be put into words.
+    fn count_event(&mut self, kind: &'static str) -> bool {
+        let count = self.event_counts.entry(kind).or_default();
+        *count += 1;
+        *count <= EVENTS_PER_KIND
     }
 
     /// Adds to the cluster's history. `topic` is empty unless the event is about one.
     pub fn add_event(&mut self, kind: &'static str, topic: &str, text: impl FnOnce() -> String) {
-        let count = self.event_counts.entry(kind).or_default();
-        *count += 1;
-        if *count <= EVENTS_PER_KIND {
+        if self.count_event(kind) {
             self.put_event(kind, topic, text());
+        }
+    }
+
+    /// `text` is given the partition as it still is.
+    pub(crate) fn add_partition_event(&mut self, kind: &'static str, key: PartitionKey, text: impl FnOnce(&Partition) -> String) {
+        if self.count_event(kind)
+            && let Some((topic, partition)) = self.image.partition(key)
+        {
+            let text = format!("{}: {}", topic.label(partition), text(partition));
+            self.put_event(kind, &topic.name.clone(), text);
         }
     }
 

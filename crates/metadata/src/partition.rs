@@ -5,31 +5,6 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{NodeId, text::list};
 
-#[derive(Clone, Copy)]
-enum Happening {
-    LeaderChanged,
-    IsrChanged,
-    MoveFinished,
-}
-
-impl Happening {
-    fn name(self) -> &'static str {
-        match self {
-            Self::LeaderChanged => "leader_changed",
-            Self::IsrChanged => "isr_changed",
-            Self::MoveFinished => "move_finished",
-        }
-    }
-
-    fn text(self, old: &Partition, new: &Partition, reason: &str) -> String {
-        match self {
-            Self::LeaderChanged => format!("leader {} -> {}: {reason}", list(old.leader), list(new.leader)),
-            Self::IsrChanged => format!("in sync {:?} -> {:?}: {reason}", old.isr, new.isr),
-            Self::MoveFinished => format!("now on brokers {}", list(&new.replicas)),
-        }
-    }
-}
-
 impl Draft {
     /// Applies `edit` and everything that follows from it. Raising the partition epoch in `edit` forces a record.
     pub(crate) fn revise(&mut self, key: PartitionKey, reason: &str, edit: impl FnOnce(&mut Partition)) {
@@ -49,21 +24,16 @@ impl Draft {
         new.leader_epoch = if new.leader == old.leader { old.leader_epoch } else { old.leader_epoch.next() };
         new.controller_epoch = self.image.controller.epoch;
 
-        let mut kinds = [None, stopped_moving.then_some(Happening::MoveFinished)];
-        if new.leader != old.leader {
-            kinds[0] = Some(Happening::LeaderChanged);
-        } else if new.isr != old.isr {
-            kinds[0] = Some(Happening::IsrChanged);
+        let leader_changed = new.leader != old.leader;
+        let isr_changed = new.isr != old.isr;
+        if leader_changed {
+            let text = |old: &Partition| format!("leader {} -> {}: {reason}", list(old.leader), list(new.leader));
+            self.add_partition_event("leader_changed", key, text);
+        } else if isr_changed {
+            self.add_partition_event("isr_changed", key, |old| format!("in sync {:?} -> {:?}: {reason}", old.isr, new.isr));
         }
-        // Most of what a failover does is only counted.
-        let told = kinds.map(|kind| {
-            let text = kind.filter(|kind| self.spells_out(kind.name())).map(|kind| kind.text(old, &new, reason));
-            text.map(|text| (topic.name.clone(), format!("{}: {text}", topic.label(old))))
-        });
-        for (kind, told) in kinds.into_iter().zip(told) {
-            let Some(kind) = kind else { continue };
-            let (name, text) = told.unwrap_or_default();
-            self.add_event(kind.name(), &name, || text);
+        if stopped_moving {
+            self.add_partition_event("move_finished", key, |_| format!("now on brokers {}", list(&new.replicas)));
         }
         self.put(Change::Partition(new));
     }

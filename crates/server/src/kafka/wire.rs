@@ -4,8 +4,9 @@ use super::Exchange;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{BrokerId, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
+use minikafka_node::TopicRef;
 use minikafka_types::api::{BrokerInfo, MetadataRequest, Operation, Resource};
-use minikafka_types::{Code, Error, Result, TopicId, ensure, error, text::host_and_port};
+use minikafka_types::{Code, Error, Result, ensure, error, text::host_and_port};
 use std::collections::BTreeSet;
 use uuid::Uuid;
 
@@ -131,10 +132,7 @@ impl Exchange {
         if id.is_nil() {
             return Ok(name.map(|name| name.to_string()).unwrap_or_default());
         }
-        let image = self.node.image();
-        ensure!(image.version > 0, LeaderNotAvailable, "this node has not reached a quorum since it started");
-        let found = image.topics.get(&TopicId(topic_id(id))).map(|topic| topic.name.clone());
-        found.ok_or_else(|| error!(UnknownTopicId, "no topic has the id {id}"))
+        Ok(self.node.name_of(&TopicRef::Id(id.as_u128()))?.to_string())
     }
 
     /// The name of a topic that was asked for by its id, unless the caller may not know of it.
