@@ -2,6 +2,7 @@
 //! differ only in what they tell each other.
 
 use crate::consumer_protocol::{metadata, subscription};
+use crate::news::{self, Departure};
 use crate::{Coordinator, Effects, Limits, Now, Ticket, group::Group};
 use bytes::Bytes;
 use minikafka_types::internal::{Member, Phase, Protocol};
@@ -20,6 +21,8 @@ pub struct Join {
     pub can_retry: bool,
     /// As a leader, the client can be told to watch the group's topics without assigning them.
     pub can_skip_assignment: bool,
+    /// The client's own words for why it joins, or none.
+    pub reason: String,
 }
 
 /// Whose request it is.
@@ -77,16 +80,16 @@ impl Group {
             .extend(superseded.map(|old| (old, Err(error!(RebalanceInProgress, "the member has asked again")))));
     }
 
-    fn begin_joining(&mut self, now: Millis, effects: &mut Effects) {
+    /// Begins a rebalance if none is running.
+    pub(crate) fn begin_joining(&mut self, reason: &str, now: Millis, effects: &mut Effects) {
         if self.stored.phase != Phase::Joining {
+            self.tell_rebalance(reason);
             self.release_all(now, effects, |_, _| Err(error!(RebalanceInProgress, "the group is rebalancing")));
             self.enter(Phase::Joining, now);
         }
     }
 
-    /// Begins a rebalance if none is running, and ends its first phase once everyone has joined.
-    pub(crate) fn rebalance(&mut self, now: Millis, effects: &mut Effects) {
-        self.begin_joining(now, effects);
+    pub(crate) fn end_joining_if_complete(&mut self, now: Millis, effects: &mut Effects) {
         let is_gathering = self.gathers_until.is_some_and(|until| now < until) && !self.stored.members.is_empty();
         if self.waiting.len() >= self.stored.members.len() && !is_gathering {
             self.end_joining(now, effects);
@@ -158,7 +161,7 @@ impl Group {
         now: Millis,
         effects: &mut Effects,
     ) -> Result<Option<Reply>> {
-        let Join { mut member, protocol_type, fresh_id, can_retry, can_skip_assignment } = join;
+        let Join { mut member, protocol_type, fresh_id, can_retry, can_skip_assignment, reason } = join;
         let max_members = limits.max_members;
         self.adopt_protocol(false)?;
         let instance = member.instance_id.as_deref();
@@ -199,6 +202,9 @@ impl Group {
         let topics = |member: &Member| metadata(member, &self.stored.protocol).map(|metadata| subscription(&metadata));
         let resumes =
             is_new && phase == Phase::Stable && old.as_ref().is_some_and(|old| topics(old) == topics(&member));
+        let has_new_topics = old.as_ref().is_some_and(|old| topics(old) != topics(&member));
+        let reason =
+            if is_new || invited { self.tell_join(&member) } else { news::rejoining(&id, has_new_topics, &reason) };
         if let Some(old) = old {
             member.assignment = old.assignment;
             if is_new {
@@ -218,12 +224,12 @@ impl Group {
         if resumes || (!is_new && unchanged && repeats_itself) {
             return Ok(Some(Reply::Joined(self.joined(&id, &leader))));
         }
-        self.begin_joining(now, effects);
+        self.begin_joining(&reason, now, effects);
         if gathers && limits.initial_delay_ms > 0 {
             self.gathers_until = Some(now + limits.initial_delay_ms);
         }
         self.wait(&id, ticket, effects);
-        self.rebalance(now, effects);
+        self.end_joining_if_complete(now, effects);
         Ok(None)
     }
 
@@ -297,12 +303,12 @@ impl Coordinator {
     }
 
     /// An operator may name a static member by its instance id alone.
-    pub fn leave(&mut self, name: &str, id: &str, instance: Option<&str>, now: Now) -> Result<()> {
+    pub fn leave(&mut self, name: &str, id: &str, instance: Option<&str>, reason: &str, now: Now) -> Result<()> {
         self.change(name, now, |group, effects| {
             let id = group.by_instance(instance).filter(|_| id.is_empty()).map_or(id, |member| &member.id).to_owned();
             let known = group.member(&id, instance).map(drop);
             if known.is_ok() || !group.stored.members.contains_key(&id) {
-                group.evict(&[id], now.ms, effects);
+                group.evict(&[id], Departure::Left(reason), now.ms, effects);
             }
             known
         })

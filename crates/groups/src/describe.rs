@@ -1,7 +1,7 @@
 //! Groups as an operator sees them.
 
 use crate::consumer_protocol::{MAX_ITEMS, classic_partitions, metadata, topics_within};
-use crate::{Coordinator, offsets::Lookup};
+use crate::{Coordinator, group::Group, offsets::Lookup};
 use minikafka_types::Result;
 use minikafka_types::api::{GroupInfo, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
@@ -70,10 +70,14 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
 
 impl Coordinator {
     pub fn describe(&self, name: &str, lookup: Lookup) -> Result<GroupInfo> {
-        let group = &self.existing(name)?.stored;
+        let Group { stored: group, offsets: stored_offsets, .. } = self.existing(name)?;
+        let mut offsets = self.offsets(name, lookup);
+        for at in &mut offsets {
+            at.committed_at = stored_offsets.get(&(at.topic.clone(), at.partition)).map(|stored| stored.committed_at);
+        }
         let room = Cell::new(MAX_ITEMS);
         let members = group.members.values().map(|member| member_info(group, member, &room)).collect();
-        Ok(GroupInfo { members, offsets: self.offsets(name, lookup), ..outline(name, group) })
+        Ok(GroupInfo { members, offsets, ..outline(name, group) })
     }
 
     /// Without members and offsets.

@@ -1,9 +1,11 @@
 //! One group: what is stored of it, and the timers that are not.
 
+use crate::news::Departure;
 use crate::{Effects, Now, Ticket};
+use minikafka_types::api::Event;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Member, Phase, StoredGroup, StoredOffset};
-use minikafka_types::{Millis, Result, ensure, error};
+use minikafka_types::{Millis, Result, ensure, error, text};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -21,6 +23,8 @@ pub struct Group {
     pub phase_ends: Option<Millis>,
     /// A group that was empty waits for more members until then.
     pub gathers_until: Option<Millis>,
+    /// What the present call has done to it.
+    pub news: Vec<Event>,
 }
 
 impl Group {
@@ -107,15 +111,21 @@ impl Group {
         self.stored.members.remove(id).inspect(|_| self.changed = true)
     }
 
-    pub fn evict(&mut self, ids: &[String], now: Millis, effects: &mut Effects) {
-        let gone = ids
-            .iter()
-            .filter_map(|id| self.take(id, effects, error!(UnknownMemberId, "the member has left the group")))
-            .count();
-        match (gone, self.stored.server_assigns) {
-            (0, _) => {}
-            (_, true) => self.retarget(),
-            (_, false) => self.rebalance(now, effects),
+    pub fn evict(&mut self, ids: &[String], departure: Departure, now: Millis, effects: &mut Effects) {
+        let mut reasons = Vec::new();
+        for id in ids {
+            reasons.extend(self.tell_departure(id, departure, now));
+            self.take(id, effects, error!(UnknownMemberId, "the member has left the group"));
+        }
+        if reasons.is_empty() {
+            return;
+        }
+        let reason = text::sample(&reasons);
+        if self.stored.server_assigns {
+            self.retarget(&reason);
+        } else {
+            self.begin_joining(&reason, now, effects);
+            self.end_joining_if_complete(now, effects);
         }
     }
 
@@ -141,10 +151,10 @@ impl Group {
     }
 
     pub fn expire(&mut self, now: Millis, effects: &mut Effects) {
-        self.evict(&self.overdue(now).cloned().collect::<Vec<_>>(), now, effects);
+        self.evict(&self.overdue(now).cloned().collect::<Vec<_>>(), Departure::Overdue, now, effects);
         if self.has_gathered(now) {
             self.gathers_until = None;
-            self.rebalance(now, effects);
+            self.end_joining_if_complete(now, effects);
         }
         if self.stored.phase == Phase::Joining && self.phase_is_over(now) {
             self.go_on_without_absentees(now, effects);

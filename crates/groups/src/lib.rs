@@ -8,6 +8,7 @@ mod classic;
 mod consumer_protocol;
 mod describe;
 mod group;
+mod news;
 mod offsets;
 mod pending;
 mod reconcile;
@@ -23,7 +24,7 @@ use bytes::Bytes;
 use group::Group;
 use minikafka_types::internal::{GroupKey, PendingOffset, StoredGroup, StoredOffset};
 use minikafka_types::transaction::Gate;
-use minikafka_types::{Millis, Result, Typed, api::Record, ensure, error};
+use minikafka_types::{Millis, Result, Typed, api::Event, api::Record, ensure, error};
 use pending::{Pending, Place};
 use prost::Message;
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,6 +71,8 @@ impl Default for Limits {
 pub struct Effects {
     pub records: Vec<Record>,
     pub replies: Vec<(Ticket, Result<Reply>)>,
+    /// Joins, departures and rebalances, without their times and numbers.
+    pub events: Vec<Event>,
 }
 
 impl Effects {
@@ -173,6 +176,7 @@ impl Coordinator {
         );
         let group = self.groups.entry(name.into()).or_default();
         let outcome = change(group, &mut self.effects);
+        self.effects.events.extend(group.take_news(name));
         if std::mem::take(&mut group.changed) {
             group.stored.emptied_at = if group.stored.members.is_empty() { now.wall_ms } else { 0 };
             if group.stored.members.len() > STORED_AT_ONCE_MEMBERS {

@@ -18,7 +18,7 @@ pub(crate) fn checked_offset(
     lookup: Lookup,
     now: Now,
 ) -> Result<(Place, StoredOffset)> {
-    let GroupOffset { topic, partition, offset, leader_epoch, metadata } = given;
+    let GroupOffset { topic, partition, offset, leader_epoch, metadata, .. } = given;
     ensure!(
         metadata.len() <= MAX_METADATA_BYTES,
         OffsetMetadataTooLarge,
@@ -87,6 +87,7 @@ impl Coordinator {
                 offset: offset.0,
                 leader_epoch: leader_epoch.into_wire(),
                 metadata,
+                committed_at: None,
             }
         });
         public.collect()

@@ -2,6 +2,7 @@
 //!
 //! A partition goes to its next owner only after the last one has handed it back or has been evicted.
 
+use crate::news::Departure;
 use crate::{Coordinator, Effects, Limits, Now, assignor, group::Group};
 use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse};
 use minikafka_types::internal::{Member, PartitionKey, Subscribed};
@@ -23,7 +24,8 @@ pub struct Timing {
 }
 
 impl Group {
-    pub(crate) fn retarget(&mut self) {
+    pub(crate) fn retarget(&mut self, reason: &str) {
+        self.tell_rebalance(reason);
         self.stored.epoch = self.stored.epoch.checked_add(1).unwrap_or(1);
         self.changed = true;
         let mut members: Vec<&mut Member> = self.stored.members.values_mut().collect();
@@ -130,7 +132,7 @@ impl Group {
             self.changed = true;
             return Ok(());
         } else if request.member_epoch < 0 {
-            self.evict(&[id], now, effects);
+            self.evict(&[id], Departure::Left(""), now, effects);
             return Ok(());
         }
         member.topics = request.topics.map_or(member.topics, |topics| topics.names);
@@ -158,10 +160,11 @@ impl Group {
             };
         }
         member = Member { subscribed, session_timeout_ms: limits.session_ms, ..member };
+        let joining = (request.member_epoch == 0).then(|| self.tell_join(&member));
         self.changed |= self.stored.members.insert(id.clone(), member.clone()) != Some(member);
         self.renew(&id, now);
         if stale {
-            self.retarget();
+            self.retarget(joining.as_deref().unwrap_or("a member's topics, or their partitions, changed"));
         }
         self.reconcile(&id, owned.as_ref(), now);
         Ok(())

@@ -41,6 +41,7 @@ fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&
     coordinator.join(
         "g",
         Join {
+            reason: String::new(),
             member,
             protocol_type: "consumer".into(),
             fresh_id: id.into(),

@@ -4,6 +4,8 @@ use crate::api;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const NO_PARTITION: &str = "has no partition";
+
 macro_rules! codes {
     ($($name:ident = $kafka:literal, $grpc:ident, $retriable:literal;)*) => {
         /// What kind of error it is. The names and numbers are Kafka's.
@@ -155,6 +157,21 @@ impl Error {
     /// Says whether the write may have happened.
     pub fn with_unknown_outcome(self, outcome_unknown: bool) -> Self {
         Self { outcome_unknown, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn no_such_partition(topic: &str, partition: i32, count: usize) -> Self {
+        let last = count as i64 - 1;
+        Self::new(
+            Code::UnknownTopicOrPartition,
+            format!("topic {topic:?} {NO_PARTITION} {partition}, only 0 to {last}"),
+        )
+    }
+
+    /// Kafka has one code for a missing topic and a missing partition, so only the words tell them apart.
+    #[doc(hidden)]
+    pub fn is_no_such_partition(&self) -> bool {
+        self.code == Code::UnknownTopicOrPartition && self.message.contains(NO_PARTITION)
     }
 
     /// Turns the error field of a response into a result.

@@ -1,5 +1,6 @@
 //! What every other crate shares: messages, the error table and the Kafka v2 record batch.
 
+mod amounts;
 pub mod batch;
 #[doc(hidden)]
 pub mod bounded;
@@ -17,6 +18,7 @@ pub mod records;
 #[doc(hidden)]
 pub mod rpc;
 pub mod scram;
+mod start;
 pub mod text;
 #[doc(hidden)]
 pub mod transaction;
@@ -24,6 +26,7 @@ mod typed;
 
 pub use error::{Code, Error, Result};
 pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, TopicId};
+pub use start::Start;
 pub use typed::Typed;
 
 #[allow(clippy::large_enum_variant)]

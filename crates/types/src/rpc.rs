@@ -3,6 +3,7 @@
 use crate::{Result, api::*, bounded, error};
 use bytes::Bytes;
 use prost::Message;
+use std::pin::Pin;
 
 /// Expands `$then!` with every unary call as `Name method Request Response;`.
 #[macro_export]
@@ -42,6 +43,7 @@ macro_rules! with_unary_calls {
             ClusterStatus cluster_status ClusterStatusRequest ClusterStatusResponse;
             ListEvents list_events ListEventsRequest ListEventsResponse;
             DescribeReplicas describe_replicas DescribeReplicasRequest DescribeReplicasResponse;
+            DescribeTraffic describe_traffic DescribeTrafficRequest DescribeTrafficResponse;
             QuorumStatus quorum_status QuorumStatusRequest QuorumStatusResponse;
             ChangeQuorum change_quorum ChangeQuorumRequest Done;
             RaiseFormatLevel raise_format_level RaiseFormatLevelRequest Done;
@@ -58,12 +60,17 @@ macro_rules! with_unary_calls {
 }
 
 /// A request message, tied to its response.
-pub trait Call: Into<Request> + Clone + Send + 'static {
+pub trait Call: Into<Request> + Clone + Send + Sync + 'static {
     /// What the call returns.
     type Response: Send;
 
     /// Takes this call's response out of the general form.
     fn unwrap(response: Response) -> Result<Self::Response>;
+}
+
+/// Whatever answers calls: a client, or a node on behalf of one caller.
+pub trait Calls: Sync {
+    fn call<C: Call>(&self, request: C) -> Pin<Box<dyn Future<Output = Result<C::Response>> + Send + '_>>;
 }
 
 macro_rules! define {

@@ -2,6 +2,7 @@
 
 use super::Caller;
 use crate::coordinator::{Coordinators, Machine, partition_of};
+use crate::group_events::GroupEvents;
 use crate::markers::Markers;
 use crate::{Node, broker::Broker, context::Context};
 use minikafka_metadata::TopicImage;
@@ -16,19 +17,26 @@ pub struct Coordination {
     pub groups: Arc<Coordinators<minikafka_groups::Coordinator>>,
     pub transactions: Arc<Coordinators<minikafka_txn::Coordinator>>,
     pub markers: Arc<Markers>,
+    group_events: Arc<GroupEvents>,
 }
 
 impl Coordination {
     pub fn new(context: &Arc<Context>, broker: Arc<Broker>) -> Self {
-        let groups = Coordinators::new(context.clone(), broker.clone(), Arc::new(|_, never| match never {}));
+        let group_events = Arc::<GroupEvents>::default();
+        let waiting = group_events.clone();
+        let groups = Coordinators::new(context.clone(), broker.clone(), Arc::new(move |_, event| waiting.add(event)));
         let markers = Arc::new(Markers { context: context.clone(), broker: broker.clone(), groups: groups.clone() });
         let courier = markers.clone();
         let deliver = Arc::new(move |shard, decision| drop(detach(courier.clone().deliver(shard, decision))));
-        Self { groups, transactions: Coordinators::new(context.clone(), broker, deliver), markers }
+        Self { groups, transactions: Coordinators::new(context.clone(), broker, deliver), markers, group_events }
     }
 
-    pub fn spawn_tasks(&self) -> [Task; 2] {
-        [spawn(self.groups.clone().run()), spawn(self.transactions.clone().run())]
+    pub fn spawn_tasks(&self) -> [Task; 3] {
+        [
+            spawn(self.groups.clone().run()),
+            spawn(self.transactions.clone().run()),
+            spawn(self.group_events.clone().deliver(self.markers.broker.clone())),
+        ]
     }
 }
 

@@ -240,7 +240,14 @@ impl Node {
         self.coordinators()?.read(index, Reading::Description, |groups| groups.check_member(group, member, epoch)).await
     }
 
-    pub async fn leave_group(&self, caller: &Caller, group: &str, member: &str, instance: Option<&str>) -> Result<()> {
-        self.classic(caller, group).await?.run(|groups, now| groups.leave(group, member, instance, now)).await
+    pub async fn leave_group(
+        &self,
+        caller: &Caller,
+        group: &str,
+        member: &str,
+        instance: Option<&str>,
+        reason: &str,
+    ) -> Result<()> {
+        self.classic(caller, group).await?.run(|groups, now| groups.leave(group, member, instance, reason, now)).await
     }
 }

@@ -4,7 +4,7 @@ use super::machine::{Effects, Machine};
 use crate::config::NodeConfig;
 use minikafka_groups::{Coordinator, Now, Reply};
 use minikafka_metadata::Image;
-use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Record};
+use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Event, api::Record};
 
 impl Machine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
@@ -13,7 +13,7 @@ impl Machine for Coordinator {
     const OWNER: &'static str = "group";
 
     type Reply = Reply;
-    type Errand = std::convert::Infallible;
+    type Errand = Event;
 
     fn new(config: &NodeConfig, _: LeaderEpoch) -> Self {
         Coordinator::new(config.groups)
@@ -28,8 +28,8 @@ impl Machine for Coordinator {
     }
 
     fn take_effects(&mut self) -> Effects<Self> {
-        let minikafka_groups::Effects { records, replies } = std::mem::take(&mut self.effects);
-        Effects { records, needs_sync: false, replies, errands: Vec::new() }
+        let minikafka_groups::Effects { records, replies, events } = std::mem::take(&mut self.effects);
+        Effects { records, needs_sync: false, replies, errands: events }
     }
 
     fn has_postponed(&self) -> bool {
