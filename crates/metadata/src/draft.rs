@@ -62,7 +62,12 @@ impl Draft {
     }
 
     /// `text` is given the partition as it still is.
-    pub(crate) fn add_partition_event(&mut self, kind: &'static str, key: PartitionKey, text: impl FnOnce(&Partition) -> String) {
+    pub(crate) fn add_partition_event(
+        &mut self,
+        kind: &'static str,
+        key: PartitionKey,
+        text: impl FnOnce(&Partition) -> String,
+    ) {
         if self.count_event(kind)
             && let Some((topic, partition)) = self.image.partition(key)
         {
@@ -71,9 +76,18 @@ impl Draft {
         }
     }
 
+    /// Coordinators have worded and timed these, and keep their number down.
+    pub fn add_group_events(&mut self, events: &[Event]) {
+        for event in events {
+            self.put(Change::Event(Event { sequence: self.image.last_event() + 1, ..event.clone() }));
+        }
+    }
+
     fn put_event(&mut self, kind: &str, topic: &str, text: String) {
         let sequence = self.image.last_event() + 1;
-        self.put(Change::Event(Event { sequence, time: self.wall_ms, kind: kind.into(), text, topic: topic.into() }));
+        let event =
+            Event { sequence, time: self.wall_ms, kind: kind.into(), text, topic: topic.into(), group: String::new() };
+        self.put(Change::Event(event));
     }
 
     /// The batch to commit, unless nothing was decided.

@@ -4,7 +4,7 @@ use crate::batch::{Batch, Edit};
 use crate::{TopicConfig, runtime_settings::Scope, tally::Tally};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
-use minikafka_types::{BrokerEpoch, NodeId, Result, TopicId, api::Event, error};
+use minikafka_types::{BrokerEpoch, Error, NodeId, Result, TopicId, api::Event, error};
 use rpds::RedBlackTreeMapSync;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
@@ -62,11 +62,9 @@ impl TopicImage {
     }
 
     pub fn partition(&self, index: i32) -> Result<&Arc<Partition>> {
-        let name = &self.name;
-        let last = self.partitions.len() as i64 - 1;
-        let found = self.partitions.get(index as usize);
-        found
-            .ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} has no partition {index}, only 0 to {last}"))
+        self.partitions
+            .get(index as usize)
+            .ok_or_else(|| Error::no_such_partition(&self.name, index, self.partitions.len()))
     }
 
     /// What was set for this very topic.
@@ -200,13 +198,18 @@ impl Image {
                 deleted.push_back(id);
             }
             Change::Partition(partition) => self.put_partition(Arc::new(partition)),
-            Change::Event(event) => {
-                if self.events.len() == EVENTS_KEPT {
-                    self.events.pop_front();
-                }
-                self.events.push_back(Arc::new(event));
-            }
+            Change::Event(event) => self.put_event(event),
         }
+    }
+
+    /// Restless groups must not push the last failover out, so they make way once they have half the room.
+    fn put_event(&mut self, event: Event) {
+        if self.events.len() == EVENTS_KEPT {
+            let mut of_groups = (0..EVENTS_KEPT).filter(|place| !self.events[*place].group.is_empty());
+            let oldest = of_groups.next().filter(|_| of_groups.count() >= EVENTS_KEPT / 2);
+            self.events.remove(oldest.unwrap_or(0));
+        }
+        self.events.push_back(Arc::new(event));
     }
 
     pub fn snapshot(&self) -> Batch {

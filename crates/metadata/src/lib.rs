@@ -16,6 +16,7 @@ mod image;
 mod moves;
 mod partition;
 mod placement;
+pub mod rolling;
 mod round_trip;
 pub mod runtime_settings;
 mod sessions;

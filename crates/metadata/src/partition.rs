@@ -30,7 +30,9 @@ impl Draft {
             let text = |old: &Partition| format!("leader {} -> {}: {reason}", list(old.leader), list(new.leader));
             self.add_partition_event("leader_changed", key, text);
         } else if isr_changed {
-            self.add_partition_event("isr_changed", key, |old| format!("in sync {:?} -> {:?}: {reason}", old.isr, new.isr));
+            self.add_partition_event("isr_changed", key, |old| {
+                format!("in sync {:?} -> {:?}: {reason}", old.isr, new.isr)
+            });
         }
         if stopped_moving {
             self.add_partition_event("move_finished", key, |_| format!("now on brokers {}", list(&new.replicas)));

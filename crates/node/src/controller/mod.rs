@@ -258,7 +258,8 @@ impl Controller {
                     self.judge_brokers(draft);
                     draft.register(broker.clone(), *clean_epoch);
                 }
-                Call::Reports(ReplicaReports { changes, damaged }) => {
+                Call::Reports(ReplicaReports { changes, damaged, group_events }) => {
+                    draft.add_group_events(group_events);
                     // A dead follower is no reason for its leader to give way.
                     self.judge_brokers(draft);
                     for key in damaged.iter() {

@@ -1,0 +1,62 @@
+//! Whether a node serves, whether the next one may stop, and whether this one may.
+
+use crate::Node;
+use minikafka_metadata::rolling::{self, Hindrance};
+use minikafka_runtime::{now_ms, sleep_ms};
+use minikafka_types::Millis;
+
+const LOOK_MS: Millis = 100;
+/// A broker that was stopped on purpose is either back at once, or the whole cluster is being stopped.
+const RESTART_MS: Millis = 3000;
+
+impl Node {
+    pub fn knows_controller(&self) -> bool {
+        self.context.view.borrow().active().is_some()
+    }
+
+    /// Why the node cannot do its work now, if it cannot.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let image = self.image();
+        let id = self.config().id;
+        let serving = self
+            .broker
+            .as_ref()
+            .is_none_or(|broker| broker.epoch().is_some_and(|epoch| image.live_epoch(id) == Some(epoch)));
+        match self.context.view.borrow().active() {
+            None => Some("no active controller is known"),
+            Some(_) => (!serving).then_some("the broker is fenced or still catching up"),
+        }
+    }
+
+    /// What the node has yet to catch up on before another may stop, if anything.
+    pub fn arrears(&self) -> Option<String> {
+        let not_ready = self.unreadiness().map(String::from);
+        not_ready.or_else(|| rolling::arrears(&self.image(), self.config().id, self.raft_id()))
+    }
+
+    /// Waits, within its limit, while this broker's leaving would stop writes that another replica could keep going.
+    pub async fn await_relief(&self) {
+        let began = now_ms();
+        let limit_ms = self.config().stop_wait_ms;
+        let mut has_said_why = false;
+        // Without a controller no replica can join an ISR.
+        while self.knows_controller() {
+            let Some(Hindrance { partitions, awaits_only_stopped }) =
+                rolling::hindrance(&self.image(), self.config().id)
+            else {
+                return;
+            };
+            let patience_ms = if awaits_only_stopped { limit_ms.min(RESTART_MS) } else { limit_ms };
+            if now_ms() - began >= patience_ms {
+                return tracing::warn!("stopping now, although that puts {partitions} below min.insync.replicas");
+            }
+            if !std::mem::replace(&mut has_said_why, true) {
+                tracing::info!(
+                    "waiting up to {patience_ms} ms, since stopping would put {partitions} below min.insync.replicas; \
+                     a second signal stops at once"
+                );
+            }
+            sleep_ms(LOOK_MS).await;
+        }
+    }
+}
