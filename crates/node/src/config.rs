@@ -40,6 +40,8 @@ pub struct NodeConfig {
     pub heartbeat_ms: Millis,
     pub retention_check_ms: Millis,
     pub disk_timeout_ms: Millis,
+    /// How long a stop waits for other replicas to catch up.
+    pub stop_wait_ms: Millis,
     pub min_free_bytes: u64,
     pub move_bytes_per_second: u64,
     /// Streams from each leader.
@@ -97,6 +99,7 @@ impl Default for NodeConfig {
             heartbeat_ms: 200,
             retention_check_ms: 1000,
             disk_timeout_ms: 30_000,
+            stop_wait_ms: 30_000,
             min_free_bytes: 64 << 20,
             move_bytes_per_second: 50 << 20,
             replica_fetchers: 1,

@@ -9,14 +9,16 @@ mod controller;
 mod coordinator;
 mod directory;
 mod findings;
+mod group_events;
 mod markers;
 mod metrics;
 mod observer;
 mod peers;
+mod readiness;
 mod space;
 mod voter_settings;
 
-pub use api::{Caller, Named, PendingProduce, fresh_member_id, whole_name_pattern};
+pub use api::{Caller, Named, OnBehalf, PendingProduce, fresh_member_id, whole_name_pattern};
 pub use api::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
 pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
@@ -28,7 +30,7 @@ pub use peers::{Conversation, Network, Reception};
 use crate::{api::Coordination, broker::Broker, context::Context, controller::Controller, directory::Directory};
 use futures::future::BoxFuture;
 use minikafka_metadata::Image;
-use minikafka_runtime::{Task, blocking, sleep_ms, spawn, spawn_on};
+use minikafka_runtime::{Task, blocking, now_ms, sleep_ms, spawn, spawn_on};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{BrokerEpoch, Result, ensure, error};
 use std::sync::{Arc, atomic::AtomicU64};
@@ -51,9 +53,11 @@ pub struct Inspection {
     pub replicas: Vec<Arc<Replica>>,
 }
 
-async fn free_idle_memory(context: Arc<Context>) {
+async fn keep_house(context: Arc<Context>) {
     loop {
+        let began = now_ms();
         sleep_ms(1000).await;
+        context.metrics.tick((now_ms() - began).max(1));
         minikafka_types::buffers::trim();
         context.fetch_sessions.drop_idle();
         context.decoded_metadata.trim();
@@ -78,7 +82,7 @@ impl Node {
 
             space::make_room_to_start(&context).await;
 
-            let mut tasks = vec![spawn(space::watch(context.clone())), spawn(free_idle_memory(context.clone()))];
+            let mut tasks = vec![spawn(space::watch(context.clone())), spawn(keep_house(context.clone()))];
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {
@@ -126,18 +130,9 @@ impl Node {
         }
     }
 
-    /// Why the node cannot do its work now, if it cannot.
-    pub fn unreadiness(&self) -> Option<&'static str> {
-        let image = self.image();
-        let id = self.config().id;
-        let serving = self
-            .broker
-            .as_ref()
-            .is_none_or(|broker| broker.epoch().is_some_and(|epoch| image.live_epoch(id) == Some(epoch)));
-        match self.context.view.borrow().active() {
-            None => Some("no active controller is known"),
-            Some(_) => (!serving).then_some("the broker is fenced or still catching up"),
-        }
+    /// Says how many connections a listener has, for the metrics.
+    pub fn report_connections(&self, listener: &str, count: usize) {
+        self.context.metrics.connections_to(listener).set(count as i64);
     }
 
     /// Returns when the node has met something that it cannot go on with.

@@ -146,7 +146,9 @@ impl Node {
             Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
             Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),
             Request::DescribeReplicas(request) if !request.topic.is_empty() => topic(Describe, &request.topic),
+            Request::DescribeTraffic(request) if !request.topic.is_empty() => topic(Describe, &request.topic),
             Request::DescribeReplicas(_)
+            | Request::DescribeTraffic(_)
             | Request::ClusterStatus(_)
             | Request::ListEvents(_)
             | Request::QuorumStatus(_) => cluster(Describe),

@@ -146,9 +146,28 @@ impl Node {
             .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
             .await;
         let image = self.image();
-        let visible = |event: &Event| event.topic.is_empty() || self.sees(caller, &event.topic);
+        let sees_group =
+            |group: &str| group.is_empty() || self.may(caller, Operation::Describe, Resource::Group, group);
+        let visible =
+            |event: &Event| (event.topic.is_empty() || self.sees(caller, &event.topic)) && sees_group(&event.group);
         let events = image.events.iter().filter(|event| event.sequence > request.after && visible(event));
         ListEventsResponse { events: events.map(|event| Event::clone(event)).collect() }
+    }
+
+    pub(super) async fn describe_traffic(
+        &self,
+        caller: &Caller,
+        request: DescribeTrafficRequest,
+    ) -> Result<DescribeTrafficResponse> {
+        if NodeId(request.broker) != self.config().id && !caller.forwarded {
+            return self.forward(caller, NodeId(request.broker), request).await;
+        }
+        let metrics = &self.context.metrics;
+        if !request.topic.is_empty() {
+            return Ok(metrics.ledger.topics(|topic| topic == request.topic));
+        }
+        let overview = metrics.ledger.overview(|topic| self.sees(caller, topic));
+        Ok(DescribeTrafficResponse { history: metrics.history.samples(), ..overview })
     }
 
     pub(super) async fn describe_replicas(

@@ -24,17 +24,19 @@ pub use reading::{Source, Terms, TopicRef, Wanted};
 
 use crate::broker::Replica;
 use crate::{Node, budget::FREE_BYTES, peers::unexpected};
+use futures::future::BoxFuture;
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{Forwarded, ForwardedAnswer, peer_request::Body, peer_response::Body as Answer};
-use minikafka_types::rpc::{Call, Request, Response};
+use minikafka_types::rpc::{Call, Calls, Request, Response};
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// No call waits longer than this, whatever it asks for.
 const MAX_WAIT_MS: Millis = 60_000;
 const DEFAULT_WAIT_MS: Millis = 30_000;
+const MAX_CLIENT_ID_BYTES: usize = 128;
 
 /// Who is asking.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,8 @@ pub struct Caller {
     pub host: String,
     /// The listener that it came in on.
     pub listener: String,
+    /// What its connection first called itself.
+    pub client_id: OnceLock<String>,
     /// Another node took the call first, so it goes no further.
     pub forwarded: bool,
     /// It finds coordinators by itself, and wants to be told when it has the wrong one.
@@ -56,9 +60,41 @@ impl Caller {
     pub fn node() -> Self {
         Self { principal: access::NODE.into(), ..Self::default() }
     }
+
+    pub fn introduce(&self, client_id: &str) {
+        self.client_id.get_or_init(|| client_id[..client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into());
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.client_id.get().map_or("", String::as_str)
+    }
+}
+
+/// A node's API as one caller may use it.
+#[derive(Clone, Copy)]
+pub struct OnBehalf<'a> {
+    pub node: &'a Node,
+    pub caller: &'a Caller,
+}
+
+impl Calls for OnBehalf<'_> {
+    fn call<C: Call>(&self, request: C) -> BoxFuture<'_, Result<C::Response>> {
+        let answer = self.node.dispatch_boxed(self.caller, request.into());
+        Box::pin(async { C::unwrap(answer.await?) })
+    }
 }
 
 impl Node {
+    pub fn on_behalf_of<'a>(&'a self, caller: &'a Caller) -> OnBehalf<'a> {
+        OnBehalf { node: self, caller }
+    }
+
+    /// So that the whole API is not compiled again in each crate that uses [`Calls`].
+    #[inline(never)]
+    fn dispatch_boxed<'a>(&'a self, caller: &'a Caller, request: Request) -> BoxFuture<'a, Result<Response>> {
+        Box::pin(self.dispatch(caller, request))
+    }
+
     /// Refuses a client that has been talking to another cluster.
     pub fn check_cluster(&self, expected: &str) -> Result<()> {
         let id = self.config().id;
@@ -141,6 +177,9 @@ impl Node {
             Request::DescribeReplicas(request) => {
                 Response::DescribeReplicas(self.describe_replicas(caller, request).await?)
             }
+            Request::DescribeTraffic(request) => {
+                Response::DescribeTraffic(Box::pin(self.describe_traffic(caller, request)).await?)
+            }
             Request::CreateTopics(request) => {
                 Response::CreateTopics(Box::pin(self.create_topics(caller, request)).await)
             }
@@ -165,8 +204,9 @@ impl Node {
     }
 
     pub(crate) async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
-        let Forwarded { method, request, principal, host, listener } = call;
-        let caller = Caller { principal, host, listener, forwarded: true, ..Caller::default() };
+        let Forwarded { method, request, principal, host, listener, client_id } = call;
+        let caller =
+            Caller { principal, host, listener, client_id: client_id.into(), forwarded: true, ..Caller::default() };
         Ok(ForwardedAnswer { response: self.dispatch(&caller, Request::decode(&method, request)?).await?.encode() })
     }
 
@@ -227,6 +267,7 @@ fn may_answer_at_length(request: &Request) -> bool {
             | Request::DescribeTransaction(_)
             | Request::DescribeProducers(_)
             | Request::DescribeReplicas(_)
+            | Request::DescribeTraffic(_)
             | Request::ListEvents(_)
             | Request::ListUsers(_)
             | Request::ListAcls(_)
@@ -236,7 +277,14 @@ fn may_answer_at_length(request: &Request) -> bool {
 
 fn envelope(caller: &Caller, request: &Request) -> Body {
     let Caller { principal, host, listener, .. } = caller.clone();
-    Body::Forwarded(Forwarded { method: request.method().into(), request: request.encode(), principal, host, listener })
+    Body::Forwarded(Forwarded {
+        method: request.method().into(),
+        request: request.encode(),
+        principal,
+        host,
+        listener,
+        client_id: caller.client_id().into(),
+    })
 }
 
 fn opened(method: &str, answer: Answer) -> Result<Response> {

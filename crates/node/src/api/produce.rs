@@ -1,7 +1,7 @@
 //! Writing records, and trimming them away.
 
 use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS, Named, coordinators::is_reserved};
-use crate::metrics::Metrics;
+use crate::metrics::{Direction, Metrics};
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
 use minikafka_replica::Beginning;
@@ -152,7 +152,7 @@ impl Node {
             }
         }
         let Appended { base_offset, start, append_time, committed } = replica.append(batch, acks, None, beginning)?;
-        metrics.took(&header);
+        metrics.count(Direction::Produced, caller, &request.topic, partition, &request.batch);
         let response = ProduceResponse {
             partition,
             base_offset: base_offset.0,

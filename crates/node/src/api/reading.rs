@@ -3,6 +3,7 @@
 use super::{Caller, MAX_WAIT_MS};
 use crate::Node;
 use crate::broker::{Asked, Bell, DirtySet, Served};
+use crate::metrics::Direction;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{AbortedTransaction, Isolation, Operation, PartitionBatches};
 use minikafka_types::transaction::Aborted;
@@ -190,7 +191,16 @@ impl Node {
             let sendable = enough || round.has_more || round.has_error || (round.starved && round.bytes > 0);
             if sendable || now_ms() >= deadline || reading.slots.is_empty() {
                 for number in round.served {
-                    self.context.metrics.served(&answers[&number].batches);
+                    let Source { topic, partition } = reading.source(number);
+                    if let Ok(topic) = self.name_of(topic) {
+                        self.context.metrics.count(
+                            Direction::Fetched,
+                            caller,
+                            &topic,
+                            *partition,
+                            &answers[&number].batches,
+                        );
+                    }
                     // The others go first next time, so that none starves.
                     reading.unqueue(number);
                     reading.queue(number);

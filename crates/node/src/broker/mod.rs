@@ -139,6 +139,11 @@ impl Broker {
         current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))
     }
 
+    pub async fn report_group_events(&self, group_events: Vec<minikafka_types::api::Event>) -> Result<()> {
+        let reports = ReplicaReports { group_events, ..Default::default() };
+        self.ask_controller(&self.context().data_peers, Call::Reports(reports)).await.map(drop)
+    }
+
     pub async fn next_producer_id(&self) -> Result<i64> {
         let mut ids = self.producer_ids.lock().await;
         if ids.is_empty() {

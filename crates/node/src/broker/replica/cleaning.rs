@@ -31,7 +31,14 @@ impl Replica {
     }
 
     pub(crate) async fn compact(self: &Arc<Self>) -> Result<()> {
-        let Some((mut pass, mut basis)) = self.plan_compaction() else { return Ok(()) };
+        let Some((pass, basis)) = self.plan_compaction() else { return Ok(()) };
+        let began = tokio::time::Instant::now();
+        let outcome = self.run_pass(pass, basis).await;
+        self.shared.context.metrics.compaction_seconds.observe(began.elapsed().as_secs_f64());
+        outcome
+    }
+
+    async fn run_pass(self: &Arc<Self>, mut pass: Compaction, mut basis: Basis) -> Result<()> {
         loop {
             // Not watched: a step over a large segment may rightly take long.
             let step = in_background(move || pass.step().map(|rewritten| (pass, rewritten))).await;

@@ -12,6 +12,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 const REPLAY_BYTES: usize = 1 << 20;
+/// A larger record is given the time of its batch.
+const FIRST_RECORD_BYTES: usize = 64 << 10;
 
 /// What a consumer may see of a log.
 #[derive(Clone, Copy)]
@@ -164,8 +166,32 @@ impl Replica {
         Ok(())
     }
 
+    async fn first_record_from(&self, offset: Offset, query: &OffsetQuery) -> Result<FoundOffset> {
+        let _turn = self.shared.searches.acquire().await;
+        let planned = {
+            let state = &mut *self.lock();
+            let (_, log) = self.leading(state, query.leader_epoch.map(LeaderEpoch))?;
+            let offsets = offset.max(log.start())..readable_end(log, query.isolation());
+            if offsets.is_empty() {
+                return Ok(found(Offset::NONE, LeaderEpoch::NONE));
+            }
+            PlannedRead::of(log, offsets, 1)
+        };
+        let Some((header, batch)) = batch::split(self.finish_read(planned).await?).next().transpose()? else {
+            return Ok(found(Offset::NONE, LeaderEpoch::NONE));
+        };
+        // A marker, or a batch that compaction has emptied, still has a time.
+        let first = records::decode_within(&header, &batch, offset, FIRST_RECORD_BYTES)?.records.into_iter().next();
+        let timestamp = first.as_ref().and_then(|record| record.timestamp).unwrap_or(header.max_timestamp);
+        let offset = first.map_or(offset.max(header.base_offset), |record| Offset(record.offset));
+        Ok(FoundOffset { timestamp, ..found(offset, self.lock().log.derived().epochs.at(offset)) })
+    }
+
     pub async fn find_offset(&self, seek: Seek, query: &OffsetQuery) -> Result<FoundOffset> {
         let timestamp = query.timestamp;
+        if seek == Seek::Offset {
+            return self.first_record_from(Offset(timestamp), query).await;
+        }
         let (search, basis) = {
             let state = &mut *self.lock();
             let current = state.partition.leader_epoch;
@@ -182,7 +208,7 @@ impl Replica {
                 Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
                 Seek::End => return Ok(found(end, current)),
                 Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),
-                Seek::Time => log.search(Some(timestamp), end),
+                Seek::Time | Seek::Offset => log.search(Some(timestamp), end),
                 Seek::MaxTime => log.search(None, end),
             };
             (search, log.basis())

@@ -7,7 +7,7 @@ use minikafka_runtime::{detach, now_ms, sleep_ms};
 use minikafka_types::{Error, Millis, Offset, Result, error};
 use std::ops::Range;
 use std::sync::Arc;
-use tokio::task::JoinHandle;
+use tokio::{task::JoinHandle, time::Instant};
 
 /// Bounds what a restart after a crash has to read again.
 const SAVE_AFTER_BYTES: u64 = 128 << 20;
@@ -87,10 +87,12 @@ impl Replica {
             }
             state.log.begin_flush(depth)
         };
+        let began = Instant::now();
         let ran = match begun {
             Ok(mut flush) => self.shared.on_disk(move || flush.run().map(|()| flush)).await,
             Err(fault) => Err(fault),
         };
+        self.shared.context.metrics.sync_seconds.observe(began.elapsed().as_secs_f64());
         let state = &mut *self.lock();
         match ran {
             Ok(_) if self.shared.context.has_failed() => return Flushed::Failed,

@@ -1,0 +1,190 @@
+//! The page for Prometheus.
+
+use super::{Label, Metrics, process};
+use crate::{Caller, Node};
+use minikafka_runtime::within;
+use minikafka_survey::lag::{self, GroupLag};
+use minikafka_types::api::*;
+use minikafka_types::format::RELEASE;
+use minikafka_types::{Millis, Result, error};
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::registry::Registry;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// These bound the labels that users choose. Partitions and clients come bounded.
+const GROUPS_SHOWN: usize = 100;
+const TOPICS_SHOWN: usize = 200;
+const LAG_PATIENCE_MS: Millis = 1500;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// The encoder writes label values as they are, so nothing that could end one may be in them.
+pub fn label(text: &str) -> String {
+    let encoded = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
+        true => char::from(byte).into(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().take(250).map(encoded).collect()
+}
+
+fn register_counted(page: &mut Registry, own: &Metrics) {
+    for (name, help, counter) in [
+        ("produced_bytes", "Bytes of batches from producers", &own.produced.bytes),
+        ("produced_records", "Records from producers", &own.produced.records),
+        ("fetched_bytes", "Bytes of batches sent to consumers", &own.fetched.bytes),
+        ("fetched_records", "Records sent to consumers", &own.fetched.records),
+        ("isr_changes", "Changes to the ISR of partitions that this broker leads", &own.isr_changes),
+        (
+            "leader_elections",
+            "Partitions whose leadership came to this broker after their creation",
+            &own.leader_elections,
+        ),
+    ] {
+        page.register(name, help, counter.clone());
+    }
+    page.register("request_duration_seconds", "Time to answer a call, with any long poll", own.seconds.clone());
+    page.register("request_errors", "Calls that failed", own.errors.clone());
+    page.register("sync_duration_seconds", "Time to make a log durable", own.sync_seconds.clone());
+    page.register("compaction_duration_seconds", "Time for one pass over a log", own.compaction_seconds.clone());
+    page.register("connections", "Open connections", own.connections.clone());
+    let build = Family::<Label<&'static str>, Gauge>::default();
+    build.get_or_create(&[("version", RELEASE)]).set(1);
+    page.register("build_info", "Always 1", build);
+}
+
+fn register_amounts(page: &mut Registry, of: &str, rows: impl Iterator<Item = (Labels, Option<Traffic>)>) {
+    const NAMES: [&str; 4] = ["produced_bytes", "produced_records", "fetched_bytes", "fetched_records"];
+    let families: [Family<Labels, Counter>; 4] = Default::default();
+    for (labels, traffic) in rows {
+        let total = traffic.and_then(|traffic| traffic.total).unwrap_or_default();
+        let amounts = [total.produced_bytes, total.produced_records, total.fetched_bytes, total.fetched_records];
+        for (family, amount) in families.iter().zip(amounts) {
+            family.get_or_create(&labels).inc_by(amount);
+        }
+    }
+    for (name, family) in NAMES.into_iter().zip(families) {
+        page.register(format!("{of}_{name}"), format!("Of each {of} among the busiest on this broker"), family);
+    }
+}
+
+fn register_traffic(page: &mut Registry, traffic: DescribeTrafficResponse) {
+    let topics = traffic.topics.into_iter().take(TOPICS_SHOWN);
+    register_amounts(page, "topic", topics.map(|one| (vec![("topic", label(&one.topic))], one.traffic)));
+    let partition = |one: PartitionTraffic| {
+        (vec![("topic", label(&one.topic)), ("partition", one.partition.to_string())], one.traffic)
+    };
+    register_amounts(page, "partition", traffic.partitions.into_iter().map(partition));
+    let client = |one: ClientTraffic| {
+        let user = one.principal.trim_start_matches("User:");
+        let labels = [("user", user), ("host", &one.host), ("client_id", &one.client_id)];
+        (labels.map(|(name, value)| (name, label(value))).into(), one.traffic)
+    };
+    register_amounts(page, "client", traffic.clients.into_iter().map(client));
+}
+
+fn gauges<'a>(key: &'static str, rows: impl Iterator<Item = (&'a str, i64)>) -> Family<Label<String>, Gauge> {
+    let family = Family::<Label<String>, Gauge>::default();
+    for (owner, value) in rows {
+        family.get_or_create(&[(key, label(owner))]).set(value);
+    }
+    family
+}
+
+/// A lag that is not known is left out, since 0 would say that all is well.
+fn register_lags(page: &mut Registry, lags: &[GroupLag]) {
+    let by_group = |value: fn(&GroupLag) -> Option<i64>| {
+        gauges("group", lags.iter().filter_map(|group| Some((&group.info.group[..], value(group)?))))
+    };
+    page.register(
+        "group_lag_records",
+        "Records that wait for a group that this broker coordinates",
+        by_group(GroupLag::records),
+    );
+    page.register("group_lag_seconds", "The age of the oldest of them", by_group(|group| Some(group.millis()? / 1000)));
+    page.register("group_members", "Of those groups", by_group(|group| Some(group.info.members.len() as i64)));
+}
+
+/// The older text format, which every scraper reads, declares a counter under its full name.
+fn encode(page: &Registry) -> Result<String> {
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, page)
+        .map_err(|cause| error!(Unknown, "cannot write the metrics: {cause}"))?;
+    let declared = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    let counters: Vec<String> = declared.map(String::from).collect();
+    Ok(counters.iter().fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total "))))
+}
+
+impl Node {
+    pub async fn metrics_page(&self, caller: &Caller) -> Result<String> {
+        let status = self.call(caller, ClusterStatusRequest {}).await?;
+        let lags = self.worst_lags(caller).await;
+        let own = &self.context.metrics;
+        let mut all = Registry::default();
+        process::register(&mut all);
+        let page = all.sub_registry_with_prefix("minikafka");
+        register_counted(page, own);
+        register_traffic(page, own.ledger.overview(|topic| self.sees(caller, topic)));
+        register_lags(page, &lags);
+        self.register_state(page, &status);
+        self.register_logs(page, caller);
+        encode(&all)
+    }
+
+    fn register_state(&self, page: &mut Registry, status: &ClusterStatusResponse) {
+        let active = self.controller.as_ref().filter(|_| status.controller == Some(status.node));
+        let voters = active.map(|controller| controller.quorum_status().voters).unwrap_or_default();
+        let quorum_lag = voters.iter().map(|voter| voter.lag).max().unwrap_or(0);
+        let nodes_down = status.nodes.iter().filter(|node| !node.alive).count() as u64;
+        for (name, help, value) in [
+            ("ready", "1 if /readyz would say so", self.unreadiness().is_none().into()),
+            ("quorum_available", "1 if this node knows an active controller", status.controller.is_some().into()),
+            ("controller_epoch", "Rises with each controller election", status.controller_epoch),
+            ("quorum_lag", "On the active controller: metadata changes that the slowest voter lacks", quorum_lag),
+            ("nodes_down", "Nodes of the cluster that are not alive", nodes_down),
+            ("under_replicated_partitions", "In the whole cluster", status.under_replicated.into()),
+            ("under_min_isr_partitions", "In the whole cluster", status.under_min_isr.into()),
+            ("offline_partitions", "In the whole cluster", status.offline.into()),
+        ] {
+            page.register(name, help, ConstGauge::new(value as i64));
+        }
+    }
+
+    fn register_logs(&self, page: &mut Registry, caller: &Caller) {
+        let replicas = self.broker.iter().flat_map(|broker| broker.all_replicas());
+        let logs: Vec<ReplicaInfo> = replicas.filter_map(|replica| replica.describe(false)).collect();
+        let space = self.context.directory.disk.space(&self.context.directory.path).unwrap_or_default();
+        let worst_lag = logs.iter().map(|log| log.follower_lag as u64).max().unwrap_or(0);
+        for (name, help, value) in [
+            ("replica_lag_records", "What this broker's slowest follower lacks", worst_lag),
+            ("log_bytes", "The size of this broker's logs", logs.iter().map(|log| log.bytes).sum()),
+            ("disk_size_bytes", "The size of the file system under log.dirs", space.total_bytes),
+            ("disk_free_bytes", "Its free space", space.free_bytes),
+        ] {
+            page.register(name, help, ConstGauge::new(value as i64));
+        }
+        let mut by_topic = BTreeMap::<&str, i64>::new();
+        for log in &logs {
+            *by_topic.entry(&log.topic).or_default() += log.bytes as i64;
+        }
+        let mut sizes = Vec::from_iter(by_topic.into_iter().filter(|(topic, _)| self.sees(caller, topic)));
+        sizes.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        page.register(
+            "topic_log_bytes",
+            "Of the largest topics on this broker",
+            gauges("topic", sizes.into_iter().take(TOPICS_SHOWN)),
+        );
+    }
+
+    async fn worst_lags(&self, caller: &Caller) -> Vec<GroupLag> {
+        let calls = self.on_behalf_of(caller);
+        let listed = within(LAG_PATIENCE_MS, self.call(caller, ListGroupsRequest { details: true, local: true })).await;
+        let groups = listed.and_then(Result::ok).unwrap_or_default().groups;
+        let mut lags = lag::in_records(&calls, groups, LAG_PATIENCE_MS).await;
+        lags.sort_by_cached_key(|group| Reverse(group.records()));
+        lags.truncate(GROUPS_SHOWN);
+        lag::add_times(&calls, &mut lags, LAG_PATIENCE_MS).await;
+        lags
+    }
+}
