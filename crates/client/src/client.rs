@@ -5,7 +5,7 @@ use crate::cluster::Cluster;
 use crate::transport::{Grpc, Transport};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::*;
-use minikafka_types::rpc::Call;
+use minikafka_types::rpc::{Call, Calls};
 use minikafka_types::{Code, Error, Millis, Result, ensure, error, text};
 use std::{sync::Arc, time::Duration};
 
@@ -139,6 +139,12 @@ impl Client {
             self.cluster.known.borrow().topic(topic).cloned().inspect_err(|_| self.cluster.move_on())
         };
         self.retry(attempt).await
+    }
+}
+
+impl Calls for Client {
+    fn call<C: Call>(&self, request: C) -> futures::future::BoxFuture<'_, Result<C::Response>> {
+        Box::pin(Client::call(self, request))
     }
 }
 

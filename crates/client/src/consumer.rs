@@ -6,28 +6,12 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::*;
 use minikafka_types::batch::Header;
-use minikafka_types::{Code, Error, Millis, Offset, Result, ensure, records};
-use std::collections::{BTreeMap, VecDeque};
+use minikafka_types::{Code, Error, Millis, Offset, Result, Start, ensure, records};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Poll;
 
 const POLL_MS: Millis = 5000;
 const FETCH_BYTES: u32 = 4 << 20;
-
-/// Where to begin in each partition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Start {
-    /// At the oldest record.
-    #[default]
-    Beginning,
-    /// After the newest.
-    End,
-    /// At this offset.
-    Offset(i64),
-    /// This many offsets before the end.
-    BeforeEnd(u64),
-    /// At the first record with this timestamp, in milliseconds since 1970, or a later one.
-    Time(i64),
-}
 
 /// Settings of a [`Consumer`].
 #[derive(Clone, Debug, Default)]
@@ -35,6 +19,8 @@ pub enum Start {
 pub struct ConsumerOptions {
     /// One partition, instead of all that there are and will be.
     pub partition: Option<i32>,
+    /// Further such partitions.
+    pub partitions: Vec<i32>,
     /// Where to begin.
     pub start: Start,
     /// Finish before this offset.
@@ -103,11 +89,14 @@ impl Client {
     pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
         let info = self.track(topic).await?;
         let count = info.partitions.len();
-        let partitions: Vec<i32> =
-            options.partition.map_or_else(|| (0..count as i32).collect(), |partition| vec![partition]);
+        let chosen: BTreeSet<i32> = options.partitions.iter().copied().chain(options.partition).collect();
+        let reads_all = chosen.is_empty();
+        let partitions = if reads_all { Vec::from_iter(0..count as i32) } else { Vec::from_iter(chosen) };
+        if let Some(missing) = partitions.iter().find(|partition| **partition as usize >= count) {
+            return Err(Error::no_such_partition(topic, *missing, count));
+        }
         let mut consumer = Consumer::unassigned(self, &info, options.isolation);
-        consumer.follows_growth =
-            (options.partition.is_none() && !options.stop_at_end && options.before.is_none()).then_some(count);
+        consumer.follows_growth = (reads_all && !options.stop_at_end && options.before.is_none()).then_some(count);
         for (partition, range) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
             consumer.assign(*partition, range, options.start == Start::Beginning);
         }
@@ -176,7 +165,7 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn keep_only(&mut self, partitions: &std::collections::BTreeSet<i32>) {
+    pub(crate) fn keep_only(&mut self, partitions: &BTreeSet<i32>) {
         self.cursors.retain(|partition, _| partitions.contains(partition));
         self.ready.retain(|(partition, ..)| partitions.contains(partition));
         self.fetches

@@ -65,7 +65,8 @@ struct State {
 impl Client {
     /// Joins `group` to read `topic`. The options' start applies to partitions for which the group has no offset.
     pub async fn group_consumer(&self, group: &str, topic: &str, options: ConsumerOptions) -> Result<GroupConsumer> {
-        ensure!(options.partition.is_none(), InvalidRequest, "in a group, the coordinator chooses the partitions");
+        let chooses = options.partition.is_some() || !options.partitions.is_empty();
+        ensure!(!chooses, InvalidRequest, "in a group, the coordinator chooses the partitions");
         let info = self.topic(topic).await?;
         let consumer = Consumer::unassigned(self, &info, options.isolation);
         let member_id = format!("minikafka-{:016x}", random());

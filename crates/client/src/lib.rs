@@ -35,9 +35,9 @@ mod security;
 pub mod transport;
 
 pub use client::{Client, ClientOptions};
-pub use consumer::{Consumed, Consumer, ConsumerOptions, Fetched, Start};
+pub use consumer::{Consumed, Consumer, ConsumerOptions, Fetched};
 pub use group::GroupConsumer;
 pub use minikafka_types::api::{self, Acks, Header, Isolation, Record};
-pub use minikafka_types::{Code, Error, Result, compression::Compression};
+pub use minikafka_types::{Code, Error, Result, Start, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored, TransactionOptions, TransactionalProducer};
 pub use security::{Security, Tls};

@@ -13,7 +13,7 @@ use minikafka_runtime::{Task, now_ms, random, spawn, wall_ms};
 use minikafka_types::api::{Acks, ProducerIdentity, Record};
 use minikafka_types::batch::HEADER_BYTES;
 use minikafka_types::compression::{Compression, MAX_DECOMPRESSED_BYTES};
-use minikafka_types::{Result, ensure, partition_for_key, records::Builder};
+use minikafka_types::{Error, Result, ensure, partition_for_key, records::Builder};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -161,6 +161,11 @@ impl Producer {
         self.enqueue(Some(partition), &record).await
     }
 
+    /// How many partitions the topic has.
+    pub fn partitions(&self) -> usize {
+        self.shared.state.lock().partitions
+    }
+
     /// The largest record that the topic takes uncompressed.
     pub fn max_message_bytes(&self) -> usize {
         self.shared.state.lock().max_message_bytes
@@ -186,12 +191,9 @@ impl Producer {
         );
         let chosen = partition.or_else(|| record.key.as_ref().map(|key| partition_for_key(key, count)));
         let index = chosen.unwrap_or(state.sticky);
-        ensure!(
-            (index as usize) < count,
-            UnknownTopicOrPartition,
-            "topic {topic:?} has no partition {index}, only 0 to {}",
-            count - 1
-        );
+        if index as usize >= count {
+            return Err(Error::no_such_partition(topic, index, count));
+        }
 
         let new_lane = || Lane::new(index, state.transaction.as_ref().map(ProducerIdentity::id_and_epoch));
         let lane = state.lanes.entry(index).or_insert_with(new_lane);

@@ -1,0 +1,113 @@
+//! The live state, in the layout that Kafka kept in ZooKeeper.
+
+use minikafka_types::api::*;
+use minikafka_types::{Code, Result, error, rpc::Calls, text::host_and_port};
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+type Name<'a> = dyn ToString + Sync + 'a;
+
+#[derive(Default)]
+pub struct Tree {
+    pub value: Value,
+    children: BTreeMap<String, Tree>,
+}
+
+impl Tree {
+    /// A name may hold anything, so a slash in it is spelled as in a URL.
+    fn at(&mut self, path: &[&Name]) -> &mut Self {
+        path.iter().fold(self, |tree, name| {
+            tree.children.entry(name.to_string().replace('%', "%25").replace('/', "%2F")).or_default()
+        })
+    }
+
+    fn add_topic(&mut self, TopicInfo { name, configs, partitions, .. }: TopicInfo) {
+        self.at(&[&"config", &"topics", &name]).value = json!({ "version": 1, "config": configs });
+        let topic = self.at(&[&"brokers", &"topics", &name]);
+        let mut replicas = Map::new();
+        for state in partitions {
+            replicas.insert(state.partition.to_string(), state.replicas.into());
+            topic.at(&[&"partitions", &state.partition, &"state"]).value = json!({
+                "version": 1, "controller_epoch": state.controller_epoch, "leader": state.leader.unwrap_or(-1), "leader_epoch": state.leader_epoch, "isr": state.isr,
+            });
+        }
+        topic.value = json!({ "version": 1, "partitions": replicas });
+    }
+
+    fn add_group(&mut self, info: GroupInfo) {
+        let group = self.at(&[&"consumers", &info.group]);
+        group.children.extend(["ids", "owners", "offsets"].map(|name| (name.into(), Self::default())));
+        for member in info.members {
+            group.at(&[&"ids", &member.id]).value =
+                json!({ "version": 1, "subscription": member.topics, "pattern": member.topic_regex });
+            for at in member.partitions.iter() {
+                group.at(&[&"owners", &at.topic, &at.partition]).value = member.id.clone().into();
+            }
+        }
+        for at in info.offsets.iter() {
+            group.at(&[&"offsets", &at.topic, &at.partition]).value = at.offset.into();
+        }
+    }
+
+    /// Enough for `path`. It holds what the caller may describe, because the calls that it is made from do.
+    pub async fn read(calls: &impl Calls, path: &str) -> Result<Self> {
+        let mut root = Self::default();
+        let metadata = calls.call(MetadataRequest::default()).await?;
+        for always in
+            [&[&"brokers" as &Name, &"ids"][..], &[&"brokers", &"topics"], &[&"config", &"topics"], &[&"consumers"]]
+        {
+            root.at(always);
+        }
+        match calls.call(ClusterStatusRequest {}).await {
+            Err(error) if error.code == Code::ClusterAuthorizationFailed => {}
+            status => {
+                let ClusterStatusResponse { controller, controller_epoch, controller_since, .. } = status?;
+                root.at(&[&"controller_epoch"]).value = controller_epoch.into();
+                if let Some(id) = controller {
+                    root.at(&[&"controller"]).value =
+                        json!({ "version": 1, "brokerid": id, "timestamp": controller_since.to_string() });
+                }
+            }
+        }
+        for broker in metadata.brokers {
+            let (host, port) = host_and_port(&broker.address).unwrap_or_default();
+            root.at(&[&"brokers", &"ids", &broker.id]).value =
+                json!({ "version": 1, "host": host, "port": port, "timestamp": broker.registered_at.to_string() });
+        }
+        for topic in metadata.topics {
+            root.add_topic(topic);
+        }
+        if path.contains("consumers") {
+            for group in calls.call(ListGroupsRequest { details: true, local: false }).await?.groups {
+                root.add_group(group);
+            }
+        }
+        Ok(root)
+    }
+
+    pub fn find(&self, path: &str) -> Result<&Self> {
+        let mut tree = self;
+        let mut found = Vec::new();
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            let Some(child) = tree.children.get(name) else {
+                let like = tree.children.keys().find(|other| name.len() > 3 && strsim::levenshtein(other, name) <= 2);
+                let hint = like.map(|other| format!(", which has {other}")).unwrap_or_default();
+                let nearest = found.join("/");
+                return Err(error!(
+                    ResourceNotFound,
+                    "{path} does not exist; the nearest path that does is /{nearest}{hint}"
+                ));
+            };
+            tree = child;
+            found.push(name);
+        }
+        Ok(tree)
+    }
+
+    /// Of its children, with numbers in their order.
+    pub fn names(&self) -> Vec<&String> {
+        let mut names: Vec<&String> = self.children.keys().collect();
+        names.sort_by_key(|name| name.parse::<u64>().ok());
+        names
+    }
+}
