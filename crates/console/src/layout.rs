@@ -1,0 +1,138 @@
+//! What is around every page.
+
+use crate::widgets::{error_box, text};
+use crate::{Mode, Peer, ROOT, Visit};
+use maud::{DOCTYPE, Markup, html};
+use minikafka_types::Error;
+
+/// Each with its path, and how the paths of the pages under it begin.
+const SECTIONS: [(&str, &str, &[&str]); 8] = [
+    ("Cluster", "", &[]),
+    ("Topics", "/topics", &["/topics", "/new-topic"]),
+    ("Groups", "/groups", &["/group", "/reset"]),
+    ("Events", "/events", &[]),
+    ("Transactions", "/transactions", &[]),
+    ("Moves", "/moves", &[]),
+    ("Access", "/access", &[]),
+    ("Metadata", "/tree", &[]),
+];
+
+pub struct Page {
+    pub title: String,
+    /// Its parts that have `data-live` and an id are kept current.
+    pub body: Markup,
+}
+
+impl Page {
+    pub fn new(title: impl Into<String>, body: Markup) -> Self {
+        Self { title: title.into(), body }
+    }
+
+    pub fn of_error(error: &Error) -> Self {
+        let body = html! {
+            div #failure data-live[error.code.is_retriable()] {
+                h1 { "This page cannot be shown" }
+                (error_box(error))
+            }
+        };
+        Self::new("Error", body)
+    }
+}
+
+/// An address names one of these, so that nobody can put words of their own on a page.
+fn notice(code: &str) -> Option<&'static str> {
+    Some(match code {
+        "created" => "The topic was created.",
+        "altered" => "The settings were changed.",
+        "grown" => "The partitions were added.",
+        "deleted" => "The topic was deleted.",
+        "written" => "The record was written.",
+        "reset" => "The offsets were moved.",
+        "aborted" => "The transaction was aborted.",
+        _ => return None,
+    })
+}
+
+fn document(title: &str, body: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (text(title)) " · minikafka" }
+                link rel="icon" href={ (ROOT) "/assets/icon.svg" };
+                link rel="stylesheet" href={ (ROOT) "/assets/console.css" };
+                script src={ (ROOT) "/assets/console.js" } {}
+            }
+            body { (body) }
+        }
+    }
+}
+
+fn brand() -> Markup {
+    html! { a.brand href=(ROOT) { img src={ (ROOT) "/assets/icon.svg" } alt="" width="22" height="22"; "minikafka" } }
+}
+
+pub fn whole(visit: &Visit, page: Page, refusal: Option<&Error>, peers: &[Peer]) -> Markup {
+    let node = visit.calls.node.config().id;
+    let body = html! {
+        a.skip href="#main" { "Skip to the content" }
+        header {
+            (brand())
+            nav aria-label="Sections" {
+                @for (name, path, below) in SECTIONS {
+                    @let is_here = visit.path == path || below.iter().any(|start| visit.path.starts_with(start));
+                    a href={ (ROOT) (path) } aria-current=[is_here.then_some("page")] { (name) }
+                }
+            }
+            .corner {
+                @if visit.console.settings.mode == Mode::ReadOnly { span.badge { "read-only" } }
+                span #served-by .quiet data-node=(node) { "via node " (node) }
+                button #freeze .plain type="button" aria-pressed="false" hidden { "Freeze" }
+                button #theme .plain type="button" hidden { "Theme" }
+                @if visit.can_log_out {
+                    form method="post" action={ (ROOT) "/logout" } {
+                        button.plain { "Log out " (text(visit.calls.caller.principal.trim_start_matches("User:"))) }
+                    }
+                }
+            }
+        }
+        #lost .banner.bad role="alert" hidden {
+            strong { "Node " (node) ", which served this page, does not answer." }
+            " What you see is stale. "
+            @for peer in peers {
+                a data-peer href={ (peer.origin) (visit.query.at(visit.path)) } { "Go on through node " (peer.id) } " "
+            }
+        }
+        main #main tabindex="-1" {
+            @if let Ok(Some(dead)) = visit.query.number::<i32>("after") {
+                p.banner.warn role="status" { "Node " (dead) " stopped answering, so this page now comes from node " (node) "." }
+            }
+            @if let Some(notice) = notice(visit.query.get("done")).filter(|_| refusal.is_none()) {
+                p.banner.good role="status" { (notice) }
+            }
+            @if let Some(refusal) = refusal { (error_box(refusal)) }
+            #stale .banner.warn role="status" hidden {}
+            (page.body)
+        }
+    };
+    document(&page.title, body)
+}
+
+pub fn login(next: &str, user: &str, refusal: Option<&Error>) -> Markup {
+    let body = html! {
+        main.login {
+            form.card.stack method="post" action={ (ROOT) "/login" } {
+                (brand())
+                h1 { "Log in" }
+                @if let Some(refusal) = refusal { (error_box(refusal)) }
+                input type="hidden" name="next" value=(next);
+                label { "User" input name="user" value=(user) autocomplete="username" required autofocus; }
+                label { "Password" input name="password" type="password" autocomplete="current-password" required; }
+                button.primary { "Log in" }
+            }
+        }
+    };
+    document("Log in", body)
+}

@@ -1,0 +1,83 @@
+//! Under `dev` alone: the buttons that break the cluster, and the load that shows what that costs.
+
+use crate::widgets::{count, figure, or_dash};
+use crate::{GLANCE_MS, Params, ROOT, Visit};
+use maud::{Markup, html};
+use minikafka_runtime::within;
+use minikafka_survey::dev::{Command, Process, State};
+use minikafka_types::{Result, ensure, error};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+async fn tell(visit: &Visit<'_>, command: Command) -> Result<State> {
+    let socket = visit.console.settings.dev_controls.as_ref();
+    let socket =
+        socket.ok_or_else(|| error!(InvalidRequest, "only the nodes of `minikafka dev` take such commands"))?;
+    let exchange = async {
+        let mut stream = tokio::net::UnixStream::connect(socket).await?;
+        stream.write_all(command.to_string().as_bytes()).await?;
+        stream.shutdown().await?;
+        let mut answer = String::new();
+        stream.take(4096).read_to_string(&mut answer).await.map(|_| answer)
+    };
+    let answer = exchange.await.map_err(|cause| error!(Network, "`minikafka dev` does not answer: {cause}"))?;
+    State::from_line(&answer).ok_or_else(|| error!(Unknown, "`minikafka dev` says: {answer}"))
+}
+
+pub async fn look(visit: &Visit<'_>) -> Option<State> {
+    visit.console.settings.dev_controls.as_ref()?;
+    within(GLANCE_MS, tell(visit, Command::Look)).await?.ok()
+}
+
+/// Whether a node would be left to serve the page, and so to undo it.
+fn is_undoable(state: &State, command: Command) -> bool {
+    let (Command::Kill(id) | Command::Pause(id)) = command else { return true };
+    (1..).zip(&state.processes).any(|(other, process)| other != id && *process == Process::Running)
+}
+
+pub async fn obey(visit: &Visit<'_>, form: &Params) -> Result<String> {
+    let command = Command::parse(form.get("command")).ok_or_else(|| error!(InvalidRequest, "that is no command"))?;
+    let state = tell(visit, Command::Look).await?;
+    ensure!(is_undoable(&state, command), InvalidRequest, "that would leave no node to serve this page");
+    tell(visit, command).await.map(|_| ROOT.into())
+}
+
+fn button(state: &State, command: Command, label: &str) -> Markup {
+    html! { button name="command" value=(command) disabled[!is_undoable(state, command)] { (label) } }
+}
+
+pub fn buttons(visit: &Visit, state: &State, node: i32) -> Markup {
+    let id = node as u16;
+    html! {
+        @if let Some(process) = state.process(id).filter(|_| visit.may_change()) {
+            form.bar method="post" action=(ROOT) data-in-place {
+                @match process {
+                    Process::Running => { (button(state, Command::Kill(id), "Kill")) (button(state, Command::Pause(id), "Pause")) }
+                    Process::Paused => { (button(state, Command::Kill(id), "Kill")) (button(state, Command::Resume(id), "Resume")) }
+                    Process::Dead => {}
+                }
+                (button(state, Command::Restart(id), "Restart"))
+                @if process != Process::Running { span.quiet { (process.name()) } }
+            }
+        }
+    }
+}
+
+pub fn load(visit: &Visit, state: &State) -> Markup {
+    let (command, label) = if state.is_writing {
+        (Command::StopLoad, "Stop the load")
+    } else {
+        (Command::StartLoad, "Start a checked load")
+    };
+    html! {
+        section #load .card.load aria-label="The checked load" {
+            @if visit.may_change() { form method="post" action=(ROOT) data-in-place { button.primary name="command" value=(command) { (label) } } }
+            dl.figures {
+                (figure("Acknowledged", count(state.acknowledged), false))
+                (figure("Lost", or_dash(state.lost), state.lost > Some(0)))
+                (figure("Doubled", or_dash(state.doubled), state.doubled > Some(0)))
+                (figure("Failed", count(state.failed), state.failed > 0))
+                (figure("Longest pause", format!("{} ms", count(state.longest_pause_ms)), false))
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One consumer group: its lag over time, its members and its rebalances.
+
+use super::groups::state_badge;
+use crate::chart::{Chart, Line, sparkline};
+use crate::layout::Page;
+use crate::memory::LAG_STEP_MS;
+use crate::params::link;
+use crate::widgets::*;
+use crate::{GLANCE_MS, Visit};
+use maud::{Markup, html};
+use minikafka_runtime::wall_ms;
+use minikafka_survey::lag::{self, GroupLag};
+use minikafka_survey::words::{ago, or_unknown, span};
+use minikafka_types::api::{DescribeGroupRequest, ListEventsRequest, MemberInfo};
+use minikafka_types::{Result, text::sample};
+
+const EVENTS_SHOWN: usize = 30;
+
+pub async fn show(visit: &Visit<'_>) -> Result<Page> {
+    let name = visit.query.get("name");
+    let info = visit.call(DescribeGroupRequest { group: name.into() }).await?;
+    let group = lag::measure(&visit.calls, vec![info], GLANCE_MS).await.remove(0);
+    let history = visit.call(ListEventsRequest::default()).await.map(|answer| {
+        let mut events = answer.events.iter().rev().filter(|event| event.group == name).take(EVENTS_SHOWN).peekable();
+        if events.peek().is_none() { empty("Nothing has happened to it lately.") } else { event_list(events) }
+    });
+    let info = &group.info;
+    let body = html! {
+        .title {
+            h1.name { (text(name)) }
+            @if visit.may_change() { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
+        }
+        div #group .stack data-live {
+            dl.figures {
+                (figure("State", state_badge(info), false))
+                (figure("Members", count(info.members.len()), false))
+                (figure("Lag", or_unknown(group.records().map(count)), false))
+                (figure("Behind by", or_unknown(group.millis().map(span)), false))
+                (figure("Last commit", ago(group.last_commit()), false))
+                (figure("Coordinator", format!("node {}", info.coordinator), false))
+            }
+            @if group.last_commit().is_none() && group.records() > Some(0) {
+                p #uncommitted .banner.warn { "This group has committed nothing, so all that its partitions hold counts as waiting." }
+            }
+            (lags(visit, &group))
+            section #members .card { h2 { "Members" } (members(&info.members)) }
+            section #rebalances .card { h2 { "Joins, evictions and rebalances" } (part(history)) }
+        }
+    };
+    Ok(Page::new(name, body))
+}
+
+fn lags(visit: &Visit, group: &GroupLag) -> Markup {
+    let name = &group.info.group;
+    let all = Vec::from_iter(&group.partitions);
+    let Paged { rows, pager } = paged(visit, &all);
+    let now = wall_ms();
+    let mut memory = visit.console.memory.lock();
+    memory.note_lags(group, rows.iter().map(|(place, _)| *place), now);
+    let steps = memory.lag_steps(name, now);
+    let series = Vec::from_iter(rows.iter().map(|(place, _)| memory.lags(name, place, steps, now)));
+    let sum = |step: usize| series.iter().try_fold(0u64, |sum, values| Some(sum.saturating_add(values[step]?)));
+    let lines = [Line { name: "records", values: (0..steps).map(sum).collect() }];
+    let title =
+        if rows.len() < all.len() { "Lag of the partitions on this page" } else { "Lag while this page was open" };
+    let body = html! {
+        @for ((place, partition), values) in rows.iter().zip(&series) {
+            tr {
+                td.name { (place_link(place)) }
+                td.number { (or_dash(partition.committed.map(count))) }
+                td.number { (or_unknown(partition.end.map(count))) }
+                td.number { (or_unknown(partition.records.map(count))) }
+                td { (sparkline(values)) }
+                td.number { (or_unknown(partition.millis.map(span))) }
+                td.number { (ago(partition.committed_at)) }
+                td { (or_dash(group.member(partition).map(|member| text(&format!("{} on {}", member.client_id, member.host))))) }
+            }
+        }
+    };
+    let headings = ["Partition", ">Committed", ">End", ">Lag", "Over time", ">Behind by", ">Last commit", "Read by"];
+    html! {
+        @if rows.is_empty() { .card { (empty("It has no offsets and no partitions.")) } } @else {
+            (Chart { title, lines: &lines, unit: count, span: &format!("{} ago", span(steps as i64 * LAG_STEP_MS)), marks: &[] })
+            section #lags .card { h2 { "Partitions" } (table(&headings, body)) (pager) }
+        }
+    }
+}
+
+fn members(members: &[MemberInfo]) -> Markup {
+    if members.is_empty() {
+        return empty("Nobody is reading for this group.");
+    }
+    let rows = html! {
+        @for member in members {
+            @let partitions = Vec::from_iter(member.partitions.iter().map(minikafka_survey::Place::from));
+            tr {
+                td.name { (text(&member.id)) }
+                td { (text(&member.client_id)) }
+                td { (text(&member.host)) }
+                td { (or_dash(member.instance_id.as_deref().map(text))) }
+                td { (text(&sample(&partitions))) }
+            }
+        }
+    };
+    table(&["Member", "Client id", "Host", "Instance id", "Partitions"], rows)
+}

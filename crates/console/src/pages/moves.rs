@@ -1,0 +1,33 @@
+//! Replicas on their way to other brokers.
+
+use crate::widgets::*;
+use crate::{Visit, layout::Page};
+use maud::html;
+use minikafka_survey::Place;
+use minikafka_survey::moves::{MeasuredMove, measure_moves, running_moves};
+use minikafka_types::text::{bytes, list};
+use minikafka_types::{Result, api::MetadataRequest};
+
+pub async fn show(visit: &Visit<'_>) -> Result<Page> {
+    let topics = visit.call(MetadataRequest::default()).await?.topics;
+    let moves = measure_moves(&visit.calls, running_moves(&topics)).await;
+    let Paged { rows, pager } = paged(visit, &moves);
+    let cells = html! {
+        @for MeasuredMove { step, total, copied } in rows {
+            tr {
+                td { (place_link(&Place::new(&step.topic, step.partition))) }
+                td { (list(&step.from)) }
+                td { (list(&step.to)) }
+                td { progress max=(total.max(&1)) value=(copied) {} " " (bytes(*copied)) " of " (bytes(*total)) }
+            }
+        }
+    };
+    let body = html! {
+        h1 { "Moves" }
+        div #moves .card data-live {
+            @if rows.is_empty() { (empty("No replica is moving. `minikafka cluster rebalance` shows what would even out the brokers.")) }
+            @else { (table(&["Partition", "From brokers", "To brokers", "Copied"], cells)) (pager) }
+        }
+    };
+    Ok(Page::new("Moves", body))
+}

@@ -1,0 +1,90 @@
+//! Moving a group's offsets. What is committed is what the preview has shown.
+
+use crate::layout::Page;
+use crate::params::group_link;
+use crate::widgets::*;
+use crate::{Params, Visit};
+use maud::{Markup, html};
+use minikafka_survey::Place;
+use minikafka_survey::reset::{self, Plan, Step, Wish};
+use minikafka_types::{Millis, Result, error};
+
+const PATIENCE_MS: Millis = 3000;
+const ROWS_SHOWN: usize = 500;
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ']).filter(|item| !item.is_empty())
+}
+
+async fn plan(visit: &Visit<'_>) -> Result<Option<Plan>> {
+    let query = &visit.query;
+    let Some(to) = query.start()? else { return Ok(None) };
+    let number = |text: &str| text.parse().map_err(|_| error!(InvalidRequest, "{text:?} is no number of a partition"));
+    let partitions = items(query.get("partitions")).map(number).collect::<Result<_>>()?;
+    let topics = items(query.get("topics")).map(String::from).collect();
+    let wish = Wish { group: query.get("name").into(), topics, partitions, to };
+    reset::plan(&visit.calls, &wish, PATIENCE_MS).await.map(Some)
+}
+
+fn change(step: &Step) -> String {
+    match step.old.map(|old| step.new.saturating_sub(old)) {
+        None => "its first offset".into(),
+        Some(0) => "none".into(),
+        Some(ahead @ 1..) => format!("skips {}", count(ahead)),
+        Some(back) => format!("reads {} again", count(back.unsigned_abs())),
+    }
+}
+
+fn preview(visit: &Visit, Plan { steps, warning }: &Plan) -> Markup {
+    let offsets = Vec::from_iter(steps.iter().map(|step| format!("{}={}", step.place, step.new))).join(" ");
+    let rows = html! {
+        @for step in steps.iter().take(ROWS_SHOWN) {
+            tr { td { (place_link(&step.place)) } td.number { (or_dash(step.old.map(count))) } td.number { (count(step.new)) } td { (change(step)) } }
+        }
+    };
+    html! {
+        form #preview .card.stack method="post" {
+            h2 { "Preview; nothing has changed yet" }
+            @if let Some(warning) = warning { p.banner.warn.sentence { (text(warning)) } }
+            (table(&["Partition", ">Old offset", ">New offset", "Change"], rows))
+            @if steps.len() > ROWS_SHOWN { p.quiet { "And " (count(steps.len() - ROWS_SHOWN)) " more." } }
+            input type="hidden" name="offsets" value=(offsets);
+            div { button.danger disabled[!visit.may_change()] { "Move these offsets" } }
+        }
+    }
+}
+
+pub async fn show(visit: &Visit<'_>) -> Result<Page> {
+    let query = &visit.query;
+    let name = query.get("name");
+    let plan = plan(visit).await.map(|plan| plan.map(|plan| preview(visit, &plan)).unwrap_or_default());
+    let targets = [("start", "The start"), ("end", "The end"), ("offset", "An offset"), ("time", "A time")];
+    let body = html! {
+        h1.name { "Reset the offsets of " a href=(group_link(name)) { (text(name)) } }
+        form.card.bar {
+            input type="hidden" name="name" value=(name);
+            label.wide { "Topics" input name="topics" value=(query.get("topics")) placeholder="all that it has offsets for"; }
+            label { "Partitions" input name="partitions" value=(query.get("partitions")) placeholder="all"; }
+            label { "To" (select("from", query.get("from"), &targets)) }
+            label { "Offset or time" input name="at" value=(query.get("at")) placeholder="42, -5m, 2026-01-31T09:30"; }
+            button.primary { "Preview" }
+        }
+        (part(plan))
+    };
+    Ok(Page::new("Reset offsets", body))
+}
+
+pub async fn commit(visit: &Visit<'_>, form: &Params) -> Result<String> {
+    let offset = |text: &str| {
+        let (place, offset) = text.split_once('=')?;
+        let (topic, partition) = place.split_once('/')?;
+        Some((Place::new(topic, partition.parse().ok()?), offset.parse().ok()?))
+    };
+    let offsets: Option<Vec<_>> = items(form.get("offsets")).map(offset).collect();
+    let offsets = offsets
+        .filter(|offsets| !offsets.is_empty())
+        .ok_or_else(|| error!(InvalidRequest, "the form has no offsets"))?;
+    let name = visit.query.get("name");
+    reset::commit(&visit.calls, name, offsets).await?;
+    Ok(Params::default().with("name", name).with("done", "reset").at("/group"))
+}

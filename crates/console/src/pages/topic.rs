@@ -1,0 +1,89 @@
+//! One topic: its tabs, and its partitions.
+
+use super::map::topic_health;
+use super::topics::ask_leaders;
+use crate::Visit;
+use crate::layout::Page;
+use crate::params::{link, topic_link};
+use crate::widgets::*;
+use maud::{Markup, html};
+use minikafka_survey::Health;
+use minikafka_types::api::*;
+use minikafka_types::text::{bytes, list};
+use minikafka_types::{Error, Result, error};
+use std::collections::BTreeMap;
+
+async fn describe(visit: &Visit<'_>, name: &str) -> Result<(TopicInfo, MetadataResponse)> {
+    let mut metadata = visit.call(MetadataRequest { topics: vec![name.into()], ..Default::default() }).await?;
+    let topic =
+        metadata.topics.pop().ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} does not exist"))?;
+    Error::check(topic.error.clone()).map(|()| (topic, metadata))
+}
+
+pub async fn find(visit: &Visit<'_>, name: &str) -> Result<TopicInfo> {
+    describe(visit, name).await.map(|(topic, _)| topic)
+}
+
+/// `here` is the end of the tab's path.
+pub fn under_tabs(visit: &Visit, topic: &TopicInfo, here: &str, content: Markup) -> Page {
+    let tabs = [("", "Partitions"), ("/records", "Records"), ("/write", "Write"), ("/settings", "Settings")];
+    let can_write = visit.may_change() && !topic.internal;
+    let body = html! {
+        h1.name { (text(&topic.name)) }
+        nav.tabs aria-label="Of this topic" {
+            @for (tab, label) in tabs.into_iter().filter(|(tab, _)| can_write || *tab != "/write") {
+                a href=(topic_link(&topic.name, tab)) aria-current=[(tab == here).then_some("page")] { (label) }
+            }
+        }
+        (content)
+    };
+    Page::new(&topic.name, body)
+}
+
+pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
+    let (topic, metadata) = describe(visit, name).await?;
+    let reports = ask_leaders(visit, &metadata, name).await;
+    let whole = reports.by_topic().remove(name).unwrap_or_default();
+    let logs: BTreeMap<_, _> = reports.logs.iter().map(|log| (log.partition, log)).collect();
+    let mut rates = BTreeMap::<i32, Amounts>::new();
+    for one in reports.traffic.iter().flat_map(|answer| &answer.partitions) {
+        *rates.entry(one.partition).or_default() += Amounts::rate_of(one.traffic);
+    }
+    let mut partitions = Vec::from_iter(&topic.partitions);
+    partitions.sort_by_cached_key(|partition| Health::of(partition));
+    let Paged { rows, pager } = paged(visit, &partitions);
+    let row = |state: &PartitionInfo| {
+        let log = logs.get(&state.partition);
+        let rate = rates.get(&state.partition).map(|rate| rate.produced_bytes).filter(|rate| *rate > 0);
+        html! {
+            tr id={ "partition-" (state.partition) } {
+                td { a href=(link(&format!("/topics/{name}/records"), "partition", state.partition)) { "Partition " (state.partition) } }
+                td { (health_badge(Health::of(state))) }
+                td.number { (or_dash(state.leader)) }
+                td.number { (state.leader_epoch) }
+                td { (list(&state.replicas)) }
+                td { (list(&state.isr)) }
+                td.number { (or_dash(log.map(|log| count(log.start_offset)))) }
+                td.number { (or_dash(log.map(|log| count(log.high_watermark)))) }
+                td.number { (or_dash(log.map(|log| bytes(log.bytes)))) }
+                td.number { (or_dash(rate.map(byte_rate))) }
+            }
+        }
+    };
+    let headings =
+        ["Records of", "State", ">Leader", ">Epoch", "Replicas", "In sync", ">Start", ">End", ">Size", ">Produced"];
+    let content = html! {
+        div #partitions .stack data-live {
+            dl.figures {
+                (figure("State", health_badge(topic_health(&topic)), false))
+                (figure("Partitions", count(topic.partitions.len()), false))
+                (figure("Size of one copy", or_dash(whole.bytes.map(bytes)), false))
+                (figure("Records a second", count(whole.rate.produced_records), false))
+                (figure("Produced", byte_rate(whole.rate.produced_bytes), false))
+                (figure("Fetched", byte_rate(whole.rate.fetched_bytes), false))
+            }
+            .card { (table(&headings, html! { @for state in rows { (row(state)) } })) (pager) }
+        }
+    };
+    Ok(under_tabs(visit, &topic, "", content))
+}

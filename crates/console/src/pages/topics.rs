@@ -1,0 +1,128 @@
+//! The list of topics.
+
+use super::map::topic_health;
+use crate::layout::Page;
+use crate::params::topic_link;
+use crate::widgets::*;
+use crate::{GLANCE_MS, ROOT, Visit};
+use maud::{Markup, html};
+use minikafka_survey::{Health, ask_each};
+use minikafka_types::api::*;
+use minikafka_types::{Result, text::bytes};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// What the leaders say of a topic.
+#[derive(Clone, Copy, Default)]
+pub struct Measures {
+    /// Absent if none of them has answered.
+    pub bytes: Option<u64>,
+    pub rate: Amounts,
+}
+
+/// Of `topic`, or of all if that is empty.
+pub struct Reports {
+    pub logs: Vec<ReplicaInfo>,
+    pub traffic: Vec<DescribeTrafficResponse>,
+}
+
+pub async fn ask_leaders(visit: &Visit<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
+    let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.id));
+    let logs = |broker| DescribeReplicasRequest { broker, topic: topic.into(), leaders_only: true };
+    let traffic = |broker| DescribeTrafficRequest { broker, topic: topic.into() };
+    let (logs, traffic) = futures::join!(
+        ask_each(&visit.calls, &brokers, logs, GLANCE_MS),
+        ask_each(&visit.calls, &brokers, traffic, GLANCE_MS)
+    );
+    Reports {
+        logs: logs.into_values().flat_map(|answer| answer.replicas).collect(),
+        traffic: traffic.into_values().collect(),
+    }
+}
+
+impl Reports {
+    pub fn by_topic(&self) -> BTreeMap<&str, Measures> {
+        let mut measures = BTreeMap::<&str, Measures>::new();
+        for log in &self.logs {
+            *measures.entry(&log.topic).or_default().bytes.get_or_insert(0) += log.bytes;
+        }
+        for one in self.traffic.iter().flat_map(|answer| &answer.topics) {
+            measures.entry(&one.topic).or_default().rate += Amounts::rate_of(one.traffic);
+        }
+        measures
+    }
+}
+
+struct Row<'a> {
+    topic: &'a TopicInfo,
+    health: Health,
+    measures: Measures,
+}
+
+struct Column {
+    heading: &'static str,
+    /// Its name in an address.
+    key: &'static str,
+    /// The highest comes first.
+    value: fn(&Row) -> u64,
+}
+
+const COLUMNS: [Column; 6] = [
+    Column { heading: "Topic", key: "", value: |_| 0 },
+    Column { heading: "State", key: "state", value: |row| Health::Whole as u64 - row.health as u64 },
+    Column { heading: ">Partitions", key: "partitions", value: |row| row.topic.partitions.len() as u64 },
+    Column { heading: ">Size", key: "size", value: |row| row.measures.bytes.unwrap_or(0) },
+    Column { heading: ">Produced", key: "rate", value: |row| row.measures.rate.produced_bytes },
+    Column { heading: ">Fetched", key: "fetched", value: |row| row.measures.rate.fetched_bytes },
+];
+
+fn headings(visit: &Visit, order: &Column) -> Markup {
+    html! {
+        @for Column { heading, key, .. } in COLUMNS {
+            @let direction = (key == order.key).then_some(if key.is_empty() { "ascending" } else { "descending" });
+            th.number[heading.starts_with('>')] scope="col" aria-sort=[direction] {
+                a href=(lasting(visit).with("page", "").with("sort", key).at(visit.path)) { (heading.trim_start_matches('>')) }
+            }
+        }
+    }
+}
+
+fn draw(Row { topic, health, measures }: &Row) -> Markup {
+    html! {
+        tr id={ "topic-" (topic.id) } {
+            td.name { a href=(topic_link(&topic.name, "")) { (text(&topic.name)) } }
+            td { (health_badge(*health)) }
+            td.number { (count(topic.partitions.len())) }
+            td.number { (or_dash(measures.bytes.map(bytes))) }
+            @for rate in [measures.rate.produced_bytes, measures.rate.fetched_bytes] { td.number { (or_dash((rate > 0).then(|| byte_rate(rate)))) } }
+        }
+    }
+}
+
+pub async fn show(visit: &Visit<'_>) -> Result<Page> {
+    let metadata = visit.call(MetadataRequest::default()).await?;
+    let reports = ask_leaders(visit, &metadata, "").await;
+    let measures = reports.by_topic();
+    let with_internal = visit.query.has("internal");
+    let topics =
+        metadata.topics.iter().filter(|topic| (with_internal || !topic.internal) && is_sought(visit, &topic.name));
+    let row = |topic| Row {
+        topic,
+        health: topic_health(topic),
+        measures: measures.get(&topic.name[..]).copied().unwrap_or_default(),
+    };
+    let mut all = Vec::from_iter(topics.map(row));
+    let order = COLUMNS.iter().find(|column| column.key == visit.query.get("sort")).unwrap_or(&COLUMNS[0]);
+    all.sort_by_key(|row| Reverse((order.value)(row)));
+    let Paged { rows, pager } = paged(visit, &all);
+    let body = html! {
+        .title { h1 { "Topics" } @if visit.may_change() { a.button.primary href={ (ROOT) "/new-topic" } { "New topic" } } }
+        (search(visit, "topics", html! { label.check { input type="checkbox" name="internal" checked[with_internal]; "Internal ones too" } }))
+        div #topics .card data-live {
+            @if !rows.is_empty() { (table_under(headings(visit, order), html! { @for row in rows { (draw(row)) } })) (pager) }
+            @else if visit.query.has("q") { (empty("No topic matches.")) }
+            @else { (empty("There are no topics that you may see. `minikafka topic create NAME` makes one.")) }
+        }
+    };
+    Ok(Page::new("Topics", body))
+}
