@@ -1,20 +1,22 @@
-//! HTTP connections: gRPC, and the plain routes for monitoring.
+//! HTTP connections: gRPC, and which of the plain routes a request is for.
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::{login::Login, metering::Meter, peer, seats::Probation};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Request, Response, StatusCode};
+use crate::{login::Login, metering::Meter, peer, seats::Probation, web};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN, USER_AGENT};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use minikafka_client::transport::{FRAME_BYTES, Socket, WINDOW_BYTES};
 use minikafka_node::Caller;
 use minikafka_runtime::within;
-use minikafka_types::{Code, Error, Result, error};
+use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tonic::body::Body;
 use tower::ServiceExt;
+
+const ROUTES: &str = "/console, /v1/topics/TOPIC/records, /metrics, /healthz, /readyz and /readyz/caught-up";
 
 /// What a connection's requests have made of it.
 #[derive(Default)]
@@ -96,16 +98,16 @@ async fn answer(
     let path = request.uri().path();
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
     let from_node = path.starts_with("/minikafka.internal.");
-    let caller = match (path, node.unreadiness()) {
+    login.introduce(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default());
+    let caller = match (path, probation) {
         ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
-        ("/readyz", None) => return Ok(page(StatusCode::OK, "ready\n".into())),
-        ("/readyz", Some(why)) => return Ok(page(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n"))),
+        ("/readyz", _) => return Ok(verdict("ready", node.unreadiness())),
+        ("/readyz/caught-up", _) => return Ok(verdict("caught up", node.arrears().as_deref())),
         _ if from_node => login.member(authorization)?,
-        _ => match probation {
-            // Worth another try, here or at another broker.
-            Some(probation) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
-            None => login.caller(authorization).await?,
-        },
+        // Worth another try, here or at another broker.
+        (_, Some(probation)) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
+        _ if web::is_for_it(path) => return Ok(web::answer(login, meter, request, &course.is_welcome).await),
+        _ => login.caller(authorization).await?,
     };
     if let Some(probation) = probation {
         probation.pass();
@@ -120,14 +122,24 @@ async fn answer(
         *course.upgrade.lock() = Some(hyper::upgrade::on(request));
         return Ok(peer::agreement());
     } else if !is_grpc(&request) {
-        return Ok(page(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz\n".into()));
+        return Ok(page(StatusCode::NOT_FOUND, format!("the routes are {ROUTES}\n")));
     }
+    // Without TLS a page in a browser could otherwise get here, under a host name of its own.
+    let from_page = request.version() < Version::HTTP_2 && request.headers().contains_key(ORIGIN);
+    ensure!(!from_page, ClusterAuthorizationFailed, "gRPC is not for web pages");
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(meter.clone());
     // Nodes are outside the budgets, so that no client can hold up replication.
     let request = if from_node { request } else { request.map(|body| meter.grpc_request(body)) };
     let Ok(response) = login.listener.routes.clone().oneshot(request).await;
     Ok(if from_node { response } else { response.map(|body| meter.http_answer(body)) })
+}
+
+fn verdict(state: &str, why_not: Option<&str>) -> Response<Body> {
+    match why_not {
+        None => page(StatusCode::OK, format!("{state}\n")),
+        Some(why) => page(StatusCode::SERVICE_UNAVAILABLE, format!("not {state}: {why}\n")),
+    }
 }
 
 fn refusal(grpc: bool, error: Error) -> Response<Body> {

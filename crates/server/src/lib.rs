@@ -13,6 +13,7 @@ pub mod sasl;
 mod seats;
 mod subject;
 mod tls;
+mod web;
 mod weight;
 
 pub use accept::serve;

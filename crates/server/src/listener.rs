@@ -2,6 +2,7 @@
 
 use crate::sasl::Users;
 use crate::{Acceptor, seats::Seats};
+use minikafka_console::Console;
 use minikafka_node::{Budget, Node};
 use minikafka_runtime::now_ms;
 use minikafka_types::{MAX_MESSAGE_BYTES, Millis, Result, ensure, error, text::printable};
@@ -54,12 +55,14 @@ pub struct Options {
     pub listed_users: Users,
     /// On a secured cluster: what shows a caller to be a node, apart from a super user's certificate.
     pub cluster_secret: Option<String>,
+    pub console: minikafka_console::Settings,
 }
 
 pub struct Listener {
     pub node: Arc<Node>,
     pub options: Options,
     pub routes: tonic::service::Routes,
+    pub console: Console,
     pub request_budget: Arc<Budget>,
     pub seats: Arc<Seats>,
     pub known_users: Mutex<KnownUsers>,
@@ -89,6 +92,7 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let Connections { total, by_ip } = &mut *self.listener.open.lock();
         *total -= 1;
+        self.listener.node.report_connections(&self.listener.options.name, *total);
         if by_ip.entry(self.ip).and_modify(|count| *count -= 1).or_default() == &0 {
             by_ip.remove(&self.ip);
         }
@@ -99,6 +103,7 @@ impl Listener {
     pub fn new(node: Arc<Node>, options: Options, routes: tonic::service::Routes, seats: Arc<Seats>) -> Self {
         let request_budget = Budget::new(options.limits.queued_bytes.max(options.limits.request_bytes));
         Self {
+            console: Console::new(options.console.clone(), options.tls.is_some()),
             node,
             options,
             routes,
@@ -138,6 +143,7 @@ impl Listener {
             error!(PolicyViolation, "the limit on open files allows {count} connections; raise it with `ulimit -n`")
         })?;
         *total += 1;
+        self.node.report_connections(&self.options.name, *total);
         *by_ip.entry(ip).or_default() += 1;
         Ok(Seat { listener: self.clone(), ip, _file: file })
     }

@@ -70,11 +70,24 @@ impl Login {
             BASE64_STANDARD.decode(encoded).ok().and_then(|pair| String::from_utf8(pair).ok()).ok_or_else(refused)?;
         let (name, password) =
             pair.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned())).ok_or_else(refused)?;
-        let known = users.clone();
-        let caller = Arc::new(Caller { principal: format!("User:{name}"), ..Caller::clone(&self.connection) });
-        slowly(move || check_password(&known, &name, password.as_bytes())).await?;
+        let caller = self.by_password(name, password).await?;
         *self.proven.lock() = Some(Proven(authorization.into(), users, caller.clone()));
         Ok(caller)
+    }
+
+    pub async fn by_password(&self, name: String, password: String) -> Result<Arc<Caller>> {
+        let users = self.listener.users()?;
+        let caller = self.as_user(&name);
+        slowly(move || check_password(&users, &name, password.as_bytes())).await.map(|()| caller)
+    }
+
+    /// For one who has proven to be that.
+    pub fn as_user(&self, name: &str) -> Arc<Caller> {
+        Arc::new(Caller { principal: format!("User:{name}"), ..Caller::clone(&self.connection) })
+    }
+
+    pub fn introduce(&self, user_agent: &str) {
+        self.connection.introduce(user_agent.split(' ').next().unwrap_or_default());
     }
 
     /// All traffic between nodes passes this one check. No password opens it.

@@ -64,6 +64,7 @@ pub fn of(request: &Request) -> Result<usize> {
         | Request::ClusterStatus(_)
         | Request::ListEvents(_)
         | Request::DescribeReplicas(_)
+        | Request::DescribeTraffic(_)
         | Request::QuorumStatus(_)
         | Request::ChangeQuorum(_)
         | Request::RaiseFormatLevel(_)

@@ -102,6 +102,7 @@ macro_rules! apis {
                 $(($request::KEY, $min..=$max) => {
                     let weight = meter.reserve(weigh(&frame, head)?).await?;
                     let (header, request) = parse::<$request>(frame, head)?;
+                    caller.introduce(header.client_id.as_deref().unwrap_or_default());
                     let exchange = Exchange {
                         node: node.clone(),
                         caller: caller.clone(),

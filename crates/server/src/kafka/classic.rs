@@ -32,6 +32,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
         fresh_id,
         can_retry: exchange.version >= 4,
         can_skip_assignment: exchange.version >= 9,
+        reason: owned(&request.reason).unwrap_or_default(),
     };
     let refusal = |error_code, id| {
         build!(JoinGroupResponse {
@@ -111,11 +112,17 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
     let mut response = LeaveGroupResponse::default();
     if exchange.version < 3 {
         response.error_code =
-            exchange.code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None).await);
+            exchange.code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None, "").await);
     }
     for member in request.members {
         match node
-            .leave_group(&exchange.caller, &request.group_id, &member.member_id, member.group_instance_id.as_deref())
+            .leave_group(
+                &exchange.caller,
+                &request.group_id,
+                &member.member_id,
+                member.group_instance_id.as_deref(),
+                member.reason.as_deref().unwrap_or_default(),
+            )
             .await
         {
             Err(error) if !matches!(error.code, Code::UnknownMemberId | Code::FencedInstanceId) => {

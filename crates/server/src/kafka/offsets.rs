@@ -17,6 +17,7 @@ macro_rules! given_offsets {
     ($request:expr, $epoch:ident) => {{
         let given = $request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (&topic.name, at)));
         let offsets = given.map(|(topic, at)| GroupOffset {
+            committed_at: None,
             topic: topic.to_string(),
             partition: at.partition_index,
             offset: at.committed_offset,

@@ -1,0 +1,213 @@
+//! The routes that a browser can reach: the console, and records over plain HTTP.
+
+mod consume;
+mod produce;
+mod session;
+
+use crate::login::Login;
+use crate::metering::{Meter, take_in};
+use futures::future::BoxFuture;
+use http::header::{ALLOW, AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use minikafka_console::{self as console, Mode, Params, ROOT, Visit, guard};
+use minikafka_node::{Caller, Charge};
+use minikafka_runtime::within;
+use minikafka_types::api::{MetadataRequest, TopicInfo};
+use minikafka_types::{Code, Error, Millis, Result, ensure, error, rpc::Calls};
+use serde_json::json;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tonic::body::Body;
+
+const RECORDS_ROOT: &str = "/v1/topics/";
+const LINES: &str = "application/x-ndjson";
+const MAX_BODY_BYTES: usize = 16 << 20;
+const MAX_LOGIN_BYTES: usize = 32 << 10;
+const BODY_MS: Millis = 60_000;
+/// How long records are tried while a partition has no leader, or too few replicas.
+const PATIENCE_MS: Millis = 10_000;
+const RETRY_MS: Millis = 20;
+
+fn console_path(path: &str) -> Option<&str> {
+    path.strip_prefix(ROOT)
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        .map(|rest| rest.trim_end_matches('/'))
+}
+
+pub fn is_for_it(path: &str) -> bool {
+    path == "/" || path.starts_with(RECORDS_ROOT) || console_path(path).is_some()
+}
+
+struct Exchange<'a> {
+    login: &'a Login,
+    request: Request<Body>,
+    charge: Charge,
+    /// Set once the caller is known.
+    is_welcome: &'a AtomicBool,
+}
+
+pub fn answer<'a>(
+    login: &'a Login,
+    meter: &'a Meter,
+    request: Request<Body>,
+    is_welcome: &'a AtomicBool,
+) -> BoxFuture<'a, Response<Body>> {
+    Box::pin(async move {
+        let mut exchange = Exchange { login, request, charge: meter.requests.charge(0), is_welcome };
+        let response = exchange.route().await.unwrap_or_else(|error| refusal(&error));
+        response.map(|body| meter.http_answer(Body::new(body)))
+    })
+}
+
+fn error_line(error: &Error) -> String {
+    let Error { code, message, outcome_unknown } = error;
+    json!({ "error": message, "code": format!("{code:?}"), "outcome_unknown": outcome_unknown }).to_string() + "\n"
+}
+
+fn refusal(error: &Error) -> Response<String> {
+    let mut response = console::response(console::status_of(error), "application/json", error_line(error));
+    if error.code == Code::AuthenticationFailed {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"minikafka\""));
+    }
+    response
+}
+
+async fn find_topic(calls: &impl Calls, name: &str) -> Result<TopicInfo> {
+    let topics = calls.call(MetadataRequest { topics: vec![name.into()], ..Default::default() }).await?.topics;
+    let topic = topics.into_iter().next().unwrap_or_default();
+    Error::check(topic.error.clone()).map(|()| topic)
+}
+
+fn is_worth_retrying(error: &Error) -> bool {
+    error.code.is_retriable() && error.code != Code::UnknownTopicOrPartition
+}
+
+impl Exchange<'_> {
+    async fn route(&mut self) -> Result<Response<String>> {
+        let listener = &self.login.listener;
+        let settings = &listener.options.console;
+        guard::check_host(&self.request, &listener.node, settings)?;
+        if ![Method::GET, Method::HEAD, Method::POST].contains(self.request.method()) {
+            let mut response = refusal(&error!(InvalidRequest, "the methods are GET and POST"));
+            *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST"));
+            return Ok(response);
+        }
+        let path = self.request.uri().path().to_owned();
+        if let Some(rest) = path.strip_prefix(RECORDS_ROOT) {
+            guard::check_site(&self.request)?;
+            return self.records(rest).await;
+        }
+        ensure!(settings.mode != Mode::Off, ResourceNotFound, "this listener has no console: see console.mode");
+        let Some(path) = console_path(&path) else { return Ok(console::redirect(ROOT)) };
+        if let Some(asset) = console::asset(path) {
+            self.is_welcome.fetch_or(listener.options.mechanisms.is_empty(), Relaxed);
+            return Ok(asset);
+        }
+        guard::check_site(&self.request)?;
+        self.console(path).await
+    }
+
+    fn query(&self) -> Params {
+        Params::parse(self.request.uri().query().unwrap_or_default().as_bytes())
+    }
+
+    fn is_post(&self) -> bool {
+        self.request.method() == Method::POST
+    }
+
+    async fn body(&mut self, max_bytes: usize) -> Result<Vec<u8>> {
+        let max_bytes = max_bytes.min(self.login.listener.options.limits.request_bytes);
+        let mut body = std::mem::take(self.request.body_mut());
+        let mut all = Vec::new();
+        let read = async {
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|cause| error!(InvalidRequest, "the body broke off: {}", cause.message()))?;
+                let data = frame.into_data().unwrap_or_default();
+                ensure!(
+                    all.len() + data.len() <= max_bytes,
+                    MessageTooLarge,
+                    "a body may have at most {max_bytes} bytes"
+                );
+                // Once as it came, and again as what is made of it.
+                take_in(&mut self.charge, 2 * data.len())?;
+                all.extend_from_slice(&data);
+            }
+            Ok(())
+        };
+        within(BODY_MS, read).await.ok_or_else(|| error!(InvalidRequest, "the body took over {BODY_MS} ms"))??;
+        Ok(all)
+    }
+
+    async fn by_header(&mut self) -> Result<Arc<Caller>> {
+        let authorization = self.request.headers().get(AUTHORIZATION).cloned();
+        let caller = self.login.caller(authorization.as_ref().map_or(&[], HeaderValue::as_bytes)).await;
+        if let Some(error) = caller.as_ref().err().filter(|_| authorization.is_some()) {
+            self.login.listener.complain(self.login.host(), &error.message);
+        }
+        caller
+    }
+
+    async fn records(&mut self, rest: &str) -> Result<Response<String>> {
+        let caller = self.by_header().await?;
+        self.is_welcome.store(true, Relaxed);
+        let name = rest
+            .strip_suffix("/records")
+            .ok_or_else(|| error!(ResourceNotFound, "the route is {RECORDS_ROOT}TOPIC/records"))?;
+        let calls = self.login.listener.node.on_behalf_of(&caller);
+        let topic = find_topic(&calls, name).await?;
+        if self.is_post() {
+            let body = self.body(MAX_BODY_BYTES).await?;
+            produce::answer(&calls, &topic, &self.query(), &body, &mut self.charge).await
+        } else {
+            consume::answer(&calls, &topic, &self.query()).await
+        }
+    }
+
+    async fn log_in(&mut self) -> Result<Response<String>> {
+        let form = Params::parse(&self.body(MAX_LOGIN_BYTES).await?);
+        let user = form.get("user");
+        if let Err(error) = self.login.by_password(user.into(), form.get("password").into()).await {
+            self.login.listener.complain(self.login.host(), &error.message);
+            return Ok(console::login_page(form.get("next"), user, Some(&error)));
+        }
+        self.is_welcome.store(true, Relaxed);
+        let mut response = console::redirect(form.get("next"));
+        response.headers_mut().insert(SET_COOKIE, session::begin(&self.login.listener, user)?);
+        Ok(response)
+    }
+
+    async fn console(&mut self, path: &str) -> Result<Response<String>> {
+        let listener = &self.login.listener;
+        let has_logins = !listener.options.mechanisms.is_empty();
+        let user = session::user_of(listener, self.request.headers()).filter(|_| has_logins);
+        let caller = match (path, &user) {
+            ("/login", _) if has_logins && self.is_post() => return self.log_in().await,
+            ("/login", _) => return Ok(console::redirect(ROOT)),
+            ("/logout", _) if self.is_post() => {
+                let mut response = console::redirect(ROOT);
+                response.headers_mut().insert(SET_COOKIE, session::end(listener)?);
+                return Ok(response);
+            }
+            (_, Some(user)) => self.login.as_user(user),
+            (_, None) => match self.by_header().await {
+                Ok(caller) => caller,
+                Err(error) => {
+                    let here = self.request.uri().path_and_query().map_or(ROOT, |here| here.as_str());
+                    return Ok(console::login_page(
+                        here,
+                        "",
+                        Some(&error).filter(|error| error.code != Code::AuthenticationFailed),
+                    ));
+                }
+            },
+        };
+        self.is_welcome.store(true, Relaxed);
+        let form = if self.is_post() { Some(Params::parse(&self.body(MAX_BODY_BYTES).await?)) } else { None };
+        let calls = listener.node.on_behalf_of(&caller);
+        let visit =
+            Visit { console: &listener.console, calls, path, query: self.query(), form, can_log_out: user.is_some() };
+        Ok(visit.answer().await)
+    }
+}

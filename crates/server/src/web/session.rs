@@ -1,0 +1,53 @@
+//! The cookie of a console login. It is signed instead of stored, so it holds on every node.
+
+use crate::listener::Listener;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use http::{HeaderMap, HeaderValue, header::COOKIE};
+use minikafka_console::ROOT;
+use minikafka_runtime::wall_ms;
+use minikafka_types::{Result, api::Mechanism, error, scram::same_secret};
+
+const LASTS_SECONDS: i64 = 12 * 3600;
+
+/// Browsers do not tell ports apart, and one host may have several clusters.
+fn cookie_name(listener: &Listener) -> String {
+    let id = listener.node.image().cluster_id.replace(|character: char| !character.is_ascii_alphanumeric(), "");
+    format!("minikafka_session_{id}")
+}
+
+/// It covers the user's password, so a new one ends every session.
+fn token(listener: &Listener, user: &str, expires_at: i64) -> Option<String> {
+    let secret = listener.options.cluster_secret.as_ref()?;
+    let users = listener.users().ok()?;
+    let credential = users.get(user)?.credentials.values().next()?;
+    let claim = format!("{}.{expires_at}", BASE64_URL_SAFE_NO_PAD.encode(user));
+    let key = Mechanism::ScramSha256.hmac(secret.as_bytes(), &credential.stored_key);
+    Some(format!("{claim}.{}", BASE64_URL_SAFE_NO_PAD.encode(Mechanism::ScramSha256.hmac(&key, claim.as_bytes()))))
+}
+
+fn cookie(listener: &Listener, token: &str, seconds: i64) -> Result<HeaderValue> {
+    let secure = if listener.options.tls.is_some() { "; Secure" } else { "" };
+    let cookie =
+        format!("{}={token}; Path={ROOT}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", cookie_name(listener));
+    cookie.try_into().map_err(|cause| error!(Unknown, "cannot make a cookie: {cause}"))
+}
+
+pub fn begin(listener: &Listener, user: &str) -> Result<HeaderValue> {
+    let token = token(listener, user, wall_ms() + LASTS_SECONDS * 1000).ok_or_else(crate::sasl::refused)?;
+    cookie(listener, &token, LASTS_SECONDS)
+}
+
+pub fn end(listener: &Listener) -> Result<HeaderValue> {
+    cookie(listener, "", 0)
+}
+
+pub fn user_of(listener: &Listener, headers: &HeaderMap) -> Option<String> {
+    let prefix = cookie_name(listener) + "=";
+    let mut cookies =
+        headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
+    let given = cookies.find_map(|cookie| cookie.trim().strip_prefix(&prefix))?;
+    let mut parts = given.split('.');
+    let user = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(parts.next()?).ok()?).ok()?;
+    let expires_at = parts.next()?.parse().ok().filter(|expires_at| *expires_at > wall_ms())?;
+    same_secret(given.as_bytes(), token(listener, &user, expires_at)?.as_bytes()).then_some(user)
+}
