@@ -1,14 +1,16 @@
 //! Flags and kinds of value that several commands share.
 
-use crate::settings::address;
+use crate::{profiles, settings::address};
 use anyhow::Result;
-use minikafka_client::{Client, ClientOptions};
+use minikafka_client::{Client, ClientOptions, Security, Start};
 use std::time::Duration;
+
+pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// Brokers to find the cluster through
+    /// Brokers to find the cluster through [default: those of the profile in use, or 127.0.0.1:9092]
     #[arg(
         short,
         long,
@@ -17,8 +19,11 @@ pub struct Common {
         env = "MINIKAFKA_BROKERS",
         value_name = "HOST:PORT[,...]"
     )]
-    #[arg(default_value = "127.0.0.1:9092", value_delimiter = ',', value_parser = address)]
+    #[arg(value_delimiter = ',', value_parser = address)]
     pub brokers: Vec<String>,
+    /// Take the brokers and the security flags from this profile
+    #[arg(long, global = true, env = "MINIKAFKA_PROFILE", value_name = "NAME", value_parser = profiles::name)]
+    profile: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -29,15 +34,38 @@ pub struct Common {
     pub credentials: crate::credentials::Credentials,
 }
 
+/// The cluster that a command is for.
+pub struct Target {
+    pub brokers: Vec<String>,
+    pub security: Security,
+}
+
 impl Common {
+    pub fn target(&self) -> Result<Target> {
+        // One cluster's password must not go to another, so an address sets the profile in use aside.
+        let name = match &self.profile {
+            None if self.brokers.is_empty() => profiles::in_use()?,
+            named => named.clone(),
+        };
+        let profile = name.as_deref().map(profiles::read).transpose()?.unwrap_or_default();
+        let brokers = [self.brokers.clone(), profile.brokers].into_iter().find(|brokers| !brokers.is_empty());
+        let brokers = brokers.unwrap_or(vec![DEFAULT_BROKER.into()]);
+        Ok(Target { brokers, security: self.credentials.security(profile.properties)? })
+    }
+
     pub async fn connect(&self) -> Result<Client> {
+        let Target { brokers, security } = self.target()?;
         let mut options = ClientOptions::default();
-        options.security = self.credentials.security()?;
+        options.security = security;
         if let Some(timeout) = self.timeout {
             options.timeout = timeout;
             options.connect_timeout = timeout;
         }
-        Ok(Client::connect_with(&self.brokers, options).await?)
+        Ok(Client::connect_with(brokers, options).await?)
+    }
+
+    pub fn timeout_ms(&self) -> u64 {
+        self.timeout.unwrap_or(ClientOptions::default().timeout).as_millis() as u64
     }
 }
 
@@ -58,22 +86,16 @@ pub fn delimiter(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("a delimiter cannot be empty".into()) } else { Ok(text.replace("\\t", "\t")) }
 }
 
-/// Milliseconds since 1970, from that number or from an ISO 8601 time. One without an offset is in UTC.
-pub fn time(text: &str) -> Result<i64, String> {
-    let civil = || text.parse::<jiff::civil::DateTime>().and_then(|at| jiff::tz::Offset::UTC.to_timestamp(at));
-    let millis = text
-        .parse()
-        .ok()
-        .or_else(|| text.parse::<jiff::Timestamp>().or_else(|_| civil()).ok().map(|at| at.as_millisecond()));
-    let expected = "expected milliseconds since 1970, or a time such as 2026-01-31T09:30:00Z";
-    let millis = millis.filter(|millis| *millis >= 0).ok_or(expected)?;
+pub fn start(text: &str) -> Result<Start, String> {
     // As milliseconds, these lie in January or February of 1970.
-    if text.parse().is_ok_and(|number: i64| (1_000_000_000..5_000_000_000).contains(&number)) {
+    let looks_like_seconds =
+        |at: &&str| at.parse().is_ok_and(|number: i64| (1_000_000_000..5_000_000_000).contains(&number));
+    if let Some(at) = text.strip_prefix('@').filter(looks_like_seconds) {
         crate::output::note(format!(
-            "warning: {text} is taken as milliseconds, so as a time in 1970; for seconds, write {text}000"
+            "warning: {at} is taken as milliseconds, so as a time in 1970; for seconds, write {at}000"
         ));
     }
-    Ok(millis)
+    minikafka_survey::places::start(text)
 }
 
 /// Resolves on Ctrl-C, SIGTERM or SIGHUP. They are caught from the moment of this call.

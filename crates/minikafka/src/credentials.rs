@@ -4,7 +4,11 @@ use crate::settings::{SecurityProtocol, jaas, keystore, properties, protocol};
 use anyhow::{Context, Result};
 use minikafka_client::{Security, Tls};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+pub type Properties = BTreeMap<String, String>;
+
+const COMMAND_CONFIG: &str = "minikafka.command.config";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
@@ -30,9 +34,32 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn security(&self) -> Result<Security> {
-        let file: BTreeMap<_, _> =
-            self.command_config.as_deref().map(properties::read).transpose()?.into_iter().flatten().collect();
+    /// The flags as client properties, which work from any directory.
+    pub fn as_properties(&self) -> Result<Properties> {
+        let mut properties = Properties::new();
+        for (key, path) in [
+            (COMMAND_CONFIG, &self.command_config),
+            ("ssl.truststore.location", &self.authorities),
+            ("ssl.keystore.location", &self.certificate),
+            ("ssl.key.location", &self.certificate_key),
+        ] {
+            if let Some(path) = path {
+                path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+                let absolute = std::path::absolute(path)?.into_os_string().into_string().ok();
+                properties.insert(key.into(), absolute.with_context(|| format!("{} is not UTF-8", path.display()))?);
+            }
+        }
+        properties.extend(self.tls.then(|| ("security.protocol".into(), "SSL".into())));
+        properties.extend(self.login.clone().map(|user| ("sasl.username".into(), user)));
+        Ok(properties)
+    }
+
+    /// Flags win over the file that they name, that over `profile`, and that over the file that it names.
+    pub fn security(&self, profile: Properties) -> Result<Security> {
+        let read = |path: Option<&Path>| path.map(properties::read).transpose().map(Option::unwrap_or_default);
+        let mut file = Properties::from_iter(read(profile.get(COMMAND_CONFIG).map(Path::new))?);
+        file.extend(profile);
+        file.extend(read(self.command_config.as_deref())?);
         let path = |flag: &Option<PathBuf>, keys: [&str; 2]| {
             flag.clone().or_else(|| keys.iter().find_map(|key| file.get(*key)).map(Into::into))
         };

@@ -1,22 +1,38 @@
-use crate::args::{Common, delimiter, time};
-use crate::output::put_bytes;
-use anyhow::Result;
-use minikafka_client::{ConsumerOptions, Fetched, Isolation, Record, Start};
-use minikafka_types::text::printable;
-use serde_json::{Map, Value};
+use crate::args::{Common, delimiter, interrupted, start};
+use crate::output::note;
+use crate::template::{FIELDS, Piece, Template};
+use anyhow::{Result, ensure};
+use futures::stream::{FuturesUnordered, StreamExt};
+use minikafka_client::{Client, ConsumerOptions, Fetched, Isolation, Start};
+use minikafka_runtime::sleep_ms;
+use minikafka_survey::record_json;
+use minikafka_types::{Millis, text::printable};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
+use tokio::sync::watch;
+
+/// Each has its own fetches.
+const MAX_TOPICS: usize = 1000;
+const NEW_TOPICS_MS: Millis = 2000;
 
 /// Print records, one on each line
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  minikafka consume orders -o -10 -e --json")]
+#[command(
+    after_help = "Example:\n  minikafka consume orders -o -10 -e --json\n  minikafka consume --regex 'orders-.*' -o @-5m -f '%t/%p %k: %s\\n'"
+)]
 pub struct Args {
-    topic: String,
-    /// [default: all]
+    #[arg(required = true, value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// Read every topic whose whole name matches one of those, and without -e new ones too
     #[arg(short, long)]
-    partition: Option<i32>,
-    /// start, end, an offset N, the last -N, from A up to but without B as A:B, or @TIME
-    #[arg(short, long, default_value = "start", value_parser = range, allow_negative_numbers = true)]
-    offset: (Start, Option<i64>),
+    regex: bool,
+    /// [default: all]
+    #[arg(short, long, value_delimiter = ',', value_name = "N[,...]")]
+    partition: Vec<i32>,
+    /// start, end, an offset N, the last -N, from A up to but without B as A:B, @TIME, or a time ago such as @-5m
+    #[arg(short, long, default_value = "start", value_parser = range, allow_hyphen_values = true)]
+    offset: Range,
     /// Stop after this many records
     #[arg(short = 'n', long)]
     count: Option<u64>,
@@ -26,12 +42,21 @@ pub struct Args {
     /// Print each key, and this, before the value
     #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter)]
     key_delimiter: Option<String>,
-    /// Share the topic with this group, and go on from its offsets. Only what has been printed is committed
+    #[arg(short, long, value_parser = Template::parse, conflicts_with_all = ["key_delimiter", "json"])]
+    #[arg(help = format!("Print each record like this, with {FIELDS}"))]
+    format: Option<Template>,
+    /// Share the topics with this group, and go on from its offsets. Only what has been printed is committed
     #[arg(short, long, conflicts_with = "partition")]
     group: Option<String>,
     /// committed, or uncommitted to see the records of open and aborted transactions too
     #[arg(long, default_value = "committed", value_parser = isolation)]
     isolation: Isolation,
+}
+
+#[derive(Clone, Copy)]
+struct Range {
+    start: Start,
+    before: Option<i64>,
 }
 
 fn isolation(text: &str) -> Result<Isolation, &'static str> {
@@ -42,114 +67,184 @@ fn isolation(text: &str) -> Result<Isolation, &'static str> {
     }
 }
 
-pub fn start(text: &str) -> Result<Start, String> {
-    let number = |digits: &str| {
-        digits.parse::<i64>().ok().filter(|number| *number >= 0).ok_or("expected start, end, a number or @TIME")
-    };
-    Ok(match text.split_at_checked(1) {
-        _ if text == "start" => Start::Beginning,
-        _ if text == "end" => Start::End,
-        Some(("@", at)) => Start::Time(time(at)?),
-        Some(("-", count)) => Start::BeforeEnd(number(count)? as u64),
-        _ => Start::Offset(number(text)?),
-    })
-}
-
-fn range(text: &str) -> Result<(Start, Option<i64>), String> {
+fn range(text: &str) -> Result<Range, String> {
     let Some((from, to)) = text.split_once(':').filter(|_| !text.starts_with('@')) else {
-        return Ok((start(text)?, None));
+        return Ok(Range { start: start(text)?, before: None });
     };
     let bounds = from.parse().ok().zip(to.parse().ok()).filter(|(from, to)| 0 <= *from && from <= to);
     bounds
-        .map(|(from, to)| (Start::Offset(from), Some(to)))
+        .map(|(from, to)| Range { start: Start::Offset(from), before: Some(to) })
         .ok_or_else(|| "A:B takes two offsets, the lower one first".into())
 }
 
-pub fn record_json(mut object: Map<String, Value>, record: &Record) -> Value {
-    object.extend([("offset".into(), record.offset.into()), ("timestamp".into(), record.timestamp.into())]);
-    put_bytes(&mut object, "key", record.key.as_deref());
-    put_bytes(&mut object, "value", record.value.as_deref());
-    let headers = record.headers.iter().map(|header| {
-        let mut object = Map::from_iter([("key".into(), header.key.clone().into())]);
-        put_bytes(&mut object, "value", header.value.as_deref());
-        Value::Object(object)
-    });
-    object.insert("headers".into(), headers.collect());
-    object.into()
-}
-
-struct Printer<'a> {
-    args: &'a Args,
-    as_json: bool,
+struct Printer {
+    /// Absent for JSON.
+    template: Option<Template>,
     /// Only a terminal gets control characters spelled out. A pipe gets the bytes.
     to_terminal: bool,
     left: u64,
     out: io::BufWriter<io::StdoutLock<'static>>,
 }
 
-impl Printer<'_> {
-    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.to_terminal {
-            self.out.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes())
-        } else {
-            self.out.write_all(bytes)
+impl Printer {
+    /// Returns the offset after the last record printed.
+    fn print(&mut self, topic: &str, Fetched { partition, records }: &Fetched) -> io::Result<Option<i64>> {
+        let Self { template, to_terminal, left, out } = self;
+        let put = |out: &mut io::BufWriter<_>, bytes: &[u8]| match to_terminal {
+            true => out.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes()),
+            false => out.write_all(bytes),
+        };
+        let records = &records[..(*left).min(records.len() as u64) as usize];
+        for record in records {
+            let Some(Template(pieces)) = &template else {
+                put(out, record_json::to_line(topic, *partition, record).as_bytes())?;
+                out.write_all(b"\n")?;
+                continue;
+            };
+            for piece in pieces {
+                match piece {
+                    Piece::Text(text) => out.write_all(text.as_bytes())?,
+                    Piece::Field(field) => put(out, &field.of(topic, *partition, record))?,
+                }
+            }
         }
+        *left -= records.len() as u64;
+        out.flush().map(|()| records.last().map(|last| last.offset + 1))
+    }
+}
+
+/// What the readers of all topics share.
+struct Reading {
+    client: Client,
+    group: Option<String>,
+    printer: RefCell<Printer>,
+    is_over: watch::Sender<bool>,
+}
+
+impl Reading {
+    fn print(&self, topic: &str, fetched: &Fetched) -> io::Result<Option<i64>> {
+        let mut printer = self.printer.borrow_mut();
+        let next_offset = printer.print(topic, fetched)?;
+        if printer.left == 0 {
+            self.is_over.send_replace(true);
+        }
+        Ok(next_offset)
     }
 
-    /// Returns the offset after the last record printed.
-    fn print(&mut self, Fetched { partition, records }: &Fetched) -> io::Result<Option<i64>> {
-        let records = &records[..self.left.min(records.len() as u64) as usize];
-        for record in records {
-            if self.as_json {
-                let place =
-                    [("topic".into(), self.args.topic.clone().into()), ("partition".into(), (*partition).into())];
-                self.put(record_json(Map::from_iter(place), record).to_string().as_bytes())?;
-            } else {
-                if let Some(delimiter) = &self.args.key_delimiter {
-                    self.put(record.key.as_deref().unwrap_or_default())?;
-                    self.out.write_all(delimiter.as_bytes())?;
+    async fn until_over(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut is_over = self.is_over.subscribe();
+        tokio::select! { biased; _ = is_over.wait_for(|is_over| *is_over) => Ok(()), outcome = work => outcome }
+    }
+
+    async fn read(&self, topic: String, options: ConsumerOptions) -> Result<()> {
+        let Some(group) = &self.group else {
+            let mut consumer = self.client.consumer(&topic, options).await?;
+            let print = async {
+                while !*self.is_over.borrow()
+                    && let Some(fetched) = consumer.next_batch().await?
+                {
+                    self.print(&topic, &fetched)?;
                 }
-                self.put(record.value.as_deref().unwrap_or_default())?;
+                Ok(())
+            };
+            return self.until_over(print).await;
+        };
+        let mut consumer = self.client.group_consumer(group, &topic, options).await?;
+        let print = async {
+            while !*self.is_over.borrow()
+                && let Some(fetched) = consumer.next_batch().await?
+            {
+                self.print(&topic, &fetched)?.inspect(|next| consumer.mark(fetched.partition, *next));
             }
-            self.out.write_all(b"\n")?;
-        }
-        self.left -= records.len() as u64;
-        self.out.flush().map(|()| records.last().map(|last| last.offset + 1))
+            Ok(())
+        };
+        let printed = self.until_over(print).await;
+        printed.and(consumer.close().await.map_err(Into::into))
     }
 }
 
 impl Args {
-    pub async fn run(self, common: &Common) -> Result<()> {
-        let client = common.connect().await?;
-        let out = io::BufWriter::with_capacity(1 << 18, io::stdout().lock());
-        let left = self.count.unwrap_or(u64::MAX);
-        let to_terminal = io::stdout().is_terminal();
-        let mut printer = Printer { args: &self, as_json: common.json, to_terminal, left, out };
+    async fn chosen_topics(&self, client: &Client) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::from_iter(self.topics.iter().cloned());
+        if self.regex {
+            let mut patterns = Vec::new();
+            for pattern in std::mem::take(&mut names) {
+                patterns.extend(minikafka_node::whole_name_pattern(&pattern)?);
+            }
+            let public = client.topics().await?.into_iter().filter(|topic| !topic.internal).map(|topic| topic.name);
+            names.extend(public.filter(|name| patterns.iter().any(|pattern| pattern.is_match(name))));
+        }
+        ensure!(
+            names.len() <= MAX_TOPICS,
+            "{} topics are more than the {MAX_TOPICS} that can be read at once",
+            names.len()
+        );
+        Ok(names)
+    }
+
+    fn options(&self, start: Start) -> ConsumerOptions {
         let mut options = ConsumerOptions::default();
-        options.partition = self.partition;
+        options.partitions.clone_from(&self.partition);
         options.stop_at_end = self.exit;
         options.isolation = self.isolation;
-        (options.start, options.before) = self.offset;
-        if let Some(group) = &self.group {
-            let mut consumer = client.group_consumer(group, &self.topic, options).await?;
-            let stop = crate::args::interrupted()?;
-            let print = async {
-                while printer.left > 0
-                    && let Some(fetched) = consumer.next_batch().await?
-                {
-                    printer.print(&fetched)?.inspect(|next| consumer.mark(fetched.partition, *next));
-                }
-                anyhow::Ok(())
+        options.start = start;
+        options.before = self.offset.before;
+        options
+    }
+
+    /// Every reader gets to commit, even after another has failed.
+    async fn read_all(&self, reading: &Reading) -> Result<()> {
+        let mut known = self.chosen_topics(&reading.client).await?;
+        let follows_new = self.regex && !self.exit && self.offset.before.is_none();
+        if known.is_empty() {
+            ensure!(follows_new, "no topic matches; a pattern must match the whole name");
+            note("no topic matches yet; a pattern must match the whole name");
+        }
+        let read = |topic: &String, start| reading.read(topic.clone(), self.options(start));
+        let mut readers = FuturesUnordered::from_iter(known.iter().map(|topic| read(topic, self.offset.start)));
+        let looks = futures::stream::repeat(()).then(async |()| {
+            sleep_ms(NEW_TOPICS_MS).await;
+            self.chosen_topics(&reading.client).await
+        });
+        let mut looks = std::pin::pin!(looks);
+        let mut outcome = Ok(());
+        loop {
+            let is_looking = follows_new && !*reading.is_over.borrow();
+            let step = tokio::select! {
+                Some(ended) = readers.next() => ended,
+                Some(chosen) = looks.next(), if is_looking => chosen.map(|chosen| {
+                    readers.extend(chosen.difference(&known).map(|topic| read(topic, Start::Beginning)));
+                    known.extend(chosen);
+                }),
+                else => return outcome,
             };
-            let printed = tokio::select! { biased; () = stop => Ok(()), printed = print => printed };
-            return printed.and(consumer.close().await.map_err(Into::into));
+            if step.is_err() {
+                reading.is_over.send_replace(true);
+            }
+            outcome = outcome.and(step);
         }
-        let mut consumer = client.consumer(&self.topic, options).await?;
-        while printer.left > 0
-            && let Some(fetched) = consumer.next_batch().await?
-        {
-            printer.print(&fetched)?;
+    }
+
+    pub async fn run(self, common: &Common) -> Result<()> {
+        let template = self.format.clone().unwrap_or_else(|| Template::plain(self.key_delimiter.clone()));
+        let printer = Printer {
+            template: (!common.json).then_some(template),
+            to_terminal: io::stdout().is_terminal(),
+            left: self.count.unwrap_or(u64::MAX),
+            out: io::BufWriter::with_capacity(1 << 18, io::stdout().lock()),
+        };
+        let is_over = watch::Sender::new(printer.left == 0);
+        let reading =
+            Reading { client: common.connect().await?, group: self.group.clone(), printer: printer.into(), is_over };
+        let mut read_all = std::pin::pin!(self.read_all(&reading));
+        // Only a member has something to do before it goes.
+        if self.group.is_some() {
+            tokio::select! {
+                biased;
+                () = interrupted()? => reading.is_over.send_modify(|is_over| *is_over = true),
+                outcome = &mut read_all => return outcome,
+            }
         }
-        Ok(())
+        read_all.await
     }
 }

@@ -1,10 +1,15 @@
-use crate::args::Common;
+use crate::args::{Common, start};
 use crate::output::{done, line, note, or_dash, table};
-use crate::survey::groups_with_lag;
 use anyhow::Result;
-use minikafka_client::{Client, ConsumerOptions, Start, api::*};
-use minikafka_types::text::printable;
+use minikafka_client::{Client, Start, api::*};
+use minikafka_survey::lag::{self, GroupLag, PartitionLag};
+use minikafka_survey::words::{ago, or_unknown, span};
+use minikafka_survey::{Place, reset};
+use minikafka_types::{Millis, text::printable};
 use serde_json::{Value, json};
+
+/// After this, a lag is shown as unknown.
+const LAG_PATIENCE_MS: Millis = 10_000;
 
 /// Inspect, rewind and delete consumer groups
 #[derive(clap::Subcommand)]
@@ -15,25 +20,36 @@ pub enum Command {
     List,
     /// Show a group's members, offsets and lag
     #[command(after_help = "Example:\n  minikafka group describe billing")]
-    Describe { group: String },
-    /// Move the offsets of a group that has no members
-    #[command(
-        after_help = "Example:\n  minikafka group reset billing --topic orders --to @2026-01-31T09:30:00Z --execute"
-    )]
-    Reset {
+    Describe {
         group: String,
-        #[arg(long)]
-        topic: String,
-        /// start, end, an offset or @TIME
-        #[arg(long, value_parser = super::consume::start, allow_negative_numbers = true)]
-        to: Start,
-        /// Do it, instead of only showing it
-        #[arg(long)]
-        execute: bool,
     },
+    Reset(Reset),
     /// Delete a group that has no members
     #[command(after_help = "Example:\n  minikafka group delete billing")]
-    Delete { group: String },
+    Delete {
+        group: String,
+    },
+}
+
+/// Move the offsets of a group that has no members
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  minikafka group reset billing --topic orders -p 0,2 --to @-1h --execute")]
+pub struct Reset {
+    group: String,
+    #[arg(long, value_delimiter = ',', required_unless_present = "all_topics")]
+    topic: Vec<String>,
+    /// Every topic for which the group has an offset
+    #[arg(long, conflicts_with_all = ["topic", "partition"])]
+    all_topics: bool,
+    /// [default: all]
+    #[arg(short, long, value_delimiter = ',', value_name = "N[,...]")]
+    partition: Vec<i32>,
+    /// start, end, an offset N, -N before the end, @TIME, or a time ago such as @-5m
+    #[arg(long, value_parser = start, allow_hyphen_values = true)]
+    to: Start,
+    /// Do it, instead of only showing it
+    #[arg(long)]
+    execute: bool,
 }
 
 impl Command {
@@ -41,42 +57,13 @@ impl Command {
         let client = common.connect().await?;
         let as_json = common.json;
         match self {
-            Self::List => list(&client, as_json).await?,
+            Self::List => list(lag::measure(&client, lag::all_groups(&client).await?, LAG_PATIENCE_MS).await, as_json)?,
             Self::Describe { group } => {
-                describe(&client, client.call(DescribeGroupRequest { group }).await?, as_json).await?
+                let info = client.call(DescribeGroupRequest { group }).await?;
+                let group = lag::measure(&client, vec![info], LAG_PATIENCE_MS).await.remove(0);
+                if as_json { line(as_object(&group)) } else { describe(&group) }?
             }
-            Self::Reset { group, topic, to, execute } => {
-                let partitions = Vec::from_iter(0..client.topic(&topic).await?.partitions.len() as i32);
-                let mut options = ConsumerOptions::default();
-                options.start = to;
-                options.stop_at_end = true;
-                let ranges = client.ranges(&topic, &partitions, &options).await?.into_iter().zip(0..);
-                let offsets: Vec<_> = ranges
-                    .map(|(range, partition)| GroupOffset {
-                        topic: topic.clone(),
-                        partition,
-                        offset: range.start,
-                        ..Default::default()
-                    })
-                    .collect();
-                if execute {
-                    client.set_group_offsets(&group, offsets.clone()).await?;
-                }
-                match as_json {
-                    true => line(Value::from_iter(
-                        offsets
-                            .iter()
-                            .map(|at| json!({ "topic": at.topic, "partition": at.partition, "offset": at.offset })),
-                    )),
-                    false => table(
-                        ["PARTITION", "NEW OFFSET"],
-                        offsets.iter().map(|at| [format!("{topic}/{}", at.partition), at.offset.to_string()]),
-                    ),
-                }?;
-                if !execute {
-                    note("nothing was changed; add --execute to do it");
-                }
-            }
+            Self::Reset(reset) => reset.run(&client, common).await?,
             Self::Delete { group } => {
                 client.call(DeleteGroupRequest { group: group.clone() }).await?;
                 done(as_json, json!({ "group": group }), format!("deleted group {group}"))?;
@@ -86,44 +73,102 @@ impl Command {
     }
 }
 
-async fn list(client: &Client, as_json: bool) -> Result<()> {
-    let groups = groups_with_lag(client).await?.into_iter();
-    Ok(match as_json {
-        true => line(Value::from_iter(groups.map(|(info, lag)| json!({ "group": info.group, "state": info.state, "members": info.members.len(), "lag": lag })))),
-        false => table(["GROUP", "STATE", "MEMBERS", "LAG"], groups.map(|(info, lag)| [info.group, info.state, info.members.len().to_string(), or_dash(lag)])),
-    }?)
+impl Reset {
+    async fn run(self, client: &Client, common: &Common) -> Result<()> {
+        let wish = reset::Wish { group: self.group, topics: self.topic, partitions: self.partition, to: self.to };
+        let reset::Plan { steps, warning } = reset::plan(client, &wish, common.timeout_ms()).await?;
+        if let Some(warning) = warning {
+            note(format!("warning: {warning}"));
+        }
+        if self.execute {
+            reset::commit(client, &wish.group, steps.iter().map(|step| (step.place.clone(), step.new)).collect())
+                .await?;
+        }
+        if common.json {
+            let object = |reset::Step { place, old, new }| json!({ "topic": place.topic, "partition": place.partition, "offset": new, "old_offset": old });
+            line(Value::from_iter(steps.into_iter().map(object)))?;
+        } else {
+            let rows = steps.iter().map(|step| [step.place.to_string(), or_dash(step.old), step.new.to_string()]);
+            table(["PARTITION", "OLD OFFSET", "NEW OFFSET"], rows)?;
+        }
+        if !self.execute {
+            note("nothing was changed; add --execute to do it");
+        }
+        Ok(())
+    }
 }
 
-async fn describe(client: &Client, info: GroupInfo, as_json: bool) -> std::io::Result<()> {
-    let offsets = info.offsets.iter().zip(client.lags(&info.offsets).await);
+fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
+    let object = |group: &GroupLag| {
+        json!({
+            "group": group.info.group,
+            "state": group.info.state,
+            "members": group.info.members.len(),
+            "lag": group.records(),
+            "lag_ms": group.millis(),
+            "committed_at": group.last_commit(),
+        })
+    };
     if as_json {
-        let place = |at: &TopicPartition| json!({ "topic": at.topic, "partition": at.partition });
-        let member = |one: &MemberInfo| json!({ "id": one.id, "client_id": one.client_id, "host": one.host, "partitions": Value::from_iter(one.partitions.iter().map(place)) });
-        let offsets = offsets.map(
-            |(at, lag)| json!({ "topic": at.topic, "partition": at.partition, "committed": at.offset, "lag": lag }),
-        );
-        let members = Value::from_iter(info.members.iter().map(member));
-        let offsets = Value::from_iter(offsets);
-        return line(
-            json!({ "group": info.group, "state": info.state, "coordinator": info.coordinator, "members": members, "offsets": offsets }),
-        );
+        return line(Value::from_iter(groups.iter().map(object)));
     }
-    line(printable(&format!(
-        "group {} is {} with {} members, coordinated by broker {}",
-        info.group,
-        info.state,
-        info.members.len(),
-        info.coordinator
-    )))?;
-    let mut rows = std::collections::BTreeMap::<_, [Option<String>; 3]>::new();
-    for (at, lag) in offsets {
-        rows.insert((&at.topic, at.partition), [Some(at.offset.to_string()), lag.map(|lag| lag.to_string()), None]);
-    }
-    for (member, at) in info.members.iter().flat_map(|member| member.partitions.iter().map(move |at| (member, at))) {
-        rows.entry((&at.topic, at.partition)).or_default()[2] = Some(member.id.clone());
-    }
-    let rows = rows.into_iter().map(|((topic, partition), [offset, lag, owner])| {
-        [format!("{topic}/{partition}"), or_dash(offset), or_dash(lag), or_dash(owner)]
+    let rows = groups.iter().map(|group| {
+        let GroupInfo { group: name, state, members, .. } = &group.info;
+        let behind = or_unknown(group.millis().map(span));
+        [
+            name.clone(),
+            state.clone(),
+            members.len().to_string(),
+            or_unknown(group.records()),
+            behind,
+            ago(group.last_commit()),
+        ]
     });
-    table(["PARTITION", "COMMITTED", "LAG", "MEMBER"], rows)
+    table(["GROUP", "STATE", "MEMBERS", "LAG", "BEHIND BY", "LAST COMMIT"], rows)
+}
+
+fn as_object(group: &GroupLag) -> Value {
+    let place = |at: &TopicPartition| json!({ "topic": at.topic, "partition": at.partition });
+    let member = |member: &MemberInfo| {
+        let partitions = Value::from_iter(member.partitions.iter().map(place));
+        json!({ "id": member.id, "client_id": member.client_id, "host": member.host, "partitions": partitions })
+    };
+    let offset = |(place, partition): (&Place, &PartitionLag)| {
+        json!({
+            "topic": place.topic,
+            "partition": place.partition,
+            "committed": partition.committed,
+            "lag": partition.records,
+            "end_offset": partition.end,
+            "lag_ms": partition.millis,
+            "committed_at": partition.committed_at,
+        })
+    };
+    json!({
+        "group": group.info.group,
+        "state": group.info.state,
+        "coordinator": group.info.coordinator,
+        "members": Value::from_iter(group.info.members.iter().map(member)),
+        "offsets": Value::from_iter(group.partitions.iter().map(offset)),
+    })
+}
+
+fn describe(group: &GroupLag) -> std::io::Result<()> {
+    let GroupInfo { group: name, state, members, coordinator, .. } = &group.info;
+    let members = members.len();
+    line(printable(&format!("group {name} is {state} with {members} members, coordinated by broker {coordinator}")))?;
+    let rows = group.partitions.iter().map(|(place, partition)| {
+        let member = group.member(partition);
+        [
+            place.to_string(),
+            or_dash(partition.committed),
+            or_unknown(partition.end),
+            or_unknown(partition.records),
+            or_unknown(partition.millis.map(span)),
+            ago(partition.committed_at),
+            or_dash(member.map(|member| &member.host)),
+            or_dash(member.map(|member| &member.id)),
+        ]
+    });
+    table(["PARTITION", "COMMITTED", "END", "LAG", "BEHIND BY", "LAST COMMIT", "HOST", "MEMBER"], rows)
 }

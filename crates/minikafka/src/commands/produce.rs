@@ -1,12 +1,13 @@
 use crate::args::{Common, delimiter, duration, interrupted, pair};
-use crate::output::note;
-use anyhow::{Context, Result, anyhow};
-use bytes::{Bytes, BytesMut};
+use crate::{lines::read_lines, output::note};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use minikafka_client::{Acks, Client, Code, Compression, Delivery, Error, Header, Record};
 use minikafka_client::{Producer, ProducerOptions, TransactionOptions};
 use minikafka_runtime::{now_ms, random, within};
+use minikafka_survey::record_json::{self, MAX_GROWTH, Outgoing};
 use minikafka_types::{Millis, compression::MAX_DECOMPRESSED_BYTES, error};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
@@ -16,13 +17,18 @@ const TIDY_MS: Millis = 5000;
 
 /// Write each line of stdin as one record
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  minikafka produce orders -K : -z zstd < orders.txt")]
+#[command(
+    after_help = "Example:\n  minikafka produce orders -K : -z zstd < orders.txt\n  minikafka consume orders -e --json | minikafka produce copy --input json"
+)]
 pub struct Args {
     topic: String,
-    /// [default: by key; without one, each partition in turn]
+    /// What a line is: a value, or a whole record as `consume --json` prints it
+    #[arg(long, value_enum, default_value = "lines")]
+    input: Input,
+    /// [default: the one in the JSON; else by key; without one, each partition in turn]
     #[arg(short, long)]
     partition: Option<i32>,
-    /// The key of every record
+    /// The key of every record that has none
     #[arg(short, long, conflicts_with = "key_delimiter")]
     key: Option<String>,
     /// Take what precedes this in a line as its key
@@ -50,6 +56,23 @@ pub struct Args {
     transaction_timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Input {
+    Lines,
+    Json,
+}
+
+/// The records of the lines that were read together.
+struct Sent {
+    at: Millis,
+    deliveries: Vec<Numbered>,
+}
+
+struct Numbered {
+    line: u64,
+    delivery: Delivery,
+}
+
 pub fn acks(text: &str) -> Result<Acks, &'static str> {
     match text {
         "all" | "-1" => Ok(Acks::All),
@@ -59,29 +82,12 @@ pub fn acks(text: &str) -> Result<Acks, &'static str> {
     }
 }
 
-/// Runs of whole lines, as soon as they are there. A line over `max_line` ends it, cut off just past that length.
-fn read_lines(max_line: usize) -> mpsc::Receiver<io::Result<Bytes>> {
-    let (sender, receiver) = mpsc::channel(4);
-    std::thread::spawn(move || {
-        let mut pending = BytesMut::new();
-        let mut block = vec![0; 1 << 16];
-        loop {
-            let length = match io::stdin().read(&mut block) {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
-                Err(cause) => return drop(sender.blocking_send(Err(cause))),
-                Ok(length) => length,
-            };
-            pending.extend_from_slice(&block[..length]);
-            let unfinished = block[..length].iter().rev().position(|byte| *byte == b'\n');
-            let last = length == 0 || (unfinished.is_none() && pending.len() > max_line);
-            let whole = if last { pending.len() } else { unfinished.map_or(0, |tail| pending.len() - tail) };
-            let reader_is_gone = whole > 0 && sender.blocking_send(Ok(pending.split_to(whole).freeze())).is_err();
-            if reader_is_gone || last {
-                return;
-            }
-        }
-    });
-    receiver
+fn warn_of_byte_order_mark(input: &[u8]) {
+    if [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| input.starts_with(mark)) {
+        note(
+            "warning: the input begins with a byte order mark, which becomes part of the first record; save it as UTF-8 without one",
+        );
+    }
 }
 
 fn explain_nothing_stored(cause: anyhow::Error) -> anyhow::Error {
@@ -97,6 +103,10 @@ fn explain_nothing_stored(cause: anyhow::Error) -> anyhow::Error {
 
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
+        ensure!(
+            self.input == Input::Lines || self.key_delimiter.is_none(),
+            "-K is not for --input json, which has keys"
+        );
         let mut options = ProducerOptions::default();
         options.acks = self.acks;
         options.compression = self.compression;
@@ -158,75 +168,93 @@ impl Args {
         Ok(())
     }
 
-    async fn send_lines(&self, producer: &Producer, sent: mpsc::Sender<(u64, Vec<Delivery>)>) -> Result<()> {
-        let max_line =
-            if self.compression == Compression::None { producer.max_message_bytes() } else { MAX_DECOMPRESSED_BYTES };
-        let headers: Vec<Header> = self
-            .header
-            .iter()
-            .map(|(key, value)| Header { key: key.clone(), value: Some(value.clone().into()) })
-            .collect();
+    /// Absent for a line that stands for none.
+    fn record_of(&self, line: Bytes) -> Result<Option<Outgoing>> {
+        let mut outgoing = match self.input {
+            Input::Json => match record_json::from_line(&line).map_err(anyhow::Error::msg)? {
+                Some(outgoing) => outgoing,
+                None => return Ok(None),
+            },
+            Input::Lines => Outgoing { partition: None, record: self.split_off_key(line) },
+        };
+        let Outgoing { partition, record } = &mut outgoing;
+        *partition = self.partition.or(*partition);
+        record.key = record.key.take().or_else(|| self.key.clone().map(Bytes::from));
+        let header = |(key, value): &(String, String)| Header { key: key.clone(), value: Some(value.clone().into()) };
+        record.headers.extend(self.header.iter().map(header));
+        Ok(Some(outgoing))
+    }
+
+    fn split_off_key(&self, mut line: Bytes) -> Record {
+        let key = self.key_delimiter.as_ref().and_then(|mark| {
+            let at = line.windows(mark.len()).position(|window| window == mark.as_bytes())?;
+            Some(line.split_to(at + mark.len()).slice(..at))
+        });
+        Record { key, value: Some(line), ..Record::default() }
+    }
+
+    fn max_line(&self, producer: &Producer) -> usize {
+        let is_plain = self.compression == Compression::None;
+        let max_record = if is_plain { producer.max_message_bytes() } else { MAX_DECOMPRESSED_BYTES };
+        if self.input == Input::Json { max_record * MAX_GROWTH + 1024 } else { max_record }
+    }
+
+    async fn send_lines(&self, producer: &Producer, sent: mpsc::Sender<Sent>) -> Result<()> {
+        let max_line = self.max_line(producer);
+        // From anywhere, so that many runs of one line are spread too.
+        let mut turn = random() as u32 as usize;
+        let mut send = async |line: Bytes| -> Result<Option<Delivery>> {
+            if line.len() > max_line {
+                let allowed = if self.input == Input::Json { producer.max_message_bytes() } else { max_line };
+                return Err(error!(MessageTooLarge, "it is too large: max.message.bytes allows {allowed} bytes").into());
+            }
+            let Some(Outgoing { partition, record }) = self.record_of(line)? else { return Ok(None) };
+            Ok(Some(match partition {
+                Some(partition) => producer.send_to(partition, record).await?,
+                None if record.key.is_some() => producer.send(record).await?,
+                None => {
+                    turn += 1;
+                    producer.send_to((turn % producer.partitions()) as i32, record).await?
+                }
+            }))
+        };
         let mut input = read_lines(max_line);
-        let key = self.key.clone().map(Bytes::from);
         let mut number = 0u64;
         while let Some(lines) = input.recv().await {
             let lines = lines.context("cannot read stdin")?;
-            if number == 0
-                && [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| lines.starts_with(mark))
-            {
-                note(
-                    "warning: the input begins with a byte order mark, which becomes part of the first record; save it as UTF-8 without one",
-                );
+            if number == 0 && self.input == Input::Lines {
+                warn_of_byte_order_mark(&lines);
             }
             let mut deliveries = Vec::new();
             let mut refusal = None;
             for line in lines.strip_suffix(b"\n").unwrap_or(&lines).split(|byte| *byte == b'\n') {
                 number += 1;
-                let split = self.key_delimiter.as_ref().and_then(|mark| {
-                    Some((line.windows(mark.len()).position(|at| at == mark.as_bytes())?, mark.len()))
-                });
-                let (key, value) = split.map_or((key.clone(), line), |(at, width)| {
-                    (Some(lines.slice_ref(&line[..at])), &line[at + width..])
-                });
-                let record =
-                    Record { key, value: Some(lines.slice_ref(value)), headers: headers.clone(), ..Record::default() };
-                let queued = match self.partition {
-                    _ if line.len() > max_line => {
-                        Err(error!(MessageTooLarge, "it is too large: max.message.bytes allows {max_line} bytes"))
-                    }
-                    Some(partition) => producer.send_to(partition, record).await,
-                    None => producer.send(record).await,
-                };
-                match queued {
-                    Ok(delivery) => deliveries.push(delivery),
+                match send(lines.slice_ref(line)).await {
+                    Ok(delivery) => deliveries.extend(delivery.map(|delivery| Numbered { line: number, delivery })),
                     Err(error) => {
                         refusal = Some(error);
                         break;
                     }
                 }
             }
-            sent.send((now_ms(), deliveries)).await.ok().context("stopped waiting for acknowledgements")?;
+            sent.send(Sent { at: now_ms(), deliveries }).await.ok().context("stopped waiting for acknowledgements")?;
             if let Some(error) = refusal {
                 let rest = if self.atomic { "" } else { ", with all before it written" };
-                return Err(error).context(format!("stopped at line {number}{rest}"));
+                return Err(error.context(format!("stopped at line {number}{rest}")));
             }
         }
         Ok(())
     }
 
-    async fn await_all(
-        &self,
-        mut sent: mpsc::Receiver<(u64, Vec<Delivery>)>,
-        mut receipts: Option<&mut impl Write>,
-    ) -> Result<()> {
+    async fn await_all(&self, mut sent: mpsc::Receiver<Sent>, mut receipts: Option<&mut impl Write>) -> Result<()> {
         let started = now_ms();
         let mut count = 0u64;
         let mut last_ack = started;
         let mut longest_pause = 0;
         // Whoever reads stdout may leave, and the records must still go in.
         let tolerate = |written: io::Result<()>| if self.atomic { written } else { Ok(()) };
-        while let Some((sent_at, deliveries)) = sent.recv().await {
-            for delivery in deliveries {
+        while let Some(Sent { at: sent_at, deliveries }) = sent.recv().await {
+            for Numbered { line, delivery } in deliveries {
                 let result = match delivery.now() {
                     Some(result) => result,
                     None => {
@@ -243,8 +271,8 @@ impl Args {
                     "was not stored"
                 };
                 let stored = result.with_context(|| match self.atomic {
-                    true => format!("stopped at line {}", count + 1),
-                    false => format!("{count} lines were acknowledged, and line {} {fate}", count + 1),
+                    true => format!("stopped at line {line}"),
+                    false => format!("{count} lines were acknowledged, and line {line} {fate}"),
                 })?;
                 count += 1;
                 if let Some(out) = &mut receipts {

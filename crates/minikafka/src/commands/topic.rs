@@ -1,7 +1,8 @@
 use crate::args::{Common, pair};
 use crate::output::{done, ids, line, or_dash, table};
 use anyhow::Result;
-use minikafka_client::{Client, api::*};
+use minikafka_client::{Client, Code, api::*};
+use minikafka_survey::words::source;
 use serde_json::json;
 
 /// Create, inspect, change and delete topics
@@ -23,6 +24,9 @@ pub enum Command {
         /// The brokers of each partition, the preferred leader first
         #[arg(long, value_name = "1:2:3,2:3:1", value_delimiter = ',', value_parser = replicas)]
         replica_assignment: Vec<Replicas>,
+        /// Succeed if it exists, and leave it as it is
+        #[arg(long)]
+        if_not_exists: bool,
     },
     /// List the topics
     #[command(after_help = "Example:\n  minikafka topic list --json")]
@@ -36,7 +40,12 @@ pub enum Command {
     Describe { topic: String },
     /// Delete a topic and its files
     #[command(after_help = "Example:\n  minikafka topic delete orders")]
-    Delete { topic: String },
+    Delete {
+        topic: String,
+        /// Succeed if it does not exist
+        #[arg(long)]
+        if_exists: bool,
+    },
     /// Change a topic's settings. An empty value restores the default
     #[command(after_help = "Example:\n  minikafka topic alter orders -c retention.bytes=1000000000 -c retention.ms=")]
     Alter {
@@ -72,32 +81,35 @@ impl Command {
         let client = common.connect().await?;
         let as_json = common.json;
         match self {
-            Self::Create { topic: name, partitions, replicas, config, replica_assignment: assignment } => {
+            Self::Create {
+                topic: name,
+                partitions,
+                replicas,
+                config,
+                replica_assignment: assignment,
+                if_not_exists,
+            } => {
                 let configs = config.into_iter().collect();
                 let request = CreateTopicRequest {
-                    name: name.clone(),
+                    name,
                     partitions,
                     replication_factor: replicas,
                     configs,
                     assignment,
                     ..Default::default()
                 };
-                let CreateTopicResponse { partitions, replication_factor, .. } =
-                    client.create_topic_with(request).await?;
-                let json = json!({ "name": name, "partitions": partitions, "replication_factor": replication_factor });
-                done(
-                    as_json,
-                    json,
-                    format!("created topic {name} (partitions: {partitions}, replicas: {replication_factor})"),
-                )?;
+                create(&client, request, if_not_exists, as_json).await?;
             }
             Self::List { all } => {
                 list(client.topics().await?.into_iter().filter(|topic| all || !topic.internal), as_json)?
             }
             Self::Describe { topic } => describe(&client, client.topic(&topic).await?, as_json).await?,
-            Self::Delete { topic } => {
-                client.delete_topic(&topic).await?;
-                done(as_json, json!({ "name": topic }), format!("deleted topic {topic}"))?;
+            Self::Delete { topic, if_exists } => {
+                let outcome = match client.delete_topic(&topic).await {
+                    Err(error) if if_exists && error.code == Code::UnknownTopicOrPartition => error.message,
+                    deleted => deleted.map(|()| format!("deleted topic {topic}"))?,
+                };
+                done(as_json, json!({ "name": topic }), outcome)?;
             }
             Self::Alter { topic, config } => {
                 let (unset, set): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_empty());
@@ -124,9 +136,32 @@ impl Command {
     }
 }
 
+fn replication_factor(topic: &TopicInfo) -> usize {
+    topic.partitions.first().map_or(0, |first| first.replicas.len() - first.adding.len())
+}
+
+async fn create(client: &Client, request: CreateTopicRequest, may_exist: bool, as_json: bool) -> Result<()> {
+    let name = request.name.clone();
+    let made = match client.create_topic_with(request).await {
+        Ok(created) => Some(created),
+        Err(error) if may_exist && error.code == Code::TopicAlreadyExists => None,
+        Err(error) => return Err(error.into()),
+    };
+    let (outcome, partitions, replicas) = match made {
+        Some(new) => (format!("created topic {name}"), new.partitions as usize, new.replication_factor as usize),
+        None => {
+            let old = client.topic(&name).await?;
+            (format!("topic {name} exists already"), old.partitions.len(), replication_factor(&old))
+        }
+    };
+    let json =
+        json!({ "name": name, "partitions": partitions, "replication_factor": replicas, "created": made.is_some() });
+    Ok(done(as_json, json, format!("{outcome} (partitions: {partitions}, replicas: {replicas})"))?)
+}
+
 fn list(topics: impl Iterator<Item = TopicInfo>, as_json: bool) -> std::io::Result<()> {
     let rows = topics.map(|topic| {
-        let factor = topic.partitions.first().map_or(0, |first| first.replicas.len() - first.adding.len());
+        let factor = replication_factor(&topic);
         (topic.name, topic.partitions.len(), factor)
     });
     if as_json {
@@ -143,7 +178,14 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
     let leaders = topic.partitions.iter().filter_map(|partition| partition.leader).collect();
     let logs = client.replicas(leaders, &topic.name, true).await;
     let log = |partition: &PartitionInfo| logs.get(&(topic.name.clone(), partition.partition, partition.leader?));
+    // One who may not see the settings still gets the rest.
+    let request = DescribeSettingsRequest { topic: topic.name.clone(), ..Default::default() };
+    let mut settings = client.call(request).await.unwrap_or_default().settings;
+    settings.retain(|setting| !setting.no_effect);
     if as_json {
+        let described =
+            |one: &SettingValue| (one.name.clone(), json!({ "value": one.value, "source": source(one.source()) }));
+        let settings = serde_json::Map::from_iter(settings.iter().map(described));
         let partitions = topic.partitions.iter().map(|state| {
             json!({
                 "partition": state.partition, "leader": state.leader, "leader_epoch": state.leader_epoch, "replicas": state.replicas, "isr": state.isr,
@@ -152,11 +194,11 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
             })
         });
         return line(
-            json!({ "name": topic.name, "configs": topic.configs, "partitions": partitions.collect::<Vec<_>>() }),
+            json!({ "name": topic.name, "configs": topic.configs, "settings": settings, "partitions": partitions.collect::<Vec<_>>() }),
         );
     }
-    let settings = minikafka_types::text::list(topic.configs.iter().map(|(key, value)| format!("{key}={value}")));
-    line(minikafka_types::text::printable(&format!("topic {}, own settings: {settings}", topic.name)))?;
+    let own = minikafka_types::text::list(topic.configs.iter().map(|(key, value)| format!("{key}={value}")));
+    line(minikafka_types::text::printable(&format!("topic {}, own settings: {own}", topic.name)))?;
     let rows = topic.partitions.iter().map(|state| {
         let [start, end] =
             [log(state).map(|log| log.start_offset), log(state).map(|log| log.high_watermark)].map(or_dash);
@@ -172,5 +214,13 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
             size,
         ]
     });
-    table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE"], rows)
+    table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE"], rows)?;
+    if settings.is_empty() {
+        return Ok(());
+    }
+    line("")?;
+    table(
+        ["SETTING", "VALUE", "FROM"],
+        settings.iter().map(|one| [one.name.clone(), one.value.clone(), source(one.source()).into()]),
+    )
 }
