@@ -11,19 +11,21 @@ use std::process::{Child, Command, Stdio};
 pub struct LocalCluster {
     pub dir: PathBuf,
     first_port: u16,
+    /// Where the nodes' consoles send their commands.
+    controls: PathBuf,
     /// By node id, from 1.
     children: Vec<Option<Child>>,
 }
 
 impl LocalCluster {
-    pub fn start(nodes: u16, first_port: u16, dir: PathBuf) -> Result<Self> {
+    pub fn start(nodes: u16, first_port: u16, dir: PathBuf, controls: PathBuf) -> Result<Self> {
         std::fs::create_dir_all(&dir).with_context(|| format!("cannot use the directory {}", dir.display()))?;
-        let mut cluster = Self { dir, first_port, children: (0..nodes).map(|_| None).collect() };
+        let mut cluster = Self { dir, first_port, controls, children: (0..nodes).map(|_| None).collect() };
         (1..=nodes).try_for_each(|id| cluster.start_node(id))?;
         Ok(cluster)
     }
 
-    fn ids(&self) -> std::ops::RangeInclusive<u16> {
+    pub fn ids(&self) -> std::ops::RangeInclusive<u16> {
         1..=self.children.len() as u16
     }
 
@@ -48,6 +50,8 @@ impl LocalCluster {
         let voters: Vec<String> = self.ids().map(|id| format!("{id}@127.0.0.1:{}", self.port(id) + 1)).collect();
         let settings = [
             format!("node.id={id}"),
+            // They all stop together.
+            "controlled.shutdown.max.wait.ms=0".into(),
             format!("controller.quorum.voters={}", voters.join(",")),
             format!("listeners=PLAINTEXT://127.0.0.1:{},CONTROLLER://127.0.0.1:{}", self.port(id), self.port(id) + 1),
             format!("log.dirs={}", self.dir.join(format!("node-{id}")).display()),
@@ -55,6 +59,7 @@ impl LocalCluster {
         let log = std::fs::File::options().create(true).append(true).open(self.log_path(id))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["node", "--until-stdin-closes"]).args(settings.iter().flat_map(|setting| ["--set", setting]));
+        command.arg("--dev-controls").arg(&self.controls);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).process_group(0).spawn();
         self.children[usize::from(id) - 1] = Some(child.context("cannot start a node")?);
         Ok(())

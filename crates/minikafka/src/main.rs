@@ -3,11 +3,15 @@
 mod args;
 mod commands;
 mod credentials;
+mod dev_controls;
+mod lines;
 mod load;
 mod local;
 mod output;
+mod profiles;
 mod settings;
-mod survey;
+mod systemd;
+mod template;
 mod view;
 
 use clap::Parser;
@@ -38,6 +42,7 @@ fn main() -> ExitCode {
 
 fn advice(error: &Error) -> Option<&'static str> {
     Some(match error.code {
+        _ if error.is_no_such_partition() => "another partition, or `minikafka topic add-partitions NAME --total N`",
         Code::Network => "check the address given with -b, or start a cluster with `minikafka dev`",
         Code::UnknownTopicOrPartition => "`minikafka topic list`, or `minikafka topic create NAME`",
         Code::InvalidReplicationFactor => "fewer replicas with -r, or start more brokers",

@@ -1,8 +1,7 @@
 //! Printing. Unlike `println!`, these report a closed pipe instead of panicking.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_types::text::printable;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::io::{self, Write};
 
 /// A line of data on stdout.
@@ -46,13 +45,4 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 /// The time of day in UTC.
 pub fn clock(millis: i64) -> String {
     jiff::Timestamp::from_millisecond(millis).unwrap_or_default().strftime("%H:%M:%S%.3f").to_string()
-}
-
-/// Sets `name` to the bytes as text. If they are not UTF-8 it is null, and `NAME_base64` has them.
-pub fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
-    let text = bytes.and_then(|bytes| str::from_utf8(bytes).ok());
-    object.insert(name.into(), text.into());
-    if let (Some(bytes), None) = (bytes, text) {
-        object.insert(format!("{name}_base64"), BASE64_STANDARD.encode(bytes).into());
-    }
 }

@@ -1,10 +1,10 @@
 use super::{exit_code, moves, upgrade};
 use crate::args::Common;
 use crate::output::{clock, line, note, table};
-use crate::survey::{headline, node_state};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
+use minikafka_survey::words::{headline, node_state};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
 use serde_json::{Value, json};

@@ -1,10 +1,10 @@
-use super::consume::record_json;
 use crate::{args::Common, output::line, output::note};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use minikafka_client::{Client, api::Seek};
 use minikafka_log::STRAY_NOTE;
 use minikafka_replica::DerivedState;
+use minikafka_survey::record_json;
 use minikafka_types::batch::{HEADER_BYTES, Header};
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::transaction::{Aborted, Marker, Outcome};
@@ -225,7 +225,7 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
         } else {
             Vec::new()
         } {
-            let json = record_json(Map::new(), &record).to_string();
+            let json = record_json::describe(Map::new(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }
     }

@@ -12,6 +12,7 @@ mod moves;
 mod node;
 mod partition;
 mod produce;
+mod profile;
 mod quorum;
 mod ready;
 mod topic;
@@ -66,6 +67,8 @@ enum Command {
     User(user::Command),
     #[command(subcommand)]
     Acl(acl::Command),
+    #[command(subcommand)]
+    Profile(profile::Command),
     Ready(ready::Args),
     /// Print a script for shell completion
     #[command(after_help = "Example:\n  source <(minikafka completions bash)")]
@@ -93,7 +96,7 @@ impl Cli {
 impl Command {
     async fn run(self, common: &Common) -> Result<ExitCode> {
         match self {
-            Self::Node(args) => args.run().await?,
+            Self::Node(args) => args.run(common.json).await?,
             Self::Dev(args) => args.run().await?,
             Self::Topic(command) => command.run(common).await?,
             Self::Produce(args) => args.run(common).await?,
@@ -109,6 +112,7 @@ impl Command {
             Self::Meta(command) => command.run(common).await?,
             Self::User(command) => command.run(common).await?,
             Self::Acl(command) => command.run(common).await?,
+            Self::Profile(command) => command.run(common)?,
             Self::Ready(args) => args.run(common).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

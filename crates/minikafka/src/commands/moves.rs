@@ -1,11 +1,11 @@
 //! Showing moves of replicas, and waiting for them.
 
 use crate::output::{done, ids, line, note, table};
-use crate::survey::{MeasuredMove, measure_moves};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::sleep_ms;
+use minikafka_survey::moves::{MeasuredMove, measure_moves};
 use minikafka_types::text::bytes;
 use serde_json::{Value, json};
 

@@ -1,8 +1,12 @@
 use crate::args::{interrupted, pair};
+use crate::output::{done, note};
 use crate::settings::{Given, Listener, Settings, environment, properties};
-use anyhow::{Context, Result, bail};
-use minikafka_node::{Node, Seams};
-use minikafka_runtime::{now_ms, sleep_ms, spawn_on};
+use crate::systemd;
+use anyhow::{Context, Result, bail, ensure};
+use minikafka_console::Mode;
+use minikafka_node::{Node, NodeConfig, Seams};
+use minikafka_runtime::{now_ms, sleep_ms, spawn, spawn_on};
+use minikafka_server::Options;
 use minikafka_types::format::{FormatLevel, RELEASE};
 use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -33,21 +37,37 @@ pub struct Args {
     /// Stop when stdin closes, so that a node does not outlive the program that started it
     #[arg(long)]
     until_stdin_closes: bool,
+    /// Check the settings and the files that they name, and start nothing
+    #[arg(long)]
+    check: bool,
+    /// The socket of the `dev` that started this node
+    #[arg(long, hide = true)]
+    dev_controls: Option<PathBuf>,
 }
 
 impl Args {
-    pub async fn run(self) -> Result<()> {
-        let stop = interrupted()?;
+    fn settings(&self) -> Result<Settings> {
         let file = self.config.as_deref().map(properties::read).transpose()?.unwrap_or_default();
-        let mut layers = vec![Given::strict(file), Given::strict(environment::ours()), Given::strict(self.set)];
+        let mut layers = vec![Given::strict(file), Given::strict(environment::ours()), Given::strict(self.set.clone())];
         if self.kafka_env {
             let pairs = environment::of_kafka()?;
             let defaults = Given::strict(environment::defaults_of_images(&pairs));
             layers.insert(1, Given { pairs, lenient: true });
             layers.insert(0, defaults);
         }
-        let Settings { node: mut config, listeners, options, dialling, json_logs, ignored, warnings } =
-            Settings::resolve(layers)?;
+        Settings::resolve(layers)
+    }
+
+    pub async fn run(self, as_json: bool) -> Result<()> {
+        if self.check {
+            return report_check(self.settings()?, as_json);
+        }
+        let stop = interrupted()?;
+        let Settings { node: mut config, listeners, mut options, dialling, json_logs, ignored, warnings } =
+            self.settings()?;
+        for options in &mut options {
+            options.console.dev_controls.clone_from(&self.dev_controls);
+        }
         start_logging(json_logs);
         tracing::info!("minikafka {RELEASE} is starting; it supports format levels 1 to {}", FormatLevel::NEWEST);
         for warning in warnings.iter() {
@@ -80,6 +100,10 @@ impl Args {
         let node = Node::start(config, seams).await?;
         let addresses = list(sockets.iter().map(|(_, listener)| format!("{}://{}", listener.name, listener.address())));
         tracing::info!("node {} is listening on {addresses}", node.config().id);
+        if let Some(address) = console_address(node.config(), &options) {
+            tracing::info!("the console is at {address}");
+        }
+        let start_report = spawn(systemd::report_start(node.clone()));
         let servers = sockets.into_iter().zip(options).map(|((socket, listener), options)| {
             let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
             spawn_on(&runtime, minikafka_server::serve(node.clone(), options, seats.clone(), socket))
@@ -87,17 +111,65 @@ impl Args {
         let mut servers = futures::future::select_all(servers);
         let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
         tokio::select! {
-            () = stop => tracing::info!("stopping"),
+            stopped = await_stop(&node, stop) => stopped?,
             _ = orphaned, if self.until_stdin_closes => {}
             _ = node.failure() => {}
             (served, ..) = &mut servers => served.context("a listener failed")?,
         }
+        drop(start_report);
         node.stop().await;
         match futures::FutureExt::now_or_never(node.failure()) {
             Some(cause) => bail!(cause),
             None => Ok(()),
         }
     }
+}
+
+/// Returns once a signal has come, and the node may go.
+async fn await_stop(node: &Node, signal: impl Future<Output = ()>) -> io::Result<()> {
+    signal.await;
+    let again = interrupted()?;
+    tracing::info!("stopping");
+    systemd::notify("STOPPING=1\nSTATUS=handing over");
+    tokio::select! { () = node.await_relief() => {}, () = again => {} }
+    Ok(())
+}
+
+/// On the last client listener, since one for the other brokers usually comes first.
+fn console_address(config: &NodeConfig, options: &[Options]) -> Option<String> {
+    let listener = options.iter().rfind(|listener| listener.console.mode != Mode::Off)?;
+    let scheme = if listener.tls.is_some() { "https" } else { "http" };
+    Some(format!("{scheme}://{}/console", config.addresses.get(&listener.name)?))
+}
+
+fn report_check(settings: Settings, as_json: bool) -> Result<()> {
+    let Settings { node, listeners, ignored, warnings, .. } = settings;
+    let directory = std::path::absolute(&node.directory)?;
+    let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(&directory);
+    let is_usable = nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
+    ensure!(
+        is_usable,
+        "log.dirs names {}, but {} is no directory that this user can write to",
+        directory.display(),
+        nearest.display()
+    );
+    for warning in &warnings {
+        note(format!("warning: {warning}"));
+    }
+    if !ignored.is_empty() {
+        note(format!("these Kafka settings mean nothing here and are ignored: {}", list(&ignored)));
+    }
+    let listeners =
+        Vec::from_iter(listeners.iter().map(|listener| format!("{}://{}", listener.name, listener.address())));
+    let text = format!(
+        "the settings are good: node {} would listen on {}, with its data in {}",
+        node.id,
+        list(&listeners),
+        directory.display()
+    );
+    let json =
+        serde_json::json!({ "node_id": node.id.0, "listeners": listeners, "warnings": warnings, "ignored": ignored });
+    Ok(done(as_json, json, text)?)
 }
 
 fn start_logging(json: bool) {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// Variables with our prefix that belong to the commands.
 const COMMAND_VARIABLES: &[&str] =
-    &["brokers", "ca", "cert", "command.config", "kafka.env", "key", "password", "tls", "user"];
+    &["brokers", "ca", "cert", "command.config", "kafka.env", "key", "password", "profile", "tls", "user"];
 
 /// Where compose files mount a volume for Kafka's images, and the directory for the data in it.
 const VOLUMES: [(&str, &str); 2] =

@@ -14,7 +14,7 @@ pub use sources::Given;
 
 pub use network::address;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use minikafka_metadata::topic_config::{self, SETTINGS};
 use minikafka_node::NodeConfig;
 use minikafka_types::NodeId;
@@ -37,7 +37,7 @@ impl Settings {
     pub fn resolve(layers: Vec<Given>) -> Result<Self> {
         let values = Values::layer(layers)?;
         let mut node = NodeConfig::default();
-        node.id = values.number("node.id", 0..=i32::MAX.into())?.map_or(node.id, NodeId);
+        node.id = node_id(&values)?.map_or(node.id, NodeId);
         node.given.clone_from(&values.given);
         node.rack = values.text("broker.rack");
         if let Some((first, others)) = values.list("log.dirs").split_first() {
@@ -68,6 +68,22 @@ impl Settings {
     }
 }
 
+fn node_id(values: &Values) -> Result<Option<i32>> {
+    if values.text("node.id").as_deref() != Some("hostname") {
+        return values.number("node.id", 0..=i32::MAX.into());
+    }
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    ordinal(&host)
+        .map(Some)
+        .with_context(|| format!("node.id=hostname needs a host name that ends in a number, not {host:?}"))
+}
+
+/// The number at the end of a host's own name, as in a StatefulSet.
+fn ordinal(host: &str) -> Option<i32> {
+    let name = host.split('.').next()?;
+    name[name.trim_end_matches(|character: char| character.is_ascii_digit()).len()..].parse().ok()
+}
+
 /// Kafka's heartbeats are meant for its longer sessions.
 fn fit_heartbeat(values: &Values, key: &str, heartbeat_ms: &mut u64, session_ms: u64) {
     if 2 * *heartbeat_ms > session_ms {
@@ -84,6 +100,7 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("controller.quorum.founding.timeout.ms", 0, &mut node.founding_timeout_ms)?;
     values.fill("log.retention.check.interval.ms", 10, &mut node.retention_check_ms)?;
     values.fill("log.dir.failure.timeout.ms", 1000, &mut node.disk_timeout_ms)?;
+    values.fill("controlled.shutdown.max.wait.ms", 0, &mut node.stop_wait_ms)?;
     values.fill("log.dir.min.free.bytes", 0, &mut node.min_free_bytes)?;
     values.fill("replica.move.bytes.per.second", 1024, &mut node.move_bytes_per_second)?;
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
@@ -186,6 +203,12 @@ mod tests {
     }
 
     #[test]
+    fn a_host_name_can_give_the_node_id() {
+        let hosts = ["kafka-0", "k8s-kafka-12.kafka.ns1", "node007", "kafka.dc1", "a-99999999999"];
+        assert_eq!(hosts.map(ordinal), [Some(0), Some(12), Some(7), None, None]);
+    }
+
+    #[test]
     fn a_later_layer_wins_also_through_an_alias() {
         let settings =
             resolve(&["node.id=5\nlog.dirs=/a\nlog.dir.failure.timeout.ms=2000", "broker.id=0\nlog.dir=/b"]).unwrap();
@@ -255,6 +278,8 @@ mod tests {
     fn a_bad_value_names_its_key() {
         let lines = [
             "node.id=-1",
+            "console.mode=yes",
+            "console.allowed.hosts=http://kafka",
             "process.roles=zookeeper",
             "listeners=localhost",
             "controller.quorum.voters=2@a:1",

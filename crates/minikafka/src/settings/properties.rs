@@ -64,6 +64,15 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
     Ok(pairs)
 }
 
+/// A line that [`parse`] reads back as it was given.
+pub fn line(key: &str, value: &str) -> String {
+    let escaped = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii_graphic() && !b"\\#".contains(&byte) => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    format!("{key}={}\n", String::from_iter(value.encode_utf16().map(escaped)))
+}
+
 fn unescape(value: &str) -> Option<String> {
     let mut units = Vec::new();
     let mut characters = value.chars();

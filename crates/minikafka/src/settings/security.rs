@@ -7,6 +7,7 @@ use super::{
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_client::{Security, Tls, api::AlterUserRequest};
+use minikafka_console::{Mode, Settings as Console};
 use minikafka_node::{Access, NodeConfig};
 use minikafka_server::sasl::Users;
 use minikafka_server::{Acceptor, ClientAuth, Limits, Options};
@@ -100,6 +101,19 @@ fn limits(values: &Values) -> Result<Limits> {
     Ok(limits)
 }
 
+fn console(values: &Values) -> Result<Console> {
+    let modes = [("on", Mode::On), ("read-only", Mode::ReadOnly), ("off", Mode::Off)];
+    let mode = values.parsed("console.mode", "on, read-only or off", |given| {
+        modes.into_iter().find(|(name, _)| given.eq_ignore_ascii_case(name)).map(|(_, mode)| mode)
+    })?;
+    let allowed_hosts = values.list("console.allowed.hosts");
+    for host in &allowed_hosts {
+        let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        ensure!(is_name, "console.allowed.hosts must be a list of host names without ports, but has {host:?}");
+    }
+    Ok(Console { mode: mode.unwrap_or_default(), allowed_hosts, dev_controls: None })
+}
+
 fn of_listener<'a>(
     values: &'a Values,
     listener: &str,
@@ -176,6 +190,7 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
         "ssl.client.auth needs ssl.truststore.location"
     );
     let limits = limits(values)?;
+    let console = console(values)?;
 
     let mut all = Vec::new();
     let mut secured = node.access.is_some();
@@ -201,6 +216,10 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
             tls: acceptor,
             mechanisms: if sasl { mechanisms(values, &listener.name)? } else { Vec::new() },
             cluster_secret: None,
+            console: Console {
+                mode: if listener.for_controllers { Mode::Off } else { console.mode },
+                ..console.clone()
+            },
         });
     }
 

@@ -2,12 +2,14 @@
 
 use super::{Choices, scene::Scene};
 use crate::output::{clock, ids, or_dash};
-use crate::survey::{headline, node_state};
 use minikafka_client::api::{PartitionInfo, TopicInfo};
+use minikafka_survey::Health;
+use minikafka_survey::words::{headline, node_state, or_unknown};
 use minikafka_types::text::printable;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::*;
 use ratatui::widgets::{Block, Borders, Paragraph, Sparkline};
+use std::cmp::Reverse;
 
 const STALE_MS: u64 = 2500;
 /// Events closer together than this are told as one story, with the time since its first.
@@ -58,10 +60,9 @@ pub fn all(frame: &mut Frame, scene: &Scene, choices: &mut Choices, extra: &[Str
             one.copied * 100 / one.total.max(1)
         )
     });
-    let groups = scene
-        .groups
-        .iter()
-        .map(|(group, lag)| format!("{:.12} lag {} {}", printable(&group.group), or_dash(*lag), group.state));
+    let groups = scene.groups.iter().map(|group| {
+        format!("{:.12} lag {} {}", printable(&group.info.group), or_unknown(group.records()), group.info.state)
+    });
     let lines = moves.chain(groups).take(work.height.into()).map(|text| choices.line(&text, false));
     frame.render_widget(Paragraph::new(Text::from_iter(lines)).block(panel("Moves and groups".into())), work);
 
@@ -95,9 +96,15 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
     let topics = scene.topics.iter().filter(|topic| !topic.internal || !choices.filter.is_empty());
     let label = |topic: &TopicInfo, state: &PartitionInfo| format!("{}/{}", topic.name, state.partition);
     let all = topics.flat_map(|topic| topic.partitions.iter().map(move |state| (topic, state)));
-    let matching: Vec<_> = all
+    let mut matching: Vec<_> = all
         .filter(|(topic, state)| choices.filter.is_empty() || label(topic, state).contains(&choices.filter))
         .collect();
+    let flow = |topic: &TopicInfo, state: &PartitionInfo| scene.flows.get(&(topic.name.clone(), state.partition));
+    // By the rate's first two digits, so that rows of about the same rate do not trade places every second.
+    let roughly = |rate: u64| rate - rate % 10u64.pow(rate.max(10).ilog10() - 1);
+    matching.sort_by_cached_key(|(topic, state)| {
+        (Health::of(state), Reverse(flow(topic, state).map_or(0, |flow| roughly(flow.rate))))
+    });
     let room = usize::from(area.height.saturating_sub(2));
     let width = usize::from(area.width).saturating_sub(58).max(8);
     choices.scroll = choices.scroll.min(matching.len().saturating_sub(room));
@@ -105,7 +112,7 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
         format!("{name:width$.width$} {leader:>7} {epoch:>5}  {isr:<13}{lag:>8} {rate:>8} {end:>11}")
     };
     let rows = matching.iter().skip(choices.scroll).take(room).map(|(topic, state)| {
-        let flow = scene.flows.get(&(topic.name.clone(), state.partition));
+        let flow = flow(topic, state);
         let whole = state.isr.len() == state.replicas.len();
         let isr = if whole { ids(&state.isr) } else { format!("{} of {}", ids(&state.isr), ids(&state.replicas)) };
         let [lag, rate, end] =
@@ -129,6 +136,7 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
 mod tests {
     use super::*;
     use minikafka_client::api::*;
+    use minikafka_survey::lag::GroupLag;
     use ratatui::{backend::TestBackend, crossterm::event::KeyCode};
 
     fn scene() -> Scene {
@@ -148,6 +156,9 @@ mod tests {
             ..Default::default()
         };
         let event = |time, text: &str| Event { time, text: text.into(), ..Default::default() };
+        let mut group =
+            GroupLag::new(GroupInfo { group: "g\x1b[2J".into(), state: "Stable".into(), ..Default::default() });
+        group.partitions.entry(Default::default()).or_default().records = Some(7);
         Scene {
             status: ClusterStatusResponse {
                 controller: Some(2),
@@ -162,10 +173,7 @@ mod tests {
                 ..Default::default()
             }],
             throughput: [900, 900, 0, 900].into(),
-            groups: vec![(
-                GroupInfo { group: "g\x1b[2J".into(), state: "Stable".into(), ..Default::default() },
-                Some(7),
-            )],
+            groups: vec![group],
             events: [event(1000, "node 2 became the controller in epoch 4"), event(1019, "broker 1 was fenced")].into(),
             ..Scene::default()
         }
@@ -186,6 +194,22 @@ mod tests {
         let drawn = render(&scene(), &mut Choices::default(), (80, 24), 0);
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/view/failover.txt");
         assert!(std::fs::read_to_string(path).is_ok_and(|expected| expected == drawn), "{path} differs from:\n{drawn}");
+    }
+
+    #[test]
+    fn trouble_comes_first_and_then_the_busiest() {
+        let mut scene = scene();
+        let partitions = &mut scene.topics[0].partitions;
+        for partition in partitions.iter_mut().filter(|partition| partition.partition != 500) {
+            partition.isr = vec![1, 2];
+        }
+        partitions[900].leader = None;
+        for (partition, rate) in [(70, 5), (80, 4000)] {
+            scene.flows.insert(("orders".into(), partition), crate::view::scene::Flow { rate, ..Default::default() });
+        }
+        let drawn = render(&scene, &mut Choices::default(), (80, 40), 0);
+        let rows = drawn.lines().filter_map(|row| row.strip_prefix("orders/")?.split(' ').next());
+        assert_eq!(Vec::from_iter(rows.take(5)), ["900", "500", "80", "70", "0"]);
     }
 
     #[test]

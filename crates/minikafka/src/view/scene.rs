@@ -1,8 +1,9 @@
 //! What the view shows, and the tasks that keep it current. Each has its own pace, so a hung call stops no other.
 
-use crate::survey::{MeasuredMove, groups_with_lag, measure_moves, running_moves};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
+use minikafka_survey::lag::{self, GroupLag};
+use minikafka_survey::moves::{MeasuredMove, measure_moves, running_moves};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -19,7 +20,7 @@ pub struct Scene {
     pub flows: BTreeMap<(String, i32), Flow>,
     /// Records a second in the whole cluster, the latest last.
     pub throughput: VecDeque<u64>,
-    pub groups: Vec<(GroupInfo, Option<i64>)>,
+    pub groups: Vec<GroupLag>,
     pub moves: Vec<MeasuredMove>,
     pub events: VecDeque<Event>,
 }
@@ -97,10 +98,12 @@ async fn follow_work(client: Client, scene: Shared) {
     loop {
         let running = running_moves(&scene.borrow().topics);
         let moves = measure_moves(&client, running).await;
-        let groups = within(2000, groups_with_lag(&client)).await.and_then(Result::ok);
+        let groups = within(2000, lag::all_groups(&client)).await.and_then(Result::ok).unwrap_or_default();
+        let mut groups = lag::in_records(&client, groups, 2000).await;
+        groups.sort_by_cached_key(|group| std::cmp::Reverse(group.records().unwrap_or(i64::MAX)));
         scene.send_modify(|scene| {
             scene.moves = moves;
-            scene.groups = groups.unwrap_or_default();
+            scene.groups = groups;
         });
         sleep_ms(1000).await;
     }
