@@ -27,3 +27,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "Less than a tenth of the disk is free." }
+      - alert: MinikafkaGroupFallingBehind
+        expr: max by (group) (minikafka_group_lag_seconds) > 300 and max by (group) (minikafka_group_members) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Group {{ $labels.group }} is minutes behind; `minikafka group describe` says where." }

@@ -1,4 +1,5 @@
 # Three nodes with both roles. From the host they are 127.0.0.1:9092, :9094 and :9096; inside, node1:19092 and so on.
+# Each logs the address of its console, such as http://127.0.0.1:9092/console.
 # `--profile extra` adds a fourth broker on :9098.
 name: minikafka
 
