@@ -1,5 +1,6 @@
 BINARY := target/release/minikafka
 PYTHON := target/python/bin
+BROWSER := tests/browser/node_modules/.bin
 # Built apart from the binary, which must not get the tests' switches for breaking safety rules.
 LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
 OUTSIDE := cargo test --workspace --locked --test usage --test outside --
@@ -11,7 +12,7 @@ KAFKA_mirror := 4.1.1
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
-.PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade fuzz bench picture
+.PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade kubernetes fuzz bench picture
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -27,16 +28,20 @@ $(PYTHON)/ruff: tests/clients/requirements.txt
 	$(PYTHON)/pip install --quiet -r $<
 	touch $@
 
+$(BROWSER)/eslint: tests/browser/package-lock.json
+	npm ci --silent --prefix tests/browser
+	touch $@
+
 demo: release ## Stream a file through three nodes while the leader is killed (FILE=...)
 	deploy/demo.sh $(BINARY) "$(FILE)"
 
 test: ## Unit, simulator and real-process tests; needs only Rust
 	cargo test --workspace --locked
 
-test-outside: $(PYTHON)/ruff target/java/Driver.class ## The Java client, kcat, grpcio and Prometheus
+test-outside: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class ## The Java client, kcat, grpcio, Prometheus and Chromium
 	$(OUTSIDE) quick_ --test-threads 2
 
-compat: $(PYTHON)/ruff target/java/Driver.class target/kafka-3 target/kafka-mirror target/go/franz target/node ## Every Kafka client (ONLY=name)
+compat: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class target/kafka-3 target/kafka-mirror target/go/franz target/node ## Every Kafka client (ONLY=name)
 	$(OUTSIDE) $(ONLY) --test-threads 2
 
 oracle: target/kafka-4 ## Compare every answer with Apache Kafka's, and record those for `make test` (SEEDS=N)
@@ -55,16 +60,17 @@ target/go/franz: $(wildcard tests/clients/go/go.* tests/clients/go/*/*.go)
 	cd tests/clients/go && test -z "$$(gofmt -l .)" && go vet ./... && go build -o $(CURDIR)/$(@D)/ ./...
 
 target/node:
-	node --check tests/clients/kafkajs_driver.js
 	npm install --silent --prefix $@ kafkajs@2.2.4
 
-lint: $(PYTHON)/ruff ## rustfmt, clippy, cargo-deny, shellcheck and ruff
+lint: $(PYTHON)/ruff $(BROWSER)/eslint ## rustfmt, clippy, cargo-deny, shellcheck, ruff, ESLint and tsc
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check fuzz/*.rs
 	cargo clippy --workspace --all-targets --test outside --locked -- -D warnings
 	cargo deny --log-level error check licenses sources
 	shellcheck .ci/run deploy/*.sh tests/*/*.sh
 	$(PYTHON)/ruff check --quiet --no-cache --select E4,E7,E9,F tests
+	$(BROWSER)/eslint --config tests/browser/eslint.config.js crates/console/assets tests/browser tests/clients/*.js
+	$(BROWSER)/tsc --project tests/browser
 
 up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
 	cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-feature=+crt-static -C strip=symbols
@@ -72,6 +78,7 @@ up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SEC
 	docker build --quiet --tag minikafka --file deploy/Dockerfile.prebuilt target/image
 	$(if $(SECURE),deploy/make-secrets.sh deploy/secrets)
 	$(COMPOSE) $(COMPOSE_FILES) up --detach --no-build --wait
+	@echo "the console is at http$(if $(SECURE),s)://127.0.0.1:9092/console"
 
 down: ## Stop the compose cluster; its volumes stay
 	$(COMPOSE) $(COMPOSE_FILES) --profile extra down
@@ -92,13 +99,21 @@ target/level-1/minikafka:
 upgrade: release lab target/level-1/minikafka ## Roll a loaded cluster from the first release to this one, back and forward
 	$(LAB) upgrade $(CURDIR)/target/level-1/minikafka --seed $(or $(SEED),1)
 
+target/kubernetes:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge kubernetes-helm etcd kubernetes-server kubernetes-client
+
+kubernetes: release target/kubernetes ## Install the Helm chart under a real API server, and roll it under load; needs root
+	for kind in plain secure; do PATH=$(CURDIR)/target/kubernetes/bin:$$PATH \
+		unshare --net --mount python3 tests/kubernetes/roll.py $(CURDIR)/$(BINARY) $$kind || exit; done
+
 fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and nightly Rust
 	cp Cargo.lock fuzz/
 	cargo +nightly fuzz build --sanitizer none --target-dir target/fuzz
 	cargo fuzz list | xargs -P 0 -I {} sh -c 'mkdir -p fuzz/corpus/{} && exec target/fuzz/*/release/{} fuzz/corpus/{} -max_total_time=$(or $(SECONDS),600)'
 
-picture: release $(PYTHON)/ruff ## Redraw docs/dev.svg from a real run; needs tmux
+picture: release $(PYTHON)/ruff $(BROWSER)/eslint ## Redraw the pictures in docs from real runs; needs tmux and Chromium
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
+	MINIKAFKA_TEST_BINARY=$(BINARY) node tests/browser/picture.js docs/console.png
 
 bench: release lab target/java/Driver.class target/go/franz ## The benchmarks (ONLY=section, QUICK=1); ONLY=split needs root
 	$(if $(filter split,$(ONLY)),unshare --net) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)

@@ -130,6 +130,8 @@ impl Cluster {
         let founder = self.shape.nodes().contains(&id);
         let own = [
             format!("node.id={id}"),
+            // Most tests that stop a second node do so on purpose.
+            "controlled.shutdown.max.wait.ms=200".into(),
             format!(
                 "process.roles={},{}",
                 if broker { "broker" } else { "" },
@@ -209,14 +211,21 @@ impl Cluster {
 
     /// The whole answer to a GET, or why there is none.
     pub fn http(&self, id: NodeNumber, path: &str) -> String {
-        let get = || {
+        self.http_request(id, &format!("GET {path}"), &[], "")
+    }
+
+    /// `target` is a method and a path.
+    pub fn http_request(&self, id: NodeNumber, target: &str, headers: &[&str], body: &str) -> String {
+        let headers = String::from_iter(headers.iter().map(|header| format!("{header}\r\n")));
+        let request = format!("{target} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
+        let exchange = || {
             let mut socket =
                 std::net::TcpStream::connect((self.ip(id), if id < 10 { CLIENT_PORT } else { CONTROLLER_PORT }))?;
-            socket.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
-            socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            socket.set_read_timeout(Some(std::time::Duration::from_secs(15)))?;
+            socket.write_all(request.as_bytes())?;
             std::io::read_to_string(socket)
         };
-        get().unwrap_or_else(|cause| format!("node {id}: {cause}"))
+        exchange().unwrap_or_else(|cause| format!("node {id}: {cause}"))
     }
 
     pub fn is_running(&mut self, id: NodeNumber) -> bool {
@@ -265,6 +274,7 @@ impl Cluster {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(binary());
         command.args(arguments.split(' ')).env("MINIKAFKA_BROKERS", self.brokers());
+        command.env("XDG_CONFIG_HOME", self.dir.path());
         command.envs(
             Some(("MINIKAFKA_COMMAND_CONFIG", self.dir.path().join("client.properties")))
                 .filter(|(_, path)| path.exists()),

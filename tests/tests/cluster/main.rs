@@ -12,9 +12,12 @@ mod limits;
 mod memory;
 mod operations;
 mod oracle;
+mod records;
+mod rolling;
 mod security;
 mod transactions;
 mod upgrade;
+mod web;
 
 use minikafka_tests::processes::*;
 use minikafka_tests::{Shape, until};

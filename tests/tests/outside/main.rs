@@ -1,5 +1,6 @@
 //! Tests with programs that we did not write. A missing one fails its test.
 
+mod browser;
 mod drivers;
 mod grpc;
 mod keystores;

@@ -1,6 +1,7 @@
 //! The benchmarks. Each section prints one table, and all are also written as JSON.
 
 mod basics;
+mod console;
 mod contender;
 mod copying;
 mod failover;
@@ -24,6 +25,8 @@ enum Section {
     Scale,
     /// Segments, quiet partitions and members of a group
     Thousands,
+    /// Its pages, with 10,000 partitions
+    Console,
     /// Beside Kafka, in the temporary directory
     Kafka,
     /// Beside Kafka, in /dev/shm
@@ -76,6 +79,7 @@ impl Args {
                 Section::Waits => peer::waits(&mut results),
                 Section::Grpc => basics::grpc(&mut results, if self.quick { 1 } else { 3 }).await,
                 Section::Transactions => transactions::table(&mut results, if self.quick { 3 } else { 30 }).await,
+                Section::Console => console::table(&mut results).await,
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,

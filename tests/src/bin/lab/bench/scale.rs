@@ -27,7 +27,7 @@ async fn all_in_sync(client: &Client) {
 }
 
 /// Returns once the nodes have done what the last change left them to do.
-async fn at_rest(cluster: &Cluster) {
+pub async fn at_rest(cluster: &Cluster) {
     until(300_000, async || {
         let before = cpu_of_nodes(cluster);
         sleep_ms(6000).await;
