@@ -136,7 +136,10 @@ async fn bad_frames_cost_their_connection_and_bad_batches_their_request() {
     ];
     for frame in frames {
         let mut kafka = Connection::to(&cluster.address(1));
-        kafka.0.write_all(frame).and_then(|()| kafka.0.shutdown(std::net::Shutdown::Write)).unwrap();
+        kafka.0.write_all(frame).unwrap();
+        // The node may have hung up already.
+        let ended = kafka.0.shutdown(std::net::Shutdown::Write).map_err(|error| error.kind());
+        assert!(matches!(ended, Ok(()) | Err(std::io::ErrorKind::NotConnected)), "{ended:?}");
         assert!(kafka.is_closed());
     }
     eventually("a log line for each", || cluster.log(1).matches("closed the").count() == frames.len()).await;

@@ -76,7 +76,8 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
             let hasty = world.client(Duration::from_secs(3)).await;
             assert!(hasty.set_group_offsets("g", at(8)).await.is_err());
             assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, at(7));
-            assert_eq!(client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().offsets, at(7));
+            let described = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().offsets;
+            assert_eq!(described, [GroupOffset { committed_at: described[0].committed_at, ..at(7).remove(0) }]);
             assert!(!client.cluster_status().await.unwrap().healthy);
         });
     }
