@@ -22,11 +22,18 @@ pub struct ClientOptions {
     pub connect_timeout: Duration,
     /// TLS and login. Neither.
     pub security: crate::Security,
+    /// How brokers name this program in quotas and metrics: visible ASCII, without spaces. `minikafka`.
+    pub client_id: String,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), connect_timeout: Duration::from_secs(5), security: Default::default() }
+        Self {
+            timeout: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(5),
+            security: Default::default(),
+            client_id: "minikafka".into(),
+        }
     }
 }
 
@@ -35,6 +42,7 @@ impl Default for ClientOptions {
 pub struct Client {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) timeout_ms: Millis,
+    pub(crate) client_id: Arc<str>,
     _follower: Arc<Task>,
 }
 
@@ -49,8 +57,11 @@ impl Client {
         brokers: impl IntoIterator<Item = impl Into<String>>,
         options: ClientOptions,
     ) -> Result<Self> {
+        let id = &options.client_id;
+        let is_plain = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(is_plain, InvalidRequest, "a client id is visible ASCII without spaces, which {id:?} is not");
         Self::over(
-            Arc::new(Grpc::new(options.security.clone())),
+            Arc::new(Grpc::new(options.security.clone(), id.clone())),
             brokers.into_iter().map(Into::into).collect(),
             options,
         )
@@ -81,7 +92,12 @@ impl Client {
                 _ => break,
             }
         }
-        Ok(Self { _follower: Arc::new(spawn(cluster.clone().follow())), cluster, timeout_ms: millis(options.timeout) })
+        Ok(Self {
+            _follower: Arc::new(spawn(cluster.clone().follow())),
+            cluster,
+            timeout_ms: millis(options.timeout),
+            client_id: options.client_id.into(),
+        })
     }
 
     /// Repeats `attempt`, which is told how long it has left, while its errors are worth retrying.

@@ -149,7 +149,7 @@ impl Session {
             member_epoch,
             topics,
             owned: Some(Partitions { partitions }),
-            client_id: "minikafka".into(),
+            client_id: self.client.client_id.to_string(),
             ..Default::default()
         }
     }

@@ -62,8 +62,13 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
 
 /// Opens an HTTP/2 connection.
 pub fn connect<'a>(address: &'a str, security: &'a Security) -> BoxFuture<'a, Result<Link>> {
+    connect_as("minikafka", address, security)
+}
+
+fn connect_as<'a>(client_id: &'a str, address: &'a str, security: &'a Security) -> BoxFuture<'a, Result<Link>> {
     Box::pin(async move {
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            .and_then(|endpoint| endpoint.user_agent(client_id))
             .map_err(|_| error!(InvalidRequest, "{address:?} is not HOST:PORT"))?;
         let socket = dial(address, security).await?;
         // A channel that has broken stays broken, so that its owner learns of it.
@@ -122,13 +127,14 @@ pub async fn pump<In, Out>(
 
 pub(crate) struct Grpc {
     security: Security,
+    client_id: String,
     channels: Mutex<BTreeMap<String, Link>>,
     cluster_id: OnceLock<AsciiMetadataValue>,
 }
 
 impl Grpc {
-    pub fn new(security: Security) -> Self {
-        Self { security, channels: Mutex::default(), cluster_id: OnceLock::new() }
+    pub fn new(security: Security, client_id: String) -> Self {
+        Self { security, client_id, channels: Mutex::default(), cluster_id: OnceLock::new() }
     }
 
     fn addressed<T>(&self, message: T) -> tonic::Request<T> {
@@ -157,7 +163,7 @@ impl Transport for Grpc {
         let channel = match known {
             Some(channel) => channel,
             None => {
-                let channel = connect(address, &self.security).await?;
+                let channel = connect_as(&self.client_id, address, &self.security).await?;
                 self.channels.lock().entry(address.into()).or_insert(channel).clone()
             }
         };
@@ -182,7 +188,7 @@ impl Transport for Grpc {
 
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>> {
         let (near, far) = duplex(16);
-        let answers = stub(connect(address, &self.security).await?)
+        let answers = stub(connect_as(&self.client_id, address, &self.security).await?)
             .produce_stream(self.addressed(ReceiverStream::new(far.receiver)))
             .await;
         let answers = answers.map_err(|status| from_status(status).with_unknown_outcome(false))?;

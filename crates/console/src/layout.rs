@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, html};
 use minikafka_types::Error;
 
 /// Each with its path, and how the paths of the pages under it begin.
-const SECTIONS: [(&str, &str, &[&str]); 8] = [
+const SECTIONS: [(&str, &str, &[&str]); 9] = [
     ("Cluster", "", &[]),
     ("Topics", "/topics", &["/topics", "/new-topic"]),
     ("Groups", "/groups", &["/group", "/reset"]),
@@ -14,6 +14,7 @@ const SECTIONS: [(&str, &str, &[&str]); 8] = [
     ("Transactions", "/transactions", &[]),
     ("Moves", "/moves", &[]),
     ("Access", "/access", &[]),
+    ("Quotas", "/quotas", &[]),
     ("Metadata", "/tree", &[]),
 ];
 

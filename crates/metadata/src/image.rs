@@ -29,6 +29,7 @@ pub struct Image {
     pub users: Arc<BTreeMap<String, User>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
+    pub quotas: Arc<BTreeMap<crate::quotas::Entity, BTreeMap<String, f64>>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: RedBlackTreeMapSync<String, TopicId>,
@@ -170,6 +171,7 @@ impl Image {
                     all.insert(scope, values)
                 };
             }
+            Change::Quota(quota) => self.put_quota(quota),
             Change::Controller(controller) => self.controller = controller,
             Change::Voters(voters) => self.voters = voters.voters,
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
@@ -227,6 +229,7 @@ impl Image {
             .chain(self.users.values().cloned().map(Change::User))
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
             .chain(self.runtime_settings.iter().map(|(scope, values)| scope.record(values.clone())))
+            .chain(self.listed_quotas().map(Change::Quota))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())));
         let partitions = self.topics.values().flat_map(|topic| &topic.partitions).cloned().map(Edit::Partition);

@@ -16,6 +16,7 @@ mod image;
 mod moves;
 mod partition;
 mod placement;
+pub mod quotas;
 pub mod rolling;
 mod round_trip;
 pub mod runtime_settings;

@@ -30,6 +30,9 @@ pub struct Common {
     /// How long to keep trying [default: 30s, and 5s to reach a first broker]
     #[arg(long, global = true, value_parser = duration)]
     pub timeout: Option<Duration>,
+    /// How brokers name this command in quotas and metrics [default: minikafka]
+    #[arg(long, global = true, env = "MINIKAFKA_CLIENT_ID", value_name = "ID")]
+    client_id: Option<String>,
     #[command(flatten)]
     pub credentials: crate::credentials::Credentials,
 }
@@ -57,6 +60,7 @@ impl Common {
         let Target { brokers, security } = self.target()?;
         let mut options = ClientOptions::default();
         options.security = security;
+        options.client_id = self.client_id.clone().unwrap_or(options.client_id);
         if let Some(timeout) = self.timeout {
             options.timeout = timeout;
             options.connect_timeout = timeout;

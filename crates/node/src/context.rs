@@ -27,6 +27,7 @@ pub struct Context {
     pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
     pub fetch_sessions: crate::api::FetchSessions,
+    pub spending: parking_lot::Mutex<crate::spending::Spending>,
     pub decoded_metadata: Arc<minikafka_quorum::Decoded>,
     pub answer_budget: Arc<crate::Budget>,
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
@@ -100,6 +101,7 @@ impl Context {
             data_peers: peers(),
             marker_peers: peers(),
             fetch_sessions: Default::default(),
+            spending: Default::default(),
             decoded_metadata: Default::default(),
             answer_budget: crate::Budget::new(config.queued_answer_bytes),
             config,

@@ -16,6 +16,7 @@ mod observer;
 mod peers;
 mod readiness;
 mod space;
+mod spending;
 mod voter_settings;
 
 pub use api::{Caller, Named, OnBehalf, PendingProduce, fresh_member_id, whole_name_pattern};
@@ -25,6 +26,7 @@ pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
 pub use minikafka_groups::{Assignments, Join, Joined, Reply, Sender};
+pub use minikafka_metadata::quotas;
 pub use peers::{Conversation, Network, Reception};
 
 use crate::{api::Coordination, broker::Broker, context::Context, controller::Controller, directory::Directory};
@@ -54,6 +56,7 @@ pub struct Inspection {
 }
 
 async fn keep_house(context: Arc<Context>) {
+    let mut quotas = context.image().quotas.clone();
     loop {
         let began = now_ms();
         sleep_ms(1000).await;
@@ -61,6 +64,12 @@ async fn keep_house(context: Arc<Context>) {
         minikafka_types::buffers::trim();
         context.fetch_sessions.drop_idle();
         context.decoded_metadata.trim();
+        let known = std::mem::replace(&mut quotas, context.image().quotas.clone());
+        let mut spending = context.spending.lock();
+        spending.forget_idle(now_ms());
+        if !Arc::ptr_eq(&known, &quotas) {
+            spending.forgive();
+        }
     }
 }
 

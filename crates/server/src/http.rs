@@ -22,8 +22,20 @@ const ROUTES: &str = "/console, /v1/topics/TOPIC/records, /metrics, /healthz, /r
 #[derive(Default)]
 struct Course {
     is_welcome: AtomicBool,
+    /// Against its address's quota of new connections.
+    is_counted: AtomicBool,
     /// A node has asked to go on in frames.
     upgrade: parking_lot::Mutex<Option<hyper::upgrade::OnUpgrade>>,
+}
+
+impl Course {
+    async fn count_once(&self, login: &Login) -> Result<()> {
+        if !self.is_counted.load(Relaxed) {
+            login.listener.node.admit_connection(&login.connection).await?;
+            self.is_counted.store(true, Relaxed);
+        }
+        Ok(())
+    }
 }
 
 pub async fn serve(
@@ -106,6 +118,7 @@ async fn answer(
         _ if from_node => login.member(authorization)?,
         // Worth another try, here or at another broker.
         (_, Some(probation)) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
+        _ if let Err(refusal) = course.count_once(login).await => return Err(refusal),
         _ if web::is_for_it(path) => return Ok(web::answer(login, meter, request, &course.is_welcome).await),
         _ => login.caller(authorization).await?,
     };

@@ -21,7 +21,7 @@ struct Proven(Vec<u8>, Arc<Users>, Arc<Caller>);
 pub struct Login {
     pub listener: Arc<Listener>,
     /// As far as the connection itself tells.
-    connection: Arc<Caller>,
+    pub connection: Arc<Caller>,
     proven: parking_lot::Mutex<Option<Proven>>,
 }
 

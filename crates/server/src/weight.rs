@@ -36,6 +36,7 @@ pub fn of(request: &Request) -> Result<usize> {
         }
         Request::AlterTopic(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
+        Request::AlterQuota(request) => list(request.entity.len() + request.set.len() + request.unset.len(), ""),
         Request::AddPartitions(request) => list(request.assignment.len(), ""),
         Request::AlterUser(request) => list(request.set.len(), ""),
         Request::AlterAcls(request) => list(request.add.len() + request.remove.len(), ""),
@@ -72,6 +73,7 @@ pub fn of(request: &Request) -> Result<usize> {
         | Request::Rebalance(_)
         | Request::Drain(_)
         | Request::Elect(_)
+        | Request::ListQuotas(_)
         | Request::ListUsers(_)
         | Request::ListAcls(_) => 0,
     })

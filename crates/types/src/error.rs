@@ -122,8 +122,10 @@ codes! {
     ResourceNotFound = 91, NOT_FOUND, false;
     DuplicateResource = 92, INVALID, false;
     UnacceptableCredential = 93, INVALID, false;
+    InvalidUpdateVersion = 95, INVALID, false;
     UnknownTopicId = 100, NOT_FOUND, true;
     DuplicateNodeId = 101, EXISTS, false;
+    BrokerIdNotRegistered = 102, NOT_FOUND, false;
     InconsistentClusterId = 104, PRECONDITION, false;
     TransactionalIdNotFound = 105, NOT_FOUND, false;
     FetchSessionTopicIdError = 106, PRECONDITION, true;
@@ -132,7 +134,17 @@ codes! {
     UnsupportedAssignor = 112, INVALID, false;
     StaleMemberEpoch = 113, PRECONDITION, false;
     TransactionAbortable = 120, PRECONDITION, false;
+    InvalidRecordState = 121, PRECONDITION, false;
+    ShareSessionNotFound = 122, NOT_FOUND, true;
+    InvalidShareSessionEpoch = 123, PRECONDITION, true;
+    DuplicateVoter = 126, EXISTS, false;
+    VoterNotFound = 127, NOT_FOUND, false;
     InvalidRegularExpression = 128, INVALID, false;
+    StreamsInvalidTopology = 130, INVALID, false;
+    StreamsInvalidTopologyEpoch = 131, INVALID, false;
+    StreamsTopologyFenced = 132, PRECONDITION, false;
+    ShareSessionLimitReached = 133, EXHAUSTED, true;
+    ControllerIdNotRegistered = 136, NOT_FOUND, false;
 }
 
 /// A failed request.

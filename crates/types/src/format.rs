@@ -21,8 +21,10 @@ impl FormatLevel {
     pub const SECOND: Self = Self(2);
     /// Transactions.
     pub const THIRD: Self = Self(3);
+    /// Quotas, reading from followers, share and streams groups, and groups whose members mix two protocols.
+    pub const FOURTH: Self = Self(4);
     /// The highest that this release supports.
-    pub const NEWEST: Self = Self::THIRD;
+    pub const NEWEST: Self = Self::FOURTH;
 
     /// The first level predates the fields that name one, so 0 stands for it too.
     pub fn new(number: u32) -> Self {
@@ -31,6 +33,16 @@ impl FormatLevel {
 
     pub fn number(self) -> u32 {
         self.0
+    }
+
+    /// Refuses `what`, a plural, in a cluster that is below `needed`.
+    pub fn allows(self, what: &str, needed: Self) -> crate::Result<()> {
+        crate::ensure!(
+            self >= needed,
+            UnsupportedVersion,
+            "{what} need format level {needed}, and this cluster is at level {self}: run `minikafka cluster upgrade --execute`"
+        );
+        Ok(())
     }
 }
 

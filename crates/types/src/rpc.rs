@@ -55,6 +55,8 @@ macro_rules! with_unary_calls {
             ListUsers list_users ListUsersRequest ListUsersResponse;
             AlterAcls alter_acls AlterAclsRequest Done;
             ListAcls list_acls ListAclsRequest ListAclsResponse;
+            AlterQuota alter_quota AlterQuotaRequest Done;
+            ListQuotas list_quotas ListQuotasRequest ListQuotasResponse;
         }
     };
 }

@@ -1,7 +1,7 @@
 //! Where minikafka answers otherwise than Kafka on purpose. `docs/clients.md` gives the reasons, under the same names.
 
 use super::value::Value;
-use kafka_protocol::messages::ApiKey;
+use minikafka_server::kafka::Api;
 
 pub struct Difference {
     pub name: &'static str,
@@ -66,15 +66,13 @@ pub fn is_refused_twice(one: &str, other: &str) -> bool {
 }
 
 /// Takes out single fields that differ by choice, so that the rest of the answer is still compared.
-pub fn mask(api: ApiKey, field: &str, value: &mut Value) {
+pub fn mask(api: Api, field: &str, value: &mut Value) {
     let has_failed = |item: &&mut Value| item.field("error_code") != Some("0");
     match (api, field, value) {
-        (ApiKey::Metadata | ApiKey::DescribeTopicPartitions, "topics", Value::List(topics)) => {
+        (Api::Metadata | Api::DescribeTopicPartitions, "topics", Value::List(topics)) => {
             topics.retain(|topic| !topic.field("name").is_some_and(|name| name.starts_with("\"__")));
         }
-        (ApiKey::ApiVersions, "api_keys" | "supported_features" | "finalized_features", Value::List(all)) => {
-            all.clear()
-        }
+        (Api::ApiVersions, "api_keys" | "supported_features" | "finalized_features", Value::List(all)) => all.clear(),
         (_, "configs", Value::List(settings)) => {
             settings.retain(|one| !matches!(one.field("name"), Some("\"flush.ms\"" | "\"min.insync.replicas\"")));
         }
@@ -84,18 +82,15 @@ pub fn mask(api: ApiKey, field: &str, value: &mut Value) {
         {
             *epoch = "*".into();
         }
-        (ApiKey::Produce, "partition_responses", Value::List(all))
-        | (ApiKey::Fetch, "partitions", Value::List(all)) => {
+        (Api::Produce, "partition_responses", Value::List(all)) | (Api::Fetch, "partitions", Value::List(all)) => {
             for failed in all.iter_mut().filter(has_failed) {
                 failed.remove(&["log_start_offset", "aborted_transactions"]);
             }
         }
         // For a retry, Kafka gives the time of the batch.
-        (ApiKey::Produce, "log_append_time_ms", Value::Atom(time)) if time.starts_with("17000000") => {
-            *time = "-1".into()
-        }
-        (ApiKey::DescribeTopicPartitions, "last_known_elr", value)
-        | (ApiKey::DescribeQuorum, "replica_directory_id", value) => *value = Value::List(Vec::new()),
+        (Api::Produce, "log_append_time_ms", Value::Atom(time)) if time.starts_with("17000000") => *time = "-1".into(),
+        (Api::DescribeTopicPartitions, "last_known_elr", value)
+        | (Api::DescribeQuorum, "replica_directory_id", value) => *value = Value::List(Vec::new()),
         _ => {}
     }
 }

@@ -1,7 +1,8 @@
 //! Takes out of an answer what differs between any two runs, and the fields that differ by choice.
 
 use super::value::Value;
-use kafka_protocol::messages::{ApiKey, FetchResponse};
+use kafka_protocol::messages::FetchResponse;
+use minikafka_server::kafka::Api;
 use minikafka_types::{batch, transaction::Marker};
 use std::any::Any;
 
@@ -57,7 +58,7 @@ fn describe_batches(response: &mut FetchResponse) {
     }
 }
 
-pub fn text(api: ApiKey, mut response: impl std::fmt::Debug + 'static) -> String {
+pub fn text(api: Api, mut response: impl std::fmt::Debug + 'static) -> String {
     if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut() {
         describe_batches(fetched);
     }
@@ -65,8 +66,8 @@ pub fn text(api: ApiKey, mut response: impl std::fmt::Debug + 'static) -> String
     answer.edit_fields(&mut |field, value| {
         super::chosen::mask(api, field, value);
         let is_unset = value.is_blank() || matches!(value, Value::Atom(text) if text == "-1" || text == "None");
-        let counts_metadata = api == ApiKey::DescribeQuorum && ["high_watermark", "leader_epoch"].contains(&field);
-        let is_acl = matches!(api, ApiKey::DescribeAcls | ApiKey::DeleteAcls);
+        let counts_metadata = api == Api::DescribeQuorum && ["high_watermark", "leader_epoch"].contains(&field);
+        let is_acl = matches!(api, Api::DescribeAcls | Api::DeleteAcls);
         let is_producer = field == "producer_id" && !matches!(value, Value::Atom(text) if text == "-1");
         if IGNORED.contains(&field) {
             *value = Value::List(Vec::new());

@@ -6,7 +6,7 @@ use crate::connection::{Connection, try_encode};
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
-use minikafka_server::kafka::API_VERSIONS;
+use minikafka_server::kafka::{API_VERSIONS, Api};
 use minikafka_types::compression::Compression;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
@@ -281,7 +281,7 @@ impl Script {
         if answered.is_err() {
             self.asking = None;
         }
-        let api = ApiKey::try_from(R::KEY).unwrap();
+        let api = Api::with_key(R::KEY).unwrap();
         let text = answered.map_or("hangs up".into(), |response| normal::text(api, response));
         self.answers.push(Answer { question: format!("{:?} {api:?}: {case}", self.asker), version, text });
         if CHANGES_METADATA.contains(&R::KEY) {

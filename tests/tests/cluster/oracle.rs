@@ -30,7 +30,7 @@ fn answers_through_a_restart_are_kafka_s() {
 fn every_api_is_asked_about_and_every_difference_has_its_reason() {
     let recorded = std::fs::read_to_string(project_path(RECORDED)).unwrap();
     for (key, ..) in minikafka_server::kafka::API_VERSIONS {
-        let api = kafka_protocol::messages::ApiKey::try_from(*key).unwrap();
+        let api = minikafka_server::kafka::Api::with_key(*key).unwrap();
         assert!(recorded.contains(&format!("Anyone {api:?}:")), "nothing is asked of {api:?}");
     }
     let manual = std::fs::read_to_string(project_path("docs/clients.md")).unwrap();

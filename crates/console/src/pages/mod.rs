@@ -8,6 +8,7 @@ mod group;
 mod groups;
 mod map;
 mod moves;
+mod quotas;
 mod records;
 mod reset;
 mod topic;
@@ -41,6 +42,7 @@ pub fn show<'a>(visit: &'a Visit) -> BoxFuture<'a, Result<Page>> {
         ["transactions"] => transactions::show(visit).boxed(),
         ["moves"] => moves::show(visit).boxed(),
         ["access"] => access::show(visit).boxed(),
+        ["quotas"] => quotas::show(visit).boxed(),
         ["tree"] => tree::show(visit).boxed(),
         _ => async { Err(error!(ResourceNotFound, "there is no page at this address")) }.boxed(),
     }

@@ -14,6 +14,7 @@ mod partition;
 mod produce;
 mod profile;
 mod quorum;
+mod quota;
 mod ready;
 mod topic;
 mod txn;
@@ -68,6 +69,8 @@ enum Command {
     #[command(subcommand)]
     Acl(acl::Command),
     #[command(subcommand)]
+    Quota(quota::Command),
+    #[command(subcommand)]
     Profile(profile::Command),
     Ready(ready::Args),
     /// Print a script for shell completion
@@ -112,6 +115,7 @@ impl Command {
             Self::Meta(command) => command.run(common).await?,
             Self::User(command) => command.run(common).await?,
             Self::Acl(command) => command.run(common).await?,
+            Self::Quota(command) => command.run(common).await?,
             Self::Profile(command) => command.run(common)?,
             Self::Ready(args) => args.run(common).await?,
             Self::Completions { shell } => {

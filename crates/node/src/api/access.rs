@@ -142,7 +142,8 @@ impl Node {
                 group(DescribeConfigs, name)
             }
             Request::AlterSettings(AlterSettingsRequest { group: Some(name), .. }) => group(AlterConfigs, name),
-            Request::AlterSettings(_) => cluster(AlterConfigs),
+            Request::AlterSettings(_) | Request::AlterQuota(_) => cluster(AlterConfigs),
+            Request::ListQuotas(_) => cluster(DescribeConfigs),
             Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
             Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),
             Request::DescribeReplicas(request) if !request.topic.is_empty() => topic(Describe, &request.topic),

@@ -25,7 +25,9 @@ impl Node {
         let mut outcomes = vec![TopicOutcome::from(Err(late)); request.topics.len()];
         let mut pending = VecDeque::new();
         for (place, topic) in request.topics.into_iter().enumerate() {
-            match self.permit_creation(caller, &topic.name) {
+            let admit =
+                |()| self.admit_mutation(caller, if topic.validate_only { 0 } else { self.partitions_asked(&topic) });
+            match self.permit_creation(caller, &topic.name).and_then(admit) {
                 Ok(()) => pending.push_back(Pending { place, topic }),
                 Err(refusal) => outcomes[place] = Err(refusal).into(),
             }
@@ -57,8 +59,7 @@ impl Node {
     fn count_that_go_together(&self, pending: &VecDeque<Pending>) -> usize {
         let mut partitions = 0;
         let fitting = pending.iter().take_while(|Pending { topic, .. }| {
-            let asked = topic.partitions.unwrap_or(self.config().policy.default_partitions).max(1) as usize;
-            partitions += asked.max(topic.assignment.len());
+            partitions += self.partitions_asked(topic);
             partitions <= PARTITIONS_AT_ONCE
         });
         fitting.count().max(1)

@@ -3,6 +3,7 @@
 use super::Caller;
 use super::reading::{Reading, SlotNumber, Source, Terms, TopicRef, Wanted};
 use crate::Node;
+use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
 use minikafka_types::api::{Acl, Isolation, PartitionBatches};
 use minikafka_types::{Millis, Result, ensure, error};
@@ -210,6 +211,8 @@ impl Node {
         if let Some(entry) = self.context.fetch_sessions.0.lock().own(id, caller) {
             entry.session = Some(session);
         }
+        let bytes: usize = partitions.iter().map(|(_, part)| part.batches.len()).sum();
+        self.charge(caller, Allowance::FetchedBytes, bytes as f64);
         Ok(SessionAnswer { id, partitions })
     }
 

@@ -10,6 +10,7 @@ mod fetch_sessions;
 mod groups;
 mod open_transactions;
 mod produce;
+mod quotas;
 mod reading;
 mod settings;
 mod transactions;
@@ -25,13 +26,13 @@ pub use reading::{Source, Terms, TopicRef, Wanted};
 use crate::broker::Replica;
 use crate::{Node, budget::FREE_BYTES, peers::unexpected};
 use futures::future::BoxFuture;
-use minikafka_metadata::Image;
+use minikafka_metadata::{Image, quotas::Allowance};
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{Forwarded, ForwardedAnswer, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::rpc::{Call, Calls, Request, Response};
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
 /// No call waits longer than this, whatever it asks for.
 const MAX_WAIT_MS: Millis = 60_000;
@@ -53,6 +54,8 @@ pub struct Caller {
     pub routes_itself: bool,
     /// Of its connection, if it sends batches as Kafka's producers do.
     pub pipeline: Option<Arc<parking_lot::Mutex<minikafka_replica::Pipeline>>>,
+    /// When the quotas that its connection has overspent are paid off.
+    pub throttled_until: Arc<AtomicU64>,
 }
 
 impl Caller {
@@ -112,6 +115,22 @@ impl Node {
     }
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {
+        // Kafka's front end meters whole requests, which may be many calls.
+        if caller.routes_itself || self.context.applied.borrow().quotas.is_empty() {
+            return self.answer_and_count(caller, request).await;
+        }
+        let allowance = quotas::allowance_of(&request);
+        for allowance in allowance.into_iter().chain([Allowance::RequestTime]) {
+            self.await_credit(caller, allowance).await;
+        }
+        let response = self.timed(caller, Box::pin(self.answer_and_count(caller, request))).await?;
+        if allowance == Some(Allowance::FetchedBytes) {
+            self.charge(caller, Allowance::FetchedBytes, response.encoded_len() as f64);
+        }
+        Ok(response)
+    }
+
+    async fn answer_and_count(&self, caller: &Caller, request: Request) -> Result<Response> {
         let method = request.method();
         let began = tokio::time::Instant::now();
         let outcome = if may_answer_at_length(&request) {
@@ -143,6 +162,7 @@ impl Node {
 
     async fn answer(&self, caller: &Caller, request: Request) -> Result<Response> {
         self.permit(caller, &request)?;
+        self.admit_change(caller, &request)?;
         if let Some(group) = groups::group_of(&request).cloned() {
             return Box::pin(self.coordinate(caller, group, request)).await;
         }
@@ -166,6 +186,9 @@ impl Node {
             Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, request).await),
             Request::ListUsers(_) => Response::ListUsers(self.list_users()?),
             Request::ListAcls(_) => Response::ListAcls(self.list_acls()?),
+            Request::ListQuotas(_) => {
+                Response::ListQuotas(ListQuotasResponse { quotas: self.known_image()?.listed_quotas().collect() })
+            }
             Request::ListOffsets(request) => Response::ListOffsets(self.list_offsets(caller, request).await),
             Request::Trim(request) => Response::Trim(self.trim(caller, request).await?),
             Request::Metadata(request) => Response::Metadata(self.metadata(caller, &request).await?),
@@ -269,6 +292,7 @@ fn may_answer_at_length(request: &Request) -> bool {
             | Request::DescribeReplicas(_)
             | Request::DescribeTraffic(_)
             | Request::ListEvents(_)
+            | Request::ListQuotas(_)
             | Request::ListUsers(_)
             | Request::ListAcls(_)
             | Request::Rebalance(RebalanceRequest { execute: false })

@@ -4,6 +4,7 @@ use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS, Named, coordinators::is_reserv
 use crate::metrics::{Direction, Metrics};
 use crate::{Node, broker::Appended};
 use futures::{Stream, StreamExt};
+use minikafka_metadata::quotas::Allowance;
 use minikafka_replica::Beginning;
 use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
@@ -106,6 +107,9 @@ impl Node {
         began: Instant,
     ) -> Result<PendingProduce> {
         self.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
+        self.await_credit(caller, Allowance::ProducedBytes).await;
+        let records_bytes: usize = request.records.iter().map(prost::Message::encoded_len).sum();
+        self.charge(caller, Allowance::ProducedBytes, (request.batch.len() + records_bytes) as f64);
         let metrics = self.context.metrics.clone();
         let is_internal = is_reserved(&request.topic) && self.image().is_internal(&request.topic);
         ensure!(!is_internal, InvalidTopic, "only coordinators write to {}", request.topic);
@@ -191,14 +195,18 @@ impl Node {
         caller: Arc<Caller>,
         requests: impl Stream<Item = ProduceRequest>,
     ) -> impl Stream<Item = ProduceResponse> {
-        let begun =
-            requests.then(move |request| {
-                let node = self.clone();
-                let caller = caller.clone();
-                async move {
-                    (request.partition.unwrap_or(-1), request.request_id, node.begin_produce(&caller, request).await)
-                }
-            });
+        let begun = requests.then(move |request| {
+            let node = self.clone();
+            let caller = caller.clone();
+            async move {
+                node.await_credit(&caller, Allowance::RequestTime).await;
+                (
+                    request.partition.unwrap_or(-1),
+                    request.request_id,
+                    node.timed(&caller, node.begin_produce(&caller, request)).await,
+                )
+            }
+        });
         let answers = begun.map(async |(partition, request_id, begun): (i32, u64, Result<PendingProduce>)| {
             let failed = |error: Error| ProduceResponse {
                 partition,

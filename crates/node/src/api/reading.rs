@@ -230,7 +230,7 @@ impl Node {
             reading.queue(number);
         }
         let mut charge = self.answer_budget().account().charge(0);
-        let mut room = limit(terms.max_bytes);
+        let mut room = self.fetch_room(caller, limit(terms.max_bytes));
         let mut round = Round::default();
         for number in Vec::from_iter(reading.due.values().copied()) {
             let slot = &reading.slots[&number];

@@ -42,15 +42,8 @@ pub(super) fn transactional_id_of(request: &Request) -> Option<&str> {
 impl Node {
     pub(super) fn check_transactions_are_on(&self) -> Result<()> {
         let level = self.image().format_level;
-        if level >= FormatLevel::THIRD {
-            return Ok(());
-        }
+        let Err(refusal) = level.allows("transactions", FormatLevel::THIRD) else { return Ok(()) };
         self.known_image().map_err(|cause| error!(CoordinatorNotAvailable, "{cause}"))?;
-        let refusal = error!(
-            UnsupportedVersion,
-            "transactions need format level {}, and this cluster is at level {level}: run `minikafka cluster upgrade --execute`",
-            FormatLevel::THIRD
-        );
         let now = now_ms();
         let is_due = |next: Millis| (now >= next).then_some(now + LOG_REFUSALS_EVERY_MS);
         if self.next_level_warning.try_update(Relaxed, Relaxed, is_due).is_ok() {

@@ -54,6 +54,9 @@ impl Controller {
                 Request::AlterAcls(request) => {
                     Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
                 }
+                Request::AlterQuota(request) => Response::AlterQuota(
+                    self.change(request.validate_only, |draft| draft.alter_quota(request).map(done)).await?,
+                ),
                 Request::Elect(request) => {
                     let survey = self.survey_logs().await;
                     let elected =

@@ -7,9 +7,11 @@ mod traffic;
 
 use crate::Caller;
 use history::History;
-use minikafka_types::{Result, api::Amounts, batch};
+use minikafka_metadata::quotas::Allowance;
+use minikafka_types::{Millis, Result, api::Amounts, batch};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use std::sync::atomic::AtomicU64;
 use tokio::time::Instant;
 use traffic::Ledger;
 
@@ -31,6 +33,7 @@ pub struct Metrics {
     seconds: Family<Label<&'static str>, Histogram>,
     errors: Family<[(&'static str, String); 2], Counter>,
     connections: Family<Label<String>, Gauge>,
+    throttle_seconds: Family<Label<&'static str>, Counter<f64, AtomicU64>>,
     pub ledger: Ledger,
     pub history: History,
 }
@@ -57,6 +60,7 @@ impl Default for Metrics {
             seconds: Family::new_with_constructor(durations),
             errors: Family::default(),
             connections: Family::default(),
+            throttle_seconds: Family::default(),
             ledger: Ledger::default(),
             history: History::default(),
         }
@@ -89,6 +93,10 @@ impl Metrics {
         counters.bytes.inc_by(bytes);
         counters.records.inc_by(records);
         self.ledger.add(caller, topic, partition, amounts);
+    }
+
+    pub fn throttled(&self, allowance: Allowance, millis: Millis) {
+        self.throttle_seconds.get_or_create(&[("quota", allowance.key())]).inc_by(millis as f64 / 1000.0);
     }
 
     pub fn connections_to(&self, listener: &str) -> Gauge {

@@ -48,6 +48,7 @@ fn register_counted(page: &mut Registry, own: &Metrics) {
     page.register("request_errors", "Calls that failed", own.errors.clone());
     page.register("sync_duration_seconds", "Time to make a log durable", own.sync_seconds.clone());
     page.register("compaction_duration_seconds", "Time for one pass over a log", own.compaction_seconds.clone());
+    page.register("throttle_seconds", "Time for which quotas held clients back", own.throttle_seconds.clone());
     page.register("connections", "Open connections", own.connections.clone());
     let build = Family::<Label<&'static str>, Gauge>::default();
     build.get_or_create(&[("version", RELEASE)]).set(1);

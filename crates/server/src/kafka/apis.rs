@@ -2,8 +2,8 @@
 
 use super::layout::Layout;
 use super::{
-    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, topics,
-    transaction_admin, transactions, wire,
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, quotas,
+    topics, transaction_admin, transactions, wire,
 };
 use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
@@ -71,7 +71,17 @@ pub fn decode<R: Request>(frame: Bytes, head: Head) -> Result<R> {
 }
 
 macro_rules! apis {
-    ($($request:ident $min:literal $max:literal $when:ident $handler:path;)*) => {
+    ($($name:ident $request:ident $min:literal $max:literal $when:ident $handler:path;)*) => {
+        /// The APIs that are served, by Kafka's names.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Api { $($name),* }
+
+        impl Api {
+            pub fn with_key(key: i16) -> Option<Self> {
+                match key { $($request::KEY => Some(Self::$name),)* _ => None }
+            }
+        }
+
         /// Each API's key, with its lowest and highest version.
         pub const API_VERSIONS: &[(i16, i16, i16)] = &[$(($request::KEY, $min, $max)),*];
 
@@ -106,7 +116,7 @@ macro_rules! apis {
                     let exchange = Exchange {
                         node: node.clone(),
                         caller: caller.clone(),
-                        api: ApiKey::try_from(key).map_err(|()| head.malformed("it has no name"))?,
+                        api: Api::$name,
                         version,
                         client_id: header.client_id.unwrap_or_default(),
                         _weight: weight,
@@ -123,73 +133,97 @@ macro_rules! apis {
             }
         }
     };
-    (@in_turn $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
+    (@unthrottled $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
         async move { wire::frame($correlation, $version, &$handler($exchange, $request).await) }.boxed()
     };
+    (@in_turn $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
+        async move {
+            let caller = $exchange.caller.clone();
+            wire::frame($correlation, $version, &apis!(@throttled caller, $handler($exchange, $request).await))
+        }.boxed()
+    };
     (@or_hang_up $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
-        async move { wire::frame($correlation, $version, &$handler($exchange, $request).await?) }.boxed()
+        async move {
+            let caller = $exchange.caller.clone();
+            wire::frame($correlation, $version, &apis!(@throttled caller, $handler($exchange, $request).await?))
+        }.boxed()
     };
     (@framing $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {
-        async move { fetch::frame_without_copying($correlation, $version, $handler($exchange, $request).await) }.boxed()
+        async move {
+            let caller = $exchange.caller.clone();
+            let response = apis!(@throttled caller, $handler($exchange, $request).await);
+            fetch::frame_without_copying($correlation, $version, response)
+        }.boxed()
     };
     (@on_arrival $handler:path, $exchange:ident, $request:ident, $correlation:ident, $version:ident) => {{
+        let caller = $exchange.caller.clone();
         let rest = $handler($exchange, $request).await;
-        async move { rest.await?.map_or(Ok(Vec::new()), |response| wire::frame($correlation, $version, &response)) }.boxed()
+        async move {
+            let Some(response) = rest.await? else { return Ok(Vec::new()) };
+            wire::frame($correlation, $version, &apis!(@throttled caller, response))
+        }.boxed()
+    }};
+    (@throttled $caller:ident, $response:expr) => {{
+        let mut response = $response;
+        response.throttle_time_ms = $caller.throttle_ms() as i32;
+        response
     }};
 }
 
 // Produce is listed from version 0, as by Kafka 4, because older librdkafka otherwise turns compression off.
 // The later versions of AddPartitionsToTxn are for the calls between Kafka's brokers.
 apis! {
-    ProduceRequest 0 13 on_arrival produce::produce;
-    FetchRequest 4 18 framing fetch::fetch;
-    ListOffsetsRequest 1 10 in_turn fetch::list_offsets;
-    OffsetForLeaderEpochRequest 2 4 in_turn fetch::offset_for_leader_epoch;
-    InitProducerIdRequest 0 5 in_turn transactions::init_producer_id;
-    AddPartitionsToTxnRequest 0 3 in_turn transactions::add_partitions;
-    AddOffsetsToTxnRequest 0 4 in_turn transactions::add_offsets;
-    TxnOffsetCommitRequest 0 5 in_turn offsets::commit_in_transaction;
-    EndTxnRequest 0 5 in_turn transactions::end;
-    DescribeProducersRequest 0 0 in_turn transaction_admin::describe_producers;
-    ListTransactionsRequest 0 2 in_turn transaction_admin::list;
-    DescribeTransactionsRequest 0 0 in_turn transaction_admin::describe;
-    WriteTxnMarkersRequest 1 1 in_turn transaction_admin::write_markers;
-    ApiVersionsRequest 0 4 in_turn api_versions;
-    MetadataRequest 0 13 or_hang_up metadata::metadata;
-    DescribeTopicPartitionsRequest 0 0 or_hang_up metadata::describe_topic_partitions;
-    DescribeClusterRequest 0 2 or_hang_up metadata::describe_cluster;
-    FindCoordinatorRequest 0 6 in_turn groups::find_coordinator;
-    JoinGroupRequest 0 9 in_turn classic::join_group;
-    SyncGroupRequest 0 5 in_turn classic::sync_group;
-    HeartbeatRequest 0 4 in_turn classic::heartbeat;
-    LeaveGroupRequest 0 5 in_turn classic::leave_group;
-    DescribeGroupsRequest 0 6 in_turn classic::describe_groups;
-    ConsumerGroupHeartbeatRequest 0 1 in_turn groups::heartbeat;
-    ConsumerGroupDescribeRequest 0 1 in_turn groups::describe;
-    ListGroupsRequest 0 5 in_turn groups::list_groups;
-    DeleteGroupsRequest 0 2 in_turn groups::delete_groups;
-    OffsetCommitRequest 2 9 in_turn offsets::commit;
-    OffsetFetchRequest 1 9 in_turn offsets::fetch;
-    OffsetDeleteRequest 0 0 in_turn offsets::delete;
-    CreateTopicsRequest 2 7 in_turn topics::create_topics;
-    DeleteTopicsRequest 1 6 in_turn topics::delete_topics;
-    CreatePartitionsRequest 0 3 in_turn topics::create_partitions;
-    DeleteRecordsRequest 0 2 in_turn topics::delete_records;
-    DescribeConfigsRequest 1 4 in_turn configs::describe;
-    AlterConfigsRequest 0 2 in_turn configs::replace;
-    IncrementalAlterConfigsRequest 0 1 in_turn configs::alter;
-    DescribeLogDirsRequest 1 4 in_turn cluster::describe_log_dirs;
-    DescribeQuorumRequest 0 2 in_turn cluster::describe_quorum;
-    ElectLeadersRequest 0 2 in_turn cluster::elect_leaders;
-    AlterPartitionReassignmentsRequest 0 1 in_turn cluster::reassign;
-    ListPartitionReassignmentsRequest 0 0 in_turn cluster::list_reassignments;
-    SaslHandshakeRequest 0 1 in_turn login::late_handshake;
-    SaslAuthenticateRequest 0 2 in_turn login::late_authenticate;
-    CreateAclsRequest 1 3 in_turn access::create_acls;
-    DescribeAclsRequest 1 3 in_turn access::describe_acls;
-    DeleteAclsRequest 1 3 in_turn access::delete_acls;
-    DescribeUserScramCredentialsRequest 0 0 in_turn access::describe_users;
-    AlterUserScramCredentialsRequest 0 0 in_turn access::alter_users;
+    Produce ProduceRequest 0 13 on_arrival produce::produce;
+    Fetch FetchRequest 4 18 framing fetch::fetch;
+    ListOffsets ListOffsetsRequest 1 10 in_turn fetch::list_offsets;
+    OffsetForLeaderEpoch OffsetForLeaderEpochRequest 2 4 in_turn fetch::offset_for_leader_epoch;
+    InitProducerId InitProducerIdRequest 0 5 in_turn transactions::init_producer_id;
+    AddPartitionsToTxn AddPartitionsToTxnRequest 0 3 in_turn transactions::add_partitions;
+    AddOffsetsToTxn AddOffsetsToTxnRequest 0 4 in_turn transactions::add_offsets;
+    TxnOffsetCommit TxnOffsetCommitRequest 0 5 in_turn offsets::commit_in_transaction;
+    EndTxn EndTxnRequest 0 5 in_turn transactions::end;
+    DescribeProducers DescribeProducersRequest 0 0 in_turn transaction_admin::describe_producers;
+    ListTransactions ListTransactionsRequest 0 2 in_turn transaction_admin::list;
+    DescribeTransactions DescribeTransactionsRequest 0 0 in_turn transaction_admin::describe;
+    WriteTxnMarkers WriteTxnMarkersRequest 1 1 unthrottled transaction_admin::write_markers;
+    ApiVersions ApiVersionsRequest 0 4 in_turn api_versions;
+    Metadata MetadataRequest 0 13 or_hang_up metadata::metadata;
+    DescribeTopicPartitions DescribeTopicPartitionsRequest 0 0 or_hang_up metadata::describe_topic_partitions;
+    DescribeCluster DescribeClusterRequest 0 2 or_hang_up metadata::describe_cluster;
+    FindCoordinator FindCoordinatorRequest 0 6 in_turn groups::find_coordinator;
+    JoinGroup JoinGroupRequest 0 9 in_turn classic::join_group;
+    SyncGroup SyncGroupRequest 0 5 in_turn classic::sync_group;
+    Heartbeat HeartbeatRequest 0 4 in_turn classic::heartbeat;
+    LeaveGroup LeaveGroupRequest 0 5 in_turn classic::leave_group;
+    DescribeGroups DescribeGroupsRequest 0 6 in_turn classic::describe_groups;
+    ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0 1 in_turn groups::heartbeat;
+    ConsumerGroupDescribe ConsumerGroupDescribeRequest 0 1 in_turn groups::describe;
+    ListGroups ListGroupsRequest 0 5 in_turn groups::list_groups;
+    DeleteGroups DeleteGroupsRequest 0 2 in_turn groups::delete_groups;
+    OffsetCommit OffsetCommitRequest 2 9 in_turn offsets::commit;
+    OffsetFetch OffsetFetchRequest 1 9 in_turn offsets::fetch;
+    OffsetDelete OffsetDeleteRequest 0 0 in_turn offsets::delete;
+    CreateTopics CreateTopicsRequest 2 7 in_turn topics::create_topics;
+    DeleteTopics DeleteTopicsRequest 1 6 in_turn topics::delete_topics;
+    CreatePartitions CreatePartitionsRequest 0 3 in_turn topics::create_partitions;
+    DeleteRecords DeleteRecordsRequest 0 2 in_turn topics::delete_records;
+    DescribeConfigs DescribeConfigsRequest 1 4 in_turn configs::describe;
+    AlterConfigs AlterConfigsRequest 0 2 in_turn configs::replace;
+    IncrementalAlterConfigs IncrementalAlterConfigsRequest 0 1 in_turn configs::alter;
+    DescribeLogDirs DescribeLogDirsRequest 1 4 in_turn cluster::describe_log_dirs;
+    DescribeQuorum DescribeQuorumRequest 0 2 unthrottled cluster::describe_quorum;
+    ElectLeaders ElectLeadersRequest 0 2 in_turn cluster::elect_leaders;
+    AlterPartitionReassignments AlterPartitionReassignmentsRequest 0 1 in_turn cluster::reassign;
+    ListPartitionReassignments ListPartitionReassignmentsRequest 0 0 in_turn cluster::list_reassignments;
+    SaslHandshake SaslHandshakeRequest 0 1 unthrottled login::late_handshake;
+    SaslAuthenticate SaslAuthenticateRequest 0 2 unthrottled login::late_authenticate;
+    CreateAcls CreateAclsRequest 1 3 in_turn access::create_acls;
+    DescribeAcls DescribeAclsRequest 1 3 in_turn access::describe_acls;
+    DeleteAcls DeleteAclsRequest 1 3 in_turn access::delete_acls;
+    DescribeUserScramCredentials DescribeUserScramCredentialsRequest 0 0 in_turn access::describe_users;
+    AlterUserScramCredentials AlterUserScramCredentialsRequest 0 0 in_turn access::alter_users;
+    DescribeClientQuotas DescribeClientQuotasRequest 0 1 in_turn quotas::describe;
+    AlterClientQuotas AlterClientQuotasRequest 0 1 in_turn quotas::alter;
 }
 
 fn supported() -> ApiVersionsResponse {

@@ -1,6 +1,6 @@
 //! The error codes that each API may return: those that Kafka's clients handle for it. Any other can end a consumer.
 
-use kafka_protocol::messages::ApiKey::{self, *};
+use super::Api::{self, *};
 use minikafka_types::Code::{self, *};
 use minikafka_types::Error;
 
@@ -31,7 +31,7 @@ const OF_TRANSACTIONS: &[Code] = &[
 ];
 const OF_ACKS: &[Code] = &[InvalidRequiredAcks, NotEnoughReplicas, NotEnoughReplicasAfterAppend, TimedOut];
 
-fn handled(api: ApiKey) -> Handled {
+fn handled(api: Api) -> Handled {
     let to_leader = |codes| Handled { codes, try_again: NotLeader };
     let to_coordinator = |codes| Handled { codes, try_again: CoordinatorNotAvailable };
     let to_controller = |codes| Handled { codes, try_again: TimedOut };
@@ -126,9 +126,12 @@ fn handled(api: ApiKey) -> Handled {
         DescribeGroups | ConsumerGroupDescribe | ListGroups => {
             to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, InvalidRequest]])
         }
-        CreateTopics => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[TopicAlreadyExists, InvalidConfig]]),
-        DeleteTopics => to_controller(&[OF_ADMINS, OF_TOPICS, &[TopicDeletionDisabled]]),
-        CreatePartitions => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS]),
+        CreateTopics => {
+            to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[TopicAlreadyExists, InvalidConfig, Overloaded]])
+        }
+        DeleteTopics => to_controller(&[OF_ADMINS, OF_TOPICS, &[TopicDeletionDisabled, Overloaded]]),
+        CreatePartitions => to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[Overloaded]]),
+        DescribeClientQuotas | AlterClientQuotas => to_controller(&[OF_ADMINS, &[UnsupportedVersion]]),
         DescribeConfigs | AlterConfigs | IncrementalAlterConfigs => {
             to_controller(&[OF_ADMINS, OF_TOPICS, &[InvalidConfig, GroupAuthorizationFailed]])
         }
@@ -148,12 +151,15 @@ fn handled(api: ApiKey) -> Handled {
 }
 
 /// An older client gets the code that stood for the same thing in its day.
-pub fn for_version(api: ApiKey, version: i16, error: &Error) -> Code {
+pub fn for_version(api: Api, version: i16, error: &Error) -> Code {
     match (for_api(api, error), api, version) {
         (ProducerFenced, Produce | TxnOffsetCommit, _)
         | (ProducerFenced, InitProducerId, ..4)
         | (ProducerFenced, AddPartitionsToTxn | AddOffsetsToTxn | EndTxn, ..2) => InvalidProducerEpoch,
         (TransactionAbortable, Produce, ..11) | (TransactionAbortable, TxnOffsetCommit, ..4) => InvalidTxnState,
+        (Overloaded, CreateTopics, ..6) | (Overloaded, DeleteTopics, ..5) | (Overloaded, CreatePartitions, ..3) => {
+            TimedOut
+        }
         (CoordinatorLoading, TxnOffsetCommit, ..2) => CoordinatorNotAvailable,
         // The clients of these versions give up, and show the message, only on this code. Java does so on any other.
         (UnsupportedVersion, FindCoordinator, ..3) => TransactionalIdAuthorizationFailed,
@@ -161,7 +167,7 @@ pub fn for_version(api: ApiKey, version: i16, error: &Error) -> Code {
     }
 }
 
-fn for_api(api: ApiKey, error: &Error) -> Code {
+fn for_api(api: Api, error: &Error) -> Code {
     let Handled { codes, try_again } = handled(api);
     let is_handled = |code| codes.iter().any(|some| some.contains(&code));
     match error.code {
@@ -175,7 +181,7 @@ fn for_api(api: ApiKey, error: &Error) -> Code {
 
 #[test]
 fn a_passing_error_is_retried_by_every_api_and_never_hides_an_unknown_outcome() {
-    for api in super::API_VERSIONS.iter().map(|(key, ..)| ApiKey::try_from(*key).unwrap()) {
+    for api in super::API_VERSIONS.iter().map(|(key, ..)| Api::with_key(*key).unwrap()) {
         for code in (0..200).map(Code::from_kafka).filter(|code| code.is_retriable()) {
             assert!(for_api(api, &Error::new(code, "")).is_retriable(), "{api:?} with {code:?}");
         }

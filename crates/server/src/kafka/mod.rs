@@ -14,12 +14,13 @@ mod login;
 mod metadata;
 mod offsets;
 mod produce;
+mod quotas;
 mod topics;
 mod transaction_admin;
 mod transactions;
 mod wire;
 
-pub use apis::{API_VERSIONS, parses};
+pub use apis::{API_VERSIONS, Api, parses};
 
 use crate::listener::{HANDSHAKE_MS, Listener};
 use crate::metering::Meter;
@@ -28,7 +29,7 @@ use bytes::Bytes;
 use frames::{FrameReader, write_answers};
 use futures::future::BoxFuture;
 use minikafka_node::{Caller, Charge, Node};
-use minikafka_runtime::within;
+use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
 use minikafka_types::rpc::Call;
 use minikafka_types::transaction::Protocol;
@@ -48,7 +49,7 @@ const PRODUCE_KEY: [u8; 2] = [0, 0];
 pub struct Exchange {
     node: Arc<Node>,
     caller: Arc<Caller>,
-    api: kafka_protocol::messages::ApiKey,
+    api: Api,
     version: i16,
     client_id: kafka_protocol::protocol::StrBytes,
     _weight: Charge,
@@ -67,7 +68,7 @@ impl Exchange {
 
     /// A client that has seen the feature `transaction.version` at 2 says so by the versions that it sends.
     fn transaction_protocol(&self) -> Protocol {
-        let since = if self.api == kafka_protocol::messages::ApiKey::Produce { 12 } else { 5 };
+        let since = if self.api == Api::Produce { 12 } else { 5 };
         if self.version >= since { Protocol::Second } else { Protocol::First }
     }
 
@@ -102,6 +103,22 @@ impl Exchange {
 /// Gives the parts of a response frame, which may be none. An error closes the connection.
 type Answer = BoxFuture<'static, Result<Vec<Bytes>>>;
 
+/// KIP-219: the client is told at once how long to wait, and is not listened to meanwhile.
+async fn serve_out_throttle(caller: &Caller) {
+    if let throttle_ms @ 1.. = caller.throttle_ms() {
+        sleep_ms(throttle_ms).await;
+    }
+}
+
+fn timed(node: &Arc<Node>, caller: &Arc<Caller>, answer: Answer) -> Answer {
+    if node.image().quotas.is_empty() {
+        return answer;
+    }
+    let node = node.clone();
+    let caller = caller.clone();
+    Box::pin(async move { node.timed(&caller, answer).await })
+}
+
 pub(crate) async fn serve(
     listener: &Listener,
     mut caller: Caller,
@@ -110,6 +127,7 @@ pub(crate) async fn serve(
 ) -> Result<()> {
     let node = &listener.node;
     let limits = listener.options.limits;
+    node.admit_connection(&caller).await?;
     if !listener.options.mechanisms.is_empty() {
         let user = within(HANDSHAKE_MS, login::log_in(listener, meter, &mut stream))
             .await
@@ -124,10 +142,14 @@ pub(crate) async fn serve(
         let answers = answers;
         let mut frames = FrameReader::new(meter, limits.idle_ms, limits.request_bytes);
         while let Some((frame, charge)) = frames.next(&mut reader).await? {
+            // A fetch is charged while the next request is already awaited.
+            serve_out_throttle(&caller).await;
             let Ok(slot) = answers.reserve().await else { break };
             // Records go to the log at once. Any other request stays in memory until it is answered.
             let charge = (!frame.starts_with(&PRODUCE_KEY)).then_some(charge);
-            slot.send((apis::begin(node, &caller, meter, frame).await?, charge));
+            let answer = node.timed(&caller, apis::begin(node, &caller, meter, frame)).await?;
+            slot.send((timed(node, &caller, answer), charge));
+            serve_out_throttle(&caller).await;
         }
         Ok(())
     };

@@ -17,7 +17,8 @@ pub async fn table(results: &mut Results) {
     cluster.text("group reset g --topic wide --to start --execute");
     at_rest(&cluster).await;
     results.add("idle, with the console never opened", resting(&cluster).await);
-    for path in ["", "/topics?sort=size", "/topics/wide", "/topics/wide/records", "/groups", "/group?name=g", "/moves"] {
+    for path in ["", "/topics?sort=size", "/topics/wide", "/topics/wide/records", "/groups", "/group?name=g", "/moves"]
+    {
         let load_ms = |_| {
             let started = Instant::now();
             let page = cluster.http(1, &format!("/console{path}"));
