@@ -1,4 +1,4 @@
-//! Reading partitions in order, from whichever brokers lead them.
+//! Reading partitions in order, from whichever brokers lead them or are nearer.
 
 use crate::{Client, backoff::backoff_ms};
 use bytes::Bytes;
@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Poll;
 
 const POLL_MS: Millis = 5000;
+/// The leader may name the same follower again, until it learns what is wrong.
+const FOLLOWER_FAILED_MS: Millis = 50;
 const FETCH_BYTES: u32 = 4 << 20;
 
 /// Settings of a [`Consumer`].
@@ -29,6 +31,8 @@ pub struct ConsumerOptions {
     pub stop_at_end: bool,
     /// Which records of transactions to read. Only those of committed ones.
     pub isolation: Isolation,
+    /// Where this program runs. It reads from replicas on brokers with this `broker.rack`, if there are any.
+    pub rack: String,
 }
 
 /// Consecutive records of one partition.
@@ -59,6 +63,7 @@ pub struct Consumer {
     topic: String,
     topic_id: u64,
     isolation: Isolation,
+    rack: String,
     /// How many partitions there were at the last look, if new ones are to be read too.
     follows_growth: Option<usize>,
     cursors: BTreeMap<i32, Cursor>,
@@ -76,6 +81,8 @@ struct Cursor {
     /// Since when its fetches fail, and how often.
     failing: Option<(Millis, u32)>,
     retry_at: Millis,
+    /// The follower that its leader has named.
+    preferred_replica: Option<i32>,
 }
 
 struct Fetch {
@@ -95,7 +102,7 @@ impl Client {
         if let Some(missing) = partitions.iter().find(|partition| **partition as usize >= count) {
             return Err(Error::no_such_partition(topic, *missing, count));
         }
-        let mut consumer = Consumer::unassigned(self, &info, options.isolation);
+        let mut consumer = Consumer::unassigned(self, &info, &options);
         consumer.follows_growth = (reads_all && !options.stop_at_end && options.before.is_none()).then_some(count);
         for (partition, range) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
             consumer.assign(*partition, range, options.start == Start::Beginning);
@@ -141,13 +148,14 @@ impl Client {
 }
 
 impl Consumer {
-    pub(crate) fn unassigned(client: &Client, topic: &TopicInfo, isolation: Isolation) -> Self {
+    pub(crate) fn unassigned(client: &Client, topic: &TopicInfo, options: &ConsumerOptions) -> Self {
         let (cursors, fetches, ready) = Default::default();
         Self {
             client: client.clone(),
             topic: topic.name.clone(),
             topic_id: topic.id,
-            isolation,
+            isolation: options.isolation,
+            rack: options.rack.clone(),
             follows_growth: None,
             cursors,
             fetches,
@@ -160,7 +168,14 @@ impl Consumer {
         if !offsets.is_empty() {
             self.cursors.insert(
                 partition,
-                Cursor { next: offsets.start, end: offsets.end, floating, failing: None, retry_at: 0 },
+                Cursor {
+                    next: offsets.start,
+                    end: offsets.end,
+                    floating,
+                    failing: None,
+                    retry_at: 0,
+                    preferred_replica: None,
+                },
             );
         }
     }
@@ -248,6 +263,11 @@ impl Consumer {
     fn take_in(&mut self, partition: i32, part: PartitionBatches) -> Result<()> {
         let Some(cursor) = self.cursors.get_mut(&partition) else { return Ok(()) };
         match Error::check(part.error) {
+            // The leader has the last word.
+            Err(_) if cursor.preferred_replica.take().is_some() => {
+                cursor.retry_at = now_ms() + FOLLOWER_FAILED_MS;
+                return Ok(());
+            }
             Err(error)
                 if error.code == Code::OffsetOutOfRange && cursor.floating && part.start_offset > cursor.next =>
             {
@@ -256,6 +276,7 @@ impl Consumer {
             Err(error) => return cursor.fail(error, self.client.timeout_ms),
             Ok(()) => cursor.failing = None,
         }
+        cursor.preferred_replica = part.preferred_replica.or(cursor.preferred_replica);
         if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
             self.ready.push_back((partition, cursor.next..cursor.end, part.batches));
             cursor.next = last.end_offset().0;
@@ -286,7 +307,11 @@ impl Consumer {
         for (&partition, cursor) in &mut self.cursors {
             match known.leader(&self.topic, partition) {
                 _ if now < cursor.retry_at => {}
-                Ok((address, epoch)) => wanted.entry(address).or_default().push((partition, epoch)),
+                Ok((leader, epoch)) => {
+                    cursor.preferred_replica.take_if(|id| !info.partitions[partition as usize].isr.contains(id));
+                    let nearer = cursor.preferred_replica.and_then(|id| known.brokers.get(&id));
+                    wanted.entry(nearer.unwrap_or(leader)).or_default().push((partition, epoch));
+                }
                 Err(error) => cursor.fail(error, self.client.timeout_ms)?,
             }
             retry_at = if cursor.retry_at > now { retry_at.min(cursor.retry_at) } else { retry_at };
@@ -317,6 +342,7 @@ impl Consumer {
                 min_bytes: 1,
                 isolation: self.isolation.into(),
                 as_stored: false,
+                rack: self.rack.clone(),
             };
             let cluster = cluster.clone();
             let to = address.clone();

@@ -68,7 +68,7 @@ impl Client {
         let chooses = options.partition.is_some() || !options.partitions.is_empty();
         ensure!(!chooses, InvalidRequest, "in a group, the coordinator chooses the partitions");
         let info = self.topic(topic).await?;
-        let consumer = Consumer::unassigned(self, &info, options.isolation);
+        let consumer = Consumer::unassigned(self, &info, &options);
         let member_id = format!("minikafka-{:016x}", random());
         let (state, epoch, hurry) = Default::default();
         let session = Arc::new(Session {

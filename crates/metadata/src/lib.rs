@@ -17,6 +17,7 @@ mod moves;
 mod partition;
 mod placement;
 pub mod quotas;
+mod racks;
 pub mod rolling;
 mod round_trip;
 pub mod runtime_settings;

@@ -23,6 +23,8 @@ pub struct NodeConfig {
     pub addresses: BTreeMap<String, String>,
     pub peer_listener: String,
     pub rack: Option<String>,
+    /// Whether consumers are sent to followers in their own rack.
+    pub selects_by_rack: bool,
     pub directory: PathBuf,
     pub policy: Policy,
     /// By the names that topics use.
@@ -86,6 +88,7 @@ impl Default for NodeConfig {
             addresses: BTreeMap::new(),
             peer_listener: String::new(),
             rack: None,
+            selects_by_rack: true,
             directory: "minikafka-data".into(),
             policy: Policy::default(),
             topic_defaults: BTreeMap::new(),

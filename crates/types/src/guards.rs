@@ -65,6 +65,7 @@ pub enum Guard {
     SkipDeletedTopics,
     AnswerRepeatedEnd,
     SyncTransactions,
+    FollowerShowsOnlyCommitted,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -51,6 +51,9 @@ pub struct Args {
     /// committed, or uncommitted to see the records of open and aborted transactions too
     #[arg(long, default_value = "committed", value_parser = isolation)]
     isolation: Isolation,
+    /// Read from replicas on brokers with this broker.rack, where there are any
+    #[arg(long, env = "MINIKAFKA_CLIENT_RACK")]
+    rack: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -187,6 +190,7 @@ impl Args {
         options.partitions.clone_from(&self.partition);
         options.stop_at_end = self.exit;
         options.isolation = self.isolation;
+        options.rack = self.rack.clone().unwrap_or_default();
         options.start = start;
         options.before = self.offset.before;
         options

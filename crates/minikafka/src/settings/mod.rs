@@ -40,6 +40,7 @@ impl Settings {
         node.id = node_id(&values)?.map_or(node.id, NodeId);
         node.given.clone_from(&values.given);
         node.rack = values.text("broker.rack");
+        node.selects_by_rack = selects_by_rack(&values)?.unwrap_or(node.selects_by_rack);
         if let Some((first, others)) = values.list("log.dirs").split_first() {
             node.directory = first.into();
             if !others.is_empty() {
@@ -76,6 +77,13 @@ fn node_id(values: &Values) -> Result<Option<i32>> {
     ordinal(&host)
         .map(Some)
         .with_context(|| format!("node.id=hostname needs a host name that ends in a number, not {host:?}"))
+}
+
+fn selects_by_rack(values: &Values) -> Result<Option<bool>> {
+    values.parsed("replica.selector.class", "RackAwareReplicaSelector or LeaderSelector", |class| {
+        let by_rack = class.ends_with("RackAwareReplicaSelector");
+        (by_rack || class.ends_with("LeaderSelector")).then_some(by_rack)
+    })
 }
 
 /// The number at the end of a host's own name, as in a StatefulSet.

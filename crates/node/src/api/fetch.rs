@@ -21,6 +21,7 @@ impl Node {
             as_stored: request.as_stored,
         };
         let mut reading = Reading::default();
+        reading.rack = request.rack;
         for Position { topic, partition, offset, leader_epoch, max_bytes } in request.positions {
             let source = Source { topic: TopicRef::Name(topic.into()), partition };
             reading.add(Wanted { source, offset, leader_epoch, max_bytes });
@@ -34,7 +35,8 @@ impl Node {
         }
         let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw, isolation } = request;
         let positions = vec![Position { topic, partition, offset, leader_epoch: None, max_bytes }];
-        let read = FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1, isolation, as_stored: false };
+        let read =
+            FetchBatchesRequest { positions, max_wait_ms, max_bytes, min_bytes: 1, isolation, ..Default::default() };
         let part = self.fetch_batches(caller, read).await.partitions.remove(0);
         Error::check(part.error)?;
         let if_settled = |offset| if part.unsettled { -1 } else { offset };

@@ -17,6 +17,7 @@ const CLOSING_EPOCH: i32 = -1;
 const IDLE_MS: Millis = 120_000;
 /// Over all sessions.
 const MAX_BYTES: usize = 64 << 20;
+const MAX_RACK_BYTES: usize = 256;
 const PARTITION_BYTES: usize = 400;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +34,7 @@ pub struct SessionRequest {
     pub wanted: Vec<Wanted>,
     pub forgotten: Vec<Source>,
     pub terms: Terms,
+    pub rack: String,
 }
 
 pub struct SessionAnswer {
@@ -62,12 +64,18 @@ struct Session {
 struct Outlook {
     isolation: Isolation,
     host: String,
+    rack: String,
+    is_in_touch: bool,
     acls: Arc<Vec<Acl>>,
 }
 
 impl PartialEq for Outlook {
     fn eq(&self, other: &Self) -> bool {
-        self.isolation == other.isolation && self.host == other.host && Arc::ptr_eq(&self.acls, &other.acls)
+        self.isolation == other.isolation
+            && self.host == other.host
+            && self.rack == other.rack
+            && self.is_in_touch == other.is_in_touch
+            && Arc::ptr_eq(&self.acls, &other.acls)
     }
 }
 
@@ -95,12 +103,13 @@ impl Session {
             self.told.remove(&number);
         }
         if std::mem::replace(&mut self.outlook, outlook) != self.outlook {
+            self.reading.rack.clone_from(&self.outlook.rack);
             self.reading.queue_all();
         }
     }
 
     fn is_news(&mut self, number: SlotNumber, part: &PartitionBatches) -> bool {
-        if part.error.is_some() {
+        if part.error.is_some() || part.preferred_replica.is_some() {
             self.told.remove(&number);
             return true;
         }
@@ -218,8 +227,13 @@ impl Node {
 
     fn begin_fetch(&self, caller: &Caller, request: SessionRequest) -> Result<(i32, Session)> {
         let cache = &self.context.fetch_sessions.0;
-        let outlook =
-            Outlook { isolation: request.terms.isolation, host: caller.host.clone(), acls: self.image().acls.clone() };
+        let outlook = Outlook {
+            isolation: request.terms.isolation,
+            host: caller.host.clone(),
+            rack: request.rack[..request.rack.floor_char_boundary(MAX_RACK_BYTES)].into(),
+            is_in_touch: self.is_in_touch(),
+            acls: self.image().acls.clone(),
+        };
         if ![OPENING_EPOCH, CLOSING_EPOCH].contains(&request.epoch) {
             let mut session = cache.lock().take_out(&request, caller)?;
             session.update(request.wanted, &request.forgotten, outlook);

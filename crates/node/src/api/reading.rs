@@ -2,12 +2,12 @@
 
 use super::{Caller, MAX_WAIT_MS};
 use crate::Node;
-use crate::broker::{Asked, Bell, DirtySet, Served};
+use crate::broker::{Asked, Bell, DirtySet, Replica, Served, ServedBy};
 use crate::metrics::Direction;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{AbortedTransaction, Isolation, Operation, PartitionBatches};
 use minikafka_types::transaction::Aborted;
-use minikafka_types::{Code, LeaderEpoch, Offset, Result, TopicId, batch, error};
+use minikafka_types::{Code, LeaderEpoch, NodeId, Offset, Result, TopicId, batch, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -68,6 +68,8 @@ pub struct Reading {
     rung: Arc<DirtySet<SlotNumber>>,
     /// Numbers both slots and turns.
     counter: u64,
+    /// The consumer's, or empty.
+    pub rack: String,
 }
 
 impl Reading {
@@ -131,6 +133,7 @@ struct Round {
     starved: bool,
     /// A partition has more than what was read of it.
     has_more: bool,
+    /// Or one that is to be read elsewhere.
     has_error: bool,
     /// The files changed beneath a read, which nothing will announce.
     was_disturbed: bool,
@@ -234,10 +237,16 @@ impl Node {
         let mut round = Round::default();
         for number in Vec::from_iter(reading.due.values().copied()) {
             let slot = &reading.slots[&number];
-            let served = self.read_slot(caller, slot, terms.isolation, room).await;
+            let nearer = self.nearer_replica(&slot.wanted.source, &reading.rack);
+            let room_here = if nearer.is_some() { 0 } else { room };
+            let served = self.read_slot(caller, slot, &reading.rack, terms.isolation, room_here).await;
             let mut part = marks_of(&served);
             let readable_end = served.as_ref().map_or(Offset::NONE, |served| served.readable.end);
             match served.and_then(|served| shown(served, terms.as_stored)) {
+                Ok(_) if nearer.is_some() => {
+                    round.has_error = true;
+                    part.preferred_replica = nearer.map(|id| id.0);
+                }
                 Ok(_) if Offset(slot.wanted.offset) >= readable_end => reading.unqueue(number),
                 Ok(read) if read.batches.is_empty() => {}
                 Ok(read) if !charge.grow(read.batches.len()) => {
@@ -273,14 +282,46 @@ impl Node {
         round
     }
 
-    async fn read_slot(&self, caller: &Caller, slot: &Slot, isolation: Isolation, room: usize) -> Result<Served> {
+    /// The follower to which this broker, as the leader, sends a consumer in `rack`.
+    fn nearer_replica(&self, source: &Source, rack: &str) -> Option<NodeId> {
+        let image = (!rack.is_empty() && self.config().selects_by_rack).then(|| self.image())?;
+        let partition = image.topic(&self.name_of(&source.topic).ok()?).ok()?.partition(source.partition).ok()?;
+        image.nearer_replica(partition, rack).filter(|_| partition.leader == Some(self.config().id))
+    }
+
+    /// A broker that hears no controller may have dropped out of sync without knowing it.
+    pub(super) fn is_in_touch(&self) -> bool {
+        self.context.view.borrow().active().is_some_and(|(_, link)| !link.is_silent)
+    }
+
+    /// The replica that follows here, for a consumer in this broker's rack.
+    fn standing_in(&self, topic: &str, partition: i32, rack: &str) -> Option<Arc<Replica>> {
+        let image = (self.config().rack.as_deref() == Some(rack) && self.is_in_touch()).then(|| self.image())?;
+        self.broker.as_ref()?.replica(image.topic(topic).ok()?.partition(partition).ok()?.key())
+    }
+
+    async fn read_slot(
+        &self,
+        caller: &Caller,
+        slot: &Slot,
+        rack: &str,
+        isolation: Isolation,
+        room: usize,
+    ) -> Result<Served> {
         let Wanted { source, offset, leader_epoch, max_bytes } = &slot.wanted;
-        let replica = self.led(caller, Operation::Read, &self.name_of(&source.topic)?, source.partition)?;
+        let topic = self.name_of(&source.topic)?;
+        let (replica, served_by) = match self.led(caller, Operation::Read, &topic, source.partition) {
+            Err(error) if error.code == Code::NotLeader => {
+                (self.standing_in(&topic, source.partition, rack).ok_or(error)?, ServedBy::InSyncFollower)
+            }
+            led => (led?, ServedBy::Leader),
+        };
         let asked = Asked {
             offset: Offset(*offset),
             leader_epoch: leader_epoch.map(LeaderEpoch),
             max_bytes: limit(*max_bytes).min(room),
             isolation,
+            served_by,
         };
         replica.read(asked, &slot.bell).await
     }

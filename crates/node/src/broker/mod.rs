@@ -17,7 +17,7 @@ mod shared;
 mod watchdog;
 
 pub use dirty_set::DirtySet;
-pub use replica::{Appended, Asked, Bell, CommitPoint, Replica, ReplicaFacts, Served};
+pub use replica::{Appended, Asked, Bell, CommitPoint, Replica, ReplicaFacts, Served, ServedBy};
 
 use crate::context::Context;
 use crate::peers::unexpected;

@@ -49,6 +49,7 @@ fn translate(version: i16, request: FetchRequest) -> SessionRequest {
         wanted: wanted.collect(),
         forgotten: forgotten.collect(),
         terms,
+        rack: request.rack_id.to_string(),
     }
 }
 
@@ -67,6 +68,7 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
         last_stable_offset: part.last_stable_offset,
         log_start_offset: part.start_offset,
         aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
+        preferred_read_replica: part.preferred_replica.unwrap_or(-1).into(),
         records: Some(part.batches),
     });
     let hint = |error| exchange.leader_hint(&error, &exchange.node.name_of(&source.topic).ok()?, source.partition);

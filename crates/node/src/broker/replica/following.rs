@@ -1,5 +1,6 @@
 //! What a replica does while it follows: store what the leader sends, and repair a log that has diverged.
 
+use super::bells::Bells;
 use super::storage::RETRY_MS;
 use super::{Replica, Role, State};
 use crate::broker::dirty_set::DirtySet;
@@ -15,6 +16,8 @@ pub(super) struct Following {
     pub rules: Follower,
     /// Partitions whose position the leader should hear.
     pub fetcher: Arc<DirtySet>,
+    /// Of consumers in this broker's rack.
+    pub bells: Bells,
 }
 
 impl Role {
@@ -57,8 +60,10 @@ impl Replica {
                     fetcher.add_quietly(self.key);
                     self.store(state, batches)?;
                 }
-                state.log.commit(marks.high_watermark);
-                state.log.advance_start(marks.start);
+                let has_news = state.log.commit(marks.high_watermark) | state.log.advance_start(marks.start);
+                if let (true, Role::Follower(following)) = (has_news, &mut state.role) {
+                    following.bells.ring();
+                }
                 state.log.note_all_compacted_to(marks.all_compacted_to);
                 self.plan_flushes(state);
             }

@@ -97,6 +97,14 @@ impl Replica {
         state: &'a mut State,
         epoch: Option<LeaderEpoch>,
     ) -> Result<(&'a mut Leading, &'a mut Log)> {
+        self.check_epoch(state, epoch)?;
+        match &mut state.role {
+            Role::Leader(leading) => Ok((leading, &mut state.log)),
+            _ => Err(error!(NotLeader, "broker {} does not lead {self}", self.shared.broker_id())),
+        }
+    }
+
+    pub(super) fn check_epoch(&self, state: &State, epoch: Option<LeaderEpoch>) -> Result<()> {
         let id = self.shared.broker_id();
         let current = state.partition.leader_epoch;
         let asked = epoch.filter(|epoch| *epoch > LeaderEpoch::NONE).unwrap_or(current);
@@ -106,10 +114,7 @@ impl Replica {
             UnknownLeaderEpoch,
             "broker {id} has not heard of leader epoch {asked} of {self} yet"
         );
-        match &mut state.role {
-            Role::Leader(leading) => Ok((leading, &mut state.log)),
-            _ => Err(error!(NotLeader, "broker {id} does not lead {self}")),
-        }
+        Ok(())
     }
 
     /// Appends a producer's batch, or finds that it is there already.

@@ -16,7 +16,7 @@ pub use bells::Bell;
 pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
-pub use reading::{Asked, Served};
+pub use reading::{Asked, Served, ServedBy};
 
 use super::dirty_set::DirtySet;
 use super::shared::Shared;
@@ -158,13 +158,14 @@ impl Replica {
                 // Only a follower that wants in must show that it knows the new state.
                 if !partition.isr.contains(&id) {
                     fetcher.add(self.key);
+                    following.bells.ring();
                 }
             }
             (_, Some(fetcher)) => {
                 fetcher.add(self.key);
                 self.give_up_role(state, Role::Idle);
                 let rules = Follower::new(partition, state.last_round);
-                state.role = Role::Follower(Following { rules, fetcher });
+                state.role = Role::Follower(Following { rules, fetcher, bells: Default::default() });
             }
             _ if leads => {
                 let rules = Leader::new(id, partition, min_isr, state.log.end(), now_ms());

@@ -1,11 +1,12 @@
-//! What a leading replica shows to consumers and coordinators.
+//! What a replica shows to consumers and coordinators.
 
 use super::storage::PlannedRead;
-use super::{Bell, Replica};
+use super::{Bell, Replica, Role, State};
 use bytes::Bytes;
 use minikafka_log::{Basis, Found, Log};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
 use minikafka_types::batch::Header;
+use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::ops::Range;
@@ -43,6 +44,13 @@ pub struct Asked {
     /// 0 only checks the offset.
     pub max_bytes: usize,
     pub isolation: Isolation,
+    pub served_by: ServedBy,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ServedBy {
+    Leader,
+    InSyncFollower,
 }
 
 fn readable_end(log: &Log, isolation: Isolation) -> Offset {
@@ -83,21 +91,42 @@ impl Replica {
         }
     }
 
+    /// Hangs `bell`, if this replica has the role that the reader counts on.
+    fn readable(&self, state: &mut State, asked: Asked, bell: &Arc<Bell>) -> Result<Readable> {
+        let id = self.shared.broker_id();
+        let watermark_trails = if asked.served_by == ServedBy::Leader {
+            let (leading, log) = self.leading(state, asked.leader_epoch)?;
+            leading.bells.hang(bell);
+            !leading.rules.can_show(log.high_watermark())
+        } else {
+            self.check_epoch(state, asked.leader_epoch)?;
+            // Only the leader can tell that an offset is out of range.
+            let can_serve = state.partition.isr.contains(&id)
+                && state.log.damage().is_none()
+                && (state.log.start()..=state.log.end()).contains(&asked.offset);
+            match &mut state.role {
+                Role::Follower(following) if can_serve => following.bells.hang(bell),
+                _ => return Err(error!(NotLeader, "broker {id} cannot stand in for the leader of {self}")),
+            }
+            true
+        };
+        let log = &state.log;
+        let overreaches = asked.served_by == ServedBy::InSyncFollower && !holds(Guard::FollowerShowsOnlyCommitted);
+        Ok(Readable {
+            start: log.start(),
+            high_watermark: log.high_watermark(),
+            last_stable_offset: log.last_stable_offset(),
+            end: if overreaches { log.end() } else { readable_end(log, asked.isolation) },
+            watermark_trails,
+        })
+    }
+
     async fn read_once(&self, asked: Asked, bell: &Arc<Bell>) -> Result<Served> {
-        let Asked { offset, leader_epoch, max_bytes, isolation } = asked;
+        let Asked { offset, max_bytes, isolation, .. } = asked;
         let (mut served, planned, may_be_aborted) = {
             let state = &mut *self.lock();
-            let (leading, log) = self.leading(state, leader_epoch)?;
-            leading.bells.hang(bell);
-            let start = log.start();
-            let high_watermark = log.high_watermark();
-            let readable = Readable {
-                start,
-                high_watermark,
-                last_stable_offset: log.last_stable_offset(),
-                end: readable_end(log, isolation),
-                watermark_trails: !leading.rules.can_show(high_watermark),
-            };
+            let readable @ Readable { start, high_watermark, .. } = self.readable(state, asked, bell)?;
+            let log = &state.log;
             let nothing = Served { readable, batches: Ok(Bytes::new()), aborted: Vec::new() };
             if !(start..=log.end()).contains(&offset) {
                 let error = error!(
