@@ -80,6 +80,10 @@ impl Image {
         self.runtime_settings.get(scope)?.get(name)
     }
 
+    pub fn groups_with_settings(&self) -> impl Iterator<Item = &String> {
+        self.runtime_settings.keys().filter_map(|scope| if let Scope::Group(name) = scope { Some(name) } else { None })
+    }
+
     pub fn group_millis(&self, group: &str, name: &str) -> Option<Millis> {
         self.runtime_setting(&Scope::Group(group.into()), name)?.parse().ok()
     }

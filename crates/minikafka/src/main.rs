@@ -7,6 +7,7 @@ mod dev_controls;
 mod lines;
 mod load;
 mod local;
+mod logging;
 mod output;
 mod profiles;
 mod settings;

@@ -54,6 +54,8 @@ pub struct NodeConfig {
     pub max_producer_states: usize,
     pub queued_answer_bytes: usize,
     pub fetch_session_slots: usize,
+    /// What the process logs at its start, as in `RUST_LOG`.
+    pub log_filter: String,
 }
 
 impl NodeConfig {
@@ -111,6 +113,7 @@ impl Default for NodeConfig {
             max_producer_states: 500_000,
             queued_answer_bytes: 128 << 20,
             fetch_session_slots: 1000,
+            log_filter: "info".into(),
         }
     }
 }

@@ -19,7 +19,7 @@ mod space;
 mod spending;
 mod voter_settings;
 
-pub use api::{Caller, Named, OnBehalf, PendingProduce, fresh_member_id, whole_name_pattern};
+pub use api::{Caller, LogLevels, Named, OnBehalf, PendingProduce, fresh_member_id, whole_name_pattern};
 pub use api::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
 pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
@@ -44,6 +44,7 @@ pub struct Node {
     coordination: Option<Coordination>,
     /// When the log may next say that transactions need a higher format level.
     next_level_warning: AtomicU64,
+    log_levels: tokio::sync::watch::Sender<LogLevels>,
     _tasks: Vec<Task>,
 }
 
@@ -107,8 +108,16 @@ impl Node {
             tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
             let coordination = broker.clone().map(|broker| Coordination::new(&context, broker));
             tasks.extend(coordination.iter().flat_map(Coordination::spawn_tasks));
-            let mut node =
-                Self { context, controller, broker, coordination, next_level_warning: 0.into(), _tasks: tasks };
+            let log_levels = tokio::sync::watch::Sender::new(LogLevels::new(&context.config.log_filter));
+            let mut node = Self {
+                context,
+                controller,
+                broker,
+                coordination,
+                next_level_warning: 0.into(),
+                log_levels,
+                _tasks: tasks,
+            };
             Ok(Arc::new_cyclic(|weak| {
                 node._tasks.extend(node.broker.is_some().then(|| spawn(api::watch_transactions(weak.clone()))));
                 node

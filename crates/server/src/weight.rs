@@ -37,6 +37,7 @@ pub fn of(request: &Request) -> Result<usize> {
         Request::AlterTopic(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterQuota(request) => list(request.entity.len() + request.set.len() + request.unset.len(), ""),
+        Request::LogLevels(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AddPartitions(request) => list(request.assignment.len(), ""),
         Request::AlterUser(request) => list(request.set.len(), ""),
         Request::AlterAcls(request) => list(request.add.len() + request.remove.len(), ""),

@@ -50,7 +50,7 @@ pub fn source(source: SettingSource) -> &'static str {
         SettingSource::Default => "default",
         SettingSource::Node => "node",
         SettingSource::Topic => "topic",
-        SettingSource::Broker => "broker",
+        SettingSource::Broker | SettingSource::Logger => "broker",
         SettingSource::AllBrokers => "all brokers",
         SettingSource::Group => "group",
     }

@@ -34,6 +34,7 @@ macro_rules! with_unary_calls {
             AbortInPartition abort_in_partition AbortInPartitionRequest Done;
             DescribeSettings describe_settings DescribeSettingsRequest DescribeSettingsResponse;
             AlterSettings alter_settings AlterSettingsRequest Done;
+            LogLevels log_levels LogLevelsRequest LogLevelsResponse;
             CreateTopic create_topic CreateTopicRequest CreateTopicResponse;
             CreateTopics create_topics CreateTopicsRequest CreateTopicsResponse;
             DeleteTopic delete_topic DeleteTopicRequest Done;

@@ -45,6 +45,14 @@ pub enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Show or change how much a broker logs, until it stops
+    #[command(after_help = "Example:\n  minikafka cluster log-level 2 minikafka_node::broker=debug")]
+    LogLevel {
+        id: i32,
+        /// Without a level, the logger goes back to the one that it began with
+        #[arg(value_name = "LOGGER=LEVEL", value_parser = crate::args::pair)]
+        changes: Vec<(String, String)>,
+    },
     /// Show the cluster's format level, and whether it can be raised
     #[command(after_help = "Example:\n  minikafka cluster upgrade --execute")]
     Upgrade {
@@ -74,10 +82,18 @@ impl Command {
             }
             Self::Rebalance { execute, no_wait } => moves::rebalance(&client, execute, no_wait, as_json).await?,
             Self::Drain { id, no_wait } => moves::drain(&client, id, no_wait, as_json).await?,
+            Self::LogLevel { id, changes } => log_levels(&client, id, changes, as_json).await?,
             Self::Upgrade { execute } => upgrade::run(&client, execute, as_json).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn log_levels(client: &Client, broker: i32, mut changes: Vec<(String, String)>, as_json: bool) -> Result<()> {
+    let unset = changes.extract_if(.., |(_, level)| level.is_empty()).map(|(logger, _)| logger).collect();
+    let request = LogLevelsRequest { broker, unset, set: changes.into_iter().collect(), validate_only: false };
+    let levels = client.call(request).await?.levels;
+    Ok(if as_json { line(json!(levels)) } else { table(["LOGGER", "LEVEL"], levels.into_iter().map(Into::into)) }?)
 }
 
 fn status_json(status: &ClusterStatusResponse) -> Value {

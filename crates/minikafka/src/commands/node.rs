@@ -1,16 +1,16 @@
 use crate::args::{interrupted, pair};
 use crate::output::{done, note};
 use crate::settings::{Given, Listener, Settings, environment, properties};
-use crate::systemd;
+use crate::{logging, systemd};
 use anyhow::{Context, Result, bail, ensure};
 use minikafka_console::Mode;
-use minikafka_node::{Node, NodeConfig, Seams};
+use minikafka_node::{LogLevels, Node, NodeConfig, Seams};
 use minikafka_runtime::{now_ms, sleep_ms, spawn, spawn_on};
 use minikafka_server::Options;
 use minikafka_types::format::{FormatLevel, RELEASE};
 use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::io::{self, IsTerminal};
+use std::io;
 use std::net::TcpListener;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
@@ -68,7 +68,8 @@ impl Args {
         for options in &mut options {
             options.console.dev_controls.clone_from(&self.dev_controls);
         }
-        start_logging(json_logs);
+        config.log_filter = std::env::var("RUST_LOG").unwrap_or(config.log_filter);
+        let filter = logging::start(&LogLevels::new(&config.log_filter), json_logs);
         tracing::info!("minikafka {RELEASE} is starting; it supports format levels 1 to {}", FormatLevel::NEWEST);
         for warning in warnings.iter() {
             tracing::warn!("{warning}");
@@ -103,6 +104,7 @@ impl Args {
         if let Some(address) = console_address(node.config(), &options) {
             tracing::info!("the console is at {address}");
         }
+        let _levels = spawn(logging::follow(filter, node.watch_log_levels()));
         let start_report = spawn(systemd::report_start(node.clone()));
         let servers = sockets.into_iter().zip(options).map(|((socket, listener), options)| {
             let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
@@ -170,27 +172,6 @@ fn report_check(settings: Settings, as_json: bool) -> Result<()> {
     let json =
         serde_json::json!({ "node_id": node.id.0, "listeners": listeners, "warnings": warnings, "ignored": ignored });
     Ok(done(as_json, json, text)?)
-}
-
-fn start_logging(json: bool) {
-    let wanted = std::env::var("RUST_LOG").unwrap_or("info".into());
-    // These report every failed call to a dead peer. RUST_LOG can still name them.
-    let filter = tracing_subscriber::EnvFilter::new(format!("openraft=off,sled=off,h2=off,{wanted}"));
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    if json {
-        logger.json().init()
-    } else {
-        logger.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init()
-    }
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
 }
 
 /// One thread, which long work can leave to a stand-in. It lasts as long as the process.

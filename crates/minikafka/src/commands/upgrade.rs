@@ -17,7 +17,7 @@ pub async fn run(client: &Client, execute: bool, as_json: bool) -> Result<()> {
     let obstacle = format!("node {} is down, or not known to support level {newest}", list(&behind));
     if execute && level < newest {
         ensure!(behind.is_empty(), "{obstacle}: run the new release on every node first");
-        client.call(RaiseFormatLevelRequest { level: newest.number() }).await?;
+        client.call(RaiseFormatLevelRequest { level: newest.number(), validate_only: false }).await?;
         level = newest;
     }
 

@@ -143,6 +143,10 @@ impl Node {
             }
             Request::AlterSettings(AlterSettingsRequest { group: Some(name), .. }) => group(AlterConfigs, name),
             Request::AlterSettings(_) | Request::AlterQuota(_) => cluster(AlterConfigs),
+            Request::LogLevels(request) if request.set.is_empty() && request.unset.is_empty() => {
+                cluster(DescribeConfigs)
+            }
+            Request::LogLevels(_) => cluster(AlterConfigs),
             Request::ListQuotas(_) => cluster(DescribeConfigs),
             Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
             Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),

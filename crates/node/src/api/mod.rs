@@ -8,6 +8,7 @@ mod enlisting;
 mod fetch;
 mod fetch_sessions;
 mod groups;
+mod log_levels;
 mod open_transactions;
 mod produce;
 mod quotas;
@@ -19,6 +20,7 @@ pub use coordinators::Coordination;
 pub use enlisting::Named;
 pub use fetch_sessions::{FetchSessions, Naming, SessionAnswer, SessionRequest};
 pub use groups::{fresh_member_id, whole_name_pattern};
+pub use log_levels::LogLevels;
 pub use open_transactions::watch as watch_transactions;
 pub use produce::PendingProduce;
 pub use reading::{Source, Terms, TopicRef, Wanted};
@@ -190,6 +192,7 @@ impl Node {
                 Response::ListQuotas(ListQuotasResponse { quotas: self.known_image()?.listed_quotas().collect() })
             }
             Request::ListOffsets(request) => Response::ListOffsets(self.list_offsets(caller, request).await),
+            Request::LogLevels(request) => Response::LogLevels(Box::pin(self.log_levels(caller, request)).await?),
             Request::Trim(request) => Response::Trim(self.trim(caller, request).await?),
             Request::Metadata(request) => Response::Metadata(self.metadata(caller, &request).await?),
             Request::InitProducer(_) => {
@@ -246,7 +249,7 @@ impl Node {
     }
 
     /// The image, unless the node is too new to know of any topic.
-    fn known_image(&self) -> Result<Arc<Image>> {
+    pub fn known_image(&self) -> Result<Arc<Image>> {
         let image = self.image();
         ensure!(
             image.version > 0,

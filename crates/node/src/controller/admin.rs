@@ -80,7 +80,7 @@ impl Controller {
                 Request::RaiseFormatLevel(request) => {
                     let level = FormatLevel::new(request.level);
                     let raise = |draft: &mut Draft| draft.raise_format_level(level, &self.sessions.lock(), now_ms());
-                    Response::RaiseFormatLevel(self.change(false, raise).await.map(done)?)
+                    Response::RaiseFormatLevel(self.change(request.validate_only, raise).await.map(done)?)
                 }
                 Request::QuorumStatus(_) => return Ok(Response::QuorumStatus(self.quorum_status())),
                 other => return Err(error!(InvalidRequest, "{} is not a call for the controller", other.method())),

@@ -1,9 +1,11 @@
 //! The table of Kafka APIs: versions and handlers.
 
+use super::features::{self, Feature};
 use super::layout::Layout;
+use super::messages::UnregisterControllerRequest;
 use super::{
-    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, metadata, offsets, produce, quotas,
-    topics, transaction_admin, transactions, wire,
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, membership, metadata, offsets, produce,
+    quotas, topics, transaction_admin, transactions, wire,
 };
 use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
@@ -11,7 +13,7 @@ use futures::FutureExt;
 use kafka_protocol::messages::{api_versions_response::*, *};
 use kafka_protocol::protocol::{Decodable, Request};
 use minikafka_node::{Caller, Node};
-use minikafka_types::{Code, Error, Result, ensure, error, format::FormatLevel};
+use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::{Arc, OnceLock};
 
 const MAX_HEADER_TAGS: usize = 100;
@@ -224,18 +226,17 @@ apis! {
     AlterUserScramCredentials AlterUserScramCredentialsRequest 0 0 in_turn access::alter_users;
     DescribeClientQuotas DescribeClientQuotasRequest 0 1 in_turn quotas::describe;
     AlterClientQuotas AlterClientQuotasRequest 0 1 in_turn quotas::alter;
+    UpdateFeatures UpdateFeaturesRequest 0 2 in_turn features::update;
+    ListConfigResources ListConfigResourcesRequest 0 1 in_turn configs::list_resources;
+    UnregisterBroker UnregisterBrokerRequest 0 0 in_turn membership::unregister_broker;
+    UnregisterController UnregisterControllerRequest 0 0 in_turn membership::unregister_controller;
+    AddRaftVoter AddRaftVoterRequest 0 0 in_turn membership::add_voter;
+    RemoveRaftVoter RemoveRaftVoterRequest 0 0 in_turn membership::remove_voter;
 }
 
 fn supported() -> ApiVersionsResponse {
     let api = |&(key, min, max)| ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max);
     ApiVersionsResponse::default().with_api_keys(API_VERSIONS.iter().map(api).collect())
-}
-
-struct Feature {
-    name: &'static str,
-    /// Absent while it is off.
-    level: Option<i16>,
-    newest: i16,
 }
 
 async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVersionsResponse {
@@ -246,18 +247,9 @@ async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVer
     }
     let mut response = supported();
     let image = exchange.node.image();
-    let has_transactions = image.format_level >= FormatLevel::THIRD;
-    let features = [
-        Feature { name: "eligible.leader.replicas.version", level: Some(1), newest: 1 },
-        Feature { name: "group.version", level: Some(1), newest: 1 },
-        Feature {
-            name: "minikafka.format.level",
-            level: Some(image.format_level.number() as i16),
-            newest: FormatLevel::NEWEST.number() as i16,
-        },
-        Feature { name: "transaction.version", level: has_transactions.then_some(2), newest: 2 },
-    ];
-    for Feature { name, level, newest } in features.into_iter().filter(|_| exchange.version >= 3) {
+    for Feature { name, level, newest } in
+        features::of(image.format_level).into_iter().filter(|_| exchange.version >= 3)
+    {
         let name = wire::text(name);
         response.supported_features.push(wire::build!(SupportedFeatureKey {
             name: name.clone(),

@@ -146,6 +146,14 @@ fn handled(api: Api) -> Handled {
             OF_ADMINS,
             &[ResourceNotFound, DuplicateResource, UnacceptableCredential, UnsupportedSaslMechanism],
         ]),
+        UpdateFeatures => to_controller(&[OF_ADMINS, &[InvalidUpdateVersion]]),
+        ListConfigResources => to_controller(&[OF_ADMINS, &[UnsupportedVersion]]),
+        UnregisterBroker | UnregisterController => {
+            to_controller(&[OF_ADMINS, &[BrokerIdNotRegistered, ControllerIdNotRegistered, InvalidReplicaAssignment]])
+        }
+        AddRaftVoter | RemoveRaftVoter => {
+            to_controller(&[OF_ADMINS, &[DuplicateVoter, VoterNotFound, InconsistentClusterId]])
+        }
         _ => to_controller(&[OF_ADMINS]),
     }
 }

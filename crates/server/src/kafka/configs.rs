@@ -1,19 +1,27 @@
-//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
+//! DescribeConfigs, AlterConfigs, IncrementalAlterConfigs and ListConfigResources.
 
 use super::{Exchange, wire::*};
-use kafka_protocol::messages::{describe_configs_response::*, *};
+use kafka_protocol::messages::{describe_configs_response::*, list_config_resources_response::ConfigResource, *};
+use minikafka_metadata::Image;
 use minikafka_types::api::{self, DescribeSettingsRequest, SettingSource, SettingType, SettingValue};
 use minikafka_types::{Result, ensure, error};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// About what one described setting takes in memory.
 pub const SETTING_BYTES: usize = 600;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
 
 /// Whose settings are meant.
 enum Owner {
     Topic(String),
     AllBrokers,
     ThisBroker,
+    Loggers,
     Group(String),
 }
 
@@ -21,12 +29,15 @@ impl Owner {
     fn new(exchange: &Exchange, kind: i8, name: &str) -> Result<Self> {
         let id = exchange.node.config().id;
         match kind {
-            2 => Ok(Self::Topic(name.into())),
-            4 if name.is_empty() => Ok(Self::AllBrokers),
-            4 if name.parse() == Ok(id) => Ok(Self::ThisBroker),
-            4 => Err(error!(InvalidRequest, "this is broker {id}, not {name:?}")),
-            32 if !name.is_empty() => Ok(Self::Group(name.into())),
-            _ => Err(error!(InvalidRequest, "only topics, brokers and groups with a name have settings")),
+            TOPIC => Ok(Self::Topic(name.into())),
+            BROKER if name.is_empty() => Ok(Self::AllBrokers),
+            BROKER if name.parse() == Ok(id) => Ok(Self::ThisBroker),
+            BROKER_LOGGER if name.parse() == Ok(id) => Ok(Self::Loggers),
+            BROKER | BROKER_LOGGER => Err(error!(InvalidRequest, "this is broker {id}, not {name:?}")),
+            GROUP if !name.is_empty() => Ok(Self::Group(name.into())),
+            _ => {
+                Err(error!(InvalidRequest, "only topics, brokers, their loggers and groups with a name have settings"))
+            }
         }
     }
 
@@ -38,6 +49,14 @@ impl Owner {
             Self::Topic(name) => request.topic.clone_from(name),
             Self::AllBrokers => request.all_brokers = true,
             Self::ThisBroker => {}
+            Self::Loggers => {
+                let asked = api::LogLevelsRequest { broker: exchange.node.config().id.0, ..Default::default() };
+                let source = SettingSource::Logger.into();
+                let levels = exchange.call(asked).await?.levels.into_iter();
+                return Ok(levels
+                    .map(|(name, value)| SettingValue { name, value, source, ..Default::default() })
+                    .collect());
+            }
             Self::Group(name) => request.group = Some(name.clone()),
         }
         Ok(exchange.call(request).await?.settings)
@@ -51,6 +70,7 @@ pub fn source(source: SettingSource) -> i8 {
         SettingSource::AllBrokers => 3,
         SettingSource::Node => 4,
         SettingSource::Default => 5,
+        SettingSource::Logger => 6,
         SettingSource::Group => 8,
     }
 }
@@ -96,6 +116,38 @@ pub async fn describe(exchange: Exchange, request: DescribeConfigsRequest) -> De
     response
 }
 
+fn resources_of(image: &Image, kind: i8) -> Result<Vec<String>> {
+    Ok(match kind {
+        TOPIC => image.topics_by_name().map(|topic| topic.name.clone()).collect(),
+        BROKER | BROKER_LOGGER => image.live_brokers().map(|broker| broker.id.to_string()).collect(),
+        CLIENT_METRICS => Vec::new(),
+        GROUP => image.groups_with_settings().cloned().collect(),
+        _ => return Err(error!(UnsupportedVersion, "{kind} is no type of resource")),
+    })
+}
+
+pub async fn list_resources(exchange: Exchange, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+    let mut kinds = BTreeSet::from_iter(request.resource_types);
+    if kinds.is_empty() && exchange.version >= 1 {
+        kinds.extend([TOPIC, BROKER, BROKER_LOGGER, GROUP]);
+    }
+    let list = || {
+        exchange.node.require_on_cluster(&exchange.caller, api::Operation::DescribeConfigs)?;
+        let image = exchange.node.known_image()?;
+        let mut resources = Vec::new();
+        for kind in kinds {
+            let resource = |name| build!(ConfigResource { resource_name: text(name), resource_type: kind });
+            resources.extend(resources_of(&image, kind)?.into_iter().map(resource));
+        }
+        Ok(resources)
+    };
+    let listed = list();
+    build!(ListConfigResourcesResponse {
+        error_code: exchange.code(&listed),
+        config_resources: listed.unwrap_or_default()
+    })
+}
+
 const SET: i8 = 0;
 const UNSET: i8 = 1;
 const APPEND: i8 = 2;
@@ -120,7 +172,7 @@ async fn edited_list(exchange: &Exchange, owner: &Owner, change: &Change, given:
     let list = settings.iter().find(|setting| setting.name == change.name && setting.value_type() == SettingType::List);
     let old = &list.ok_or_else(|| error!(InvalidConfig, "{:?} is not a list", change.name))?.value;
     let items = |list| str::split(list, ',').map(str::trim).filter(|item| !item.is_empty());
-    let mut seen: std::collections::BTreeSet<&str> = items(given).filter(|_| change.operation == SUBTRACT).collect();
+    let mut seen: BTreeSet<&str> = items(given).filter(|_| change.operation == SUBTRACT).collect();
     Ok(items(old).chain(items(given)).filter(|item| seen.insert(item)).collect::<Vec<_>>().join(","))
 }
 
@@ -147,6 +199,11 @@ impl Alteration {
                     .call(api::AlterTopicRequest { name, set, unset, replace, validate_only })
                     .await
                     .map(drop);
+            }
+            Owner::Loggers => {
+                ensure!(!replace, InvalidRequest, "log levels are changed one by one, with IncrementalAlterConfigs");
+                let broker = exchange.node.config().id.0;
+                return exchange.call(api::LogLevelsRequest { broker, set, unset, validate_only }).await.map(drop);
             }
             Owner::AllBrokers => (None, None),
             Owner::ThisBroker => (Some(exchange.node.config().id.0), None),

@@ -188,20 +188,40 @@ pub async fn describe_topic_partitions(
     Ok(response)
 }
 
+/// For `--bootstrap-controller`. Any voter passes calls on to the active one, so each names itself as that.
+fn describe_controllers(exchange: &Exchange, request: &DescribeClusterRequest) -> Result<DescribeClusterResponse> {
+    let image = exchange.node.known_image()?;
+    let id = exchange.node.config().id;
+    let voters = image.voters.iter().map(|voter| {
+        let (host, port) = endpoint(&voter.address);
+        build!(DescribeClusterBroker { broker_id: voter.node().0.into(), host: host, port: port })
+    });
+    let is_voter = image.voters.iter().any(|voter| voter.node() == id);
+    Ok(build!(DescribeClusterResponse {
+        endpoint_type: request.endpoint_type,
+        cluster_authorized_operations: cluster_operations(exchange, request.include_cluster_authorized_operations),
+        controller_id: if is_voter { id } else { image.controller.id }.0.into(),
+        brokers: voters.collect(),
+        cluster_id: text(&image.cluster_id)
+    }))
+}
+
 pub async fn describe_cluster(exchange: Exchange, request: DescribeClusterRequest) -> Result<DescribeClusterResponse> {
     const BROKERS: i8 = 1;
     const CONTROLLERS: i8 = 2;
     const MISMATCHED_ENDPOINT_TYPE: i16 = 114;
     const UNSUPPORTED_ENDPOINT_TYPE: i16 = 115;
-    if request.endpoint_type != BROKERS {
-        return Ok(build!(DescribeClusterResponse {
-            error_code: if request.endpoint_type == CONTROLLERS {
-                MISMATCHED_ENDPOINT_TYPE
-            } else {
-                UNSUPPORTED_ENDPOINT_TYPE
-            },
-            error_message: Some(text("use --bootstrap-server: any broker answers for the controllers"))
-        }));
+    let node = &exchange.node;
+    let is_for_clients = node.config().addresses.contains_key(&exchange.caller.listener);
+    let refusal = match request.endpoint_type {
+        BROKERS => None,
+        CONTROLLERS if !is_for_clients => return describe_controllers(&exchange, &request),
+        CONTROLLERS => Some(MISMATCHED_ENDPOINT_TYPE),
+        _ => Some(UNSUPPORTED_ENDPOINT_TYPE),
+    };
+    if let Some(code) = refusal {
+        let advice = text("this is a broker's port: use --bootstrap-server");
+        return Ok(build!(DescribeClusterResponse { error_code: code, error_message: Some(advice) }));
     }
     let cluster = describe(&exchange, Some(Vec::new()), false).await?;
     let broker = |broker: &api::BrokerInfo| {

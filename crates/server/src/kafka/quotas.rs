@@ -4,7 +4,7 @@ use super::{Exchange, wire::*};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::{alter_client_quotas_request as asked, alter_client_quotas_response as altered};
 use kafka_protocol::messages::{describe_client_quotas_response as described, *};
-use minikafka_node::quotas::{CLIENT_ID, IP, USER};
+use minikafka_metadata::quotas::{CLIENT_ID, IP, USER};
 use minikafka_types::api::{self, EntityPart, Quota};
 use minikafka_types::{Result, ensure};
 
