@@ -45,6 +45,11 @@ impl Security {
     pub fn log_in(&mut self, user: &str, password: &str) {
         self.authorization = Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
     }
+
+    /// Sends a JWT with each call, for a listener with OAUTHBEARER. Connect anew before it expires.
+    pub fn log_in_with_token(&mut self, token: &str) {
+        self.authorization = Some(format!("Bearer {}", token.trim()));
+    }
 }
 
 /// Turns a binary file into PEM, or says why not.
@@ -138,6 +143,11 @@ impl Tls {
     }
 
     pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
+        self.connector_for(b"h2")
+    }
+
+    /// `protocol` may be empty, for one that TLS has no name for.
+    pub fn connector_for(&self, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
         let builder = ClientConfig::builder_with_provider(Self::provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?.with_root_certificates(self.roots()?);
         let mut config = match self.identity()? {
@@ -146,7 +156,7 @@ impl Tls {
                 .map_err(|cause| error!(InvalidConfig, "unusable certificate: {}", Self::explain(&cause)))?,
             None => builder.with_no_client_auth(),
         };
-        config.alpn_protocols = vec![b"h2".into()];
+        config.alpn_protocols = Vec::from_iter((!protocol.is_empty()).then(|| protocol.into()));
         Ok(Arc::new(config).into())
     }
 }

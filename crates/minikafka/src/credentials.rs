@@ -28,7 +28,7 @@ pub struct Credentials {
     /// Its key, unless that is in the same file
     #[arg(long = "tls-key", global = true, env = "MINIKAFKA_KEY", value_name = "FILE")]
     certificate_key: Option<PathBuf>,
-    /// Log in as this user, with the password in MINIKAFKA_PASSWORD
+    /// Log in as this user, with the password in MINIKAFKA_PASSWORD. Without one, a JWT in MINIKAFKA_TOKEN logs in
     #[arg(long = "user", global = true, env = "MINIKAFKA_USER", value_name = "NAME")]
     login: Option<String>,
 }
@@ -90,6 +90,7 @@ impl Credentials {
                     )?,
                 );
             }
+            None if let Ok(token) = std::env::var("MINIKAFKA_TOKEN") => security.log_in_with_token(&token),
             None => {
                 anyhow::ensure!(!with_login, "security.protocol asks for SASL, but sasl.jaas.config names no username")
             }

@@ -134,6 +134,11 @@ impl Node {
         self.context.image()
     }
 
+    /// Returns once the users are no longer `known`.
+    pub async fn users_change(&self, known: &Arc<std::collections::BTreeMap<String, User>>) {
+        let _ = self.context.applied.subscribe().wait_for(|image| !Arc::ptr_eq(&image.users, known)).await;
+    }
+
     /// Absent unless it is a controller.
     pub fn raft_id(&self) -> Option<u64> {
         self.controller.as_ref().map(|controller| controller.quorum.raft_id)

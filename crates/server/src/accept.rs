@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use minikafka_client::transport::Socket;
 use minikafka_node::{Caller, Node};
-use minikafka_runtime::{detach, sleep_ms, within};
+use minikafka_runtime::{detach, sleep_ms, spawn, within};
 use minikafka_types::{Result, error};
 use std::{net::IpAddr, sync::Arc};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -32,6 +32,7 @@ pub fn serve(
         let socket = TcpListener::from_std(socket)?;
         let routes = grpc::routes(&node, options.limits.request_bytes)?;
         let listener = Arc::new(Listener::new(node, options, routes, seats));
+        let _users = (!listener.options.mechanisms.is_empty()).then(|| spawn(listener.clone().follow_users()));
         loop {
             match socket.accept().await {
                 Ok((stream, from)) => {
@@ -95,10 +96,12 @@ impl Listener {
             (None, TLS_RECORD) => Err(error!(InvalidRequest, "it speaks TLS, but this listener is plaintext")),
             (None, _) => self.route(caller, stream, probation).await,
             (Some(tls), TLS_RECORD) => {
-                let (stream, principal) = within(HANDSHAKE_MS, tls.accept(stream))
+                let (stream, subject) = within(HANDSHAKE_MS, tls.accept(stream))
                     .await
                     .ok_or_else(|| error!(TimedOut, "its TLS handshake took too long"))??;
-                caller.principal = principal.unwrap_or(caller.principal);
+                if let Some(subject) = subject {
+                    caller.principal = format!("User:{}", self.options.principal_rules.user_of(&subject)?);
+                }
                 self.route(caller, stream, probation).await
             }
             (Some(_), first) => {

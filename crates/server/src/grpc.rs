@@ -1,14 +1,15 @@
 //! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
 
 use crate::metering::{Meter, take_in};
-use crate::weight;
+use crate::{login::Tenure, weight};
+use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt};
 use minikafka_node::{Caller, Node};
 use minikafka_proto::to_status;
 use minikafka_proto::v1::{mini_kafka_server::*, *};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES, rpc};
-use std::sync::Arc;
+use std::{sync::Arc, task::Poll};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server};
@@ -57,24 +58,44 @@ macro_rules! implement {
             type ProduceStreamStream = BoxStream<'static, Result<ProduceResponse, Status>>;
 
             async fn produce_stream(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStreamStream> {
-                Ok(Response::new(produce_all(self.0.clone(), caller(&request)?, request.into_inner())))
+                let tenure = extension(&request)?;
+                Ok(Response::new(during(tenure, produce_all(self.0.clone(), caller(&request)?, request.into_inner()))))
             }
 
             type FetchStreamStream = BoxStream<'static, Result<FetchResponse, Status>>;
 
             async fn fetch_stream(&self, request: Request<FetchRequest>) -> Answer<Self::FetchStreamStream> {
+                let tenure = extension(&request)?;
                 let start = (self.0.clone(), caller(&request)?, request.into_inner());
-                Ok(Response::new(futures::stream::try_unfold(start, async |(node, caller, request)| {
+                Ok(Response::new(during(tenure, futures::stream::try_unfold(start, async |(node, caller, request)| {
                     let fetched = fetch_next(&node, &caller, &request).await.map_err(to_status)?;
                     let request = FetchRequest { offset: fetched.next_offset, ..request };
                     Ok(Some((fetched, (node, caller, request))))
-                }).boxed()))
+                }).boxed())))
             }
         }
     };
 }
 
 minikafka_types::with_unary_calls!(implement);
+
+/// Ends `answers` with the reason, once the caller's login has lapsed.
+fn during<T: Send + 'static>(
+    tenure: Tenure,
+    mut answers: BoxStream<'static, Result<T, Status>>,
+) -> BoxStream<'static, Result<T, Status>> {
+    let mut lapse = Some(tenure.lapsed().boxed());
+    let limited =
+        futures::stream::poll_fn(move |context| match lapse.as_mut().map(|lapse| lapse.poll_unpin(context)) {
+            None => Poll::Ready(None),
+            Some(Poll::Pending) => answers.poll_next_unpin(context),
+            Some(Poll::Ready(why)) => {
+                lapse = None;
+                Poll::Ready(Some(Err(to_status(why))))
+            }
+        });
+    limited.boxed()
+}
 
 /// A request that cannot be read ends the stream, once those before it are answered.
 fn produce_all(
@@ -86,7 +107,7 @@ fn produce_all(
     let readable = tokio_stream::StreamExt::map_while(requests, move |request| {
         request.map_err(|status| failed.try_send(status)).ok()
     });
-    let ending = futures::stream::poll_fn(move |_| std::task::Poll::Ready(failure.try_recv().ok().map(Err)));
+    let ending = futures::stream::poll_fn(move |_| Poll::Ready(failure.try_recv().ok().map(Err)));
     node.produce_all(caller, readable).map(Ok).chain(ending).boxed()
 }
 

@@ -1,7 +1,8 @@
 //! HTTP connections: gRPC, and which of the plain routes a request is for.
 
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::{login::Login, metering::Meter, peer, seats::Probation, web};
+use crate::login::{Login, Tenure, Visitor};
+use crate::{metering::Meter, peer, seats::Probation, web};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::{body::Incoming, service::service_fn};
@@ -111,16 +112,16 @@ async fn answer(
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
     let from_node = path.starts_with("/minikafka.internal.");
     login.introduce(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default());
-    let caller = match (path, probation) {
+    let Visitor { caller, identity } = match (path, probation) {
         ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
         ("/readyz", _) => return Ok(verdict("ready", node.unreadiness())),
         ("/readyz/caught-up", _) => return Ok(verdict("caught up", node.arrears().as_deref())),
-        _ if from_node => login.member(authorization)?,
+        _ if from_node => Visitor { caller: login.member(authorization)?, identity: None },
         // Worth another try, here or at another broker.
         (_, Some(probation)) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
         _ if let Err(refusal) = course.count_once(login).await => return Err(refusal),
         _ if web::is_for_it(path) => return Ok(web::answer(login, meter, request, &course.is_welcome).await),
-        _ => login.caller(authorization).await?,
+        _ => login.visitor(authorization).await?,
     };
     if let Some(probation) = probation {
         probation.pass();
@@ -141,6 +142,7 @@ async fn answer(
     let from_page = request.version() < Version::HTTP_2 && request.headers().contains_key(ORIGIN);
     ensure!(!from_page, ClusterAuthorizationFailed, "gRPC is not for web pages");
     request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(Tenure { listener: login.listener.clone(), identity });
     request.extensions_mut().insert(meter.clone());
     // Nodes are outside the budgets, so that no client can hold up replication.
     let request = if from_node { request } else { request.map(|body| meter.grpc_request(body)) };

@@ -1,7 +1,7 @@
 //! One port: its settings, and the count of its connections.
 
 use crate::sasl::Users;
-use crate::{Acceptor, seats::Seats};
+use crate::{Acceptor, PrincipalRules, oauth::Validator, seats::Seats};
 use minikafka_console::Console;
 use minikafka_node::{Budget, Node};
 use minikafka_runtime::now_ms;
@@ -53,6 +53,11 @@ pub struct Options {
     pub mechanisms: Vec<String>,
     /// From the node's settings. They may log in beside the cluster's users.
     pub listed_users: Users,
+    /// Present if OAUTHBEARER is among the mechanisms.
+    pub tokens: Option<Arc<Validator>>,
+    /// How soon a Kafka client must log in again.
+    pub max_reauth_ms: Option<Millis>,
+    pub principal_rules: PrincipalRules,
     /// On a secured cluster: what shows a caller to be a node, apart from a super user's certificate.
     pub cluster_secret: Option<String>,
     pub console: minikafka_console::Settings,
@@ -66,6 +71,7 @@ pub struct Listener {
     pub request_budget: Arc<Budget>,
     pub seats: Arc<Seats>,
     pub known_users: Mutex<KnownUsers>,
+    pub users_changed: tokio::sync::watch::Sender<()>,
     open: Mutex<Connections>,
     complaints: Mutex<Complaints>,
 }
@@ -110,6 +116,7 @@ impl Listener {
             request_budget,
             seats,
             known_users: Mutex::default(),
+            users_changed: Default::default(),
             open: Mutex::default(),
             complaints: Mutex::default(),
         }

@@ -1,10 +1,11 @@
 //! Who is behind an HTTP or gRPC request.
 
 use crate::listener::{ANONYMOUS, Listener};
-use crate::sasl::{Users, check_password, refused};
+use crate::sasl::{Identity, Users, check_password, refused};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_node::Caller;
-use minikafka_types::{Result, ensure, error, scram::same_secret};
+use minikafka_runtime::sleep_ms;
+use minikafka_types::{Error, Result, ensure, error, scram::same_secret};
 use std::sync::Arc;
 
 /// Passwords are checked a few at a time, so that guessing cannot take the threads that serve the disk.
@@ -16,7 +17,38 @@ pub async fn slowly<T: Send + 'static>(check: impl FnOnce() -> T + Send + 'stati
 }
 
 /// A header that was found good, while these were the users.
-struct Proven(Vec<u8>, Arc<Users>, Arc<Caller>);
+struct Proven {
+    header: Vec<u8>,
+    users: Arc<Users>,
+    visitor: Visitor,
+}
+
+#[derive(Clone)]
+pub struct Visitor {
+    pub caller: Arc<Caller>,
+    /// Absent on a listener without logins.
+    pub identity: Option<Identity>,
+}
+
+/// Lets a stream end when the login that opened it does.
+#[derive(Clone)]
+pub struct Tenure {
+    pub listener: Arc<Listener>,
+    pub identity: Option<Identity>,
+}
+
+impl Tenure {
+    pub async fn lapsed(self) -> Error {
+        match self.identity {
+            None => std::future::pending().await,
+            Some(Identity { token: Some(lifetime), .. }) => {
+                sleep_ms(lifetime.left_with_grace_ms()).await;
+                error!(AuthenticationFailed, "the token has expired")
+            }
+            Some(Identity { user, token: None }) => self.listener.deleted(&user).await,
+        }
+    }
+}
 
 pub struct Login {
     pub listener: Arc<Listener>,
@@ -41,6 +73,31 @@ impl Listener {
         }
         Ok(known.all.clone())
     }
+
+    /// One task looks at each change of the metadata, so that thousands of connections need not.
+    pub async fn follow_users(self: Arc<Self>) {
+        loop {
+            let known = self.node.image().users.clone();
+            self.users_changed.send_replace(());
+            self.node.users_change(&known).await;
+        }
+    }
+
+    /// Returns once `user` has no password any more.
+    pub async fn deleted(&self, user: &str) -> Error {
+        let is_gone = |(): &()| self.users().is_ok_and(|users| !users.contains_key(user));
+        let _ = self.users_changed.subscribe().wait_for(is_gone).await;
+        error!(AuthenticationFailed, "user {user:?} was deleted")
+    }
+
+    pub async fn check_token(&self, token: &str) -> Result<Identity> {
+        let no_tokens = || error!(AuthenticationFailed, "this listener takes no tokens: see sasl.enabled.mechanisms");
+        self.options.tokens.as_ref().ok_or_else(no_tokens)?.check(token).await
+    }
+
+    pub fn takes_passwords(&self) -> bool {
+        self.options.mechanisms.iter().any(|name| name != crate::oauth::MECHANISM)
+    }
 }
 
 impl Login {
@@ -52,33 +109,43 @@ impl Login {
         &self.connection.host
     }
 
-    pub async fn caller(&self, authorization: &[u8]) -> Result<Arc<Caller>> {
+    pub async fn visitor(&self, authorization: &[u8]) -> Result<Visitor> {
         if self.listener.options.mechanisms.is_empty() {
-            return Ok(self.connection.clone());
+            return Ok(Visitor { caller: self.connection.clone(), identity: None });
         }
         let users = self.listener.users()?;
-        if let Some(Proven(header, known, caller)) = &*self.proven.lock()
+        if let Some(Proven { header, users: known, visitor }) = &*self.proven.lock()
             && Arc::ptr_eq(known, &users)
             && header == authorization
+            && visitor.identity.as_ref().and_then(|identity| identity.token).is_none_or(|token| token.left_ms() > 0)
         {
-            return Ok(caller.clone());
+            return Ok(visitor.clone());
         }
-        let encoded = authorization
-            .strip_prefix(b"Basic ")
-            .ok_or_else(|| error!(AuthenticationFailed, "this listener needs a user and password"))?;
-        let pair =
-            BASE64_STANDARD.decode(encoded).ok().and_then(|pair| String::from_utf8(pair).ok()).ok_or_else(refused)?;
-        let (name, password) =
-            pair.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned())).ok_or_else(refused)?;
-        let caller = self.by_password(name, password).await?;
-        *self.proven.lock() = Some(Proven(authorization.into(), users, caller.clone()));
-        Ok(caller)
+        let identity = self.identify(str::from_utf8(authorization).unwrap_or_default()).await?;
+        let visitor = Visitor { caller: self.as_user(&identity.user), identity: Some(identity) };
+        *self.proven.lock() = Some(Proven { header: authorization.into(), users, visitor: visitor.clone() });
+        Ok(visitor)
     }
 
-    pub async fn by_password(&self, name: String, password: String) -> Result<Arc<Caller>> {
+    async fn identify(&self, authorization: &str) -> Result<Identity> {
+        if let Some(token) = authorization.strip_prefix("Bearer ") {
+            return self.listener.check_token(token).await;
+        }
+        let needed = if self.listener.takes_passwords() { "a user and password" } else { "a token" };
+        let encoded = authorization
+            .strip_prefix("Basic ")
+            .ok_or_else(|| error!(AuthenticationFailed, "this listener needs {needed}"))?;
+        let pair =
+            BASE64_STANDARD.decode(encoded).ok().and_then(|pair| String::from_utf8(pair).ok()).ok_or_else(refused)?;
+        let (user, password) = pair.split_once(':').ok_or_else(refused)?;
+        self.by_password(user.into(), password.into()).await?;
+        Ok(Identity { user: user.into(), token: None })
+    }
+
+    pub async fn by_password(&self, name: String, password: String) -> Result<()> {
+        ensure!(self.listener.takes_passwords(), AuthenticationFailed, "this listener takes only tokens");
         let users = self.listener.users()?;
-        let caller = self.as_user(&name);
-        slowly(move || check_password(&users, &name, password.as_bytes())).await.map(|()| caller)
+        slowly(move || check_password(&users, &name, password.as_bytes())).await
     }
 
     /// For one who has proven to be that.

@@ -9,6 +9,14 @@ use std::sync::LazyLock;
 
 pub type Users = BTreeMap<String, User>;
 
+/// Who has logged in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub user: String,
+    /// Absent for a password.
+    pub token: Option<crate::oauth::Lifetime>,
+}
+
 pub fn refused() -> Error {
     error!(AuthenticationFailed, "authentication failed: the user or the password is wrong")
 }

@@ -70,7 +70,7 @@ impl Acceptor {
         acceptor.clone()
     }
 
-    /// Also gives the principal of the client's certificate, if it showed one.
+    /// Also gives the subject of the client's certificate, if it showed one.
     pub(crate) async fn accept(&self, stream: TcpStream) -> Result<(impl Socket + use<>, Option<String>)> {
         let stream = self
             .current()
@@ -83,9 +83,9 @@ impl Acceptor {
             .peer_certificates()
             .and_then(|chain| webpki::EndEntityCert::try_from(chain.first()?).ok());
         let unreadable = || error!(AuthenticationFailed, "the certificate's subject cannot be read");
-        let principal = certificate
+        let subject = certificate
             .map(|certificate| distinguished_name(certificate.subject()).ok_or_else(unreadable))
             .transpose()?;
-        Ok((stream, principal.map(|name| format!("User:{name}"))))
+        Ok((stream, subject))
     }
 }

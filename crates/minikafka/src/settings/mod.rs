@@ -3,6 +3,7 @@
 pub mod environment;
 pub mod jaas;
 pub mod keystore;
+mod logins;
 mod network;
 pub mod properties;
 mod security;

@@ -1,17 +1,13 @@
 //! Who may connect to a node, and how it shows itself to the others.
 
-use super::{
-    Listener, jaas, keystore,
-    sources::{HUGE, MECHANISMS, Values},
-};
+use super::sources::{HUGE, Values};
+use super::{Listener, keystore, logins::OfListener};
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_client::{Security, Tls, api::AlterUserRequest};
 use minikafka_console::{Mode, Settings as Console};
 use minikafka_node::{Access, NodeConfig};
-use minikafka_server::sasl::Users;
 use minikafka_server::{Acceptor, ClientAuth, Limits, Options};
-use minikafka_types::internal::User;
 use minikafka_types::scram::{salt_for_all, secure_random};
 use std::sync::Arc;
 
@@ -114,53 +110,15 @@ fn console(values: &Values) -> Result<Console> {
     Ok(Console { mode: mode.unwrap_or_default(), allowed_hosts, dev_controls: None })
 }
 
-fn of_listener<'a>(
-    values: &'a Values,
-    listener: &str,
-    ending: &'a str,
-) -> impl Iterator<Item = (&'a String, &'a String)> {
-    let prefix = format!("listener.name.{}.", listener.to_lowercase());
-    values.of_one_listener.iter().filter(move |(key, _)| key.starts_with(&prefix) && key.ends_with(ending))
-}
-
-fn mechanisms(values: &Values, listener: &str) -> Result<Vec<String>> {
-    let own = of_listener(values, listener, ".sasl.enabled.mechanisms").next().map(|(_, list)| list.clone());
-    let given = own.or(values.text("sasl.enabled.mechanisms")).unwrap_or(MECHANISMS.join(","));
-    let names: Vec<String> = minikafka_metadata::setting::items(&given).map(Into::into).collect();
-    let are_known = !names.is_empty() && names.iter().all(|name| MECHANISMS.contains(&name.as_str()));
-    ensure!(are_known, "sasl.enabled.mechanisms may name only {}", MECHANISMS.join(", "));
-    Ok(names)
-}
-
-/// Those of a listener's own JAAS settings, or else those for all listeners.
-fn jaas_options(values: &Values, listener: &str) -> Result<jaas::Options> {
-    let mut options = jaas::Options::new();
-    for (key, line) in of_listener(values, listener, ".sasl.jaas.config") {
-        options.extend(jaas::options(line).context(key.clone())?);
-    }
-    if options.is_empty() {
-        options = jaas::options(&values.text("sasl.jaas.config").unwrap_or_default()).context("sasl.jaas.config")?;
-    }
-    Ok(options)
-}
-
-fn listed_users(values: &Values, listener: &str) -> Result<Users> {
-    let options = jaas_options(values, listener)?;
-    let listed = options.iter().filter_map(|(option, password)| Some((option.strip_prefix("user_")?, password)));
-    let user = |(name, password): (&str, &String)| {
-        let credentials = salt_for_all(password).iter().map(|salted| (salted.mechanism, salted.credential())).collect();
-        (name.to_owned(), User { name: name.into(), credentials })
-    };
-    Ok(listed.map(user).collect())
-}
-
 /// The password with which Kafka's brokers log in to each other serves as well as a secret of our own.
 fn cluster_secret(values: &Values, node: &NodeConfig) -> Result<Option<String>> {
     let given = secret(values, "cluster.secret")?;
     let is_fit = |secret: &String| secret.len() >= 16 && secret.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(given.as_ref().is_none_or(is_fit), "cluster.secret must be at least 16 visible ASCII characters");
-    let password =
-        jaas_options(values, &node.peer_listener)?.remove("password").filter(|password| !password.is_empty());
+    let password = OfListener { values, name: &node.peer_listener }
+        .jaas_options()?
+        .remove("password")
+        .filter(|password| !password.is_empty());
     Ok(given.or(password.map(|password| BASE64_STANDARD.encode(password))))
 }
 
@@ -209,18 +167,22 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
                 listener.address()
             ));
         }
-        all.push(Options {
+        let own = OfListener { values, name: &listener.name };
+        let mut options = Options {
             name,
             limits,
-            listed_users: if sasl { listed_users(values, &listener.name)? } else { Users::new() },
             tls: acceptor,
-            mechanisms: if sasl { mechanisms(values, &listener.name)? } else { Vec::new() },
-            cluster_secret: None,
+            principal_rules: own.principal_rules()?,
             console: Console {
                 mode: if listener.for_controllers { Mode::Off } else { console.mode },
                 ..console.clone()
             },
-        });
+            ..Options::default()
+        };
+        if sasl {
+            own.ask_for_logins(&mut options)?;
+        }
+        all.push(options);
     }
 
     let controllers =

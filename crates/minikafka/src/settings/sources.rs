@@ -21,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "cluster.secret",
     "cluster.secret.location",
     "connections.max.idle.ms",
+    "connections.max.reauth.ms",
     "console.allowed.hosts",
     "console.mode",
     "controlled.shutdown.max.wait.ms",
@@ -75,6 +76,13 @@ pub const KEYS: &[&str] = &[
     "replica.selector.class",
     "sasl.enabled.mechanisms",
     "sasl.jaas.config",
+    "sasl.oauthbearer.clock.skew.seconds",
+    "sasl.oauthbearer.expected.audience",
+    "sasl.oauthbearer.expected.issuer",
+    "sasl.oauthbearer.jwks.endpoint.refresh.ms",
+    "sasl.oauthbearer.jwks.endpoint.url",
+    "sasl.oauthbearer.jwks.truststore.location",
+    "sasl.oauthbearer.sub.claim.name",
     "security.inter.broker.protocol",
     "socket.request.max.bytes",
     "ssl.client.auth",
@@ -82,6 +90,7 @@ pub const KEYS: &[&str] = &[
     "ssl.keystore.location",
     "ssl.keystore.password",
     "ssl.keystore.type",
+    "ssl.principal.mapping.rules",
     "ssl.truststore.location",
     "ssl.truststore.password",
     "ssl.truststore.type",
@@ -156,7 +165,6 @@ const KAFKA_ONLY: &[&str] = &[
 const SECURITY: &[&str] = &[
     "alter.config.policy.",
     "authorizer.",
-    "connections.max.reauth",
     "create.topic.policy.",
     "delegation.",
     "listener.name.",
@@ -169,11 +177,9 @@ const SECURITY: &[&str] = &[
 
 /// Security settings with the values under which a node does all that they ask, or more.
 const SATISFIED: &[(&str, &[&str])] = &[
-    ("connections.max.reauth.ms", &["0"]),
     ("sasl.mechanism.controller.protocol", &MECHANISMS),
     ("sasl.mechanism.inter.broker.protocol", &MECHANISMS),
     ("ssl.endpoint.identification.algorithm", &["https", "HTTPS"]),
-    ("ssl.principal.mapping.rules", &["DEFAULT"]),
     ("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"]),
 ];
 
@@ -181,8 +187,18 @@ pub const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 /// Whether it is `listener.name.NAME.` and then a setting that one listener can have for itself.
 fn is_of_one_listener(key: &str) -> bool {
+    let mut own = KEYS.iter().filter(|known| known.starts_with("sasl.") || FOR_LOGINS.contains(known));
     key.starts_with("listener.name.")
-        && [".sasl.jaas.config", ".sasl.enabled.mechanisms"].iter().any(|end| key.ends_with(end))
+        && own.any(|known| key.strip_suffix(known).is_some_and(|rest| rest.ends_with('.')))
+}
+
+const FOR_LOGINS: [&str; 2] = ["connections.max.reauth.ms", "ssl.principal.mapping.rules"];
+
+/// Kafka must be told to check tokens' signatures, as a node always does. The rest tunes what is not here.
+fn is_moot_for_tokens(key: &str, value: &str) -> bool {
+    let names_validator = value.trim().ends_with(".OAuthBearerValidatorCallbackHandler");
+    (key.ends_with("sasl.server.callback.handler.class") && names_validator)
+        || ["sasl.oauthbearer.jwks.endpoint.retry.", "sasl.oauthbearer.scope."].iter().any(|part| key.contains(part))
 }
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
@@ -241,6 +257,7 @@ impl Values {
                 let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
                 let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
                 let is_satisfied = ["", "PLAINTEXT"].contains(&value.trim())
+                    || is_moot_for_tokens(key, &value)
                     || SATISFIED.iter().any(|(name, values)| *name == key && values.contains(&value.trim()));
                 if known_keys().any(|known| known == key) {
                     layer.insert(key.replace('.', "_"), Value::from(value.trim()));

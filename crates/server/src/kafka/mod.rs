@@ -31,6 +31,7 @@ use crate::weight::ITEM_BYTES;
 use bytes::Bytes;
 use frames::{FrameReader, write_answers};
 use futures::future::BoxFuture;
+use login::{Login, Turn};
 use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
@@ -131,13 +132,22 @@ pub(crate) async fn serve(
     let node = &listener.node;
     let limits = listener.options.limits;
     node.admit_connection(&caller).await?;
+    let mut login = None;
     if !listener.options.mechanisms.is_empty() {
-        let user = within(HANDSHAKE_MS, login::log_in(listener, meter, &mut stream))
-            .await
-            .ok_or_else(|| error!(TimedOut, "it did not log in in time"))??;
-        let Some(user) = user else { return Ok(()) };
-        caller.principal = format!("User:{user}");
+        let first = within(HANDSHAKE_MS, Box::pin(Login::first(listener, meter, &mut stream))).await;
+        login = first.ok_or_else(|| error!(TimedOut, "it did not log in in time"))??;
+        if login.is_none() {
+            return Ok(());
+        }
     }
+    let identity = login.as_ref().and_then(|login| login.identity.clone());
+    caller.principal = identity.as_ref().map_or(caller.principal, |identity| format!("User:{}", identity.user));
+    let deleted = async {
+        match identity.filter(|identity| identity.token.is_none()) {
+            Some(identity) => listener.deleted(&identity.user).await,
+            None => std::future::pending().await,
+        }
+    };
     let (mut reader, writer) = tokio::io::split(stream);
     let (answers, queued) = mpsc::channel(PIPELINE);
     let caller = Arc::new(Caller { routes_itself: true, pipeline: Some(Arc::default()), ..caller });
@@ -145,6 +155,14 @@ pub(crate) async fn serve(
         let answers = answers;
         let mut frames = FrameReader::new(meter, limits.idle_ms, limits.request_bytes);
         while let Some((frame, charge)) = frames.next(&mut reader).await? {
+            if let Some(login) = &mut login
+                && login.claims(&frame)?
+            {
+                let Turn { answer, outcome } = Box::pin(login.take(frame)).await?;
+                let _ = answers.send((Box::pin(std::future::ready(Ok(answer))) as Answer, None)).await;
+                outcome?;
+                continue;
+            }
             // A fetch is charged while the next request is already awaited.
             serve_out_throttle(&caller).await;
             let Ok(slot) = answers.reserve().await else { break };
@@ -159,6 +177,7 @@ pub(crate) async fn serve(
     let mut write = std::pin::pin!(write_answers(writer, meter, queued));
     tokio::select! {
         biased;
+        why = deleted => Err(why),
         read = read => read.and(within(PARTING_MS, &mut write).await.unwrap_or(Ok(()))),
         written = &mut write => written,
     }

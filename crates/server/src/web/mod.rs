@@ -142,7 +142,8 @@ impl Exchange<'_> {
 
     async fn by_header(&mut self) -> Result<Arc<Caller>> {
         let authorization = self.request.headers().get(AUTHORIZATION).cloned();
-        let caller = self.login.caller(authorization.as_ref().map_or(&[], HeaderValue::as_bytes)).await;
+        let caller = self.login.visitor(authorization.as_ref().map_or(&[], HeaderValue::as_bytes)).await;
+        let caller = caller.map(|visitor| visitor.caller);
         if let Some(error) = caller.as_ref().err().filter(|_| authorization.is_some()) {
             self.login.listener.complain(self.login.host(), &error.message);
         }
