@@ -11,6 +11,7 @@ pub mod damage;
 mod draft;
 mod elections;
 mod evidence;
+pub mod group_config;
 pub mod health;
 mod image;
 mod moves;

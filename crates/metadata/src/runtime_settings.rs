@@ -1,12 +1,12 @@
 //! Settings of brokers and groups that change while the cluster runs.
 
-use crate::setting::{INT_MAX, Kind};
+use crate::setting::Kind;
 use crate::topic_config::{self, STAMPED};
 use crate::{Draft, Image, Policy, TopicImage, setting};
 use minikafka_types::api::AlterSettingsRequest;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{RuntimeSettings, metadata_record::Change};
-use minikafka_types::{Millis, NodeId, Result, ensure, error, text::list};
+use minikafka_types::{NodeId, Result, ensure, error, text::list};
 use std::collections::BTreeMap;
 
 const MAX_SCOPES: usize = 10_000;
@@ -17,8 +17,6 @@ pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
 /// For moves between the disks of one broker. It has no effect, but Kafka's tool for moves sets it.
 pub const DISK_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
 pub const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, DISK_RATE];
-pub const GROUP_HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
-pub const GROUP_SESSION: &str = "consumer.session.timeout.ms";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -42,9 +40,9 @@ impl Scope {
         Change::RuntimeSettings(record)
     }
 
-    fn check(&self, name: &str, value: &str) -> Result<()> {
+    fn check(&self, name: &str, value: &str, level: FormatLevel) -> Result<()> {
         if matches!(self, Self::Group(_)) {
-            return check_group_key(name).and_then(|()| Kind::Int(10, INT_MAX).check(name, value));
+            return crate::group_config::check(name, value, level);
         }
         if RATES.contains(&name) {
             return Kind::Long(0).check(name, value);
@@ -69,12 +67,6 @@ impl std::fmt::Display for Scope {
     }
 }
 
-fn check_group_key(name: &str) -> Result<()> {
-    let known = [GROUP_HEARTBEAT, GROUP_SESSION];
-    ensure!(known.contains(&name), InvalidConfig, "{name:?} is not a group setting; there are {}", list(known));
-    Ok(())
-}
-
 impl Image {
     pub fn runtime_setting(&self, scope: &Scope, name: &str) -> Option<&String> {
         self.runtime_settings.get(scope)?.get(name)
@@ -82,10 +74,6 @@ impl Image {
 
     pub fn groups_with_settings(&self) -> impl Iterator<Item = &String> {
         self.runtime_settings.keys().filter_map(|scope| if let Scope::Group(name) = scope { Some(name) } else { None })
-    }
-
-    pub fn group_millis(&self, group: &str, name: &str) -> Option<Millis> {
-        self.runtime_setting(&Scope::Group(group.into()), name)?.parse().ok()
     }
 
     fn broker_setting(&self, broker: NodeId, name: &str) -> Option<&String> {
@@ -138,8 +126,8 @@ impl Draft {
         let mut values = old.clone();
         values.retain(|name, _| !request.replace && !request.unset.contains(name));
         for (name, value) in &request.set {
-            scope.check(name, value)?;
-            ensure!(value.len() < 100, InvalidConfig, "the value of {name} is too long");
+            scope.check(name, value, self.image.format_level)?;
+            ensure!(value.len() < 256, InvalidConfig, "the value of {name} is too long");
             values.insert(name.clone(), value.trim().into());
         }
         if values == old {

@@ -13,6 +13,7 @@ pub enum Kind {
     Int(i64, i64),
     Long(i64),
     Ratio,
+    Text,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
     /// `PARTITION:BROKER,...`, or `*`.
@@ -35,6 +36,7 @@ impl Kind {
             Self::Int(least, most) => value.parse().is_ok_and(|number| (least..=most).contains(&number)),
             Self::Long(least) => value.parse().is_ok_and(|number: i64| number >= least),
             Self::Ratio => value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)),
+            Self::Text => true,
             Self::OneOf(words) => words.contains(&value),
             Self::ListOf(words) => items(value).all(|item| words.contains(&item)),
             Self::Replicas => {
@@ -57,6 +59,7 @@ impl Kind {
             Self::Long(i64::MIN) => "a number".into(),
             Self::Long(least) => format!("a number of at least {least}"),
             Self::Ratio => "a number from 0 to 1".into(),
+            Self::Text => "a shorter text".into(),
             Self::OneOf(words) => format!("one of {}", words.join(", ")),
             Self::ListOf(words) => format!("a list of {}", words.join(", ")),
             Self::Replicas => "a list of PARTITION:BROKER, or *".into(),
@@ -69,7 +72,7 @@ impl Kind {
             Self::Int(..) => SettingType::Int,
             Self::Long(_) => SettingType::Long,
             Self::Ratio => SettingType::Double,
-            Self::OneOf(_) => SettingType::String,
+            Self::Text | Self::OneOf(_) => SettingType::String,
             Self::ListOf(_) | Self::Replicas => SettingType::List,
         }
     }

@@ -24,6 +24,7 @@ pub struct TopicConfig {
     pub intake: Rules,
     pub flush_messages: u64,
     pub flush_ms: u64,
+    pub takes_dead_letters: bool,
     pub(crate) min_insync_replicas: Option<usize>,
     pub(crate) unclean_election: bool,
 }
@@ -66,7 +67,7 @@ settings! {
     Applies "compression.type" "compression.type" "producer" OneOf(CODECS);
     Applies "compression.zstd.level" "compression.zstd.level" "3" Int(-131_072, 22);
     Applies "delete.retention.ms" "log.cleaner.delete.retention.ms" "86400000" Long(0);
-    DefaultOnly "errors.deadletterqueue.group.enable" "" "false" Flag;
+    Applies "errors.deadletterqueue.group.enable" "" "false" Flag;
     Hint "file.delete.delay.ms" "log.segment.delete.delay.ms" "60000" Long(0);
     Applies "flush.messages" "log.flush.interval.messages" NEVER Long(1);
     Applies "flush.ms" "log.flush.interval.ms" "10000" Long(0);
@@ -124,7 +125,7 @@ impl Setting {
         ensure!(
             self.effect != Effect::DefaultOnly || shown == self.default,
             InvalidConfig,
-            "{name} can only be {}: there is no tiered storage, and there are no share groups",
+            "{name} can only be {}: there is no tiered storage",
             self.default
         );
         Ok(())
@@ -195,6 +196,7 @@ impl TopicConfig {
             intake,
             flush_messages: given.number("flush.messages"),
             flush_ms: given.number("flush.ms"),
+            takes_dead_letters: given.text("errors.deadletterqueue.group.enable").eq_ignore_ascii_case("true"),
             min_insync_replicas: given.limit("min.insync.replicas").map(|count| count as usize),
             unclean_election: given.text("unclean.leader.election.enable").eq_ignore_ascii_case("true"),
         }

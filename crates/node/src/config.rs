@@ -2,7 +2,7 @@
 
 use crate::Network;
 use minikafka_log::Disk;
-use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage};
+use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_quorum::Lookups;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +38,11 @@ pub struct NodeConfig {
     /// The names of the settings that the operator gave.
     pub given: BTreeSet<String>,
     pub groups: minikafka_groups::Limits,
+    /// By the names that groups use.
+    pub group_defaults: BTreeMap<String, String>,
+    pub share_session_slots: usize,
+    pub dead_letter_prefix: String,
+    pub creates_dead_letter_topics: bool,
     pub transactions: minikafka_txn::Limits,
     pub heartbeat_ms: Millis,
     pub retention_check_ms: Millis,
@@ -63,6 +68,10 @@ impl NodeConfig {
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
         let for_its_kind = Self::defaults_of_kind(&topic.name);
         TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &for_its_kind, &topic.configs])
+    }
+
+    pub fn of_group<'a>(&'a self, image: &'a Image, group: &str) -> GroupConfig<'a> {
+        GroupConfig::new(image, group, &self.group_defaults)
     }
 
     /// These win over every other default.
@@ -100,6 +109,10 @@ impl Default for NodeConfig {
             compacts: true,
             given: BTreeSet::new(),
             groups: Default::default(),
+            group_defaults: BTreeMap::new(),
+            share_session_slots: 2000,
+            dead_letter_prefix: "dlq.".into(),
+            creates_dead_letter_topics: false,
             transactions: Default::default(),
             heartbeat_ms: 200,
             retention_check_ms: 1000,

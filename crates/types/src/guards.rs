@@ -66,6 +66,8 @@ pub enum Guard {
     AnswerRepeatedEnd,
     SyncTransactions,
     FollowerShowsOnlyCommitted,
+    StoreAcceptance,
+    KeepUnaccepted,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -93,6 +93,30 @@ impl internal::Partition {
     }
 }
 
+impl api::GroupKind {
+    /// As Kafka writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Consumer => "consumer",
+            Self::Share => "share",
+            Self::Streams => "streams",
+        }
+    }
+}
+
+impl api::GroupInfo {
+    /// Kafka's name for its type.
+    pub fn type_name(&self) -> &'static str {
+        if self.classic { "classic" } else { self.kind().name() }
+    }
+}
+
+impl internal::Member {
+    pub fn is_classic(&self) -> bool {
+        !self.protocols.is_empty()
+    }
+}
+
 impl Ord for internal::PartitionKey {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         (self.topic_id, self.index).cmp(&(other.topic_id, other.index))

@@ -23,6 +23,10 @@ macro_rules! with_unary_calls {
             DescribeGroup describe_group DescribeGroupRequest GroupInfo;
             ListGroups list_groups ListGroupsRequest ListGroupsResponse;
             DeleteGroup delete_group DeleteGroupRequest Done;
+            ShareGroupHeartbeat share_group_heartbeat ShareGroupHeartbeatRequest GroupHeartbeatResponse;
+            ShareFetch share_fetch ShareFetchRequest ShareFetchResponse;
+            ShareAcknowledge share_acknowledge ShareAcknowledgeRequest OffsetOutcomes;
+            ResetShareOffsets reset_share_offsets ResetShareOffsetsRequest OffsetOutcomes;
             InitTransactions init_transactions InitTransactionsRequest ProducerIdentity;
             EndTransaction end_transaction EndTransactionRequest ProducerIdentity;
             CommitOffsetsInTransaction commit_offsets_in_transaction CommitOffsetsInTransactionRequest OffsetOutcomes;

@@ -1,6 +1,7 @@
 //! A node's settings: defaults, then the file, then the environment, then `--set`.
 
 pub mod environment;
+mod groups;
 pub mod jaas;
 pub mod keystore;
 mod logins;
@@ -54,6 +55,7 @@ impl Settings {
 
         let (options, dialling) = security::resolve(&values, &mut node, &listeners)?;
         tuning(&values, &mut node)?;
+        groups::resolve(&values, &mut node)?;
         topic_defaults(&values, &mut node)?;
         let json_logs = values.parsed("logging.format", "text or json", |format| {
             ["text", "json"].contains(&format).then_some(format == "json")
@@ -120,17 +122,6 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("max.incremental.fetch.session.cache.slots", 0, &mut node.fetch_session_slots)?;
     node.auto_create_topics = values.flag("auto.create.topics.enable", true)?;
     node.compacts = values.flag("log.cleaner.enable", true)?;
-    let groups = &mut node.groups;
-    values.fill("group.consumer.heartbeat.interval.ms", 10, &mut groups.heartbeat_ms)?;
-    values.fill("group.consumer.session.timeout.ms", 20, &mut groups.session_ms)?;
-    fit_heartbeat(values, "group.consumer.heartbeat.interval.ms", &mut groups.heartbeat_ms, groups.session_ms);
-    values.fill("group.max.count", 1, &mut groups.max_groups)?;
-    values.fill("group.max.size", 1, &mut groups.max_members)?;
-    values.fill("group.min.session.timeout.ms", 1, &mut groups.min_session_ms)?;
-    values.fill("group.max.session.timeout.ms", 1, &mut groups.max_session_ms)?;
-    values.fill("group.initial.rebalance.delay.ms", 0, &mut groups.initial_delay_ms)?;
-    let retention = values.number::<u64>("offsets.retention.minutes", 1..=i32::MAX.into())?;
-    groups.offset_retention_ms = retention.map_or(groups.offset_retention_ms, |minutes| minutes * 60_000);
     let transactions = &mut node.transactions;
     values.fill("transaction.max.partitions", 1, &mut transactions.max_partitions)?;
     values.fill("transaction.max.timeout.ms", 1, &mut transactions.max_timeout_ms)?;

@@ -6,7 +6,7 @@ use minikafka_metadata::topic_config::SETTINGS;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// With the topic defaults in [`SETTINGS`], all that a node reads.
+/// With the defaults for topics and groups, all that a node reads.
 pub const KEYS: &[&str] = &[
     "advertised.listeners",
     "allow.everyone.if.no.acl.found",
@@ -31,16 +31,18 @@ pub const KEYS: &[&str] = &[
     "controller.quorum.voters",
     "default.replication.factor",
     "delete.topic.enable",
+    "errors.deadletterqueue.auto.create.topics.enable",
+    "errors.deadletterqueue.topic.name.prefix",
     "first.admin.password",
     "first.admin.password.location",
     "first.admin.user",
-    "group.consumer.heartbeat.interval.ms",
-    "group.consumer.session.timeout.ms",
+    "group.consumer.migration.policy",
     "group.initial.rebalance.delay.ms",
     "group.max.count",
     "group.max.session.timeout.ms",
     "group.max.size",
     "group.min.session.timeout.ms",
+    "group.share.max.share.sessions",
     "inter.broker.listener.name",
     "leader.imbalance.check.interval.seconds",
     "listener.security.protocol.map",
@@ -202,7 +204,9 @@ fn is_moot_for_tokens(key: &str, value: &str) -> bool {
 }
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().copied().chain(SETTINGS.iter().map(|setting| setting.node_name).filter(|name| !name.is_empty()))
+    let of_groups = minikafka_metadata::group_config::SETTINGS.iter().map(|setting| setting.node_name);
+    let defaults = SETTINGS.iter().map(|setting| setting.node_name).chain(of_groups);
+    KEYS.iter().copied().chain(defaults.filter(|name| !name.is_empty()))
 }
 
 /// One source, with known keys only. Their dots are replaced, because `config` would nest at them.

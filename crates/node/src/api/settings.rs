@@ -3,7 +3,8 @@
 use super::Caller;
 use crate::{Node, NodeConfig};
 use minikafka_metadata::Image;
-use minikafka_metadata::runtime_settings::{DISK_RATE, GROUP_HEARTBEAT, GROUP_SESSION, RATES, Scope};
+use minikafka_metadata::group_config;
+use minikafka_metadata::runtime_settings::{DISK_RATE, RATES, Scope};
 use minikafka_metadata::topic_config::{Effect, SETTINGS, STAMPED, Setting};
 use minikafka_types::api::{SettingType::*, *};
 use minikafka_types::{Result, text::list};
@@ -20,8 +21,6 @@ const FIXED: &[Fixed] = &[
     ("broker.id", Int, |node| node.id.to_string()),
     ("broker.session.timeout.ms", Int, |node| node.policy.session_timeout_ms.to_string()),
     ("delete.topic.enable", Boolean, |node| node.policy.deletes_topics.to_string()),
-    ("group.consumer.heartbeat.interval.ms", Int, |node| node.groups.heartbeat_ms.to_string()),
-    ("group.consumer.session.timeout.ms", Int, |node| node.groups.session_ms.to_string()),
     ("group.initial.rebalance.delay.ms", Int, |node| node.groups.initial_delay_ms.to_string()),
     ("group.max.session.timeout.ms", Int, |node| node.groups.max_session_ms.to_string()),
     ("group.max.size", Int, |node| node.groups.max_members.to_string()),
@@ -129,8 +128,11 @@ impl Sources<'_> {
             ("advertised.listeners", List, listeners.replace(' ', "")),
             ("default.replication.factor", Int, self.default_replicas().to_string()),
         ];
+        let of_groups = group_config::SETTINGS.iter().filter(|one| !one.node_name.is_empty());
+        let defaults = self.node.of_group(self.image, "");
+        let of_groups = of_groups.map(|one| (one.node_name, one.kind.public(), defaults.inherited(one).to_owned()));
         for (name, value_type, value) in
-            FIXED.iter().map(|(name, kind, read)| (*name, *kind, read(self.node))).chain(derived)
+            FIXED.iter().map(|(name, kind, read)| (*name, *kind, read(self.node))).chain(derived).chain(of_groups)
         {
             let fixed = described(name, value_type, vec![self.at_start(name, value)]);
             all.extend(fixed.map(|fixed| SettingValue { read_only: true, ..fixed }));
@@ -148,15 +150,14 @@ impl Sources<'_> {
     }
 
     fn of_group(&self, group: &str) -> Vec<SettingValue> {
-        let describe = |(name, of_node)| {
-            let own = self.image.group_millis(group, name).map(|value| layer(name, value, SettingSource::Group));
-            described(name, Int, own.into_iter().chain([self.at_start(&format!("group.{name}"), of_node)]).collect())
+        let config = self.node.of_group(self.image, group);
+        let describe = |setting: &group_config::Setting| {
+            let own = config.own(setting).map(|value| layer(setting.name, value, SettingSource::Group));
+            let name = if setting.node_name.is_empty() { setting.name } else { setting.node_name };
+            let layers = own.into_iter().chain([self.at_start(name, config.inherited(setting))]);
+            described(setting.name, setting.kind.public(), layers.collect())
         };
-        let limits = self.node.groups;
-        [(GROUP_HEARTBEAT, limits.heartbeat_ms), (GROUP_SESSION, limits.session_ms)]
-            .into_iter()
-            .filter_map(describe)
-            .collect()
+        group_config::SETTINGS.iter().filter_map(describe).collect()
     }
 }
 
