@@ -1,0 +1,275 @@
+//! Share groups (KIP-932). The coordinator keeps every lock, so a partition's leader holds nothing that it could lose.
+
+mod queue;
+
+pub use queue::Rules;
+
+use crate::offsets::Lookup;
+use crate::reconcile::{Beat, Surroundings};
+use crate::{Coordinator, Effects, Now, group::Group};
+use minikafka_types::api::*;
+use minikafka_types::internal::*;
+use minikafka_types::{Millis, Result, TopicId, ensure, error};
+use prost::Message;
+use queue::{Lock, Queue, Room};
+use std::collections::{BTreeMap, BTreeSet};
+
+const MAX_MEMBER_ID_BYTES: usize = 256;
+
+/// Gives the name of the topic, if the partition exists.
+pub type Naming<'a> = &'a dyn Fn(PartitionKey) -> Result<String>;
+
+/// Consecutive records that a group has given up.
+pub struct DeadLetters {
+    pub group: String,
+    pub topic: String,
+    pub key: PartitionKey,
+    pub records: Delivery,
+    pub death: Death,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    all: BTreeMap<PartitionKey, Queue>,
+    /// Those that the present call may have changed.
+    touched: BTreeSet<PartitionKey>,
+}
+
+impl Queues {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn restore(&mut self, key: PartitionKey, stored: Option<StoredQueue>, now: Millis) {
+        match stored {
+            Some(stored) => self.all.insert(key, Queue::restored(stored, now)),
+            None => self.all.remove(&key),
+        };
+    }
+
+    pub fn store_changes(&mut self, group: &str, now: Now, effects: &mut Effects) {
+        for key in std::mem::take(&mut self.touched) {
+            let value = match self.all.get_mut(&key) {
+                Some(queue) if !queue.is_changed => continue,
+                Some(queue) => {
+                    queue.is_changed = false;
+                    queue.used_at = now.wall_ms;
+                    Some(queue.stored().encode_to_vec())
+                }
+                None => None,
+            };
+            let topic_id = Some(key.topic_id.0);
+            effects.store_under(
+                GroupKey { group: group.into(), partition: key.index, topic_id, ..Default::default() },
+                value,
+            );
+        }
+    }
+
+    fn get(&mut self, key: PartitionKey) -> Option<&mut Queue> {
+        let queue = self.all.get_mut(&key)?;
+        self.touched.insert(key);
+        Some(queue)
+    }
+
+    fn insert(&mut self, key: PartitionKey, queue: Queue) {
+        self.all.insert(key, queue);
+        self.touched.insert(key);
+    }
+
+    pub fn remove(&mut self, key: PartitionKey) {
+        self.touched.extend(self.all.remove(&key).map(|_| key));
+    }
+
+    pub fn keep_topics(&mut self, keeps: impl Fn(TopicId) -> bool) {
+        self.touched.extend(self.all.extract_if(.., |key, _| !keeps(key.topic_id)).map(|(key, _)| key));
+    }
+
+    fn edit_all(&mut self, edit: impl Fn(&mut Queue)) {
+        for (key, queue) in &mut self.all {
+            edit(queue);
+            self.touched.extend(queue.is_changed.then_some(*key));
+        }
+    }
+
+    pub fn release_all_of(&mut self, member: &str) {
+        self.edit_all(|queue| queue.release_all_of(member));
+    }
+
+    pub fn has_expired_locks(&self, now: Millis) -> bool {
+        self.all.values().any(|queue| queue.has_expired_locks(now))
+    }
+
+    pub fn expire_locks(&mut self, now: Millis) {
+        self.edit_all(|queue| queue.expire_locks(now));
+    }
+
+    pub fn offsets(&self, lookup: Lookup) -> Vec<GroupOffset> {
+        let current = self.all.iter().filter(|(key, queue)| lookup(&queue.topic, key.index) == Ok(key.topic_id));
+        let mut offsets = Vec::from_iter(current.map(|(key, queue)| GroupOffset {
+            topic: queue.topic.clone(),
+            partition: key.index,
+            offset: queue.start(),
+            settled: queue.settled(),
+            committed_at: Some(queue.used_at),
+            ..Default::default()
+        }));
+        offsets.sort_by(|one, other| one.topic.cmp(&other.topic));
+        offsets
+    }
+}
+
+fn check_order(acknowledgements: &[Acknowledgement]) -> Result<()> {
+    let mut before = -1;
+    for Acknowledgement { first_offset, last_offset, .. } in acknowledgements {
+        let is_in_order = before < *first_offset && first_offset <= last_offset;
+        ensure!(is_in_order, InvalidRequest, "acknowledgements come in the order of their offsets, and do not overlap");
+        before = *last_offset;
+    }
+    Ok(())
+}
+
+/// One call, as it goes from queue to queue.
+struct Visit<'a> {
+    lock: Lock,
+    room: Room,
+    rules: &'a Rules,
+    now: Millis,
+}
+
+impl Visit<'_> {
+    fn work_on(&mut self, queue: &mut Queue, work: &QueueWork) -> QueueOutcome {
+        let member = &*self.lock.holder;
+        for unsent in &work.unsent {
+            queue.give_back(member, unsent.first_offset..unsent.end_offset);
+        }
+        for void in &work.void {
+            queue.finish(void.first_offset..void.end_offset);
+        }
+        let acknowledged = check_order(&work.acknowledgements)
+            .and_then(|()| queue.acknowledge(member, &work.acknowledgements, self.rules, self.now));
+        let mut outcome = QueueOutcome { refusal: acknowledged.err().map(Into::into), ..Default::default() };
+        if work.stock.is_some() {
+            queue.undo(&self.lock);
+        }
+        if work.release_rest {
+            queue.release_all_of(member);
+        }
+        queue.give_up_exhausted(self.rules);
+        if let Some(stock) = &work.stock {
+            queue.trim(stock.start_offset);
+            outcome.deliveries = queue.take(&self.lock, stock, &mut self.room, self.rules);
+            outcome.has_more = queue.has_more(stock, self.rules);
+        }
+        outcome
+    }
+}
+
+impl Group {
+    fn become_share_group(&mut self) -> Result<()> {
+        self.adopt_protocol(GroupKind::Share, true)?;
+        self.stored.protocol_type = GroupKind::Share.name().into();
+        self.record_if_new();
+        Ok(())
+    }
+}
+
+impl Coordinator {
+    pub fn share_heartbeat(
+        &mut self,
+        request: ShareGroupHeartbeatRequest,
+        around: &Surroundings,
+        now: Now,
+    ) -> Result<GroupHeartbeatResponse> {
+        let ShareGroupHeartbeatRequest { group, member_id, member_epoch, topics, client_id, rack } = request;
+        ensure!(member_epoch >= -1, InvalidRequest, "{member_epoch} is no member epoch");
+        ensure!(rack.as_ref().is_none_or(|rack| rack.len() <= 1024), InvalidRequest, "a rack has at most 1024 bytes");
+        let request = GroupHeartbeatRequest { group, member_id, member_epoch, topics, client_id, ..Default::default() };
+        self.take_beat(Beat { request, kind: GroupKind::Share, rack, streams: None }, around, now)
+    }
+
+    pub fn work_on_queues(
+        &mut self,
+        call: &QueueCall,
+        rules: &Rules,
+        naming: Naming,
+        now: Now,
+    ) -> Result<QueueOutcomes> {
+        let fits = (1..=MAX_MEMBER_ID_BYTES).contains(&call.member_id.len());
+        ensure!(fits, InvalidRequest, "a member id has 1 to {MAX_MEMBER_ID_BYTES} bytes");
+        let lock = Lock {
+            holder: call.member_id.as_str().into(),
+            retry_token: call.retry_token,
+            ends_at: now.ms + rules.lock_ms,
+        };
+        let mut visit = Visit { lock, room: Room::new(call.max_records), rules, now: now.ms };
+        self.change(&call.group, now, |group, _| {
+            group.check_can_be(GroupKind::Share)?;
+            let mut outcomes = QueueOutcomes::default();
+            for work in &call.queues {
+                if let Some(offset) = work.stock.and_then(|stock| stock.begin_offset)
+                    && group.queues.get(work.key).is_none()
+                    && let Ok(topic) = naming(work.key)
+                {
+                    group.become_share_group()?;
+                    group.queues.insert(work.key, Queue::beginning_at(topic, offset));
+                }
+                let untaken = || error!(InvalidRecordState, "the group has taken nothing from this partition").into();
+                outcomes.queues.push(match group.queues.get(work.key) {
+                    Some(queue) => visit.work_on(queue, work),
+                    None => QueueOutcome {
+                        refusal: (!work.acknowledgements.is_empty()).then(untaken),
+                        needs_begin_offset: work.stock.is_some(),
+                        ..Default::default()
+                    },
+                });
+            }
+            Ok(outcomes)
+        })
+    }
+
+    pub fn reset_queues(
+        &mut self,
+        request: ResetShareOffsetsRequest,
+        lookup: Lookup,
+        now: Now,
+    ) -> Result<Vec<Result<()>>> {
+        let name = &request.group;
+        self.change(name, now, |group, _| {
+            group.check_can_be(GroupKind::Share)?;
+            ensure!(group.stored.members.is_empty(), NonEmptyGroup, "group {name:?} has members; stop them first");
+            group.become_share_group()?;
+            let reset = |GroupOffset { topic, partition: index, offset, .. }: &GroupOffset| {
+                let key = PartitionKey { topic_id: lookup(topic, *index)?, index: *index };
+                ensure!((0..1 << 62).contains(offset), InvalidRequest, "{offset} is no offset");
+                group.queues.insert(key, Queue::beginning_at(topic.clone(), *offset));
+                Ok(())
+            };
+            Ok(request.offsets.iter().map(reset).collect())
+        })
+    }
+
+    /// Each stays until [`Self::bury`] is called for it.
+    pub fn dead_letters(&self) -> impl Iterator<Item = DeadLetters> {
+        let queues =
+            self.groups.iter().flat_map(|(name, group)| group.queues.all.iter().map(move |queue| (name, queue)));
+        queues.flat_map(|(group, (key, queue))| {
+            queue.dead().map(|(records, death)| DeadLetters {
+                group: group.clone(),
+                topic: queue.topic.clone(),
+                key: *key,
+                records,
+                death,
+            })
+        })
+    }
+
+    pub fn bury(&mut self, letters: &DeadLetters, now: Now) -> Result<()> {
+        self.change(&letters.group, now, |group, _| {
+            if let Some(queue) = group.queues.get(letters.key) {
+                queue.bury(letters.records.first_offset..letters.records.end_offset);
+            }
+            Ok(())
+        })
+    }
+}
