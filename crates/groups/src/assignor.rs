@@ -80,3 +80,17 @@ pub fn range(members: &mut [&mut Member]) {
         }
     }
 }
+
+/// For share groups: each member gets an equal stretch of every topic, and every partition that its stretch touches.
+pub fn overlapping(members: &mut [&mut Member]) {
+    for member in members.iter_mut() {
+        member.target.clear();
+    }
+    for (topic_id, Demand { partitions, wanting }) in demand(members) {
+        let count = partitions as usize;
+        for (rank, number) in wanting.iter().enumerate() {
+            let stretch = rank * count / wanting.len()..((rank + 1) * count).div_ceil(wanting.len());
+            members[*number].target.extend(stretch.map(|index| PartitionKey { topic_id, index: index as i32 }));
+        }
+    }
+}

@@ -3,10 +3,10 @@
 
 use crate::consumer_protocol::{metadata, subscription};
 use crate::news::{self, Departure};
-use crate::{Coordinator, Effects, Limits, Now, Ticket, group::Group};
+use crate::{Coordinator, Effects, Limits, Now, Surroundings, Ticket, group::Group};
 use bytes::Bytes;
 use minikafka_types::internal::{Member, Phase, Protocol};
-use minikafka_types::{Millis, Result, Typed, ensure, error};
+use minikafka_types::{Code, Error, Millis, Result, Typed, api::GroupKind, ensure, error};
 
 /// For what one member says of itself, and for what it is assigned.
 const MAX_METADATA_BYTES: usize = 1 << 20;
@@ -66,7 +66,12 @@ impl Group {
         self.phase_ends = longest.filter(|_| phase != Phase::Stable).map(|longest| now + longest);
     }
 
-    fn release_all(&mut self, now: Millis, effects: &mut Effects, reply: impl Fn(&Self, &str) -> Result<Reply>) {
+    pub(crate) fn release_all(
+        &mut self,
+        now: Millis,
+        effects: &mut Effects,
+        reply: impl Fn(&Self, &str) -> Result<Reply>,
+    ) {
         for (id, ticket) in std::mem::take(&mut self.waiting) {
             self.renew(&id, now);
             effects.replies.push((ticket, reply(self, &id)));
@@ -153,6 +158,41 @@ impl Group {
         }
     }
 
+    /// The member that a joining one is, or takes the place of.
+    pub(crate) fn earlier_self(&self, member: &Member) -> Result<Option<&Member>> {
+        let instance = member.instance_id.as_deref();
+        let is_invited = self.sessions.contains_key(&member.id)
+            && !self.stored.members.contains_key(&member.id)
+            && instance.is_none();
+        if member.id.is_empty() || is_invited {
+            Ok(self.by_instance(instance))
+        } else {
+            self.member(&member.id, instance).map(Some)
+        }
+    }
+
+    /// For a member that has just been given its id. It may have to ask again with that.
+    pub(crate) fn admit(
+        &mut self,
+        member: &Member,
+        has_place: bool,
+        can_retry: bool,
+        limits: &Limits,
+        now: Millis,
+    ) -> Result<Option<Reply>> {
+        let max = limits.max_members;
+        ensure!(
+            has_place || self.sessions.len() < max,
+            GroupMaxSizeReached,
+            "the group has the {max} members that group.max.size allows"
+        );
+        if !can_retry || member.instance_id.is_some() {
+            return Ok(None);
+        }
+        self.sessions.insert(member.id.clone(), now + member.session_timeout_ms);
+        Ok(Some(Reply::RetryWithId(member.id.clone())))
+    }
+
     fn join(
         &mut self,
         join: Join,
@@ -162,15 +202,10 @@ impl Group {
         effects: &mut Effects,
     ) -> Result<Option<Reply>> {
         let Join { mut member, protocol_type, fresh_id, can_retry, can_skip_assignment, reason } = join;
-        let max_members = limits.max_members;
-        self.adopt_protocol(false)?;
-        let instance = member.instance_id.as_deref();
+        self.adopt_protocol(GroupKind::Consumer, false)
+            .map_err(|refusal| Error { code: Code::InconsistentGroupProtocol, ..refusal })?;
         let is_new = member.id.is_empty();
-        let invited = self.sessions.contains_key(&member.id)
-            && !self.stored.members.contains_key(&member.id)
-            && instance.is_none();
-        let old = if is_new || invited { self.by_instance(instance) } else { Some(self.member(&member.id, instance)?) }
-            .cloned();
+        let old = self.earlier_self(&member)?.cloned();
         let others = self.stored.members.values().filter(|other| old.as_ref().is_none_or(|old| old.id != other.id));
         let shared =
             member.protocols.iter().any(|offer| others.clone().all(|other| metadata(other, &offer.name).is_some()));
@@ -181,15 +216,9 @@ impl Group {
             "the member shares no assignor with the rest of the group"
         );
         if is_new {
-            ensure!(
-                old.is_some() || self.sessions.len() < max_members,
-                GroupMaxSizeReached,
-                "the group has the {max_members} members that group.max.size allows"
-            );
             member.id = fresh_id;
-            if can_retry && instance.is_none() {
-                self.sessions.insert(member.id.clone(), now + member.session_timeout_ms);
-                return Ok(Some(Reply::RetryWithId(member.id)));
+            if let Some(invitation) = self.admit(&member, old.is_some(), can_retry, limits, now)? {
+                return Ok(Some(invitation));
             }
         }
 
@@ -203,8 +232,11 @@ impl Group {
         let resumes =
             is_new && phase == Phase::Stable && old.as_ref().is_some_and(|old| topics(old) == topics(&member));
         let has_new_topics = old.as_ref().is_some_and(|old| topics(old) != topics(&member));
-        let reason =
-            if is_new || invited { self.tell_join(&member) } else { news::rejoining(&id, has_new_topics, &reason) };
+        let reason = if is_new || old.is_none() {
+            self.tell_join(&member)
+        } else {
+            news::rejoining(&id, has_new_topics, &reason)
+        };
         if let Some(old) = old {
             member.assignment = old.assignment;
             if is_new {
@@ -234,7 +266,6 @@ impl Group {
     }
 
     fn check_classic(&mut self, sender: &Sender, now: Millis) -> Result<()> {
-        ensure!(!self.stored.server_assigns, UnknownMemberId, "the group does not use the classic protocol");
         self.check_current(sender.member, sender.instance, sender.generation)?;
         self.renew(sender.member, now);
         ensure!(self.stored.phase != Phase::Joining, RebalanceInProgress, "the group is rebalancing");
@@ -247,7 +278,7 @@ impl Coordinator {
         self.effects.replies.extend(outcome.transpose().map(|reply| (ticket, reply)));
     }
 
-    pub fn join(&mut self, name: &str, join: Join, ticket: Ticket, now: Now) {
+    pub fn join(&mut self, name: &str, join: Join, around: &Surroundings, ticket: Ticket, now: Now) {
         let least = self.limits.min_session_ms;
         let most = self.limits.max_session_ms;
         let limits = self.limits;
@@ -259,6 +290,9 @@ impl Coordinator {
                 InvalidRequest,
                 "the member's metadata is over 1 MiB"
             );
+            if group.takes_classic_members(around, &limits) {
+                return group.join_mixed(join, around, &limits, now.ms, effects).map(Some);
+            }
             group.join(join, ticket, &limits, now.ms, effects)
         });
         self.answer(ticket, outcome);
@@ -266,6 +300,9 @@ impl Coordinator {
 
     pub fn sync(&mut self, name: &str, sender: &Sender, given: Assignments, ticket: Ticket, now: Now) {
         let outcome = self.change(name, now, |group, effects| {
+            if group.stored.server_assigns {
+                return group.sync_mixed(sender, now.ms).map(Some);
+            }
             group.check_classic(sender, now.ms)?;
             let agrees = |named: Option<&str>, own: &str| named.is_none_or(|named| named == own);
             ensure!(
@@ -298,8 +335,15 @@ impl Coordinator {
         self.answer(ticket, outcome);
     }
 
-    pub fn classic_heartbeat(&mut self, name: &str, sender: &Sender, now: Now) -> Result<()> {
-        self.change(name, now, |group, _| group.check_classic(sender, now.ms))
+    pub fn classic_heartbeat(&mut self, name: &str, sender: &Sender, around: &Surroundings, now: Now) -> Result<()> {
+        let limits = self.limits;
+        self.change(name, now, |group, effects| {
+            if group.stored.server_assigns {
+                group.heartbeat_mixed(sender, around, now.ms)?;
+                group.hand_assigning_back(&limits, now.ms, effects);
+            }
+            if group.stored.server_assigns { Ok(()) } else { group.check_classic(sender, now.ms) }
+        })
     }
 
     /// An operator may name a static member by its instance id alone.

@@ -1,6 +1,6 @@
-//! Reading what classic consumers tell each other. This is the only place that looks inside those bytes.
+//! Reading and writing what classic consumers tell each other. This is the only place that looks inside those bytes.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use minikafka_types::{api::TopicPartition, internal::Member};
 use std::cell::Cell;
 
@@ -32,14 +32,56 @@ pub fn topics_within(metadata: &[u8], room: &Cell<usize>) -> Vec<String> {
     array(&mut metadata.get(2..).unwrap_or_default(), room, string)
 }
 
-pub fn classic_partitions(assignment: &[u8], room: &Cell<usize>) -> Vec<TopicPartition> {
-    let topics = array(&mut assignment.get(2..).unwrap_or_default(), room, |data| {
+fn partitions(data: &mut &[u8], room: &Cell<usize>) -> Vec<TopicPartition> {
+    let topics = array(data, room, |data| {
         let topic = string(data).filter(|name| name.len() < 256)?;
         Some(array(data, room, |data| {
             Some(TopicPartition { topic: topic.clone(), partition: data.try_get_i32().ok()?, topic_id: 0 })
         }))
     });
     topics.into_iter().flatten().collect()
+}
+
+fn user_data<'a>(data: &mut &'a [u8]) -> &'a [u8] {
+    let length = data.try_get_i32().unwrap_or(0).max(0) as usize;
+    data.split_off(..length).unwrap_or_default()
+}
+
+pub fn classic_partitions(assignment: &[u8], room: &Cell<usize>) -> Vec<TopicPartition> {
+    partitions(&mut assignment.get(2..).unwrap_or_default(), room)
+}
+
+/// Whether the client's assignor tells members more than their partitions.
+pub fn has_user_data(assignment: &[u8]) -> bool {
+    let rest = &mut assignment.get(2..).unwrap_or_default();
+    partitions(rest, &Cell::new(MAX_ITEMS));
+    !user_data(rest).is_empty()
+}
+
+/// What a cooperative consumer goes on reading while it joins.
+pub fn owned_partitions(metadata: &[u8]) -> Vec<TopicPartition> {
+    let room = &Cell::new(MAX_ITEMS);
+    let rest = &mut metadata.get(2..).unwrap_or_default();
+    array(rest, room, string);
+    user_data(rest);
+    partitions(rest, room)
+}
+
+/// In version 0, which every client reads.
+pub fn assignment(partitions: &[TopicPartition]) -> Bytes {
+    let topics = partitions.chunk_by(|one, next| one.topic == next.topic);
+    let mut out = vec![0, 0];
+    out.put_i32(topics.clone().count() as i32);
+    for of_topic in topics {
+        out.put_u16(of_topic[0].topic.len() as u16);
+        out.put_slice(of_topic[0].topic.as_bytes());
+        out.put_i32(of_topic.len() as i32);
+        for at in of_topic {
+            out.put_i32(at.partition);
+        }
+    }
+    out.put_i32(0);
+    out.into()
 }
 
 pub fn metadata(member: &Member, protocol: &str) -> Option<Bytes> {

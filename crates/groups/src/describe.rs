@@ -1,9 +1,9 @@
 //! Groups as an operator sees them.
 
 use crate::consumer_protocol::{MAX_ITEMS, classic_partitions, metadata, topics_within};
-use crate::{Coordinator, group::Group, offsets::Lookup};
+use crate::{Coordinator, group::Group, offsets::Lookup, streams};
 use minikafka_types::Result;
-use minikafka_types::api::{GroupInfo, MemberInfo, TopicPartition};
+use minikafka_types::api::{GroupInfo, GroupKind, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
 use std::cell::Cell;
 
@@ -35,6 +35,8 @@ fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> Memb
         epoch,
         topic_regex,
         target,
+        classic: member.is_classic(),
+        rack: member.rack.clone(),
         ..Default::default()
     };
     info.classic_metadata = metadata(member, &group.protocol).unwrap_or_default();
@@ -43,6 +45,14 @@ fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> Memb
         info.topics = topics_within(&info.classic_metadata, room);
         info.partitions = classic_partitions(&info.classic_assignment, room);
     }
+    if let Some(application) = &group.streams {
+        let subtopologies = &application.topology.subtopologies;
+        info.topics = subtopologies.iter().flat_map(streams::inputs).cloned().collect();
+        info.partitions =
+            streams::partitions_of(&application.topology, member.assigned.iter().filter(|key| streams::is_active(key)));
+        info.target =
+            streams::partitions_of(&application.topology, member.target.iter().filter(|key| streams::is_active(key)));
+    }
     info
 }
 
@@ -50,6 +60,8 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
     let moving = |member: &Member| member.epoch != group.epoch || member.assigned.len() != member.target.len();
     let state = match group.phase {
         _ if group.members.is_empty() => "Empty",
+        _ if group.kind == GroupKind::Share => "Stable",
+        _ if group.streams.as_ref().is_some_and(|application| application.task_counts.is_empty()) => "NotReady",
         Phase::Joining => "PreparingRebalance",
         Phase::Syncing => "CompletingRebalance",
         Phase::Stable if group.server_assigns && group.members.values().any(moving) => "Reconciling",
@@ -64,17 +76,19 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
         protocol_type,
         assignor,
         epoch: group.epoch,
+        kind: group.kind.into(),
         ..Default::default()
     }
 }
 
 impl Coordinator {
     pub fn describe(&self, name: &str, lookup: Lookup) -> Result<GroupInfo> {
-        let Group { stored: group, offsets: stored_offsets, .. } = self.existing(name)?;
+        let Group { stored: group, offsets: stored_offsets, queues, .. } = self.existing(name)?;
         let mut offsets = self.offsets(name, lookup);
         for at in &mut offsets {
             at.committed_at = stored_offsets.get(&(at.topic.clone(), at.partition)).map(|stored| stored.committed_at);
         }
+        offsets.extend(queues.offsets(lookup));
         let room = Cell::new(MAX_ITEMS);
         let members = group.members.values().map(|member| member_info(group, member, &room)).collect();
         Ok(GroupInfo { members, offsets, ..outline(name, group) })

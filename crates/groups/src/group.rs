@@ -1,8 +1,8 @@
 //! One group: what is stored of it, and the timers that are not.
 
 use crate::news::Departure;
-use crate::{Effects, Now, Ticket};
-use minikafka_types::api::Event;
+use crate::{Effects, Now, Ticket, share::Queues};
+use minikafka_types::api::{Event, GroupKind};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Member, Phase, StoredGroup, StoredOffset};
 use minikafka_types::{Millis, Result, ensure, error, text};
@@ -14,6 +14,8 @@ pub struct Group {
     /// `stored` has changed in a way that must outlive this coordinator.
     pub changed: bool,
     pub offsets: BTreeMap<(String, i32), StoredOffset>,
+    /// In place of offsets, in a share group.
+    pub queues: Queues,
     /// When each session ends. An id that was handed out but has not joined yet has one too.
     pub sessions: BTreeMap<String, Millis>,
     /// By when members must have handed partitions back.
@@ -42,7 +44,7 @@ impl Group {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.offsets.is_empty() && self.sessions.is_empty() && self.stored.emptied_at == 0
+        self.offsets.is_empty() && self.queues.is_empty() && self.sessions.is_empty() && self.stored.emptied_at == 0
     }
 
     /// A group that only commits is there from then on, even once its offsets are gone.
@@ -50,12 +52,40 @@ impl Group {
         self.changed |= self.stored.members.is_empty() && self.stored.emptied_at == 0;
     }
 
-    /// Lets a group without members take up either protocol.
-    pub fn adopt_protocol(&mut self, server_assigns: bool) -> Result<()> {
+    pub fn check_kind(&self, kind: GroupKind) -> Result<()> {
+        let own = self.stored.kind;
+        ensure!(own == kind, GroupIdNotFound, "it is a {} group, not a {} group", own.name(), kind.name());
+        Ok(())
+    }
+
+    /// A group without members can become another kind, unless it would lose its place by that.
+    pub fn check_can_be(&self, kind: GroupKind) -> Result<()> {
+        let keeps_its_place = (kind == GroupKind::Share) == (self.stored.kind == GroupKind::Share);
+        if self.stored.members.is_empty() && (keeps_its_place || self.is_blank()) {
+            Ok(())
+        } else {
+            self.check_kind(kind)
+        }
+    }
+
+    pub fn check_has_offsets(&self) -> Result<()> {
+        ensure!(self.stored.kind != GroupKind::Share, GroupIdNotFound, "it is a share group, which commits no offsets");
+        Ok(())
+    }
+
+    /// Lets a group without members take up any protocol.
+    pub fn adopt_protocol(&mut self, kind: GroupKind, server_assigns: bool) -> Result<()> {
         let fits = self.stored.members.is_empty() || self.stored.server_assigns == server_assigns;
         let theirs = if server_assigns { "the classic protocol" } else { "assignment by the server" };
-        ensure!(fits, InconsistentGroupProtocol, "the group's members use {theirs}, and the two cannot be mixed");
+        self.check_can_be(kind)?;
+        ensure!(
+            fits,
+            InconsistentGroupProtocol,
+            "the group's members use {theirs}; mixing the two needs format level 4, and group.consumer.migration.policy"
+        );
         self.stored.server_assigns = server_assigns;
+        self.stored.kind = kind;
+        self.stored.streams.take_if(|_| kind != GroupKind::Streams);
         Ok(())
     }
 
@@ -84,16 +114,13 @@ impl Group {
             return Ok(());
         }
         let member = self.member(id, instance)?;
-        if self.stored.server_assigns {
-            ensure!(epoch == member.epoch, StaleMemberEpoch, "the member is in epoch {}, not {epoch}", member.epoch);
-        } else {
-            ensure!(
-                epoch == self.stored.epoch,
-                IllegalGeneration,
-                "the group is in generation {}, not {epoch}",
-                self.stored.epoch
-            );
+        let current = if self.stored.server_assigns { member.epoch } else { self.stored.epoch };
+        if !self.stored.server_assigns || member.is_classic() {
+            ensure!(epoch == current, IllegalGeneration, "the group is in generation {current}, not {epoch}");
         }
+        // A Streams thread commits while its heartbeats go on beside it.
+        let oldest = member.streams.as_ref().map_or(current, |streams| streams.steady_since.min(current));
+        ensure!((oldest..=current).contains(&epoch), StaleMemberEpoch, "the member is in epoch {current}, not {epoch}");
         Ok(())
     }
 
@@ -116,6 +143,10 @@ impl Group {
         for id in ids {
             reasons.extend(self.tell_departure(id, departure, now));
             self.take(id, effects, error!(UnknownMemberId, "the member has left the group"));
+            // The last acknowledgements of one that leaves may still be on their way.
+            if matches!(departure, Departure::Overdue) {
+                self.queues.release_all_of(id);
+            }
         }
         if reasons.is_empty() {
             return;
@@ -147,10 +178,14 @@ impl Group {
 
     pub fn is_due(&self, now: Millis) -> bool {
         let joining_is_over = self.stored.phase == Phase::Joining && self.phase_is_over(now);
-        self.overdue(now).next().is_some() || joining_is_over || self.has_gathered(now)
+        self.overdue(now).next().is_some()
+            || joining_is_over
+            || self.has_gathered(now)
+            || self.queues.has_expired_locks(now)
     }
 
     pub fn expire(&mut self, now: Millis, effects: &mut Effects) {
+        self.queues.expire_locks(now);
         self.evict(&self.overdue(now).cloned().collect::<Vec<_>>(), Departure::Overdue, now, effects);
         if self.has_gathered(now) {
             self.gathers_until = None;

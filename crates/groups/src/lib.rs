@@ -8,23 +8,27 @@ mod classic;
 mod consumer_protocol;
 mod describe;
 mod group;
+mod mixed;
 mod news;
 mod offsets;
 mod pending;
 mod reconcile;
+pub mod share;
+pub mod streams;
 #[cfg(test)]
 mod tests;
 
 pub use classic::{Assignments, Join, Joined, Reply, Sender};
 pub use minikafka_types::coordinator::{Now, Ticket};
+pub use mixed::Migration;
 pub use pending::PendingTransaction;
-pub use reconcile::Timing;
+pub use reconcile::{Surroundings, Timing};
 
 use bytes::Bytes;
 use group::Group;
-use minikafka_types::internal::{GroupKey, PendingOffset, StoredGroup, StoredOffset};
+use minikafka_types::internal::{GroupKey, PartitionKey, PendingOffset, StoredGroup, StoredOffset, StoredQueue};
 use minikafka_types::transaction::Gate;
-use minikafka_types::{Millis, Result, Typed, api::Event, api::Record, ensure, error};
+use minikafka_types::{Millis, Result, TopicId, Typed, api::Event, api::Record, ensure, error};
 use pending::{Pending, Place};
 use prost::Message;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +37,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const VERSION: u8 = 1;
 /// Of a pending offset, which an older release would take for a committed one.
 const PENDING_VERSION: u8 = 2;
+/// Of a share group's queue.
+const QUEUE_VERSION: u8 = 3;
 const MAX_NAME_BYTES: usize = 1024;
 /// A group is stored whole, and in a rebalance each member changes it. A larger one is stored once for many changes.
 const STORED_AT_ONCE_MEMBERS: usize = 32;
@@ -46,9 +52,7 @@ pub struct Limits {
     pub max_session_ms: Millis,
     /// How long the first rebalance of a classic group waits for one more member.
     pub initial_delay_ms: Millis,
-    /// For members whose partitions the server assigns.
-    pub session_ms: Millis,
-    pub heartbeat_ms: Millis,
+    pub migration: Migration,
     pub offset_retention_ms: Millis,
 }
 
@@ -60,8 +64,7 @@ impl Default for Limits {
             min_session_ms: 1000,
             max_session_ms: 1_800_000,
             initial_delay_ms: 0,
-            session_ms: 10_000,
-            heartbeat_ms: 1000,
+            migration: Migration { up: true, down: true },
             offset_retention_ms: 7 * 86_400_000,
         }
     }
@@ -81,11 +84,18 @@ impl Effects {
     }
 
     fn store(&mut self, group: &str, (topic, partition): (&str, i32), value: Option<Vec<u8>>) {
-        self.store_under(GroupKey { group: group.into(), topic: topic.into(), partition, producer_id: None }, value);
+        self.store_under(
+            GroupKey { group: group.into(), topic: topic.into(), partition, ..GroupKey::default() },
+            value,
+        );
     }
 
     fn store_under(&mut self, key: GroupKey, value: Option<Vec<u8>>) {
-        let version = if key.producer_id.is_some() { PENDING_VERSION } else { VERSION };
+        let version = match key {
+            GroupKey { topic_id: Some(_), .. } => QUEUE_VERSION,
+            GroupKey { producer_id: Some(_), .. } => PENDING_VERSION,
+            _ => VERSION,
+        };
         let key = [vec![version], key.encode_to_vec()].concat();
         self.records.push(Record { key: Some(key.into()), value: value.map(Bytes::from), ..Record::default() });
     }
@@ -115,7 +125,7 @@ fn malformed(cause: impl std::fmt::Display) -> minikafka_types::Error {
 pub fn key_of(record: &Record) -> Result<GroupKey> {
     let (version, key) = record.key.as_ref().and_then(|key| key.split_first()).unwrap_or((&0, &[]));
     ensure!(
-        [VERSION, PENDING_VERSION].contains(version),
+        [VERSION, PENDING_VERSION, QUEUE_VERSION].contains(version),
         Storage,
         "a stored group record has version {version}, from a newer release"
     );
@@ -129,7 +139,7 @@ impl Coordinator {
 
     /// Takes in a stored record. Every member gets a fresh session.
     pub fn replay(&mut self, record: Record, now: Now) -> Result<()> {
-        let GroupKey { group: name, topic, partition, producer_id } = key_of(&record)?;
+        let GroupKey { group: name, topic, partition, producer_id, topic_id } = key_of(&record)?;
         let value = record.value;
         if let Some(producer_id) = producer_id {
             let place = Place { group: name, topic, partition };
@@ -141,6 +151,10 @@ impl Coordinator {
         }
         let group = self.groups.entry(name.clone()).or_default();
         match value {
+            value if let Some(id) = topic_id => {
+                let stored = value.map(|value| StoredQueue::decode(&value[..])).transpose().map_err(malformed)?;
+                group.queues.restore(PartitionKey { topic_id: TopicId(id), index: partition }, stored, now.ms);
+            }
             // Copied, so that what is kept does not hold on to a whole batch.
             value if topic.is_empty() => {
                 group.restore(value.map(|value| StoredGroup::decode(&value[..])).transpose().map_err(malformed)?, now)
@@ -177,6 +191,7 @@ impl Coordinator {
         let group = self.groups.entry(name.into()).or_default();
         let outcome = change(group, &mut self.effects);
         self.effects.events.extend(group.take_news(name));
+        group.queues.store_changes(name, now, &mut self.effects);
         if std::mem::take(&mut group.changed) {
             group.stored.emptied_at = if group.stored.members.is_empty() { now.wall_ms } else { 0 };
             if group.stored.members.len() > STORED_AT_ONCE_MEMBERS {

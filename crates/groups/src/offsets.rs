@@ -3,8 +3,8 @@
 use crate::pending::Place;
 use crate::{Coordinator, Now};
 use minikafka_types::Typed;
-use minikafka_types::api::{CommitOffsetsRequest, GroupOffset, TopicPartition};
-use minikafka_types::internal::{Phase, StoredOffset};
+use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, TopicPartition};
+use minikafka_types::internal::{PartitionKey, Phase, StoredOffset};
 use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure};
 
 const MAX_METADATA_BYTES: usize = 4096;
@@ -45,6 +45,7 @@ impl Coordinator {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
         let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
         self.change(&name, now, |group, _| {
+            group.check_has_offsets()?;
             // A consumer that assigns partitions to itself may still send an id.
             if member_id.is_empty() || (member_epoch < 0 && group.stored.members.is_empty()) {
                 ensure!(
@@ -87,7 +88,7 @@ impl Coordinator {
                 offset: offset.0,
                 leader_epoch: leader_epoch.into_wire(),
                 metadata,
-                committed_at: None,
+                ..Default::default()
             }
         });
         public.collect()
@@ -103,11 +104,12 @@ impl Coordinator {
         let members = self.describe(name, lookup)?.members;
         let outcomes: Vec<_> = self.change(name, now, |group, effects| {
             let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
-                lookup(topic, *partition)?;
+                let topic_id = lookup(topic, *partition)?;
                 let read = members.iter().any(|member| {
                     member.topics.contains(topic) || member.partitions.iter().any(|own| own.topic == *topic)
                 });
                 ensure!(!read, GroupSubscribedToTopic, "group {name:?} is reading {topic}");
+                group.queues.remove(PartitionKey { topic_id, index: *partition });
                 group
                     .offsets
                     .remove(&(topic.clone(), *partition))
@@ -129,7 +131,10 @@ impl Coordinator {
             NonEmptyGroup,
             "group {name:?} has members; stop them first"
         );
-        for (topic, partition) in self.groups.remove(name).into_iter().flat_map(|group| group.offsets.into_keys()) {
+        let mut group = self.groups.remove(name).unwrap_or_default();
+        group.queues.keep_topics(|_| false);
+        group.queues.store_changes(name, Now::default(), &mut self.effects);
+        for (topic, partition) in group.offsets.into_keys() {
             self.effects.store(name, (&topic, partition), None);
         }
         for place in self.pending.places_of(name).cloned().collect::<Vec<_>>() {
@@ -139,16 +144,19 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Drops the offsets of deleted topics, and groups that have long had no member and no commit.
+    /// Drops the offsets of deleted topics, and groups that have long had no member and no commit. A share group stays.
     pub fn clean_up(&mut self, topic_exists: impl Fn(TopicId) -> bool, now: Now) {
         let mut dead = Vec::new();
         for (name, group) in &mut self.groups {
             for ((topic, partition), _) in group.offsets.extract_if(.., |_, stored| !topic_exists(stored.topic_id)) {
                 self.effects.store(name, (&topic, partition), None);
             }
+            group.queues.keep_topics(&topic_exists);
+            group.queues.store_changes(name, now, &mut self.effects);
             let last_used =
                 group.offsets.values().map(|stored| stored.committed_at).fold(group.stored.emptied_at, i64::max);
             if group.sessions.is_empty()
+                && group.stored.kind != GroupKind::Share
                 && self.pending.places_of(name).next().is_none()
                 && now.wall_ms.saturating_sub(last_used) >= self.limits.offset_retention_ms as i64
             {

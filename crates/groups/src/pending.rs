@@ -25,7 +25,7 @@ pub(crate) struct Place {
 impl Place {
     fn key(&self, producer_id: i64) -> GroupKey {
         let Self { group, topic, partition } = self.clone();
-        GroupKey { group, topic, partition, producer_id: Some(producer_id) }
+        GroupKey { group, topic, partition, producer_id: Some(producer_id), topic_id: None }
     }
 
     fn weight(&self, pending: &PendingOffset) -> usize {
@@ -116,6 +116,7 @@ impl Coordinator {
         self.gate.on_enlisted(producer, stamp);
         self.gate.check(producer)?;
         self.change(&name, now, |group, _| {
+            group.check_has_offsets()?;
             // Producers from before KIP-447 say nothing of their consumer.
             let is_outsider = instance_id.is_none() && member_epoch < 0 && group.stored.members.is_empty();
             if !member_id.is_empty() && !is_outsider {

@@ -3,24 +3,54 @@
 //! A partition goes to its next owner only after the last one has handed it back or has been evicted.
 
 use crate::news::Departure;
-use crate::{Coordinator, Effects, Limits, Now, assignor, group::Group};
-use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse};
-use minikafka_types::internal::{Member, PartitionKey, Subscribed};
+use crate::{Coordinator, Effects, Limits, Now, assignor, group::Group, streams};
+use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse, GroupKind, Partitions};
+use minikafka_types::internal::{Member, PartitionKey, StreamsMember, Subscribed};
 use minikafka_types::{Millis, Result, TopicId, ensure, error};
 use std::collections::BTreeSet;
 
-const AWAY: i32 = -2;
+/// The epoch of a static member that will be back.
+pub(crate) const AWAY: i32 = -2;
 /// While a member waits for partitions.
 const EAGER_HEARTBEAT_MS: Millis = 100;
 
 /// Gives the topics that a member's names and pattern stand for.
 pub type Resolve<'a> = &'a dyn Fn(&[String], &str) -> Result<Vec<Subscribed>>;
 
-/// What a group sets in place of the node's [`Limits`].
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Timing {
-    pub heartbeat_ms: Option<Millis>,
-    pub session_ms: Option<Millis>,
+    pub heartbeat_ms: Millis,
+    pub session_ms: Millis,
+}
+
+/// What a member's call needs to know of the cluster.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub host: &'a str,
+    pub resolve: Resolve<'a>,
+    pub timing: Timing,
+    /// The format level lets one group have members of both protocols.
+    pub may_mix: bool,
+}
+
+/// A heartbeat in a group of any kind.
+pub(crate) struct Beat {
+    pub request: GroupHeartbeatRequest,
+    pub kind: GroupKind,
+    pub rack: Option<String>,
+    pub streams: Option<StreamsMember>,
+}
+
+pub(crate) fn keys(owned: &Partitions) -> BTreeSet<PartitionKey> {
+    owned.partitions.iter().map(|at| PartitionKey { topic_id: TopicId(at.topic_id), index: at.partition }).collect()
+}
+
+pub(crate) fn check_form(request: &GroupHeartbeatRequest) -> Result<()> {
+    ensure!((1..=1024).contains(&request.member_id.len()), InvalidRequest, "a member id has 1 to 1024 bytes");
+    ensure!(prost::Message::encoded_len(request) <= 4 << 20, InvalidRequest, "the heartbeat is over 4 MiB");
+    let known = request.assignor.as_deref().is_none_or(|assignor| ["uniform", "range"].contains(&assignor));
+    ensure!(known, UnsupportedAssignor, "the assignors are uniform and range");
+    Ok(())
 }
 
 impl Group {
@@ -29,24 +59,36 @@ impl Group {
         self.stored.epoch = self.stored.epoch.checked_add(1).unwrap_or(1);
         self.changed = true;
         let mut members: Vec<&mut Member> = self.stored.members.values_mut().collect();
-        if self.stored.protocol == "range" { assignor::range(&mut members) } else { assignor::uniform(&mut members) }
+        match (self.stored.kind, &mut self.stored.streams) {
+            (GroupKind::Streams, Some(application)) => {
+                application.shut_down_by.take_if(|_| members.is_empty());
+                streams::assign(&mut members, application);
+            }
+            (GroupKind::Share, _) => assignor::overlapping(&mut members),
+            _ if self.stored.protocol == "range" => assignor::range(&mut members),
+            _ => assignor::uniform(&mut members),
+        }
     }
 
     /// The member as it stands before this heartbeat.
-    fn identify(
+    pub(crate) fn identify(
         &self,
         request: &GroupHeartbeatRequest,
+        kind: GroupKind,
         owned: Option<&BTreeSet<PartitionKey>>,
         limits: &Limits,
     ) -> Result<Member> {
         let id = &request.member_id;
         let instance = request.instance_id.as_deref();
         let epoch = request.member_epoch;
+        self.check_can_be(kind)?;
         if epoch != 0 {
             ensure!(self.stored.server_assigns, UnknownMemberId, "member {id:?} is not in the group");
             let member = self.member(id, instance)?;
-            let missed_answer = epoch == member.previous_epoch
-                && owned.is_some_and(|owned| owned.iter().all(|key| member.assigned.contains(key)));
+            ensure!(!member.is_classic(), UnknownMemberId, "member {id:?} uses the classic protocol");
+            let owns_no_more = |owned: &BTreeSet<_>| owned.iter().all(|key| member.assigned.contains(key));
+            let missed_answer =
+                epoch == member.previous_epoch && (kind == GroupKind::Share || owned.is_some_and(owns_no_more));
             ensure!(
                 epoch < 0 || epoch == member.epoch || missed_answer,
                 FencedMemberEpoch,
@@ -57,7 +99,7 @@ impl Group {
         }
         let known = self.by_instance(instance).or(self.stored.members.get(id));
         ensure!(
-            known.is_none_or(|known| known.id == *id || known.epoch == AWAY),
+            known.is_none_or(|known| known.id == *id || known.epoch == AWAY || known.is_classic()),
             UnreleasedInstanceId,
             "another member still holds this instance id"
         );
@@ -73,19 +115,37 @@ impl Group {
             "a member joins with its topics"
         );
         let fresh = || Member { rebalance_timeout_ms: 300_000, ..Member::default() };
-        Ok(Member { epoch: 0, assigned: Vec::new(), revoking: Vec::new(), ..known.cloned().unwrap_or_else(fresh) })
+        let known = known.cloned().unwrap_or_else(fresh);
+        Ok(Member { epoch: 0, assigned: Vec::new(), revoking: Vec::new(), protocols: Vec::new(), ..known })
+    }
+
+    /// Those of the member's target that nobody else still holds.
+    pub(crate) fn free_for(&self, member: &Member) -> BTreeSet<PartitionKey> {
+        let mut free: BTreeSet<PartitionKey> = member.target.iter().copied().collect();
+        for other in self.stored.members.values().filter(|other| other.id != member.id) {
+            for held in other.assigned.iter().chain(&other.revoking) {
+                match self.stored.kind {
+                    GroupKind::Streams => streams::rule_out(&mut free, member, other, *held),
+                    _ => drop(free.remove(held)),
+                }
+            }
+        }
+        free
     }
 
     /// Moves one member a step towards its target.
-    fn reconcile(&mut self, id: &str, owned: Option<&BTreeSet<PartitionKey>>, now: Millis) {
+    pub(crate) fn reconcile(&mut self, id: &str, owned: Option<&BTreeSet<PartitionKey>>, now: Millis) {
         let Some(mut member) = self.stored.members.get(id).cloned() else { return };
-        if !member.revoking.is_empty()
-            && !owned.is_some_and(|owned| member.revoking.iter().all(|key| !owned.contains(key)))
-        {
+        let was_revoking = !member.revoking.is_empty();
+        if was_revoking && !owned.is_some_and(|owned| member.revoking.iter().all(|key| !owned.contains(key))) {
             return;
+        }
+        if self.stored.kind == GroupKind::Share {
+            member.assigned.clone_from(&member.target);
         }
         let target: BTreeSet<PartitionKey> = member.target.iter().copied().collect();
         (member.assigned, member.revoking) = member.assigned.iter().partition(|key| target.contains(key));
+        let is_first = member.epoch == 0;
         if member.revoking.is_empty() {
             self.revocations.remove(id);
             if member.epoch != self.stored.epoch {
@@ -93,37 +153,37 @@ impl Group {
                 member.epoch = self.stored.epoch;
             }
             if member.assigned.len() < target.len() {
-                let others = self.stored.members.values().filter(|other| other.id != id);
-                let mut free = target;
-                for taken in others.flat_map(|other| other.assigned.iter().chain(&other.revoking)) {
-                    free.remove(taken);
-                }
-                member.assigned = free.into_iter().collect();
+                member.assigned = self.free_for(&member).into_iter().collect();
             }
         } else {
             self.revocations.insert(id.into(), now + member.rebalance_timeout_ms);
         }
+        if let Some(streams) = member.streams.as_mut().filter(|_| was_revoking || is_first) {
+            streams.steady_since = member.epoch;
+        }
         self.changed |= self.stored.members.insert(id.into(), member.clone()) != Some(member);
     }
 
-    fn beat(
+    fn first_assignor(kind: GroupKind) -> &'static str {
+        match kind {
+            GroupKind::Consumer => "uniform",
+            GroupKind::Share => "simple",
+            GroupKind::Streams => "sticky",
+        }
+    }
+
+    pub(crate) fn beat(
         &mut self,
-        request: GroupHeartbeatRequest,
-        host: &str,
-        resolve: Resolve,
+        beat: Beat,
+        around: &Surroundings,
         limits: &Limits,
         now: Millis,
         effects: &mut Effects,
     ) -> Result<()> {
-        let keys = |owned: &minikafka_types::api::Partitions| {
-            owned
-                .partitions
-                .iter()
-                .map(|at| PartitionKey { topic_id: TopicId(at.topic_id), index: at.partition })
-                .collect()
-        };
-        let (owned, id): (Option<BTreeSet<_>>, _) = (request.owned.as_ref().map(keys), request.member_id.clone());
-        let mut member = self.identify(&request, owned.as_ref(), limits)?;
+        let Beat { request, kind, rack, streams } = beat;
+        let owned = request.owned.as_ref().map(keys);
+        let id = request.member_id.clone();
+        let mut member = self.identify(&request, kind, owned.as_ref(), limits)?;
         if request.member_epoch == AWAY && member.instance_id.is_some() {
             self.revocations.remove(&id);
             self.stored
@@ -138,28 +198,39 @@ impl Group {
         member.topics = request.topics.map_or(member.topics, |topics| topics.names);
         member.topic_regex = request.topic_regex.unwrap_or(member.topic_regex);
         member.rebalance_timeout_ms = request.rebalance_timeout_ms.map_or(member.rebalance_timeout_ms, Millis::from);
-        let subscribed = resolve(&member.topics, &member.topic_regex)?;
-        self.adopt_protocol(true)?;
+        let subscribed = (around.resolve)(&member.topics, &member.topic_regex)?;
+        let is_converted = kind == GroupKind::Consumer && self.take_over_assigning(around, limits, now, effects)?;
+        self.adopt_protocol(kind, true)?;
 
-        let mut stale =
-            member.id.is_empty() || std::mem::replace(&mut member.subscribed, subscribed.clone()) != subscribed;
+        let process = |streams: &Option<StreamsMember>| streams.as_ref().map(|streams| streams.process_id.clone());
+        let mut stale = member.id.is_empty()
+            || is_converted
+            || member.subscribed != subscribed
+            || process(&member.streams) != process(&streams);
         if request.member_epoch == 0 {
-            self.take(&member.id, effects, error!(FencedInstanceId, "another member has taken over this instance id"));
+            // One that takes a classic member's instance id goes on towards the same partitions.
+            let replaced = self.take(
+                &member.id,
+                effects,
+                error!(FencedInstanceId, "another member has taken over this instance id"),
+            );
+            member.target = replaced.map_or(member.target, |replaced| replaced.target);
             let assignor = request
                 .assignor
-                .or(self.stored.members.is_empty().then(|| "uniform".into()))
+                .or(self.stored.members.is_empty().then(|| Self::first_assignor(kind).into()))
                 .unwrap_or(self.stored.protocol.clone());
             stale |= std::mem::replace(&mut self.stored.protocol, assignor) != self.stored.protocol;
-            self.stored.protocol_type = "consumer".into();
+            self.stored.protocol_type = kind.name().into();
             member = Member {
                 id: id.clone(),
                 instance_id: request.instance_id,
                 client_id: request.client_id,
-                host: host.into(),
+                host: around.host.into(),
                 ..member
             };
         }
-        member = Member { subscribed, session_timeout_ms: limits.session_ms, ..member };
+        let rack = rack.or(member.rack);
+        member = Member { subscribed, session_timeout_ms: around.timing.session_ms, rack, streams, ..member };
         let joining = (request.member_epoch == 0).then(|| self.tell_join(&member));
         self.changed |= self.stored.members.insert(id.clone(), member.clone()) != Some(member);
         self.renew(&id, now);
@@ -169,42 +240,48 @@ impl Group {
         self.reconcile(&id, owned.as_ref(), now);
         Ok(())
     }
+
+    /// For a member that has sent a heartbeat in `asked_epoch`.
+    pub(crate) fn answer_beat(&self, member_id: String, asked_epoch: i32, timing: Timing) -> GroupHeartbeatResponse {
+        let Some(member) = self.stored.members.get(&member_id).filter(|_| asked_epoch >= 0) else {
+            return GroupHeartbeatResponse { member_id, member_epoch: asked_epoch, ..Default::default() };
+        };
+        let settled = self.is_settled(member);
+        let longest_ms = if settled { timing.session_ms / 2 } else { EAGER_HEARTBEAT_MS };
+        GroupHeartbeatResponse {
+            member_id,
+            member_epoch: member.epoch,
+            heartbeat_interval_ms: timing.heartbeat_ms.min(longest_ms) as u32,
+            session_timeout_ms: timing.session_ms as u32,
+            assigned: crate::describe::named(member, &member.assigned),
+            settled,
+        }
+    }
+
+    pub(crate) fn is_settled(&self, member: &Member) -> bool {
+        member.epoch == self.stored.epoch && member.assigned.len() == member.target.len()
+    }
 }
 
 impl Coordinator {
     pub fn heartbeat(
         &mut self,
         request: GroupHeartbeatRequest,
-        host: &str,
-        resolve: Resolve,
-        timing: Timing,
+        around: &Surroundings,
         now: Now,
     ) -> Result<GroupHeartbeatResponse> {
-        let session_ms = timing.session_ms.unwrap_or(self.limits.session_ms);
-        let heartbeat_ms = timing.heartbeat_ms.unwrap_or(self.limits.heartbeat_ms).min(session_ms / 2);
-        let limits = Limits { session_ms, heartbeat_ms, ..self.limits };
-        let name = request.group.clone();
-        let member_id = request.member_id.clone();
-        let asked_epoch = request.member_epoch;
-        ensure!((1..=1024).contains(&member_id.len()), InvalidRequest, "a member id has 1 to 1024 bytes");
-        ensure!(prost::Message::encoded_len(&request) <= 4 << 20, InvalidRequest, "the heartbeat is over 4 MiB");
-        let known = request.assignor.as_deref().is_none_or(|assignor| ["uniform", "range"].contains(&assignor));
-        ensure!(known, UnsupportedAssignor, "the assignors are uniform and range");
+        self.take_beat(Beat { request, kind: GroupKind::Consumer, rack: None, streams: None }, around, now)
+    }
+
+    pub(crate) fn take_beat(&mut self, beat: Beat, around: &Surroundings, now: Now) -> Result<GroupHeartbeatResponse> {
+        check_form(&beat.request)?;
+        let limits = self.limits;
+        let name = beat.request.group.clone();
+        let member_id = beat.request.member_id.clone();
+        let asked_epoch = beat.request.member_epoch;
         self.change(&name, now, |group, effects| {
-            group.beat(request, host, resolve, &limits, now.ms, effects)?;
-            let Some(member) = group.stored.members.get(&member_id).filter(|_| asked_epoch >= 0) else {
-                return Ok(GroupHeartbeatResponse { member_id, member_epoch: asked_epoch, ..Default::default() });
-            };
-            let settled = member.epoch == group.stored.epoch && member.assigned.len() == member.target.len();
-            Ok(GroupHeartbeatResponse {
-                member_id,
-                member_epoch: member.epoch,
-                heartbeat_interval_ms: limits.heartbeat_ms.min(if settled { Millis::MAX } else { EAGER_HEARTBEAT_MS })
-                    as u32,
-                session_timeout_ms: limits.session_ms as u32,
-                assigned: crate::describe::named(member, &member.assigned),
-                settled,
-            })
+            group.beat(beat, around, &limits, now.ms, effects)?;
+            Ok(group.answer_beat(member_id, asked_epoch, around.timing))
         })
     }
 }

@@ -5,6 +5,13 @@ use minikafka_types::internal::{Member, Protocol, Subscribed};
 use minikafka_types::{Code, TopicId};
 use std::collections::BTreeSet;
 
+const AROUND: Surroundings = Surroundings {
+    host: "",
+    resolve: &|_, _| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 12 }]),
+    timing: Timing { heartbeat_ms: 1000, session_ms: 10_000 },
+    may_mix: true,
+};
+
 fn at(ms: u64) -> Now {
     Now { ms, wall_ms: 1 + ms as i64 }
 }
@@ -48,6 +55,7 @@ fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&
             can_retry: false,
             can_skip_assignment: true,
         },
+        &AROUND,
         0,
         at(ms),
     );
@@ -101,7 +109,7 @@ fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
     );
     let coordinator = &mut reloaded(coordinator, &mut Vec::new(), 0);
     assert_eq!(join(coordinator, "b", false, Some("one"), 10)[0].generation, 1);
-    assert_eq!(coordinator.classic_heartbeat("g", &old, at(10)).unwrap_err().code, Code::FencedInstanceId);
+    assert_eq!(coordinator.classic_heartbeat("g", &old, &AROUND, at(10)).unwrap_err().code, Code::FencedInstanceId);
     assert_eq!(coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap().members[0].classic_assignment, "mine");
 }
 
@@ -120,13 +128,7 @@ fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> R
         owned: Some(Partitions { partitions: reader.owned.clone() }),
         ..Default::default()
     };
-    let answer = coordinator.heartbeat(
-        request,
-        "",
-        &|_, _| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 12 }]),
-        Timing::default(),
-        at(ms),
-    )?;
+    let answer = coordinator.heartbeat(request, &AROUND, at(ms))?;
     Ok(Reader { epoch: answer.member_epoch, owned: answer.assigned })
 }
 
@@ -207,7 +209,8 @@ fn a_static_member_outlasts_the_rebalance_timeout_but_not_its_session() {
     sync(coordinator, "a", 1, 0);
     join(coordinator, "b", false, None, 0);
     for ms in [4000, 8000] {
-        let _ = coordinator.classic_heartbeat("g", &Sender { member: "a", instance: None, generation: 1 }, at(ms));
+        let _ =
+            coordinator.classic_heartbeat("g", &Sender { member: "a", instance: None, generation: 1 }, &AROUND, at(ms));
     }
     coordinator.tick(at(9000));
     let leader = joined(coordinator).remove(0);
@@ -323,7 +326,7 @@ fn a_large_group_is_stored_once_for_many_changes() {
             topic_regex: Some("t".into()),
             ..Default::default()
         };
-        coordinator.heartbeat(request, "", &resolve, Timing::default(), at(0)).unwrap();
+        coordinator.heartbeat(request, &Surroundings { resolve: &resolve, ..AROUND }, at(0)).unwrap();
     }
     assert!(coordinator.has_postponed());
     coordinator.store_postponed();
