@@ -20,12 +20,13 @@ mod spending;
 mod voter_settings;
 
 pub use api::{Caller, LogLevels, Named, OnBehalf, PendingProduce, fresh_member_id, whole_name_pattern};
+pub use api::{Errand, ShareAnswer, ShareRequest, Shared};
 pub use api::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
 pub use broker::{Replica, ReplicaFacts};
 pub use budget::{Account, Budget, Charge};
 pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
-pub use minikafka_groups::{Assignments, Join, Joined, Reply, Sender};
+pub use minikafka_groups::{Assignments, Join, Joined, Migration, Reply, Sender, streams};
 pub use minikafka_metadata::quotas;
 pub use peers::{Conversation, Network, Reception};
 
@@ -64,6 +65,7 @@ async fn keep_house(context: Arc<Context>) {
         context.metrics.tick((now_ms() - began).max(1));
         minikafka_types::buffers::trim();
         context.fetch_sessions.drop_idle();
+        context.share_sessions.drop_idle();
         context.decoded_metadata.trim();
         let known = std::mem::replace(&mut quotas, context.image().quotas.clone());
         let mut spending = context.spending.lock();
@@ -119,7 +121,10 @@ impl Node {
                 _tasks: tasks,
             };
             Ok(Arc::new_cyclic(|weak| {
-                node._tasks.extend(node.broker.is_some().then(|| spawn(api::watch_transactions(weak.clone()))));
+                if node.broker.is_some() {
+                    node._tasks.push(spawn(api::watch_transactions(weak.clone())));
+                    node._tasks.push(spawn(api::deliver_dead_letters(weak.clone())));
+                }
                 node
             }))
         })
@@ -230,6 +235,7 @@ impl Node {
                 Body::Forwarded(call) => Answer::Forwarded(self.serve_forwarded(call).await?),
                 Body::Enlist(request) => Answer::Enlisted(self.serve_enlist(request).await?),
                 Body::Markers(request) => Answer::Markers(self.coordination()?.markers.write(request).await),
+                Body::Queues(call) => Answer::Queues(self.serve_queues(call).await?),
                 Body::FindOwners(request) => Answer::Owners(self.serve_find_owners(request).await?),
             },
         ))

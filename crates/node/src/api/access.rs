@@ -121,6 +121,10 @@ impl Node {
                 ..error
             }),
             Request::GroupHeartbeat(request) => group(Read, &request.group),
+            Request::ShareGroupHeartbeat(request) => group(Read, &request.group),
+            Request::ShareFetch(request) => group(Read, &request.group),
+            Request::ShareAcknowledge(request) => group(Read, &request.group),
+            Request::ResetShareOffsets(request) => group(Read, &request.group),
             Request::CommitOffsets(request) => group(Read, &request.group),
             Request::FetchOffsets(request) => group(Describe, &request.group),
             Request::DescribeGroup(request) => group(Describe, &request.group),

@@ -3,11 +3,12 @@
 use super::Caller;
 use crate::Node;
 use crate::coordinator::{Coordinators, Reading, Shard, partition_of};
-use minikafka_groups::{Assignments, Coordinator, Join, Reply, Sender, Timing};
-use minikafka_metadata::runtime_settings::{GROUP_HEARTBEAT, GROUP_SESSION};
+use minikafka_groups::{Assignments, Coordinator, Join, Reply, Sender, Surroundings, Timing};
+use minikafka_metadata::group_config::*;
 use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::Subscribed;
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::transaction::Protocol;
@@ -40,6 +41,8 @@ pub(super) fn outcomes(results: Vec<Result<()>>) -> OffsetOutcomes {
 pub(super) fn group_of(request: &Request) -> Option<&String> {
     match request {
         Request::GroupHeartbeat(GroupHeartbeatRequest { group, .. })
+        | Request::ShareGroupHeartbeat(ShareGroupHeartbeatRequest { group, .. })
+        | Request::ResetShareOffsets(ResetShareOffsetsRequest { group, .. })
         | Request::CommitOffsets(CommitOffsetsRequest { group, .. })
         | Request::FetchOffsets(FetchOffsetsRequest { group })
         | Request::DeleteOffsets(DeleteOffsetsRequest { group, .. })
@@ -57,7 +60,7 @@ impl Node {
         self.coordinator_of::<Coordinator>(group).await
     }
 
-    fn coordinators(&self) -> Result<&Arc<Coordinators<Coordinator>>> {
+    pub(super) fn coordinators(&self) -> Result<&Arc<Coordinators<Coordinator>>> {
         Ok(&self.coordination()?.groups)
     }
 
@@ -96,16 +99,49 @@ impl Node {
             .collect())
     }
 
+    /// Shows `call` what a member of a group of this kind must know of the cluster.
+    pub(super) fn around<T>(
+        &self,
+        caller: &Caller,
+        group: &str,
+        kind: GroupKind,
+        call: impl FnOnce(&Surroundings) -> T,
+    ) -> T {
+        let image = self.image();
+        let config = self.config().of_group(&image, group);
+        let (heartbeat, session) = match kind {
+            GroupKind::Consumer => (CONSUMER_HEARTBEAT, CONSUMER_SESSION),
+            GroupKind::Share => (SHARE_HEARTBEAT, SHARE_SESSION),
+            GroupKind::Streams => (STREAMS_HEARTBEAT, STREAMS_SESSION),
+        };
+        call(&Surroundings {
+            host: &caller.host,
+            resolve: &|names, pattern| self.subscription(caller, &image, names, pattern),
+            timing: Timing { heartbeat_ms: config.number(&heartbeat), session_ms: config.number(&session) },
+            may_mix: image.format_level >= FormatLevel::FOURTH,
+        })
+    }
+
+    pub(super) fn check_kind_is_on(&self, kind: GroupKind) -> Result<()> {
+        let image = self.known_image().map_err(|cause| error!(CoordinatorNotAvailable, "{cause}"))?;
+        image.format_level.allows(&format!("{} groups", kind.name()), FormatLevel::FOURTH)
+    }
+
     pub(super) async fn coordinate(&self, caller: &Caller, group: String, request: Request) -> Result<Response> {
+        if matches!(request, Request::ShareGroupHeartbeat(_) | Request::ResetShareOffsets(_)) {
+            self.check_kind_is_on(GroupKind::Share)?;
+        }
         let coordinator = self.find_coordinator(caller, &group).await?;
         if coordinator != self.config().id && !caller.forwarded && !caller.routes_itself {
             return self.pass_on(caller, coordinator, request).await;
         }
-        let needed = if matches!(request, Request::CommitOffsets(_) | Request::DeleteOffsets(_)) {
-            Operation::Read
-        } else {
-            Operation::Describe
-        };
+        let needed =
+            if matches!(request, Request::CommitOffsets(_) | Request::DeleteOffsets(_) | Request::ResetShareOffsets(_))
+            {
+                Operation::Read
+            } else {
+                Operation::Describe
+            };
         let coordinators = self.coordinators()?;
         let index = partition_of::<Coordinator>(&group);
         let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
@@ -135,14 +171,15 @@ impl Node {
                     if request.member_id.is_empty() && request.member_epoch == 0 {
                         request.member_id = fresh_member_id(&request.client_id);
                     }
-                    let resolve =
-                        |names: &[String], pattern: &str| self.subscription(caller, &self.image(), names, pattern);
-                    let image = self.image();
-                    let timing = Timing {
-                        heartbeat_ms: image.group_millis(&group, GROUP_HEARTBEAT),
-                        session_ms: image.group_millis(&group, GROUP_SESSION),
-                    };
-                    Response::GroupHeartbeat(groups.heartbeat(request, &caller.host, &resolve, timing, now)?)
+                    let beat = |around: &Surroundings| groups.heartbeat(request, around, now);
+                    Response::GroupHeartbeat(self.around(caller, &group, GroupKind::Consumer, beat)?)
+                }
+                Request::ShareGroupHeartbeat(request) => {
+                    let beat = |around: &Surroundings| groups.share_heartbeat(request, around, now);
+                    Response::ShareGroupHeartbeat(self.around(caller, &group, GroupKind::Share, beat)?)
+                }
+                Request::ResetShareOffsets(request) => {
+                    Response::ResetShareOffsets(outcomes(groups.reset_queues(request, &lookup, now)?))
                 }
                 Request::CommitOffsets(request) => {
                     Response::CommitOffsets(outcomes(groups.commit(request, &lookup, now)?))
@@ -203,16 +240,18 @@ impl Node {
         Ok(ListGroupsResponse { groups })
     }
 
-    /// The calls of the classic protocol are never passed on.
-    async fn classic(&self, caller: &Caller, group: &str) -> Result<Arc<Shard<Coordinator>>> {
+    /// For the calls that only Kafka's clients make, which are never passed on.
+    pub(super) async fn shard_for_member(&self, caller: &Caller, group: &str) -> Result<Arc<Shard<Coordinator>>> {
         self.require(caller, Operation::Read, Resource::Group, group)?;
         self.coordinators()?.shard(partition_of::<Coordinator>(group)).await
     }
 
     pub async fn join_group(&self, caller: &Caller, group: &str, join: Join) -> Result<Reply> {
-        self.classic(caller, group)
+        self.shard_for_member(caller, group)
             .await?
-            .run_deferred(|groups, ticket, now| groups.join(group, join, ticket, now))
+            .run_deferred(|groups, ticket, now| {
+                self.around(caller, group, GroupKind::Consumer, |around| groups.join(group, join, around, ticket, now))
+            })
             .await
     }
 
@@ -223,14 +262,21 @@ impl Node {
         sender: Sender<'_>,
         assignments: Assignments<'_>,
     ) -> Result<Reply> {
-        self.classic(caller, group)
+        self.shard_for_member(caller, group)
             .await?
             .run_deferred(|groups, ticket, now| groups.sync(group, &sender, assignments, ticket, now))
             .await
     }
 
     pub async fn classic_heartbeat(&self, caller: &Caller, group: &str, sender: Sender<'_>) -> Result<()> {
-        self.classic(caller, group).await?.run(|groups, now| groups.classic_heartbeat(group, &sender, now)).await
+        self.shard_for_member(caller, group)
+            .await?
+            .run(|groups, now| {
+                self.around(caller, group, GroupKind::Consumer, |around| {
+                    groups.classic_heartbeat(group, &sender, around, now)
+                })
+            })
+            .await
     }
 
     /// Refuses a member of a group in which the server assigns, unless it is in `epoch`.
@@ -248,6 +294,9 @@ impl Node {
         instance: Option<&str>,
         reason: &str,
     ) -> Result<()> {
-        self.classic(caller, group).await?.run(|groups, now| groups.leave(group, member, instance, reason, now)).await
+        self.shard_for_member(caller, group)
+            .await?
+            .run(|groups, now| groups.leave(group, member, instance, reason, now))
+            .await
     }
 }

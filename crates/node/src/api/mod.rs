@@ -14,6 +14,8 @@ mod produce;
 mod quotas;
 mod reading;
 mod settings;
+mod share;
+mod streams;
 mod transactions;
 
 pub use coordinators::Coordination;
@@ -24,6 +26,7 @@ pub use log_levels::LogLevels;
 pub use open_transactions::watch as watch_transactions;
 pub use produce::PendingProduce;
 pub use reading::{Source, Terms, TopicRef, Wanted};
+pub use share::{Errand, ShareAnswer, ShareRequest, ShareSessions, Shared, deliver_dead_letters};
 
 use crate::broker::Replica;
 use crate::{Node, budget::FREE_BYTES, peers::unexpected};
@@ -186,6 +189,10 @@ impl Node {
             Request::Produce(request) => Response::Produce(self.begin_produce(caller, request).await?.finish().await?),
             Request::Fetch(request) => Response::Fetch(self.fetch(caller, request).await?),
             Request::FetchBatches(request) => Response::FetchBatches(self.fetch_batches(caller, request).await),
+            Request::ShareFetch(request) => Response::ShareFetch(Box::pin(self.share_fetch(caller, request)).await?),
+            Request::ShareAcknowledge(request) => {
+                Response::ShareAcknowledge(Box::pin(self.share_acknowledge(caller, request)).await?)
+            }
             Request::ListUsers(_) => Response::ListUsers(self.list_users()?),
             Request::ListAcls(_) => Response::ListAcls(self.list_acls()?),
             Request::ListQuotas(_) => {

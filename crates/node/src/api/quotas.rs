@@ -19,7 +19,7 @@ const MAX_HOLD_MS: Millis = 60_000;
 /// The quota, beside request time, that a call is charged to. Writes charge themselves.
 pub(super) fn allowance_of(request: &Request) -> Option<Allowance> {
     match request {
-        Request::Fetch(_) | Request::FetchBatches(_) => Some(Allowance::FetchedBytes),
+        Request::Fetch(_) | Request::FetchBatches(_) | Request::ShareFetch(_) => Some(Allowance::FetchedBytes),
         Request::CreateTopic(_) | Request::CreateTopics(_) | Request::AddPartitions(_) | Request::DeleteTopic(_) => {
             Some(Allowance::Mutations)
         }

@@ -318,6 +318,7 @@ impl Node {
         };
         let asked = Asked {
             offset: Offset(*offset),
+            before: None,
             leader_epoch: leader_epoch.map(LeaderEpoch),
             max_bytes: limit(*max_bytes).min(room),
             isolation,

@@ -40,6 +40,8 @@ pub struct Served {
 #[derive(Clone, Copy)]
 pub struct Asked {
     pub offset: Offset,
+    /// No batch is wanted that begins here or later.
+    pub before: Option<Offset>,
     pub leader_epoch: Option<LeaderEpoch>,
     /// 0 only checks the offset.
     pub max_bytes: usize,
@@ -112,11 +114,12 @@ impl Replica {
         };
         let log = &state.log;
         let overreaches = asked.served_by == ServedBy::InSyncFollower && !holds(Guard::FollowerShowsOnlyCommitted);
+        let end = if overreaches { log.end() } else { readable_end(log, asked.isolation) };
         Ok(Readable {
             start: log.start(),
             high_watermark: log.high_watermark(),
             last_stable_offset: log.last_stable_offset(),
-            end: if overreaches { log.end() } else { readable_end(log, asked.isolation) },
+            end: asked.before.map_or(end, |before| before.min(end)),
             watermark_trails,
         })
     }
