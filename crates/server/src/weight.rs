@@ -30,6 +30,14 @@ pub fn of(request: &Request) -> Result<usize> {
             let topics = request.topics.as_ref().map_or(0, |topics| topics.names.len());
             list(topics + request.owned.as_ref().map_or(0, |owned| owned.partitions.len()), "")
         }
+        Request::ShareGroupHeartbeat(request) => {
+            list(request.topics.as_ref().map_or(0, |topics| topics.names.len()), "")
+        }
+        Request::ShareFetch(request) => list(request.partitions.len(), ""),
+        Request::ShareAcknowledge(request) => {
+            list(request.partitions.iter().map(|partition| 1 + partition.acknowledgements.len()).sum(), "")
+        }
+        Request::ResetShareOffsets(request) => list(request.offsets.len(), &request.group),
         Request::CreateTopic(request) => list(request.assignment.len() + request.configs.len(), ""),
         Request::CreateTopics(request) => {
             list(request.topics.iter().map(|topic| 1 + topic.assignment.len() + topic.configs.len()).sum(), "")

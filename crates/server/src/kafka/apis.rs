@@ -3,9 +3,11 @@
 use super::features::{self, Feature};
 use super::layout::Layout;
 use super::messages::UnregisterControllerRequest;
+use super::messages::share::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
+use super::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use super::{
     Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, membership, metadata, offsets, produce,
-    quotas, topics, transaction_admin, transactions, wire,
+    quotas, share, share_groups, streams, topics, transaction_admin, transactions, wire,
 };
 use crate::{metering::Meter, weight};
 use bytes::{Buf, Bytes};
@@ -200,6 +202,15 @@ apis! {
     DescribeGroups DescribeGroupsRequest 0 6 in_turn classic::describe_groups;
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0 1 in_turn groups::heartbeat;
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0 1 in_turn groups::describe;
+    ShareGroupHeartbeat ShareGroupHeartbeatRequest 1 1 in_turn share_groups::heartbeat;
+    ShareGroupDescribe ShareGroupDescribeRequest 1 1 in_turn share_groups::describe;
+    ShareFetch ShareFetchRequest 1 2 in_turn share::fetch;
+    ShareAcknowledge ShareAcknowledgeRequest 1 2 in_turn share::acknowledge;
+    DescribeShareGroupOffsets DescribeShareGroupOffsetsRequest 0 1 in_turn share_groups::describe_offsets;
+    AlterShareGroupOffsets AlterShareGroupOffsetsRequest 0 0 in_turn share_groups::alter_offsets;
+    DeleteShareGroupOffsets DeleteShareGroupOffsetsRequest 0 0 in_turn share_groups::delete_offsets;
+    StreamsGroupHeartbeat StreamsGroupHeartbeatRequest 0 1 in_turn streams::heartbeat;
+    StreamsGroupDescribe StreamsGroupDescribeRequest 0 1 in_turn streams::describe;
     ListGroups ListGroupsRequest 0 5 in_turn groups::list_groups;
     DeleteGroups DeleteGroupsRequest 0 2 in_turn groups::delete_groups;
     OffsetCommit OffsetCommitRequest 2 9 in_turn offsets::commit;

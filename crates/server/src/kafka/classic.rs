@@ -6,7 +6,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{join_group_response::JoinGroupResponseMember, leave_group_response::MemberResponse, *};
 use minikafka_node::{Assignments, Join, Reply, Sender, fresh_member_id};
 use minikafka_types::internal::{Member, Protocol};
-use minikafka_types::{Code, api::Resource, error};
+use minikafka_types::{Code, api::Resource};
 
 pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGroupResponse {
     let rebalance_ms =
@@ -141,10 +141,7 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
 pub async fn describe_groups(exchange: Exchange, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
     for id in request.groups {
-        let info = exchange.describe_group(&id).await;
-        let info = info.and_then(|info| {
-            if info.classic { Ok(info) } else { Err(error!(GroupIdNotFound, "it is not a classic group")) }
-        });
+        let info = exchange.describe_group_of_type(&id, "classic").await;
         let mut group = build!(DescribedGroup {
             group_id: id,
             error_code: exchange.code(&info),

@@ -77,7 +77,7 @@ fn handled(api: Api) -> Handled {
             OF_TRANSACTIONS,
             OF_MEMBERS,
             OF_TOPICS,
-            &[OffsetMetadataTooLarge, InvalidCommitOffsetSize],
+            &[OffsetMetadataTooLarge, InvalidCommitOffsetSize, GroupIdNotFound],
         ]),
         ListTransactions | DescribeTransactions => to_coordinator(&[
             OF_COORDINATORS,
@@ -102,7 +102,24 @@ fn handled(api: Api) -> Handled {
         ]),
         SyncGroup => to_coordinator(&[OF_COORDINATORS, OF_MEMBERS, &[InconsistentGroupProtocol]]),
         Heartbeat | LeaveGroup => to_coordinator(&[OF_COORDINATORS, OF_MEMBERS]),
-        ConsumerGroupHeartbeat => to_coordinator(&[
+        ShareFetch | ShareAcknowledge => to_leader(&[
+            OF_PARTITIONS,
+            &[UnknownTopicId, CorruptMessage, InvalidRecordState, InvalidRequest, GroupAuthorizationFailed],
+            &[ShareSessionNotFound, InvalidShareSessionEpoch, ShareSessionLimitReached, UnsupportedVersion],
+        ]),
+        DescribeShareGroupOffsets | AlterShareGroupOffsets | DeleteShareGroupOffsets => to_coordinator(&[
+            OF_COORDINATORS,
+            OF_TOPICS,
+            &[GroupIdNotFound, NonEmptyGroup, InvalidRequest, UnsupportedVersion],
+        ]),
+        ConsumerGroupHeartbeat | ShareGroupHeartbeat | StreamsGroupHeartbeat => to_coordinator(&[
+            &[
+                GroupIdNotFound,
+                UnsupportedVersion,
+                StreamsInvalidTopology,
+                StreamsInvalidTopologyEpoch,
+                StreamsTopologyFenced,
+            ],
             OF_COORDINATORS,
             &[
                 UnknownMemberId,
@@ -114,17 +131,20 @@ fn handled(api: Api) -> Handled {
             ],
             &[InvalidRequest, InvalidRegularExpression, InconsistentGroupProtocol, TopicAuthorizationFailed],
         ]),
-        OffsetCommit => {
-            to_coordinator(&[OF_COORDINATORS, OF_MEMBERS, OF_TOPICS, &[StaleMemberEpoch, OffsetMetadataTooLarge]])
-        }
+        OffsetCommit => to_coordinator(&[
+            OF_COORDINATORS,
+            OF_MEMBERS,
+            OF_TOPICS,
+            &[StaleMemberEpoch, OffsetMetadataTooLarge, GroupIdNotFound],
+        ]),
         OffsetFetch => to_coordinator(&[
             OF_COORDINATORS,
             &[UnknownMemberId, StaleMemberEpoch, TopicAuthorizationFailed, UnstableOffsetCommit],
         ]),
         OffsetDelete => to_coordinator(&[OF_COORDINATORS, OF_TOPICS, &[GroupIdNotFound, GroupSubscribedToTopic]]),
         DeleteGroups => to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, NonEmptyGroup]]),
-        DescribeGroups | ConsumerGroupDescribe | ListGroups => {
-            to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, InvalidRequest]])
+        DescribeGroups | ConsumerGroupDescribe | ShareGroupDescribe | StreamsGroupDescribe | ListGroups => {
+            to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, InvalidRequest, TopicAuthorizationFailed]])
         }
         CreateTopics => {
             to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[TopicAlreadyExists, InvalidConfig, Overloaded]])

@@ -24,6 +24,8 @@ pub fn of(format_level: FormatLevel) -> Vec<Feature> {
         since(FormatLevel::FIRST, "eligible.leader.replicas.version", 1),
         since(FormatLevel::FIRST, "group.version", 1),
         Feature { name: FORMAT_LEVEL, level, newest: FormatLevel::NEWEST.number() as i16 },
+        since(FormatLevel::FOURTH, "share.version", 2),
+        since(FormatLevel::FOURTH, "streams.version", 1),
         since(FormatLevel::THIRD, "transaction.version", 2),
     ]
 }

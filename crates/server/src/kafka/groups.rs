@@ -17,7 +17,7 @@ async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordin
         let id = match kind {
             0 => exchange.node.find_coordinator(&exchange.caller, &key).await?,
             1 => exchange.node.find_transaction_coordinator(&exchange.caller, &key).await?,
-            _ => return Err(error!(InvalidRequest, "share groups are not supported")),
+            _ => return Err(error!(InvalidRequest, "a coordinator is that of a group or of a transactional id")),
         };
         exchange
             .live_brokers()
@@ -56,28 +56,45 @@ pub async fn find_coordinator(exchange: Exchange, request: FindCoordinatorReques
     response
 }
 
-fn grouped(partitions: Vec<TopicPartition>) -> impl Iterator<Item = ((u64, String), Vec<i32>)> {
+pub fn grouped(partitions: Vec<TopicPartition>) -> impl Iterator<Item = ((u64, String), Vec<i32>)> {
     by_topic(partitions.into_iter().map(|at| ((at.topic_id, at.topic), at.partition)))
 }
 
+pub fn is_blank(name: &Option<StrBytes>) -> bool {
+    name.as_ref().is_some_and(|name| name.trim().is_empty())
+}
+
+/// What the heartbeats of consumers and of Streams have in common.
+pub struct MemberForm<'a> {
+    pub lacks_id: bool,
+    pub epoch: i32,
+    pub instance_id: &'a Option<StrBytes>,
+    pub rack_id: &'a Option<StrBytes>,
+    /// It has a rebalance timeout, and owns nothing.
+    pub can_join: bool,
+}
+
 /// What Kafka asks of a heartbeat beyond what the node does.
-fn check_form(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<()> {
-    let is_blank = |name: &Option<StrBytes>| name.as_ref().is_some_and(|name| name.trim().is_empty());
-    let lacks_id = request.member_id.is_empty() && (version >= 1 || request.member_epoch != 0);
-    let lacks_name =
-        request.group_id.is_empty() || lacks_id || is_blank(&request.instance_id) || is_blank(&request.rack_id);
+pub fn check_member_form(form: MemberForm) -> Result<()> {
+    let lacks_name = form.lacks_id || is_blank(form.instance_id) || is_blank(form.rack_id);
     ensure!(!lacks_name, InvalidRequest, "the ids of a group, a member, an instance and a rack cannot be empty");
-    let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
-    match request.member_epoch {
-        0 => ensure!(
-            request.rebalance_timeout_ms != -1 && owns_nothing,
-            InvalidRequest,
-            "a member joins with a timeout, and no partitions"
-        ),
-        -2 => ensure!(request.instance_id.is_some(), InvalidRequest, "only a static member leaves for a while"),
+    match form.epoch {
+        0 => ensure!(form.can_join, InvalidRequest, "a member joins with a timeout, and owning nothing"),
+        -2 => ensure!(form.instance_id.is_some(), InvalidRequest, "only a static member leaves for a while"),
         epoch => ensure!(epoch >= -1, InvalidRequest, "{epoch} is no member epoch"),
     }
     Ok(())
+}
+
+fn check_form(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<()> {
+    let lacks_member_id = request.member_id.is_empty() && (version >= 1 || request.member_epoch != 0);
+    check_member_form(MemberForm {
+        lacks_id: request.group_id.is_empty() || lacks_member_id,
+        epoch: request.member_epoch,
+        instance_id: &request.instance_id,
+        rack_id: &request.rack_id,
+        can_join: request.rebalance_timeout_ms != -1 && request.topic_partitions.as_ref().is_some_and(Vec::is_empty),
+    })
 }
 
 pub async fn heartbeat(exchange: Exchange, request: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
@@ -142,19 +159,14 @@ fn describe_member(member: api::MemberInfo) -> described::Member {
         subscribed_topic_regex: Some(text(member.topic_regex.unwrap_or_default())),
         assignment: assignment(member.partitions),
         target_assignment: assignment(member.target),
-        member_type: 1,
+        member_type: (!member.classic).into(),
     })
 }
 
 pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in request.group_ids {
-        let info = exchange.describe_group(&id).await;
-        // On this code, clients ask again in the classic way.
-        let info =
-            info.and_then(
-                |info| if info.classic { Err(error!(GroupIdNotFound, "it is a classic group")) } else { Ok(info) },
-            );
+        let info = exchange.describe_group_of_type(&id, api::GroupKind::Consumer.name()).await;
         let error_code = exchange.code(&info);
         let error_message = message(&info);
         let is_asked = request.include_authorized_operations && info.is_ok();
@@ -180,7 +192,7 @@ pub async fn list_groups(exchange: Exchange, request: ListGroupsRequest) -> List
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
     };
     let groups = listed.iter().flat_map(|listed| &listed.groups).filter_map(|info| {
-        let kind = if info.classic { "classic" } else { "consumer" };
+        let kind = info.type_name();
         (passes(&request.states_filter, &info.state) && passes(&request.types_filter, kind)).then(|| {
             build!(ListedGroup {
                 group_id: text(&info.group).into(),

@@ -18,6 +18,9 @@ mod metadata;
 mod offsets;
 mod produce;
 mod quotas;
+mod share;
+mod share_groups;
+mod streams;
 mod topics;
 mod transaction_admin;
 mod transactions;
@@ -94,9 +97,11 @@ impl Exchange {
         let _ = self.gathered.lock().grow(bytes);
     }
 
-    async fn describe_group(&self, group: &str) -> Result<GroupInfo> {
+    /// On GROUP_ID_NOT_FOUND, clients ask again with the API for another type.
+    async fn describe_group_of_type(&self, group: &str, wanted: &str) -> Result<GroupInfo> {
         self.has_room()?;
         let mut info = self.call(DescribeGroupRequest { group: group.into() }).await?;
+        ensure!(info.type_name() == wanted, GroupIdNotFound, "it is a {} group", info.type_name());
         // Kafka's answers have none.
         info.offsets = Vec::new();
         self.keep(2 * prost::Message::encoded_len(&info) + info.members.len() * ITEM_BYTES);

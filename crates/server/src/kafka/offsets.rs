@@ -8,7 +8,7 @@ use minikafka_types::api::{self, GroupOffset, OffsetOutcomes, TopicPartition};
 use minikafka_types::{Code, Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
-fn results(answer: OffsetOutcomes) -> Vec<Result<()>> {
+pub fn results(answer: OffsetOutcomes) -> Vec<Result<()>> {
     answer.outcomes.into_iter().map(|outcome| Error::check(outcome.error)).collect()
 }
 
@@ -17,12 +17,12 @@ macro_rules! given_offsets {
     ($request:expr, $epoch:ident) => {{
         let given = $request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (&topic.name, at)));
         let offsets = given.map(|(topic, at)| GroupOffset {
-            committed_at: None,
             topic: topic.to_string(),
             partition: at.partition_index,
             offset: at.committed_offset,
             leader_epoch: Some(at.committed_leader_epoch).filter(|epoch| *epoch >= 0),
             metadata: owned(&at.committed_metadata).unwrap_or_default(),
+            ..Default::default()
         });
         api::CommitOffsetsRequest {
             group: $request.group_id.to_string(),

@@ -1,0 +1,266 @@
+//! StreamsGroupHeartbeat and StreamsGroupDescribe.
+
+use super::groups::{MemberForm, check_member_form};
+use super::messages::streams::*;
+use super::{Exchange, wire::*};
+use kafka_protocol::protocol::StrBytes;
+use minikafka_node::streams::{self as rules, Answer, Heartbeat, Host, Layout, Tasks};
+use minikafka_types::api::{GroupHeartbeatRequest, GroupKind, Resource, TopicPartition};
+use minikafka_types::internal::*;
+use minikafka_types::{Result, ensure, error};
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// Kafka's defaults. They steer only warm-up tasks, which are never given.
+const ACCEPTABLE_RECOVERY_LAG: i32 = 10_000;
+const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
+const DESCRIPTION_NOT_STORED: i8 = 1;
+
+fn sorted(names: &[StrBytes]) -> Vec<String> {
+    let mut names = Vec::from_iter(names.iter().map(ToString::to_string));
+    names.sort();
+    names
+}
+
+fn map_of(pairs: &[KeyValue]) -> BTreeMap<String, String> {
+    pairs.iter().map(|pair| (pair.key.to_string(), pair.value.to_string())).collect()
+}
+
+fn pairs_of(map: &BTreeMap<String, String>) -> Vec<KeyValue> {
+    map.iter().map(|(key, value)| KeyValue { key: text(key), value: text(value) }).collect()
+}
+
+fn internal_topics(given: &[TopicInfo]) -> Vec<StreamsTopic> {
+    let mut topics = Vec::from_iter(given.iter().map(|topic| StreamsTopic {
+        name: topic.name.to_string(),
+        partitions: topic.partitions,
+        replication_factor: topic.replication_factor.into(),
+        configs: map_of(&topic.topic_configs),
+    }));
+    topics.sort_by(|one, other| one.name.cmp(&other.name));
+    topics
+}
+
+/// Everything is sorted, since the members of one application list the same things in any order.
+fn subtopology(given: &GivenSubtopology) -> Result<Subtopology> {
+    ensure!(
+        given.source_topic_regex.is_empty(),
+        InvalidRequest,
+        "as in Kafka, a streams group takes no topic patterns"
+    );
+    let joined = |group: &CopartitionGroup| {
+        let sources = group.source_topics.iter().map(|place| given.source_topics.get(*place as usize).cloned());
+        let repartitioned = group.repartition_source_topics.iter();
+        let repartitioned =
+            repartitioned.map(|place| Some(given.repartition_source_topics.get(*place as usize)?.name.clone()));
+        Some(Copartitioned { topics: sorted(&sources.chain(repartitioned).collect::<Option<Vec<_>>>()?) })
+    };
+    let copartitioned = given.copartition_groups.iter().map(joined).collect::<Option<Vec<_>>>();
+    let mut copartitioned = copartitioned.ok_or_else(|| error!(StreamsInvalidTopology, "a join names no topic"))?;
+    copartitioned.sort_by(|one, other| one.topics.cmp(&other.topics));
+    Ok(Subtopology {
+        id: given.subtopology_id.to_string(),
+        sources: sorted(&given.source_topics),
+        repartition_sources: internal_topics(&given.repartition_source_topics),
+        repartition_sinks: sorted(&given.repartition_sink_topics),
+        changelogs: internal_topics(&given.state_changelog_topics),
+        copartitioned,
+    })
+}
+
+fn topology(given: &GivenTopology) -> Result<Topology> {
+    let mut subtopologies = given.subtopologies.iter().map(subtopology).collect::<Result<Vec<_>>>()?;
+    subtopologies.sort_by(|one, other| one.id.cmp(&other.id));
+    Ok(Topology { epoch: given.epoch, subtopologies })
+}
+
+fn by_subtopology<'a>(lists: impl IntoIterator<Item = &'a TaskIds>) -> rules::TaskIds {
+    let mut all = rules::TaskIds::new();
+    for list in lists {
+        all.entry(list.subtopology_id.to_string()).or_default().extend(&list.partitions);
+    }
+    all
+}
+
+fn task_ids(tasks: rules::TaskIds) -> Vec<TaskIds> {
+    tasks.into_iter().map(|(id, partitions)| TaskIds { subtopology_id: text(id), partitions }).collect()
+}
+
+fn translate(exchange: &Exchange, request: &StreamsGroupHeartbeatRequest) -> Result<Heartbeat> {
+    let held = match (&request.active_tasks, &request.standby_tasks, &request.warmup_tasks) {
+        (None, None, None) => None,
+        (Some(active), Some(standby), Some(warming)) => {
+            Some(Tasks { active: by_subtopology(active), standby: by_subtopology(standby.iter().chain(warming)) })
+        }
+        _ => return Err(error!(InvalidRequest, "a member lists all three kinds of task, or none")),
+    };
+    check_member_form(MemberForm {
+        lacks_id: request.group_id.is_empty() || request.member_id.is_empty(),
+        epoch: request.member_epoch,
+        instance_id: &request.instance_id,
+        rack_id: &request.rack_id,
+        can_join: request.rebalance_timeout_ms != -1 && held == Some(Tasks::default()),
+    })?;
+    let joins = request.member_epoch == 0;
+    ensure!(
+        request.topology.is_some() == joins,
+        InvalidRequest,
+        "a member gives its topology when it joins, and only then"
+    );
+    let member = GroupHeartbeatRequest {
+        group: request.group_id.to_string(),
+        member_id: request.member_id.to_string(),
+        member_epoch: request.member_epoch,
+        instance_id: owned(&request.instance_id),
+        rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),
+        client_id: exchange.client_id.to_string(),
+        ..Default::default()
+    };
+    Ok(Heartbeat {
+        member,
+        rack: owned(&request.rack_id),
+        topology: request.topology.as_ref().map(topology).transpose()?,
+        owned: held,
+        process_id: owned(&request.process_id),
+        endpoint: request
+            .user_endpoint
+            .as_ref()
+            .map(|at| StreamsEndpoint { host: at.host.to_string(), port: at.port.into() }),
+        tags: request.client_tags.as_deref().map(map_of),
+        shuts_application_down: request.shutdown_application,
+    })
+}
+
+fn user_endpoint(endpoint: StreamsEndpoint) -> Endpoint {
+    Endpoint { host: text(endpoint.host), port: endpoint.port as u16 }
+}
+
+fn hosted(host: Host) -> EndpointToPartitions {
+    let topics = |partitions: Vec<TopicPartition>| {
+        let topics = by_topic(partitions.into_iter().map(|at| (at.topic, at.partition)));
+        topics.map(|(topic, partitions)| HostedTopic { topic: text(topic), partitions }).collect()
+    };
+    EndpointToPartitions {
+        user_endpoint: user_endpoint(host.endpoint),
+        active_partitions: topics(host.active),
+        standby_partitions: topics(host.standby),
+    }
+}
+
+/// Clients only compare it with the last, so a hash serves and needs no storing.
+fn epoch_of(hosts: &[Host]) -> i32 {
+    let mut hasher = DefaultHasher::new();
+    for host in hosts {
+        (&host.endpoint, &host.active, &host.standby).hash(&mut hasher);
+    }
+    if hosts.is_empty() { 0 } else { (hasher.finish() >> 33) as i32 | 1 }
+}
+
+pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest) -> StreamsGroupHeartbeatResponse {
+    let answer =
+        async { exchange.node.streams_heartbeat(&exchange.caller, translate(&exchange, &request)?).await }.await;
+    let mut response = StreamsGroupHeartbeatResponse {
+        error_code: exchange.code(&answer),
+        error_message: message(&answer),
+        ..Default::default()
+    };
+    let Ok(Answer { member, tasks, statuses, hosts, .. }) = answer else { return response };
+    response.member_id = text(member.member_id);
+    response.member_epoch = member.member_epoch;
+    if member.member_epoch < 0 {
+        return response;
+    }
+    let status = |status: rules::Status| MemberStatus {
+        status_code: status.condition as i8,
+        status_detail: text(status.detail),
+    };
+    let epoch = epoch_of(&hosts);
+    StreamsGroupHeartbeatResponse {
+        heartbeat_interval_ms: member.heartbeat_interval_ms as i32,
+        acceptable_recovery_lag_legacy: ACCEPTABLE_RECOVERY_LAG,
+        acceptable_recovery_lag: ACCEPTABLE_RECOVERY_LAG.into(),
+        task_offset_interval_ms: TASK_OFFSET_INTERVAL_MS,
+        status: Some(statuses.into_iter().map(status).collect()),
+        active_tasks: Some(task_ids(tasks.active)),
+        standby_tasks: Some(task_ids(tasks.standby)),
+        warmup_tasks: Some(Vec::new()),
+        endpoint_information_epoch: epoch,
+        partitions_by_user_endpoint: (epoch != request.endpoint_information_epoch)
+            .then(|| hosts.into_iter().map(hosted).collect()),
+        ..response
+    }
+}
+
+fn describe_topology(topology: &Topology, layout: Option<&Layout>) -> DescribedTopology {
+    let names = |names: &[String]| names.iter().map(text).collect();
+    let topic = |topic: &StreamsTopic| TopicInfo {
+        name: text(&topic.name),
+        partitions: layout.and_then(|layout| layout.partitions.get(&topic.name)).copied().unwrap_or(topic.partitions),
+        replication_factor: topic.replication_factor as i16,
+        topic_configs: pairs_of(&topic.configs),
+    };
+    let parts = topology.subtopologies.iter().map(|part| DescribedSubtopology {
+        subtopology_id: text(&part.id),
+        source_topics: names(&part.sources),
+        repartition_sink_topics: names(&part.repartition_sinks),
+        state_changelog_topics: part.changelogs.iter().map(topic).collect(),
+        repartition_source_topics: part.repartition_sources.iter().map(topic).collect(),
+    });
+    DescribedTopology { epoch: topology.epoch, subtopologies: Some(parts.collect()) }
+}
+
+fn describe_member(topology: &Topology, member: Member) -> DescribedMember {
+    let assignment = |keys: &[PartitionKey]| {
+        let Tasks { active, standby } = Tasks::of(topology, keys);
+        Assignment { active_tasks: task_ids(active), standby_tasks: task_ids(standby), warmup_tasks: Vec::new() }
+    };
+    let streams = member.streams.unwrap_or_default();
+    DescribedMember {
+        member_id: text(member.id),
+        member_epoch: member.epoch,
+        instance_id: member.instance_id.map(text),
+        rack_id: member.rack.map(text),
+        client_id: text(member.client_id),
+        client_host: text(format!("/{}", member.host)),
+        topology_epoch: streams.topology_epoch,
+        process_id: text(streams.process_id),
+        user_endpoint: streams.endpoint.map(user_endpoint),
+        client_tags: pairs_of(&streams.tags),
+        assignment: assignment(&member.assigned),
+        target_assignment: assignment(&member.target),
+        ..Default::default()
+    }
+}
+
+async fn describe_one(exchange: &Exchange, id: &str, request: &StreamsGroupDescribeRequest) -> Result<DescribedGroup> {
+    let info = exchange.describe_group_of_type(id, GroupKind::Streams.name()).await?;
+    let (group, layout) = exchange.node.describe_streams_group(&exchange.caller, id).await?;
+    let topology = group.streams.unwrap_or_default().topology;
+    exchange.keep(4 * prost::Message::encoded_len(&topology));
+    let is_asked = request.include_authorized_operations;
+    Ok(DescribedGroup {
+        group_state: text(info.state),
+        group_epoch: group.epoch,
+        assignment_epoch: group.epoch,
+        members: group.members.into_values().map(|member| describe_member(&topology, member)).collect(),
+        topology: Some(describe_topology(&topology, layout.as_ref())),
+        authorized_operations: if is_asked { exchange.operations(Resource::Group, id) } else { NOT_ASKED },
+        topology_description_status: if request.include_topology_description { DESCRIPTION_NOT_STORED } else { 0 },
+        assignor_name: Some(text(group.protocol)),
+        ..Default::default()
+    })
+}
+
+pub async fn describe(exchange: Exchange, request: StreamsGroupDescribeRequest) -> StreamsGroupDescribeResponse {
+    let mut response = StreamsGroupDescribeResponse::default();
+    for id in &request.group_ids {
+        let described = describe_one(&exchange, id, &request).await;
+        response.groups.push(DescribedGroup {
+            error_code: exchange.code(&described),
+            error_message: message(&described),
+            group_id: id.clone(),
+            ..described.unwrap_or_default()
+        });
+    }
+    response
+}
