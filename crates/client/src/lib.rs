@@ -1,7 +1,8 @@
 //! The async client of minikafka.
 //!
 //! A [`Client`] finds the cluster through any one broker, sends each request to the right one, and rides through
-//! failovers. From it come a [`Producer`], a [`TransactionalProducer`], a [`Consumer`] and the admin calls.
+//! failovers. From it come a [`Producer`], a [`TransactionalProducer`], a [`Consumer`], a [`GroupConsumer`], a
+//! [`ShareConsumer`] and the admin calls.
 //!
 //! ```no_run
 //! use minikafka_client::{Client, ConsumerOptions, ProducerOptions, Record};
@@ -31,13 +32,15 @@ mod consumer;
 mod group;
 mod producer;
 mod security;
+mod share;
 #[doc(hidden)]
 pub mod transport;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumed, Consumer, ConsumerOptions, Fetched};
 pub use group::GroupConsumer;
-pub use minikafka_types::api::{self, Acks, Header, Isolation, Record};
+pub use minikafka_types::api::{self, Acks, Header, Isolation, Record, Verdict};
 pub use minikafka_types::{Code, Error, Result, Start, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored, TransactionOptions, TransactionalProducer};
 pub use security::{Security, Tls};
+pub use share::{ShareConsumer, ShareOptions, Taken};

@@ -16,6 +16,8 @@ const MAX_TIMED_PARTITIONS: usize = 1000;
 pub struct PartitionLag {
     pub committed: Option<i64>,
     pub committed_at: Option<i64>,
+    /// In a share group: how many records after the commit are done with.
+    settled: i64,
     /// Its place among the group's members.
     member: Option<usize>,
     pub end: Option<i64>,
@@ -36,8 +38,12 @@ impl GroupLag {
     pub fn new(info: GroupInfo) -> Self {
         let mut partitions = BTreeMap::<Place, PartitionLag>::new();
         for at in &info.offsets {
-            let known =
-                PartitionLag { committed: Some(at.offset), committed_at: at.committed_at, ..Default::default() };
+            let known = PartitionLag {
+                committed: Some(at.offset),
+                committed_at: at.committed_at,
+                settled: at.settled,
+                ..Default::default()
+            };
             partitions.insert(Place::new(&at.topic, at.partition), known);
         }
         for (index, member) in info.members.iter().enumerate() {
@@ -90,7 +96,7 @@ pub async fn in_records(calls: &impl Calls, groups: Vec<GroupInfo>, patience_ms:
         if let [Ok(start), Ok(end)] = held[place] {
             let next = partition.committed.unwrap_or(0).max(start.offset);
             partition.end = Some(end.offset);
-            partition.records = Some(end.offset.saturating_sub(next).max(0));
+            partition.records = Some(end.offset.saturating_sub(next).saturating_sub(partition.settled).max(0));
             partition.millis = (partition.records == Some(0)).then_some(0);
         }
     }

@@ -79,6 +79,10 @@ pub async fn plan(calls: &impl Calls, wish: &Wish, patience_ms: Millis) -> Resul
 pub async fn commit(calls: &impl Calls, group: &str, offsets: Vec<(Place, i64)>) -> Result<()> {
     let offset = |(Place { topic, partition }, offset)| GroupOffset { topic, partition, offset, ..Default::default() };
     let offsets = Vec::from_iter(offsets.into_iter().map(offset));
-    let answer = calls.call(CommitOffsetsRequest { group: group.into(), offsets, ..Default::default() }).await?;
+    let known = calls.call(DescribeGroupRequest { group: group.into() }).await;
+    let answer = match known.map(|info| info.kind()) {
+        Ok(GroupKind::Share) => calls.call(ResetShareOffsetsRequest { group: group.into(), offsets }).await?,
+        _ => calls.call(CommitOffsetsRequest { group: group.into(), offsets, ..Default::default() }).await?,
+    };
     answer.outcomes.into_iter().try_for_each(|outcome| Error::check(outcome.error))
 }

@@ -10,8 +10,8 @@ use crate::{GLANCE_MS, Visit};
 use maud::{Markup, html};
 use minikafka_runtime::wall_ms;
 use minikafka_survey::lag::{self, GroupLag};
-use minikafka_survey::words::{ago, or_unknown, span};
-use minikafka_types::api::{DescribeGroupRequest, ListEventsRequest, MemberInfo};
+use minikafka_survey::words::{ago, or_unknown, source, span};
+use minikafka_types::api::*;
 use minikafka_types::{Result, text::sample};
 
 const EVENTS_SHOWN: usize = 30;
@@ -25,9 +25,12 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
         if events.peek().is_none() { empty("Nothing has happened to it lately.") } else { event_list(events) }
     });
     let info = &group.info;
+    let settings = visit.call(DescribeSettingsRequest { group: Some(name.into()), ..Default::default() }).await;
+    let settings = settings.map(|answer| own_settings(info, &answer.settings));
     let body = html! {
         .title {
             h1.name { (text(name)) }
+            span.quiet { (info.type_name()) " group" }
             @if visit.may_change() { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
         }
         div #group .stack data-live {
@@ -44,10 +47,26 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
             }
             (lags(visit, &group))
             section #members .card { h2 { "Members" } (members(&info.members)) }
+            section #settings .card { h2 { "Settings" } (part(settings)) }
             section #rebalances .card { h2 { "Joins, evictions and rebalances" } (part(history)) }
         }
     };
     Ok(Page::new(name, body))
+}
+
+/// Those that apply to a group of its type.
+fn own_settings(group: &GroupInfo, all: &[SettingValue]) -> Markup {
+    let is_shared = |name: &str| group.kind() == GroupKind::Share && name.starts_with("errors.");
+    let own = Vec::from_iter(all.iter().filter(|one| one.name.starts_with(group.type_name()) || is_shared(&one.name)));
+    if own.is_empty() {
+        return empty("The members of a classic group choose their own timing.");
+    }
+    let rows = html! {
+        @for setting in own {
+            tr { td.name { (setting.name) } td { (text(&setting.value)) } td { (source(setting.source())) } }
+        }
+    };
+    table(&["Setting", "Value", "From"], rows)
 }
 
 fn lags(visit: &Visit, group: &GroupLag) -> Markup {

@@ -20,6 +20,7 @@ fn row(group: &GroupLag) -> Markup {
     html! {
         tr {
             td.name { a href=(group_link(&group.info.group)) { (text(&group.info.group)) } }
+            td { (group.info.type_name()) }
             td { (state_badge(&group.info)) }
             td.number { (count(group.info.members.len())) }
             td.number { (or_unknown(group.records().map(count))) }
@@ -37,7 +38,7 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let Paged { rows, pager } = paged(visit, &groups);
     let mut rows = rows.to_vec();
     lag::add_times(&visit.calls, &mut rows, GLANCE_MS).await;
-    let headings = ["Group", "State", ">Members", ">Lag", ">Behind by", ">Last commit"];
+    let headings = ["Group", "Type", "State", ">Members", ">Lag", ">Behind by", ">Last commit"];
     let body = html! {
         .title { h1 { "Groups" } span.quiet { "The furthest behind come first" } }
         (search(visit, "groups", html! {}))

@@ -3,7 +3,7 @@ use crate::output::note;
 use crate::template::{FIELDS, Piece, Template};
 use anyhow::{Result, ensure};
 use futures::stream::{FuturesUnordered, StreamExt};
-use minikafka_client::{Client, ConsumerOptions, Fetched, Isolation, Start};
+use minikafka_client::{Client, ConsumerOptions, Fetched, Isolation, ShareOptions, Start, Verdict};
 use minikafka_runtime::sleep_ms;
 use minikafka_survey::record_json;
 use minikafka_types::{Millis, text::printable};
@@ -48,6 +48,9 @@ pub struct Args {
     /// Share the topics with this group, and go on from its offsets. Only what has been printed is committed
     #[arg(short, long, conflicts_with = "partition")]
     group: Option<String>,
+    /// Take records as from a queue: the group is a share group, and each printed record is accepted
+    #[arg(long, requires = "group", conflicts_with_all = ["isolation", "rack"])]
+    share: bool,
     /// committed, or uncommitted to see the records of open and aborted transactions too
     #[arg(long, default_value = "committed", value_parser = isolation)]
     isolation: Isolation,
@@ -120,6 +123,7 @@ impl Printer {
 struct Reading {
     client: Client,
     group: Option<String>,
+    shares: bool,
     printer: RefCell<Printer>,
     is_over: watch::Sender<bool>,
 }
@@ -139,6 +143,31 @@ impl Reading {
         tokio::select! { biased; _ = is_over.wait_for(|is_over| *is_over) => Ok(()), outcome = work => outcome }
     }
 
+    async fn take(&self, group: &str, topic: &str, given: &ConsumerOptions) -> Result<()> {
+        let mut options = ShareOptions::default();
+        options.start = given.start;
+        options.stop_when_idle = given.stop_at_end;
+        let most = options.max_records;
+        let mut consumer = self.client.share_consumer(group, topic, options).await?;
+        let print = async {
+            while !*self.is_over.borrow() {
+                // A record that is taken and not printed would use up one of its deliveries.
+                consumer.set_max_records(self.printer.borrow().left.min(most.into()) as u32);
+                let Some(batch) = consumer.next_batch().await? else { break };
+                for run in batch.chunk_by(|one, next| one.partition == next.partition) {
+                    let records = run.iter().map(|taken| taken.record.clone()).collect();
+                    let printed_to = self.print(topic, &Fetched { partition: run[0].partition, records })?;
+                    for taken in run.iter().filter(|taken| Some(taken.record.offset) < printed_to) {
+                        consumer.acknowledge(taken, Verdict::Accept);
+                    }
+                }
+            }
+            Ok(())
+        };
+        let printed = self.until_over(print).await;
+        printed.and(consumer.close().await.map_err(Into::into))
+    }
+
     async fn read(&self, topic: String, options: ConsumerOptions) -> Result<()> {
         let Some(group) = &self.group else {
             let mut consumer = self.client.consumer(&topic, options).await?;
@@ -152,6 +181,9 @@ impl Reading {
             };
             return self.until_over(print).await;
         };
+        if self.shares {
+            return self.take(group, &topic, &options).await;
+        }
         let mut consumer = self.client.group_consumer(group, &topic, options).await?;
         let print = async {
             while !*self.is_over.borrow()
@@ -238,8 +270,13 @@ impl Args {
             out: io::BufWriter::with_capacity(1 << 18, io::stdout().lock()),
         };
         let is_over = watch::Sender::new(printer.left == 0);
-        let reading =
-            Reading { client: common.connect().await?, group: self.group.clone(), printer: printer.into(), is_over };
+        let reading = Reading {
+            client: common.connect().await?,
+            group: self.group.clone(),
+            shares: self.share,
+            printer: printer.into(),
+            is_over,
+        };
         let mut read_all = std::pin::pin!(self.read_all(&reading));
         // Only a member has something to do before it goes.
         if self.group.is_some() {

@@ -1,9 +1,9 @@
-use crate::args::{Common, start};
+use crate::args::{Common, pair, start};
 use crate::output::{done, line, note, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Start, api::*};
 use minikafka_survey::lag::{self, GroupLag, PartitionLag};
-use minikafka_survey::words::{ago, or_unknown, span};
+use minikafka_survey::words::{ago, or_unknown, source, span};
 use minikafka_survey::{Place, reset};
 use minikafka_types::{Millis, text::printable};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 /// After this, a lag is shown as unknown.
 const LAG_PATIENCE_MS: Millis = 10_000;
 
-/// Inspect, rewind and delete consumer groups
+/// Inspect, rewind, configure and delete groups
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  minikafka group describe billing")]
 pub enum Command {
@@ -24,6 +24,14 @@ pub enum Command {
         group: String,
     },
     Reset(Reset),
+    /// Show a group's settings, or change them
+    #[command(after_help = "Example:\n  minikafka group config jobs -c errors.deadletterqueue.topic.name=dlq.jobs")]
+    Config {
+        group: String,
+        /// A setting. Without a value, it goes back to its default
+        #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
+        config: Vec<(String, String)>,
+    },
     /// Delete a group that has no members
     #[command(after_help = "Example:\n  minikafka group delete billing")]
     Delete {
@@ -64,6 +72,7 @@ impl Command {
                 if as_json { line(as_object(&group)) } else { describe(&group) }?
             }
             Self::Reset(reset) => reset.run(&client, common).await?,
+            Self::Config { group, config } => configure(&client, group, config, as_json).await?,
             Self::Delete { group } => {
                 client.call(DeleteGroupRequest { group: group.clone() }).await?;
                 done(as_json, json!({ "group": group }), format!("deleted group {group}"))?;
@@ -98,10 +107,29 @@ impl Reset {
     }
 }
 
+async fn configure(client: &Client, group: String, mut changes: Vec<(String, String)>, as_json: bool) -> Result<()> {
+    let group = Some(group);
+    if !changes.is_empty() {
+        let unset = changes.extract_if(.., |(_, value)| value.is_empty()).map(|(name, _)| name).collect();
+        let set = changes.into_iter().collect();
+        client.call(AlterSettingsRequest { group: group.clone(), set, unset, ..Default::default() }).await?;
+    }
+    let settings = client.call(DescribeSettingsRequest { group, ..Default::default() }).await?.settings.into_iter();
+    if as_json {
+        return Ok(line(Value::from_iter(settings.map(|setting| (setting.name, setting.value))))?);
+    }
+    let row = |setting: SettingValue| {
+        let from = source(setting.source()).into();
+        [setting.name, setting.value, from]
+    };
+    Ok(table(["SETTING", "VALUE", "FROM"], settings.map(row))?)
+}
+
 fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
     let object = |group: &GroupLag| {
         json!({
             "group": group.info.group,
+            "type": group.info.type_name(),
             "state": group.info.state,
             "members": group.info.members.len(),
             "lag": group.records(),
@@ -122,9 +150,10 @@ fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
             or_unknown(group.records()),
             behind,
             ago(group.last_commit()),
+            group.info.type_name().into(),
         ]
     });
-    table(["GROUP", "STATE", "MEMBERS", "LAG", "BEHIND BY", "LAST COMMIT"], rows)
+    table(["GROUP", "STATE", "MEMBERS", "LAG", "BEHIND BY", "LAST COMMIT", "TYPE"], rows)
 }
 
 fn as_object(group: &GroupLag) -> Value {
@@ -146,6 +175,7 @@ fn as_object(group: &GroupLag) -> Value {
     };
     json!({
         "group": group.info.group,
+        "type": group.info.type_name(),
         "state": group.info.state,
         "coordinator": group.info.coordinator,
         "members": Value::from_iter(group.info.members.iter().map(member)),
@@ -156,7 +186,9 @@ fn as_object(group: &GroupLag) -> Value {
 fn describe(group: &GroupLag) -> std::io::Result<()> {
     let GroupInfo { group: name, state, members, coordinator, .. } = &group.info;
     let members = members.len();
-    line(printable(&format!("group {name} is {state} with {members} members, coordinated by broker {coordinator}")))?;
+    let kind = group.info.type_name();
+    let headline = format!("group {name} is {state} with {members} members, coordinated by broker {coordinator}");
+    line(printable(&format!("{headline}; it is a {kind} group")))?;
     let rows = group.partitions.iter().map(|(place, partition)| {
         let member = group.member(partition);
         [
