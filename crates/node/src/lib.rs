@@ -58,7 +58,6 @@ pub struct Inspection {
 }
 
 async fn keep_house(context: Arc<Context>) {
-    let mut quotas = context.image().quotas.clone();
     loop {
         let began = now_ms();
         sleep_ms(1000).await;
@@ -67,12 +66,7 @@ async fn keep_house(context: Arc<Context>) {
         context.fetch_sessions.drop_idle();
         context.share_sessions.drop_idle();
         context.decoded_metadata.trim();
-        let known = std::mem::replace(&mut quotas, context.image().quotas.clone());
-        let mut spending = context.spending.lock();
-        spending.forget_idle(now_ms());
-        if !Arc::ptr_eq(&known, &quotas) {
-            spending.forgive();
-        }
+        context.spending.lock().forget_idle(now_ms());
     }
 }
 

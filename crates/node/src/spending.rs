@@ -14,8 +14,9 @@ const IDLE_MS: Millis = 600_000;
 const MAX_ACCOUNTS: usize = 50_000;
 
 struct Account {
-    /// In seconds of its quota, so that a changed quota does not make an old debt last for hours.
+    /// In seconds of its quota.
     credit: f64,
+    per_second: f64,
     used_at: Millis,
 }
 
@@ -37,21 +38,17 @@ impl Spending {
         }
         // As in Kafka, a first burst of changes to topics is let through whole.
         let first = if allowance == Allowance::Mutations { MOST_CREDIT_SECONDS } else { FIRST_CREDIT_SECONDS };
-        let account = self.0.entry(key).or_insert(Account { credit: first, used_at: now });
-        let credit = account.credit_at(now).min(MOST_CREDIT_SECONDS) - amount / limit.per_second;
-        *account = Account { credit, used_at: now };
+        let Limit { per_second, .. } = limit;
+        let account = self.0.entry(key).or_insert(Account { credit: first, per_second, used_at: now });
+        // A debt that was run up under another quota is forgiven.
+        let least = if account.per_second == per_second { f64::MIN } else { 0.0 };
+        let credit = account.credit_at(now).clamp(least, MOST_CREDIT_SECONDS) - amount / per_second;
+        *account = Account { credit, per_second, used_at: now };
         ((-credit * 1000.0).ceil() as Millis).min(MAX_THROTTLE_MS)
     }
 
     pub fn forget_idle(&mut self, now: Millis) {
         self.0.retain(|_, account| now < account.used_at + IDLE_MS);
-    }
-
-    /// Debts that were run up under other quotas are forgiven.
-    pub fn forgive(&mut self) {
-        for account in self.0.values_mut() {
-            account.credit = account.credit.max(-FIRST_CREDIT_SECONDS);
-        }
     }
 }
 
