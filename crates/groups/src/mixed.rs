@@ -71,7 +71,11 @@ impl Group {
             member.topics = subscription(first_metadata(member));
             member.subscribed = (around.resolve)(&member.topics, "")?;
             let held = classic_partitions(&std::mem::take(&mut member.assignment), &room);
-            member.assigned = keys_of(&held, &member.subscribed).into_iter().collect();
+            let held = keys_of(&held, &member.subscribed);
+            // It may not have heard yet that it is to give these up.
+            let owned = keys_of(&owned_partitions(first_metadata(member)), &member.subscribed);
+            member.revoking = owned.difference(&held).copied().collect();
+            member.assigned = held.into_iter().collect();
             member.target.clone_from(&member.assigned);
             member.epoch = self.stored.epoch;
         }

@@ -164,7 +164,7 @@ impl Group {
         self.changed |= self.stored.members.insert(id.into(), member.clone()) != Some(member);
     }
 
-    fn first_assignor(kind: GroupKind) -> &'static str {
+    pub(crate) fn first_assignor(kind: GroupKind) -> &'static str {
         match kind {
             GroupKind::Consumer => "uniform",
             GroupKind::Share => "simple",
@@ -259,7 +259,7 @@ impl Group {
     }
 
     pub(crate) fn is_settled(&self, member: &Member) -> bool {
-        member.epoch == self.stored.epoch && member.assigned.len() == member.target.len()
+        member.epoch == self.stored.epoch && member.assigned.len() == member.target.len() && member.revoking.is_empty()
     }
 }
 

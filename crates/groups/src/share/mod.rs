@@ -169,6 +169,8 @@ impl Group {
     fn become_share_group(&mut self) -> Result<()> {
         self.adopt_protocol(GroupKind::Share, true)?;
         self.stored.protocol_type = GroupKind::Share.name().into();
+        self.stored.protocol = Self::first_assignor(GroupKind::Share).into();
+        self.stored.epoch = self.stored.epoch.max(1);
         self.record_if_new();
         Ok(())
     }

@@ -208,7 +208,7 @@ impl Queue {
             InvalidRecordState,
             "share.renew.acknowledge.enable is off"
         );
-        ensure!(last < self.next, InvalidRecordState, "offset {last} of {} has not been delivered", self.topic);
+        ensure!(last < self.next, InvalidRequest, "offset {last} of {} has not been delivered", self.topic);
         // Those that are done with pass, so that a retry after a lost answer succeeds.
         let mut touched = self.spans.range(..=last).rev().take_while(|(_, span)| span.end > first);
         let is_repeated = |span: &Span| verdict == Verdict::Reject && span.state == State::Dead(Death::Rejected);

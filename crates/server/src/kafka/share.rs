@@ -49,7 +49,9 @@ fn errands(topics: &[AskedTopic], wants_records: bool) -> Vec<Errand> {
 }
 
 fn current_leader(exchange: &Exchange, source: &Source, outcome: &Result<()>) -> CurrentLeader {
-    let Err(error) = outcome else { return CurrentLeader::default() };
+    let Some(error) = outcome.as_ref().err().filter(|error| error.code.is_retriable()) else {
+        return CurrentLeader::default();
+    };
     let hint = exchange
         .node
         .name_of(&source.topic)

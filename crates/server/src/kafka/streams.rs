@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Kafka's defaults. They steer only warm-up tasks, which are never given.
-const ACCEPTABLE_RECOVERY_LAG: i32 = 10_000;
+const ACCEPTABLE_RECOVERY_LAG: i64 = 10_000;
 const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
 const DESCRIPTION_NOT_STORED: i8 = 1;
 
@@ -177,8 +177,7 @@ pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest
     let epoch = epoch_of(&hosts);
     StreamsGroupHeartbeatResponse {
         heartbeat_interval_ms: member.heartbeat_interval_ms as i32,
-        acceptable_recovery_lag_legacy: ACCEPTABLE_RECOVERY_LAG,
-        acceptable_recovery_lag: ACCEPTABLE_RECOVERY_LAG.into(),
+        acceptable_recovery_lag: ACCEPTABLE_RECOVERY_LAG,
         task_offset_interval_ms: TASK_OFFSET_INTERVAL_MS,
         status: Some(statuses.into_iter().map(status).collect()),
         active_tasks: Some(task_ids(tasks.active)),

@@ -1,3 +1,6 @@
+mod mixed;
+mod streams;
+
 use crate::*;
 use minikafka_types::api::*;
 use minikafka_types::guards::{Guard, proven_by};
