@@ -235,7 +235,15 @@ mod tests {
         RaftVote { term, ..Default::default() }
     }
 
+    /// sled's own threads let go of its lock some time after it is dropped.
+    fn await_release(dir: &Path) {
+        if let Ok(file) = std::fs::File::open(dir.join("db")) {
+            file.lock().unwrap();
+        }
+    }
+
     fn open(dir: &Path) -> Storage {
+        await_release(dir);
         Storage::open(Arc::new(OsDisk), dir.into(), Lookups::Sled).unwrap()
     }
 
@@ -244,6 +252,7 @@ mod tests {
         for (in_sled, expected) in [(7, 7), (3, 5)] {
             let dir = tempfile::tempdir().unwrap();
             open(dir.path()).write(&JournalRecord { writes: vec![put(VOTE_KEY, &vote(5))] }).unwrap();
+            await_release(dir.path());
             let db = open_sled(dir.path()).unwrap();
             assert_eq!(db.insert(VOTE_KEY, vote(in_sled).encode_to_vec()).unwrap().unwrap(), vote(5).encode_to_vec());
             db.flush().unwrap();
