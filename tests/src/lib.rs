@@ -4,10 +4,12 @@ pub mod apache;
 pub mod bank;
 pub mod connection;
 pub mod history;
+pub mod jobs;
 pub mod oracle;
 pub mod processes;
 pub mod secured;
 pub mod sim;
+pub mod tokens;
 pub mod workload;
 
 use minikafka_client::{Client, api::*};
@@ -64,6 +66,11 @@ pub async fn healthy(client: &Client, nodes: usize) -> ClusterStatusResponse {
         other => Err(format!("{other:?}")),
     })
     .await
+}
+
+/// The simulator puts each broker in a rack of its own.
+pub fn any_rack() -> String {
+    format!("rack-{}", minikafka_runtime::random() % 4)
 }
 
 pub fn topic(name: &str, partitions: i32, configs: &[(&str, &str)]) -> CreateTopicRequest {

@@ -184,6 +184,7 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
     loop {
         let mut options = ConsumerOptions::default();
         options.start = if random().is_multiple_of(2) { Start::Beginning } else { Start::BeforeEnd(50) };
+        options.rack = crate::any_rack();
         let mut consumer = client.consumer(topic, options).await;
         let mut next = BTreeMap::new();
         while let Ok(consumer) = &mut consumer

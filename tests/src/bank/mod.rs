@@ -170,7 +170,9 @@ async fn read_final(client: &Client) -> Result<Final> {
 /// Now and then it begins again, and so reads what has been compacted or copied since.
 async fn read(client: Client, topic: &str, books: Arc<Mutex<Books>>) {
     loop {
-        let mut consumer = client.consumer(topic, ConsumerOptions::default()).await;
+        let mut options = ConsumerOptions::default();
+        options.rack = crate::any_rack();
+        let mut consumer = client.consumer(topic, options).await;
         let until_ms = now_ms() + random() % 8000;
         while let Ok(consumer) = &mut consumer
             && let Some(Ok(Some(fetched))) = within(until_ms.saturating_sub(now_ms()), consumer.next_batch()).await

@@ -4,6 +4,7 @@ use super::{CLIENT, Trace, World, simulate};
 use crate::NodeNumber;
 use crate::Shape;
 use crate::bank::Bank;
+use crate::jobs::Jobs;
 use crate::workload::{Workload, movable};
 use minikafka_client::{Client, api::*};
 use minikafka_log::Disk;
@@ -30,12 +31,14 @@ struct Faults {
 }
 
 async fn run(world: Arc<World>) {
+    world.edit_settings(|config| config.rack = Some(format!("rack-{}", config.id)));
     let (synced, grows) = world.draw(|random| (random.u8(..3) == 0, random.u8(..3) == 0));
     world.note(format!("every write synced: {synced}, growing: {grows}"));
     let clients = [world.client(Duration::from_secs(30)).await, world.client(Duration::from_secs(3)).await];
     world.settle().await;
     let load = Workload::start(&clients, synced, 60).await;
     let bank = Bank::start(&clients, synced, 200).await;
+    let jobs = Jobs::start(&clients, synced, 100).await;
     if grows {
         for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
             world.start(id);
@@ -53,12 +56,17 @@ async fn run(world: Arc<World>) {
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
     world.settle().await;
-    let (history, books) = tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]));
+    let (history, books, jobs) =
+        tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]), jobs.finish(&clients[0]));
     await_no_problems(&clients[0]).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
     books.hash(&mut digest);
-    world.note(format!("{} writes were acknowledged; {books}; history {:x}", history.acknowledged(), digest.finish()));
+    world.note(format!(
+        "{} writes were acknowledged; {books}; {jobs}; history {:x}",
+        history.acknowledged(),
+        digest.finish()
+    ));
 }
 
 /// Long and thin links, and connections that break, are no reason to fence or to elect.

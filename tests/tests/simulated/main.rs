@@ -6,7 +6,10 @@ mod full_disks;
 mod lost_metadata;
 mod one_cluster;
 mod poor_networks;
+mod quotas;
+mod racks;
 mod replication;
+mod shares;
 mod transactions;
 
 use minikafka_client::api::*;

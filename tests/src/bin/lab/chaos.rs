@@ -3,10 +3,10 @@
 use minikafka_client::api::*;
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_tests::NodeNumber;
-use minikafka_tests::bank::Bank;
 use minikafka_tests::processes::{Cluster, run as execute, succeeded};
 use minikafka_tests::workload::{Workload, movable, read_all};
 use minikafka_tests::{Shape, until};
+use minikafka_tests::{bank::Bank, jobs::Jobs};
 use rustix::process::Signal;
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -75,6 +75,7 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
     let clients = [cluster.client().await, cluster.client().await];
     let load = Workload::start(&clients, false, 10).await;
     let bank = Bank::start(&clients, false, 20).await;
+    let jobs = Jobs::start(&clients, false, 20).await;
     let mut counts = BTreeMap::<_, usize>::new();
 
     for number in 1..=faults {
@@ -131,6 +132,7 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
         tokio::join!(load.await_progress(), bank.await_progress());
     }
     println!("{shape:?}: {}", bank.finish(&clients[0]).await);
+    println!("{shape:?}: {}", jobs.finish(&clients[0]).await);
     let history = load.finish(&clients[0]).await;
     println!(
         "{shape:?}: {faults} faults {counts:?}; {} acknowledged writes and {} reads, none lost or changed",

@@ -1,0 +1,47 @@
+//! A stand-in for an identity provider.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
+use serde_json::{Value, json};
+
+pub struct Issuer {
+    key_id: String,
+    key: EncodingKey,
+    /// Its public key, as a JWKS.
+    pub keys: String,
+}
+
+impl Issuer {
+    pub fn new(key_id: &str) -> Self {
+        let private = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new()).unwrap();
+        let pair = EcdsaKeyPair::from_pkcs8(&P256, private.as_ref(), &SystemRandom::new()).unwrap();
+        let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
+        let [x, y] = [x, y].map(|half| BASE64_URL_SAFE_NO_PAD.encode(half));
+        let keys = json!({ "keys": [{ "kty": "EC", "crv": "P-256", "use": "sig", "kid": key_id, "x": x, "y": y }] });
+        Self { key_id: key_id.into(), key: EncodingKey::from_ec_der(private.as_ref()), keys: keys.to_string() }
+    }
+
+    /// `changes` replace claims, and a null takes one out.
+    pub fn token(&self, user: &str, seconds: i64, changes: Value) -> String {
+        let now = minikafka_runtime::wall_ms() / 1000;
+        let mut claims = json!({ "sub": user, "iss": "us", "aud": "kafka", "iat": now, "exp": now + seconds });
+        let all = claims.as_object_mut().unwrap();
+        all.extend(changes.as_object().cloned().unwrap_or_default());
+        all.retain(|_, value| !value.is_null());
+        let header = Header { kid: Some(self.key_id.clone()), ..Header::new(Algorithm::ES256) };
+        jsonwebtoken::encode(&header, &claims, &self.key).unwrap()
+    }
+}
+
+/// For a cluster that takes passwords, and the tokens whose keys are at `url`.
+pub fn settings(url: &str) -> Vec<String> {
+    let fixed = [
+        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        "sasl.oauthbearer.expected.audience=other,kafka",
+        "listener.name.plaintext.sasl.oauthbearer.expected.issuer=us",
+        "sasl.oauthbearer.clock.skew.seconds=0",
+    ];
+    fixed.map(String::from).into_iter().chain([format!("sasl.oauthbearer.jwks.endpoint.url={url}")]).collect()
+}
