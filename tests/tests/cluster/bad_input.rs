@@ -61,7 +61,7 @@ async fn c4_a_node_that_clashes_is_refused_by_name_and_harms_nobody() {
     refused(&cluster, 4, &[&dir(&foreign, 1)], "belongs to node \"1\"");
     let meta = foreign.data(1).join("meta.properties");
     std::fs::write(&meta, std::fs::read_to_string(&meta).unwrap().replace("version=", "version=9")).unwrap();
-    refused(&foreign, 1, &[], "has version \"93\"");
+    refused(&foreign, 1, &[], &format!("has version \"9{}\"", minikafka_types::format::FormatLevel::NEWEST));
     assert!(!cluster.text("cluster events").contains("fenced") && (1..=3).all(|id| cluster.is_running(id)));
     verify.finish();
 }

@@ -5,6 +5,11 @@ use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Header, Record};
+use minikafka_server::kafka::messages::UnregisterControllerRequest;
+use minikafka_server::kafka::messages::share::{
+    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
+};
+use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use minikafka_tests::connection::Connection;
 use minikafka_types::{Offset, batch, records};
 use std::io::Write;
@@ -101,6 +106,11 @@ async fn every_advertised_version_is_answered() {
             LeaveGroupRequest DescribeGroupsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest ListGroupsRequest
             DeleteGroupsRequest OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest CreateTopicsRequest DeleteTopicsRequest
             CreatePartitionsRequest DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest IncrementalAlterConfigsRequest
+            ShareGroupHeartbeatRequest ShareGroupDescribeRequest ShareFetchRequest ShareAcknowledgeRequest
+            DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest DeleteShareGroupOffsetsRequest
+            StreamsGroupHeartbeatRequest StreamsGroupDescribeRequest DescribeClientQuotasRequest AlterClientQuotasRequest
+            UpdateFeaturesRequest ListConfigResourcesRequest UnregisterBrokerRequest UnregisterControllerRequest
+            AddRaftVoterRequest RemoveRaftVoterRequest
             DescribeLogDirsRequest DescribeQuorumRequest ElectLeadersRequest AlterPartitionReassignmentsRequest
             ListPartitionReassignmentsRequest SaslHandshakeRequest SaslAuthenticateRequest CreateAclsRequest DescribeAclsRequest
             DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest AddPartitionsToTxnRequest

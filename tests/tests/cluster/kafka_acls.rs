@@ -6,6 +6,11 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record};
 use minikafka_server::kafka::API_VERSIONS;
+use minikafka_server::kafka::messages::UnregisterControllerRequest;
+use minikafka_server::kafka::messages::share::{
+    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
+};
+use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use minikafka_tests::connection::Connection;
 use minikafka_types::records;
 
@@ -101,6 +106,23 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         DeleteAclsRequest 3 |it| one(&mut it.filters, |filter| filter.resource_type_filter = 1);
         DescribeUserScramCredentialsRequest 0 |it| it.users = None;
         AlterUserScramCredentialsRequest 0 |it| one(&mut it.deletions, |user| (user.name, user.mechanism) = (StrBytes::from("admin"), 1));
+        ShareGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g(), "m".into(), 1);
+        ShareGroupDescribeRequest 1 |it| it.group_ids.push(g());
+        ShareFetchRequest 2 |it| it.group_id = Some(g().0);
+        ShareAcknowledgeRequest 2 |it| (it.group_id, it.share_session_epoch) = (Some(g().0), 1);
+        DescribeShareGroupOffsetsRequest 1 |it| one(&mut it.groups, |group| group.group_id = g().0);
+        AlterShareGroupOffsetsRequest 0 |it| it.group_id = g();
+        DeleteShareGroupOffsetsRequest 0 |it| it.group_id = g();
+        StreamsGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g().0, "m".into(), 1);
+        StreamsGroupDescribeRequest 1 |it| it.group_ids.push(g().0);
+        DescribeClientQuotasRequest 1 |it| it.strict = false;
+        AlterClientQuotasRequest 1 |it| one(&mut it.entries, |_| ());
+        UpdateFeaturesRequest 2 |it| it.validate_only = true;
+        ListConfigResourcesRequest 1 |it| it.resource_types.push(2);
+        UnregisterBrokerRequest 0 |it| it.broker_id = 1.into();
+        UnregisterControllerRequest 0 |it| it.controller_id = 1;
+        AddRaftVoterRequest 0 |it| it.voter_id = 2;
+        RemoveRaftVoterRequest 0 |it| it.voter_id = 1;
     }
     assert!(served.is_empty(), "{}", served.join("\n"));
     assert_eq!(Vec::from_iter(API_VERSIONS.iter().map(|api| api.0).filter(|key| !tried.contains(key))), [0; 0]);

@@ -6,6 +6,11 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record, api, transport::connect};
 use minikafka_server::kafka::API_VERSIONS;
+use minikafka_server::kafka::messages::UnregisterControllerRequest;
+use minikafka_server::kafka::messages::share::{
+    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
+};
+use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use minikafka_tests::connection::{Connection, encode};
 use minikafka_types::records;
 use prost::Message;
@@ -62,6 +67,9 @@ async fn g7_no_kafka_request_takes_much_memory() {
         DescribeAclsRequest::KEY,
         AddOffsetsToTxnRequest::KEY,
         EndTxnRequest::KEY,
+        UnregisterBrokerRequest::KEY,
+        UnregisterControllerRequest::KEY,
+        RemoveRaftVoterRequest::KEY,
     ];
     let long = StrBytes::from("\u{1}".repeat(30_000));
     macro_rules! walk {
@@ -118,6 +126,20 @@ async fn g7_no_kafka_request_takes_much_memory() {
         DescribeProducersRequest 0 1000 |it| many(&mut it.topics, 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n]));
         ListTransactionsRequest 2 100_000 |it| it.state_filters = vec![g().0; n];
         DescribeTransactionsRequest 0 1000 |it| it.transactional_ids = vec![g().0.into(); n];
+        ShareGroupHeartbeatRequest 1 100_000 |it| (it.group_id, it.member_id, it.subscribed_topic_names) = (g(), "m".into(), Some(vec![t(); n]));
+        ShareGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g(); n];
+        ShareFetchRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, it.member_id) = (Some(g().0), Some(t().0))));
+        ShareAcknowledgeRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| it.group_id = Some(g().0)));
+        DescribeShareGroupOffsetsRequest 1 3000 |it| many(&mut it.groups, n, |group| group.group_id = g().0);
+        AlterShareGroupOffsetsRequest 0 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, topic.topic_name) = (GroupId("shared".into()), t())));
+        DeleteShareGroupOffsetsRequest 0 1000 |it| many(&mut it.topics, n, |topic| (it.group_id, topic.topic_name) = (GroupId("shared".into()), t()));
+        StreamsGroupHeartbeatRequest 1 100_000 |it| many(it.client_tags.insert(Vec::new()), n, |_| (it.group_id, it.member_id, it.member_epoch) = (g().0, "m".into(), 1));
+        StreamsGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g().0; n];
+        DescribeClientQuotasRequest 1 100_000 |it| many(&mut it.components, n, |part| part.entity_type = t().0);
+        AlterClientQuotasRequest 1 10 |it| many(&mut it.entries, 1, |entry| many(&mut entry.entity, n, |part| part.entity_type = t().0));
+        UpdateFeaturesRequest 1 100_000 |it| many(&mut it.feature_updates, n, |update| update.feature = t().0);
+        ListConfigResourcesRequest 1 100_000 |it| it.resource_types = vec![2; n];
+        AddRaftVoterRequest 0 100_000 |it| many(&mut it.listeners, n, |listener| listener.host = t().0);
         WriteTxnMarkersRequest 1 1000 |it| many(&mut it.markers, 1, |marker| many(&mut marker.topics, 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n])));
     }
     assert_eq!(Vec::from_iter(API_VERSIONS.iter().map(|api| api.0).filter(|key| !tried.contains(key))), [0; 0]);
