@@ -5,7 +5,15 @@ use crate::{NodeNumber, Shape, apache};
 use std::collections::BTreeMap;
 
 /// What so few nodes need, and what spares waits.
-const FOR_KAFKA: [&str; 12] = [
+const FOR_KAFKA: [&str; 20] = [
+    "share.coordinator.state.topic.replication.factor=1",
+    "share.coordinator.state.topic.min.isr=1",
+    "share.coordinator.state.topic.num.partitions=1",
+    "group.share.assignment.interval.ms=0",
+    "group.share.assignor.offload.enable=false",
+    "group.streams.assignment.interval.ms=0",
+    "group.streams.assignor.offload.enable=false",
+    "group.streams.initial.rebalance.delay.ms=0",
     "offsets.topic.replication.factor=1",
     "transaction.state.log.replication.factor=1",
     "transaction.state.log.min.isr=1",

@@ -3,6 +3,7 @@
 //! `make oracle` asks both, and writes Kafka's scripted answers to [`RECORDED`]. `make test` holds minikafka to those.
 
 mod access;
+mod admin;
 mod brokers;
 pub mod chosen;
 mod groups;
@@ -13,6 +14,8 @@ mod random;
 mod restarts;
 pub mod script;
 mod settings;
+mod shares;
+mod streams;
 mod topics;
 mod transactions;
 mod value;
@@ -26,7 +29,11 @@ use std::collections::BTreeMap;
 pub const RECORDED: &str = "tests/fixtures/kafka-answers.txt";
 
 /// For both sides, so that no answer differs only by a default.
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 9] = [
+    "group.share.heartbeat.interval.ms=5000",
+    "group.share.session.timeout.ms=45000",
+    "group.streams.heartbeat.interval.ms=5000",
+    "group.streams.session.timeout.ms=45000",
     "auto.create.topics.enable=false",
     "group.initial.rebalance.delay.ms=0",
     "group.consumer.heartbeat.interval.ms=5000",
@@ -91,6 +98,12 @@ impl Setup {
         for asker in askers {
             script.ask_as(*asker);
             for ask in [topics::ask, logs::ask, settings::ask, groups::ask, access::ask] {
+                ask(script);
+            }
+        }
+        for asker in askers {
+            script.ask_as(*asker);
+            for ask in [admin::ask, shares::ask, streams::ask] {
                 ask(script);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::value::Value;
 use kafka_protocol::messages::FetchResponse;
-use minikafka_server::kafka::Api;
+use minikafka_server::kafka::{Api, messages::share::ShareFetchResponse};
 use minikafka_types::{batch, transaction::Marker};
 use std::any::Any;
 
@@ -33,7 +33,14 @@ const ARBITRARY: [&str; 20] = [
 ];
 
 /// Texts for people, and tagged fields that are newer than any version that is asked for.
-const IGNORED: [&str; 4] = ["error_message", "batch_index_error_message", "documentation", "unknown_tagged_fields"];
+const IGNORED: [&str; 6] = [
+    "error_message",
+    "acknowledge_error_message",
+    "status_detail",
+    "batch_index_error_message",
+    "documentation",
+    "unknown_tagged_fields",
+];
 
 fn describe_batches(response: &mut FetchResponse) {
     for data in response.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
@@ -61,6 +68,14 @@ fn describe_batches(response: &mut FetchResponse) {
 pub fn text(api: Api, mut response: impl std::fmt::Debug + 'static) -> String {
     if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut() {
         describe_batches(fetched);
+    }
+    if let Some(shared) = (&mut response as &mut dyn Any).downcast_mut::<ShareFetchResponse>() {
+        for data in shared.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            data.records = String::from_iter(
+                batch::headers(&data.records).map(|one| format!("{}+{};", one.base_offset, one.count)),
+            )
+            .into();
+        }
     }
     let mut answer = Value::of(&response);
     answer.edit_fields(&mut |field, value| {

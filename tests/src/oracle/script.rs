@@ -65,7 +65,8 @@ pub struct Script {
 }
 
 const SETTLE_TOPIC: &str = "settle";
-const CHANGES_METADATA: [i16; 8] = [
+const CHANGES_METADATA: [i16; 9] = [
+    AlterClientQuotasRequest::KEY,
     CreateTopicsRequest::KEY,
     DeleteTopicsRequest::KEY,
     CreatePartitionsRequest::KEY,
