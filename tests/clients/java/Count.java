@@ -6,7 +6,7 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.state.Stores;
 
-/** `Count BROKERS STATE_DIR GUARANTEE` counts the values of topic `words` into `counts`, through a repartition and a versioned store. */
+/** `Count BROKERS STATE_DIR GUARANTEE PROTOCOL` counts the values of topic `words` into `counts`, through a repartition and a versioned store. */
 public final class Count {
     private Count() {}
 
@@ -16,6 +16,7 @@ public final class Count {
         settings.put("bootstrap.servers", args[0]);
         settings.put("state.dir", args[1]);
         settings.put("processing.guarantee", args[2]);
+        settings.put("group.protocol", args[3]);
         settings.put("commit.interval.ms", "100");
         settings.put("default.key.serde", Serdes.StringSerde.class.getName());
         settings.put("default.value.serde", Serdes.StringSerde.class.getName());

@@ -4,6 +4,7 @@ mod browser;
 mod definitions;
 mod drivers;
 mod grpc;
+mod java_groups;
 mod keystores;
 mod monitoring;
 mod programs;

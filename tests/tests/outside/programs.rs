@@ -9,14 +9,14 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::Stdio;
 
-const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+pub const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
 
 fn start(mut command: Command) -> Running {
     Running(command.stdout(Stdio::null()).spawn().unwrap())
 }
 
 /// Waits until what a command prints is as wanted. It may fail until then.
-async fn await_output(cluster: &Cluster, arguments: &str, is_wanted: impl Fn(&str) -> bool) {
+pub async fn await_output(cluster: &Cluster, arguments: &str, is_wanted: impl Fn(&str) -> bool) {
     until(240_000, async || {
         let output = String::from_utf8(run(&mut cluster.command(arguments), b"").stdout).unwrap();
         minikafka_runtime::sleep_ms(250).await;
@@ -35,8 +35,63 @@ async fn restart_all(cluster: &mut Cluster) {
 fn start_counting(cluster: &Cluster, guarantee: &str) -> Running {
     cluster.text("topic create words -p 2");
     cluster.text("topic create counts");
-    let state = cluster.dir.path().join("state");
-    start(apache::java(&format!("{QUICK_START} Count {} {} {guarantee}", cluster.brokers(), state.display())))
+    count(cluster, "state", guarantee, "classic")
+}
+
+fn count(cluster: &Cluster, state: &str, guarantee: &str, protocol: &str) -> Running {
+    let state = cluster.dir.path().join(state);
+    start(apache::java(&format!(
+        "{QUICK_START} Count {} {} {guarantee} {protocol}",
+        cluster.brokers(),
+        state.display()
+    )))
+}
+
+#[tokio::test]
+async fn a_streams_group_counts_exactly_once_while_nodes_and_instances_are_killed() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create words -p 2");
+    cluster.text("topic create counts");
+    cluster.text("group config count -c streams.num.standby.replicas=1");
+    let instance =
+        |cluster: &Cluster, state: usize| count(cluster, &format!("state-{state}"), "exactly_once_v2", "streams");
+    let mut instances = vec![instance(&cluster, 0), instance(&cluster, 1)];
+    let await_both = async |cluster: &Cluster| {
+        await_output(cluster, "group describe count", |group| group.contains("Stable with 2 members")).await;
+    };
+    let mut total = 0;
+    for id in 1..=3 {
+        for fault in ["node", "instance"] {
+            await_both(&cluster).await;
+            cluster.cli("produce words", &b"a\nb\nc\n".repeat(50));
+            match fault {
+                "node" => cluster.kill(id),
+                _ => drop(instances.remove(0)),
+            }
+            cluster.cli("produce words", &b"a\nb\nc\n".repeat(50));
+            total += 100;
+            let has_all =
+                |counts: &str| ["a", "b", "c"].iter().all(|word| counts.contains(&format!("{word}={total}\n")));
+            await_output(&cluster, "consume counts -e", has_all).await;
+            cluster.start_all().await;
+        }
+        instances.push(instance(&cluster, id as usize + 1));
+    }
+    assert_counted_once(&cluster, total);
+    await_both(&cluster).await;
+    let tool = |arguments: &str| tools::kafka_tool(&cluster, "streams.StreamsGroupCommand", arguments, b"");
+    assert!(tool("--list").contains("count"));
+    assert!(tool("--describe --group count --members").contains("STANDBY: 1:"));
+    assert!(tool("--describe --group count --offsets").contains("count words 0"));
+    assert_eq!(cluster.json("group describe count")["type"], "streams");
+}
+
+fn assert_counted_once(cluster: &Cluster, total: usize) {
+    let counts = cluster.text("consume counts -e");
+    for word in ["a=", "b=", "c="] {
+        let seen: Vec<usize> = counts.lines().filter_map(|line| line.strip_prefix(word)?.parse().ok()).collect();
+        assert_eq!(seen, Vec::from_iter(1..=total));
+    }
 }
 
 #[tokio::test]
@@ -65,11 +120,7 @@ async fn streams_counts_exactly_once_while_each_node_is_killed() {
         ["a", "b", "c"].iter().all(|word| counts.contains(&format!("{word}={count}\n")))
     })
     .await;
-    let counts = cluster.text("consume counts -e");
-    for word in ["a=", "b=", "c="] {
-        let seen: Vec<usize> = counts.lines().filter_map(|line| line.strip_prefix(word)?.parse().ok()).collect();
-        assert_eq!(seen, Vec::from_iter(1..=count));
-    }
+    assert_counted_once(&cluster, count);
 }
 
 #[tokio::test]

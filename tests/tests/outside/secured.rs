@@ -1,5 +1,6 @@
 use crate::*;
 use minikafka_tests::secured;
+use minikafka_tests::tokens::{self, Issuer};
 
 #[tokio::test]
 async fn quick_java_and_kcat_use_tls_and_scram_through_a_failover() {
@@ -50,4 +51,37 @@ async fn quick_java_and_kcat_use_tls_and_scram_through_a_failover() {
     assert_eq!(succeeded(reader.wait_with_output().unwrap()), b"before\nafter\n");
     tool("org.apache.kafka.tools.AclCommand", "--remove --force --topic t");
     assert_eq!(cluster.json("acl list"), serde_json::json!([]));
+}
+
+#[tokio::test]
+async fn java_logs_in_by_token_and_again_and_again_on_one_connection() {
+    let issuer = Issuer::new("one");
+    let dir = tempfile::tempdir().unwrap();
+    let [keys, token] = ["keys", "token"].map(|name| format!("{}/{name}", dir.path().display()));
+    std::fs::write(&keys, &issuer.keys).unwrap();
+    std::fs::write(&token, issuer.token("admin", 600, serde_json::json!({}))).unwrap();
+    let settings = [tokens::settings(&format!("file:{keys}")), vec!["connections.max.reauth.ms=1000".into()]].concat();
+    let cluster =
+        secured::start(Shape::Single, "SASL_PLAINTEXT", &Vec::from_iter(settings.iter().map(String::as_str))).await;
+    cluster.text("topic create t");
+    let oauth = "org.apache.kafka.common.security.oauthbearer";
+    let properties = [
+        format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:{token}"),
+        "-Dkafka.security.protocol=SASL_PLAINTEXT".into(),
+        "-Dkafka.sasl.mechanism=OAUTHBEARER".into(),
+        format!("-Dkafka.sasl.jaas.config={oauth}.OAuthBearerLoginModule required;"),
+        format!("-Dkafka.sasl.login.callback.handler.class={oauth}.OAuthBearerLoginCallbackHandler"),
+        format!("-Dkafka.sasl.oauthbearer.token.endpoint.url=file:{token}"),
+    ];
+    let java = drivers::java(4, &Vec::from_iter(properties.iter().map(String::as_str)));
+    let mut producer =
+        java.command(&cluster.brokers(), "produce t none").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    for offset in 0..5 {
+        std::io::Write::write_all(producer.stdin.as_mut().unwrap(), b"x\n").unwrap();
+        programs::await_output(&cluster, "consume t -e", |records| records.lines().count() > offset).await;
+        // Longer than a login lasts.
+        minikafka_runtime::sleep_ms(1100).await;
+    }
+    drop(producer.stdin.take());
+    assert!(producer.wait().unwrap().success() && !cluster.log(1).contains("closed the connection"));
 }

@@ -2,24 +2,89 @@
 
 use crate::*;
 
+/// What the tool prints, with single spaces for all white space.
+pub fn kafka_tool(cluster: &Cluster, class: &str, arguments: &str, input: &[u8]) -> String {
+    let brokers = cluster.brokers();
+    let mut java = Command::new("java");
+    java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(project_path("target/kafka-4/*"));
+    java.arg(format!("org.apache.kafka.tools.{class}"));
+    let address =
+        if arguments.contains("--bootstrap-controller") { vec![] } else { vec!["--bootstrap-server", &brokers] };
+    let mut words = [address, arguments.split_whitespace().collect()];
+    if class == "ClusterTool" {
+        words.reverse();
+    }
+    let output = String::from_utf8(succeeded(run(java.args(words.concat()), input))).unwrap();
+    output.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn expect_of(cluster: &Cluster) -> impl Fn(&str, &str, &[u8], &str) {
+    move |class, arguments, input, expected| {
+        let output = kafka_tool(cluster, class, arguments, input);
+        assert!(output.contains(expected), "{class} {arguments}: {output}");
+    }
+}
+
+#[tokio::test]
+async fn kafkas_tools_drive_quotas_loggers_share_groups_voters_and_brokers() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.start_node(4);
+    cluster.start_all().await;
+    let tool = expect_of(&cluster);
+    tool("ConfigCommand", "--alter --user ann --client app --add-config producer_byte_rate=5000", b"", "Completed");
+    tool("ConfigCommand", "--describe --entity-type users --entity-type clients", b"", "producer_byte_rate=5000");
+    tool("ConfigCommand", "--alter --broker-logger 2 --add-config minikafka_server=DEBUG", b"", "Completed");
+    tool("ConfigCommand", "--describe --broker-logger 2", b"", "minikafka_server=DEBUG");
+    tool("ConfigCommand", "--alter --group jobs --add-config share.auto.offset.reset=earliest", b"", "Completed");
+    tool("ConfigCommand", "--describe --entity-type groups", b"", "share.auto.offset.reset=earliest");
+    tool("FeatureCommand", "upgrade --feature share.version=2 --dry-run", b"", "share.version can be upgraded");
+
+    cluster.text("topic create t");
+    cluster.cli("produce t", b"one\ntwo\n");
+    let shares = "consumer.group.ShareGroupCommand";
+    tool("consumer.ConsoleShareConsumer", "--topic t --group jobs --max-messages 2", b"", "one two");
+    cluster.cli("produce t", b"three\n");
+    tool(shares, "--list", b"", "jobs");
+    tool(shares, "--describe --group jobs", b"", "jobs t 0 2 1");
+    tool(shares, "--describe --group jobs --state", b"", "Empty");
+    tool(shares, "--reset-offsets --group jobs --topic t --to-earliest --execute", b"", "jobs t 0 0");
+    tool("ShareConsumerPerformance", "--topic t --group jobs --num-records 3", b"", "nMsg.sec");
+    tool(shares, "--delete-offsets --group jobs --topic t", b"", "Successful");
+    tool(shares, "--delete --group jobs", b"", "was successful");
+
+    // The tool reads the new voter's id from a directory in Kafka's format.
+    let dir = cluster.dir.path().display();
+    std::fs::write(
+        format!("{dir}/meta.properties"),
+        "version=1\nnode.id=4\ncluster.id=x\ndirectory.id=AAAAAAAAAAAAAAAAAAABAA",
+    )
+    .unwrap();
+    let settings = format!(
+        "node.id=4\nprocess.roles=controller\nlog.dirs={dir}\ncontroller.listener.names=CONTROLLER\nlisteners=CONTROLLER://{}:{CONTROLLER_PORT}",
+        cluster.ip(4)
+    );
+    std::fs::write(format!("{dir}/voter.properties"), settings).unwrap();
+    tool(
+        "MetadataQuorumCommand",
+        &format!("--command-config {dir}/voter.properties add-controller"),
+        b"",
+        "Added controller 4",
+    );
+    let through_controller = format!("--bootstrap-controller {}:{CONTROLLER_PORT}", cluster.ip(1));
+    let voters = kafka_tool(&cluster, "MetadataQuorumCommand", &format!("{through_controller} describe --status"), b"");
+    let directory =
+        voters.split("\"id\": 4, \"directoryId\": \"").nth(1).and_then(|rest| rest.split('"').next()).expect(&voters);
+    let remove = format!("{through_controller} remove-controller -i 4 --controller-directory-id={directory}");
+    tool("MetadataQuorumCommand", &remove, b"", "Removed KRaft controller 4");
+    assert_eq!(cluster.json("quorum status")["voters"].as_array().unwrap().len(), 3);
+    tool("ClusterTool", "unregister --id 4", b"", "no longer registered");
+    programs::await_output(&cluster, "meta ls /brokers/ids", |ids| ids == "1\n2\n3\n").await;
+}
+
 #[tokio::test]
 async fn kafkas_own_tools_work() {
     let cluster = Cluster::start(Shape::Combined, &[]).await;
-    let brokers = cluster.brokers();
-    let tool = |class: &str, arguments: &str, input: &[u8], expected: &str| {
-        let mut java = Command::new("java");
-        java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(project_path("target/kafka-4/*"));
-        java.arg(format!("org.apache.kafka.tools.{class}"));
-        let mut words = [vec!["--bootstrap-server", &brokers], arguments.split_whitespace().collect()];
-        if class == "ClusterTool" {
-            words.reverse();
-        }
-        let output = String::from_utf8(succeeded(run(java.args(words.concat()), input))).unwrap();
-        assert!(
-            output.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected),
-            "{class} {arguments}: {output}"
-        );
-    };
+    let tool = expect_of(&cluster);
     tool("TopicCommand", "--create --topic t --replica-assignment 1:2", b"", "Created topic t");
     tool("ConfigCommand", "--alter --topic t --add-config retention.ms=9000000", b"", "Completed");
     tool("ConfigCommand", "--describe --topic t", b"", "retention.ms=9000000");

@@ -30,12 +30,16 @@ var (
 	configs  = flag.String("configs", "", "KEY=VALUE,... for a new topic")
 	protocol = flag.String("protocol", "classic", "of a group: classic or consumer")
 	width    = flag.Int("partitions", 1, "in each of many topics")
+	batch    = flag.Int("batch", 500, "records that a worker takes at once")
+	stock    = flag.Int("stock", 1<<40, "records that wait for the workers")
+	batches  = flag.Int("batch-bytes", 1000012, "the most in a produced batch")
+	clientID = flag.String("client-id", "kgo", "for quotas")
 	sessions = flag.Bool("sessions", true, "use fetch sessions")
 )
 
 var modes = map[string]func() figures{
 	"create": create, "leader": leader, "topics": topics, "group": group,
-	"produce": produce, "consume": consume,
+	"produce": produce, "consume": consume, "share": share,
 	"latency": latency, "unbatched": unbatched, "transactions": transactions,
 }
 
@@ -51,7 +55,8 @@ func check(_ *kgo.Record, err error) { must(0, err) }
 func connect(options ...kgo.Opt) *kgo.Client {
 	shared := []kgo.Opt{kgo.SeedBrokers(strings.Split(brokers, ",")...), kgo.DefaultProduceTopic(topic),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(50000),
-		kgo.MetadataMinAge(50 * time.Millisecond), kgo.UnknownTopicRetries(-1)}
+		kgo.MetadataMinAge(50 * time.Millisecond), kgo.UnknownTopicRetries(-1),
+		kgo.ClientID(*clientID), kgo.ProducerBatchMaxBytes(int32(*batches))}
 	if !*sessions {
 		shared = append(shared, kgo.DisableFetchSessions())
 	}

@@ -6,6 +6,7 @@ mod contender;
 mod copying;
 mod failover;
 mod peer;
+mod quotas;
 mod scale;
 mod tail;
 mod transactions;
@@ -31,6 +32,9 @@ enum Section {
     Kafka,
     /// Beside Kafka, in /dev/shm
     KafkaTmpfs,
+    /// A share group, beside Kafka
+    Shares,
+    Quotas,
     Waits,
     Grpc,
     Transactions,
@@ -76,6 +80,8 @@ impl Args {
             match section {
                 Section::Kafka => peer::table(&mut results, &std::env::temp_dir(), self.effort()),
                 Section::KafkaTmpfs => peer::table(&mut results, "/dev/shm".as_ref(), self.effort()),
+                Section::Shares => peer::shares(&mut results, self.effort()),
+                Section::Quotas => quotas::table(&mut results, if self.quick { 5 } else { 30 }).await,
                 Section::Waits => peer::waits(&mut results),
                 Section::Grpc => basics::grpc(&mut results, if self.quick { 1 } else { 3 }).await,
                 Section::Transactions => transactions::table(&mut results, if self.quick { 3 } else { 30 }).await,

@@ -64,10 +64,10 @@ struct Pass {
 }
 
 impl Pass {
-    fn over(contender: &Contender) -> Self {
+    fn over(contender: &Contender, cases: &[Case]) -> Self {
         let compiled_before = contender.compiler_seconds();
         let used_before = contender.sum_of_nodes(cpu_seconds);
-        let runs = CASES.iter().map(|case| contender.load(&format!("{} -for 2s", case.load)));
+        let runs = cases.iter().map(|case| contender.load(&format!("{} -for 2s", case.load)));
         let logarithms: Vec<f64> = runs.filter_map(|figures| Some(figures.get("per_second")?.ln())).collect();
         let used = contender.sum_of_nodes(cpu_seconds) - used_before;
         Self { speed: mean(&logarithms).exp(), compiler_share: (contender.compiler_seconds() - compiled_before) / used }
@@ -88,10 +88,10 @@ fn is_warm(passes: &[Pass]) -> bool {
 }
 
 /// Says how it went.
-fn warm(contender: &Contender, max_passes: usize) -> String {
+fn warm(contender: &Contender, cases: &[Case], max_passes: usize) -> String {
     let mut passes = Vec::new();
     while !is_warm(&passes) && passes.len() < max_passes {
-        passes.push(Pass::over(contender));
+        passes.push(Pass::over(contender, cases));
     }
     let last = passes[passes.len() - 1].speed;
     let speeds = Vec::from_iter(passes.iter().map(|pass| (100.0 * pass.speed / last).round() as u32));
@@ -139,24 +139,45 @@ fn compare_once([theirs, own]: [f64; 2]) -> String {
     format!("{} | {} | {:.3} |", number(theirs), number(own), own / theirs)
 }
 
+fn race(results: &mut Results, sides: &[Contender; 2], setup: &[&str], cases: &[Case], effort: &Effort) {
+    let [theirs, own] = sides.each_ref().map(|side| {
+        for step in setup {
+            side.load(step);
+        }
+        warm(side, cases, effort.max_warming_passes)
+    });
+    results.add("speed in each pass of warming (% of the last)", format!("{theirs} | {own} | |"));
+    for case in cases {
+        let measured = in_turns(sides, 2, |_| format!("{} -for {}s", case.load, effort.round.as_secs()));
+        for (figure, name) in case.rows {
+            results.add(*name, compare(&measured, figure));
+        }
+    }
+}
+
+/// Twenty workers of a share group on one partition, whose batches are as large as Java's.
+pub fn shares(results: &mut Results, effort: Effort) {
+    const SETUP: [&str; 2] = ["create jobs", "produce jobs -size 100 -megabytes 2000 -batch-bytes 16384"];
+    const CASES: [Case; 2] = [
+        Case {
+            load: "share jobs -count 20 -stock 20000000",
+            rows: &[("per_second", "accepted records a second, 500 at once"), ("seconds", "measured for (s)")],
+        },
+        Case {
+            load: "share jobs -count 20 -stock 20000000 -batch 100",
+            rows: &[("per_second", "the same, 100 at once")],
+        },
+    ];
+    results.add("mean (least-most)", "Kafka | minikafka | ratio | the client's share of the CPU");
+    race(results, &KINDS.map(|kind| Contender::start(kind, &std::env::temp_dir())), &SETUP, &CASES, &effort);
+}
+
 pub fn table(results: &mut Results, directory: &Path, effort: Effort) {
     results.add("mean (least-most)", "Kafka | minikafka | ratio | the client's share of the CPU");
     let sides = KINDS.map(|kind| Contender::start(kind, directory));
     let of_a_node = |figure: fn(u32) -> f64| sides.each_ref().map(|side| side.sum_of_nodes(figure) / 3.0);
     results.add("resident memory of a node, idle (MB)", compare_once(of_a_node(resident_mb)));
-    let [theirs, own] = sides.each_ref().map(|side| {
-        for step in SETUP {
-            side.load(step);
-        }
-        warm(side, effort.max_warming_passes)
-    });
-    results.add("speed in each pass of warming (% of the last)", format!("{theirs} | {own} | |"));
-    for case in &CASES {
-        let measured = in_turns(&sides, 2, |_| format!("{} -for {}s", case.load, effort.round.as_secs()));
-        for (figure, name) in case.rows {
-            results.add(*name, compare(&measured, figure));
-        }
-    }
+    race(results, &sides, &SETUP, &CASES, &effort);
     results.add("resident memory at its peak (MB)", compare_once(of_a_node(|pid| memory_mb(pid, "VmHWM"))));
     let_disk_rest();
     results.add("plain copying, as for produce (MB/s)", copying::producing(directory, effort.round).round());
