@@ -113,7 +113,8 @@ impl Producers {
     /// A marker that raises the epoch counts as a batch with sequence -1, so that 0 is next.
     pub fn observe(&mut self, batch: &Header, wall_ms: i64) {
         let Header { producer_id: id, base_offset, last_offset_delta, .. } = *batch;
-        if id < 0 {
+        // A source's producers never write here, and forgetting one would put all of ours in doubt.
+        if id < 0 || minikafka_types::mirrors::is_mirrored_producer(id) {
             return;
         }
         let history = self.by_id.entry(id).or_insert_with(|| ProducerHistory { id, ..Default::default() });

@@ -16,7 +16,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut all = protox::Compiler::new([ROOT])?;
     all.include_source_info(true).include_imports(true).open_files([PUBLIC, INTERNAL])?;
-    prost_build::Config::new().bytes(["."]).btree_map(["."]).compile_fds(all.file_descriptor_set())?;
+    prost_build::Config::new()
+        .bytes(["."])
+        .btree_map(["."])
+        .skip_debug([".minikafka.v1.MirrorSource"])
+        .compile_fds(all.file_descriptor_set())?;
     fs::write(out.join("typed.rs"), typed::generate(&all.descriptor_pool()))?;
     Ok(())
 }

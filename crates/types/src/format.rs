@@ -23,8 +23,10 @@ impl FormatLevel {
     pub const THIRD: Self = Self(3);
     /// Quotas, reading from followers, share and streams groups, and groups whose members mix two protocols.
     pub const FOURTH: Self = Self(4);
+    /// Mirrors.
+    pub const FIFTH: Self = Self(5);
     /// The highest that this release supports.
-    pub const NEWEST: Self = Self::FOURTH;
+    pub const NEWEST: Self = Self::FIFTH;
 
     /// The first level predates the fields that name one, so 0 stands for it too.
     pub fn new(number: u32) -> Self {

@@ -68,6 +68,11 @@ pub enum Guard {
     FollowerShowsOnlyCommitted,
     StoreAcceptance,
     KeepUnaccepted,
+    RenameSourceProducers,
+    CompareWithSource,
+    RefuseWritesToMirror,
+    AbortOnPromotion,
+    FollowOnlyWhatIsCopied,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -84,6 +84,8 @@ fn check_header(data: &[u8]) -> Result<Header> {
     ensure!(header.bytes == data.len(), InvalidRecord, "send exactly one batch for each partition");
     ensure!(!header.is_control(), InvalidRecord, "only a coordinator writes markers");
     ensure!(header.producer_id >= 0 || !header.is_transactional(), InvalidRecord, "a transaction needs a producer id");
+    let id = header.producer_id;
+    ensure!(!crate::mirrors::is_mirrored_producer(id), InvalidRecord, "producer id {id} is kept for mirrors");
     let counts_agree = header.count - 1 == header.last_offset_delta;
     ensure!(counts_agree, InvalidRecord, "the batch's record count and offsets disagree");
     let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;

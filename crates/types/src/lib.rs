@@ -14,6 +14,8 @@ pub mod format;
 pub mod guards;
 mod ids;
 pub mod intake;
+#[doc(hidden)]
+pub mod mirrors;
 pub mod records;
 #[doc(hidden)]
 pub mod rpc;

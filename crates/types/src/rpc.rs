@@ -62,6 +62,11 @@ macro_rules! with_unary_calls {
             ListAcls list_acls ListAclsRequest ListAclsResponse;
             AlterQuota alter_quota AlterQuotaRequest Done;
             ListQuotas list_quotas ListQuotasRequest ListQuotasResponse;
+            CreateMirror create_mirror CreateMirrorRequest Done;
+            AlterMirror alter_mirror AlterMirrorRequest Done;
+            DeleteMirror delete_mirror DeleteMirrorRequest Done;
+            DescribeMirrors describe_mirrors DescribeMirrorsRequest DescribeMirrorsResponse;
+            PromoteMirror promote_mirror PromoteMirrorRequest PromoteMirrorResponse;
         }
     };
 }
