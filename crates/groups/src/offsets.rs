@@ -5,7 +5,7 @@ use crate::{Coordinator, Now};
 use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, TopicPartition};
 use minikafka_types::internal::{PartitionKey, Phase, StoredOffset};
-use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure};
+use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure, error};
 
 const MAX_METADATA_BYTES: usize = 4096;
 
@@ -30,6 +30,7 @@ pub(crate) fn checked_offset(
         metadata,
         topic_id: lookup(&topic, partition)?,
         committed_at: now.wall_ms,
+        followed: false,
     };
     Ok((Place { group: group.into(), topic, partition }, stored))
 }
@@ -69,6 +70,39 @@ impl Coordinator {
             Ok(())
         };
         Ok(checked.into_iter().map(store).collect())
+    }
+
+    /// Takes a group's offsets from a mirror's source. What the group does here wins, and is an error if it lies behind.
+    pub fn follow(&mut self, name: &str, offsets: Vec<GroupOffset>, lookup: Lookup, now: Now) -> Result<()> {
+        let group = self.groups.get(name);
+        group.map_or(Ok(()), |group| group.check_has_offsets())?;
+        let has_members = group.is_some_and(|group| !group.stored.members.is_empty());
+        let mut news = Vec::new();
+        let mut trailing = None;
+        for (place, given) in offsets.into_iter().filter_map(|given| checked_offset(name, given, lookup, now).ok()) {
+            let known = group.and_then(|group| group.offsets.get(&(place.topic.clone(), place.partition)));
+            let known = known.filter(|known| known.topic_id == given.topic_id);
+            if has_members || known.is_some_and(|known| !known.followed) {
+                trailing = trailing.or(known.is_none_or(|known| known.offset < given.offset).then_some(place));
+            } else if known.is_none_or(|known| known.offset != given.offset || known.metadata != given.metadata) {
+                // The source's leader epochs mean nothing here.
+                news.push((place, StoredOffset { followed: true, leader_epoch: None, ..given }));
+            }
+        }
+        if !news.is_empty() {
+            self.change(name, now, |group, _| {
+                group.record_if_new();
+                Ok(())
+            })?;
+        }
+        for (place, stored) in news {
+            self.store_offset(place, stored);
+        }
+        let Some(Place { topic, partition, .. }) = trailing else { return Ok(()) };
+        Err(error!(
+            NonEmptyGroup,
+            "it is in use here, so it does not follow, but it is further at the source in {topic}/{partition}"
+        ))
     }
 
     pub fn check_member(&self, name: &str, member: &str, epoch: i32) -> Result<()> {

@@ -32,6 +32,26 @@ fn names_host(acl: &Acl, host: &str) -> bool {
     acl.host == "*" || address(&acl.host).is_some_and(|named| Some(named) == address(host))
 }
 
+pub fn check_acl(acl: &Acl) -> Result<()> {
+    let known = acl.resource() != Resource::Unknown && acl.operation() != Operation::Unknown;
+    ensure!(known, InvalidRequest, "an ACL is about a topic, a group or the cluster, and an operation on it");
+    ensure!(acl.principal.starts_with("User:"), InvalidRequest, "a principal is User:NAME, not {:?}", acl.principal);
+    ensure!(
+        acl.host == "*" || acl.host.parse::<IpAddr>().is_ok(),
+        InvalidRequest,
+        "a host is an IP address or *, not {:?}",
+        acl.host
+    );
+    ensure!(
+        !acl.name.is_empty() && acl.name.len().max(acl.principal.len()) <= MAX_NAME_BYTES,
+        InvalidRequest,
+        "a name has 1 to {MAX_NAME_BYTES} bytes"
+    );
+    let is_ours = acl.resource() != Resource::Cluster || [CLUSTER_NAME, "*"].contains(&acl.name.as_str());
+    ensure!(is_ours, InvalidRequest, "in an ACL, the cluster is called {CLUSTER_NAME}");
+    Ok(())
+}
+
 impl Image {
     /// `None` if no rule at all is about the resource.
     pub fn allows(
@@ -112,27 +132,7 @@ impl Draft {
             self.put(Change::RemoveAcl(acl.clone()));
         }
         for acl in add {
-            let known = acl.resource() != Resource::Unknown && acl.operation() != Operation::Unknown;
-            ensure!(known, InvalidRequest, "an ACL is about a topic, a group or the cluster, and an operation on it");
-            ensure!(
-                acl.principal.starts_with("User:"),
-                InvalidRequest,
-                "a principal is User:NAME, not {:?}",
-                acl.principal
-            );
-            ensure!(
-                acl.host == "*" || acl.host.parse::<IpAddr>().is_ok(),
-                InvalidRequest,
-                "a host is an IP address or *, not {:?}",
-                acl.host
-            );
-            ensure!(
-                !acl.name.is_empty() && acl.name.len().max(acl.principal.len()) <= MAX_NAME_BYTES,
-                InvalidRequest,
-                "a name has 1 to {MAX_NAME_BYTES} bytes"
-            );
-            let is_ours = acl.resource() != Resource::Cluster || [CLUSTER_NAME, "*"].contains(&acl.name.as_str());
-            ensure!(is_ours, InvalidRequest, "in an ACL, the cluster is called {CLUSTER_NAME}");
+            check_acl(acl)?;
             self.put(Change::AddAcl(acl.clone()));
         }
         self.add_event("acls_changed", "", || format!("{} ACLs were added and {} removed", add.len(), remove.len()));

@@ -30,6 +30,7 @@ pub struct Image {
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
     pub quotas: Arc<BTreeMap<crate::quotas::Entity, BTreeMap<String, f64>>>,
+    pub mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: RedBlackTreeMapSync<String, TopicId>,
@@ -44,6 +45,7 @@ pub struct TopicImage {
     pub inherited: Vec<String>,
     pub retry_token: u64,
     pub(crate) default_replicas: bool,
+    pub mirroring: Option<Arc<Mirroring>>,
     pub partitions: Vec<Arc<Partition>>,
     /// Only what the topic itself sets, without any node's defaults.
     pub(crate) own_config: TopicConfig,
@@ -88,6 +90,7 @@ impl TopicImage {
             inherited: self.inherited.clone(),
             retry_token: self.retry_token,
             default_replicas: self.default_replicas,
+            mirroring: self.mirroring.as_deref().cloned(),
         }
     }
 }
@@ -172,17 +175,31 @@ impl Image {
                 };
             }
             Change::Quota(quota) => self.put_quota(quota),
+            Change::Mirror(mirror) => {
+                drop(Arc::make_mut(&mut self.mirrors).insert(mirror.name.clone(), Arc::new(mirror)))
+            }
+            Change::RemoveMirror(name) => drop(Arc::make_mut(&mut self.mirrors).remove(&name)),
             Change::Controller(controller) => self.controller = controller,
             Change::Voters(voters) => self.voters = voters.voters,
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Change::NextProducerId(id) => self.next_producer_id = id,
-            Change::Topic(Topic { id, name, configs, inherited, retry_token, default_replicas }) => {
+            Change::Topic(Topic { id, name, configs, inherited, retry_token, default_replicas, mirroring }) => {
+                let mirroring = mirroring.map(Arc::new);
                 self.names.insert_mut(name.clone(), id);
                 let own_config = TopicConfig::resolve([&configs]);
                 let partitions = self.topics.get(&id).map(|old| old.partitions.clone()).unwrap_or_default();
-                let topic =
-                    TopicImage { id, name, configs, inherited, retry_token, default_replicas, partitions, own_config };
+                let topic = TopicImage {
+                    id,
+                    name,
+                    configs,
+                    inherited,
+                    retry_token,
+                    default_replicas,
+                    mirroring,
+                    partitions,
+                    own_config,
+                };
                 self.topics.insert_mut(id, Arc::new(topic));
             }
             Change::RemoveTopic(id) => {
@@ -230,6 +247,7 @@ impl Image {
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
             .chain(self.runtime_settings.iter().map(|(scope, values)| scope.record(values.clone())))
             .chain(self.listed_quotas().map(Change::Quota))
+            .chain(self.mirrors.values().map(|mirror| Change::Mirror(Mirror::clone(mirror))))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())));
         let partitions = self.topics.values().flat_map(|topic| &topic.partitions).cloned().map(Edit::Partition);

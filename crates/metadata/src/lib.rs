@@ -14,6 +14,7 @@ mod evidence;
 pub mod group_config;
 pub mod health;
 mod image;
+pub mod mirrors;
 mod moves;
 mod partition;
 mod placement;

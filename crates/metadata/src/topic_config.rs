@@ -3,8 +3,8 @@
 use crate::setting::{INT_MAX, Kind, Kind::*, items};
 use minikafka_types::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
 use minikafka_types::intake::Rules;
-use minikafka_types::{Result, ensure, error};
-use std::collections::BTreeMap;
+use minikafka_types::{Result, api::MirrorState, ensure, error, internal::Mirroring};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A higher `max.message.bytes` counts as this.
 pub const MAX_BATCH_BYTES: usize = MAX_DECOMPRESSED_BYTES;
@@ -25,6 +25,7 @@ pub struct TopicConfig {
     pub flush_messages: u64,
     pub flush_ms: u64,
     pub takes_dead_letters: bool,
+    pub mirroring: Option<Arc<Mirroring>>,
     pub(crate) min_insync_replicas: Option<usize>,
     pub(crate) unclean_election: bool,
 }
@@ -197,9 +198,25 @@ impl TopicConfig {
             flush_messages: given.number("flush.messages"),
             flush_ms: given.number("flush.ms"),
             takes_dead_letters: given.text("errors.deadletterqueue.group.enable").eq_ignore_ascii_case("true"),
+            mirroring: None,
             min_insync_replicas: given.limit("min.insync.replicas").map(|count| count as usize),
             unclean_election: given.text("unclean.leader.election.enable").eq_ignore_ascii_case("true"),
         }
+    }
+
+    /// A stopped copy may be all that is left of its records, and its settings may be out of date. So it keeps everything.
+    pub fn under(mut self, mirroring: Option<Arc<Mirroring>>) -> Self {
+        if mirroring.as_ref().is_some_and(|mirroring| mirroring.state() == MirrorState::Stopped) {
+            self.retention_ms = None;
+            self.retention_bytes = None;
+            self.compact = false;
+        }
+        Self { mirroring, ..self }
+    }
+
+    /// Its tie to a mirror, unless it is promoted.
+    pub fn mirrored(&self) -> Option<&Mirroring> {
+        self.mirroring.as_deref().filter(|mirroring| !mirroring.is_promoted())
     }
 
     pub(crate) fn check_together(&self) -> Result<()> {

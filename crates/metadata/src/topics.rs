@@ -30,7 +30,7 @@ impl Image {
     }
 
     /// Gives a topic a copy of the default for each of `names` that it has no value for.
-    fn inherit(&self, topic: &mut Topic, names: &[&str], policy: &Policy) {
+    pub(crate) fn inherit(&self, topic: &mut Topic, names: &[&str], policy: &Policy) {
         for name in names.iter().filter(|_| !self.is_internal(&topic.name)) {
             if let Some(value) = self.stamp(name, policy).filter(|_| !topic.configs.contains_key(*name)) {
                 topic.configs.insert(name.to_string(), value);
@@ -178,6 +178,7 @@ impl Draft {
             inherited: Vec::new(),
             retry_token: *retry_token,
             default_replicas,
+            mirroring: None,
         };
         TopicConfig::resolve([&topic.configs]).check_together()?;
         self.image.inherit(&mut topic, &STAMPED, policy);
@@ -213,6 +214,11 @@ impl Draft {
     }
 
     pub fn add_partitions(&mut self, request: &AddPartitionsRequest, policy: &Policy) -> Result<()> {
+        self.image.topic(&request.name)?.check_is_own()?;
+        self.grow_topic(request, policy)
+    }
+
+    pub(crate) fn grow_topic(&mut self, request: &AddPartitionsRequest, policy: &Policy) -> Result<()> {
         let name = &request.name;
         let total = request.total;
         let topic = self.image.topic(name)?;
@@ -237,7 +243,7 @@ impl Draft {
         Ok(())
     }
 
-    fn put_topic(&mut self, topic: Topic) {
+    pub(crate) fn put_topic(&mut self, topic: Topic) {
         let id = topic.id;
         self.put(Change::Topic(topic));
         let keys: Vec<_> = self.image.topics[&id].partitions.iter().map(|partition| partition.key()).collect();
@@ -262,6 +268,7 @@ impl Draft {
 
     pub fn alter_topic(&mut self, request: &AlterTopicRequest, policy: &Policy) -> Result<()> {
         let old = self.image.topic(&request.name)?.clone();
+        old.check_is_own()?;
         let mut topic = old.record();
         request.set.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
         let name = &request.name;
