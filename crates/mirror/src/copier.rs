@@ -1,0 +1,179 @@
+//! Copying one partition from one leader of the source.
+//!
+//! A copier first proves that the source goes on from where the copy ends. After any error, or any change of leader on
+//! either side, a new one takes its place and proves that again.
+
+use crate::fit::{Fitting, Whole, whole_batches};
+use crate::last_batch::{LastBatch, Likeness};
+use crate::{Bounds, Fetched};
+use bytes::Bytes;
+use minikafka_types::api::Done;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::{Divergence, Resumption, copy_report::Finding};
+use minikafka_types::{Code, LeaderEpoch, Offset, Result};
+
+/// The copy, as its leader has it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    pub high_watermark: Offset,
+    /// Where its oldest open transaction begins.
+    pub oldest_open: Option<Offset>,
+    pub resumption: Resumption,
+    /// The source has seemed to be shorter, so only proof of the opposite lets it go on.
+    pub is_in_doubt: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Bounds,
+    Fetch(Offset),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    Nothing,
+    Append(Bytes),
+    /// For the controller. This copier is then done.
+    Report(Finding),
+}
+
+enum Stage {
+    Surveying(Option<LastBatch>),
+    Comparing(LastBatch),
+    Copying,
+}
+
+pub struct Copier {
+    stage: Stage,
+    epoch: LeaderEpoch,
+    pub(crate) end: Offset,
+    source_start: Offset,
+    pub(crate) source_end: Option<Offset>,
+    pub(crate) newest_timestamp: Option<i64>,
+    /// The last answer showed a transaction as ended that is open here.
+    misses_marker: bool,
+}
+
+fn diverged(reason: String) -> Outcome {
+    Outcome::Report(Finding::Divergence(Divergence { reason, is_final: true }))
+}
+
+impl Copier {
+    pub fn new(epoch: LeaderEpoch, end: Offset, last: Option<LastBatch>) -> Self {
+        Self {
+            newest_timestamp: last.as_ref().map(|last| last.header.max_timestamp).filter(|time| *time >= 0),
+            stage: Stage::Surveying(last.filter(|_| holds(Guard::CompareWithSource))),
+            epoch,
+            end,
+            source_start: Offset::ZERO,
+            source_end: None,
+            misses_marker: false,
+        }
+    }
+
+    /// Of the copy, once all that was given out has been appended.
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub fn next(&self) -> Next {
+        match &self.stage {
+            Stage::Surveying(_) => Next::Bounds,
+            Stage::Comparing(last) => Next::Fetch(last.header.base_offset.max(self.source_start)),
+            Stage::Copying => Next::Fetch(self.end.max(self.source_start)),
+        }
+    }
+
+    pub fn on_bounds(&mut self, bounds: Bounds, held: Held) -> Outcome {
+        let Stage::Surveying(last) = std::mem::replace(&mut self.stage, Stage::Copying) else {
+            return Outcome::Nothing;
+        };
+        let Bounds { start, high_watermark, .. } = bounds;
+        let end = self.end;
+        self.source_start = start;
+        self.source_end = Some(high_watermark);
+        if high_watermark < end {
+            let reason =
+                format!("the source has been truncated: it ends before offset {end}, which was copied from it");
+            let finding = Finding::Divergence(Divergence { reason, is_final: false });
+            return Outcome::Report(finding);
+        }
+        match last.filter(|_| start < end) {
+            Some(last) => self.stage = Stage::Comparing(last),
+            None if held.is_in_doubt => return self.unprovable(),
+            None if start > end => return self.skip_to(start, held),
+            None => {}
+        }
+        Outcome::Nothing
+    }
+
+    fn unprovable(&self) -> Outcome {
+        diverged(format!("the source has been truncated before offset {}, and has been written again", self.end))
+    }
+
+    /// The source has deleted what would come next. That is put on record before it is skipped.
+    fn skip_to(&self, offset: Offset, held: Held) -> Outcome {
+        if let Some(open) = held.oldest_open {
+            return diverged(format!(
+                "the source deleted the end of the transaction at offset {open} before it was copied"
+            ));
+        }
+        if held.resumption.offset >= offset {
+            return Outcome::Nothing;
+        }
+        let has_records = self.end > held.resumption.start;
+        let start = if has_records { held.resumption.start } else { offset };
+        Outcome::Report(Finding::Resumption(Resumption { start, offset }))
+    }
+
+    /// An error may pass: the bytes may have been spoilt on their way.
+    pub fn on_fetched(&mut self, fetched: &Fetched, held: Held) -> Result<Outcome> {
+        self.source_end = Some(fetched.bounds.high_watermark.max(self.end));
+        match whole_batches(&fetched.batches).and_then(|batches| self.on_batches(&batches, fetched.bounds, held)) {
+            Err(error) if error.code == Code::InvalidRecord => {
+                Ok(diverged(format!("the source's next batch cannot be copied: {error}")))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn on_batches(&mut self, batches: &[Whole], bounds: Bounds, held: Held) -> Result<Outcome> {
+        if let Stage::Comparing(last) = &self.stage {
+            let first = batches.iter().find(|batch| batch.header.end_offset() > last.header.base_offset);
+            let Some(first) = first else { return Ok(Outcome::Nothing) };
+            match last.compare(&first.header, first.data)? {
+                Likeness::Same if held.is_in_doubt => return Ok(Outcome::Report(Finding::Agreement(Done {}))),
+                Likeness::Gone if held.is_in_doubt => return Ok(self.unprovable()),
+                Likeness::Different => return Ok(self.unprovable()),
+                Likeness::Same | Likeness::Gone => self.stage = Stage::Copying,
+            }
+        }
+        let mut fitting = Fitting::onto(self.end);
+        fitting.take(batches)?;
+        // Any other start may lie within a batch.
+        if bounds.high_watermark == self.source_start {
+            fitting.fill_to(self.source_start);
+        }
+        if fitting.end == self.end {
+            return Ok(self.check_transactions(bounds, held));
+        }
+        self.misses_marker = false;
+        self.end = fitting.end;
+        self.newest_timestamp = fitting.newest_timestamp.or(self.newest_timestamp);
+        Ok(Outcome::Append(fitting.finish(self.epoch)))
+    }
+
+    /// Compaction at the source can take a marker that was never copied. One answer may only show a race.
+    fn check_transactions(&mut self, bounds: Bounds, held: Held) -> Outcome {
+        let has_ended =
+            |open: &Offset| bounds.high_watermark == self.end && bounds.last_stable_offset > bounds.start.max(*open);
+        let missed = held.oldest_open.filter(has_ended);
+        let was_missed = std::mem::replace(&mut self.misses_marker, missed.is_some());
+        match missed.filter(|_| was_missed) {
+            Some(open) => diverged(format!(
+                "the source compacted the end of the transaction at offset {open} before it was copied"
+            )),
+            None => Outcome::Nothing,
+        }
+    }
+}

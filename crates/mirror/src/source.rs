@@ -1,0 +1,135 @@
+//! What a source says of itself, in no protocol's terms.
+
+use bytes::Bytes;
+use minikafka_types::api::GroupOffset;
+use minikafka_types::{Offset, Result, ensure, error};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub cluster_id: String,
+    /// The addresses of the live ones.
+    pub brokers: BTreeMap<i32, String>,
+    pub topics: BTreeMap<String, SourceTopic>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SourceTopic {
+    /// Empty if the source gives its topics none.
+    pub id: Bytes,
+    pub is_internal: bool,
+    /// By partition.
+    pub leaders: Vec<SourceLeader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SourceLeader {
+    pub broker: Option<i32>,
+    pub epoch: i32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourcePartition {
+    pub topic: String,
+    pub topic_id: Bytes,
+    pub index: i32,
+    /// A broker that knows another one refuses.
+    pub leader_epoch: i32,
+}
+
+/// A partition, and the address of its leader.
+pub struct Located<'a> {
+    pub address: &'a str,
+    pub partition: SourcePartition,
+}
+
+impl SourceTopic {
+    /// Whether it can be the topic that had `id`.
+    pub fn has_id(&self, id: &[u8]) -> bool {
+        id.is_empty() || self.id.is_empty() || self.id == id
+    }
+}
+
+impl Layout {
+    /// Adds what another broker knows, since either may be cut off from its cluster.
+    pub fn merge(&mut self, other: Self) {
+        self.brokers.extend(other.brokers);
+        for (name, theirs) in other.topics {
+            let ours = self.topics.entry(name).or_insert_with(|| theirs.clone());
+            if ours.id != theirs.id {
+                continue;
+            }
+            for (index, leader) in theirs.leaders.into_iter().enumerate() {
+                match ours.leaders.get_mut(index) {
+                    Some(known) if known.epoch < leader.epoch => *known = leader,
+                    Some(_) => {}
+                    None => ours.leaders.push(leader),
+                }
+            }
+        }
+    }
+
+    pub fn locate(&self, name: &str, id: &[u8], index: i32) -> Result<Located<'_>> {
+        let topic = self
+            .topics
+            .get(name)
+            .ok_or_else(|| error!(UnknownTopicOrPartition, "the source does not show the topic"))?;
+        ensure!(topic.has_id(id), UnknownTopicId, "the source has another topic of this name");
+        let leader = topic.leaders.get(index as usize);
+        let found = leader.and_then(|leader| Some((self.brokers.get(&leader.broker?)?, leader.epoch)));
+        let (address, leader_epoch) =
+            found.ok_or_else(|| error!(LeaderNotAvailable, "it has no leader at the source"))?;
+        Ok(Located {
+            address,
+            partition: SourcePartition { topic: name.into(), topic_id: topic.id.clone(), index, leader_epoch },
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    Topic,
+    /// The source's operator has changed the default.
+    Broker,
+    BuiltIn,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceSetting {
+    pub name: String,
+    pub value: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bounds {
+    pub start: Offset,
+    pub last_stable_offset: Offset,
+    pub high_watermark: Offset,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceFetch {
+    pub partition: SourcePartition,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimits {
+    pub wait_ms: u32,
+    pub bytes: u32,
+    pub partition_bytes: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    pub bounds: Bounds,
+    /// As the source stores them, with open and aborted transactions. The last may be cut short.
+    pub batches: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceGroup {
+    pub name: String,
+    pub offsets: Result<Vec<GroupOffset>>,
+}
