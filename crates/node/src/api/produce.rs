@@ -146,7 +146,9 @@ impl Node {
         if request.batch.is_empty() {
             request.batch = batch_of(&request)?.into();
         }
-        let batch = intake::check(&request.batch, &replica.config().intake, wall_ms())?;
+        let config = replica.config();
+        replica.check_takes_writes(&config)?;
+        let batch = intake::check(&request.batch, &config.intake, wall_ms())?;
         let header = batch.header;
         if header.is_transactional() || request.producer.is_some() {
             ensure!(acks == Acks::All, InvalidRequiredAcks, "a transaction's writes need acks=all");

@@ -139,6 +139,16 @@ impl Broker {
         current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))
     }
 
+    /// Returns once this broker has acted on the change.
+    pub async fn change_mirror(&self, name: &str, kind: mirror_change::Kind) -> Result<()> {
+        const CATCH_UP_MS: Millis = 10_000;
+        let context = self.context();
+        let call = Call::Mirror(MirrorChange { name: name.into(), kind: Some(kind) });
+        let version = self.ask_controller(&context.data_peers, call).await?.version;
+        let current = context.image_where(CATCH_UP_MS, |image| image.version >= version).await;
+        current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))
+    }
+
     pub async fn report_group_events(&self, group_events: Vec<minikafka_types::api::Event>) -> Result<()> {
         let reports = ReplicaReports { group_events, ..Default::default() };
         self.ask_controller(&self.context().data_peers, Call::Reports(reports)).await.map(drop)

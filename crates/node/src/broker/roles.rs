@@ -87,7 +87,7 @@ impl Broker {
             };
             let config = Arc::new(self.context().config.of_topic(image, topic));
             // So does a change of the topic's settings.
-            let before = before.filter(|before| before.configs == topic.configs);
+            let before = before.filter(|before| before.configs == topic.configs && before.mirroring == topic.mirroring);
             for (index, partition) in topic.partitions.iter().enumerate() {
                 if before.and_then(|before| before.partitions.get(index)) == Some(partition) {
                     continue;

@@ -24,6 +24,7 @@ impl Replica {
         {
             self.on_fault(state, fault);
         }
+        self.settle_mirroring(state);
         if state.config.delete && matches!(state.role, Role::Leader(_)) {
             let start = state.log.retained_from(state.config.retention_ms, state.config.retention_bytes, now);
             self.advance_start(state, start);

@@ -2,6 +2,7 @@
 
 use super::bells::Bells;
 use super::{Feed, Replica, Role, State};
+use bytes::Bytes;
 use minikafka_log::{Caching, Log};
 use minikafka_replica::{Admission, Beginning, Leader};
 use minikafka_runtime::{now_ms, wall_ms};
@@ -55,7 +56,7 @@ impl Leading {
         }
     }
 
-    fn wait_for(&mut self, end: Offset) -> oneshot::Receiver<Result<()>> {
+    pub fn wait_for(&mut self, end: Offset) -> oneshot::Receiver<Result<()>> {
         let (answer, committed) = oneshot::channel();
         while self.waiters.pop_front_if(|waiter| waiter.answer.is_closed()).is_some() {}
         let place = self.waiters.partition_point(|waiter| waiter.end <= end);
@@ -164,14 +165,18 @@ impl Replica {
 
     /// Gives a batch the next offsets, and wakes the followers. The caller must plan flushes.
     pub(super) fn append_new(&self, state: &mut State, mut data: Buffer) -> Result<Range<Offset>> {
+        self.check_takes_writes(&state.config)?;
+        batch::place(&mut data, state.log.end(), state.partition.leader_epoch);
+        self.append_placed(state, data.into())
+    }
+
+    pub(super) fn append_placed(&self, state: &mut State, batches: Bytes) -> Result<Range<Offset>> {
         let id = self.shared.broker_id();
         let has_room = !self.shared.context.is_disk_full();
         ensure!(has_room, Storage, "the disk of broker {id} is nearly full: free some space or delete data");
-        let leader_epoch = state.partition.leader_epoch;
         let (leading, log) = self.leading(state, None)?;
         let base = log.end();
-        batch::place(&mut data, base, leader_epoch);
-        if let Err(fault) = log.append(data.into(), Caching::Keep, wall_ms()) {
+        if let Err(fault) = log.append(batches, Caching::Keep, wall_ms()) {
             let unknown = !fault.is_shortage();
             return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
         }
@@ -234,6 +239,7 @@ impl Replica {
             leading.send_marks(self.key);
             leading.bells.ring();
             self.changed.notify_waiters();
+            self.start_as_source_does(state);
             self.plan_flushes(state);
         }
     }

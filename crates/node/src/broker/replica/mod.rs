@@ -8,6 +8,7 @@ mod facts;
 mod feeding;
 mod following;
 mod leading;
+mod mirroring;
 mod reading;
 mod storage;
 mod transactions;
@@ -174,6 +175,7 @@ impl Replica {
             _ => self.give_up_role(state, Role::Idle),
         }
         self.advance(state);
+        self.settle_mirroring(state);
         self.plan_flushes(state);
         let is_unsettled = |leader: &mut Leader| leader.needs_review() || leader.has_candidate();
         if state.leader().is_some_and(is_unsettled) || state.log.damage().is_some() {

@@ -4,6 +4,7 @@ use super::{Replica, State};
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::ProducerInfo;
 use minikafka_types::internal::{ProducerHistory, ProducerIdAndEpoch, Stamp, TransactionSpan};
+use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
 use minikafka_types::{LeaderEpoch, Result, Typed};
 use std::collections::BTreeMap;
@@ -62,7 +63,7 @@ impl Replica {
         Ok(state.partition.leader_epoch)
     }
 
-    fn end_transaction(self: &Arc<Self>, state: &mut State, marker: Marker, stamp: Stamp) -> Result<()> {
+    pub(super) fn end_transaction(self: &Arc<Self>, state: &mut State, marker: Marker, stamp: Stamp) -> Result<()> {
         self.check_min_isr(state, None)?;
         self.append_new(state, marker.encode(wall_ms()).into())?;
         self.leading(state, None)?.0.gate.on_ended(marker.producer.id, stamp);
@@ -70,13 +71,20 @@ impl Replica {
         Ok(())
     }
 
-    /// None, unless it leads.
+    /// Those of this cluster's own producers. None, unless it leads.
     pub fn open_transactions(&self) -> Vec<TransactionSpan> {
         let state = &mut *self.lock();
         if state.leader().is_none() {
             return Vec::new();
         }
-        state.log.derived().transactions.open().copied().collect()
+        state
+            .log
+            .derived()
+            .transactions
+            .open()
+            .filter(|span| !is_mirrored_producer(span.producer.id))
+            .copied()
+            .collect()
     }
 
     pub fn describe_producers(&self) -> Result<Vec<ProducerInfo>> {

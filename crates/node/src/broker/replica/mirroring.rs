@@ -1,0 +1,100 @@
+//! What a leader does for a topic that is, or was, a copy of another cluster's.
+
+use super::storage::PlannedRead;
+use super::{Replica, Role, State};
+use bytes::Bytes;
+use minikafka_metadata::{TopicConfig, mirrors::read_only};
+use minikafka_mirror::{Copier, Held, LastBatch};
+use minikafka_types::api::MirrorState;
+use minikafka_types::batch::Header;
+use minikafka_types::guards::{Guard, holds};
+use minikafka_types::internal::Stamp;
+use minikafka_types::mirrors::is_mirrored_producer;
+use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::{LeaderEpoch, Result, ensure, error};
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+impl Replica {
+    pub fn check_takes_writes(&self, config: &TopicConfig) -> Result<()> {
+        let mirrored = config.mirrored().filter(|_| holds(Guard::RefuseWritesToMirror));
+        mirrored.map_or(Ok(()), |mirroring| Err(read_only(&self.topic, &mirroring.mirror)))
+    }
+
+    /// One that goes on from the end of the log.
+    pub async fn copier(&self, epoch: LeaderEpoch) -> Result<Copier> {
+        let (end, planned) = {
+            let state = &mut *self.lock();
+            let (_, log) = self.leading(state, Some(epoch))?;
+            let end = log.end();
+            (end, (log.first_stored() < end).then(|| PlannedRead::of(log, end - 1..end, 1)))
+        };
+        let Some(planned) = planned else { return Ok(Copier::new(epoch, end, None)) };
+        Ok(Copier::new(epoch, end, LastBatch::of(&self.finish_read(planned).await?)?))
+    }
+
+    /// Fails unless a copy could be appended.
+    pub fn held(&self, epoch: LeaderEpoch) -> Result<Held> {
+        let state = &mut *self.lock();
+        self.check_min_isr(state, Some(epoch))?;
+        let mirroring =
+            state.config.mirrored().ok_or_else(|| error!(InvalidRequest, "{self} is no longer mirrored"))?;
+        Ok(Held {
+            high_watermark: state.log.high_watermark(),
+            oldest_open: state.log.derived().transactions.open().map(|span| span.first_offset).min(),
+            resumption: mirroring.resumption(self.key.index),
+            is_in_doubt: mirroring.divergences.contains_key(&self.key.index),
+        })
+    }
+
+    /// Appends what a copier of `epoch` has given out, and tells when that is committed.
+    pub fn append_copies(
+        self: &Arc<Self>,
+        batches: Bytes,
+        epoch: LeaderEpoch,
+    ) -> Result<oneshot::Receiver<Result<()>>> {
+        let state = &mut *self.lock();
+        self.check_min_isr(state, Some(epoch))?;
+        let is_copying = state.config.mirrored().is_some_and(|mirroring| mirroring.state() == MirrorState::Copying);
+        ensure!(is_copying, InvalidRequest, "{self} is no longer being copied");
+        ensure!(
+            Header::parse(&batches)?.base_offset == state.log.end(),
+            OffsetNotAvailable,
+            "{self} has grown during the fetch"
+        );
+        let end = self.append_placed(state, batches)?.end;
+        let committed = self.leading(state, None)?.0.wait_for(end);
+        self.advance(state);
+        self.plan_flushes(state);
+        Ok(committed)
+    }
+
+    /// The offsets before the source's start are only held by empty batches, which go once they are committed.
+    pub(super) fn start_as_source_does(self: &Arc<Self>, state: &mut State) {
+        let Some(mirroring) = &state.config.mirroring else { return };
+        let start = mirroring.resumption(self.key.index).start;
+        if start <= state.log.high_watermark() {
+            self.advance_start(state, start);
+        }
+    }
+
+    /// Does what an earlier leader, or an earlier attempt, may have left undone.
+    pub(super) fn settle_mirroring(self: &Arc<Self>, state: &mut State) {
+        if !matches!(state.role, Role::Leader(_)) {
+            return;
+        }
+        self.start_as_source_does(state);
+        if state.config.mirrored().is_some() || !holds(Guard::AbortOnPromotion) {
+            return;
+        }
+        // No marker will come from the source any more, and readers would wait for ever.
+        let open = state.log.derived().transactions.open().map(|span| span.producer);
+        for producer in Vec::from_iter(open.filter(|producer| is_mirrored_producer(producer.id))) {
+            let marker = Marker { producer, outcome: Outcome::Abort, coordinator_epoch: LeaderEpoch::default() };
+            if self.end_transaction(state, marker, Stamp::default()).is_err() {
+                return;
+            }
+            self.advance(state);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Talking to the brokers of a source. Nothing here can write to it.
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use minikafka_mirror::{
+    Bounds, FetchLimits, Fetched, Layout, SourceFetch, SourceGroup, SourcePartition, SourceSetting,
+};
+use minikafka_runtime::within;
+use minikafka_types::api::{Acl, MirrorSource};
+use minikafka_types::{Error, Millis, Result, ensure, error};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const DIAL_MS: Millis = 5000;
+/// Kafka holds a client that is over its quota for up to 30 seconds.
+const CALL_MS: Millis = 40_000;
+const LAYOUT_MS: Millis = 5000;
+/// A broker that is cut off from its cluster names leaders that are deposed, so several are asked.
+const WITNESSES: usize = 3;
+/// How much longer than the first of them the others may take.
+const STRAGGLER_MS: Millis = 500;
+const IDLE_PER_BROKER: usize = 2;
+
+#[async_trait]
+pub trait Sources: Send + Sync {
+    /// Connects and logs in.
+    async fn dial(&self, address: &str, source: &MirrorSource) -> Result<Box<dyn SourceBroker>>;
+}
+
+/// One connection, which is dropped after an error. Lists of answers are in the order of the questions.
+#[async_trait]
+pub trait SourceBroker: Send {
+    async fn layout(&mut self) -> Result<Layout>;
+    async fn settings(&mut self, topics: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>>;
+    async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>>;
+    /// Empty if the source has held the answer back for a quota.
+    async fn fetch(&mut self, wanted: Vec<SourceFetch>, limits: FetchLimits) -> Result<Vec<Result<Fetched>>>;
+    /// Those that this broker coordinates.
+    async fn groups(&mut self) -> Result<Vec<SourceGroup>>;
+    async fn acls(&mut self) -> Result<Vec<Acl>>;
+}
+
+/// A source cluster, and the connections to it.
+pub struct Source {
+    sources: Arc<dyn Sources>,
+    pub settings: MirrorSource,
+    /// Absent until a mirror has been created for it.
+    cluster_id: Option<String>,
+    idle: Mutex<BTreeMap<String, Vec<Box<dyn SourceBroker>>>>,
+    /// Where to ask for the layout, in the order in which that is tried.
+    witnesses: Mutex<Vec<String>>,
+}
+
+impl Source {
+    pub fn new(sources: Arc<dyn Sources>, settings: MirrorSource, cluster_id: Option<String>) -> Self {
+        Self { sources, witnesses: settings.brokers.clone().into(), settings, cluster_id, idle: Mutex::default() }
+    }
+
+    pub async fn ask<T>(
+        &self,
+        address: &str,
+        call: impl FnOnce(&mut dyn SourceBroker) -> BoxFuture<'_, Result<T>>,
+    ) -> Result<T> {
+        let silent = |millis: Millis| error!(Network, "no answer within {} s", millis / 1000);
+        let exchange = async {
+            let kept = self.idle.lock().get_mut(address).and_then(Vec::pop);
+            let mut broker = match kept {
+                Some(kept) => kept,
+                None => within(DIAL_MS, self.sources.dial(address, &self.settings))
+                    .await
+                    .ok_or_else(|| silent(DIAL_MS))??,
+            };
+            let answer = within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))??;
+            let mut idle = self.idle.lock();
+            let kept = idle.entry(address.into()).or_default();
+            kept.push(broker);
+            kept.truncate(IDLE_PER_BROKER);
+            Ok(answer)
+        };
+        exchange.await.map_err(|cause: Error| {
+            // The others are likely to be as dead.
+            self.idle.lock().remove(address);
+            Error { message: format!("{address}: {cause}"), ..cause }
+        })
+    }
+
+    async fn layout_from(&self, address: &str) -> Result<Layout> {
+        let answer = within(LAYOUT_MS, self.ask(address, |broker| broker.layout())).await;
+        let layout = answer.ok_or_else(|| error!(Network, "{address}: no answer within {} s", LAYOUT_MS / 1000))??;
+        ensure!(!layout.brokers.is_empty(), LeaderNotAvailable, "{address} knows of no live broker");
+        if let Some(expected) = &self.cluster_id {
+            let found = &layout.cluster_id;
+            ensure!(
+                found == expected,
+                InconsistentClusterId,
+                "{address} belongs to cluster {found:?}, but the source is {expected:?}"
+            );
+        }
+        Ok(layout)
+    }
+
+    /// Asks a few brokers. Each call asks others, and a new source is asked at all of its given addresses.
+    pub async fn layout(&self) -> Result<Layout> {
+        let asked = {
+            let mut witnesses = self.witnesses.lock();
+            let count = if self.cluster_id.is_some() { WITNESSES.min(witnesses.len()) } else { witnesses.len() };
+            witnesses.rotate_left(count);
+            witnesses[witnesses.len() - count..].to_vec()
+        };
+        let mut answers = FuturesUnordered::from_iter(asked.iter().map(|address| self.layout_from(address)));
+        let mut failure = error!(InvalidConfig, "the source has no address");
+        let mut layout = loop {
+            match answers.next().await {
+                Some(Ok(layout)) => break layout,
+                Some(Err(error)) => failure = error,
+                None => return Err(failure),
+            }
+        };
+        within(STRAGGLER_MS, async {
+            while let Some(answer) = answers.next().await {
+                answer.into_iter().for_each(|other| layout.merge(other));
+            }
+        })
+        .await;
+        self.learn_addresses(&layout);
+        Ok(layout)
+    }
+
+    fn learn_addresses(&self, layout: &Layout) {
+        let mut current = BTreeSet::from_iter(layout.brokers.values().chain(&self.settings.brokers));
+        self.idle.lock().retain(|address, _| current.contains(address));
+        let mut witnesses = self.witnesses.lock();
+        witnesses.retain(|address| current.remove(address));
+        witnesses.extend(current.into_iter().cloned());
+    }
+
+    /// Asks one broker of `layout` after another, until one answers.
+    pub async fn ask_any<T>(
+        &self,
+        layout: &Layout,
+        call: impl Fn(&mut dyn SourceBroker) -> BoxFuture<'_, Result<T>>,
+    ) -> Result<T> {
+        let mut failure = error!(LeaderNotAvailable, "the source has no live broker");
+        for address in layout.brokers.values().take(WITNESSES) {
+            match self.ask(address, &call).await {
+                Err(error) if error.code.is_retriable() => failure = error,
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
+    }
+}
