@@ -1,6 +1,6 @@
 //! What a node is told, and what it is given to work with.
 
-use crate::Network;
+use crate::{Network, Sources};
 use minikafka_log::Disk;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_quorum::Lookups;
@@ -68,6 +68,7 @@ impl NodeConfig {
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
         let for_its_kind = Self::defaults_of_kind(&topic.name);
         TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &for_its_kind, &topic.configs])
+            .under(topic.mirroring.clone())
     }
 
     pub fn of_group<'a>(&'a self, image: &'a Image, group: &str) -> GroupConfig<'a> {
@@ -134,6 +135,7 @@ impl Default for NodeConfig {
 /// The parts that the simulator replaces.
 pub struct Seams {
     pub network: Arc<dyn Network>,
+    pub sources: Arc<dyn Sources>,
     pub disk: Arc<dyn Disk>,
     pub raft_lookups: Lookups,
     /// Runs heartbeats and Raft, so that neither clients nor a slow disk can starve them.

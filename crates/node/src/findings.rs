@@ -22,12 +22,13 @@ pub enum Concern {
     LongTransaction,
     /// No coordinator knows of it.
     HangingTransaction,
+    Mirror,
 }
 
 impl Concern {
     /// Whether the cluster counts as healthy in spite of it.
     fn is_warning(self) -> bool {
-        matches!(self, Self::OutdatedVoters | Self::SlowFollowers | Self::LongTransaction)
+        matches!(self, Self::OutdatedVoters | Self::SlowFollowers | Self::LongTransaction | Self::Mirror)
     }
 }
 

@@ -12,6 +12,7 @@ mod findings;
 mod group_events;
 mod markers;
 mod metrics;
+mod mirrors;
 mod observer;
 mod peers;
 mod readiness;
@@ -28,6 +29,7 @@ pub use config::{Access, NodeConfig, Seams};
 pub use directory::StartError;
 pub use minikafka_groups::{Assignments, Join, Joined, Migration, Reply, Sender, streams};
 pub use minikafka_metadata::quotas;
+pub use mirrors::{SourceBroker, Sources};
 pub use peers::{Conversation, Network, Reception};
 
 use crate::{api::Coordination, broker::Broker, context::Context, controller::Controller, directory::Directory};
@@ -43,6 +45,7 @@ pub struct Node {
     controller: Option<Arc<Controller>>,
     broker: Option<Arc<Broker>>,
     coordination: Option<Coordination>,
+    mirrors: Option<Arc<mirrors::Mirrors>>,
     /// When the log may next say that transactions need a higher format level.
     next_level_warning: AtomicU64,
     log_levels: tokio::sync::watch::Sender<LogLevels>,
@@ -79,7 +82,7 @@ impl Node {
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
     pub fn start(config: NodeConfig, seams: Seams) -> BoxFuture<'static, Result<Arc<Self>, StartError>> {
         Box::pin(async move {
-            let Seams { network, disk, raft_lookups, control } = seams;
+            let Seams { network, sources, disk, raft_lookups, control } = seams;
             let path = config.directory.clone();
             let id = config.id;
             let directory = blocking(move || Directory::open(disk, path, id)).await?;
@@ -110,12 +113,16 @@ impl Node {
                 controller,
                 broker,
                 coordination,
+                mirrors: None,
                 next_level_warning: 0.into(),
                 log_levels,
                 _tasks: tasks,
             };
             Ok(Arc::new_cyclic(|weak| {
-                if node.broker.is_some() {
+                if let Some(broker) = &node.broker {
+                    let mirrors = mirrors::Mirrors::new(node.context.clone(), broker.clone(), sources, weak.clone());
+                    node._tasks.push(spawn(mirrors.clone().run()));
+                    node.mirrors = Some(mirrors);
                     node._tasks.push(spawn(api::watch_transactions(weak.clone())));
                     node._tasks.push(spawn(api::deliver_dead_letters(weak.clone())));
                 }
@@ -230,6 +237,7 @@ impl Node {
                 Body::Enlist(request) => Answer::Enlisted(self.serve_enlist(request).await?),
                 Body::Markers(request) => Answer::Markers(self.coordination()?.markers.write(request).await),
                 Body::Queues(call) => Answer::Queues(self.serve_queues(call).await?),
+                Body::FollowOffsets(request) => Answer::Done(self.serve_follow_offsets(request).await?),
                 Body::FindOwners(request) => Answer::Owners(self.serve_find_owners(request).await?),
             },
         ))

@@ -169,6 +169,11 @@ impl Node {
             | Request::Drain(_)
             | Request::Elect(_) => cluster(Alter),
             Request::AlterUser(_) => cluster(Alter),
+            Request::DescribeMirrors(_) => cluster(Describe),
+            Request::CreateMirror(_)
+            | Request::AlterMirror(_)
+            | Request::DeleteMirror(_)
+            | Request::PromoteMirror(_) => cluster(Alter),
             Request::AlterAcls(_) => {
                 ensure!(
                     self.config().access.is_some(),

@@ -9,6 +9,7 @@ mod fetch;
 mod fetch_sessions;
 mod groups;
 mod log_levels;
+mod mirrors;
 mod open_transactions;
 mod produce;
 mod quotas;
@@ -216,6 +217,15 @@ impl Node {
             Request::CreateTopics(request) => {
                 Response::CreateTopics(Box::pin(self.create_topics(caller, request)).await)
             }
+            Request::CreateMirror(request) => Response::CreateMirror(Box::pin(self.create_mirror(request)).await?),
+            Request::AlterMirror(request) => Response::AlterMirror(Box::pin(self.alter_mirror(request)).await?),
+            Request::DeleteMirror(request) => Response::DeleteMirror(Box::pin(self.delete_mirror(request)).await?),
+            Request::PromoteMirror(request) => {
+                Response::PromoteMirror(Box::pin(self.promote_mirror(caller, request)).await?)
+            }
+            Request::DescribeMirrors(request) => {
+                Response::DescribeMirrors(Box::pin(self.describe_mirrors(caller, request)).await?)
+            }
             request => self.administer(caller, request).await?,
         })
     }
@@ -301,6 +311,7 @@ fn may_answer_at_length(request: &Request) -> bool {
             | Request::DescribeProducers(_)
             | Request::DescribeReplicas(_)
             | Request::DescribeTraffic(_)
+            | Request::DescribeMirrors(_)
             | Request::ListEvents(_)
             | Request::ListQuotas(_)
             | Request::ListUsers(_)

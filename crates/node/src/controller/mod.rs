@@ -13,10 +13,10 @@ pub use succession::Suspicion;
 use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep, Verdicts};
 use minikafka_quorum::{Lookups, Quorum, Storage};
-use minikafka_runtime::{blocking, compute, now_ms, sleep_ms, spawn, wall_ms, within};
+use minikafka_runtime::{blocking, compute, now_ms, random, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
-use minikafka_types::{Result, ensure, error};
+use minikafka_types::{Result, TopicId, ensure, error};
 use parking_lot::Mutex;
 use std::sync::{Arc, atomic::AtomicU64};
 use tokio::sync::{Notify, watch};
@@ -274,11 +274,17 @@ impl Controller {
                     }
                 }
                 Call::Stop(_) => draft.stop(id),
+                Call::Mirror(change) => {
+                    draft.change_mirror(change, &self.context.config.policy, || TopicId(random() | 1))?
+                }
                 Call::ProducerIds(_) => return draft.allocate_producer_ids(),
             }
             Ok(0..0)
         };
         let Decided { result: ids, version } = self.decide(decision).await?;
+        if matches!(call, Call::Mirror(_)) {
+            self.await_brokers(version).await;
+        }
         Ok(ControllerResponse { version, first_producer_id: ids.start, end_producer_id: ids.end })
     }
 

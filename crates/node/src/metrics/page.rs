@@ -12,6 +12,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use prometheus_client::registry::Registry;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// These bound the labels that users choose. Partitions and clients come bounded.
 const GROUPS_SHOWN: usize = 100;
@@ -130,6 +131,7 @@ impl Node {
         register_lags(page, &lags);
         self.register_state(page, &status);
         self.register_logs(page, caller);
+        self.register_mirrors(page, caller).await;
         encode(&all)
     }
 
@@ -176,6 +178,41 @@ impl Node {
             "Of the largest topics on this broker",
             gauges("topic", sizes.into_iter().take(TOPICS_SHOWN)),
         );
+    }
+
+    /// Each broker tells of the partitions that it leads.
+    async fn register_mirrors(&self, page: &mut Registry, caller: &Caller) {
+        let described =
+            self.describe_mirrors(caller, DescribeMirrorsRequest { name: String::new(), local: true }).await;
+        let mirrors = described.unwrap_or_default().mirrors;
+        fn led(mirror: &MirrorInfo) -> impl Iterator<Item = &MirroredPartition> {
+            mirror.topics_in(MirrorState::Copying).flat_map(|topic| &topic.partitions)
+        }
+        let by_mirror = |value: fn(&MirrorInfo) -> i64| {
+            gauges("mirror", mirrors.iter().map(|mirror| (&mirror.name[..], value(mirror))))
+        };
+        let records =
+            by_mirror(|mirror| led(mirror).filter_map(MirroredPartition::lag_records).fold(0, i64::saturating_add));
+        let seconds =
+            by_mirror(|mirror| led(mirror).filter_map(|partition| partition.lag_ms).max().unwrap_or(0) as i64 / 1000);
+        let troubled = by_mirror(|mirror| led(mirror).filter(|partition| !partition.trouble.is_empty()).count() as i64);
+        page.register(
+            "mirror_lag_records",
+            "What the partitions that this broker leads lack of their source, as last heard",
+            records,
+        );
+        page.register("mirror_lag_seconds", "How long ago the source held no more than the slowest of them", seconds);
+        page.register("mirror_failing_partitions", "Those of them whose last fetch failed", troubled);
+        page.register(
+            "mirror_stopped_topics",
+            "Stopped or refused, in the whole cluster",
+            by_mirror(|mirror| mirror.halted_topics() as i64),
+        );
+        let copied = Family::<Label<String>, Counter>::default();
+        for link in mirrors.iter().filter_map(|mirror| self.mirrors().ok()?.link(&mirror.name).ok()) {
+            copied.get_or_create(&[("mirror", label(&link.name))]).inc_by(link.copied_bytes.load(Relaxed));
+        }
+        page.register("mirror_copied_bytes", "Bytes of batches that this broker has taken from the source", copied);
     }
 
     async fn worst_lags(&self, caller: &Caller) -> Vec<GroupLag> {
