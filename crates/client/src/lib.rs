@@ -42,5 +42,5 @@ pub use group::GroupConsumer;
 pub use minikafka_types::api::{self, Acks, Header, Isolation, Record, Verdict};
 pub use minikafka_types::{Code, Error, Result, Start, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored, TransactionOptions, TransactionalProducer};
-pub use security::{Security, Tls};
+pub use security::{Pem, Security, Tls};
 pub use share::{ShareConsumer, ShareOptions, Taken};

@@ -52,6 +52,9 @@ impl Security {
     }
 }
 
+/// A certificate chain and its key.
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
 /// Turns a binary file into PEM, or says why not.
 type Decoder = Box<dyn Fn(&[u8]) -> Result<String, String> + Send + Sync>;
 type Decoders = RwLock<BTreeMap<PathBuf, Decoder>>;
@@ -134,7 +137,7 @@ impl Tls {
         Ok(roots)
     }
 
-    pub fn identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
+    pub fn identity(&self) -> Result<Option<Identity>> {
         let Some(chain) = &self.certificate else { return Ok(None) };
         let path = self.key.as_ref().unwrap_or(chain);
         let unusable = |_| error!(InvalidConfig, "{} holds no PEM private key, or an encrypted one", path.display());
@@ -148,15 +151,54 @@ impl Tls {
 
     /// `protocol` may be empty, for one that TLS has no name for.
     pub fn connector_for(&self, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
-        let builder = ClientConfig::builder_with_provider(Self::provider()).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?.with_root_certificates(self.roots()?);
-        let mut config = match self.identity()? {
-            Some((chain, key)) => builder
-                .with_client_auth_cert(chain, key)
-                .map_err(|cause| error!(InvalidConfig, "unusable certificate: {}", Self::explain(&cause)))?,
-            None => builder.with_no_client_auth(),
-        };
-        config.alpn_protocols = Vec::from_iter((!protocol.is_empty()).then(|| protocol.into()));
-        Ok(Arc::new(config).into())
+        connector(self.roots()?, self.identity()?, protocol)
     }
+
+    /// The authorities, and the identity with its key, for a machine that does not have the files.
+    pub fn as_pem(&self) -> Result<Pem> {
+        self.connector()?;
+        let read =
+            |path: &Option<PathBuf>, decoders| path.as_deref().map_or(Ok(Vec::new()), |path| read_pem(path, decoders));
+        let identity = [read(&self.certificate, &IDENTITY_DECODERS)?, read(&self.key, &IDENTITY_DECODERS)?];
+        let identity = if self.certificate.is_some() { identity.join(&b'\n') } else { Vec::new() };
+        Ok(Pem { authorities: read(&self.authorities, &AUTHORITY_DECODERS)?, identity })
+    }
+}
+
+/// What [`Tls`] names. Either may be empty.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Pem {
+    pub authorities: Vec<u8>,
+    pub identity: Vec<u8>,
+}
+
+impl Pem {
+    /// For a protocol that TLS has no name for.
+    pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
+        let unreadable = |what| error!(InvalidConfig, "there is no readable PEM {what}");
+        let certificates = |pem| {
+            CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(|_| unreadable("certificate"))
+        };
+        let mut roots = if self.authorities.is_empty() { Tls::default().roots()? } else { RootCertStore::empty() };
+        roots.add_parsable_certificates(certificates(&self.authorities)?);
+        if self.identity.is_empty() {
+            return connector(roots, None, b"");
+        }
+        let key = PrivateKeyDer::from_pem_slice(&self.identity).map_err(|_| unreadable("private key"))?;
+        connector(roots, Some((certificates(&self.identity)?, key)), b"")
+    }
+}
+
+fn connector(roots: RootCertStore, identity: Option<Identity>, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
+    let builder = ClientConfig::builder_with_provider(Tls::provider()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?.with_root_certificates(roots);
+    let mut config = match identity {
+        Some((chain, key)) => builder
+            .with_client_auth_cert(chain, key)
+            .map_err(|cause| error!(InvalidConfig, "unusable certificate: {}", Tls::explain(&cause)))?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = Vec::from_iter((!protocol.is_empty()).then(|| protocol.into()));
+    Ok(Arc::new(config).into())
 }

@@ -45,6 +45,9 @@ pub fn of(request: &Request) -> Result<usize> {
         Request::AlterTopic(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterQuota(request) => list(request.entity.len() + request.set.len() + request.unset.len(), ""),
+        Request::CreateMirror(request) => list(request.configs.len(), ""),
+        Request::AlterMirror(request) => list(request.set.len() + request.unset.len(), ""),
+        Request::PromoteMirror(request) => list(request.topics.len(), ""),
         Request::LogLevels(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AddPartitions(request) => list(request.assignment.len(), ""),
         Request::AlterUser(request) => list(request.set.len(), ""),
@@ -83,6 +86,8 @@ pub fn of(request: &Request) -> Result<usize> {
         | Request::Drain(_)
         | Request::Elect(_)
         | Request::ListQuotas(_)
+        | Request::DeleteMirror(_)
+        | Request::DescribeMirrors(_)
         | Request::ListUsers(_)
         | Request::ListAcls(_) => 0,
     })

@@ -10,12 +10,12 @@ use minikafka_types::api::{self, Acl, AlterAclsRequest, AlterUserRequest, Salted
 use minikafka_types::{Result, ensure, error};
 use std::collections::{BTreeMap, BTreeSet};
 
-const ANY: i8 = 1;
+pub const ANY: i8 = 1;
 const MATCH: i8 = 2;
-const LITERAL: i8 = 3;
-const PREFIXED: i8 = 4;
-const DENY: i8 = 2;
-const ALLOW: i8 = 3;
+pub const LITERAL: i8 = 3;
+pub const PREFIXED: i8 = 4;
+pub const DENY: i8 = 2;
+pub const ALLOW: i8 = 3;
 
 fn pattern(acl: &Acl) -> i8 {
     if acl.prefixed { PREFIXED } else { LITERAL }

@@ -54,11 +54,11 @@ impl<'a> FrameReader<'a> {
 
 fn check_progress(read: std::io::Result<usize>, missing: usize) -> Result<usize> {
     let length = read.unwrap_or(0);
-    ensure!(length > 0, Network, "it ended {missing} bytes short of a whole request");
+    ensure!(length > 0, Network, "it ended {missing} bytes short of a whole message");
     Ok(length)
 }
 
-async fn read_pooled(reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<Bytes> {
+pub async fn read_pooled(reader: &mut (impl AsyncRead + Unpin), size: usize) -> Result<Bytes> {
     let mut frame = Buffer::to_overwrite(size);
     let mut filled = 0;
     while filled < size {

@@ -20,6 +20,7 @@ mod produce;
 mod quotas;
 mod share;
 mod share_groups;
+mod source;
 mod streams;
 mod topics;
 mod transaction_admin;
@@ -27,6 +28,7 @@ mod transactions;
 mod wire;
 
 pub use apis::{API_VERSIONS, Api, parses};
+pub use source::KafkaSources;
 
 use crate::listener::{HANDSHAKE_MS, Listener};
 use crate::metering::Meter;
