@@ -6,13 +6,14 @@ use maud::{DOCTYPE, Markup, html};
 use minikafka_types::Error;
 
 /// Each with its path, and how the paths of the pages under it begin.
-const SECTIONS: [(&str, &str, &[&str]); 9] = [
+const SECTIONS: [(&str, &str, &[&str]); 10] = [
     ("Cluster", "", &[]),
     ("Topics", "/topics", &["/topics", "/new-topic"]),
     ("Groups", "/groups", &["/group", "/reset"]),
     ("Events", "/events", &[]),
     ("Transactions", "/transactions", &[]),
     ("Moves", "/moves", &[]),
+    ("Mirrors", "/mirrors", &[]),
     ("Access", "/access", &[]),
     ("Quotas", "/quotas", &[]),
     ("Metadata", "/tree", &[]),

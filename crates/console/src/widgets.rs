@@ -147,7 +147,8 @@ pub fn select(name: &str, chosen: &str, choices: &[(&str, &str)]) -> Markup {
 
 /// The newest first.
 pub fn event_list<'a>(events: impl Iterator<Item = &'a Event>) -> Markup {
-    const ALARMING: [&str; 4] = ["broker_fenced", "member_evicted", "replica_damaged", "metadata_lost"];
+    const ALARMING: [&str; 5] =
+        ["mirror_stopped", "broker_fenced", "member_evicted", "replica_damaged", "metadata_lost"];
     html! {
         ol.events {
             @for event in events {

@@ -86,6 +86,14 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
     Ok((key.trim().into(), value.into()))
 }
 
+/// K, M and G are powers of 1024.
+pub fn amount(text: &str) -> Result<f64, String> {
+    let scaled = (1..).zip(["K", "M", "G"]).find_map(|(power, unit)| Some((text.strip_suffix(unit)?, power)));
+    let (number, power) = scaled.unwrap_or((text, 0));
+    let number: f64 = number.trim().parse().map_err(|_| format!("{text:?} is not a number such as 500, 2.5 or 10M"))?;
+    Ok(if power == 0 { number } else { (number * 1024f64.powi(power)).round() })
+}
+
 pub fn delimiter(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("a delimiter cannot be empty".into()) } else { Ok(text.replace("\\t", "\t")) }
 }

@@ -7,6 +7,7 @@ mod events;
 mod group;
 mod groups;
 mod map;
+mod mirrors;
 mod moves;
 mod quotas;
 mod records;
@@ -41,6 +42,7 @@ pub fn show<'a>(visit: &'a Visit) -> BoxFuture<'a, Result<Page>> {
         ["events"] => events::show(visit).boxed(),
         ["transactions"] => transactions::show(visit).boxed(),
         ["moves"] => moves::show(visit).boxed(),
+        ["mirrors"] => mirrors::show(visit).boxed(),
         ["access"] => access::show(visit).boxed(),
         ["quotas"] => quotas::show(visit).boxed(),
         ["tree"] => tree::show(visit).boxed(),

@@ -8,6 +8,7 @@ mod dev;
 mod group;
 mod log;
 mod meta;
+mod mirror;
 mod moves;
 mod node;
 mod partition;
@@ -71,6 +72,8 @@ enum Command {
     #[command(subcommand)]
     Quota(quota::Command),
     #[command(subcommand)]
+    Mirror(mirror::Command),
+    #[command(subcommand)]
     Profile(profile::Command),
     Ready(ready::Args),
     /// Print a script for shell completion
@@ -116,6 +119,7 @@ impl Command {
             Self::User(command) => command.run(common).await?,
             Self::Acl(command) => command.run(common).await?,
             Self::Quota(command) => command.run(common).await?,
+            Self::Mirror(command) => command.run(common).await?,
             Self::Profile(command) => command.run(common)?,
             Self::Ready(args) => args.run(common).await?,
             Self::Completions { shell } => {

@@ -94,6 +94,7 @@ impl Args {
         let control = control_runtime()?;
         let seams = Seams {
             network: Arc::new(minikafka_server::PeerNetwork::new(dialling)),
+            sources: Arc::new(minikafka_server::kafka::KafkaSources),
             disk: Arc::new(minikafka_log::OsDisk),
             raft_lookups: minikafka_quorum::Lookups::Sled,
             control: control.clone(),

@@ -1,4 +1,4 @@
-use crate::args::{Common, pair};
+use crate::args::{Common, amount, pair};
 use crate::output::{done, line, table};
 use anyhow::{Result, ensure};
 use minikafka_client::api::*;
@@ -62,11 +62,7 @@ impl Entity {
 
 fn quota(text: &str) -> Result<(String, f64), String> {
     let (key, value) = pair(text)?;
-    let scaled = (1..).zip(["K", "M", "G"]).find_map(|(power, unit)| Some((value.strip_suffix(unit)?, power)));
-    let (number, power) = scaled.unwrap_or((&value, 0));
-    let number: f64 =
-        number.trim().parse().map_err(|_| format!("{value:?} is not a number such as 500, 2.5 or 10M"))?;
-    Ok((key, if power == 0 { number } else { (number * 1024f64.powi(power)).round() }))
+    Ok((key, amount(&value)?))
 }
 
 /// A default has the name null.

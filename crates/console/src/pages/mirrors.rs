@@ -1,0 +1,76 @@
+//! Mirrors, and how far each topic lies behind its source.
+
+use crate::params::topic_link;
+use crate::widgets::*;
+use crate::{Visit, layout::Page};
+use maud::{Markup, html};
+use minikafka_survey::words::{ago, span};
+use minikafka_types::Result;
+use minikafka_types::api::{DescribeMirrorsRequest, MirrorInfo, MirrorState, MirroredTopic};
+use std::cmp::Reverse;
+
+fn is_halted(topic: &MirroredTopic) -> bool {
+    matches!(topic.state(), MirrorState::Stopped | MirrorState::Refused)
+}
+
+fn behind(millis: Option<u64>) -> Markup {
+    or_dash(millis.map(|millis| span(millis as i64)))
+}
+
+fn row(mirror: &MirrorInfo, topic: &MirroredTopic) -> Markup {
+    let copied = topic.copied_records().saturating_add(1);
+    html! {
+        tr {
+            td.name {
+                @if topic.state() == MirrorState::Refused { (text(&topic.name)) }
+                @else { a href=(topic_link(&topic.name, "")) { (text(&topic.name)) } }
+            }
+            td { (text(&mirror.name)) }
+            td { span.badge.bad[is_halted(topic)].good[topic.state() == MirrorState::Promoted] { (topic.state().name()) } }
+            td { @if let Some(left) = topic.lag_records() { progress max=(copied.saturating_add(left)) value=(copied) {} } }
+            td.number { (or_dash(topic.lag_records().map(count))) }
+            td.number { (behind(topic.lag_ms())) }
+            td { (prose(&topic.remark())) }
+        }
+    }
+}
+
+fn overview(mirror: &MirrorInfo) -> Markup {
+    html! {
+        h2 { (text(&mirror.name)) " " span.quiet { "from " (text(&mirror.brokers.join(", "))) " over " (mirror.security_protocol) } }
+        @for problem in &mirror.problems { p.banner.bad { (prose(problem)) } }
+        dl .figures {
+            (figure("Topics", mirror.summary(), mirror.halted_topics() > 0))
+            (figure("Records to copy", or_dash(mirror.lag_records().map(count)), false))
+            (figure("Behind", behind(mirror.lag_ms()), false))
+            (figure("Groups", count(mirror.groups), false))
+            (figure("Offsets followed", ago(mirror.groups_followed_at), false))
+            (figure("Throttle", or_dash((mirror.bytes_per_second > 0).then(|| byte_rate(mirror.bytes_per_second))), false))
+        }
+    }
+}
+
+pub async fn show(visit: &Visit<'_>) -> Result<Page> {
+    let mirrors = visit.call(DescribeMirrorsRequest::default()).await?.mirrors;
+    let all = mirrors.iter().flat_map(|mirror| mirror.topics.iter().map(move |topic| (mirror, topic)));
+    let mut topics = Vec::from_iter(all.filter(|(_, topic)| is_sought(visit, &topic.name)));
+    topics.sort_by_cached_key(|(_, topic)| Reverse((is_halted(topic), topic.lag_ms().unwrap_or(0) / 1000)));
+    let Paged { rows, pager } = paged(visit, &topics);
+    let headings = ["Topic", "Mirror", "State", "Copied", ">Records to copy", ">Behind", "Remark"];
+    let body = html! {
+        h1 { "Mirrors" }
+        div #mirrors data-live { @for mirror in &mirrors { (overview(mirror)) } }
+        (search(visit, "mirrored topics", html! {}))
+        div #mirrored .card data-live {
+            @if mirrors.is_empty() {
+                (empty("There is no mirror. `minikafka mirror create NAME --from HOST:PORT` copies another cluster, at the same offsets."))
+            } @else if rows.is_empty() {
+                (empty("No topic is mirrored, or none matches."))
+            } @else {
+                (table(&headings, html! { @for (mirror, topic) in rows { (row(mirror, topic)) } }))
+                (pager)
+            }
+        }
+    };
+    Ok(Page::new("Mirrors", body))
+}

@@ -1,0 +1,128 @@
+//! Showing mirrors.
+
+use crate::output::{line, or_dash, table};
+use anyhow::{Context, Result};
+use minikafka_client::{Client, api::*};
+use minikafka_survey::words::{ago, span};
+use minikafka_types::text::{bytes, list, printable};
+use serde_json::{Value, json};
+
+const BAR_WIDTH: usize = 20;
+
+pub async fn describe(client: &Client, name: &str) -> Result<MirrorInfo> {
+    let mirrors = client.call(DescribeMirrorsRequest { name: name.into(), local: false }).await?.mirrors;
+    mirrors.into_iter().find(|mirror| mirror.name == name).with_context(|| format!("mirror {name:?} does not exist"))
+}
+
+fn seconds(millis: Option<u64>) -> Option<f64> {
+    millis.map(|millis| millis as f64 / 1000.0)
+}
+
+fn topic_json(topic: &MirroredTopic) -> Value {
+    let partition = |one: &MirroredPartition| {
+        json!({
+            "partition": one.partition,
+            "start_offset": one.start_offset,
+            "end_offset": one.end_offset,
+            "source_end_offset": one.source_end_offset,
+            "lag_records": one.lag_records(),
+            "lag_seconds": seconds(one.lag_ms),
+            "trouble": one.trouble,
+        })
+    };
+    json!({
+        "name": topic.name,
+        "state": topic.state().name(),
+        "reason": topic.reason,
+        "lag_records": topic.lag_records(),
+        "lag_seconds": seconds(topic.lag_ms()),
+        "partitions": Value::from_iter(topic.partitions.iter().map(partition)),
+    })
+}
+
+pub fn json(mirror: &MirrorInfo) -> Value {
+    json!({
+        "name": mirror.name,
+        "from": mirror.brokers,
+        "source_cluster_id": mirror.source_cluster_id,
+        "security_protocol": mirror.security_protocol,
+        "user": mirror.user,
+        "topic_regex": mirror.topic_regex,
+        "bytes_per_second": mirror.bytes_per_second,
+        "acls": mirror.acls,
+        "configs": mirror.configs,
+        "promoted": mirror.promoted,
+        "lag_records": mirror.lag_records(),
+        "lag_seconds": seconds(mirror.lag_ms()),
+        "groups": mirror.groups,
+        "groups_followed_at": mirror.groups_followed_at,
+        "problems": mirror.problems,
+        "topics": Value::from_iter(mirror.topics.iter().map(topic_json)),
+    })
+}
+
+/// It is full only when nothing is left.
+fn bar(copied: i64, left: Option<i64>) -> String {
+    let Some(left) = left else { return "-".into() };
+    let percent =
+        if left == 0 { 100 } else { (100.0 * copied as f64 / (copied as f64 + left as f64)).min(99.0) as usize };
+    format!("[{:.<BAR_WIDTH$}] {percent:>3}%", "#".repeat(percent * BAR_WIDTH / 100))
+}
+
+fn lag_time(millis: Option<u64>) -> String {
+    or_dash(millis.map(|millis| span(millis as i64)))
+}
+
+pub fn print_list(mirrors: &[MirrorInfo]) -> std::io::Result<()> {
+    let row = |mirror: &MirrorInfo| {
+        [
+            mirror.name.clone(),
+            mirror.brokers.join(","),
+            mirror.summary(),
+            or_dash(mirror.lag_records()),
+            lag_time(mirror.lag_ms()),
+        ]
+    };
+    table(["MIRROR", "FROM", "TOPICS", "LAG", "BEHIND"], mirrors.iter().map(row))
+}
+
+pub fn print(mirror: &MirrorInfo) -> std::io::Result<()> {
+    let say = |label: &str, text: String| line(format!("{label:10}{}", printable(&text)));
+    let user = if mirror.user.is_empty() { String::new() } else { format!(" as {}", mirror.user) };
+    say("source", format!("{} over {}{user}", mirror.brokers.join(","), mirror.security_protocol))?;
+    let pattern = if mirror.topic_regex.is_empty() {
+        String::new()
+    } else {
+        format!("; those that match {}", mirror.topic_regex)
+    };
+    say("topics", mirror.summary() + &pattern)?;
+    if mirror.topics_in(MirrorState::Copying).next().is_some() {
+        let bar = bar(mirror.copied_records(), mirror.lag_records());
+        say(
+            "copied",
+            format!("{bar}, {} records and {} behind", or_dash(mirror.lag_records()), lag_time(mirror.lag_ms())),
+        )?;
+    }
+    let followed = mirror.groups_followed_at.map(|time| format!("{} followed {}", mirror.groups, ago(Some(time))));
+    say("groups", followed.unwrap_or("not followed yet".into()))?;
+    if mirror.bytes_per_second > 0 {
+        say("throttle", format!("{}/s for each broker", bytes(mirror.bytes_per_second)))?;
+    }
+    if !mirror.configs.is_empty() {
+        say("overrides", list(mirror.configs.iter().map(|(key, value)| format!("{key}={value}"))))?;
+    }
+    mirror.problems.iter().try_for_each(|problem| say("problem", problem.clone()))?;
+    line("")?;
+    let row = |topic: &MirroredTopic| {
+        [
+            topic.name.clone(),
+            topic.state().name().into(),
+            topic.partition_count.to_string(),
+            bar(topic.copied_records(), topic.lag_records()),
+            or_dash(topic.lag_records()),
+            lag_time(topic.lag_ms()),
+            topic.remark(),
+        ]
+    };
+    table(["TOPIC", "STATE", "PARTITIONS", "COPIED", "LAG", "BEHIND", ""], mirror.topics.iter().map(row))
+}
