@@ -3,11 +3,14 @@
 //! Everything runs on one thread of a paused tokio runtime, so one seed gives one run exactly.
 
 mod checks;
+mod mirrored_run;
 mod net;
 mod random_run;
+mod source;
 mod world;
 
-pub use net::CLIENT;
+pub use mirrored_run::{create_mirror, mirrored_run, promote};
+pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
 pub use world::World;
 
@@ -52,13 +55,27 @@ pub fn simulate_accepting_loss(seed: u64, shape: Shape, script: impl AsyncFnOnce
     run(seed, shape, async |_| std::future::pending().await, script)
 }
 
+/// Runs `script` with a second cluster, which can mirror `source`. Its invariants are checked too.
+pub async fn beside(source: &World, script: impl AsyncFnOnce(Arc<World>)) {
+    let copy = source.neighbour();
+    for id in copy.shape.nodes() {
+        copy.start(id);
+    }
+    tokio::select! {
+        biased;
+        () = checks::run(copy.clone()) => {}
+        () = script(copy.clone()) => {}
+    }
+    copy.demolish();
+}
+
 fn run(seed: u64, shape: Shape, checks: impl AsyncFnOnce(Arc<World>), script: impl AsyncFnOnce(Arc<World>)) -> Trace {
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     let runtime = builder.build().unwrap();
     let trace = Arc::new(Mutex::new(Trace::new()));
     let run = async {
-        let world = World::new(seed, shape, trace.clone());
+        let world = World::new(seed, shape, trace.clone(), None);
         let main = async move {
             for id in shape.nodes() {
                 world.start(id);

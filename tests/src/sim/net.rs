@@ -18,6 +18,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 /// The end that all clients are at.
 pub const CLIENT: NodeNumber = 0;
+/// The end that the brokers of another cluster are at, when they mirror this one.
+pub const MIRROR: NodeNumber = 100;
 
 #[derive(Default)]
 pub struct Links {
@@ -158,6 +160,18 @@ impl Net {
             }
         });
         Ok(near)
+    }
+}
+
+impl Socket {
+    /// Calls on one connection, one after another.
+    pub async fn session(&self, address: &str) -> Result<Duplex<Request, Result<Response>>> {
+        let serve = |node: Arc<Node>, mut client: Duplex<Result<Response>, Request>| async move {
+            while let Some(request) = client.receiver.recv().await
+                && client.sender.send(node.dispatch(&caller(), request).await).await.is_ok()
+            {}
+        };
+        self.0.connect(self.1, address, serve).await
     }
 }
 

@@ -15,11 +15,15 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 const FAULTS: usize = 14;
 
+/// Every tenth seed has two clusters.
 pub fn random_run(seed: u64) -> Trace {
+    if seed % 10 == 9 {
+        return super::mirrored_run(seed);
+    }
     simulate(seed, if seed.is_multiple_of(3) { Shape::Split } else { Shape::Combined }, run)
 }
 
-struct Faults {
+pub(super) struct Faults {
     world: Arc<World>,
     admin: Client,
     /// Every write is synced, so power may fail anywhere at any time.
@@ -47,7 +51,7 @@ async fn run(world: Arc<World>) {
     if world.draw(|random| random.u8(..8) == 0) {
         bear_a_poor_network(&world).await;
     }
-    let mut faults = Faults { world: world.clone(), admin: clients[1].clone(), synced, wounded: false, flipped: false };
+    let mut faults = Faults::new(&world, &clients[1], synced);
     for _ in 0..FAULTS {
         sleep_ms(world.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
             .await;
@@ -95,11 +99,15 @@ async fn await_no_problems(client: &Client) {
 }
 
 impl Faults {
+    pub fn new(world: &Arc<World>, admin: &Client, synced: bool) -> Self {
+        Self { world: world.clone(), admin: admin.clone(), synced, wounded: false, flipped: false }
+    }
+
     fn may_lose_data(&mut self) -> bool {
         !self.flipped && !std::mem::replace(&mut self.wounded, true)
     }
 
-    async fn inject(&mut self) {
+    pub async fn inject(&mut self) {
         let world = self.world.clone();
         let ids = self.world.ids();
         let (kind, id, other) =

@@ -2,6 +2,7 @@
 
 use super::Trace;
 use super::net::{CLIENT, Links, Net, Socket, address};
+use super::source::Neighbour;
 use crate::NodeNumber;
 use crate::Shape;
 use minikafka_client::api::{ClusterStatusRequest, ClusterStatusResponse, Problem};
@@ -36,12 +37,14 @@ pub struct World {
     trace: Arc<Mutex<Trace>>,
     born: Instant,
     edits: Mutex<Vec<SettingsEdit>>,
+    /// The network of the cluster that this one can mirror.
+    source: Option<Arc<Net>>,
 }
 
 type SettingsEdit = Box<dyn Fn(&mut NodeConfig) + Send>;
 
 impl World {
-    pub(super) fn new(seed: u64, shape: Shape, trace: Arc<Mutex<Trace>>) -> Arc<Self> {
+    pub(super) fn new(seed: u64, shape: Shape, trace: Arc<Mutex<Trace>>, source: Option<&World>) -> Arc<Self> {
         let net = Net::new(seed);
         let random = fastrand::Rng::with_seed(!seed).into();
         net.links.send_modify(|links| links.max_delay_ms = 1);
@@ -53,7 +56,13 @@ impl World {
             trace,
             born: Instant::now(),
             edits: Mutex::default(),
+            source: source.map(|source| source.net.clone()),
         })
+    }
+
+    /// A second cluster, on a network of its own, whose brokers can reach this one's.
+    pub(super) fn neighbour(&self) -> Arc<Self> {
+        Self::new(self.draw(|random| random.u64(..)), Shape::Combined, self.trace.clone(), Some(self))
     }
 
     /// Breaks the cycles that would keep a finished run in memory.
@@ -65,7 +74,8 @@ impl World {
     }
 
     pub fn note(&self, line: impl std::fmt::Display) {
-        self.trace.lock().push(format!("{:>9.3} {line}", self.born.elapsed().as_secs_f64()));
+        let side = if self.source.is_some() { "(copy) " } else { "" };
+        self.trace.lock().push(format!("{:>9.3} {side}{line}", self.born.elapsed().as_secs_f64()));
     }
 
     pub fn draw<T>(&self, draw: impl FnOnce(&mut fastrand::Rng) -> T) -> T {
@@ -134,6 +144,7 @@ impl World {
         machine.is_terminated = false;
         let seams = Seams {
             network: Arc::new(Socket(self.net.clone(), id)),
+            sources: Arc::new(Neighbour(self.source.clone())),
             disk: Arc::new(machine.disk.clone()),
             raft_lookups: Lookups::JournalOnly,
             control: tokio::runtime::Handle::current(),

@@ -4,6 +4,7 @@ mod clients;
 mod controller;
 mod full_disks;
 mod lost_metadata;
+mod mirrors;
 mod one_cluster;
 mod poor_networks;
 mod quotas;

@@ -1,0 +1,128 @@
+//! One seed's worth of random faults in two clusters, of which one mirrors the other under load.
+
+use super::random_run::Faults;
+use super::{MIRROR, Trace, World, beside, simulate};
+use crate::bank::Bank;
+use crate::workload::{Workload, read_all};
+use crate::{Shape, until};
+use minikafka_client::{Client, api::*};
+use minikafka_runtime::sleep_ms;
+use std::collections::BTreeMap;
+use std::{sync::Arc, time::Duration};
+
+const FAULTS: usize = 16;
+
+pub fn mirrored_run(seed: u64) -> Trace {
+    simulate(seed, Shape::Combined, async |source| beside(&source.clone(), async |copy| run(source, copy).await).await)
+}
+
+/// It is called "m".
+pub async fn create_mirror(client: &Client, topic_regex: &str) {
+    let source = Some(MirrorSource { brokers: vec!["n1:9092".into()], ..Default::default() });
+    let request = CreateMirrorRequest {
+        name: "m".into(),
+        source,
+        topic_regex: topic_regex.into(),
+        retry_token: 1,
+        ..Default::default()
+    };
+    client.call(request).await.unwrap();
+}
+
+pub async fn promote(client: &Client) {
+    until(120_000, async || match client.call(PromoteMirrorRequest { name: "m".into(), ..Default::default() }).await {
+        Ok(response) if response.promoted => Ok(()),
+        other => Err(format!("{other:?}")),
+    })
+    .await;
+}
+
+async fn run(source: Arc<World>, copy: Arc<World>) {
+    let synced = source.draw(|random| random.u8(..3) == 0);
+    let clients = [source.client(Duration::from_secs(30)).await, source.client(Duration::from_secs(3)).await];
+    let here = copy.client(Duration::from_secs(30)).await;
+    source.settle().await;
+    copy.settle().await;
+    let load = Workload::start(&clients, synced, 60).await;
+    let bank = Bank::start(&clients, synced, 200).await;
+    sleep_ms(source.draw(|random| random.u64(..8000))).await;
+    let names = clients[0].topics().await.unwrap().into_iter().map(|topic| topic.name);
+    create_mirror(&here, &Vec::from_iter(names.filter(|name| name != "churn")).join("|")).await;
+
+    let mut faults = [Faults::new(&source, &clients[1], synced), Faults::new(&copy, &here, synced)];
+    for _ in 0..FAULTS {
+        sleep_ms(source.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
+            .await;
+        match source.draw(|random| random.usize(..8)) {
+            0 => source.split(&[MIRROR], &source.ids()[..source.draw(|random| random.usize(1..=3))]),
+            1 => source.break_connections(MIRROR),
+            side => faults[side % 2].inject().await,
+        }
+    }
+    for world in [&source, &copy] {
+        world.heal();
+        world.settle().await;
+    }
+    tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]));
+    promote(&here).await;
+    let compared = compare_topics(&clients[0], &here).await;
+    compare_groups(&clients[0], &here).await;
+    copy.note(format!("{compared} records are the same at the same offsets"));
+}
+
+/// What is left of the records once each key has only its latest.
+fn latest(records: &[Record]) -> BTreeMap<&[u8], &Record> {
+    records.iter().map(|record| (record.key.as_deref().unwrap_or_default(), record)).collect()
+}
+
+async fn compare_topics(source: &Client, copy: &Client) -> usize {
+    let mut compared = 0;
+    for topic in source.topics().await.unwrap().into_iter().filter(|topic| !topic.internal && topic.name != "churn") {
+        for partition in 0..topic.partitions.len() as i32 {
+            let place = format!("{}/{partition}", topic.name);
+            let read = async |client| {
+                until(60_000, async || read_all(client, &topic.name, partition).await.map_err(|error| error.message))
+                    .await
+            };
+            let (theirs, ours) = (read(source).await, read(copy).await);
+            let by_offset = BTreeMap::from_iter(theirs.iter().map(|record| (record.offset, record)));
+            for record in &ours {
+                assert!(
+                    by_offset.get(&record.offset).is_none_or(|original| *original == record),
+                    "{place} differs at {}",
+                    record.offset
+                );
+            }
+            if topic.configs.contains_key("cleanup.policy") {
+                assert_eq!(latest(&theirs), latest(&ours), "{place}");
+            } else if topic.configs.contains_key("retention.bytes") {
+                assert_eq!(theirs.last(), ours.last(), "{place}");
+            } else {
+                assert_eq!(theirs.len(), ours.len(), "{place}");
+                assert!(
+                    ours.iter().all(|record| by_offset.contains_key(&record.offset)),
+                    "{place} has a record that the source hides"
+                );
+            }
+            compared += ours.len();
+        }
+    }
+    assert!(compared > 0);
+    compared
+}
+
+async fn compare_groups(source: &Client, copy: &Client) {
+    let offsets = async |client: &Client, group: &str| {
+        let found = client.call(FetchOffsetsRequest { group: group.into() }).await.unwrap().offsets;
+        Vec::from_iter(found.into_iter().map(|one| (one.topic, one.partition, one.offset)))
+    };
+    let groups = source.call(ListGroupsRequest::default()).await.unwrap().groups;
+    assert!(groups.len() > 2);
+    for GroupInfo { group, .. } in groups {
+        let mut expected = offsets(source, &group).await;
+        for (topic, partition, offset) in &mut expected {
+            *offset = source.offsets(topic, &[*partition], Seek::End, 0).await.unwrap()[0].min(*offset);
+        }
+        assert_eq!(offsets(copy, &group).await, expected, "group {group}");
+    }
+}
