@@ -8,6 +8,7 @@ OUTSIDE := cargo test --workspace --locked --test usage --test outside --
 LEVEL_1 := 428d288
 KAFKA_4 := 4.4.0
 KAFKA_3 := 3.9.1
+KAFKA_2 := 2.8.2
 KAFKA_mirror := 4.1.1
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
@@ -41,7 +42,7 @@ test: ## Unit, simulator and real-process tests; needs only Rust
 test-outside: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class ## The Java client, kcat, grpcio, Prometheus and Chromium
 	$(OUTSIDE) quick_ --test-threads 2
 
-compat: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class target/kafka-3 target/kafka-mirror target/go/franz target/node ## Every Kafka client (ONLY=name)
+compat: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class target/kafka-3 target/kafka-2 target/kafka-mirror target/go/franz target/node ## Every Kafka client, and moving in from Kafka (ONLY=name)
 	$(OUTSIDE) $(ONLY) --test-threads 2
 
 oracle: target/kafka-4 ## Compare every answer with Apache Kafka's, and record those for `make test` (SEEDS=N)
@@ -115,5 +116,5 @@ picture: release $(PYTHON)/ruff $(BROWSER)/eslint ## Redraw the pictures in docs
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
 	MINIKAFKA_TEST_BINARY=$(BINARY) node tests/browser/picture.js docs/console.png
 
-bench: release lab target/java/Driver.class target/go/franz ## The benchmarks (ONLY=section, QUICK=1); ONLY=split needs root
+bench: release lab target/java/Driver.class target/kafka-mirror target/go/franz ## The benchmarks (ONLY=section, QUICK=1); ONLY=split needs root
 	$(if $(filter split,$(ONLY)),unshare --net) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)

@@ -11,6 +11,7 @@ mod kafka_clients;
 mod limits;
 mod logins;
 mod memory;
+mod mirrors;
 mod operations;
 mod oracle;
 mod quotas;

@@ -7,20 +7,20 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 /// Programs that all print to one file.
-struct Printout(PathBuf);
+pub struct Printout(pub PathBuf);
 
 impl Printout {
-    fn start(&self, arguments: &str) -> Running {
+    pub fn start(&self, arguments: &str) -> Running {
         let file = std::fs::File::options().create(true).append(true).open(&self.0).unwrap();
         Running(apache::java(&format!("{QUICK_START} {arguments}")).stdout(file).spawn().unwrap())
     }
 
-    fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         std::fs::read_to_string(&self.0).unwrap().lines().map(Into::into).collect()
     }
 
     /// Until that many different values have been printed, each at the end of its line.
-    async fn await_values(&self, count: usize) {
+    pub async fn await_values(&self, count: usize) {
         until(120_000, async || {
             let seen =
                 BTreeSet::from_iter(self.lines().iter().filter_map(|line| line.rsplit(' ').next()).map(String::from))
@@ -31,7 +31,7 @@ impl Printout {
     }
 }
 
-fn numbers(prefix: &str, range: std::ops::Range<usize>) -> Vec<u8> {
+pub fn numbers(prefix: &str, range: std::ops::Range<usize>) -> Vec<u8> {
     range.flat_map(|number| format!("{prefix}{number}\n").into_bytes()).collect()
 }
 

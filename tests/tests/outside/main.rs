@@ -7,6 +7,7 @@ mod grpc;
 mod java_groups;
 mod keystores;
 mod monitoring;
+mod moving_in;
 mod programs;
 mod secured;
 mod tools;

@@ -1,0 +1,372 @@
+//! Moving in from Apache Kafka with a mirror. Java writes and reads in groups, and kcat compares the two sides.
+
+use crate::java_groups::{Printout, numbers};
+use crate::programs::QUICK_START;
+use crate::tools::kafka_tool;
+use crate::*;
+use minikafka_tests::apache::{self, Jars};
+use minikafka_tests::{NodeNumber, secured, until};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{sync::Arc, time::Duration};
+
+const PARTITIONS: i32 = 3;
+const TRIMMED_TO: i64 = 7;
+const SETTINGS: [&str; 10] = [
+    "min.insync.replicas=2",
+    "offsets.topic.num.partitions=3",
+    "transaction.state.log.num.partitions=3",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
+    "log.cleaner.backoff.ms=500",
+    "log.cleaner.dedupe.buffer.size=4000000",
+    "log.retention.hours=9000",
+    "group.initial.rebalance.delay.ms=0",
+    "auto.create.topics.enable=false",
+    "replica.lag.time.max.ms=10000",
+];
+
+/// Three brokers, at the addresses of a cluster that is never started.
+struct Kafka {
+    jars: Jars,
+    layout: Cluster,
+    files: Vec<String>,
+    brokers: BTreeMap<NodeNumber, Running>,
+    _zookeeper: Option<Running>,
+}
+
+impl Kafka {
+    fn start(jars: Jars) -> Self {
+        let layout = Cluster::new(Shape::Combined);
+        let write = |name: &str, lines: String| {
+            let path = layout.dir.path().join(name);
+            std::fs::write(&path, lines).unwrap();
+            path.display().to_string()
+        };
+        let keeper = layout.ip(11);
+        let zookeeper = (jars == Jars::KAFKA_2).then(|| {
+            let data = layout.data(11).display().to_string();
+            let file = write(
+                "zoo.cfg",
+                format!("dataDir={data}\nclientPortAddress={keeper}\nclientPort=12181\nadmin.enableServer=false"),
+            );
+            jars.start(&format!("{QUICK_START} org.apache.zookeeper.server.ZooKeeperServerMain {file}"))
+        });
+        let file_of = |id| match zookeeper {
+            None => jars.format(&layout, id, &SETTINGS),
+            Some(_) => {
+                let own = format!(
+                    "broker.id={id}\nlisteners=PLAINTEXT://{}\nlog.dirs={}",
+                    layout.address(id),
+                    layout.data(id).display()
+                );
+                let shared = format!(
+                    "zookeeper.connect={keeper}:12181\nzookeeper.session.timeout.ms=6000\nzookeeper.connection.timeout.ms=60000"
+                );
+                write(&format!("{id}.properties"), format!("{own}\n{shared}\n{}", SETTINGS.join("\n")))
+            }
+        };
+        let files = Vec::from_iter((1..=3).map(file_of));
+        let mut kafka = Self { jars, layout, files, brokers: BTreeMap::new(), _zookeeper: zookeeper };
+        (1..=3).for_each(|id| kafka.start_broker(id));
+        kafka
+    }
+
+    fn start_broker(&mut self, id: NodeNumber) {
+        self.brokers.insert(
+            id,
+            self.jars.start(&format!("{QUICK_START} -Xmx512m kafka.Kafka {}", self.files[id as usize - 1])),
+        );
+    }
+
+    /// Until that many brokers are live, and every partition has that many in sync.
+    async fn await_in_sync(&self, count: usize) {
+        until(180_000, async || {
+            let said = run(Command::new("kcat").args(["-L", "-J", "-b", &self.layout.brokers()]), b"").stdout;
+            let all: serde_json::Value = serde_json::from_slice(&said).map_err(|cause| cause.to_string())?;
+            let length = |list: &serde_json::Value| list.as_array().map_or(0, Vec::len);
+            let mut partitions =
+                all["topics"].as_array().unwrap().iter().flat_map(|topic| topic["partitions"].as_array().unwrap());
+            let is_so =
+                length(&all["brokers"]) == count && partitions.all(|partition| length(&partition["isrs"]) == count);
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            is_so.then_some(()).ok_or(all.to_string())
+        })
+        .await;
+    }
+}
+
+/// Writes lines through Java's producer until it is stopped.
+struct Writer {
+    stopping: Arc<AtomicBool>,
+    feeder: std::thread::JoinHandle<usize>,
+}
+
+impl Writer {
+    fn start(brokers: &str, topic_and_codec: &str, line: fn(usize) -> String) -> Self {
+        let mut driver = apache::java(&format!("{QUICK_START} Driver {brokers} produce {topic_and_codec}"));
+        let mut driver = Running(driver.stdin(Stdio::piped()).spawn().unwrap());
+        let stopping = Arc::new(AtomicBool::new(false));
+        let stop = stopping.clone();
+        let feed = move || {
+            let mut input = driver.0.stdin.take().unwrap();
+            let mut count = 0;
+            while !stop.load(Relaxed) {
+                input
+                    .write_all(String::from_iter((count..count + 20).map(|number| line(number) + "\n")).as_bytes())
+                    .unwrap();
+                count += 20;
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            drop(input);
+            assert!(driver.0.wait().unwrap().success());
+            count
+        };
+        Self { stopping, feeder: std::thread::spawn(feed) }
+    }
+
+    /// Returns how many were acknowledged.
+    fn stop(self) -> usize {
+        self.stopping.store(true, Relaxed);
+        self.feeder.join().unwrap()
+    }
+}
+
+/// A consumer commits as it closes.
+fn close(mut consumer: Running) {
+    kill_process(Pid::from_child(&consumer.0), Signal::TERM).unwrap();
+    consumer.0.wait().unwrap();
+}
+
+/// Each record's time, key, headers and value, by partition and offset.
+fn dump(brokers: &str, topic: &str, isolation: &str) -> BTreeMap<(i32, i64), String> {
+    let mut kcat = Command::new("kcat");
+    kcat.args([
+        "-C",
+        "-e",
+        "-q",
+        "-b",
+        brokers,
+        "-t",
+        topic,
+        "-f",
+        "%p|%o|%T %k [%h] %s\\n",
+        "-X",
+        "check.crcs=true",
+        "-X",
+    ]);
+    let text = String::from_utf8(succeeded(run(kcat.arg(format!("isolation.level=read_{isolation}")), b""))).unwrap();
+    let entry = |line: &str| {
+        let [partition, offset, record] = line.splitn(3, '|').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        ((partition.parse().unwrap(), offset.parse().unwrap()), record.to_owned())
+    };
+    text.lines().map(entry).collect()
+}
+
+fn compare(old: &str, new: &str) {
+    let same = |topic, isolation| {
+        let [theirs, ours] = [old, new].map(|brokers| dump(brokers, topic, isolation));
+        let difference = theirs.iter().zip(&ours).find(|(one, other)| one != other);
+        assert!(theirs == ours, "{topic}, {isolation}: {} and {} records, {difference:?}", theirs.len(), ours.len());
+        ours
+    };
+    let trimmed = same("trimmed", "committed");
+    assert_eq!(trimmed.keys().next(), Some(&(0, TRIMMED_TO)));
+    assert!(trimmed.values().all(|record| record.contains("[trace=7]")));
+    let plain = same("plain", "committed").len();
+    let committed = same("ledger", "committed").len();
+    let all = same("ledger", "uncommitted").len();
+    assert!(0 < committed && committed < all, "{committed} of {all} are committed");
+
+    // Each side compacts in its own time.
+    let [theirs, ours] = [old, new].map(|brokers| dump(brokers, "latest", "committed"));
+    assert!(theirs.iter().all(|(place, record)| ours.get(place).is_none_or(|copy| copy == record)));
+    let latest = |records: &BTreeMap<(i32, i64), String>| {
+        BTreeMap::from_iter(records.iter().map(|(place, record)| (record.split(' ').nth(1).map(String::from), *place)))
+    };
+    assert_eq!(latest(&theirs), latest(&ours));
+    println!(
+        "the same: {plain} plain records, {all} in transactions of which {committed} committed, {} keys",
+        latest(&ours).len()
+    );
+}
+
+async fn stock(kafka: &Kafka) {
+    let old = &kafka.layout;
+    kafka.await_in_sync(3).await;
+    let compacted = "--config cleanup.policy=compact --config segment.ms=500 --config min.cleanable.dirty.ratio=0.01";
+    for (topic, configs) in [("plain", ""), ("ledger", ""), ("trimmed", ""), ("latest", compacted)] {
+        kafka_tool(
+            old,
+            "TopicCommand",
+            &format!("--create --topic {topic} --partitions {PARTITIONS} --replication-factor 3 {configs}"),
+            b"",
+        );
+    }
+    let mut kcat = Command::new("kcat");
+    kcat.args([
+        "-P",
+        "-b",
+        &old.brokers(),
+        "-t",
+        "trimmed",
+        "-p",
+        "0",
+        "-z",
+        "snappy",
+        "-H",
+        "trace=7",
+        "-X",
+        "linger.ms=200",
+    ]);
+    succeeded(run(&mut kcat, &numbers("", 0..20)));
+    let file = old.dir.path().join("trim.json");
+    std::fs::write(
+        &file,
+        json!({ "version": 1, "partitions": [{ "topic": "trimmed", "partition": 0, "offset": TRIMMED_TO }] })
+            .to_string(),
+    )
+    .unwrap();
+    kafka_tool(old, "DeleteRecordsCommand", &format!("--offset-json-file {}", file.display()), b"");
+}
+
+async fn move_from(jars: Jars) {
+    let mut kafka = Kafka::start(jars);
+    stock(&kafka).await;
+    let old = kafka.layout.brokers();
+    let plain = Writer::start(&old, "plain lz4", |number| number.to_string());
+    let latest = Writer::start(&old, "latest zstd", |number| format!("key-{}", number * number % 97));
+    let before = Printout(kafka.layout.dir.path().join("before"));
+    let transactions = before.start(&format!("-Dkafka.transaction.timeout.ms=40000 Driver {old} copy plain ledger"));
+    let consumer = before.start(&format!("Driver {old} consume plain billing"));
+    until(120_000, async || {
+        let left = dump(&old, "latest", "committed");
+        let has_gaps = left.keys().zip(left.keys().skip(1)).any(|(one, next)| one.0 == next.0 && next.1 > one.1 + 1);
+        has_gaps.then_some(()).ok_or("nothing is compacted".to_owned())
+    })
+    .await;
+
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text(&format!("mirror create old --from {}", kafka.layout.address(1)));
+    for id in 1..=3 {
+        cluster.await_writes("plain").await;
+        kafka.brokers.remove(&id);
+        cluster.kill(id);
+        kafka.await_in_sync(2).await;
+        cluster.start_node(id);
+        kafka.start_broker(id);
+        kafka.await_in_sync(3).await;
+        cluster.start_all().await;
+    }
+    close(consumer);
+    cluster.await_writes("plain").await;
+    cluster.refuses("mirror promote old --timeout 5s", b"", "plain is still being written");
+    let written = plain.stop();
+    latest.stop();
+    drop(transactions);
+    cluster.text("mirror promote old --timeout 90s");
+    let new = cluster.brokers();
+    compare(&old, &new);
+    let retention = &cluster.client().await.topic("plain").await.unwrap().configs["retention.ms"];
+    assert_eq!(*retention, (9000 * 3_600_000u64).to_string());
+    drop(kafka.brokers);
+
+    let all = written + 100;
+    succeeded(run(
+        &mut apache::java(&format!("{QUICK_START} Driver {new} produce plain gzip")),
+        &numbers("", written..all),
+    ));
+    let read_before = BTreeSet::from_iter(before.lines());
+    assert!((1..written).contains(&read_before.len()), "the group was to move with records left");
+    let after = Printout(cluster.dir.path().join("after"));
+    let consumer = after.start(&format!("Driver {new} consume plain billing"));
+    after.await_values(all - read_before.len()).await;
+    close(consumer);
+    let mut read =
+        Vec::from_iter(read_before.into_iter().chain(after.lines()).map(|line| line.parse::<usize>().unwrap()));
+    read.sort();
+    assert!(read.iter().copied().eq(0..all), "{} were read of {all}", read.len());
+}
+
+/// One after another, since each runs eight JVMs.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+#[tokio::test]
+async fn a_loaded_kafka_4_moves_in_while_nodes_on_both_sides_are_killed() {
+    let _turn = TURN.lock().await;
+    move_from(Jars::KAFKA_4).await;
+}
+
+#[tokio::test]
+async fn a_loaded_kafka_3_moves_in_while_nodes_on_both_sides_are_killed() {
+    let _turn = TURN.lock().await;
+    move_from(Jars::KAFKA_3).await;
+}
+
+#[tokio::test]
+async fn a_loaded_kafka_2_with_zookeeper_moves_in_while_nodes_on_both_sides_are_killed() {
+    let _turn = TURN.lock().await;
+    move_from(Jars::KAFKA_2).await;
+}
+
+#[tokio::test]
+async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_a_strange_setting_stops_a_topic() {
+    let old = Cluster::new(Shape::Single);
+    let secrets = secured::make_secrets(&old, "secrets").join("node").display().to_string();
+    let secure = format!("{}:19094", old.ip(1));
+    let settings = format!(
+        "listeners=PLAINTEXT://{},CONTROLLER://{}:{CONTROLLER_PORT},SASL_SSL://{secure}\n\
+         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL\n\
+         ssl.keystore.type=PEM\nssl.keystore.location={secrets}/node.pem\nssl.truststore.type=PEM\nssl.truststore.location={secrets}/ca.pem\n\
+         listener.name.sasl_ssl.ssl.client.auth=required\nsasl.enabled.mechanisms=SCRAM-SHA-512\nconnections.max.reauth.ms=2000\n\
+         listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;\n\
+         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nsuper.users=User:ANONYMOUS\n\
+         offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1",
+        old.address(1),
+        old.ip(1)
+    );
+    let _kafka = apache::start(QUICK_START, &apache::format(&old, 1, &[&settings]));
+    let tool = |class, arguments: &str| kafka_tool(&old, class, arguments, b"");
+    tool("TopicCommand", "--create --topic orders");
+    tool("ConfigCommand", "--alter --user mover --add-config SCRAM-SHA-512=[password=secret]");
+    for rights in ["Read --operation DescribeConfigs --topic *", "Describe --group * --cluster"] {
+        tool("AclCommand", &format!("--add --allow-principal User:mover --operation {rights}"));
+    }
+    let produce =
+        |lines| succeeded(run(Command::new("kcat").args(["-P", "-b", &old.brokers(), "-t", "orders"]), lines));
+    produce(b"a\nb\n");
+    tool(
+        "consumer.group.ConsumerGroupCommand",
+        "--group billing --topic orders --reset-offsets --to-offset 1 --execute",
+    );
+
+    let cluster =
+        Cluster::start(Shape::Single, &["authorizer.class.name=StandardAuthorizer", "super.users=User:ANONYMOUS"])
+            .await;
+    let file = cluster.dir.path().join("old.properties");
+    let client = format!(
+        "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\nsasl.username=mover\nsasl.password=secret\n\
+         ssl.truststore.location={secrets}/ca.pem\nssl.keystore.location={secrets}/node.pem"
+    );
+    std::fs::write(&file, client).unwrap();
+    cluster.text(&format!("mirror create old --acls --from {secure} --from-config {}", file.display()));
+    let await_state = async |state: &str| {
+        until(60_000, async || {
+            let status = cluster.json("mirror status old");
+            if status["topics"][0]["state"] == state { Ok(status) } else { Err(status.to_string()) }
+        })
+        .await
+    };
+    tool("ConfigCommand", "--alter --topic orders --add-config internal.segment.bytes=5000");
+    assert!(await_state("stopped").await["topics"][0]["reason"].as_str().unwrap().contains("internal.segment.bytes"));
+    tool("ConfigCommand", "--alter --topic orders --delete-config internal.segment.bytes");
+    await_state("copying").await;
+    produce(b"c\n");
+
+    cluster.text("mirror promote old");
+    assert_eq!(cluster.text("consume orders -e --group billing"), "b\nc\n");
+    assert_eq!(cluster.json("acl list").as_array().unwrap().len(), 4);
+}
