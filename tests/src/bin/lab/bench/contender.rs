@@ -33,7 +33,7 @@ pub type Figures = BTreeMap<String, f64>;
 /// Kafka borrows the addresses and directory of a cluster that is never started.
 pub struct Contender {
     kafka: Vec<Running>,
-    cluster: Cluster,
+    pub cluster: Cluster,
     /// From starting the processes to a first acknowledged write.
     pub start_ms: f64,
 }

@@ -5,6 +5,7 @@ mod console;
 mod contender;
 mod copying;
 mod failover;
+mod mirror;
 mod peer;
 mod quotas;
 mod scale;
@@ -34,6 +35,8 @@ enum Section {
     KafkaTmpfs,
     /// A share group, beside Kafka
     Shares,
+    /// Copying from Kafka, beside MirrorMaker 2
+    Mirror,
     Quotas,
     Waits,
     Grpc,
@@ -81,6 +84,7 @@ impl Args {
                 Section::Kafka => peer::table(&mut results, &std::env::temp_dir(), self.effort()),
                 Section::KafkaTmpfs => peer::table(&mut results, "/dev/shm".as_ref(), self.effort()),
                 Section::Shares => peer::shares(&mut results, self.effort()),
+                Section::Mirror => mirror::table(&mut results, if self.quick { 2 } else { 10 }).await,
                 Section::Quotas => quotas::table(&mut results, if self.quick { 5 } else { 30 }).await,
                 Section::Waits => peer::waits(&mut results),
                 Section::Grpc => basics::grpc(&mut results, if self.quick { 1 } else { 3 }).await,

@@ -74,7 +74,7 @@ impl Pass {
     }
 }
 
-fn mean(values: &[f64]) -> f64 {
+pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
@@ -100,7 +100,7 @@ fn warm(contender: &Contender, cases: &[Case], max_passes: usize) -> String {
 }
 
 /// So that no side pays for what the other left to write or to delete.
-fn let_disk_rest() {
+pub fn let_disk_rest() {
     std::thread::sleep(Duration::from_millis(1500));
     rustix::fs::sync();
 }
