@@ -5,7 +5,7 @@
 
 use crate::fit::{Fitting, Whole, whole_batches};
 use crate::last_batch::{LastBatch, Likeness};
-use crate::{Bounds, Fetched};
+use crate::{Bounds, Fetched, OpenTransactions};
 use bytes::Bytes;
 use minikafka_types::api::Done;
 use minikafka_types::guards::{Guard, holds};
@@ -50,12 +50,17 @@ pub struct Copier {
     source_start: Offset,
     pub(crate) source_end: Option<Offset>,
     pub(crate) newest_timestamp: Option<i64>,
+    open: OpenTransactions,
     /// The last answer showed a transaction as ended that is open here.
     misses_marker: bool,
 }
 
 fn diverged(reason: String) -> Outcome {
     Outcome::Report(Finding::Divergence(Divergence { reason, is_final: true }))
+}
+
+fn marker_compacted(open: Offset) -> Outcome {
+    diverged(format!("the source compacted the end of the transaction at offset {open} before it was copied"))
 }
 
 impl Copier {
@@ -67,8 +72,13 @@ impl Copier {
             end,
             source_start: Offset::ZERO,
             source_end: None,
+            open: OpenTransactions::default(),
             misses_marker: false,
         }
+    }
+
+    pub fn with_open(self, open: OpenTransactions) -> Self {
+        Self { open, ..self }
     }
 
     /// Of the copy, once all that was given out has been appended.
@@ -157,6 +167,9 @@ impl Copier {
         if fitting.end == self.end {
             return Ok(self.check_transactions(bounds, held));
         }
+        if let Some(open) = fitting.missed_marker(&mut self.open) {
+            return Ok(marker_compacted(open));
+        }
         self.misses_marker = false;
         self.end = fitting.end;
         self.newest_timestamp = fitting.newest_timestamp.or(self.newest_timestamp);
@@ -169,11 +182,6 @@ impl Copier {
             |open: &Offset| bounds.high_watermark == self.end && bounds.last_stable_offset > bounds.start.max(*open);
         let missed = held.oldest_open.filter(has_ended);
         let was_missed = std::mem::replace(&mut self.misses_marker, missed.is_some());
-        match missed.filter(|_| was_missed) {
-            Some(open) => diverged(format!(
-                "the source compacted the end of the transaction at offset {open} before it was copied"
-            )),
-            None => Outcome::Nothing,
-        }
+        missed.filter(|_| was_missed).map_or(Outcome::Nothing, marker_compacted)
     }
 }

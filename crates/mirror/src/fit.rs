@@ -1,5 +1,6 @@
 //! Making a source's batches fit onto a log here, which has no gaps and has leader epochs and producers of its own.
 
+use crate::OpenTransactions;
 use bytes::Bytes;
 use minikafka_types::batch::{self, HEADER_BYTES, Header};
 use minikafka_types::buffers::Buffer;
@@ -86,6 +87,17 @@ impl<'a> Fitting<'a> {
             self.newest_timestamp = Some(max_timestamp).filter(|time| *time >= 0).or(self.newest_timestamp);
         }
         Ok(())
+    }
+
+    /// Shows `open` what was taken. Returns where a transaction begins whose marker is missing.
+    pub fn missed_marker(&self, open: &mut OpenTransactions) -> Option<Offset> {
+        self.pieces.iter().find_map(|piece| match piece {
+            Piece::Filler(offsets) => {
+                open.on_gap(offsets.start);
+                None
+            }
+            Piece::Batch(batch) => open.on_batch(&batch.header),
+        })
     }
 
     pub fn finish(self, epoch: LeaderEpoch) -> Bytes {

@@ -3,6 +3,7 @@
 mod copier;
 mod fit;
 mod last_batch;
+mod open;
 pub mod plan;
 mod progress;
 pub mod promotion;
@@ -13,5 +14,6 @@ mod tests;
 
 pub use copier::{Copier, Held, Next, Outcome};
 pub use last_batch::LastBatch;
+pub use open::OpenTransactions;
 pub use progress::Progress;
 pub use source::*;

@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 
 const EPOCH: LeaderEpoch = LeaderEpoch(3);
 
-fn batch_at(offset: i64, values: &[&'static str]) -> Vec<u8> {
-    let records =
-        Vec::from_iter(values.iter().map(|value| Record { value: Some((*value).into()), ..Record::default() }));
+fn batch_at(offset: i64, values: &[&str]) -> Vec<u8> {
+    let records = Vec::from_iter(
+        values.iter().map(|value| Record { value: Some(value.to_string().into()), ..Record::default() }),
+    );
     let mut data = records::encode(&records, Compression::Lz4, 1000);
     let header = Header::parse(&data).unwrap();
     Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(90), producer_id: 7, ..header }.seal(&mut data);
@@ -51,7 +52,7 @@ fn gaps_are_filled_a_cut_batch_is_left_and_producers_are_renamed() {
     proven_by(Guard::RenameSourceProducers, "its own id", || {
         let mut copier = Copier::new(EPOCH, Offset::ZERO, None);
         assert_eq!(copier.on_bounds(bounds(0, 30), Held::default()), Outcome::Nothing);
-        let batches = [batch_at(2, &["a"]), batch_at(9, &["b", "c"]), batch_at(20, &["d"])[..70].to_vec()];
+        let batches = [batch_at(2, &[&"a".repeat(500)]), batch_at(9, &["b", "c"]), batch_at(20, &["d"])[..65].to_vec()];
         let headers = appended(copier.on_fetched(&fetched(bounds(0, 30), &batches), Held::default()).unwrap());
         assert_eq!(spans(&headers), [(0, 2, 0), (2, 3, 1), (3, 9, 0), (9, 11, 2)]);
         assert!(headers.iter().all(|header| header.leader_epoch == EPOCH));
@@ -120,6 +121,26 @@ fn a_transaction_whose_marker_was_compacted_away_stops_the_copy() {
     };
     assert_eq!(outcomes(Offset(10)), [None, None]);
     assert_eq!(outcomes(Offset(12)), [None, Some(true)]);
+}
+
+#[test]
+fn a_transaction_does_not_take_the_outcome_of_one_beyond_a_gap() {
+    let in_epoch = |offset, producer_epoch| {
+        let mut data = batch_at(offset, &["a"]);
+        let mut header = Header { producer_epoch, ..Header::parse(&data).unwrap() };
+        header.set_transactional();
+        header.seal(&mut data);
+        data
+    };
+    let is_stopped_by = |next| {
+        let mut copier = Copier::new(EPOCH, Offset::ZERO, None);
+        copier.on_bounds(bounds(0, 9), Held::default());
+        appended(copier.on_fetched(&fetched(bounds(0, 9), &[in_epoch(0, 4)]), Held::default()).unwrap());
+        is_final(&copier.on_fetched(&fetched(bounds(0, 9), &[next]), Held::default()).unwrap()).is_some()
+    };
+    assert!(is_stopped_by(in_epoch(5, 5)));
+    assert!(!is_stopped_by(in_epoch(5, 4)), "compaction may take the middle of a transaction");
+    assert!(!is_stopped_by(in_epoch(1, 5)), "without a gap the source has no marker either");
 }
 
 #[test]

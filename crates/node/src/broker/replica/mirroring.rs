@@ -4,7 +4,7 @@ use super::storage::PlannedRead;
 use super::{Replica, Role, State};
 use bytes::Bytes;
 use minikafka_metadata::{TopicConfig, mirrors::read_only};
-use minikafka_mirror::{Copier, Held, LastBatch};
+use minikafka_mirror::{Copier, Held, LastBatch, OpenTransactions};
 use minikafka_types::api::MirrorState;
 use minikafka_types::batch::Header;
 use minikafka_types::guards::{Guard, holds};
@@ -23,14 +23,18 @@ impl Replica {
 
     /// One that goes on from the end of the log.
     pub async fn copier(&self, epoch: LeaderEpoch) -> Result<Copier> {
-        let (end, planned) = {
+        let (end, open, planned) = {
             let state = &mut *self.lock();
             let (_, log) = self.leading(state, Some(epoch))?;
             let end = log.end();
-            (end, (log.first_stored() < end).then(|| PlannedRead::of(log, end - 1..end, 1)))
+            let open = OpenTransactions::of(log.derived().transactions.open());
+            (end, open, (log.first_stored() < end).then(|| PlannedRead::of(log, end - 1..end, 1)))
         };
-        let Some(planned) = planned else { return Ok(Copier::new(epoch, end, None)) };
-        Ok(Copier::new(epoch, end, LastBatch::of(&self.finish_read(planned).await?)?))
+        let last = match planned {
+            Some(planned) => LastBatch::of(&self.finish_read(planned).await?)?,
+            None => None,
+        };
+        Ok(Copier::new(epoch, end, last).with_open(open))
     }
 
     /// Fails unless a copy could be appended.

@@ -1,0 +1,49 @@
+//! Noticing a transaction whose marker the source compacted away. It would take the outcome of its producer's next one.
+
+use minikafka_types::Offset;
+use minikafka_types::batch::Header;
+use minikafka_types::internal::TransactionSpan;
+use minikafka_types::mirrors::mirrored_producer;
+use std::collections::BTreeMap;
+
+struct Open {
+    first_offset: Offset,
+    producer_epoch: i32,
+}
+
+/// Those of the copy, by their producers.
+#[derive(Default)]
+pub struct OpenTransactions {
+    open: BTreeMap<i64, Open>,
+    last_gap: Option<Offset>,
+}
+
+impl OpenTransactions {
+    pub fn of<'a>(spans: impl Iterator<Item = &'a TransactionSpan>) -> Self {
+        let entry = |span: &TransactionSpan| {
+            (span.producer.id, Open { first_offset: span.first_offset, producer_epoch: span.producer.epoch })
+        };
+        Self { open: spans.map(entry).collect(), last_gap: None }
+    }
+
+    pub(crate) fn on_gap(&mut self, offset: Offset) {
+        self.last_gap = Some(offset);
+    }
+
+    /// Returns where the transaction begins that this batch shows to have ended in a gap.
+    pub(crate) fn on_batch(&mut self, batch: &Header) -> Option<Offset> {
+        if !batch.is_transactional() {
+            return None;
+        }
+        let id = mirrored_producer(batch.producer_id);
+        let producer_epoch = i32::from(batch.producer_epoch);
+        let open = self.open.remove(&id).unwrap_or(Open { first_offset: batch.base_offset, producer_epoch });
+        // A marker may carry the next epoch.
+        let epochs_passed = producer_epoch - open.producer_epoch - i32::from(batch.is_control());
+        let has_ended = epochs_passed > 0 && self.last_gap > Some(open.first_offset);
+        if !batch.is_control() {
+            self.open.insert(id, Open { producer_epoch, ..open });
+        }
+        has_ended.then_some(open.first_offset)
+    }
+}
