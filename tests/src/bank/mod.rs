@@ -29,6 +29,9 @@ const AUDITED: &str = "audited";
 const AUDITORS: &str = "auditors";
 const TIMEOUT_MS: u64 = 3000;
 
+/// They keep a marker only for seconds.
+pub const FLEETING: [&str; 2] = [LATEST, RECEIPTS];
+
 pub const PARTITIONS: [(&str, i32); 5] = [(LEDGER, 0), (LEDGER, 1), (LATEST, 0), (RECEIPTS, 0), (AUDITED, 0)];
 
 fn options() -> TransactionOptions {

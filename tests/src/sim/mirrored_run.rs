@@ -2,7 +2,7 @@
 
 use super::random_run::Faults;
 use super::{MIRROR, Trace, World, beside, simulate};
-use crate::bank::Bank;
+use crate::bank::{Bank, FLEETING};
 use crate::workload::{Workload, read_all};
 use crate::{Shape, until};
 use minikafka_client::{Client, api::*};
@@ -64,10 +64,37 @@ async fn run(source: Arc<World>, copy: Arc<World>) {
         world.settle().await;
     }
     tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]));
+    let outrun = promote_outrun(&here).await;
     promote(&here).await;
-    let compared = compare_topics(&clients[0], &here).await;
+    let compared = compare_topics(&clients[0], &here, &outrun).await;
     compare_groups(&clients[0], &here).await;
     copy.note(format!("{compared} records are the same at the same offsets"));
+}
+
+/// Promotes the fleeting topics, and returns those that had stopped since the source dropped a marker before it was copied.
+async fn promote_outrun(copy: &Client) -> Vec<String> {
+    let stopped = until(120_000, async || {
+        let attempt =
+            PromoteMirrorRequest { name: "m".into(), topics: FLEETING.map(String::from).into(), force: false };
+        if copy.call(attempt).await.is_ok_and(|response| response.promoted) {
+            return Ok(Vec::new());
+        }
+        let mirror =
+            copy.call(DescribeMirrorsRequest::default()).await.map_err(|error| error.message)?.mirrors.remove(0);
+        let stopped = Vec::from_iter(mirror.topics_in(MirrorState::Stopped).cloned());
+        if stopped.is_empty() { Err(format!("{mirror:?}")) } else { Ok(stopped) }
+    })
+    .await;
+    if stopped.is_empty() {
+        return Vec::new();
+    }
+    for MirroredTopic { name, reason, .. } in &stopped {
+        assert!(FLEETING.contains(&name.as_str()) && reason.contains("the end of the transaction"), "{name}: {reason}");
+    }
+    let mut outrun = Vec::from_iter(stopped.into_iter().map(|topic| topic.name));
+    copy.call(PromoteMirrorRequest { name: "m".into(), topics: outrun.clone(), force: true }).await.unwrap();
+    outrun.extend(Box::pin(promote_outrun(copy)).await);
+    outrun
 }
 
 /// What is left of the records once each key has only its latest.
@@ -75,7 +102,7 @@ fn latest(records: &[Record]) -> BTreeMap<&[u8], &Record> {
     records.iter().map(|record| (record.key.as_deref().unwrap_or_default(), record)).collect()
 }
 
-async fn compare_topics(source: &Client, copy: &Client) -> usize {
+async fn compare_topics(source: &Client, copy: &Client, outrun: &[String]) -> usize {
     let mut compared = 0;
     for topic in source.topics().await.unwrap().into_iter().filter(|topic| !topic.internal && topic.name != "churn") {
         for partition in 0..topic.partitions.len() as i32 {
@@ -92,6 +119,9 @@ async fn compare_topics(source: &Client, copy: &Client) -> usize {
                     "{place} differs at {}",
                     record.offset
                 );
+            }
+            if outrun.contains(&topic.name) {
+                continue;
             }
             if topic.configs.contains_key("cleanup.policy") {
                 assert_eq!(latest(&theirs), latest(&ours), "{place}");

@@ -157,6 +157,12 @@ fn a_source_that_lost_its_tail_and_grew_again_stops_the_topic() {
             pair.source.split(&[MIRROR], &[1, 2, 3]);
             pair.source.wipe(1);
             pair.source.start(1);
+            let elect = ElectRequest { topic: "t".into(), partition: Some(0), accept_data_loss: true };
+            until(60_000, async || {
+                let elected = pair.there.call(elect.clone()).await.map_err(|error| error.message)?.elected;
+                elected.first().map(drop).ok_or("nobody was elected".to_owned())
+            })
+            .await;
             until(60_000, async || pair.there.call(write_of("x")).await.map_err(|error| error.message)).await;
             write(&pair.there, "y").await;
             write(&pair.there, "z").await;
