@@ -254,16 +254,22 @@ fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
 
 #[test]
 fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
-    proven_by(Guard::SyncBeforeAck, "is in sync with 0..0, but 1 offsets are committed", || {
-        scenario(Shape::Combined, &[("flush.messages", "1")], async |world, client| {
-            for round in 1..=12 {
-                write(client, "a").await;
-                for id in 1..=3 {
-                    world.cut_power(id);
-                }
-                world.settle().await;
-                assert_eq!(values(client).await.len(), round);
+    let synced = [("flush.messages", "1")];
+    let cut_after_each_write = async |world: &Arc<World>, client: &Client| {
+        for round in 1..=12 {
+            write(client, "a").await;
+            for id in 1..=3 {
+                world.cut_power(id);
             }
+            world.settle().await;
+            assert_eq!(values(client).await.len(), round, "acknowledged records are gone");
+        }
+    };
+    scenario(Shape::Combined, &synced, cut_after_each_write);
+    // The invariants see the same loss first, but only if they were sampled between the write and the cut.
+    proven_by(Guard::SyncBeforeAck, "acknowledged records are gone", || {
+        minikafka_tests::sim::simulate_accepting_loss(1, Shape::Combined, async |world| {
+            cut_after_each_write(&world, &with_topic(&world, &synced).await).await;
         });
     });
 }
