@@ -32,3 +32,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "Group {{ $labels.group }} is minutes behind; `minikafka group describe` says where." }
+      - alert: MinikafkaMirrorBehind
+        expr: max by (mirror) (minikafka_mirror_lag_seconds) > 60 or max by (mirror) (minikafka_mirror_stopped_topics) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "Mirror {{ $labels.mirror }} lacks what its source has; `minikafka mirror status` says why." }

@@ -31,6 +31,8 @@ async fn quick_prometheus_takes_the_metrics_and_alerts_when_a_node_is_killed() {
     cluster.text("topic create t");
     cluster.cli("produce t", b"a\n");
     cluster.text("consume t -e");
+    let source = Cluster::start(Shape::Single, &[]).await;
+    cluster.text(&format!("mirror create old --from {}", source.address(1)));
     for id in 1..=3 {
         cluster.http(id, "/v1/topics/t/records?offset=9");
         cluster.http(id, "/console/group?name=absent");
