@@ -42,6 +42,7 @@ async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_rai
     assert!(status.warnings.iter().any(|warning| warning.advice.contains("cluster upgrade --execute")));
     assert_whole(&cluster);
     assert_transactions_are_off(&cluster);
+    cluster.refuses(&format!("mirror create old --from {}", cluster.address(2)), b"", "mirrors need format level 5");
     cluster.terminate(1).await;
     assert_eq!(stored_version(&cluster), 1);
 
