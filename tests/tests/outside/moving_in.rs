@@ -143,21 +143,10 @@ fn close(mut consumer: Running) {
 
 /// Each record's time, key, headers and value, by partition and offset.
 fn dump(brokers: &str, topic: &str, isolation: &str) -> BTreeMap<(i32, i64), String> {
-    let mut kcat = Command::new("kcat");
-    kcat.args([
-        "-C",
-        "-e",
-        "-q",
-        "-b",
-        brokers,
-        "-t",
-        topic,
-        "-f",
-        "%p|%o|%T %k [%h] %s\\n",
-        "-X",
-        "check.crcs=true",
-        "-X",
-    ]);
+    let mut kcat = Command::new("timeout");
+    kcat.args(["60", "kcat", "-C", "-e", "-q", "-b", brokers, "-t", topic, "-f", "%p|%o|%T %k [%h] %s\\n"]);
+    // Only an empty answer is the end, and one that waits on a loaded topic is never empty.
+    kcat.args(["-X", "fetch.wait.max.ms=1", "-X", "check.crcs=true", "-X"]);
     let text = String::from_utf8(succeeded(run(kcat.arg(format!("isolation.level=read_{isolation}")), b""))).unwrap();
     let entry = |line: &str| {
         let [partition, offset, record] = line.splitn(3, '|').collect::<Vec<_>>()[..] else { panic!("{line}") };
