@@ -5,6 +5,7 @@ use crate::programs::QUICK_START;
 use crate::tools::kafka_tool;
 use crate::*;
 use minikafka_tests::apache::{self, Jars};
+use minikafka_tests::processes::project_path;
 use minikafka_tests::{NodeNumber, secured, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -358,4 +359,43 @@ async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_a_strange_setting_s
     cluster.text("mirror promote old");
     assert_eq!(cluster.text("consume orders -e --group billing"), "b\nc\n");
     assert_eq!(cluster.json("acl list").as_array().unwrap().len(), 4);
+}
+
+#[tokio::test]
+async fn the_manual_s_way_back_gives_kafka_what_was_written_here() {
+    let old = Cluster::new(Shape::Single);
+    let _kafka = apache::start(QUICK_START, &apache::format(&old, 1, &["offsets.topic.replication.factor=1"]));
+    let produce = |cluster: &Cluster, topic: &str, lines: &str| {
+        let mut kcat = Command::new("kcat");
+        kcat.args(["-P", "-b", &cluster.brokers(), "-t", topic, "-K", "|", "-H", "trace=7"]);
+        succeeded(run(kcat.args(["-X", "partitioner=murmur2"]), lines.as_bytes()));
+    };
+    kafka_tool(&old, "TopicCommand", "--create --topic orders", b"");
+    produce(&old, "orders", "a|1\nb|2\n");
+    let new = Cluster::start(Shape::Single, &[]).await;
+    new.text(&format!("mirror create old --from {}", old.brokers()));
+    new.text("mirror promote old");
+    produce(&new, "orders", "c|3\nd|4\n");
+
+    let manual = std::fs::read_to_string(project_path("docs/migrating.md")).unwrap();
+    let between = |start, end| manual.split_once(start).unwrap().1.split_once(end).unwrap().0;
+    kafka_tool(&old, "TopicCommand", between("kafka-topics.sh --bootstrap-server kafka1:9092 ", "\n"), b"");
+    produce(&old, "mm2-offsets.new.internal", &between("echo '", "'").replace("48209", "1"));
+    let settings = between("```properties\n", "```").replace("minikafka1:9092", &new.brokers());
+    let mut settings = settings.replace("kafka1:9092", &old.brokers()) + "plugin.discovery=service_load\n";
+    for kind in ["offset.storage", "config.storage", "status.storage", "offset-syncs.topic", "checkpoints.topic"] {
+        settings += &format!("{kind}.replication.factor=1\n");
+    }
+    let file = new.dir.path().join("back.properties");
+    std::fs::write(&file, settings).unwrap();
+    let _mirror_maker = Jars::MIRROR_MAKER
+        .start(&format!("{QUICK_START} org.apache.kafka.connect.mirror.MirrorMaker {} --clusters old", file.display()));
+
+    let written = dump(&new.brokers(), "orders", "committed");
+    assert_eq!(written.len(), 4);
+    until(120_000, async || {
+        let carried = dump(&old.brokers(), "orders", "committed");
+        (carried == written).then_some(()).ok_or(format!("{carried:?}"))
+    })
+    .await;
 }
