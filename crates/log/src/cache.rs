@@ -2,7 +2,7 @@
 
 use crate::Store;
 use bytes::Bytes;
-use minikafka_types::Offset;
+use minikafka_types::{Offset, batch};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
@@ -47,21 +47,35 @@ impl TailCache {
         self.drop_before(Offset::MAX);
     }
 
-    /// The unbroken run of appends from the one that holds the first offset. Empty if that one is not here.
+    /// The unbroken run of batches from the one that holds the first offset. Empty if that one is not here.
     pub fn read(&self, offsets: &Range<Offset>, max_bytes: usize) -> Vec<Bytes> {
         let first = self.appends.partition_point(|append| append.offsets.end <= offsets.start);
         let mut run = Vec::new();
         let mut next = offsets.start;
         let mut bytes = 0;
         for append in self.appends.range(first..) {
-            bytes += append.batches.len();
-            let is_wanted = append.offsets.start <= next && append.offsets.start < offsets.end;
-            let fits = bytes <= max_bytes || run.is_empty();
-            if !is_wanted || !fits {
+            // A mirror appends many batches at once, so a read may begin and end within an append.
+            let mut part = 0..0;
+            for header in batch::headers(&append.batches) {
+                if header.end_offset() <= next {
+                    part.start += header.bytes;
+                } else {
+                    let is_wanted = header.base_offset <= next && header.base_offset < offsets.end;
+                    let fits = bytes + header.bytes <= max_bytes || bytes == 0;
+                    if !is_wanted || !fits {
+                        break;
+                    }
+                    bytes += header.bytes;
+                    next = header.end_offset();
+                }
+                part.end += header.bytes;
+            }
+            if !part.is_empty() {
+                run.push(append.batches.slice(part));
+            }
+            if next < append.offsets.end {
                 break;
             }
-            run.push(append.batches.clone());
-            next = append.offsets.end;
         }
         run
     }

@@ -429,3 +429,26 @@ fn a_read_takes_every_batch_that_fits_whatever_their_sizes() {
         assert_eq!(batch::split(batches).map(Result::unwrap).count(), expected, "within {max_bytes}");
     }
 }
+
+#[test]
+fn the_cache_answers_as_the_files_do_when_an_append_has_many_batches() {
+    const COUNT: i64 = 12;
+    let (_, stored) = filled(COUNT as usize);
+    let (_, mut cached) = filled(0);
+    for offsets in [0..1, 1..6, 6..COUNT] {
+        let batches = stored.read(Offset(offsets.start)..Offset(offsets.end), usize::MAX).run(true).unwrap();
+        cached.append(batches, Caching::Keep, 1).unwrap();
+    }
+    assert_eq!(cached.view().first_cached, Some(Offset::ZERO));
+    for first in 0..COUNT {
+        for end in first + 1..=COUNT {
+            for max_bytes in [1, 12_000, 1 << 20] {
+                let read = |log: &Log| {
+                    let batches = log.read(Offset(first)..Offset(end), max_bytes).run(true).unwrap();
+                    Vec::from_iter(batch::headers(&batches).map(|header| header.base_offset))
+                };
+                assert_eq!(read(&cached), read(&stored), "{first}..{end} within {max_bytes} bytes");
+            }
+        }
+    }
+}
