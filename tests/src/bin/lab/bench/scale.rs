@@ -27,11 +27,12 @@ async fn all_in_sync(client: &Client) {
 }
 
 /// Returns once the nodes have done what the last change left them to do.
+/// It looks for longer than a new log waits for its first checkpoint.
 pub async fn at_rest(cluster: &Cluster) {
     until(300_000, async || {
         let before = cpu_of_nodes(cluster);
-        sleep_ms(6000).await;
-        (cpu_of_nodes(cluster) - before < 1.0).then_some(()).ok_or("the nodes stay busy".to_owned())
+        sleep_ms(12_000).await;
+        (cpu_of_nodes(cluster) - before < 2.0).then_some(()).ok_or("the nodes stay busy".to_owned())
     })
     .await;
 }
