@@ -3,11 +3,11 @@
 use super::contender::{Contender, Kind};
 use super::peer::{let_disk_rest, mean, spread};
 use super::{Results, cpu_seconds};
-use minikafka_client::api::Seek;
+use minikafka_client::{Client, api::Seek};
 use minikafka_tests::apache::Jars;
 use minikafka_tests::processes::{Running, memory_mb};
 use minikafka_tests::until;
-use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 use std::time::Instant;
 
 const PARTITIONS: i32 = 24;
@@ -17,13 +17,18 @@ const BACKLOG_MB: u32 = 1000;
 const RETENTION: &str = "segment.bytes=33554432,retention.bytes=100000000,file.delete.delay.ms=0";
 /// As `connect-mirror-maker.sh` starts it.
 const JVM: &str = "-Xms256M -Xmx2G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35";
-/// Tuned for throughput. Its long session lets it be paused while the backlog is written.
+/// Tuned for throughput.
 const MIRROR_MAKER: &str = "clusters=old,new\nold->new.enabled=true\nold->new.topics=theirs\ntasks.max=2\nreplication.factor=3\n\
     replication.policy.class=org.apache.kafka.connect.mirror.IdentityReplicationPolicy\nplugin.discovery=service_load\n\
     emit.heartbeats.enabled=false\nsync.topic.acls.enabled=false\noffset-syncs.topic.location=target\noffset.lag.max=10000\n\
-    old.consumer.max.poll.records=5000\nold.consumer.receive.buffer.bytes=-1\nnew.session.timeout.ms=300000\n\
-    new.rebalance.timeout.ms=300000\nold->new.producer.override.batch.size=524288\nold->new.producer.override.linger.ms=10\n\
+    old.consumer.max.poll.records=5000\nold.consumer.receive.buffer.bytes=-1\n\
+    old->new.producer.override.batch.size=524288\nold->new.producer.override.linger.ms=10\n\
     old->new.producer.override.send.buffer.bytes=-1\nold->new.producer.override.buffer.memory=134217728";
+
+enum Flow {
+    Paused,
+    Running,
+}
 
 struct Side {
     topic: &'static str,
@@ -51,45 +56,53 @@ impl Side {
             + self.mirror_maker.as_ref().map_or(0.0, |process| cpu_seconds(process.0.id()))
     }
 
-    fn set_paused(&self, is_paused: bool) {
-        match &self.mirror_maker {
-            Some(process) => {
-                kill_process(Pid::from_child(&process.0), if is_paused { Signal::STOP } else { Signal::CONT }).unwrap()
-            }
-            None => drop(
-                self.target
-                    .cluster
-                    .text(&format!("mirror alter old --throttle {}", if is_paused { "1K" } else { "0" })),
-            ),
+    fn set_flow(&self, flow: Flow) {
+        let (state, throttle) = match flow {
+            Flow::Paused => ("PAUSED", "1K"),
+            Flow::Running => ("STARTED", "0"),
+        };
+        if self.mirror_maker.is_some() {
+            // What Connect's REST API would write. MirrorMaker has none, and may exit after a SIGSTOP.
+            let order =
+                json!({ "key": "target-state-MirrorSourceConnector", "value": json!({ "state": state }).to_string() });
+            self.target.cluster.cli("produce mm2-configs.old.internal --input json", order.to_string().as_bytes());
+        } else {
+            self.target.cluster.text(&format!("mirror alter old --throttle {throttle}"));
         }
+    }
+
+    async fn copied(&self, client: &Client) -> Result<i64, String> {
+        let ends = client.offsets(self.topic, &Vec::from_iter(0..PARTITIONS), Seek::End, 0).await;
+        Ok(ends.map_err(|error| error.message)?.iter().sum())
     }
 
     async fn await_copy(&self) {
         let client = self.target.cluster.client().await;
-        let partitions = Vec::from_iter(0..PARTITIONS);
-        until(300_000, async || {
-            let ends = client.offsets(self.topic, &partitions, Seek::End, 0).await.map_err(|error| error.message)?;
-            let copied: i64 = ends.iter().sum();
+        until(120_000, async || {
+            let copied = self.copied(&client).await?;
             (copied >= self.records).then_some(()).ok_or(format!("{copied} of {} records", self.records))
         })
         .await;
     }
 
     async fn round(&mut self, source: &Contender) -> Round {
-        self.set_paused(true);
+        self.set_flow(Flow::Paused);
         let gigabytes =
             source.load(&format!("produce {} -size {RECORD_BYTES} -megabytes {BACKLOG_MB}", self.topic))["gigabytes"];
         self.records += (gigabytes * 1e9 / RECORD_BYTES).round() as i64;
         let_disk_rest();
+        let backlog = self.records - self.copied(&self.target.cluster.client().await).await.unwrap();
+        let backlog_gb = backlog as f64 * RECORD_BYTES / 1e9;
+        assert!(backlog_gb > 0.9 * gigabytes, "{} was copied during its pause", self.topic);
         let used_before = self.cpu_seconds();
         let source_before = source.sum_of_nodes(cpu_seconds);
         let started = Instant::now();
-        self.set_paused(false);
+        self.set_flow(Flow::Running);
         self.await_copy().await;
         Round {
-            megabytes_per_second: 1000.0 * gigabytes / started.elapsed().as_secs_f64(),
-            cpu_per_gb: (self.cpu_seconds() - used_before) / gigabytes,
-            source_cpu_per_gb: (source.sum_of_nodes(cpu_seconds) - source_before) / gigabytes,
+            megabytes_per_second: 1000.0 * backlog_gb / started.elapsed().as_secs_f64(),
+            cpu_per_gb: (self.cpu_seconds() - used_before) / backlog_gb,
+            source_cpu_per_gb: (source.sum_of_nodes(cpu_seconds) - source_before) / backlog_gb,
         }
     }
 }
