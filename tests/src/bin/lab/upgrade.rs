@@ -71,7 +71,7 @@ pub async fn run(shape: Shape, old: &Path, seed: u64) {
     // The old release is now refused, with a directory of the cluster and with an empty one.
     cluster.terminate(1).await;
     cluster.binaries.extend([(1, old.into()), (4, old.into())]);
-    fails_with(&mut cluster.node_command(1), b"", "has version \"3\"");
+    fails_with(&mut cluster.node_command(1), b"", &format!("has version \"{}\"", FormatLevel::NEWEST.number()));
     fails_with(&mut cluster.node_command(4), b"", "node 4 runs release 0.1.0, which supports format level 1");
     cluster.binaries.clear();
     cluster.start_all().await;
