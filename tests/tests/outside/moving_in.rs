@@ -5,7 +5,6 @@ use crate::programs::QUICK_START;
 use crate::tools::kafka_tool;
 use crate::*;
 use minikafka_tests::apache::{self, Jars};
-use minikafka_tests::processes::project_path;
 use minikafka_tests::{NodeNumber, secured, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
