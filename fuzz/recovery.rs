@@ -8,8 +8,7 @@ use std::{path::Path, sync::Arc};
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let disk = MemoryDisk::default();
     let dir = Path::new("/t-0");
-    let limits =
-        Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX, syncs_on_request: false };
+    let limits = Limits { segment_bytes: 40_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
     let store = Store::new(
         Arc::new(disk.clone()),
         "/".into(),

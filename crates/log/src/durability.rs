@@ -36,8 +36,8 @@ pub struct CheckpointFile {
 
 pub struct Durability {
     pub synced_end: Offset,
-    /// The end of the last batch that asked for a sync.
-    pub sync_asked_to: Offset,
+    /// Nothing new counts until this much is synced.
+    pub sync_required_to: Offset,
     /// The directory is synced with the segments up to this base offset in it. Absent until it is synced at all.
     pub synced_base: Option<Offset>,
     pub checkpointed: Extent,
@@ -62,7 +62,7 @@ impl Durability {
     pub fn none(base: Offset) -> Self {
         Self {
             synced_end: base,
-            sync_asked_to: Offset::ZERO,
+            sync_required_to: Offset::ZERO,
             synced_base: None,
             checkpointed: Extent { start: base, high_watermark: base, end: base },
             bytes_since_checkpoint: 0,

@@ -2,6 +2,7 @@
 
 use crate::setting::{INT_MAX, Kind, Kind::*, items};
 use minikafka_types::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
+use minikafka_types::guards::{Guard, holds};
 use minikafka_types::intake::Rules;
 use minikafka_types::{Result, api::MirrorState, ensure, error, internal::Mirroring};
 use std::{collections::BTreeMap, sync::Arc};
@@ -70,7 +71,7 @@ settings! {
     Applies "delete.retention.ms" "log.cleaner.delete.retention.ms" "86400000" Long(0);
     Applies "errors.deadletterqueue.group.enable" "" "false" Flag;
     Hint "file.delete.delay.ms" "log.segment.delete.delay.ms" "60000" Long(0);
-    Applies "flush.messages" "log.flush.interval.messages" NEVER Long(1);
+    Applies "flush.messages" "log.flush.interval.messages" "1" Long(1);
     Applies "flush.ms" "log.flush.interval.ms" "10000" Long(0);
     Applies "follower.replication.throttled.replicas" "" "" Replicas;
     Hint "index.interval.bytes" "log.index.interval.bytes" "4096" Int(0, INT_MAX);
@@ -217,6 +218,14 @@ impl TopicConfig {
     /// Its tie to a mirror, unless it is promoted.
     pub fn mirrored(&self) -> Option<&Mirroring> {
         self.mirroring.as_deref().filter(|mirroring| !mirroring.is_promoted())
+    }
+
+    /// How many records may be acknowledged before a sync.
+    ///
+    /// A source is given up on the strength of its copy, and a job on that of its dead letter. So neither opts out.
+    pub fn unsynced_limit(&self) -> u64 {
+        let stands_in_for_another = self.mirrored().is_some() || self.takes_dead_letters;
+        if stands_in_for_another && holds(Guard::SyncCopies) { 1 } else { self.flush_messages }
     }
 
     pub(crate) fn check_together(&self) -> Result<()> {

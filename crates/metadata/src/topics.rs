@@ -279,6 +279,12 @@ impl Draft {
             InvalidConfig,
             "{name} must stay compacted, or coordinators would lose their state"
         );
+        let opts_out = TopicConfig::resolve([&request.set]).flush_messages > 1;
+        ensure!(
+            !self.image.is_internal(name) || !opts_out,
+            InvalidConfig,
+            "{name} must keep flush.messages=1, or a power cut could tear transactions"
+        );
         let goes = |key: &String| (request.replace || request.unset.contains(key)) && !old.inherited.contains(key);
         topic.configs.retain(|key, _| !goes(key));
         topic.configs.extend(request.set.clone());

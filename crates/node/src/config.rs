@@ -4,7 +4,7 @@ use crate::{Network, Sources};
 use minikafka_log::Disk;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_quorum::Lookups;
-use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC};
+use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{path::PathBuf, sync::Arc};
 
@@ -66,8 +66,8 @@ pub struct NodeConfig {
 impl NodeConfig {
     /// What is in force for a topic on this node.
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
-        let for_its_kind = Self::defaults_of_kind(&topic.name);
-        TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &for_its_kind, &topic.configs])
+        let fixed = Self::fixed_settings(&topic.name);
+        TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &topic.configs, &fixed])
             .under(topic.mirroring.clone())
     }
 
@@ -75,10 +75,10 @@ impl NodeConfig {
         GroupConfig::new(image, group, &self.group_defaults)
     }
 
-    /// These win over every other default.
-    pub(crate) fn defaults_of_kind(topic: &str) -> BTreeMap<String, String> {
-        // A commit must be as durable as the most durable of the records that it is about.
-        (topic == OFFSETS_TOPIC).then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
+    /// These win over all others. Coordinators answer for records in any topic, so their own never opt out of syncs.
+    pub(crate) fn fixed_settings(topic: &str) -> BTreeMap<String, String> {
+        let is_of_coordinators = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic);
+        is_of_coordinators.then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
     }
 }
 

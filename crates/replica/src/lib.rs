@@ -2,6 +2,7 @@
 //!
 //! There is no clock or I/O here. Offsets and the time go in; decisions come out. `tests/scripts` shows them at work.
 
+mod catch_up;
 mod cursor;
 mod derived;
 mod epochs;
@@ -15,6 +16,7 @@ mod producers;
 mod throttle;
 mod transactions;
 
+pub use catch_up::CatchUp;
 pub use cursor::{Carrying, Sending, Stream, Traffic};
 pub use derived::DerivedState;
 pub use epochs::{Epochs, Verdict};

@@ -67,7 +67,7 @@ impl Coordinator {
         let known = self.by_id.get(id).ok_or_else(|| refusal(id, asker, None))?.producer;
         let Some(producer) = self.usable(known) else { return Ok(Progress::NeedsProducerId) };
         if producer != known {
-            self.store(id, StoredTransaction { producer, synced: true, ..self.by_id[id].clone() }, now);
+            self.store(id, StoredTransaction { producer, ..self.by_id[id].clone() }, now);
         }
         Ok(Progress::Done(producer))
     }

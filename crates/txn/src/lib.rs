@@ -62,8 +62,6 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Effects {
     pub records: Vec<Record>,
-    /// All records must survive a power cut on every node, except those of a transaction whose partitions would not.
-    pub needs_sync: bool,
     pub decisions: Vec<Decision>,
 }
 
@@ -156,8 +154,6 @@ impl Coordinator {
     }
 
     fn write(&mut self, id: &str, transaction: Option<StoredTransaction>) {
-        let needs_sync = transaction.as_ref().is_none_or(|transaction| transaction.synced);
-        self.effects.needs_sync |= needs_sync && holds(Guard::SyncTransactions);
         let key = [&[VERSION], id.as_bytes()].concat();
         let value = transaction.map(|transaction| transaction.encode().into());
         self.effects.records.push(Record { key: Some(key.into()), value, ..Record::default() });

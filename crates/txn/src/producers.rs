@@ -89,8 +89,7 @@ impl Coordinator {
 
     fn hand_over(&mut self, id: &str, fresh: StoredTransaction, now: Now) -> Progress<ProducerIdAndEpoch> {
         let producer = fresh.producer;
-        // No power cut may let two producers have one epoch.
-        self.store(id, StoredTransaction { synced: true, ..fresh }, now);
+        self.store(id, fresh, now);
         Progress::Done(producer)
     }
 
@@ -109,7 +108,7 @@ impl Coordinator {
             TransactionAbortable,
             "the partition was not added to the transaction of {id:?}, or that has ended"
         );
-        if has_all && (old.synced || !request.synced) {
+        if has_all {
             return Ok(Progress::Done(self.stamp_of(old)));
         }
 
@@ -119,9 +118,7 @@ impl Coordinator {
             transaction.previous = None;
             transaction.number += 1;
             transaction.started_at = Some(now.wall_ms);
-            transaction.synced = false;
         }
-        transaction.synced |= request.synced;
         transaction.partitions.extend(&request.partitions);
         transaction.partitions.sort();
         transaction.partitions.dedup();

@@ -13,8 +13,6 @@ const CODEC_BITS: u16 = 0x07;
 const APPEND_TIME_BIT: u16 = 0x08;
 const TRANSACTIONAL_BIT: u16 = 0x10;
 const CONTROL_BIT: u16 = 0x20;
-/// Kafka leaves this one unused.
-const SYNC_BIT: u16 = 0x8000;
 
 /// The fixed part at the front of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,15 +138,6 @@ impl Header {
 
     pub(crate) fn set_control(&mut self) {
         self.attributes |= CONTROL_BIT | TRANSACTIONAL_BIT;
-    }
-
-    /// Whether it is to be synced before it counts, whatever `flush.messages` says. Only a coordinator can ask that.
-    pub fn asks_for_sync(&self) -> bool {
-        self.attributes & SYNC_BIT != 0
-    }
-
-    pub fn ask_for_sync(&mut self) {
-        self.attributes |= SYNC_BIT;
     }
 
     pub fn set_append_time(&mut self, now: i64) {

@@ -65,6 +65,8 @@ pub enum Guard {
     SkipDeletedTopics,
     AnswerRepeatedEnd,
     SyncTransactions,
+    SyncCopies,
+    SyncBeforeJoining,
     FollowerShowsOnlyCommitted,
     StoreAcceptance,
     KeepUnaccepted,

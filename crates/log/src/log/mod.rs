@@ -34,8 +34,6 @@ pub struct Limits {
     pub segment_bytes: u64,
     pub segment_ms: u64,
     pub flush_messages: u64,
-    /// A batch can ask to be synced before it counts.
-    pub syncs_on_request: bool,
 }
 
 /// Whether appended batches also stay in memory, as a leader's should.
@@ -138,12 +136,17 @@ impl Log {
         Extent { start: self.start, high_watermark: self.high_watermark, end: self.end() }
     }
 
-    /// The end of what is as durable as `flush.messages` and the batches themselves ask.
+    /// Keeps all that the log holds now from counting until it is synced, whatever `flush.messages` says.
+    pub fn require_sync(&mut self) {
+        self.durability.sync_required_to = self.end();
+    }
+
+    /// The end of what is as durable as `flush.messages` and [`Self::require_sync`] ask.
     pub fn safe_end(&self) -> Offset {
         let synced_end = self.durability.synced_end;
         let overdue = (self.end() - synced_end) as u64 >= self.limits.flush_messages;
-        let is_asked = self.limits.syncs_on_request && synced_end < self.durability.sync_asked_to;
-        if (overdue || is_asked) && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
+        let is_required = synced_end < self.durability.sync_required_to;
+        if (overdue || is_required) && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -196,8 +199,9 @@ impl Log {
         if let Some(aborted) = self.derived.observe(header, data, wall_ms) {
             self.aborts.recent.push_back(aborted);
         }
-        if header.asks_for_sync() {
-            self.durability.sync_asked_to = header.end_offset();
+        // A lost record would tear its transaction, and after a lost abort marker the next commit would take its records.
+        if header.is_transactional() && holds(Guard::SyncTransactions) {
+            self.durability.sync_required_to = header.end_offset();
         }
         if !self.producer_share.is_current(&self.derived.producers) {
             self.producer_share.enforce(&mut self.derived.producers);

@@ -118,7 +118,7 @@ impl Log {
         self.high_watermark = self.high_watermark.min(at.offset);
         self.compacted_to = self.compacted_to.min(at.offset);
         self.all_compacted_to = self.all_compacted_to.min(at.offset);
-        self.durability.sync_asked_to = self.durability.sync_asked_to.min(at.offset);
+        self.durability.sync_required_to = self.durability.sync_required_to.min(at.offset);
         self.durability.synced_end = self.durability.synced_end.min(at.offset);
         self.durability.synced_base = self.durability.synced_base.min(Some(active_base));
         self.cache.clear();
@@ -143,7 +143,7 @@ impl Log {
         self.compacted_to = self.compacted_to.min(offset);
         self.all_compacted_to = self.all_compacted_to.min(offset);
         self.aborts.truncate(Offset::ZERO);
-        self.durability.sync_asked_to = Offset::ZERO;
+        self.durability.sync_required_to = Offset::ZERO;
         self.durability.synced_end = offset;
         self.durability.synced_base = None;
         self.derived = DerivedState::from_snapshot(snapshot);

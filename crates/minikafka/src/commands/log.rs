@@ -1,6 +1,7 @@
 use crate::{args::Common, output::line, output::note};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use minikafka_client::api::DescribeSettingsRequest;
 use minikafka_client::{Client, api::Seek};
 use minikafka_log::STRAY_NOTE;
 use minikafka_replica::DerivedState;
@@ -52,6 +53,7 @@ impl Command {
                 let client = common.connect().await?;
                 for dir in dirs {
                     let target = Target::of(&dir, topic.as_deref())?;
+                    target.check_syncs(&client).await?;
                     if !append {
                         target.check_empty(&client).await?;
                     }
@@ -129,6 +131,20 @@ impl Target {
         let (former_topic, partition) = parts
             .with_context(|| format!("{} does not say which partition it was: rename it to TOPIC-N", dir.display()))?;
         Ok(Self { topic: topic.unwrap_or(former_topic).into(), partition })
+    }
+
+    /// People delete the directory once its restore has returned.
+    async fn check_syncs(&self, client: &Client) -> Result<()> {
+        let topic = &self.topic;
+        let request = DescribeSettingsRequest { topic: topic.clone(), ..Default::default() };
+        let settings = client.call(request).await?.settings;
+        let opts_out = settings.iter().any(|setting| setting.name == "flush.messages" && setting.value != "1");
+        ensure!(
+            !opts_out,
+            "{topic} does not sync every write, so a power cut could take the restored records\n  \
+             try: minikafka topic alter {topic} -c flush.messages=1"
+        );
+        Ok(())
     }
 
     async fn check_empty(&self, client: &Client) -> Result<()> {

@@ -30,11 +30,10 @@ impl Node {
     fn enlisting(&self, producer: &ProducerIdentity, partitions: &[Named], verify_only: bool) -> Result<Enlist> {
         let image = self.image();
         let transactional_id = producer.transactional_id.clone();
-        let mut request =
-            Enlist { transactional_id, producer: producer.id_and_epoch(), verify_only, ..Default::default() };
+        let producer = producer.id_and_epoch();
+        let mut request = Enlist { transactional_id, producer, partitions: Vec::new(), verify_only, synced: true };
         for run in partitions.chunk_by(|one, next| one.topic == next.topic) {
             let topic = image.topic(run[0].topic)?;
-            request.synced |= self.config().of_topic(&image, topic).flush_messages == 1;
             for named in run {
                 request.partitions.push(topic.partition(named.partition)?.key());
             }

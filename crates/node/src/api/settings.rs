@@ -89,7 +89,7 @@ impl Sources<'_> {
         copies: Option<&BTreeMap<String, String>>,
         replicas: usize,
     ) -> Vec<SettingValue> {
-        let for_its_kind = NodeConfig::defaults_of_kind(name);
+        let fixed = NodeConfig::fixed_settings(name);
         let describe = |setting: &Setting| {
             let mut layers = self.defaults(setting, replicas / 2 + 1);
             if let Some(copies) = copies.filter(|_| STAMPED.contains(&setting.name) && !own.contains_key(setting.name))
@@ -101,7 +101,7 @@ impl Sources<'_> {
                     layers.insert(0, layer(setting.node_name, copy, SettingSource::Node));
                 }
             }
-            for (values, source) in [(&for_its_kind, SettingSource::Node), (own, SettingSource::Topic)] {
+            for (values, source) in [(own, SettingSource::Topic), (&fixed, SettingSource::Node)] {
                 layers.splice(..0, values.get(setting.name).map(|value| layer(setting.name, value, source)));
             }
             described_as(setting.name, setting, layers)

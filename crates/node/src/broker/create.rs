@@ -21,9 +21,9 @@ impl Broker {
             self.clear_the_way(key, &path)?;
         }
         let log = if self.take_back_stray(key, &path)? || store.disk.list(&path).is_ok() {
-            Log::open(store, &name, limits(topic, config), wall_ms()).map_err(Fault::into_fatal)?
+            Log::open(store, &name, limits(config), wall_ms()).map_err(Fault::into_fatal)?
         } else {
-            Log::create(store, &name, key.topic_id, limits(topic, config))?
+            Log::create(store, &name, key.topic_id, limits(config))?
         };
         Ok(Replica::new(&self.shared, key, topic, log, Origin::Created))
     }

@@ -45,7 +45,7 @@ fn open_replicas(shared: &Arc<Shared>, names: &[String]) -> Result<Vec<Arc<Repli
             continue;
         };
         let Some(topic_id) = shared.store.topic_of(name)? else { continue };
-        let log = Log::open(&shared.store, name, limits(topic, &defaults), wall_ms())?;
+        let log = Log::open(&shared.store, name, limits(&defaults), wall_ms())?;
         if let Some(cause) = log.damage() {
             tracing::error!("{topic}/{index} is damaged: {}", minikafka_types::text::printable(cause));
         }

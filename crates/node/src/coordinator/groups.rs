@@ -29,7 +29,7 @@ impl Machine for Coordinator {
 
     fn take_effects(&mut self) -> Effects<Self> {
         let minikafka_groups::Effects { records, replies, events } = std::mem::take(&mut self.effects);
-        Effects { records, needs_sync: false, replies, errands: events }
+        Effects { records, replies, errands: events }
     }
 
     fn has_postponed(&self) -> bool {

@@ -53,8 +53,6 @@ pub trait Machine: Sized + Send + Sync + 'static {
 pub struct Effects<M: Machine> {
     /// Any number, under any keys. They go into one batch, so all of them are stored or none.
     pub records: Vec<Record>,
-    /// They are synced before they count, whatever the topic's `flush.messages`.
-    pub needs_sync: bool,
     pub replies: Vec<(Ticket, Result<M::Reply>)>,
     pub errands: Vec<M::Errand>,
 }

@@ -108,12 +108,7 @@ impl<M: Machine> Shard<M> {
         }
         self.changed.notify_waiters();
         let rules = intake::Rules { max_batch_bytes: MAX_WRITE_BYTES, ..Default::default() };
-        let mut batch =
-            intake::check(&records::encode(&effects.records, Compression::None, wall_ms()), &rules, wall_ms())?;
-        if effects.needs_sync {
-            batch.header.ask_for_sync();
-            batch.header.seal(&mut batch.data);
-        }
+        let batch = intake::check(&records::encode(&effects.records, Compression::None, wall_ms()), &rules, wall_ms())?;
         self.replica.append(batch, Acks::All, Some(self.epoch), minikafka_replica::Beginning::AtZero).map(drop)
     }
 

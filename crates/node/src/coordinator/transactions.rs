@@ -28,8 +28,8 @@ impl Machine for Coordinator {
     }
 
     fn take_effects(&mut self) -> Effects<Self> {
-        let minikafka_txn::Effects { records, needs_sync, decisions } = Coordinator::take_effects(self);
-        Effects { records, needs_sync, replies: Vec::new(), errands: decisions }
+        let minikafka_txn::Effects { records, decisions } = Coordinator::take_effects(self);
+        Effects { records, replies: Vec::new(), errands: decisions }
     }
 
     fn write_barrier(&mut self) {

@@ -6,8 +6,8 @@ use super::{Replica, Role, State};
 use crate::broker::dirty_set::DirtySet;
 use bytes::Bytes;
 use minikafka_log::{Caching, Fault, FileChange, Log};
-use minikafka_replica::{Follower, Repair, Room, Round, Step};
-use minikafka_runtime::{detach, sleep_ms, wall_ms};
+use minikafka_replica::{CatchUp, Follower, Repair, Room, Round, Step};
+use minikafka_runtime::{detach, now_ms, sleep_ms, wall_ms};
 use minikafka_types::internal::{ReplicaChunk, ReplicaPosition};
 use minikafka_types::{Offset, Result, error};
 use std::sync::Arc;
@@ -18,6 +18,13 @@ pub(super) struct Following {
     pub fetcher: Arc<DirtySet>,
     /// Of consumers in this broker's rack.
     pub bells: Bells,
+    catch_up: CatchUp,
+}
+
+impl Following {
+    pub fn new(rules: Follower, fetcher: Arc<DirtySet>) -> Self {
+        Self { rules, fetcher, bells: Bells::default(), catch_up: CatchUp::default() }
+    }
 }
 
 impl Role {
@@ -58,7 +65,12 @@ impl Replica {
             Step::Store { batches, marks } => {
                 if let Some(batches) = batches {
                     fetcher.add_quietly(self.key);
-                    self.store(state, batches)?;
+                    let stored = self.store(state, batches);
+                    self.sync_if_catching_up(state);
+                    stored?;
+                    if let Role::Follower(following) = &mut state.role {
+                        following.catch_up.on_stored(state.log.end(), marks.high_watermark, now_ms());
+                    }
                 }
                 let has_news = state.log.commit(marks.high_watermark) | state.log.advance_start(marks.start);
                 if let (true, Role::Follower(following)) = (has_news, &mut state.role) {
@@ -69,6 +81,15 @@ impl Replica {
             }
         }
         Ok(())
+    }
+
+    /// The caller must plan flushes.
+    pub(super) fn sync_if_catching_up(&self, state: &mut State) {
+        let Role::Follower(following) = &state.role else { return };
+        let is_in_sync = state.partition.isr.contains(&self.shared.broker_id());
+        if !is_in_sync && following.catch_up.must_sync(now_ms()) {
+            state.log.require_sync();
+        }
     }
 
     fn store(&self, state: &mut State, batches: Bytes) -> Result<()> {

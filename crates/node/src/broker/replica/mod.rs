@@ -27,9 +27,9 @@ use minikafka_log::{Limits, Log};
 use minikafka_metadata::TopicConfig;
 use minikafka_replica::{Follower, Leader, Round};
 use minikafka_runtime::now_ms;
+use minikafka_types::error;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Partition, PartitionKey};
-use minikafka_types::{TRANSACTIONS_TOPIC, error};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -80,13 +80,12 @@ impl Role {
     }
 }
 
-pub fn limits(topic: &str, config: &TopicConfig) -> Limits {
+pub fn limits(config: &TopicConfig) -> Limits {
     let must_close_ms = if config.compact { config.max_compaction_lag_ms } else { u64::MAX };
     Limits {
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms.min(must_close_ms),
-        flush_messages: config.flush_messages,
-        syncs_on_request: topic == TRANSACTIONS_TOPIC,
+        flush_messages: config.unsynced_limit(),
     }
 }
 
@@ -147,7 +146,7 @@ impl Replica {
             metrics.leader_elections.inc_by((!same_epoch).into());
             metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
         }
-        state.log.limits = limits(&self.topic, config);
+        state.log.limits = limits(config);
         state.config = config.clone();
         match (&mut state.role, fetcher) {
             (Role::Closed, _) => return,
@@ -166,7 +165,7 @@ impl Replica {
                 fetcher.add(self.key);
                 self.give_up_role(state, Role::Idle);
                 let rules = Follower::new(partition, state.last_round);
-                state.role = Role::Follower(Following { rules, fetcher, bells: Default::default() });
+                state.role = Role::Follower(Following::new(rules, fetcher));
             }
             _ if leads => {
                 let rules = Leader::new(id, partition, min_isr, state.log.end(), now_ms());
@@ -174,6 +173,7 @@ impl Replica {
             }
             _ => self.give_up_role(state, Role::Idle),
         }
+        self.sync_if_catching_up(state);
         self.advance(state);
         self.settle_mirroring(state);
         self.plan_flushes(state);
