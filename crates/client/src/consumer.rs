@@ -6,6 +6,7 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::*;
 use minikafka_types::batch::Header;
+use minikafka_types::losses::rewound;
 use minikafka_types::{Code, Error, Millis, Offset, Result, Start, ensure, records};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Poll;
@@ -47,6 +48,24 @@ pub struct Fetched {
 pub(crate) struct Stretch {
     pub fetched: Fetched,
     pub next_offset: i64,
+    /// The leader epoch in which it was fetched.
+    pub as_of_epoch: i32,
+}
+
+/// Batches that have arrived.
+struct Arrived {
+    partition: i32,
+    wanted: std::ops::Range<i64>,
+    as_of_epoch: i32,
+    batches: Bytes,
+}
+
+/// What to read of a partition.
+pub(crate) struct Assignment {
+    pub offsets: std::ops::Range<i64>,
+    /// The leader epoch in which the offsets were right.
+    pub as_of_epoch: i32,
+    pub floating: bool,
 }
 
 /// A record and where it is from.
@@ -68,14 +87,16 @@ pub struct Consumer {
     follows_growth: Option<usize>,
     cursors: BTreeMap<i32, Cursor>,
     fetches: BTreeMap<String, Fetch>,
-    /// Batches that have arrived, each with the offsets wanted from it.
-    ready: VecDeque<(i32, std::ops::Range<i64>, Bytes)>,
+    stops_at_end: bool,
+    ready: VecDeque<Arrived>,
     turn: usize,
 }
 
 struct Cursor {
     next: i64,
     end: i64,
+    /// It has gone back for every loss up to this leader epoch.
+    as_of_epoch: i32,
     /// It is to begin at the oldest record, wherever retention has moved that meanwhile.
     floating: bool,
     /// Since when its fetches fail, and how often.
@@ -104,8 +125,10 @@ impl Client {
         }
         let mut consumer = Consumer::unassigned(self, &info, &options);
         consumer.follows_growth = (reads_all && !options.stop_at_end && options.before.is_none()).then_some(count);
-        for (partition, range) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
-            consumer.assign(*partition, range, options.start == Start::Beginning);
+        for (partition, offsets) in partitions.iter().zip(self.ranges(topic, &partitions, &options).await?) {
+            let as_of_epoch = info.partitions[*partition as usize].leader_epoch;
+            consumer
+                .assign(*partition, Assignment { offsets, as_of_epoch, floating: options.start == Start::Beginning });
         }
         Ok(consumer)
     }
@@ -157,6 +180,7 @@ impl Consumer {
             isolation: options.isolation,
             rack: options.rack.clone(),
             follows_growth: None,
+            stops_at_end: options.stop_at_end,
             cursors,
             fetches,
             ready,
@@ -164,13 +188,15 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn assign(&mut self, partition: i32, offsets: std::ops::Range<i64>, floating: bool) {
+    pub(crate) fn assign(&mut self, partition: i32, assignment: Assignment) {
+        let Assignment { offsets, as_of_epoch, floating } = assignment;
         if !offsets.is_empty() {
             self.cursors.insert(
                 partition,
                 Cursor {
                     next: offsets.start,
                     end: offsets.end,
+                    as_of_epoch,
                     floating,
                     failing: None,
                     retry_at: 0,
@@ -182,7 +208,7 @@ impl Consumer {
 
     pub(crate) fn keep_only(&mut self, partitions: &BTreeSet<i32>) {
         self.cursors.retain(|partition, _| partitions.contains(partition));
-        self.ready.retain(|(partition, ..)| partitions.contains(partition));
+        self.ready.retain(|arrived| partitions.contains(&arrived.partition));
         self.fetches
             .retain(|_, fetch| fetch.partitions.iter().all(|(partition, _)| self.cursors.contains_key(partition)));
     }
@@ -199,12 +225,13 @@ impl Consumer {
 
     pub(crate) async fn next_stretch(&mut self) -> Result<Option<Stretch>> {
         loop {
-            if let Some((partition, wanted, data)) = self.ready.front_mut() {
+            if let Some(Arrived { partition, wanted, as_of_epoch, batches: data }) = self.ready.front_mut() {
                 let header = Header::verify(data)?;
                 let mut records = records::decode(&header, &data.split_to(header.bytes), Offset(wanted.start))?;
                 records.truncate(records.partition_point(|record| record.offset < wanted.end));
                 let next_offset = header.end_offset().0.min(wanted.end);
-                let stretch = Stretch { fetched: Fetched { partition: *partition, records }, next_offset };
+                let fetched = Fetched { partition: *partition, records };
+                let stretch = Stretch { fetched, next_offset, as_of_epoch: *as_of_epoch };
                 if data.is_empty() {
                     self.ready.pop_front();
                 }
@@ -278,7 +305,8 @@ impl Consumer {
         }
         cursor.preferred_replica = part.preferred_replica.or(cursor.preferred_replica);
         if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
-            self.ready.push_back((partition, cursor.next..cursor.end, part.batches));
+            let wanted = cursor.next..cursor.end;
+            self.ready.push_back(Arrived { partition, wanted, as_of_epoch: cursor.as_of_epoch, batches: part.batches });
             cursor.next = last.end_offset().0;
             cursor.floating = false;
         }
@@ -300,8 +328,18 @@ impl Consumer {
         ensure!(info.id == self.topic_id, UnknownTopicId, "topic {:?} was deleted and made again", self.topic);
         if let Some(seen) = self.follows_growth.as_mut().map(|seen| std::mem::replace(seen, info.partitions.len())) {
             for partition in seen..info.partitions.len() {
-                self.assign(partition as i32, 0..i64::MAX, true);
+                self.assign(partition as i32, Assignment { offsets: 0..i64::MAX, as_of_epoch: 0, floating: true });
             }
+        }
+        self.cursors.retain(|partition, cursor| {
+            if let Some(state) = info.partitions.get(*partition as usize) {
+                cursor.go_back_for_losses(state, self.stops_at_end);
+            }
+            cursor.next < cursor.end
+        });
+        if self.cursors.is_empty() {
+            self.fetches.clear();
+            return Ok(now);
         }
         let mut wanted = BTreeMap::<&String, Vec<(i32, i32)>>::new();
         for (&partition, cursor) in &mut self.cursors {
@@ -356,6 +394,15 @@ impl Consumer {
 }
 
 impl Cursor {
+    /// A fetch names the leader epoch, so none is answered from a log whose losses this has not seen.
+    fn go_back_for_losses(&mut self, state: &PartitionInfo, stops_at_end: bool) {
+        self.next = rewound(self.next, self.as_of_epoch, &state.losses);
+        if stops_at_end {
+            self.end = rewound(self.end, self.as_of_epoch, &state.losses);
+        }
+        self.as_of_epoch = self.as_of_epoch.max(state.leader_epoch);
+    }
+
     fn fail(&mut self, error: Error, timeout_ms: Millis) -> Result<()> {
         let (since, failures) = self.failing.unwrap_or((now_ms(), 0));
         if !error.code.is_retriable() || now_ms() >= since + timeout_ms {

@@ -1,6 +1,6 @@
 //! Sharing a topic with the other members of a consumer group.
 
-use crate::consumer::Stretch;
+use crate::consumer::{Assignment, Stretch};
 use crate::{Client, Consumer, ConsumerOptions, Fetched};
 use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn, within};
 use minikafka_types::api::*;
@@ -26,7 +26,7 @@ pub struct GroupConsumer {
     /// The life of the session that `consumer` reads for.
     life: u64,
     /// The offset after what the caller has been given of each partition.
-    handed_to: BTreeMap<i32, i64>,
+    handed_to: BTreeMap<i32, Mark>,
     /// The partitions of which it has been given records that no transaction has taken.
     untaken: BTreeSet<i32>,
     /// One of those has gone to another member.
@@ -34,6 +34,14 @@ pub struct GroupConsumer {
     /// When to ask again for offsets that were unstable.
     ask_again_at: Option<Millis>,
     _heartbeats: Task,
+}
+
+/// The next offset to read.
+#[derive(Clone, Copy, PartialEq)]
+struct Mark {
+    offset: i64,
+    /// The leader epoch in which the records before it were read, if any were.
+    as_of_epoch: Option<i32>,
 }
 
 struct Session {
@@ -53,7 +61,7 @@ struct State {
     life: u64,
     assigned: BTreeSet<i32>,
     reading: BTreeSet<i32>,
-    uncommitted: BTreeMap<i32, i64>,
+    uncommitted: BTreeMap<i32, Mark>,
     /// The last mark of each partition, committed or not.
     marked: BTreeMap<i32, i64>,
     settled: bool,
@@ -109,10 +117,15 @@ impl Session {
         cluster.ask(&cluster.any_address(), request, CALL_MS).await.inspect_err(|_| cluster.move_on())
     }
 
-    fn commit_of(&self, marks: &BTreeMap<i32, i64>, member_epoch: i32) -> CommitOffsetsRequest {
+    fn commit_of(&self, marks: &BTreeMap<i32, Mark>, member_epoch: i32) -> CommitOffsetsRequest {
         let topic = &self.topic.name;
-        let offset =
-            |(&partition, &offset)| GroupOffset { topic: topic.clone(), partition, offset, ..Default::default() };
+        let offset = |(&partition, &Mark { offset, as_of_epoch })| GroupOffset {
+            topic: topic.clone(),
+            partition,
+            offset,
+            as_of_epoch,
+            ..Default::default()
+        };
         CommitOffsetsRequest {
             group: self.group.clone(),
             member_id: self.member_id.clone(),
@@ -246,13 +259,14 @@ impl GroupConsumer {
     /// A caller that has dealt with every record has also dealt with the markers after them, so its lag can reach 0.
     fn hand_out(&mut self, stretch: Stretch) -> Option<Fetched> {
         let partition = stretch.fetched.partition;
+        let mark_at = |offset| Mark { offset, as_of_epoch: Some(stretch.as_of_epoch) };
         if let Some(last) = stretch.fetched.records.last() {
-            self.handed_to.insert(partition, last.offset + 1);
+            self.handed_to.insert(partition, mark_at(last.offset + 1));
             self.untaken.insert(partition);
             return Some(stretch.fetched);
         }
-        let before = std::mem::replace(self.handed_to.get_mut(&partition)?, stretch.next_offset);
-        if self.session.state.borrow().marked.get(&partition) == Some(&before) {
+        let before = std::mem::replace(self.handed_to.get_mut(&partition)?, mark_at(stretch.next_offset));
+        if self.session.state.borrow().marked.get(&partition) == Some(&before.offset) {
             self.mark(partition, stretch.next_offset);
         }
         None
@@ -289,20 +303,22 @@ impl GroupConsumer {
         if added.is_empty() {
             return Ok(());
         }
+        let info = client.track(topic).await?;
         let ranges = client.ranges(topic, &added, &self.options).await?;
         let starts = client.offsets(topic, &added, Seek::Start, 0).await?;
         session.state.send_if_modified(|state| {
             for ((partition, range), start) in added.into_iter().zip(ranges).zip(starts) {
                 if state.life == life && state.assigned.contains(&partition) {
-                    let stored =
-                        committed.iter().find(|at| at.topic == *topic && at.partition == partition).map(|at| at.offset);
-                    let from = state
-                        .uncommitted
-                        .get(&partition)
-                        .copied()
-                        .or(stored)
-                        .map_or(range.start, |offset| offset.max(start));
-                    self.consumer.assign(partition, from..range.end, true);
+                    let stored = committed.iter().find(|at| at.topic == *topic && at.partition == partition);
+                    let stored = stored.map(|at| Mark { offset: at.offset, as_of_epoch: at.as_of_epoch });
+                    let mark = state.uncommitted.get(&partition).copied().or(stored);
+                    let present_epoch = info.partitions.get(partition as usize).map_or(0, |state| state.leader_epoch);
+                    let assignment = Assignment {
+                        offsets: mark.map_or(range.start, |mark| mark.offset.max(start))..range.end,
+                        as_of_epoch: mark.and_then(|mark| mark.as_of_epoch).unwrap_or(present_epoch),
+                        floating: true,
+                    };
+                    self.consumer.assign(partition, assignment);
                     state.reading.insert(partition);
                 }
             }
@@ -315,7 +331,8 @@ impl GroupConsumer {
     pub fn mark(&self, partition: i32, next_offset: i64) {
         self.session.state.send_if_modified(|state| {
             if state.life == self.life && state.reading.contains(&partition) {
-                state.uncommitted.insert(partition, next_offset);
+                let as_of_epoch = self.handed_to.get(&partition).and_then(|handed| handed.as_of_epoch);
+                state.uncommitted.insert(partition, Mark { offset: next_offset, as_of_epoch });
                 state.marked.insert(partition, next_offset);
             }
             false

@@ -4,13 +4,15 @@ use crate::pending::Place;
 use crate::{Coordinator, Now};
 use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, TopicPartition};
-use minikafka_types::internal::{PartitionKey, Phase, StoredOffset};
+use minikafka_types::internal::{Partition, PartitionKey, Phase, StoredOffset};
+use minikafka_types::losses::rewound;
 use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure, error};
+use std::sync::Arc;
 
 const MAX_METADATA_BYTES: usize = 4096;
 
-/// Gives the id of the topic, if the partition exists and the caller may use it.
-pub type Lookup<'a> = &'a dyn Fn(&str, i32) -> Result<TopicId>;
+/// Gives a topic's partition, if it exists and the caller may use it.
+pub type Lookup<'a> = &'a dyn Fn(&str, i32) -> Result<Arc<Partition>>;
 
 pub(crate) fn checked_offset(
     group: &str,
@@ -18,17 +20,21 @@ pub(crate) fn checked_offset(
     lookup: Lookup,
     now: Now,
 ) -> Result<(Place, StoredOffset)> {
-    let GroupOffset { topic, partition, offset, leader_epoch, metadata, .. } = given;
+    let GroupOffset { topic, partition, offset, leader_epoch, metadata, as_of_epoch, .. } = given;
     ensure!(
         metadata.len() <= MAX_METADATA_BYTES,
         OffsetMetadataTooLarge,
         "an offset's metadata is at most {MAX_METADATA_BYTES} bytes"
     );
+    let state = lookup(&topic, partition)?;
+    // Some of Kafka's clients send a 0 that means nothing, so their epoch counts only where it is ahead of ours.
+    let latest_epoch = state.leader_epoch.0.max(leader_epoch.unwrap_or(0));
     let stored = StoredOffset {
+        as_of_epoch: as_of_epoch.unwrap_or(latest_epoch),
         offset: Offset(offset),
         leader_epoch: leader_epoch.map(LeaderEpoch),
         metadata,
-        topic_id: lookup(&topic, partition)?,
+        topic_id: state.topic_id,
         committed_at: now.wall_ms,
         followed: false,
     };
@@ -79,14 +85,15 @@ impl Coordinator {
         let has_members = group.is_some_and(|group| !group.stored.members.is_empty());
         let mut news = Vec::new();
         let mut trailing = None;
-        for (place, given) in offsets.into_iter().filter_map(|given| checked_offset(name, given, lookup, now).ok()) {
+        // The source's leader epochs mean nothing here.
+        let offsets = offsets.into_iter().map(|given| GroupOffset { leader_epoch: None, as_of_epoch: None, ..given });
+        for (place, given) in offsets.filter_map(|given| checked_offset(name, given, lookup, now).ok()) {
             let known = group.and_then(|group| group.offsets.get(&(place.topic.clone(), place.partition)));
             let known = known.filter(|known| known.topic_id == given.topic_id);
             if has_members || known.is_some_and(|known| !known.followed) {
                 trailing = trailing.or(known.is_none_or(|known| known.offset < given.offset).then_some(place));
             } else if known.is_none_or(|known| known.offset != given.offset || known.metadata != given.metadata) {
-                // The source's leader epochs mean nothing here.
-                news.push((place, StoredOffset { followed: true, leader_epoch: None, ..given }));
+                news.push((place, StoredOffset { followed: true, ..given }));
             }
         }
         if !news.is_empty() {
@@ -113,19 +120,20 @@ impl Coordinator {
     /// Those of a deleted topic do not apply to a new one of the same name.
     pub fn offsets(&self, name: &str, lookup: Lookup) -> Vec<GroupOffset> {
         let all = self.groups.get(name).into_iter().flat_map(|group| &group.offsets);
-        let current = all.filter(|((topic, partition), stored)| lookup(topic, *partition) == Ok(stored.topic_id));
-        let public = current.map(|((topic, partition), stored)| {
-            let StoredOffset { offset, leader_epoch, metadata, .. } = stored.clone();
-            GroupOffset {
+        let current = all.filter_map(|((topic, partition), stored)| {
+            let state = lookup(topic, *partition).ok().filter(|state| state.topic_id == stored.topic_id)?;
+            let offset = rewound(stored.offset.0, stored.as_of_epoch, &state.losses);
+            Some(GroupOffset {
                 topic: topic.clone(),
                 partition: *partition,
-                offset: offset.0,
-                leader_epoch: leader_epoch.into_wire(),
-                metadata,
+                offset,
+                leader_epoch: stored.leader_epoch.filter(|_| offset == stored.offset.0).into_wire(),
+                metadata: stored.metadata.clone(),
+                as_of_epoch: Some(stored.as_of_epoch.max(state.leader_epoch.0)),
                 ..Default::default()
-            }
+            })
         });
-        public.collect()
+        current.collect()
     }
 
     pub fn delete_offsets(
@@ -138,7 +146,7 @@ impl Coordinator {
         let members = self.describe(name, lookup)?.members;
         let outcomes: Vec<_> = self.change(name, now, |group, effects| {
             let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
-                let topic_id = lookup(topic, *partition)?;
+                let topic_id = lookup(topic, *partition)?.topic_id;
                 let read = members.iter().any(|member| {
                     member.topics.contains(topic) || member.partitions.iter().any(|own| own.topic == *topic)
                 });

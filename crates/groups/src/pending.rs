@@ -153,7 +153,7 @@ impl Coordinator {
     /// The partitions whose offsets an open transaction may still change.
     pub fn unstable(&self, name: &str, lookup: Lookup) -> Vec<TopicPartition> {
         let named = self.pending.places_of(name).filter(|_| holds(Guard::AwaitPendingOffsets)).filter_map(|place| {
-            let topic_id = lookup(&place.topic, place.partition).ok()?.0;
+            let topic_id = lookup(&place.topic, place.partition).ok()?.topic_id.0;
             Some(TopicPartition { topic: place.topic.clone(), partition: place.partition, topic_id })
         });
         named.collect()

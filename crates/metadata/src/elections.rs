@@ -1,9 +1,9 @@
 //! Elections that no failure forces: back to the preferred replica, or out of an offline state.
 
-use crate::{Draft, Image};
-use minikafka_types::api::{ElectRequest, Elected};
+use crate::{Draft, Image, TopicImage};
+use minikafka_types::api::{ElectRequest, Elected, LogLoss};
 use minikafka_types::internal::*;
-use minikafka_types::{Code, Error, NodeId, Offset, Result, ensure, error, text::list};
+use minikafka_types::{Code, Error, NodeId, Offset, Result, ensure, error, losses, text::list};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -22,6 +22,16 @@ fn longest<'a>(ends: impl Iterator<Item = &'a (NodeId, LogEnd)>) -> Option<(Node
 }
 
 impl Image {
+    /// Whether comparing logs may give some offline partition a leader.
+    pub fn awaits_comparison(&self) -> bool {
+        let is_undecided = |(topic, partition): (&TopicImage, &Partition)| {
+            let candidates =
+                if topic.own_config.unclean_election { &partition.replicas } else { &partition.last_known_eligible };
+            partition.leader.is_none() && candidates.iter().any(|id| self.is_live(*id))
+        };
+        self.tally.offline > 0 && self.partitions().any(is_undecided)
+    }
+
     /// The offline partitions that each live broker holds.
     pub fn logs_to_compare(&self) -> BTreeMap<NodeId, Vec<PartitionKey>> {
         let mut wanted = BTreeMap::<_, Vec<_>>::new();
@@ -34,28 +44,59 @@ impl Image {
     }
 }
 
+/// The last-known eligible replica that holds all that is committed, as far as any does.
+fn best_complete(partition: &Partition, ends: &[(NodeId, LogEnd)]) -> Option<(NodeId, LogEnd)> {
+    let heard = ends.iter().filter(|(id, _)| partition.last_known_eligible.contains(id));
+    let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
+    // A damaged copy cannot lead, but it can show that the others are short.
+    let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(Offset::ZERO);
+    let everyone = partition.eligible.is_empty() && heard.count() == partition.last_known_eligible.len();
+    // A crash of the process alone loses nothing, and a second log covers for one that was truncated unnoticed.
+    let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
+    longest(whole).filter(|(_, end)| (everyone || enough) && end.end_offset >= committed)
+}
+
+/// For the edit that makes a replica whose log ends at `end` the leader of an offline partition.
+fn record_loss(partition: &mut Partition, end: Offset) {
+    losses::record(&mut partition.losses, LogLoss { leader_epoch: partition.leader_epoch.next().0, offset: end.0 });
+}
+
 impl Draft {
-    /// Revives offline partitions whose once-complete replicas all stopped uncleanly, by taking the best log.
+    /// Revives offline partitions with the best log: one that was complete, or any where the topic allows that.
     pub fn elect_best_logs(&mut self, reports: &Reports) {
         for (key, ends) in reports {
-            let Some((_, partition)) = self.image.partition(*key).filter(|(_, state)| state.leader.is_none()) else {
+            let Some((topic, partition)) = self.image.partition(*key).filter(|(_, state)| state.leader.is_none())
+            else {
                 continue;
             };
-            let heard = ends.iter().filter(|(id, _)| partition.last_known_eligible.contains(id));
-            let whole = heard.clone().filter(|(_, end)| !end.lost_data && end.last_epoch <= partition.leader_epoch);
-            // A damaged copy cannot lead, but it can show that the others are short.
-            let committed = heard.clone().map(|(_, end)| end.high_watermark).max().unwrap_or(Offset::ZERO);
-            let everyone = partition.eligible.is_empty() && heard.count() == partition.last_known_eligible.len();
-            // A crash of the process alone loses nothing, and a second log covers for one that was truncated unnoticed.
-            let enough = whole.clone().count() >= 2 && whole.clone().any(|(_, end)| end.intact);
-            if let Some((winner, _)) =
-                longest(whole).filter(|(_, end)| (everyone || enough) && end.end_offset >= committed)
-            {
+            if let Some((winner, end)) = best_complete(partition, ends) {
+                let kept_everything = |(id, end): &(NodeId, LogEnd)| {
+                    partition.last_known_eligible.contains(id) && end.intact && !end.lost_data
+                };
+                let may_have_lost = end.acknowledges_unsynced && !ends.iter().any(kept_everything);
                 self.revise(*key, &format!("broker {winner} has the best log"), |partition| {
-                    partition.isr = vec![winner]
+                    partition.isr = vec![winner];
+                    if may_have_lost {
+                        record_loss(partition, end.end_offset);
+                    }
                 });
+            } else if topic.own_config.unclean_election
+                && let Some((winner, end)) = latest(ends.iter())
+            {
+                let offset = end.end_offset;
+                let reason = format!("an unclean election gave up any records from offset {offset} on");
+                self.elect_at_a_loss(*key, winner, offset, &reason);
             }
         }
+    }
+
+    fn elect_at_a_loss(&mut self, key: PartitionKey, winner: NodeId, end: Offset, reason: &str) {
+        self.revise(key, reason, |partition| {
+            partition.isr = vec![winner];
+            partition.eligible = Vec::new();
+            partition.last_known_eligible = Vec::new();
+            record_loss(partition, end);
+        });
     }
 
     /// Returns leadership to the first replica, if it is in sync.
@@ -111,11 +152,8 @@ impl Draft {
             PreferredLeaderNotAvailable,
             "{label} is offline; broker {winner} could lead it with --accept-data-loss, losing any records from offset {offset} on"
         );
-        self.revise(key, &format!("an operator accepted the loss of records from offset {offset} on"), |partition| {
-            partition.isr = vec![winner];
-            partition.eligible = Vec::new();
-            partition.last_known_eligible = Vec::new();
-        });
+        let reason = format!("an operator accepted the loss of records from offset {offset} on");
+        self.elect_at_a_loss(key, winner, offset, &reason);
         Ok(elected(winner, Some(offset.0)))
     }
 }

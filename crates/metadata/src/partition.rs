@@ -63,8 +63,7 @@ fn elect_and_track_eligible(image: &Image, topic: &TopicImage, old: &Partition, 
     if !new.leader.is_some_and(|leader| new.isr.contains(&leader)) {
         let live = |ids: &[NodeId]| ids.iter().copied().find(|id| image.is_live(*id));
         let staying = ordered(&|id| new.isr.contains(id) && new.target.contains(id));
-        let takes_anyone = topic.own_config.unclean_election || !holds(Guard::ElectFromIsr);
-        let anyone = live(&replicas).filter(|_| takes_anyone);
+        let anyone = live(&replicas).filter(|_| !holds(Guard::ElectFromIsr));
         new.leader = live(&staying).or(live(&new.isr)).or(live(&new.eligible)).or(anyone);
         if let Some(leader) = new.leader.filter(|leader| !new.isr.contains(leader)) {
             if !new.eligible.contains(&leader) {

@@ -232,7 +232,7 @@ impl Node {
                 Body::Heartbeat(first) => return controller()?.serve_session(first, peer).await.map(|()| None),
                 Body::Controller(request) => Answer::Controller(controller()?.serve_broker(request).await?),
                 Body::ReplicaFetch(first) => return self.broker()?.feed(first, peer).await.map(|()| None),
-                Body::LogEnds(request) => Answer::LogEnds(self.broker()?.log_ends(&request.keys)),
+                Body::LogEnds(request) => Answer::LogEnds(self.broker()?.log_ends(&request).await?),
                 Body::Forwarded(call) => Answer::Forwarded(self.serve_forwarded(call).await?),
                 Body::Enlist(request) => Answer::Enlisted(self.serve_enlist(request).await?),
                 Body::Markers(request) => Answer::Markers(self.coordination()?.markers.write(request).await),

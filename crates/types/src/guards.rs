@@ -67,6 +67,7 @@ pub enum Guard {
     SyncTransactions,
     SyncCopies,
     SyncBeforeJoining,
+    RewindAfterLoss,
     FollowerShowsOnlyCommitted,
     StoreAcceptance,
     KeepUnaccepted,

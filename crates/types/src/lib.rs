@@ -15,6 +15,8 @@ pub mod guards;
 mod ids;
 pub mod intake;
 #[doc(hidden)]
+pub mod losses;
+#[doc(hidden)]
 pub mod mirrors;
 pub mod records;
 #[doc(hidden)]

@@ -105,15 +105,20 @@ impl Queues {
     }
 
     pub fn offsets(&self, lookup: Lookup) -> Vec<GroupOffset> {
-        let current = self.all.iter().filter(|(key, queue)| lookup(&queue.topic, key.index) == Ok(key.topic_id));
-        let mut offsets = Vec::from_iter(current.map(|(key, queue)| GroupOffset {
-            topic: queue.topic.clone(),
-            partition: key.index,
-            offset: queue.start(),
-            settled: queue.settled(),
-            committed_at: Some(queue.used_at),
-            ..Default::default()
-        }));
+        let describe = |(key, queue): (&PartitionKey, &Queue)| {
+            let state = lookup(&queue.topic, key.index).ok().filter(|state| state.topic_id == key.topic_id)?;
+            let mut queue = queue.clone();
+            queue.rewind(&state.losses);
+            Some(GroupOffset {
+                partition: key.index,
+                offset: queue.start(),
+                settled: queue.settled(),
+                committed_at: Some(queue.used_at),
+                topic: queue.topic,
+                ..Default::default()
+            })
+        };
+        let mut offsets = Vec::from_iter(self.all.iter().filter_map(describe));
         offsets.sort_by(|one, other| one.topic.cmp(&other.topic));
         offsets
     }
@@ -156,7 +161,8 @@ impl Visit<'_> {
             queue.release_all_of(member);
         }
         queue.give_up_exhausted(self.rules);
-        if let Some(stock) = &work.stock {
+        if let Some(stock) = work.stock.as_ref().filter(|stock| !queue.is_past(stock)) {
+            queue.rewind(&work.losses);
             queue.trim(stock.start_offset);
             outcome.deliveries = queue.take(&self.lock, stock, &mut self.room, self.rules);
             outcome.has_more = queue.has_more(stock, self.rules);
@@ -214,7 +220,7 @@ impl Coordinator {
                     && let Ok(topic) = naming(work.key)
                 {
                     group.become_share_group()?;
-                    group.queues.insert(work.key, Queue::beginning_at(topic, offset));
+                    group.queues.insert(work.key, Queue::beginning_at(topic, offset, &work.losses));
                 }
                 let untaken = || error!(InvalidRecordState, "the group has taken nothing from this partition").into();
                 outcomes.queues.push(match group.queues.get(work.key) {
@@ -242,9 +248,9 @@ impl Coordinator {
             ensure!(group.stored.members.is_empty(), NonEmptyGroup, "group {name:?} has members; stop them first");
             group.become_share_group()?;
             let reset = |GroupOffset { topic, partition: index, offset, .. }: &GroupOffset| {
-                let key = PartitionKey { topic_id: lookup(topic, *index)?, index: *index };
+                let state = lookup(topic, *index)?;
                 ensure!((0..1 << 62).contains(offset), InvalidRequest, "{offset} is no offset");
-                group.queues.insert(key, Queue::beginning_at(topic.clone(), *offset));
+                group.queues.insert(state.key(), Queue::beginning_at(topic.clone(), *offset, &state.losses));
                 Ok(())
             };
             Ok(request.offsets.iter().map(reset).collect())

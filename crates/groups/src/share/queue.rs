@@ -1,8 +1,9 @@
 //! One partition as a share group sees it: which records are taken, by whom and how often.
 
-use minikafka_types::api::{Acknowledgement, Verdict};
+use minikafka_types::api::{Acknowledgement, LogLoss, Verdict};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Death, Delivery, Stock, StoredQueue, StoredSpan};
+use minikafka_types::losses::rewound;
 use minikafka_types::{Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -75,14 +76,18 @@ pub struct Queue {
     spans: BTreeMap<i64, Span>,
     /// What a successor gives the locks.
     lock_ms: Millis,
+    /// The leader epoch of the last loss that it has gone back for.
+    loss_epoch: i32,
     pub used_at: i64,
     /// It is not as it was stored.
     pub is_changed: bool,
 }
 
 impl Queue {
-    pub fn beginning_at(topic: String, offset: i64) -> Self {
-        Self { topic, next: offset, spans: BTreeMap::new(), lock_ms: 0, used_at: 0, is_changed: true }
+    /// `offset` is one in the log as it is after `losses`.
+    pub fn beginning_at(topic: String, offset: i64, losses: &[LogLoss]) -> Self {
+        let loss_epoch = losses.last().map_or(0, |loss| loss.leader_epoch);
+        Self { topic, next: offset, spans: BTreeMap::new(), lock_ms: 0, loss_epoch, used_at: 0, is_changed: true }
     }
 
     /// Every lock begins anew.
@@ -102,8 +107,8 @@ impl Queue {
         let is_sound =
             |span: &StoredSpan| (0..span.end_offset).contains(&span.first_offset) && holds(Guard::KeepUnaccepted);
         let spans = stored.spans.into_iter().filter(is_sound).map(span).collect();
-        let StoredQueue { topic, next_offset: next, lock_ms, used_at, .. } = stored;
-        Self { topic, next, spans, lock_ms, used_at, is_changed: false }
+        let StoredQueue { topic, next_offset: next, lock_ms, loss_epoch, used_at, .. } = stored;
+        Self { topic, next, spans, lock_ms, loss_epoch, used_at, is_changed: false }
     }
 
     pub fn stored(&mut self) -> StoredQueue {
@@ -121,6 +126,7 @@ impl Queue {
             next_offset: self.next,
             spans: self.spans.iter().map(span).collect(),
             lock_ms: self.lock_ms,
+            loss_epoch: self.loss_epoch,
             used_at: self.used_at,
         }
     }
@@ -253,6 +259,20 @@ impl Queue {
     pub fn give_up_exhausted(&mut self, rules: &Rules) {
         let is_exhausted = |span: &Span| span.state == State::Available && span.deliveries >= rules.delivery_limit;
         self.edit(ALL, is_exhausted, |span| span.given_up(Death::DeliveredTooOften, rules));
+    }
+
+    /// Forgets the records that the log has lost, since their offsets now stand for others.
+    pub fn rewind(&mut self, losses: &[LogLoss]) {
+        let Some(latest) = losses.last().filter(|loss| loss.leader_epoch > self.loss_epoch) else { return };
+        self.next = rewound(self.next, self.loss_epoch, losses);
+        self.finish(self.next..i64::MAX);
+        self.loss_epoch = latest.leader_epoch;
+        self.is_changed = true;
+    }
+
+    /// Whether `stock` is that of a deposed leader, which may still offer what was lost.
+    pub fn is_past(&self, stock: &Stock) -> bool {
+        stock.leader_epoch.is_some_and(|epoch| epoch < self.loss_epoch)
     }
 
     /// Forgets what retention has taken.

@@ -155,7 +155,7 @@ impl Play {
             loads.iter().sum::<usize>() == 12 && loads.iter().all(|load| *load <= 12usize.div_ceil(loads.len())),
             "{loads:?}"
         );
-        self.coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap()
+        self.coordinator.describe("g", &lookup).unwrap()
     }
 }
 

@@ -4,9 +4,10 @@ mod streams;
 use crate::*;
 use minikafka_types::api::*;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::internal::{Member, Protocol, Subscribed};
+use minikafka_types::internal::{Member, Partition, Protocol, Subscribed};
 use minikafka_types::{Code, TopicId};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 const AROUND: Surroundings = Surroundings {
     host: "",
@@ -14,6 +15,10 @@ const AROUND: Surroundings = Surroundings {
     timing: Timing { heartbeat_ms: 1000, session_ms: 10_000 },
     may_mix: true,
 };
+
+fn lookup(_: &str, index: i32) -> Result<Arc<Partition>> {
+    Ok(Arc::new(Partition { topic_id: TopicId(1), index, ..Default::default() }))
+}
 
 fn at(ms: u64) -> Now {
     Now { ms, wall_ms: 1 + ms as i64 }
@@ -33,7 +38,7 @@ fn commit(coordinator: &mut Coordinator, member: &str, member_epoch: i32) -> Res
     let offsets = vec![GroupOffset { topic: "t".into(), offset: 5, ..Default::default() }];
     let request =
         CommitOffsetsRequest { group: "g".into(), member_id: member.into(), member_epoch, offsets, instance_id: None };
-    coordinator.commit(request, &|_, _| Ok(TopicId(1)), at(0)).map(drop).map_err(|error| error.code)
+    coordinator.commit(request, &lookup, at(0)).map(drop).map_err(|error| error.code)
 }
 
 fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&str>, ms: u64) -> Vec<Joined> {
@@ -113,7 +118,7 @@ fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
     let coordinator = &mut reloaded(coordinator, &mut Vec::new(), 0);
     assert_eq!(join(coordinator, "b", false, Some("one"), 10)[0].generation, 1);
     assert_eq!(coordinator.classic_heartbeat("g", &old, &AROUND, at(10)).unwrap_err().code, Code::FencedInstanceId);
-    assert_eq!(coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap().members[0].classic_assignment, "mine");
+    assert_eq!(coordinator.describe("g", &lookup).unwrap().members[0].classic_assignment, "mine");
 }
 
 #[derive(Default, Clone)]
@@ -185,7 +190,8 @@ fn assignment_is_sticky_and_a_silent_member_is_replaced() {
 fn offsets_end_with_their_topic_or_after_their_retention() {
     let coordinator = &mut Coordinator::default();
     commit(coordinator, "", -1).unwrap();
-    assert_eq!([1, 2].map(|id| coordinator.offsets("g", &|_, _| Ok(TopicId(id))).len()), [1, 0]);
+    let of_topic = |id| Ok(Arc::new(Partition { topic_id: TopicId(id), ..Default::default() }));
+    assert_eq!([1, 2].map(|id| coordinator.offsets("g", &|_, _| of_topic(id)).len()), [1, 0]);
     coordinator.clean_up(|_| true, at(1000));
     assert_eq!(coordinator.list().count(), 1);
     coordinator.clean_up(|_| true, at(Limits::default().offset_retention_ms));
@@ -220,7 +226,7 @@ fn a_static_member_outlasts_the_rebalance_timeout_but_not_its_session() {
     assert_eq!((&leader.leader[..], leader.members.len()), ("b", 2));
     sync(coordinator, "b", 2, 9000);
     coordinator.tick(at(13_000));
-    assert_eq!(coordinator.describe("g", &|_, _| Ok(TopicId(1))).unwrap().members.len(), 1);
+    assert_eq!(coordinator.describe("g", &lookup).unwrap().members.len(), 1);
 }
 
 #[test]
@@ -249,7 +255,7 @@ mod in_transactions {
         let request =
             CommitOffsetsRequest { group: "g".into(), member_id: member.into(), offsets, ..Default::default() };
         let producer = ProducerIdAndEpoch { id, epoch: 0 };
-        let sent = coordinator.commit_in_transaction(request, producer, stamp(number), &|_, _| Ok(TopicId(1)), at(0));
+        let sent = coordinator.commit_in_transaction(request, producer, stamp(number), &lookup, at(0));
         sent.map(drop).map_err(|error| error.code)
     }
 
@@ -260,7 +266,7 @@ mod in_transactions {
     }
 
     fn fetch(coordinator: &Coordinator) -> Fetched {
-        let lookup = &|_: &str, _| Ok(TopicId(1));
+        let lookup = &lookup;
         let offset = coordinator.offsets("g", lookup).first().map(|at| at.offset);
         if coordinator.unstable("g", lookup).is_empty() { Fetched::Stable(offset) } else { Fetched::Unstable }
     }

@@ -92,6 +92,7 @@ impl Node {
                 removing: outside(&partition.target),
                 eligible: partition.eligible.clone().into_wire(),
                 controller_epoch: partition.controller_epoch,
+                losses: partition.losses.clone(),
             }
         });
         TopicInfo {

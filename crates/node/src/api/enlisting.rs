@@ -106,7 +106,7 @@ impl Node {
         self.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
         let check = |named: &Named| {
             ensure!(!self.image().is_internal(named.topic), TopicAuthorizationFailed, "only coordinators write there");
-            self.topic_id(caller, Operation::Write, named.topic, named.partition).map(drop)
+            self.partition_for(caller, Operation::Write, named.topic, named.partition).map(drop)
         };
         let checked: Vec<Result<()>> = partitions.iter().map(check).collect();
         if checked.iter().any(Result::is_err) {
@@ -149,7 +149,7 @@ impl Node {
             let code = if cause.code.is_retriable() { Code::CoordinatorLoading } else { cause.code };
             Error::new(code, cause.message)
         })?;
-        let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Read, topic, partition);
+        let lookup = |topic: &str, partition| self.partition_for(caller, Operation::Read, topic, partition);
         let writer = producer.id_and_epoch();
         shard.run(|groups, now| groups.commit_in_transaction(offsets, writer, stamp, &lookup, now)).await.map(outcomes)
     }

@@ -9,7 +9,7 @@ use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::internal::Subscribed;
+use minikafka_types::internal::{Partition, Subscribed};
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, error};
@@ -64,15 +64,16 @@ impl Node {
         Ok(&self.coordination()?.groups)
     }
 
-    pub(super) fn topic_id(
+    /// For a caller who may do `operation` with its topic.
+    pub(super) fn partition_for(
         &self,
         caller: &Caller,
         operation: Operation,
         name: &str,
         partition: i32,
-    ) -> Result<TopicId> {
+    ) -> Result<Arc<Partition>> {
         self.require(caller, operation, Resource::Topic, name)?;
-        self.image().topic(name)?.partition(partition).map(|partition| partition.topic_id)
+        self.image().topic(name)?.partition(partition).cloned()
     }
 
     fn subscription(&self, caller: &Caller, image: &Image, names: &[String], pattern: &str) -> Result<Vec<Subscribed>> {
@@ -144,7 +145,7 @@ impl Node {
             };
         let coordinators = self.coordinators()?;
         let index = partition_of::<Coordinator>(&group);
-        let lookup = |topic: &str, partition| self.topic_id(caller, needed, topic, partition);
+        let lookup = |topic: &str, partition| self.partition_for(caller, needed, topic, partition);
         match request {
             Request::FetchOffsets(_) => {
                 let read = |groups: &Coordinator| {
@@ -216,7 +217,7 @@ impl Node {
         let image = self.known_image()?;
         let mut groups = Vec::new();
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
-        let lookup = |topic: &str, partition| self.topic_id(caller, Operation::Describe, topic, partition);
+        let lookup = |topic: &str, partition| self.partition_for(caller, Operation::Describe, topic, partition);
         let mut bytes = 0;
         for index in self.coordinators().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let listed = self.coordinators()?.read(index, Reading::Description, |all| {

@@ -157,7 +157,7 @@ impl Node {
 
     pub(crate) async fn serve_follow_offsets(&self, FollowOffsets { group, offsets }: FollowOffsets) -> Result<Done> {
         let image = self.known_image()?;
-        let lookup = |topic: &str, partition| Ok(image.topic(topic)?.partition(partition)?.topic_id);
+        let lookup = |topic: &str, partition| image.topic(topic)?.partition(partition).cloned();
         // This broker may not have heard of a new topic yet, and the steward must not count its offsets as followed.
         offsets.iter().try_for_each(|given| lookup(&given.topic, given.partition).map(drop))?;
         let shard = self.coordinators()?.shard(partition_of::<Coordinator>(&group)).await?;

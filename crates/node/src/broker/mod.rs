@@ -164,7 +164,12 @@ impl Broker {
         ids.next().ok_or_else(unexpected)
     }
 
-    pub fn log_ends(&self, keys: &[PartitionKey]) -> LogEnds {
+    pub async fn log_ends(&self, request: &LogEndsRequest) -> Result<LogEnds> {
+        const CATCH_UP_MS: Millis = 1000;
+        let LogEndsRequest { keys, metadata_version } = request;
+        // A replica that still follows could truncate its log after it has answered.
+        let current = self.context().image_where(CATCH_UP_MS, |image| image.version >= *metadata_version).await;
+        current.ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))?;
         let quarantined = self.quarantined.lock().clone();
         let ends = keys.iter().filter_map(|key| self.replica(*key)).map(|replica| {
             let state = replica.lock();
@@ -175,8 +180,9 @@ impl Broker {
                 high_watermark: state.log.high_watermark(),
                 lost_data: state.log.damage().is_some() || quarantined.contains(&replica.key),
                 intact: self.shared.store.intact && replica.origin == replica::Origin::Recovered,
+                acknowledges_unsynced: state.log.limits.flush_messages > 1,
             }
         });
-        LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends: ends.collect() }
+        Ok(LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends: ends.collect() })
     }
 }

@@ -37,9 +37,10 @@ impl Controller {
         let image = self.image();
         let asked = image.logs_to_compare().into_iter().map(|(id, keys)| {
             let broker = &image.brokers[&id];
+            let request = LogEndsRequest { keys, metadata_version: image.version };
             async move {
                 let address = broker.addresses.get(&broker.peer_listener)?;
-                match self.context.control_peers.call(address, Body::LogEnds(LogEndsRequest { keys }), 1000).await {
+                match self.context.control_peers.call(address, Body::LogEnds(request), 1000).await {
                     Ok(Answer::LogEnds(ends)) => Some((id, ends)),
                     _ => None,
                 }
@@ -54,11 +55,7 @@ impl Controller {
         let mut active = self.active.subscribe();
         loop {
             let image = applied.borrow_and_update().image.clone();
-            let undecided = |partition: &Partition| {
-                partition.leader.is_none() && partition.last_known_eligible.iter().any(|id| image.is_live(*id))
-            };
-            let may_wait = active.borrow_and_update().is_some() && image.tally.offline > 0;
-            let waiting = may_wait && image.partitions().any(|(_, partition)| undecided(partition));
+            let waiting = active.borrow_and_update().is_some() && image.awaits_comparison();
             if waiting {
                 let survey = self.survey_logs().await;
                 let elected = self.decide(|draft, _| {

@@ -22,7 +22,7 @@ use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::transaction::Aborted;
-use minikafka_types::{Error, Millis, Offset, Result, batch, error};
+use minikafka_types::{Code, Error, Millis, Offset, Result, batch, error};
 use packing::Packing;
 use std::sync::Arc;
 
@@ -104,11 +104,19 @@ impl Slot {
 
     async fn take_stock(&mut self, isolation: Isolation) {
         let Some(replica) = &self.replica else { return };
-        match replica.read(self.asking(0, None, 0, isolation), &self.bell).await {
+        let partition = replica.partition();
+        let asked = Asked { leader_epoch: Some(partition.leader_epoch), ..self.asking(0, None, 0, isolation) };
+        match replica.read(asked, &self.bell).await {
             Ok(served) => {
-                let (start_offset, end_offset) = (served.readable.start.0, served.readable.end.0);
-                self.work.stock = Some(Stock { start_offset, end_offset, begin_offset: self.begin_offset });
+                self.work.stock = Some(Stock {
+                    start_offset: served.readable.start.0,
+                    end_offset: served.readable.end.0,
+                    begin_offset: self.begin_offset,
+                    leader_epoch: Some(partition.leader_epoch.0),
+                });
+                self.work.losses.clone_from(&partition.losses);
             }
+            Err(error) if error.code == Code::FencedLeaderEpoch => self.fail(Error { code: Code::NotLeader, ..error }),
             Err(error) => self.fail(error),
         }
     }
@@ -248,9 +256,10 @@ impl Node {
     fn slot(&self, caller: &Caller, errand: Errand, bell: Bell) -> Slot {
         let Errand { source, acknowledgements, release_rest, wants_records } = errand;
         let topic = self.name_of(&source.topic);
-        let id = topic.clone().and_then(|topic| self.topic_id(caller, Operation::Read, &topic, source.partition));
+        let found =
+            topic.clone().and_then(|topic| self.partition_for(caller, Operation::Read, &topic, source.partition));
         let topic = topic.unwrap_or_default();
-        let key = id.map(|topic_id| PartitionKey { topic_id, index: source.partition });
+        let key = found.map(|partition| partition.key());
         let replica =
             wants_records.then(|| key.clone().and_then(|_| self.led_replica(&topic, source.partition))).transpose();
         let acknowledged = if acknowledgements.is_empty() && wants_records { Ok(()) } else { key.clone().map(drop) };

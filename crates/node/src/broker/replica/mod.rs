@@ -124,6 +124,11 @@ impl Replica {
         self.lock().config.clone()
     }
 
+    /// The state that it acts on.
+    pub fn partition(&self) -> Arc<Partition> {
+        self.lock().partition.clone()
+    }
+
     pub(super) fn directory_name(&self) -> String {
         format!("{}-{}", self.topic, self.key.index)
     }
