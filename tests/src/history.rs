@@ -21,6 +21,9 @@ pub struct History {
     pub reads: Vec<(Place, i64, Id)>,
     /// What a client noticed by itself.
     pub complaints: Vec<String>,
+    pub acknowledged_at: BTreeMap<Id, u64>,
+    /// Written in the last seconds before a power cut, to a topic that has opted out of syncs.
+    pub at_risk: BTreeSet<Id>,
 }
 
 /// One partition as it was read at the end.
@@ -49,19 +52,29 @@ impl History {
         self.writes.values().filter(|(_, told)| matches!(told, Told::StoredAt(_))).count()
     }
 
+    /// Excuses the loss of every write so far that was not acknowledged before `since`.
+    pub fn put_at_risk(&mut self, since: u64) {
+        let is_recent = |id: &&Id| self.acknowledged_at.get(id).is_none_or(|at| *at >= since);
+        self.at_risk.extend(self.writes.keys().filter(is_recent));
+    }
+
+    /// Whether offsets may rightly have gone back.
+    pub fn may_have_lost(&self) -> bool {
+        !self.at_risk.is_empty()
+    }
+
     /// Every broken promise.
     pub fn judge(&self, logs: &BTreeMap<Place, Final>) -> Vec<String> {
         let mut faults = self.complaints.clone();
+        let is_kept = |place, offset: i64, id| self.at_risk.contains(id) || logs[place].accounts_for(offset, *id);
         for (id, (place, told)) in &self.writes {
             if let Told::StoredAt(offset) = told
-                && !logs[place].accounts_for(*offset, *id)
+                && !is_kept(place, *offset, id)
             {
                 faults.push(format!("lost: {id:?} was acknowledged at {place:?} offset {offset}"));
             }
         }
-        for (place, offset, id) in
-            self.reads.iter().filter(|(place, offset, id)| !logs[place].accounts_for(*offset, *id))
-        {
+        for (place, offset, id) in self.reads.iter().filter(|(place, offset, id)| !is_kept(place, *offset, id)) {
             faults.push(format!("changed: a consumer saw {id:?} at {place:?} offset {offset}"));
         }
         let mut seen = BTreeSet::new();
@@ -88,7 +101,7 @@ fn the_judge_finds_each_kind_of_fault() {
     let place = ("t".to_owned(), 0);
     let told = [Told::StoredAt(0), Told::Unknown, Told::Unknown, Told::NotStored];
     let writes = (0..).zip(told).map(|(number, told)| ((0, number), (place.clone(), told))).collect();
-    let history = History { writes, reads: vec![(place.clone(), 1, (0, 1))], complaints: Vec::new() };
+    let history = History { writes, reads: vec![(place.clone(), 1, (0, 1))], ..History::default() };
     let cases: [(&[u64], &str); 6] = [
         (&[0, 1], ""),
         (&[2, 1], "lost"),
@@ -106,4 +119,17 @@ fn the_judge_finds_each_kind_of_fault() {
         );
         assert_eq!(faults.iter().any(|fault| fault.starts_with("reordered")), log == [2, 1]);
     }
+}
+
+#[test]
+fn only_the_last_seconds_before_a_power_cut_are_excused() {
+    let place = ("t".to_owned(), 0);
+    let mut history = History::default();
+    for number in 0..2 {
+        history.writes.insert((0, number), (place.clone(), Told::StoredAt(number as i64)));
+        history.acknowledged_at.insert((0, number), 1000 * number);
+    }
+    history.put_at_risk(500);
+    let faults = history.judge(&[(place, Final::default())].into());
+    assert!(matches!(&faults[..], [only] if only.starts_with("lost: (0, 0)")), "{faults:?}");
 }

@@ -1,7 +1,7 @@
 //! A share group at work, with its two promises checked: an accepted record never comes back, and any other does.
 
-use crate::until;
 use crate::workload::read_all;
+use crate::{Durability, until};
 use minikafka_client::api::*;
 use minikafka_client::{Client, Result, ShareConsumer, ShareOptions};
 use minikafka_runtime::{Task, random, sleep_ms, spawn};
@@ -98,11 +98,10 @@ async fn keep_working(client: Client, ledger: Arc<Mutex<Ledger>>) {
 }
 
 /// With a dead-letter topic, and short locks and sessions.
-pub async fn prepare(client: &Client, sync_every_write: bool) {
-    let synced: &[_] = if sync_every_write { &[("flush.messages", "1")] } else { &[] };
-    let for_letters = [synced, &[("errors.deadletterqueue.group.enable", "true")]].concat();
-    for topic in [crate::topic(TOPIC, PARTITIONS, synced), crate::topic(DEAD, 1, &for_letters)] {
-        client.create_topic_with(CreateTopicRequest { replication_factor: Some(3), ..topic }).await.unwrap();
+pub async fn prepare(client: &Client, durability: Durability) {
+    let for_letters = [("errors.deadletterqueue.group.enable", "true")];
+    for topic in [durability.topic(TOPIC, PARTITIONS, &[]), durability.topic(DEAD, 1, &for_letters)] {
+        client.create_topic_with(topic).await.unwrap();
     }
     let settings = [
         ("share.record.lock.duration.ms", "2000"),
@@ -115,8 +114,8 @@ pub async fn prepare(client: &Client, sync_every_write: bool) {
 }
 
 impl Jobs {
-    pub async fn start(clients: &[Client], sync_every_write: bool, pause_ms: u64) -> Self {
-        prepare(&clients[0], sync_every_write).await;
+    pub async fn start(clients: &[Client], durability: Durability, pause_ms: u64) -> Self {
+        prepare(&clients[0], durability).await;
         let ledger = Arc::<Mutex<Ledger>>::default();
         let workers = clients.iter().cycle().take(3).map(|client| spawn(keep_working(client.clone(), ledger.clone())));
         Self { _workers: workers.collect(), writer: spawn(write(clients[0].clone(), ledger.clone(), pause_ms)), ledger }
@@ -135,9 +134,15 @@ impl Jobs {
         })
         .await;
         let dead = BTreeSet::from_iter(read_all(client, DEAD, 0).await.unwrap().iter().map(job_of));
+        let mut stored = BTreeSet::new();
+        for partition in 0..PARTITIONS {
+            stored.extend(read_all(client, TOPIC, partition).await.unwrap().iter().map(job_of));
+        }
+        let has_lost = client.topic(TOPIC).await.unwrap().partitions.iter().any(|state| !state.losses.is_empty());
         let ledger = self.ledger.lock();
+        let owed = if has_lost { &stored } else { &ledger.written };
         assert_eq!(ledger.came_back, [0; 0], "accepted records came back");
-        let lost = ledger.written.iter().filter(|job| !ledger.offered.contains(job) && !dead.contains(job));
+        let lost = owed.iter().filter(|job| !ledger.offered.contains(job) && !dead.contains(job));
         assert_eq!(Vec::from_iter(lost.copied()), [0; 0], "unaccepted records never came back");
         format!("{} jobs were accepted and {} given up", ledger.accepted.len(), dead.len())
     }

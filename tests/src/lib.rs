@@ -47,6 +47,26 @@ impl Shape {
     }
 }
 
+/// Kafka's default.
+pub const OPTED_OUT: (&str, &str) = ("flush.messages", "9223372036854775807");
+
+/// Whether a load's topics sync before they acknowledge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Durability {
+    Default,
+    OptedOut,
+}
+
+impl Durability {
+    /// On a healthy cluster, what an opted-out topic acknowledged this long ago is synced.
+    pub const LAST_SECONDS_MS: u64 = 3000;
+
+    pub fn topic(self, name: &str, partitions: i32, configs: &[(&str, &str)]) -> CreateTopicRequest {
+        let own: &[_] = if self == Self::OptedOut { &[OPTED_OUT, ("flush.ms", "1000")] } else { &[] };
+        CreateTopicRequest { replication_factor: Some(3), ..topic(name, partitions, &[configs, own].concat()) }
+    }
+}
+
 /// Waits for `check` to give a value, and panics with its last complaint if it does not in time.
 pub async fn until<T>(limit_ms: u64, mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
     let deadline = now_ms() + limit_ms;

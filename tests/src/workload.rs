@@ -1,13 +1,14 @@
 //! Producers and consumers that record a history. They run unchanged in the simulator and against real processes.
 
+use crate::Durability;
 use crate::history::{Final, History, Id, Told, key_of};
 use futures::stream::{FuturesOrdered, StreamExt};
 use minikafka_client::api::*;
 use minikafka_client::{Client, Code, Compression, ConsumerOptions, ProducerOptions, Record, Start};
-use minikafka_runtime::{Task, random, sleep_ms, spawn};
+use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn};
 use minikafka_types::{TRANSACTIONS_TOPIC, partition_for_key};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tokio::sync::watch;
 
@@ -29,8 +30,17 @@ pub fn movable() -> Vec<(&'static str, i32)> {
     topics().chain(crate::bank::PARTITIONS).chain([coordinator]).collect()
 }
 
+/// What the members of the group have read between them.
+#[derive(Default)]
+struct GroupRead {
+    /// By partition.
+    ends: BTreeMap<i32, i64>,
+    records: BTreeSet<Id>,
+}
+
 pub struct Workload {
     pub history: Arc<Mutex<History>>,
+    group_read: Arc<Mutex<GroupRead>>,
     stop: watch::Sender<bool>,
     writers: Vec<Task>,
     others: Vec<Task>,
@@ -44,16 +54,17 @@ pub fn id_of(record: &Record) -> Id {
 
 impl Workload {
     /// Each of `clients` writes to and reads every topic. `pause_ms` is about the time between two writes.
-    pub async fn start(clients: &[Client], sync_every_write: bool, pause_ms: u64) -> Self {
+    pub async fn start(clients: &[Client], durability: Durability, pause_ms: u64) -> Self {
         for (name, configs) in TOPICS {
-            let configs =
-                [configs, if sync_every_write { &[("flush.messages", "1")] } else { &[("flush.ms", "3000")] }].concat();
-            let request =
-                CreateTopicRequest { replication_factor: Some(3), ..crate::topic(name, PARTITIONS, &configs) };
-            clients[0].create_topic_with(request).await.unwrap();
+            clients[0].create_topic_with(durability.topic(name, PARTITIONS, configs)).await.unwrap();
         }
-        let mut load =
-            Self { history: Arc::default(), stop: watch::Sender::new(false), writers: Vec::new(), others: Vec::new() };
+        let mut load = Self {
+            history: Arc::default(),
+            group_read: Arc::default(),
+            stop: watch::Sender::new(false),
+            writers: Vec::new(),
+            others: Vec::new(),
+        };
         for (client, (name, _)) in clients.iter().flat_map(|client| TOPICS.map(|topic| (client, topic))) {
             let number = load.writers.len() as u32;
             let history = load.history.clone();
@@ -65,7 +76,7 @@ impl Workload {
             load.others.push(spawn(read(client.clone(), name, history)));
         }
         clients[0].set_group_offsets("first", Vec::new()).await.unwrap();
-        let group_read = Arc::<Mutex<BTreeMap<i32, i64>>>::default();
+        let group_read = &load.group_read;
         load.others.extend(
             clients.iter().map(|client| spawn(read_in_group(client.clone(), group_read.clone(), load.history.clone()))),
         );
@@ -82,7 +93,7 @@ impl Workload {
                 .writes
                 .iter()
                 .filter(|(id, (_, told))| matches!(told, Told::StoredAt(_)) && Some(&id.1) > before.get(&id.0));
-            acknowledged.map(|(id, (place, _))| (id.0, place.1)).collect::<std::collections::BTreeSet<_>>().len()
+            acknowledged.map(|(id, (place, _))| (id.0, place.1)).collect::<BTreeSet<_>>().len()
         };
         let before: BTreeMap<u32, u64> = self.history.lock().writes.keys().copied().collect();
         let wanted = self.writers.len() * PARTITIONS as usize;
@@ -101,6 +112,7 @@ impl Workload {
         self.await_progress().await;
         self.stop.send_replace(true);
         futures::future::join_all(self.writers).await;
+        await_group(client, &self.group_read).await;
         drop(self.others);
         let mut logs = BTreeMap::new();
         for (name, partition) in topics() {
@@ -113,6 +125,20 @@ impl Workload {
         let faults = history.judge(&logs);
         assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
         history
+    }
+}
+
+/// After a loss an offset can stand for two records, so the group's offsets alone do not show that it skipped none.
+async fn await_group(client: &Client, read: &Mutex<GroupRead>) {
+    for partition in 0..PARTITIONS {
+        let all =
+            crate::until(60_000, async || read_all(client, "kept", partition).await.map_err(|error| error.message));
+        let all = all.await;
+        crate::until(120_000, async || {
+            let skipped = all.iter().find(|record| !read.lock().records.contains(&id_of(record)));
+            skipped.map_or(Ok(()), |record| Err(format!("the group has skipped kept/{partition} at {}", record.offset)))
+        })
+        .await;
     }
 }
 
@@ -157,7 +183,9 @@ async fn write(
             |error| if error.outcome_unknown { Told::Unknown } else { Told::NotStored },
             |at| Told::StoredAt(at.offset),
         );
-        history.lock().writes.entry(id).and_modify(|write| write.1 = told);
+        let history = &mut *history.lock();
+        history.writes.entry(id).and_modify(|write| write.1 = told);
+        history.acknowledged_at.insert(id, now_ms());
     };
     for number in (0..).take_while(|_| !*stop.borrow()) {
         let id = (own, number);
@@ -193,7 +221,8 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
             let history = &mut *history.lock();
             for record in &fetched.records {
                 let expected = next.insert(fetched.partition, record.offset + 1).unwrap_or(record.offset);
-                if record.offset < expected || record.offset > expected && topic != "compacted" {
+                let went_back = record.offset < expected && !history.may_have_lost();
+                if went_back || record.offset > expected && topic != "compacted" {
                     history
                         .complaints
                         .push(format!("a consumer of {topic} got offset {} where {expected} was next", record.offset));
@@ -205,8 +234,8 @@ async fn read(client: Client, topic: &str, history: Arc<Mutex<History>>) {
     }
 }
 
-/// Between them, the members of a group must skip nothing. `ends` is how far any of them has read.
-async fn read_in_group(client: Client, ends: Arc<Mutex<BTreeMap<i32, i64>>>, history: Arc<Mutex<History>>) {
+/// Between them, the members of a group must skip nothing.
+async fn read_in_group(client: Client, read: Arc<Mutex<GroupRead>>, history: Arc<Mutex<History>>) {
     loop {
         if let Ok(mut member) = client.group_consumer("readers", "kept", ConsumerOptions::default()).await {
             while !random().is_multiple_of(100)
@@ -215,8 +244,9 @@ async fn read_in_group(client: Client, ends: Arc<Mutex<BTreeMap<i32, i64>>>, his
                 let partition = fetched.partition;
                 let first = fetched.records[0].offset;
                 let next = fetched.records[fetched.records.len() - 1].offset + 1;
-                let mut ends = ends.lock();
-                let end = ends.entry(partition).or_default();
+                let read = &mut *read.lock();
+                read.records.extend(fetched.records.iter().map(id_of));
+                let end = read.ends.entry(partition).or_default();
                 history.lock().complaints.extend(
                     (first > *end).then(|| format!("the group skipped kept/{partition} from {end} to {first}")),
                 );
@@ -238,7 +268,8 @@ async fn keep_offsets(client: Client, history: Arc<Mutex<History>>) {
         sleep_ms(300).await;
         for offset in committed.iter().rev().take(1).chain(committed.get(random() as usize % (committed.len() + 1))) {
             if let Ok(found) = client.call(FetchOffsetsRequest { group: format!("once-{offset}") }).await {
-                let kept = found.offsets.first().is_some_and(|found| found.offset == *offset);
+                let may_be_rewound = history.lock().may_have_lost();
+                let kept = found.offsets.first().is_some_and(|found| found.offset == *offset || may_be_rewound);
                 history
                     .lock()
                     .complaints
@@ -252,7 +283,7 @@ async fn watch_ends(client: Client, history: Arc<Mutex<History>>) {
     let mut highest = 0;
     loop {
         if let Ok([end]) = client.offsets("kept", &[0], Seek::End, 0).await.as_deref() {
-            if *end < highest {
+            if *end < highest && !history.lock().may_have_lost() {
                 history.lock().complaints.push(format!("the end of kept/0 went back from {highest} to {end}"));
             }
             highest = *end;
@@ -271,13 +302,7 @@ async fn churn(client: Client, history: Arc<Mutex<History>>) {
                 Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
                 _ => {}
             }
-            let id = client
-                .create_topic_with(CreateTopicRequest {
-                    replication_factor: Some(3),
-                    ..crate::topic("churn", 1, &[("flush.messages", "1")])
-                })
-                .await?
-                .id;
+            let id = client.create_topic_with(Durability::Default.topic("churn", 1, &[])).await?.id;
             let records = vec![Record { value: Some(format!("0 {life}").into()), ..Record::default() }];
             client.call(ProduceRequest { topic: "churn".into(), records, ..Default::default() }).await?;
             same_life(&client, id).await?;

@@ -8,8 +8,8 @@ mod tellers;
 
 pub use books::Books;
 
-use crate::until;
 use crate::workload::read_all;
+use crate::{Durability, until};
 use books::{Entry, Final, Told, Transfer};
 use minikafka_client::api::*;
 use minikafka_client::{Client, ConsumerOptions, Result, TransactionOptions};
@@ -62,18 +62,16 @@ pub struct Bank {
 
 impl Bank {
     /// `pause_ms` is about the time between two transfers of a teller.
-    pub async fn start(clients: &[Client; 2], sync_every_write: bool, pause_ms: u64) -> Self {
-        let durability = if sync_every_write { ("flush.messages", "1") } else { ("flush.ms", "3000") };
-        let compacted =
-            [("segment.bytes", "1500"), ("cleanup.policy", "compact"), ("delete.retention.ms", "1000"), durability];
+    pub async fn start(clients: &[Client; 2], durability: Durability, pause_ms: u64) -> Self {
+        let compacted = [("segment.bytes", "1500"), ("cleanup.policy", "compact"), ("delete.retention.ms", "1000")];
         let topics = [
-            crate::topic(LEDGER, 2, &[("segment.bytes", "20000"), durability]),
-            crate::topic(LATEST, 1, &compacted),
-            crate::topic(RECEIPTS, 1, &[("segment.bytes", "1024"), ("retention.bytes", "2000"), durability]),
-            crate::topic(AUDITED, 1, &[durability]),
+            durability.topic(LEDGER, 2, &[("segment.bytes", "20000")]),
+            durability.topic(LATEST, 1, &compacted),
+            durability.topic(RECEIPTS, 1, &[("segment.bytes", "1024"), ("retention.bytes", "2000")]),
+            durability.topic(AUDITED, 1, &[]),
         ];
         for topic in topics {
-            clients[0].create_topic_with(CreateTopicRequest { replication_factor: Some(3), ..topic }).await.unwrap();
+            clients[0].create_topic_with(topic).await.unwrap();
         }
         clients[0].transactional_producer("first", options()).await.unwrap();
 

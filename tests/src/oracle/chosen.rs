@@ -74,7 +74,9 @@ pub fn mask(api: Api, field: &str, value: &mut Value) {
         }
         (Api::ApiVersions, "api_keys" | "supported_features" | "finalized_features", Value::List(all)) => all.clear(),
         (_, "configs", Value::List(settings)) => {
-            settings.retain(|one| !matches!(one.field("name"), Some("\"flush.ms\"" | "\"min.insync.replicas\"")));
+            settings.retain(|one| {
+                !matches!(one.field("name"), Some("\"flush.messages\"" | "\"flush.ms\"" | "\"min.insync.replicas\""))
+            });
         }
         (_, "synonyms", Value::List(synonyms)) => synonyms.retain(|synonym| synonym.field("source") != Some("5")),
         (_, "member_epoch" | "group_epoch" | "assignment_epoch", Value::Atom(epoch))

@@ -3,6 +3,7 @@
 use super::World;
 use minikafka_node::{Replica, ReplicaFacts};
 use minikafka_runtime::sleep_ms;
+use minikafka_types::api::LogLoss;
 use minikafka_types::internal::PartitionKey;
 use minikafka_types::{BrokerEpoch, LeaderEpoch, NodeId, Offset, batch};
 use std::collections::BTreeMap;
@@ -15,11 +16,27 @@ struct Committed {
     /// By base offset: the leader epoch and the CRC.
     batches: BTreeMap<Offset, (LeaderEpoch, u32)>,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
+    /// The last one that has been allowed for.
+    loss: Option<LogLoss>,
     /// How far each run of each broker has been compared.
     compared: BTreeMap<(NodeId, BrokerEpoch), Offset>,
 }
 
 impl Committed {
+    /// For a topic that has opted out of syncs. The judge decides whether it lost too much.
+    fn allow_for(&mut self, loss: LogLoss) {
+        if self.loss.replace(loss) != Some(loss) {
+            self.batches.split_off(&Offset(loss.offset));
+            self.compared.clear();
+            self.end = Default::default();
+        }
+    }
+
+    /// Whether the replica may still hold some of what the partition has lost.
+    fn is_from_before_loss(&self, facts: &ReplicaFacts) -> bool {
+        self.loss.is_some_and(|loss| facts.epochs.last().0 < loss.leader_epoch)
+    }
+
     fn compare(&mut self, run: (NodeId, BrokerEpoch), replica: &Replica, facts: &ReplicaFacts, compacted: bool) {
         if let Some(epoch) = facts.leads_in_epoch {
             assert_eq!(
@@ -74,6 +91,13 @@ pub async fn run(world: Arc<World>) {
             for (replica, facts) in replicas.iter().filter_map(|replica| Some((replica, replica.facts()?))) {
                 let (Some(epoch), Some((topic, partition))) = (epoch, newest.partition(facts.key)) else { continue };
                 let committed = partitions.entry(facts.key).or_default();
+                if let Some(loss) = partition.losses.last() {
+                    assert!(topic.configs.contains_key("flush.messages"), "{replica} may have lost records: {loss:?}");
+                    committed.allow_for(*loss);
+                }
+                if committed.is_from_before_loss(&facts) {
+                    continue;
+                }
                 committed.compare((id, epoch), replica, &facts, topic.configs.contains_key("cleanup.policy"));
                 let (end, last_epoch) = committed.end;
                 if partition.isr.contains(&id) && newest.live_epoch(id) == Some(epoch) && end > facts.stored.start {

@@ -1,10 +1,10 @@
 //! One seed's worth of random faults in two clusters, of which one mirrors the other under load.
 
-use super::random_run::Faults;
+use super::random_run::{Faults, draw_durability};
 use super::{MIRROR, Trace, World, beside, simulate};
 use crate::bank::{Bank, FLEETING};
 use crate::workload::{Workload, read_all};
-use crate::{Shape, until};
+use crate::{Durability, Shape, until};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::sleep_ms;
 use std::collections::BTreeMap;
@@ -38,18 +38,19 @@ pub async fn promote(client: &Client) {
 }
 
 async fn run(source: Arc<World>, copy: Arc<World>) {
-    let synced = source.draw(|random| random.u8(..3) == 0);
+    let durability = draw_durability(&source);
     let clients = [source.client(Duration::from_secs(30)).await, source.client(Duration::from_secs(3)).await];
     let here = copy.client(Duration::from_secs(30)).await;
     source.settle().await;
     copy.settle().await;
-    let load = Workload::start(&clients, synced, 60).await;
-    let bank = Bank::start(&clients, synced, 200).await;
+    let load = Workload::start(&clients, durability, 60).await;
+    let bank = Bank::start(&clients, durability, 200).await;
     sleep_ms(source.draw(|random| random.u64(..8000))).await;
     let names = clients[0].topics().await.unwrap().into_iter().map(|topic| topic.name);
     create_mirror(&here, &Vec::from_iter(names.filter(|name| name != "churn")).join("|")).await;
 
-    let mut faults = [Faults::new(&source, &clients[1], synced), Faults::new(&copy, &here, synced)];
+    // A copy is synced, whatever its settings say.
+    let mut faults = [Faults::new(&source, &clients[1], durability), Faults::new(&copy, &here, Durability::Default)];
     for _ in 0..FAULTS {
         sleep_ms(source.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
             .await;
@@ -65,7 +66,15 @@ async fn run(source: Arc<World>, copy: Arc<World>) {
     }
     tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]));
     let outrun = promote_outrun(&here).await;
-    promote(&here).await;
+    let cut_power = async |after_ms| {
+        sleep_ms(after_ms).await;
+        for id in copy.ids() {
+            copy.cut_power(id);
+        }
+        copy.settle().await;
+    };
+    tokio::join!(promote(&here), cut_power(copy.draw(|random| random.u64(..3000))));
+    cut_power(0).await;
     let compared = compare_topics(&clients[0], &here, &outrun).await;
     compare_groups(&clients[0], &here).await;
     copy.note(format!("{compared} records are the same at the same offsets"));

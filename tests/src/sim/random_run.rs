@@ -1,15 +1,17 @@
 //! One seed's worth of random faults under load.
 
 use super::{CLIENT, Trace, World, simulate};
-use crate::NodeNumber;
 use crate::Shape;
 use crate::bank::Bank;
+use crate::history::History;
 use crate::jobs::Jobs;
 use crate::workload::{Workload, movable};
+use crate::{Durability, NodeNumber};
 use minikafka_client::{Client, api::*};
 use minikafka_log::Disk;
-use minikafka_runtime::{detach, sleep_ms};
-use minikafka_types::NodeId;
+use minikafka_runtime::{detach, now_ms, sleep_ms};
+use minikafka_types::{Millis, NodeId};
+use parking_lot::Mutex;
 use std::hash::{Hash, Hasher};
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -26,23 +28,30 @@ pub fn random_run(seed: u64) -> Trace {
 pub(super) struct Faults {
     world: Arc<World>,
     admin: Client,
-    /// Every write is synced, so power may fail anywhere at any time.
-    synced: bool,
+    durability: Durability,
+    /// With it, power also fails everywhere under topics that have opted out of syncs.
+    history: Option<Arc<Mutex<History>>>,
+    stalled_until: Millis,
     /// A node has lost data and the cluster has not been whole since. The promise covers one such loss at a time.
     wounded: bool,
     /// A flipped bit may lie undiscovered, so it counts as a loss for the rest of the run.
     flipped: bool,
 }
 
+pub(super) fn draw_durability(world: &World) -> Durability {
+    if world.draw(|random| random.u8(..3) == 0) { Durability::OptedOut } else { Durability::Default }
+}
+
 async fn run(world: Arc<World>) {
     world.edit_settings(|config| config.rack = Some(format!("rack-{}", config.id)));
-    let (synced, grows) = world.draw(|random| (random.u8(..3) == 0, random.u8(..3) == 0));
-    world.note(format!("every write synced: {synced}, growing: {grows}"));
+    let durability = draw_durability(&world);
+    let grows = world.draw(|random| random.u8(..3) == 0);
+    world.note(format!("durability: {durability:?}, growing: {grows}"));
     let clients = [world.client(Duration::from_secs(30)).await, world.client(Duration::from_secs(3)).await];
     world.settle().await;
-    let load = Workload::start(&clients, synced, 60).await;
-    let bank = Bank::start(&clients, synced, 200).await;
-    let jobs = Jobs::start(&clients, synced, 100).await;
+    let load = Workload::start(&clients, durability, 60).await;
+    let bank = Bank::start(&clients, durability, 200).await;
+    let jobs = Jobs::start(&clients, durability, 100).await;
     if grows {
         for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
             world.start(id);
@@ -51,7 +60,7 @@ async fn run(world: Arc<World>) {
     if world.draw(|random| random.u8(..8) == 0) {
         bear_a_poor_network(&world).await;
     }
-    let mut faults = Faults::new(&world, &clients[1], synced);
+    let mut faults = Faults { history: Some(load.history.clone()), ..Faults::new(&world, &clients[1], durability) };
     for _ in 0..FAULTS {
         sleep_ms(world.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
             .await;
@@ -99,8 +108,43 @@ async fn await_no_problems(client: &Client) {
 }
 
 impl Faults {
-    pub fn new(world: &Arc<World>, admin: &Client, synced: bool) -> Self {
-        Self { world: world.clone(), admin: admin.clone(), synced, wounded: false, flipped: false }
+    pub fn new(world: &Arc<World>, admin: &Client, durability: Durability) -> Self {
+        Self {
+            world: world.clone(),
+            admin: admin.clone(),
+            durability,
+            history: None,
+            stalled_until: 0,
+            wounded: false,
+            flipped: false,
+        }
+    }
+
+    /// Half the time in the middle of a move.
+    async fn cut_power_everywhere(&mut self, id: NodeNumber) {
+        let world = self.world.clone();
+        let at_risk = self.history.clone().filter(|_| self.durability == Durability::OptedOut);
+        if self.durability == Durability::OptedOut {
+            if at_risk.is_none() || self.flipped {
+                return;
+            }
+            // Only a healthy cluster says how long its last seconds are.
+            world.heal();
+            sleep_ms(self.stalled_until.saturating_sub(now_ms())).await;
+            world.settle().await;
+            sleep_ms(Durability::LAST_SECONDS_MS).await;
+            self.wounded = true;
+        }
+        if world.draw(fastrand::Rng::bool) {
+            self.administer(id);
+            sleep_ms(world.draw(|random| [random.u64(..50), random.u64(..2000)][random.usize(..2)])).await;
+        }
+        for id in world.ids() {
+            world.cut_power(id);
+        }
+        if let Some(history) = at_risk {
+            history.lock().put_at_risk(now_ms().saturating_sub(Durability::LAST_SECONDS_MS));
+        }
     }
 
     fn may_lose_data(&mut self) -> bool {
@@ -126,12 +170,8 @@ impl Faults {
                     world.move_controllers(world.draw(|random| random.u16(10_000..)));
                 }
             }
-            4 | 5 if self.synced || self.may_lose_data() => world.cut_power(id),
-            6 if self.synced => {
-                for id in &ids {
-                    world.cut_power(*id);
-                }
-            }
+            4 | 5 if self.durability == Durability::Default || self.may_lose_data() => world.cut_power(id),
+            6 => self.cut_power_everywhere(id).await,
             7 if self.may_lose_data() => world.wipe(id),
             8 if self.may_lose_data() => {
                 note("cannot sync");
@@ -163,6 +203,7 @@ impl Faults {
             }
             17 => {
                 let (jump, stall) = world.draw(|random| (random.i64(-3_600_000..3_600_000), random.u64(..8000)));
+                self.stalled_until = self.stalled_until.max(now_ms() + stall);
                 note(&format!("sees its clock jump by {jump} ms and its disk stall for {stall} ms"));
                 host.inspect(|host| host.jump_wall_clock(jump))
                     .inspect(|host| host.stall_disk(Duration::from_millis(stall)));

@@ -7,6 +7,7 @@ mod lost_metadata;
 mod mirrors;
 mod one_cluster;
 mod poor_networks;
+mod power_cuts;
 mod quotas;
 mod racks;
 mod replication;
@@ -18,7 +19,7 @@ use minikafka_client::{Client, Compression, Result};
 use minikafka_node::Caller;
 use minikafka_tests::NodeNumber;
 use minikafka_tests::sim::{World, random_run, simulate};
-use minikafka_tests::{Shape, pinned, until, workload::read_all};
+use minikafka_tests::{OPTED_OUT, Shape, pinned, until, workload::read_all};
 use minikafka_types::{batch, internal::Partition, records};
 use std::{sync::Arc, time::Duration};
 
@@ -86,6 +87,13 @@ async fn partition_where(world: &World, wanted: impl Fn(&Partition) -> bool) -> 
     .await
 }
 
+async fn cut_power_everywhere(world: &Arc<World>) {
+    for id in world.ids() {
+        world.cut_power(id);
+    }
+    world.settle().await;
+}
+
 async fn await_no_partitions(world: &World, id: NodeNumber) {
     until(5000, async || {
         let names = minikafka_log::Disk::list(&world.disk(id), std::path::Path::new("/")).unwrap();
@@ -106,7 +114,7 @@ fn random_faults_lose_nothing() {
 fn a_flipped_leader_epoch_does_not_win_the_comparison_of_logs() {
     for (lose, id, writes) in [World::kill, World::cut_power].into_iter().flat_map(|lose| [(lose, 1, 1), (lose, 3, 2)])
     {
-        scenario(Shape::Split, &[("flush.messages", "1")], async |world, client| {
+        scenario(Shape::Split, &[], async |world, client| {
             for _ in 0..writes {
                 write(client, "a").await;
             }

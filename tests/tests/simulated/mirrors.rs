@@ -276,3 +276,24 @@ fn a_throttle_holds_and_lag_is_told_in_records_and_time() {
         pair.topic_where("t", |topic| topic.lag_records() == Some(0) && topic.lag_ms() == Some(0)).await;
     });
 }
+
+#[test]
+fn a_promoted_copy_survives_a_power_cut_although_its_topic_has_opted_out() {
+    proven_by(Guard::SyncCopies, "the copy lost records", || {
+        simulate_accepting_loss(1, Shape::Combined, async |source| {
+            let there = with_topic(&source, &[OPTED_OUT, ("flush.ms", "600000")]).await;
+            write(&there, "a").await;
+            beside(&source, async |copy| {
+                let here = copy.client(Duration::from_secs(30)).await;
+                copy.settle().await;
+                create_mirror(&here, "").await;
+                promote(&here).await;
+                let is_synced = |id| copy.node(id).unwrap().inspect().replicas[0].facts().unwrap().synced_end.0 == 1;
+                assert!(copy.ids().into_iter().all(is_synced), "the copy lost records, or was lucky");
+                cut_power_everywhere(&copy).await;
+                assert_eq!(values(&here).await, ["a"], "the copy lost records");
+            })
+            .await;
+        });
+    });
+}

@@ -181,7 +181,7 @@ fn r12_a_follower_behind_the_start_begins_there_and_knows_the_producers() {
 
 #[test]
 fn r13_a_leader_whose_disk_stalls_gives_way_and_keeps_its_followers_in_sync() {
-    scenario(Shape::Split, &[("flush.messages", "1")], async |world, client| {
+    scenario(Shape::Split, &[], async |world, client| {
         world.host(1).unwrap().stall_disk(Duration::from_secs(60));
         write(client, "a").await;
         assert_eq!(partition_where(world, |_| true).await.isr, [2, 3].map(NodeId));
@@ -244,7 +244,7 @@ fn d3_full_disks_refuse_writes_while_reads_go_on_and_then_recover() {
 
 #[test]
 fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
-    scenario(Shape::Split, &[("flush.messages", "1")], async |world, client| {
+    scenario(Shape::Split, &[], async |world, client| {
         world.disk(1).set_failing_syncs(true);
         assert!(write_at(world, 1, write_of("a")).await.unwrap_err().outcome_unknown);
         write(client, "b").await;
@@ -253,8 +253,7 @@ fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
 }
 
 #[test]
-fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
-    let synced = [("flush.messages", "1")];
+fn at_the_defaults_a_power_cut_everywhere_loses_nothing() {
     let cut_after_each_write = async |world: &Arc<World>, client: &Client| {
         for round in 1..=12 {
             write(client, "a").await;
@@ -265,11 +264,11 @@ fn with_flush_messages_1_a_power_cut_everywhere_loses_nothing() {
             assert_eq!(values(client).await.len(), round, "acknowledged records are gone");
         }
     };
-    scenario(Shape::Combined, &synced, cut_after_each_write);
+    scenario(Shape::Combined, &[], cut_after_each_write);
     // The invariants see the same loss first, but only if they were sampled between the write and the cut.
     proven_by(Guard::SyncBeforeAck, "acknowledged records are gone", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Combined, async |world| {
-            cut_after_each_write(&world, &with_topic(&world, &synced).await).await;
+            cut_after_each_write(&world, &with_topic(&world, &[]).await).await;
         });
     });
 }

@@ -3,6 +3,7 @@
 use crate::*;
 use minikafka_client::{Code, ShareConsumer, ShareOptions, Taken};
 use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_tests::Durability;
 use minikafka_tests::jobs::{self, DEAD, GROUP, Jobs};
 use minikafka_types::guards::{Guard, proven_by};
 
@@ -35,7 +36,7 @@ async fn replace_coordinator(world: &Arc<World>, client: &Client) {
 fn work_through_failovers() {
     simulate(1, Shape::Combined, async |world| {
         let client = with_topic(&world, &[]).await;
-        let jobs = Jobs::start(std::slice::from_ref(&client), false, 50).await;
+        let jobs = Jobs::start(std::slice::from_ref(&client), Durability::Default, 50).await;
         for _ in 0..12 {
             sleep_ms(2000).await;
             replace_coordinator(&world, &client).await;
@@ -94,7 +95,7 @@ fn a_dead_worker_s_records_move_on_when_its_session_ends() {
 #[test]
 fn rejected_and_exhausted_records_become_dead_letters_and_a_last_try_goes_alone() {
     scenario(Shape::Combined, &[], async |_, client| {
-        jobs::prepare(client, false).await;
+        jobs::prepare(client, Durability::Default).await;
         configure(client, "share.delivery.count.limit", "3").await;
         for value in ["rejected", "poison", "bystander"] {
             write(client, value).await;

@@ -240,10 +240,10 @@ fn t9_a_commit_that_timed_out_is_in_doubt_until_a_retry_gets_its_outcome() {
 }
 
 #[test]
-fn a_commit_is_as_durable_as_its_most_durable_topic() {
+fn a_commit_survives_a_power_cut_although_its_topic_has_opted_out() {
     proven_by(Guard::SyncTransactions, "the commit", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
-            let client = &with_topic(&world, &[("flush.messages", "1")]).await;
+            let client = &with_topic(&world, &[OPTED_OUT]).await;
             let mut committed = Vec::new();
             for round in ["1", "2", "3", "4", "5", "6"] {
                 let mut producer =
@@ -264,6 +264,37 @@ fn a_commit_is_as_durable_as_its_most_durable_topic() {
                 assert_eq!(values(client).await, committed, "the commit is lost");
             }
         });
+    });
+}
+
+#[test]
+fn a_power_cut_does_not_let_the_next_commit_take_aborted_records() {
+    proven_by(Guard::SyncTransactions, "aborted records were committed", || {
+        minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
+            let client = &with_topic(&world, &[OPTED_OUT]).await;
+            for _ in 0..4 {
+                let mut first = producer(client, "a").await;
+                put(&mut first, "t", "aborted").await;
+                // Long enough for the record to be synced in any case.
+                sleep_ms(11_000).await;
+                first.abort().await.unwrap();
+                cut_power_everywhere(&world).await;
+                let mut next = producer(client, "a").await;
+                put(&mut next, "t", "committed").await;
+                next.commit().await.unwrap();
+            }
+            assert_eq!(values(client).await, ["committed"; 4], "aborted records were committed");
+        });
+    });
+}
+
+#[test]
+fn coordinators_cannot_opt_out_of_syncs() {
+    scenario(Shape::Split, &[], async |_, client| {
+        producer(client, "a").await;
+        let set = [(OPTED_OUT.0.into(), OPTED_OUT.1.into())].into();
+        let refused = client.call(AlterTopicRequest { name: TRANSACTIONS_TOPIC.into(), set, ..Default::default() });
+        assert!(refused.await.unwrap_err().message.contains("must keep flush.messages=1"));
     });
 }
 

@@ -136,6 +136,10 @@ impl Log {
         Extent { start: self.start, high_watermark: self.high_watermark, end: self.end() }
     }
 
+    pub fn synced_end(&self) -> Offset {
+        self.durability.synced_end
+    }
+
     /// Keeps all that the log holds now from counting until it is synced, whatever `flush.messages` says.
     pub fn require_sync(&mut self) {
         self.durability.sync_required_to = self.end();

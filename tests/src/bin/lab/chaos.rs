@@ -5,7 +5,7 @@ use minikafka_runtime::{sleep_ms, within};
 use minikafka_tests::NodeNumber;
 use minikafka_tests::processes::{Cluster, run as execute, succeeded};
 use minikafka_tests::workload::{Workload, movable, read_all};
-use minikafka_tests::{Shape, until};
+use minikafka_tests::{Durability, Shape, until};
 use minikafka_tests::{bank::Bank, jobs::Jobs};
 use rustix::process::Signal;
 use std::collections::BTreeMap;
@@ -73,9 +73,9 @@ pub async fn run(firewall: &crate::firewall::Firewall, shape: Shape, faults: usi
     cluster.members.extend(&nodes);
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
-    let load = Workload::start(&clients, false, 10).await;
-    let bank = Bank::start(&clients, false, 20).await;
-    let jobs = Jobs::start(&clients, false, 20).await;
+    let load = Workload::start(&clients, Durability::Default, 10).await;
+    let bank = Bank::start(&clients, Durability::Default, 20).await;
+    let jobs = Jobs::start(&clients, Durability::Default, 20).await;
     let mut counts = BTreeMap::<_, usize>::new();
 
     for number in 1..=faults {

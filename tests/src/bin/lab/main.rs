@@ -9,7 +9,7 @@ mod power;
 mod upgrade;
 
 use clap::Parser;
-use minikafka_tests::Shape;
+use minikafka_tests::{Durability, Shape};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Parser)]
@@ -67,7 +67,8 @@ impl Chaos {
                 chaos::run(&firewall, shape, self.faults / 2, self.seed).await;
             }
             if wanted(Section::Power) {
-                power::run(shape, self.cuts / 2, self.seed).await;
+                power::run(shape, Durability::Default, self.cuts / 2, self.seed).await;
+                power::run(shape, Durability::OptedOut, self.cuts / 10, self.seed).await;
             }
         }
         if wanted(Section::Network) {

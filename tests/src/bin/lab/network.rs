@@ -5,7 +5,7 @@ use minikafka_client::{Client, ProducerOptions, api::*};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_tests::processes::Cluster;
 use minikafka_tests::workload::{Workload, read_all};
-use minikafka_tests::{Shape, healthy, pinned, until};
+use minikafka_tests::{Durability, Shape, healthy, pinned, until};
 use std::time::Duration;
 
 struct Rig {
@@ -43,7 +43,7 @@ fn of_size(bytes: usize) -> Record {
 async fn resets(shape: Shape, round_trip_ms: u64, seconds: u64, seed: u64) {
     let mut rig =
         Rig::start(shape, Quality { round_trip: Duration::from_millis(round_trip_ms), ..Quality::default() }).await;
-    let load = Workload::start(&[rig.cluster.client().await], false, 100).await;
+    let load = Workload::start(&[rig.cluster.client().await], Durability::Default, 100).await;
     let mut random = fastrand::Rng::with_seed(seed);
     let end = now_ms() + seconds * 1000;
     let mut count = 0;

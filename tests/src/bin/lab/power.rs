@@ -1,13 +1,16 @@
 //! Power cuts on real ext4 disks, under the same workload and judge as the simulator's.
 
 use crate::chaos::shell;
-use minikafka_client::api::*;
-use minikafka_runtime::sleep_ms;
-use minikafka_tests::NodeNumber;
-use minikafka_tests::bank::Bank;
+use minikafka_client::{Client, api::*};
+use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_tests::processes::{Cluster, project_path};
-use minikafka_tests::workload::{Workload, read_all};
-use minikafka_tests::{Shape, topic};
+use minikafka_tests::workload::{Workload, movable, read_all};
+use minikafka_tests::{Durability, NodeNumber, OPTED_OUT, Shape, pinned, topic, until};
+use minikafka_tests::{bank::Bank, jobs::Jobs};
+
+/// In each topic that is moved or promoted. Those have opted out of syncs.
+const OLD_RECORDS: usize = 5000;
+const MOVED: &str = "moved";
 
 fn mount(cluster: &Cluster, id: NodeNumber) {
     // With a long commit interval the kernel syncs nothing on the node's behalf.
@@ -24,50 +27,127 @@ fn cut_power(cluster: &mut Cluster, victims: &[NodeNumber]) {
     }
 }
 
-pub async fn run(shape: Shape, cuts: usize, seed: u64) {
+async fn fill(client: &Client, name: &str, broker: NodeNumber) {
+    client.create_topic_with(pinned(name, &[broker], &[OPTED_OUT])).await.unwrap();
+    let records = vec![Record::default(); OLD_RECORDS];
+    client.call(ProduceRequest { topic: name.into(), records, ..Default::default() }).await.unwrap();
+}
+
+/// Moves the only copy of old records, and a partition under load.
+async fn begin_moves(admin: &Client, random: &mut fastrand::Rng) {
+    let mut brokers = vec![1, 2, 3, 4];
+    random.shuffle(&mut brokers);
+    let (loaded, partition) = random.choice(movable()).unwrap();
+    for (topic, partition, to) in [(MOVED, 0, &brokers[..1]), (loaded, partition, &brokers[1..])] {
+        admin.call(ReassignRequest { topic: topic.into(), partition, to: to.into(), cancel: false }).await.unwrap();
+    }
+    sleep_ms([random.u64(..50), random.u64(..2000)][random.usize(..2)]).await;
+}
+
+async fn promote(admin: &Client, name: &str) {
+    until(60_000, async || match admin.call(PromoteMirrorRequest { name: name.into(), ..Default::default() }).await {
+        Ok(response) if response.promoted => Ok(()),
+        other => Err(format!("{other:?}")),
+    })
+    .await;
+}
+
+/// Copies a new topic from `source`. Half the time it returns before the promotion does.
+async fn begin_promotion(admin: &Client, source: &Cluster, name: &str, random: &mut fastrand::Rng) {
+    fill(&source.client().await, name, 1).await;
+    let source = Some(MirrorSource { brokers: vec![source.address(1)], ..Default::default() });
+    let create = CreateMirrorRequest { name: name.into(), source, topic_regex: name.into(), ..Default::default() };
+    admin.call(create).await.unwrap();
+    within(if random.bool() { random.u64(1900..2100) } else { 60_000 }, promote(admin, name)).await;
+}
+
+/// The last things to be acknowledged before a cut: a topic, a record in it, a setting and a commit.
+async fn make_changes(admin: &Client, name: &str) {
+    admin.create_topic_with(topic(name, 1, &[])).await.unwrap();
+    let producer = admin.producer(name, Default::default()).await.unwrap();
+    producer.send(Record::default()).await.unwrap().await.unwrap();
+    let set = [("retention.bytes".into(), "-1".into())].into();
+    admin.call(AlterTopicRequest { name: name.into(), set, ..Default::default() }).await.unwrap();
+    let offsets = vec![GroupOffset { topic: name.into(), offset: 1, ..Default::default() }];
+    admin.set_group_offsets(name, offsets).await.unwrap();
+}
+
+async fn check_changes(admin: &Client, name: &str) {
+    assert_eq!(admin.topic(name).await.unwrap().configs["retention.bytes"], "-1");
+    assert_eq!(read_all(admin, name, 0).await.unwrap().len(), 1);
+    assert_eq!(admin.call(FetchOffsetsRequest { group: name.into() }).await.unwrap().offsets[0].offset, 1);
+}
+
+/// What is going on beside the load when the power fails.
+#[derive(Clone, Copy, Debug)]
+enum Occasion {
+    Changes,
+    Moves,
+    Promotion,
+}
+
+pub async fn run(shape: Shape, durability: Durability, cuts: usize, seed: u64) {
+    let source = Cluster::start(Shape::Single, &[]).await;
     let mut cluster = Cluster::new(shape);
     let mut random = fastrand::Rng::with_seed(seed);
-    let nodes = shape.nodes();
+    let nodes = [shape.nodes(), vec![4]].concat();
     for id in &nodes {
         let dir = cluster.data(*id);
         shell(&format!("mkdir {0}; truncate -s 512M {0}.img; mkfs.ext4 -q -b 4096 {0}.img", dir.display()));
         mount(&cluster, *id);
     }
+    cluster.members.extend(&nodes);
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
-    let load = Workload::start(&clients, true, 10).await;
-    let bank = Bank::start(&clients, true, 20).await;
     let admin = &clients[0];
+    fill(admin, MOVED, 1).await;
+    // A clean stop syncs it.
+    cluster.terminate(1).await;
+    cluster.start_all().await;
+    let load = Workload::start(&clients, durability, 10).await;
+    let bank = Bank::start(&clients, durability, 20).await;
+    let jobs = Jobs::start(&clients, durability, 20).await;
 
     let mut everywhere = 0;
     for number in 1..=cuts {
-        // The last things to be acknowledged before the cut: a topic, a record in it, a setting and a commit.
+        if durability == Durability::OptedOut {
+            sleep_ms(Durability::LAST_SECONDS_MS).await;
+        }
         let name = format!("made-{number}");
-        admin.create_topic_with(topic(&name, 1, &[("flush.messages", "1")])).await.unwrap();
-        let producer = admin.producer(&name, Default::default()).await.unwrap();
-        producer.send(Record::default()).await.unwrap().await.unwrap();
-        let set = [("retention.bytes".into(), "-1".into())].into();
-        admin.call(AlterTopicRequest { name: name.clone(), set, ..Default::default() }).await.unwrap();
-        let offsets = vec![GroupOffset { topic: name.clone(), offset: 1, ..Default::default() }];
-        admin.set_group_offsets(&name, offsets.clone()).await.unwrap();
-
-        let victims = if number % 2 == 1 { nodes.clone() } else { vec![nodes[random.usize(..nodes.len())]] };
+        let occasion = [Occasion::Changes, Occasion::Moves, Occasion::Promotion][number % 3];
+        match occasion {
+            Occasion::Changes => make_changes(admin, &name).await,
+            Occasion::Moves => begin_moves(admin, &mut random).await,
+            Occasion::Promotion => begin_promotion(admin, &source, &name, &mut random).await,
+        }
+        let victims = if number % 5 == 0 { vec![nodes[random.usize(..nodes.len())]] } else { nodes.clone() };
         everywhere += usize::from(victims == nodes);
-        eprintln!("{shape:?} {number}/{cuts}: power cut at nodes {victims:?}");
+        eprintln!("{shape:?} {durability:?} {number}/{cuts}: power cut at nodes {victims:?}, beside {occasion:?}");
+        let cut_at = now_ms();
         cut_power(&mut cluster, &victims);
+        if durability == Durability::OptedOut {
+            load.history.lock().put_at_risk(cut_at - Durability::LAST_SECONDS_MS);
+        }
         sleep_ms(random.u64(..300)).await;
         cluster.start_all().await;
 
-        assert_eq!(admin.topic(&name).await.unwrap().configs["retention.bytes"], "-1");
-        assert_eq!(read_all(admin, &name, 0).await.unwrap().len(), 1);
-        assert_eq!(admin.call(FetchOffsetsRequest { group: name }).await.unwrap().offsets, offsets);
+        match occasion {
+            Occasion::Changes => check_changes(admin, &name).await,
+            Occasion::Moves => assert_eq!(read_all(admin, MOVED, 0).await.unwrap().len(), OLD_RECORDS),
+            Occasion::Promotion => {
+                promote(admin, &name).await;
+                assert_eq!(read_all(admin, &name, 0).await.unwrap().len(), OLD_RECORDS);
+                admin.call(DeleteMirrorRequest { name, force: false }).await.unwrap();
+            }
+        }
         tokio::join!(load.await_progress(), bank.await_progress());
     }
-    println!("{shape:?}: {}", bank.finish(&clients[0]).await);
+    println!("{shape:?} {durability:?}: {}; {}", bank.finish(admin).await, jobs.finish(admin).await);
     let history = load.finish(admin).await;
     println!(
-        "{shape:?}: {cuts} power cuts, {everywhere} of them on every node; {} acknowledged writes, none lost",
-        history.acknowledged()
+        "{shape:?} {durability:?}: {cuts} power cuts, {everywhere} of them on every node; {} acknowledged writes, {}",
+        history.acknowledged(),
+        if history.may_have_lost() { "none lost but in the last seconds before a cut" } else { "none lost" }
     );
     for id in nodes {
         cluster.kill(id);

@@ -3,7 +3,7 @@
 use minikafka_runtime::{sleep_ms, spawn};
 use minikafka_tests::processes::{Cluster, binary, fails_with, run as execute, succeeded};
 use minikafka_tests::workload::Workload;
-use minikafka_tests::{Shape, until};
+use minikafka_tests::{Durability, Shape, until};
 use minikafka_types::format::FormatLevel;
 use std::path::{Path, PathBuf};
 
@@ -58,7 +58,7 @@ pub async fn run(shape: Shape, old: &Path, seed: u64) {
     cluster.binaries = shape.nodes().into_iter().map(|id| (id, old.into())).collect();
     cluster.start_all().await;
     let clients = [cluster.client().await, cluster.client().await];
-    let load = Workload::start(&clients, false, 10).await;
+    let load = Workload::start(&clients, Durability::Default, 10).await;
     let _operator = spawn(delete_strays_of_churn(shape.brokers().into_iter().map(|id| cluster.data(id)).collect()));
 
     for to in [&binary(), old, &binary()] {

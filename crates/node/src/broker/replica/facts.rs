@@ -13,6 +13,7 @@ pub struct ReplicaFacts {
     pub leads_in_epoch: Option<LeaderEpoch>,
     pub stored: Range<Offset>,
     pub high_watermark: Offset,
+    pub synced_end: Offset,
     pub epochs: Epochs,
     pub damaged: bool,
 }
@@ -49,6 +50,7 @@ impl Replica {
             leads_in_epoch: matches!(role, Role::Leader(_)).then_some(partition.leader_epoch),
             stored: log.first_stored()..log.end(),
             high_watermark: log.high_watermark(),
+            synced_end: log.synced_end(),
             epochs: log.derived().epochs.clone(),
             damaged: log.damage().is_some(),
         })
