@@ -26,11 +26,13 @@ impl Draft {
         }
         let how = match &old {
             None => "joined the cluster",
-            Some(old) if old.directory_id != broker.directory_id => "returned with an empty directory",
+            Some(old) if old.directory_id != broker.directory_id => "returned with another directory",
             Some(old) if clean_epoch == Some(old.epoch) => "returned after a clean stop",
             Some(_) => "returned after a crash",
         };
-        let wiped = old.as_ref().is_some_and(|old| old.directory_id != broker.directory_id);
+        let directory_id = broker.directory_id;
+        let left_behind = old.as_ref().map(|old| old.directory_id).filter(|old| *old != directory_id);
+        let wiped = left_behind.is_some();
         let clean = !wiped && old.as_ref().is_some_and(|old| clean_epoch == Some(old.epoch));
         broker.epoch = BrokerEpoch(self.image.version);
         broker.registered_at = self.wall_ms;
@@ -47,9 +49,26 @@ impl Draft {
                 self.revise(key, how, |partition| {
                     revoke_eligibility(partition, id);
                     partition.eligible.retain(|member| *member != id);
-                    partition.last_known_eligible.retain(|member| !wiped || *member != id);
+                    if let Some(directory_id) = left_behind {
+                        partition.last_known_eligible.retain(|member| *member != id);
+                        partition.absent.retain(|copy| copy.broker != id);
+                        partition.absent.push(AbsentCopy { broker: id, directory_id });
+                    }
                 });
             }
+        }
+        if wiped && holds(Guard::RememberAbsentDirectories) {
+            self.take_back(AbsentCopy { broker: id, directory_id });
+        }
+    }
+
+    /// Nothing has been committed without an absent copy, so it counts again, as after a crash.
+    fn take_back(&mut self, returned: AbsentCopy) {
+        for key in self.image.keys_where(|partition| partition.absent.contains(&returned)) {
+            self.revise(key, &format!("broker {} has its directory back", returned.broker), |partition| {
+                partition.absent.retain(|copy| *copy != returned);
+                partition.last_known_eligible.push(returned.broker);
+            });
         }
     }
 

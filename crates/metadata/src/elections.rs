@@ -95,6 +95,7 @@ impl Draft {
             partition.isr = vec![winner];
             partition.eligible = Vec::new();
             partition.last_known_eligible = Vec::new();
+            partition.absent = Vec::new();
             record_loss(partition, end);
         });
     }

@@ -72,6 +72,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     let mut thin = Vec::new();
     let mut moving = 0;
     let mut awaited = BTreeSet::new();
+    let mut without_directory = BTreeSet::new();
     let mut behind = BTreeSet::new();
     for (topic, partition) in image.partitions() {
         for id in &partition.replicas {
@@ -85,6 +86,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         let owed = partition.present_replicas();
         if partition.leader.is_none() {
             offline.push(label());
+            without_directory.extend(partition.absent.iter().map(|copy| copy.broker));
             awaited.extend(
                 partition.eligible.iter().chain(&partition.last_known_eligible).filter(|id| !image.is_live(**id)),
             );
@@ -135,6 +137,11 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
             format!("offline, with no live replica known to hold every record: {}", sample(&offline)),
             "they can be neither written nor read",
             match awaited.is_empty() {
+                true if !without_directory.is_empty() => format!(
+                    "broker {} came back with another directory: restart it with its own disk mounted; only if that is \
+                     lost for good, run {give_up}",
+                    list(without_directory)
+                ),
                 true => format!("if this lasts, every complete copy is damaged or gone: restore one, or run {give_up}"),
                 false => {
                     format!("start broker {}; only if it is lost for good, run {give_up}", list::<&NodeId>(awaited))

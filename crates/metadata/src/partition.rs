@@ -76,6 +76,7 @@ fn elect_and_track_eligible(image: &Image, topic: &TopicImage, old: &Partition, 
     let needed = new.isr.len() < topic.min_isr(new);
     new.eligible = ordered(&|id| needed && new.eligible.contains(id) && !new.isr.contains(id));
     new.last_known_eligible = ordered(&|id| needed && new.last_known_eligible.contains(id) && !new.isr.contains(id));
+    new.absent.retain(|copy| needed && replicas.contains(&copy.broker));
 }
 
 /// Withdraws the presumption that a replica is complete.

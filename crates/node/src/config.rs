@@ -64,6 +64,10 @@ pub struct NodeConfig {
 }
 
 impl NodeConfig {
+    pub(crate) fn founds_alone(&self) -> bool {
+        matches!(self.voters[..], [(id, _)] if id == self.id)
+    }
+
     /// What is in force for a topic on this node.
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
         let fixed = Self::fixed_settings(&topic.name);

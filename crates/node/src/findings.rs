@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 pub enum Concern {
     NoCluster,
     SecondCluster,
-    /// The settings name voters that the quorum lacks.
+    /// The settings name voters that the quorum lacks, or this node alone although the quorum has more.
     MissingVoters,
     OutdatedVoters,
     StuckVoter,

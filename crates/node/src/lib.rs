@@ -9,6 +9,7 @@ mod controller;
 mod coordinator;
 mod directory;
 mod findings;
+mod foreign_cluster;
 mod group_events;
 mod markers;
 mod metrics;

@@ -2,7 +2,9 @@
 
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
-use crate::{StartError, controller::Controller, controller::Suspicion, findings::Concern, voter_settings};
+use crate::{
+    StartError, controller::Controller, controller::Suspicion, findings::Concern, foreign_cluster, voter_settings,
+};
 use bytes::Bytes;
 use minikafka_metadata::{Batch, Image, RoundTrip, health::problem};
 use minikafka_quorum::LONG_WORK_BYTES;
@@ -22,11 +24,13 @@ fn configured(context: &Context) -> impl Iterator<Item = &String> {
     context.config.voters.iter().map(|(_, address)| address).chain(&context.config.bootstrap_servers)
 }
 
-/// The configured controllers that answer, apart from this node.
-async fn ask_around(context: &Context) -> Vec<(&String, Identity)> {
-    let others = configured(context).filter(|address| Some(*address) != context.config.controller_address.as_ref());
-    let asked = others.map(|address| async move { Some((address, context.data_peers.identify(address).await.ok()?)) });
-    futures::future::join_all(asked).await.into_iter().flatten().collect()
+/// The configured and the remembered controllers that answer, apart from this node.
+async fn ask_around(context: &Context) -> Vec<(String, Identity)> {
+    let remembered = context.directory.voters().into_iter().filter(|voter| voter.node() != context.config.id);
+    let mut others = BTreeSet::from_iter(configured(context).cloned().chain(remembered.map(|voter| voter.address)));
+    others.retain(|address| Some(address) != context.config.controller_address.as_ref());
+    let ask = async |address: String| context.data_peers.identify(&address).await.ok().map(|other| (address, other));
+    futures::future::join_all(others.into_iter().map(ask)).await.into_iter().flatten().collect()
 }
 
 /// Does not wait long: the question is put again until the node has found its cluster.
@@ -34,22 +38,7 @@ pub async fn refuse_foreign_cluster_at_start(context: &Context) -> Result<(), St
     if context.directory.cluster_id().is_empty() {
         return Ok(());
     }
-    refuse_foreign_cluster(context, &within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default())
-}
-
-/// Fails if the configured controllers are running as another cluster than this directory's.
-fn refuse_foreign_cluster(context: &Context, answers: &[(&String, Identity)]) -> Result<(), StartError> {
-    let ours = context.directory.cluster_id();
-    let answers: Vec<&Identity> = answers.iter().map(|(_, other)| other).filter(|_| !ours.is_empty()).collect();
-    match answers.iter().find(|other| other.knows_active_controller && !other.cluster_id.is_empty()) {
-        Some(other) if answers.iter().all(|other| other.cluster_id != ours) => Err(StartError(format!(
-            "the directory {} belongs to cluster {ours}, but controller {} runs cluster {}; point log.dirs at the right directory, or at an empty one",
-            context.directory.path.display(),
-            other.node,
-            printable(&other.cluster_id)
-        ))),
-        _ => Ok(()),
-    }
+    foreign_cluster::refuse(context, &within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default())
 }
 
 /// Explains why a node does not find its cluster, or finds two.
@@ -59,7 +48,7 @@ async fn watch_for_other_clusters(context: Arc<Context>) {
         if context.received.borrow().version == 0 {
             let answers = ask_around(&context).await;
             voter_settings::check_for_founders(&context, &answers);
-            if let Err(StartError(cause)) = refuse_foreign_cluster(&context, &answers) {
+            if let Err(StartError(cause)) = foreign_cluster::refuse(&context, &answers) {
                 context.fail(cause);
             }
             continue;
@@ -68,8 +57,8 @@ async fn watch_for_other_clusters(context: Arc<Context>) {
             problem(
                 format!("another cluster, {other}, counts node {} among its voters", context.config.id),
                 "clients that were given this node may write to either cluster",
-                "if the node belongs to that cluster, stop it, set its directory aside and start it with an empty one; \
-                 otherwise stop that cluster or mend its addresses"
+                "if the node belongs to that cluster, stop it, set its directory aside and start it with an empty one \
+                 while that cluster runs; otherwise stop that cluster or mend its addresses"
                     .into(),
             )
         });
@@ -221,6 +210,7 @@ async fn converse(
                 .unwrap_or_default(),
             controller: controller.map(Controller::voter),
             broker: config.is_broker,
+            founds_alone: config.founds_alone(),
         };
         within(config.heartbeat_ms, peers.send(&conversation, Body::Heartbeat(heartbeat))).await.transpose()?;
         let mut pause = std::pin::pin!(sleep_ms(config.heartbeat_ms));

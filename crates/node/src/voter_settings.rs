@@ -11,11 +11,16 @@ fn setting<'a>(voters: impl Iterator<Item = (NodeId, &'a String)>) -> String {
     format!("controller.quorum.voters={}", entries.join(","))
 }
 
+/// The line that names `voters`.
+pub fn line_for(voters: &[Voter]) -> String {
+    setting(voters.iter().map(|voter| (voter.node(), &voter.address)))
+}
+
 pub fn compare_with_stored(context: &Context, stored: &[Voter]) {
     let own = context.config.id;
     let configured = &context.config.voters;
     let as_configured = setting(configured.iter().map(|(id, address)| (*id, address)));
-    let as_stored = setting(stored.iter().map(|voter| (voter.node(), &voter.address)));
+    let as_stored = line_for(stored);
     let differs = !configured.is_empty() && !stored.is_empty() && as_configured != as_stored;
     let what =
         || format!("node {own} has {as_configured}, but the voters are {}", list(stored.iter().map(Voter::node)));
@@ -30,26 +35,33 @@ pub fn compare_with_stored(context: &Context, stored: &[Voter]) {
             format!("run {}; or, if that is not wanted, restart the node with {as_stored}", list(commands)),
         )
     });
-    let outdated = (differs && !promises_more).then(|| {
+    let would_found = (context.config.founds_alone() && stored.len() > 1 && !promises_more).then(|| {
+        problem(
+            what(),
+            "with an empty directory the node could found a second cluster",
+            format!("restart it with {as_stored}"),
+        )
+    });
+    let outdated = (differs && !promises_more && would_found.is_none()).then(|| {
         problem(
             what(),
             "with an empty directory the node may not find the cluster",
             format!("set {as_stored} for its next start"),
         )
     });
-    context.report(Concern::MissingVoters, too_few);
+    context.report(Concern::MissingVoters, too_few.or(would_found));
     context.report(Concern::OutdatedVoters, outdated);
 }
 
 /// Says what to set if `answers`, from all bootstrap servers that are up, show that nobody will found a cluster.
-pub fn check_for_founders(context: &Context, answers: &[(&String, Identity)]) {
+pub fn check_for_founders(context: &Context, answers: &[(String, Identity)]) {
     let config = &context.config;
     if !config.voters.is_empty() {
         return;
     }
     let nothing_there = context.directory.cluster_id().is_empty() && answers.iter().all(|(_, other)| !other.formed);
     let finding = nothing_there.then(|| {
-        let others = answers.iter().map(|(address, other)| (other.node, *address));
+        let others = answers.iter().map(|(address, other)| (other.node, address));
         let mut founders: Vec<_> = others.chain(config.controller_address.iter().map(|own| (config.id, own))).collect();
         founders.sort();
         problem(

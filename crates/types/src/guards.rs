@@ -68,6 +68,8 @@ pub enum Guard {
     SyncCopies,
     SyncBeforeJoining,
     RewindAfterLoss,
+    OutvoteForeignVoter,
+    RememberAbsentDirectories,
     FollowerShowsOnlyCommitted,
     StoreAcceptance,
     KeepUnaccepted,

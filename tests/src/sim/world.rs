@@ -194,6 +194,12 @@ impl World {
         self.machines.lock().insert(id, Machine::default());
     }
 
+    /// For a node that does not run.
+    pub fn mount(&self, id: NodeNumber, disk: MemoryDisk) {
+        self.note(format!("* node {id} gets another disk"));
+        self.machines.lock().insert(id, Machine { disk, ..Machine::default() });
+    }
+
     pub fn disk(&self, id: NodeNumber) -> MemoryDisk {
         self.machines.lock()[&id].disk.clone()
     }

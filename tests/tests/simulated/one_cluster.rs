@@ -19,6 +19,14 @@ fn set_voters(world: &World, ids: &'static [NodeNumber]) {
 }
 
 async fn add_voters(world: &Arc<World>, client: &Client) {
+    if world.node(1).is_some_and(|node| node.config().voters.len() == 1) {
+        world.edit_settings(|config| {
+            if config.id == NodeId(1) {
+                config.voters = Vec::from_iter((1..=3).map(|id| (NodeId(id), format!("n{id}:9093"))));
+            }
+        });
+        world.kill(1);
+    }
     world.settle().await;
     for id in [2, 3] {
         client.call(ChangeQuorumRequest { id, address: Some(world.controller_address(id)) }).await.unwrap();
@@ -35,11 +43,12 @@ fn c10_a_wiped_founder_rejoins_the_cluster_that_grew_around_it() {
             }
             add_voters(&world, &client).await;
             partition_where(&world, |state| state.isr.len() == 3).await;
+            world.edit_settings(|config| config.voters.retain(|(id, _)| id.0 == 1));
             world.wipe(1);
             world.settle().await;
             assert_eq!(values(&client).await, ["a"]);
-            let warnings = healthy(&client, 3).await.warnings;
-            assert!(warnings[0].advice.contains("controller.quorum.voters=1@n1:9093,2@n2:9093,3@n3:9093"));
+            let problem = world.problem(2, "node 1 has controller.quorum.voters").await;
+            assert!(problem.advice.contains("controller.quorum.voters=1@n1:9093,2@n2:9093,3@n3:9093"));
         });
     });
 }
@@ -142,5 +151,80 @@ fn c10_two_brokers_with_one_address_are_refused_or_reported() {
         sleep_ms(3000).await;
         assert!(world.host(6).is_none() && !world.image().brokers.contains_key(&NodeId(6)));
         write(client, "a").await;
+    });
+}
+
+#[test]
+fn c10_no_voter_is_added_while_one_would_found_alone() {
+    simulate(1, Shape::Single, async |world| {
+        let client = lone_founder(&world).await;
+        world.start(2);
+        world.settle().await;
+        let refusal = client.call(ChangeQuorumRequest { id: 2, address: Some(world.controller_address(2)) }).await;
+        let message = refusal.unwrap_err().message;
+        assert!(message.contains("restart it with controller.quorum.voters=1@n1:9093,2@n2:9093"), "{message}");
+    });
+}
+
+#[test]
+fn c10_a_stored_majority_ignores_a_voter_that_has_founded_another_cluster() {
+    proven_by(Guard::OutvoteForeignVoter, "the node is down", || {
+        minikafka_tests::sim::simulate_accepting_loss(1, Shape::Single, async |world| {
+            let client = lone_founder(&world).await;
+            world.start(2);
+            world.start(3);
+            add_voters(&world, &client).await;
+            healthy(&client, 3).await;
+            for id in 1..=3 {
+                world.terminate(id);
+            }
+            sleep_ms(10_000).await;
+            world.edit_settings(|config| config.voters.retain(|(id, _)| id.0 == 1));
+            world.wipe(1);
+            for id in 1..=3 {
+                world.start(id);
+                sleep_ms(10_000).await;
+            }
+            world.problem(2, "node 1 is down").await;
+            assert_eq!(write_at(&world, leader_at(&world, 2), write_of("b")).await.unwrap().base_offset, 1);
+            world.problem(1, "another cluster").await;
+        });
+    });
+}
+
+fn leader_at(world: &World, id: NodeNumber) -> NodeNumber {
+    world.node(id).unwrap().image().topic("t").unwrap().partitions[0].leader.unwrap().0
+}
+
+#[test]
+fn brokers_that_were_started_once_without_their_disks_come_back_by_themselves() {
+    proven_by(Guard::RememberAbsentDirectories, "leader: None", || {
+        scenario(Shape::Split, &[], async |world, client| {
+            write(client, "a").await;
+            let stop_brokers = async || {
+                for id in 1..=3 {
+                    world.terminate(id);
+                }
+                until(60_000, async || {
+                    (1..=3).all(|id| world.host(id).is_none()).then_some(()).ok_or("one runs".into())
+                })
+                .await;
+            };
+            stop_brokers().await;
+            let disks = [1, 2, 3].map(|id| world.disk(id));
+            for id in 1..=3 {
+                world.wipe(id);
+                world.start(id);
+            }
+            sleep_ms(5000).await;
+            let advice = world.problem(1, "offline").await.advice;
+            assert!(advice.contains("with its own disk mounted"), "{advice}");
+            stop_brokers().await;
+            for (id, disk) in (1..).zip(disks) {
+                world.mount(id, disk);
+            }
+            world.settle().await;
+            assert_eq!(values(client).await, ["a"]);
+        });
     });
 }

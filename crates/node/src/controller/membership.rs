@@ -2,6 +2,7 @@
 
 use super::Controller;
 use crate::findings::Concern;
+use crate::voter_settings;
 use minikafka_metadata::health::problem;
 use minikafka_runtime::{now_ms, sleep_ms, spawn, within};
 use minikafka_types::api::{ChangeQuorumRequest, QuorumMember, QuorumStatusResponse};
@@ -62,6 +63,23 @@ impl Controller {
         Ok(())
     }
 
+    /// Wiped and started before the others, such a voter would found a second cluster and take writes.
+    fn check_none_founds_alone(&self, wanted: &[Voter]) -> Result<()> {
+        let sessions = self.sessions.lock();
+        let mut heartbeats = sessions.live(now_ms()).map(|session| &session.heartbeat);
+        let is_wanted = |id: NodeId| wanted.iter().any(|voter| voter.node() == id);
+        match heartbeats.find(|beat| beat.founds_alone && is_wanted(beat.node) && wanted.len() > 1) {
+            None => Ok(()),
+            Some(beat) => Err(error!(
+                InvalidRequest,
+                "node {} names only itself as a voter, so after the loss of its disk it could found a second cluster: \
+                 restart it with {}, and then try again",
+                beat.node,
+                voter_settings::line_for(wanted)
+            )),
+        }
+    }
+
     pub(super) async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<()> {
         self.ensure_active()?;
         let _turn = self.changing_voters.lock().await;
@@ -83,6 +101,7 @@ impl Controller {
                     newcomer.address
                 );
                 wanted.push(newcomer.clone());
+                self.check_none_founds_alone(&wanted)?;
             }
             None => ensure!(
                 wanted.len() < voters.len(),
