@@ -5,6 +5,7 @@
 
 mod describe;
 mod ending;
+mod owners;
 mod producers;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ const MAX_ID_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For one coordinator.
+    /// For one user at one coordinator.
     pub max_ids: usize,
     /// In one transaction.
     pub max_partitions: usize,
@@ -70,6 +71,7 @@ pub struct Coordinator {
     limits: Limits,
     epoch: LeaderEpoch,
     by_id: BTreeMap<String, StoredTransaction>,
+    by_owner: owners::IdsByOwner,
     /// When each open transaction times out.
     deadlines: BTreeMap<String, Millis>,
     /// The ids whose decisions have not been handed out.
@@ -143,6 +145,12 @@ impl Coordinator {
 
     fn put(&mut self, id: &str, transaction: Option<StoredTransaction>, now: Now) {
         let old = self.by_id.remove(id);
+        if let Some(old) = &old {
+            self.by_owner.remove(id, old);
+        }
+        if let Some(new) = &transaction {
+            self.by_owner.add(id, new);
+        }
         let state = transaction.as_ref().map_or(TransactionState::Empty, |transaction| transaction.state);
         if !state.is_decided() {
             self.untold.remove(id);

@@ -51,25 +51,23 @@ impl Coordinator {
     pub fn init(
         &mut self,
         id: &str,
+        owner: &str,
         timeout_ms: u32,
         previous: Option<ProducerIdAndEpoch>,
         now: Now,
     ) -> Result<Progress<ProducerIdAndEpoch>> {
         check_id(id)?;
-        let crate::Limits { max_timeout_ms, max_ids, .. } = self.limits;
+        let max_timeout_ms = self.limits.max_timeout_ms;
         ensure!(
             (1..=max_timeout_ms).contains(&Millis::from(timeout_ms)),
             InvalidTransactionTimeout,
             "a transaction's timeout is 1 ms or more, and at most the transaction.max.timeout.ms of {max_timeout_ms}"
         );
+        let blank = StoredTransaction { timeout_ms, owner: owner.into(), ..Default::default() };
         let Some(old) = self.by_id.get(id).cloned() else {
-            ensure!(
-                self.by_id.len() < max_ids,
-                PolicyViolation,
-                "this coordinator has the {max_ids} transactional ids that transactional.id.max.count allows"
-            );
+            self.make_room_for(owner, now)?;
             let Some(producer) = self.fresh_producer() else { return Ok(Progress::NeedsProducerId) };
-            return Ok(self.hand_over(id, StoredTransaction { producer, timeout_ms, ..Default::default() }, now));
+            return Ok(self.hand_over(id, StoredTransaction { producer, ..blank }, now));
         };
         let is_retry = previous.is_some() && previous == old.previous;
         let may_go_on = previous.is_none_or(|previous| previous == old.producer) || is_retry;
@@ -83,7 +81,7 @@ impl Coordinator {
         }
         let next = if is_retry { old.producer } else { bumped(old.producer) };
         let Some(producer) = self.usable(next) else { return Ok(Progress::NeedsProducerId) };
-        let fresh = StoredTransaction { producer, previous, timeout_ms, number: old.number, ..Default::default() };
+        let fresh = StoredTransaction { producer, previous, number: old.number, ..blank };
         Ok(self.hand_over(id, fresh, now))
     }
 

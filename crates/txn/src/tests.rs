@@ -45,7 +45,7 @@ impl Bench {
     }
 
     fn init_as(&mut self, id: &str, previous: Option<ProducerIdAndEpoch>) -> Answer<ProducerIdAndEpoch> {
-        self.call(|coordinator, now| coordinator.init(id, 1000, previous, now))
+        self.call(|coordinator, now| coordinator.init(id, "User:ann", 1000, previous, now))
     }
 
     fn init(&mut self) -> ProducerIdAndEpoch {
@@ -230,8 +230,8 @@ fn a_producer_that_missed_its_new_epoch_gets_the_same_one_again() {
 fn ids_and_partitions_are_bounded_and_only_idle_ids_expire() {
     let mut bench = Bench::with(Limits { max_ids: 1, max_partitions: 1, id_expiration_ms: 500, ..Limits::default() });
     let producer = bench.init();
-    assert_eq!(bench.init_as("b", None), Err(Code::PolicyViolation));
     done(bench.add(producer, 0));
+    assert_eq!(bench.init_as("b", None), Err(Code::PolicyViolation));
     assert_eq!(bench.add(producer, 1), Err(Code::PolicyViolation));
     bench.pass(600);
     let producer = done(bench.end(producer, Commit));
@@ -248,4 +248,23 @@ fn ids_and_partitions_are_bounded_and_only_idle_ids_expire() {
 fn a_record_from_a_newer_release_is_refused_by_name() {
     let record = Record { key: Some(vec![2, b'a'].into()), ..Record::default() };
     assert!(Coordinator::default().replay(record, Now::default()).unwrap_err().message.contains("version 2"));
+}
+
+#[test]
+fn a_new_id_pushes_out_the_oldest_finished_one_of_the_same_user() {
+    let mut bench = Bench::with(Limits { max_ids: 3, ..Limits::default() });
+    let take = |bench: &mut Bench, id: &str, owner: &str| {
+        bench.pass(1);
+        done(bench.call(|coordinator, now| coordinator.init(id, owner, 1000, None, now)))
+    };
+    take(&mut bench, "bob's", "User:bob");
+    let open = bench.init();
+    done(bench.add(open, 0));
+    for checkpoint in 0..50 {
+        take(&mut bench, &format!("flink-{checkpoint}"), "User:ann");
+    }
+    take(&mut bench, "bob's second", "User:bob");
+    bench.fail_over();
+    let ids = Vec::from_iter(bench.coordinator.list().map(|info| info.producer.unwrap().transactional_id));
+    assert_eq!(ids, ["a", "bob's", "bob's second", "flink-48", "flink-49"]);
 }

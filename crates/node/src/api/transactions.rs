@@ -138,7 +138,9 @@ impl Node {
                 let previous = request.previous.map(|previous| previous.id_and_epoch());
                 let usual_ms = u64::from(DEFAULT_TIMEOUT_MS).min(self.config().transactions.max_timeout_ms) as u32;
                 let timeout_ms = if request.timeout_ms == 0 { usual_ms } else { request.timeout_ms };
-                let producer = self.drive(id, |machine, now| machine.init(id, timeout_ms, previous, now)).await?;
+                let producer = self
+                    .drive(id, |machine, now| machine.init(id, &caller.principal, timeout_ms, previous, now))
+                    .await?;
                 Response::InitTransactions(producer.holding(id))
             }
             Request::EndTransaction(EndTransactionRequest { producer, commit }) => {
