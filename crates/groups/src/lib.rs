@@ -3,6 +3,7 @@
 //! There is no clock or I/O here. Each call leaves its [`Effects`]; the caller appends the records, and gives no answer
 //! until they are committed.
 
+mod assignment_epochs;
 mod assignor;
 mod classic;
 mod consumer_protocol;

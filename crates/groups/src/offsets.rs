@@ -41,6 +41,10 @@ pub(crate) fn checked_offset(
     Ok((Place { group: group.into(), topic, partition }, stored))
 }
 
+pub(crate) fn keys_of(checked: &[Result<(Place, StoredOffset)>]) -> impl Iterator<Item = PartitionKey> {
+    checked.iter().flatten().map(|(place, stored)| PartitionKey { topic_id: stored.topic_id, index: place.partition })
+}
+
 impl Coordinator {
     pub(crate) fn store_offset(&mut self, place: Place, stored: StoredOffset) {
         let Place { group, topic, partition } = place;
@@ -61,7 +65,7 @@ impl Coordinator {
                     "group {name:?} has members; stop them first"
                 );
             } else {
-                group.check_current(&member_id, instance_id.as_deref(), member_epoch)?;
+                group.check_commit(&member_id, instance_id.as_deref(), member_epoch, keys_of(&checked))?;
                 ensure!(group.stored.phase != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
             }
             if checked.iter().any(Result::is_ok) {

@@ -2,7 +2,7 @@
 //!
 //! Each is a record of its own. The marker replaces it with the real offset, or removes it, in one batch.
 
-use crate::offsets::{Lookup, checked_offset};
+use crate::offsets::{Lookup, checked_offset, keys_of};
 use crate::{Coordinator, Effects, Now};
 use minikafka_types::api::{CommitOffsetsRequest, TopicPartition};
 use minikafka_types::guards::{Guard, holds};
@@ -115,22 +115,24 @@ impl Coordinator {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
         self.gate.on_enlisted(producer, stamp);
         self.gate.check(producer)?;
+        let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
         self.change(&name, now, |group, _| {
             group.check_has_offsets()?;
             // Producers from before KIP-447 say nothing of their consumer.
             let is_outsider = instance_id.is_none() && member_epoch < 0 && group.stored.members.is_empty();
             if !member_id.is_empty() && !is_outsider {
-                group.check_current(&member_id, instance_id.as_deref(), member_epoch).map_err(for_producers)?;
+                let outcome = group.check_commit(&member_id, instance_id.as_deref(), member_epoch, keys_of(&checked));
+                outcome.map_err(for_producers)?;
             }
             group.record_if_new();
             Ok(())
         })?;
-        let store = |given| {
-            let (place, offset) = checked_offset(&name, given, lookup, now)?;
+        let store = |checked: Result<_>| {
+            let (place, offset) = checked?;
             let pending = PendingOffset { offset, stamp, producer_epoch: producer.epoch, order: 0 };
             self.pending.add(place, producer.id, pending, &mut self.effects)
         };
-        Ok(offsets.into_iter().map(store).collect())
+        Ok(checked.into_iter().map(store).collect())
     }
 
     /// Takes in a marker. One that was delayed leaves the offsets of later transactions alone.

@@ -3,7 +3,7 @@
 //! A partition goes to its next owner only after the last one has handed it back or has been evicted.
 
 use crate::news::Departure;
-use crate::{Coordinator, Effects, Limits, Now, assignor, group::Group, streams};
+use crate::{Coordinator, Effects, Limits, Now, assignment_epochs, assignor, group::Group, streams};
 use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse, GroupKind, Partitions};
 use minikafka_types::internal::{Member, PartitionKey, StreamsMember, Subscribed};
 use minikafka_types::{Millis, Result, TopicId, ensure, error};
@@ -140,6 +140,7 @@ impl Group {
         if was_revoking && !owned.is_some_and(|owned| member.revoking.iter().all(|key| !owned.contains(key))) {
             return;
         }
+        let held_since = assignment_epochs::held_since(&member);
         if self.stored.kind == GroupKind::Share {
             member.assigned.clone_from(&member.target);
         }
@@ -157,6 +158,9 @@ impl Group {
             }
         } else {
             self.revocations.insert(id.into(), now + member.rebalance_timeout_ms);
+        }
+        if self.stored.kind == GroupKind::Consumer {
+            assignment_epochs::renew(&mut member, &held_since);
         }
         if let Some(streams) = member.streams.as_mut().filter(|_| was_revoking || is_first) {
             streams.steady_since = member.epoch;

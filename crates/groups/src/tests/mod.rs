@@ -187,6 +187,38 @@ fn assignment_is_sticky_and_a_silent_member_is_replaced() {
 }
 
 #[test]
+fn a_commit_from_an_earlier_epoch_counts_for_the_partitions_that_were_held_all_along() {
+    let coordinator = &mut Coordinator::default();
+    let mut readers = vec![Reader::default(); 2];
+    settle(coordinator, &mut readers[..1]);
+    let first_epoch = readers[0].epoch;
+    settle(coordinator, &mut readers);
+    let [kept, given_away] = [0, 1].map(|id| readers[id].owned[0].partition);
+    let outcomes = |coordinator: &mut Coordinator, partition| {
+        let offsets = vec![GroupOffset { topic: "t".into(), partition, ..Default::default() }];
+        let request = CommitOffsetsRequest {
+            group: "g".into(),
+            member_id: "0".into(),
+            member_epoch: first_epoch,
+            offsets,
+            instance_id: None,
+        };
+        let stamp = minikafka_types::internal::Stamp { number: 1, ..Default::default() };
+        let pending = coordinator.commit_in_transaction(request.clone(), Default::default(), stamp, &lookup, at(0));
+        [coordinator.commit(request, &lookup, at(0)), pending].map(|outcome| outcome.err().map(|error| error.code))
+    };
+    let refused = [Some(Code::StaleMemberEpoch), Some(Code::IllegalGeneration)];
+    let successor = &mut reloaded(coordinator, &mut Vec::new(), 0);
+    assert_eq!([kept, given_away].map(|partition| outcomes(successor, partition)), [[None; 2], refused]);
+
+    // It gets the partition back, but another has read it meanwhile.
+    beat(successor, 0, &readers[0], 9000).unwrap();
+    successor.tick(at(10_000));
+    assert_eq!(beat(successor, 0, &readers[0], 10_000).unwrap().owned.len(), 12);
+    assert_eq!([kept, given_away].map(|partition| outcomes(successor, partition)), [[None; 2], refused]);
+}
+
+#[test]
 fn offsets_end_with_their_topic_or_after_their_retention() {
     let coordinator = &mut Coordinator::default();
     commit(coordinator, "", -1).unwrap();
