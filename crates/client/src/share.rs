@@ -22,11 +22,13 @@ pub struct ShareOptions {
     pub max_records: u32,
     /// Finish when there is nothing to take.
     pub stop_when_idle: bool,
+    /// Which records of transactions to take, unless the group has set `share.isolation.level`. Only committed ones.
+    pub isolation: Isolation,
 }
 
 impl Default for ShareOptions {
     fn default() -> Self {
-        Self { start: Start::Beginning, max_records: 500, stop_when_idle: false }
+        Self { start: Start::Beginning, max_records: 500, stop_when_idle: false, isolation: Isolation::Committed }
     }
 }
 
@@ -119,6 +121,7 @@ impl Client {
                 member_id,
                 max_records: options.max_records.max(1),
                 begin: Some(begin.into()),
+                isolation: options.isolation.into(),
                 begin_timestamp,
                 retry_token: random(),
                 ..Default::default()

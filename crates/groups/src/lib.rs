@@ -77,6 +77,8 @@ pub struct Effects {
     pub replies: Vec<(Ticket, Result<Reply>)>,
     /// Joins, departures and rebalances, without their times and numbers.
     pub events: Vec<Event>,
+    /// By share groups.
+    pub records_given_up: u64,
 }
 
 impl Effects {

@@ -1,9 +1,10 @@
 //! What happens to groups, in words for the cluster's events.
 
 use crate::group::Group;
+use crate::share::GivenUp;
 use minikafka_types::Millis;
 use minikafka_types::api::Event;
-use minikafka_types::internal::{Member, Phase};
+use minikafka_types::internal::{Death, Member, Phase};
 
 /// Of anything that a client has chosen.
 const QUOTED_BYTES: usize = 120;
@@ -32,6 +33,16 @@ fn saying(reason: &str) -> String {
 pub fn rejoining(member_id: &str, has_changed: bool, reason: &str) -> String {
     let what = if has_changed { "changed its subscription" } else { "asked for one" };
     format!("member {} {what}{}", quoted(member_id), saying(reason))
+}
+
+pub(crate) fn given_up(group: &str, topic: &str, partition: i32, given_up: GivenUp) -> Event {
+    let GivenUp { records, offset, death } = given_up;
+    let cause = if death == Death::Rejected { "was rejected" } else { "reached share.delivery.count.limit" };
+    let text = format!(
+        "group {}: gave up {records} of the records in {topic}/{partition}; the first, at offset {offset}, {cause}",
+        quoted(group)
+    );
+    Event { kind: "records_given_up".into(), text, topic: topic.into(), group: group.into(), ..Event::default() }
 }
 
 impl Group {

@@ -143,3 +143,65 @@ fn a_group_that_reads_committed_records_passes_over_the_rest() {
         assert_eq!(client.call(DescribeGroupRequest { group: GROUP.into() }).await.unwrap().offsets[0].offset, 6);
     });
 }
+
+#[test]
+fn our_own_workers_take_only_committed_records() {
+    scenario(Shape::Combined, &[], async |_, client| {
+        let mut producer = client.transactional_producer("a", Default::default()).await.unwrap();
+        producer.topic("t").await.unwrap().send(record("aborted")).await.unwrap().await.unwrap();
+        producer.abort().await.unwrap();
+        write(client, "plain").await;
+        assert_eq!(told(&take(&mut worker(client, 9).await).await), [(2, 1)]);
+    });
+}
+
+#[test]
+fn a_partition_that_is_added_later_is_worked_from_its_start() {
+    scenario(Shape::Combined, &[], async |_, client| {
+        configure(client, "share.auto.offset.reset", "latest").await;
+        write(client, "before the group").await;
+        let mut first = worker(client, 9).await;
+        assert!(within(5000, first.next_batch()).await.is_none());
+        first.close().await.unwrap();
+        client.call(AddPartitionsRequest { name: "t".into(), total: 2, ..Default::default() }).await.unwrap();
+        client.call(ProduceRequest { partition: Some(1), ..write_of("job") }).await.unwrap();
+        let taken = take(&mut worker(client, 9).await).await;
+        assert_eq!((taken[0].partition, told(&taken)), (1, vec![(0, 1)]));
+    });
+}
+
+#[test]
+fn a_topic_that_a_member_waits_for_is_worked_from_its_start() {
+    scenario(Shape::Combined, &[], async |_, client| {
+        let topics = Some(TopicNames { names: vec!["later".into()] });
+        let mut beat =
+            ShareGroupHeartbeatRequest { group: GROUP.into(), member_id: "m".into(), topics, ..Default::default() };
+        beat.member_epoch = client.call(beat.clone()).await.unwrap().member_epoch;
+        client.create_topic("later", 2).await.unwrap();
+        client.call(ProduceRequest { topic: "later".into(), partition: Some(1), ..write_of("job") }).await.unwrap();
+        let partitions = client.call(beat).await.unwrap().assigned.split_off(1);
+        let fetch = ShareFetchRequest { group: GROUP.into(), member_id: "m".into(), partitions, ..Default::default() };
+        assert_eq!(client.call(fetch).await.unwrap().records.len(), 1);
+    });
+}
+
+#[test]
+fn a_record_that_is_given_up_leaves_an_event() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        configure(client, "share.delivery.count.limit", "2").await;
+        let mut worker = worker(client, 1).await;
+        for (verdicts, cause) in [(&[Verdict::Reject][..], "rejected"), (&[Verdict::Release; 2], "count.limit")] {
+            write(client, "job").await;
+            for verdict in verdicts {
+                let taken = take(&mut worker).await;
+                worker.acknowledge(&taken[0], *verdict);
+                worker.commit().await.unwrap();
+            }
+            until(5000, async || {
+                let is_it = |event: &Arc<Event>| event.text.contains("gave up 1 of") && event.text.contains(cause);
+                world.image().events.iter().any(is_it).then_some(()).ok_or(format!("no event says {cause}"))
+            })
+            .await;
+        }
+    });
+}

@@ -2,11 +2,12 @@
 
 mod queue;
 
+pub(crate) use queue::GivenUp;
 pub use queue::Rules;
 
 use crate::offsets::Lookup;
 use crate::reconcile::{Beat, Surroundings};
-use crate::{Coordinator, Effects, Now, group::Group};
+use crate::{Coordinator, Effects, Now, group::Group, news};
 use minikafka_types::api::*;
 use minikafka_types::internal::*;
 use minikafka_types::{Millis, Result, TopicId, ensure, error};
@@ -16,8 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_MEMBER_ID_BYTES: usize = 256;
 
-/// Gives the name of the topic, if the partition exists.
-pub type Naming<'a> = &'a dyn Fn(PartitionKey) -> Result<String>;
+/// Gives the topic of a partition that exists.
+pub type Naming<'a> = &'a dyn Fn(PartitionKey) -> Result<Subscribed>;
 
 /// Consecutive records that a group has given up.
 pub struct DeadLetters {
@@ -53,6 +54,10 @@ impl Queues {
                 Some(queue) if !queue.is_changed => continue,
                 Some(queue) => {
                     queue.is_changed = false;
+                    if let Some(given_up) = queue.given_up.take() {
+                        effects.events.push(news::given_up(group, &queue.topic, key.index, given_up));
+                        effects.records_given_up += given_up.records;
+                    }
                     queue.used_at = now.wall_ms;
                     Some(queue.stored().encode_to_vec())
                 }
@@ -70,6 +75,43 @@ impl Queues {
         let queue = self.all.get_mut(&key)?;
         self.touched.insert(key);
         Some(queue)
+    }
+
+    fn of_topic(&self, topic_id: TopicId) -> impl Iterator<Item = &Queue> {
+        let partitions = PartitionKey { topic_id, index: 0 }..=PartitionKey { topic_id, index: i32::MAX };
+        self.all.range(partitions).map(|(_, queue)| queue)
+    }
+
+    /// How many partitions the topic had when the group began to read it. All its queues agree on that.
+    fn first_partitions(&self, topic_id: TopicId) -> Option<i32> {
+        self.of_topic(topic_id).next()?.first_partitions
+    }
+
+    /// Begins a queue where the group is new to a partition, if it is known where.
+    ///
+    /// `share.auto.offset.reset` is about what was there before the group. All of a later partition is the group's work.
+    fn begin_if_new(&mut self, work: &QueueWork, naming: Naming) {
+        let key = work.key;
+        let is_settled = self.all.get(&key).is_some_and(|queue| queue.first_partitions.is_some());
+        let Some(stock) = work.stock.filter(|_| !is_settled) else { return };
+        let Ok(topic) = naming(key) else { return };
+        let first_partitions = self.first_partitions(key.topic_id).unwrap_or(topic.partitions);
+        let begin = if key.index >= first_partitions { Some(stock.start_offset) } else { stock.begin_offset };
+        let fresh = || Some(Queue::beginning_at(topic.name, begin?, &work.losses));
+        if let Some(mut queue) = self.all.remove(&key).or_else(fresh) {
+            queue.first_partitions = Some(first_partitions);
+            queue.is_changed = true;
+            self.insert(key, queue);
+        }
+    }
+
+    /// For a topic that was made while a member waited for it.
+    fn begin_at_start(&mut self, topic: &Subscribed) {
+        if self.of_topic(topic.topic_id).next().is_none() {
+            let mut queue = Queue::beginning_at(topic.name.clone(), 0, &[]);
+            queue.first_partitions = Some(0);
+            self.insert(PartitionKey { topic_id: topic.topic_id, index: 0 }, queue);
+        }
     }
 
     fn insert(&mut self, key: PartitionKey, queue: Queue) {
@@ -121,6 +163,19 @@ impl Queues {
         let mut offsets = Vec::from_iter(self.all.iter().filter_map(describe));
         offsets.sort_by(|one, other| one.topic.cmp(&other.topic));
         offsets
+    }
+}
+
+/// The topics that a member has asked for, and those that there were.
+#[derive(Default)]
+struct Awaited {
+    names: BTreeSet<String>,
+    known: BTreeSet<TopicId>,
+}
+
+impl Awaited {
+    fn is_new(&self, topic: &Subscribed) -> bool {
+        self.names.contains(&topic.name) && !self.known.contains(&topic.topic_id)
     }
 }
 
@@ -192,8 +247,25 @@ impl Coordinator {
         let ShareGroupHeartbeatRequest { group, member_id, member_epoch, topics, client_id, rack } = request;
         ensure!(member_epoch >= -1, InvalidRequest, "{member_epoch} is no member epoch");
         ensure!(rack.as_ref().is_none_or(|rack| rack.len() <= 1024), InvalidRequest, "a rack has at most 1024 bytes");
+        let name = group.clone();
+        let awaited = self.awaited_topics(&name, &member_id);
         let request = GroupHeartbeatRequest { group, member_id, member_epoch, topics, client_id, ..Default::default() };
-        self.take_beat(Beat { request, kind: GroupKind::Share, rack, streams: None }, around, now)
+        let answer = self.take_beat(Beat { request, kind: GroupKind::Share, rack, streams: None }, around, now)?;
+        self.change(&name, now, |group, _| {
+            let subscribed = group.stored.members.get(&answer.member_id).map_or(&[][..], |member| &member.subscribed);
+            for topic in subscribed.iter().filter(|topic| awaited.is_new(topic)) {
+                group.queues.begin_at_start(topic);
+            }
+            Ok(answer)
+        })
+    }
+
+    fn awaited_topics(&self, group: &str, member_id: &str) -> Awaited {
+        let member = self.groups.get(group).and_then(|group| group.stored.members.get(member_id));
+        member.map_or_else(Awaited::default, |member| Awaited {
+            names: member.topics.iter().cloned().collect(),
+            known: member.subscribed.iter().map(|topic| topic.topic_id).collect(),
+        })
     }
 
     pub fn work_on_queues(
@@ -215,12 +287,10 @@ impl Coordinator {
             group.check_can_be(GroupKind::Share)?;
             let mut outcomes = QueueOutcomes::default();
             for work in &call.queues {
-                if let Some(offset) = work.stock.and_then(|stock| stock.begin_offset)
-                    && group.queues.get(work.key).is_none()
-                    && let Ok(topic) = naming(work.key)
-                {
+                let had_queues = !group.queues.is_empty();
+                group.queues.begin_if_new(work, naming);
+                if !had_queues && !group.queues.is_empty() {
                     group.become_share_group()?;
-                    group.queues.insert(work.key, Queue::beginning_at(topic, offset, &work.losses));
                 }
                 let untaken = || error!(InvalidRecordState, "the group has taken nothing from this partition").into();
                 outcomes.queues.push(match group.queues.get(work.key) {
@@ -240,6 +310,7 @@ impl Coordinator {
         &mut self,
         request: ResetShareOffsetsRequest,
         lookup: Lookup,
+        naming: Naming,
         now: Now,
     ) -> Result<Vec<Result<()>>> {
         let name = &request.group;
@@ -250,7 +321,10 @@ impl Coordinator {
             let reset = |GroupOffset { topic, partition: index, offset, .. }: &GroupOffset| {
                 let state = lookup(topic, *index)?;
                 ensure!((0..1 << 62).contains(offset), InvalidRequest, "{offset} is no offset");
-                group.queues.insert(state.key(), Queue::beginning_at(topic.clone(), *offset, &state.losses));
+                let present_partitions = naming(state.key())?.partitions;
+                let mut queue = Queue::beginning_at(topic.clone(), *offset, &state.losses);
+                queue.first_partitions = group.queues.first_partitions(state.topic_id).or(Some(present_partitions));
+                group.queues.insert(state.key(), queue);
                 Ok(())
             };
             Ok(request.offsets.iter().map(reset).collect())

@@ -65,6 +65,15 @@ impl Span {
     }
 }
 
+/// Records that no member will be given again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GivenUp {
+    pub records: u64,
+    /// These two are of the first.
+    pub offset: i64,
+    pub death: Death,
+}
+
 const ALL: Range<i64> = 0..i64::MAX;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +87,10 @@ pub struct Queue {
     lock_ms: Millis,
     /// The leader epoch of the last loss that it has gone back for.
     loss_epoch: i32,
+    /// How many partitions the topic had when the group began to read it.
+    pub first_partitions: Option<i32>,
+    /// Since this was last taken.
+    pub given_up: Option<GivenUp>,
     pub used_at: i64,
     /// It is not as it was stored.
     pub is_changed: bool,
@@ -87,7 +100,17 @@ impl Queue {
     /// `offset` is one in the log as it is after `losses`.
     pub fn beginning_at(topic: String, offset: i64, losses: &[LogLoss]) -> Self {
         let loss_epoch = losses.last().map_or(0, |loss| loss.leader_epoch);
-        Self { topic, next: offset, spans: BTreeMap::new(), lock_ms: 0, loss_epoch, used_at: 0, is_changed: true }
+        Self {
+            topic,
+            next: offset,
+            spans: BTreeMap::new(),
+            lock_ms: 0,
+            loss_epoch,
+            first_partitions: None,
+            given_up: None,
+            used_at: 0,
+            is_changed: true,
+        }
     }
 
     /// Every lock begins anew.
@@ -107,8 +130,8 @@ impl Queue {
         let is_sound =
             |span: &StoredSpan| (0..span.end_offset).contains(&span.first_offset) && holds(Guard::KeepUnaccepted);
         let spans = stored.spans.into_iter().filter(is_sound).map(span).collect();
-        let StoredQueue { topic, next_offset: next, lock_ms, loss_epoch, used_at, .. } = stored;
-        Self { topic, next, spans, lock_ms, loss_epoch, used_at, is_changed: false }
+        let StoredQueue { topic, next_offset: next, lock_ms, loss_epoch, first_partitions, used_at, .. } = stored;
+        Self { topic, next, spans, lock_ms, loss_epoch, first_partitions, given_up: None, used_at, is_changed: false }
     }
 
     pub fn stored(&mut self) -> StoredQueue {
@@ -127,6 +150,7 @@ impl Queue {
             spans: self.spans.iter().map(span).collect(),
             lock_ms: self.lock_ms,
             loss_epoch: self.loss_epoch,
+            first_partitions: self.first_partitions,
             used_at: self.used_at,
         }
     }
@@ -246,18 +270,28 @@ impl Queue {
                     ends_at: now + rules.lock_ms,
                 })),
             };
-            self.edit(
-                acknowledgement.first_offset..acknowledgement.last_offset + 1,
-                |span| span.is_held_by(member),
-                judge,
-            );
+            let offsets = acknowledgement.first_offset..acknowledgement.last_offset + 1;
+            if acknowledgement.verdict() == Verdict::Reject {
+                self.count_given_up(offsets.clone(), |span| span.is_held_by(member), Death::Rejected);
+            }
+            self.edit(offsets, |span| span.is_held_by(member), judge);
         }
         self.is_changed = was_changed || (self.is_changed && holds(Guard::StoreAcceptance));
         Ok(())
     }
 
+    fn count_given_up(&mut self, offsets: Range<i64>, applies: impl Fn(&Span) -> bool, death: Death) {
+        self.split_at(offsets.start);
+        self.split_at(offsets.end);
+        for (first, span) in self.spans.range(offsets).filter(|(_, span)| applies(span)) {
+            let given_up = self.given_up.get_or_insert(GivenUp { records: 0, offset: *first, death });
+            given_up.records += (span.end - first) as u64;
+        }
+    }
+
     pub fn give_up_exhausted(&mut self, rules: &Rules) {
         let is_exhausted = |span: &Span| span.state == State::Available && span.deliveries >= rules.delivery_limit;
+        self.count_given_up(ALL, is_exhausted, Death::DeliveredTooOften);
         self.edit(ALL, is_exhausted, |span| span.given_up(Death::DeliveredTooOften, rules));
     }
 

@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "partition")]
     group: Option<String>,
     /// Take records as from a queue: the group is a share group, and each printed record is accepted
-    #[arg(long, requires = "group", conflicts_with_all = ["isolation", "rack"])]
+    #[arg(long, requires = "group", conflicts_with = "rack")]
     share: bool,
     /// committed, or uncommitted to see the records of open and aborted transactions too
     #[arg(long, default_value = "committed", value_parser = isolation)]
@@ -146,6 +146,7 @@ impl Reading {
     async fn take(&self, group: &str, topic: &str, given: &ConsumerOptions) -> Result<()> {
         let mut options = ShareOptions::default();
         options.start = given.start;
+        options.isolation = given.isolation;
         options.stop_when_idle = given.stop_at_end;
         let most = options.max_records;
         let mut consumer = self.client.share_consumer(group, topic, options).await?;

@@ -1,7 +1,7 @@
 //! Finding the coordinator of a group or of a transactional id.
 
 use super::Caller;
-use crate::coordinator::{Coordinators, Machine, partition_of};
+use crate::coordinator::{Coordinators, GroupNews, Machine, partition_of};
 use crate::group_events::GroupEvents;
 use crate::markers::Markers;
 use crate::{Node, broker::Broker, context::Context};
@@ -24,7 +24,12 @@ impl Coordination {
     pub fn new(context: &Arc<Context>, broker: Arc<Broker>) -> Self {
         let group_events = Arc::<GroupEvents>::default();
         let waiting = group_events.clone();
-        let groups = Coordinators::new(context.clone(), broker.clone(), Arc::new(move |_, event| waiting.add(event)));
+        let metrics = context.metrics.clone();
+        let tell = move |_, news| match news {
+            GroupNews::Event(event) => waiting.add(event),
+            GroupNews::RecordsGivenUp(records) => drop(metrics.share_records_given_up.inc_by(records)),
+        };
+        let groups = Coordinators::new(context.clone(), broker.clone(), Arc::new(tell));
         let markers = Arc::new(Markers { context: context.clone(), broker: broker.clone(), groups: groups.clone() });
         let courier = markers.clone();
         let deliver = Arc::new(move |shard, decision| drop(detach(courier.clone().deliver(shard, decision))));

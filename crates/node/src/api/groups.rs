@@ -9,7 +9,7 @@ use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::internal::{Partition, Subscribed};
+use minikafka_types::internal::{Partition, PartitionKey, Subscribed};
 use minikafka_types::rpc::{Request, Response};
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TopicId, ensure, error};
@@ -35,6 +35,15 @@ pub(super) fn outcomes(results: Vec<Result<()>>) -> OffsetOutcomes {
     OffsetOutcomes {
         outcomes: results.into_iter().map(|result| OffsetOutcome { error: result.err().map(Into::into) }).collect(),
     }
+}
+
+fn subscribed(topic: &TopicImage) -> Subscribed {
+    Subscribed { topic_id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
+}
+
+pub(super) fn topic_of(image: &Image, key: PartitionKey) -> Result<Subscribed> {
+    let unknown = || error!(UnknownTopicId, "the coordinator does not know the topic");
+    image.partition(key).map(|(topic, _)| subscribed(topic)).ok_or_else(unknown)
 }
 
 /// The group that a call is for, if it is for one.
@@ -90,14 +99,7 @@ impl Node {
             .filter(|topic| self.sees(caller, &topic.name));
         let ids: BTreeSet<TopicId> =
             names.iter().filter_map(|name| image.topic(name).ok()).chain(matching).map(|topic| topic.id).collect();
-        let topics = ids.iter().map(|id| &image.topics[id]);
-        Ok(topics
-            .map(|topic| Subscribed {
-                topic_id: topic.id,
-                name: topic.name.clone(),
-                partitions: topic.partitions.len() as i32,
-            })
-            .collect())
+        Ok(ids.iter().map(|id| subscribed(&image.topics[id])).collect())
     }
 
     /// Shows `call` what a member of a group of this kind must know of the cluster.
@@ -179,9 +181,12 @@ impl Node {
                     let beat = |around: &Surroundings| groups.share_heartbeat(request, around, now);
                     Response::ShareGroupHeartbeat(self.around(caller, &group, GroupKind::Share, beat)?)
                 }
-                Request::ResetShareOffsets(request) => {
-                    Response::ResetShareOffsets(outcomes(groups.reset_queues(request, &lookup, now)?))
-                }
+                Request::ResetShareOffsets(request) => Response::ResetShareOffsets(outcomes(groups.reset_queues(
+                    request,
+                    &lookup,
+                    &|key| topic_of(&self.image(), key),
+                    now,
+                )?)),
                 Request::CommitOffsets(request) => {
                     Response::CommitOffsets(outcomes(groups.commit(request, &lookup, now)?))
                 }
@@ -208,6 +213,7 @@ impl Node {
             if member.topics.len() + member.partitions.len() < before {
                 member.classic_metadata = Default::default();
                 member.classic_assignment = Default::default();
+                member.topic_regex = None;
             }
         }
         GroupInfo { coordinator: self.config().id.0, ..group }

@@ -6,6 +6,11 @@ use minikafka_groups::{Coordinator, Now, Reply};
 use minikafka_metadata::Image;
 use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Event, api::Record};
 
+pub enum GroupNews {
+    Event(Event),
+    RecordsGivenUp(u64),
+}
+
 impl Machine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
     const PARTITIONS: usize = 16;
@@ -13,7 +18,7 @@ impl Machine for Coordinator {
     const OWNER: &'static str = "group";
 
     type Reply = Reply;
-    type Errand = Event;
+    type Errand = GroupNews;
 
     fn new(config: &NodeConfig, _: LeaderEpoch) -> Self {
         Coordinator::new(config.groups)
@@ -28,8 +33,10 @@ impl Machine for Coordinator {
     }
 
     fn take_effects(&mut self) -> Effects<Self> {
-        let minikafka_groups::Effects { records, replies, events } = std::mem::take(&mut self.effects);
-        Effects { records, replies, errands: events }
+        let minikafka_groups::Effects { records, replies, events, records_given_up } =
+            std::mem::take(&mut self.effects);
+        let given_up = (records_given_up > 0).then_some(GroupNews::RecordsGivenUp(records_given_up));
+        Effects { records, replies, errands: events.into_iter().map(GroupNews::Event).chain(given_up).collect() }
     }
 
     fn has_postponed(&self) -> bool {

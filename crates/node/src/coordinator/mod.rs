@@ -9,6 +9,7 @@ mod machine;
 mod shard;
 mod transactions;
 
+pub use groups::GroupNews;
 pub use machine::Machine;
 pub use shard::Shard;
 

@@ -42,6 +42,11 @@ fn register_counted(page: &mut Registry, own: &Metrics) {
             "Partitions whose leadership came to this broker after their creation",
             &own.leader_elections,
         ),
+        (
+            "share_records_given_up",
+            "Records that share groups of this coordinator have rejected, or delivered too often",
+            &own.share_records_given_up,
+        ),
     ] {
         page.register(name, help, counter.clone());
     }

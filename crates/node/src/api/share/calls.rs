@@ -59,6 +59,7 @@ impl Node {
         };
         let asked = if request.max_records == 0 { DEFAULT_RECORDS } else { request.max_records };
         let visit = ShareRequest {
+            isolation: Some(request.isolation()),
             group: request.group,
             member_id: request.member_id,
             errands: request.partitions.iter().map(errand).collect(),

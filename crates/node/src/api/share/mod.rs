@@ -9,6 +9,7 @@ mod sessions;
 pub use dead_letters::deliver_dead_letters;
 pub use sessions::ShareSessions;
 
+use super::groups::topic_of;
 use super::reading::{Source, limit};
 use super::{Caller, MAX_WAIT_MS};
 use crate::broker::{Asked, Bell, DirtySet, Replica, ServedBy};
@@ -22,7 +23,7 @@ use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::transaction::Aborted;
-use minikafka_types::{Code, Error, Millis, Offset, Result, batch, error};
+use minikafka_types::{Code, Error, Millis, Offset, Result, batch};
 use packing::Packing;
 use std::sync::Arc;
 
@@ -53,6 +54,8 @@ pub struct ShareRequest {
     pub max_wait_ms: u32,
     /// With its timestamp. It counts unless the group has a setting of its own.
     pub begin: Option<(Seek, i64)>,
+    /// Likewise. Absent: Kafka's default, which shows aborted records.
+    pub isolation: Option<Isolation>,
     pub retry_token: u64,
 }
 
@@ -288,8 +291,11 @@ impl Node {
             Some(Beginning::Latest) => (Seek::End, 0),
             Some(Beginning::Ago(millis)) => (Seek::Time, wall_ms().saturating_sub_unsigned(millis).max(0)),
         };
-        let reads_committed = config.text(&SHARE_ISOLATION) == "read_committed";
-        let isolation = if reads_committed { Isolation::Committed } else { Isolation::Uncommitted };
+        let isolation = match config.own(&SHARE_ISOLATION).map(str::trim) {
+            None => request.isolation.unwrap_or(Isolation::Uncommitted),
+            Some("read_committed") => Isolation::Committed,
+            Some(_) => Isolation::Uncommitted,
+        };
         let lock_ms = config.number(&SHARE_LOCK);
         drop(image);
 
@@ -367,9 +373,7 @@ impl Node {
                 has_dead_letters: !config.text(&DEAD_LETTER_TOPIC).is_empty(),
                 may_renew: config.flag(&SHARE_RENEWS),
             };
-            let unknown = || error!(UnknownTopicId, "the coordinator does not know the topic");
-            let naming = |key| image.partition(key).map(|(topic, _)| topic.name.clone()).ok_or_else(unknown);
-            groups.work_on_queues(&call, &rules, &naming, now)
+            groups.work_on_queues(&call, &rules, &|key| topic_of(&image, key), now)
         });
         work.await
     }
