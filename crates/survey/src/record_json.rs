@@ -25,7 +25,8 @@ pub fn describe(mut object: Object, record: &Record) -> Value {
     put_bytes(&mut object, "key", record.key.as_deref());
     put_bytes(&mut object, "value", record.value.as_deref());
     let headers = record.headers.iter().map(|header| {
-        let mut object = Map::from_iter([("key".into(), header.key.clone().into())]);
+        let mut object = Map::new();
+        put_bytes(&mut object, "key", Some(header.key_bytes()));
         put_bytes(&mut object, "value", header.value.as_deref());
         Value::Object(object)
     });
@@ -84,9 +85,11 @@ fn header(given: Value) -> Result<Header, String> {
     let Value::Object(mut object) = given else {
         return Err("a header must be an object with a key and a value".into());
     };
-    let key = take_text(&mut object, "key")?.ok_or("a header needs a \"key\"")?;
+    let key = take_bytes(&mut object, "key")?.ok_or("a header needs a \"key\"")?;
     let value = take_bytes(&mut object, "value")?;
-    refuse_rest(&object, "key, value and value_base64 in a header").map(|()| Header { key, value })
+    refuse_rest(&object, "key, value, key_base64 and value_base64 in a header")?;
+    let raw_key = str::from_utf8(&key).is_err().then(|| key.clone());
+    Ok(Header { key: String::from_utf8_lossy(&key).into(), value, raw_key })
 }
 
 /// Absent for a blank line. The topic and the offset of a dump are passed over.
@@ -132,6 +135,7 @@ pub fn from_line(line: &[u8]) -> Result<Option<Outgoing>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use minikafka_types::{Offset, batch, compression::Compression, records};
 
     #[test]
     fn any_record_comes_back_as_it_was() {
@@ -142,9 +146,12 @@ mod tests {
                 let length = random.usize(..5);
                 (random.u8(..4) > 0).then(|| Bytes::from_iter((0..length).map(|_| random.u8(..=highest))))
             };
-            let headers =
-                vec![Header { key: "h\n".into(), value: bytes() }, Header { key: "h\n".into(), value: bytes() }];
+            let raw = |key| Header { key: "k\u{fffd}".into(), value: None, raw_key: Some(Bytes::from_static(key)) };
+            let headers = vec![Header::new("h\n", bytes()), Header::new("h\n", bytes()), raw(b"k\xff"), raw(b"k\xfe")];
             let record = Record { key: bytes(), value: bytes(), headers, timestamp: Some(random.i64(-1..)), offset: 0 };
+            let batch = Bytes::from(records::encode(std::slice::from_ref(&record), Compression::None, 0));
+            let stored = records::decode(&batch::Header::parse(&batch).unwrap(), &batch, Offset::ZERO).unwrap();
+            assert_eq!(stored, std::slice::from_ref(&record));
             let line = format!("\u{feff}{}\r", to_line("t", 3, &record));
             assert_eq!(from_line(line.as_bytes()), Ok(Some(Outgoing { partition: Some(3), record })));
         }

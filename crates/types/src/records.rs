@@ -142,7 +142,9 @@ pub fn decode_within(header: &Header, batch: &Bytes, from: Offset, max_memory: u
         }
         let mut headers = Vec::new();
         view.headers.headers(|key, value| {
-            headers.push(api::Header { key: String::from_utf8_lossy(key).into_owned(), value: share(value) });
+            let text = String::from_utf8_lossy(key);
+            let raw_key = share(Some(key).filter(|_| matches!(text, Cow::Owned(_))));
+            headers.push(api::Header { key: text.into_owned(), value: share(value), raw_key });
         });
         let key = share(view.key);
         let value = share(view.value);
@@ -170,6 +172,18 @@ pub fn pack(header: &Header, unpacked: &[u8], levels: Levels) -> Result<Vec<u8>>
     Ok(batch)
 }
 
+impl api::Header {
+    /// A header whose key is text.
+    pub fn new(key: impl Into<String>, value: Option<Bytes>) -> Self {
+        Self { key: key.into(), value, raw_key: None }
+    }
+
+    /// The key as it is stored.
+    pub fn key_bytes(&self) -> &[u8] {
+        self.raw_key.as_deref().unwrap_or(self.key.as_bytes())
+    }
+}
+
 /// Collects records into one batch.
 pub struct Builder {
     header: Header,
@@ -186,7 +200,8 @@ impl Builder {
     /// No less than the bytes that `record` adds to a batch.
     pub fn size_bound(record: &api::Record) -> usize {
         let length = |field: &Option<Bytes>| field.as_ref().map_or(0, Bytes::len);
-        let headers: usize = record.headers.iter().map(|header| 10 + header.key.len() + length(&header.value)).sum();
+        let headers: usize =
+            record.headers.iter().map(|header| 10 + header.key_bytes().len() + length(&header.value)).sum();
         36 + length(&record.key) + length(&record.value) + headers
     }
 
@@ -203,7 +218,7 @@ impl Builder {
         let deltas = [timestamp.wrapping_sub(header.base_timestamp), i64::from(header.count)];
         let key = record.key.as_deref();
         let value = record.value.as_deref();
-        let extras = record.headers.iter().flat_map(|extra| [Some(extra.key.as_bytes()), extra.value.as_deref()]);
+        let extras = record.headers.iter().flat_map(|extra| [Some(extra.key_bytes()), extra.value.as_deref()]);
         let length = 1
             + deltas.map(varint_len).iter().sum::<usize>()
             + varint_len(record.headers.len() as i64)

@@ -4,7 +4,7 @@ use minikafka_types::{Offset, batch, compression::Compression, intake, records};
 fn random_batch(random: &mut fastrand::Rng) -> (Vec<Record>, Vec<u8>) {
     let field = |random: &mut fastrand::Rng| random.bool().then(|| vec![random.u8(..); random.usize(..200)].into());
     let record = |offset| {
-        let headers = (0..random.u8(..3)).map(|_| Header { key: "é".into(), value: field(random) }).collect();
+        let headers = (0..random.u8(..3)).map(|_| Header::new("é", field(random))).collect();
         Record { key: field(random), value: field(random), headers, timestamp: Some(random.i64(..)), offset }
     };
     let records: Vec<Record> = (0..8).map(record).collect();

@@ -46,7 +46,7 @@ async fn records_cross_between_the_protocols_in_every_version() {
         "it is made on first use"
     );
     let id = kafka.call(13, &asked).topics[0].topic_id;
-    let headers = vec![Header { key: "h".into(), value: None }];
+    let headers = vec![Header::new("h", None)];
     let record = |offset| Record {
         key: Some("k".into()),
         value: None,

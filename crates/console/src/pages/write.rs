@@ -32,7 +32,7 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
 }
 
 pub async fn produce(visit: &Visit<'_>, name: &str, form: &Params) -> Result<String> {
-    let header = |(key, value): (String, String)| Header { key, value: Some(value.into()) };
+    let header = |(key, value): (String, String)| Header::new(key, Some(value.into()));
     let record = Record {
         key: form.has("key").then(|| Bytes::from(form.get("key").to_owned())),
         // Browsers send every line break as CRLF.

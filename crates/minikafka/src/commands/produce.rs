@@ -180,7 +180,7 @@ impl Args {
         let Outgoing { partition, record } = &mut outgoing;
         *partition = self.partition.or(*partition);
         record.key = record.key.take().or_else(|| self.key.clone().map(Bytes::from));
-        let header = |(key, value): &(String, String)| Header { key: key.clone(), value: Some(value.clone().into()) };
+        let header = |(key, value): &(String, String)| Header::new(key, Some(value.clone().into()));
         record.headers.extend(self.header.iter().map(header));
         Ok(Some(outgoing))
     }

@@ -37,9 +37,7 @@ fn letter(dead: &DeadLetters, offset: i64, original: Option<Record>) -> Record {
         ("message", cause.into()),
     ];
     let mut letter = Record { timestamp: None, offset: 0, ..original.unwrap_or_default() };
-    letter
-        .headers
-        .extend(facts.map(|(name, value)| Header { key: format!("__dlq.errors.{name}"), value: Some(value.into()) }));
+    letter.headers.extend(facts.map(|(name, value)| Header::new(format!("__dlq.errors.{name}"), Some(value.into()))));
     letter
 }
 
