@@ -3,6 +3,7 @@
 pub mod apache;
 pub mod bank;
 pub mod connection;
+pub mod floods;
 pub mod history;
 pub mod jobs;
 pub mod oracle;

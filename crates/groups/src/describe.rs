@@ -47,7 +47,8 @@ fn member_info(group: &StoredGroup, member: &Member, room: &Cell<usize>) -> Memb
     }
     if let Some(application) = &group.streams {
         let subtopologies = &application.topology.subtopologies;
-        info.topics = subtopologies.iter().flat_map(streams::inputs).cloned().collect();
+        let has_room = |_: &&String| room.replace(room.get().saturating_sub(1)) > 0;
+        info.topics = subtopologies.iter().flat_map(streams::inputs).take_while(has_room).cloned().collect();
         info.partitions =
             streams::partitions_of(&application.topology, member.assigned.iter().filter(|key| streams::is_active(key)));
         info.target =

@@ -1,21 +1,28 @@
 //! Every API of both protocols is asked for as much as it can be, of a node under a kernel cap on its memory.
+//! Meanwhile another client writes, and must not be kept waiting.
 
 use crate::*;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 use minikafka_client::{Compression, Record, api, transport::connect};
 use minikafka_server::kafka::API_VERSIONS;
-use minikafka_server::kafka::messages::UnregisterControllerRequest;
 use minikafka_server::kafka::messages::share::{
     DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
 };
-use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
+use minikafka_server::kafka::messages::streams::{
+    GivenSubtopology, GivenTopology, StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest,
+    StreamsGroupHeartbeatResponse, TopicInfo,
+};
 use minikafka_tests::connection::{Connection, encode};
+use minikafka_tests::floods::{self, Flood};
 use minikafka_types::records;
 use prost::Message;
 use prost_types::{FileDescriptorSet, field_descriptor_proto::Label};
 use std::io::{Read, Write};
+use std::sync::mpsc::RecvTimeoutError;
+use std::thread::available_parallelism;
+use std::time::{Duration, Instant};
 
 /// A node that may take 1 GB, with a topic `t` and a group `g` whose member and offset are as large as they can be.
 async fn capped() -> Cluster {
@@ -30,6 +37,103 @@ async fn capped() -> Cluster {
     many(&mut join.protocols, 1, |offer| (offer.name, offer.metadata) = ("p".into(), vec![7; 1_000_000].into()));
     assert_eq!(Connection::to(&cluster.address(1)).call(1, &join).error_code, 0);
     cluster
+}
+
+/// Far beyond what the busiest machine needs, and far below what work that grows too fast takes.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// Writes a record at a time, on a thread and a connection of its own.
+struct Bystander {
+    stop: std::sync::mpsc::Sender<()>,
+    longest_wait: std::thread::JoinHandle<Duration>,
+}
+
+impl Bystander {
+    fn beside(cluster: &Cluster) -> Self {
+        cluster.text("topic create bystander");
+        let mut kafka = Connection::to(&cluster.address(1));
+        let mut request = ProduceRequest::default().with_acks(1).with_timeout_ms(30_000);
+        let batch = records::encode(&[Record::default()], Compression::None, minikafka_runtime::wall_ms());
+        many(&mut request.topic_data, 1, |topic| {
+            topic.name = TopicName("bystander".into());
+            many(&mut topic.partition_data, 1, |partition| partition.records = Some(batch.into()));
+        });
+        let (stop, stopped) = std::sync::mpsc::channel();
+        let write = move || {
+            let mut longest = Duration::ZERO;
+            while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+                let began = Instant::now();
+                assert_eq!(kafka.call(9, &request).responses[0].partition_responses[0].error_code, 0);
+                longest = longest.max(began.elapsed());
+            }
+            longest
+        };
+        Self { stop, longest_wait: std::thread::spawn(write) }
+    }
+
+    fn finish(self) {
+        drop(self.stop);
+        let longest = self.longest_wait.join().expect("the bystander's write failed");
+        println!("the bystander waited {longest:?} at most");
+        assert!(longest < LONGEST_WAIT, "the bystander waited {longest:?}");
+    }
+}
+
+#[tokio::test]
+async fn g7_no_api_in_the_table_ends_or_stalls_a_node() {
+    let mut cluster = capped().await;
+    let bystander = Bystander::beside(&cluster);
+    let mut count = 0;
+    for Flood { description, frame } in floods::all() {
+        assert!(minikafka_server::kafka::parses(frame.clone().into()), "{description} would reach no handler");
+        let mut kafka = Connection::to(&cluster.address(1));
+        // Some make a call to the controller for each item, and go on beside the next.
+        kafka.0.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        let _ = kafka.send_bytes(&frame).and_then(|()| kafka.0.read(&mut [0]));
+        assert!(cluster.http(1, "/healthz").contains(" 200 ") && cluster.is_running(1), "{description} ended the node");
+        count += 1;
+    }
+    assert!(count > 3 * API_VERSIONS.len());
+    bystander.finish();
+}
+
+#[tokio::test]
+async fn g7_a_topology_that_is_chained_against_the_order_of_its_ids_stalls_nobody() {
+    let cluster = capped().await;
+    let bystander = Bystander::beside(&cluster);
+    let link = |number: usize, copy: usize| StrBytes::from(format!("{:x<40}-{number:03}-{copy}", ""));
+    let part = |number: usize| {
+        let mut part = GivenSubtopology { subtopology_id: format!("{number:03}").into(), ..Default::default() };
+        part.repartition_sink_topics = (0..8).map(|copy| link(number, copy)).collect();
+        if number == 999 {
+            part.source_topics = vec!["missing".into()];
+        } else {
+            let source = |copy| TopicInfo { name: link(number + 1, copy), ..Default::default() };
+            part.repartition_source_topics = (0..8).map(source).collect();
+        }
+        part
+    };
+    let join = StreamsGroupHeartbeatRequest {
+        group_id: "chain".into(),
+        member_id: "m".into(),
+        rebalance_timeout_ms: 1000,
+        topology: Some(GivenTopology { epoch: 0, subtopologies: (0..1000).map(part).collect() }),
+        active_tasks: Some(Vec::new()),
+        standby_tasks: Some(Vec::new()),
+        warmup_tasks: Some(Vec::new()),
+        ..Default::default()
+    };
+    // One for each thread that serves clients.
+    let mut members =
+        Vec::from_iter((0..available_parallelism().unwrap().get()).map(|_| Connection::to(&cluster.address(1))));
+    for member in &mut members {
+        member.send(1, &join);
+    }
+    for mut member in members {
+        let answer: StreamsGroupHeartbeatResponse = member.receive(1);
+        assert_eq!(answer.error_message, None);
+    }
+    bystander.finish();
 }
 
 /// Adds `count` equal elements.
@@ -54,23 +158,9 @@ fn bear(cluster: &mut Cluster, what: &str, frame: &[u8], connections: usize) {
 }
 
 #[tokio::test]
-async fn g7_no_kafka_request_takes_much_memory() {
+async fn g7_no_kafka_request_that_is_served_takes_much_memory() {
     let mut cluster = capped().await;
-    // These have no list, and no answer that grows with one.
-    let mut tried = vec![
-        InitProducerIdRequest::KEY,
-        ApiVersionsRequest::KEY,
-        DescribeClusterRequest::KEY,
-        HeartbeatRequest::KEY,
-        SaslHandshakeRequest::KEY,
-        SaslAuthenticateRequest::KEY,
-        DescribeAclsRequest::KEY,
-        AddOffsetsToTxnRequest::KEY,
-        EndTxnRequest::KEY,
-        UnregisterBrokerRequest::KEY,
-        UnregisterControllerRequest::KEY,
-        RemoveRaftVoterRequest::KEY,
-    ];
+    let bystander = Bystander::beside(&cluster);
     let long = StrBytes::from("\u{1}".repeat(30_000));
     macro_rules! walk {
         ($n:ident $t:ident $g:ident: $($kind:ident $version:literal $most:literal |$request:ident| $edit:expr;)*) => {$(
@@ -83,7 +173,6 @@ async fn g7_no_kafka_request_takes_much_memory() {
                 $edit;
                 bear(&mut cluster, &format!("{} of {count}", stringify!($kind)), &encode($version, &request), 2);
             }
-            tried.push($kind::KEY);
         )*};
     }
     walk! { n t g:
@@ -142,7 +231,7 @@ async fn g7_no_kafka_request_takes_much_memory() {
         AddRaftVoterRequest 0 100_000 |it| many(&mut it.listeners, n, |listener| listener.host = t().0);
         WriteTxnMarkersRequest 1 1000 |it| many(&mut it.markers, 1, |marker| many(&mut marker.topics, 1, |topic| (topic.name, topic.partition_indexes) = (t(), vec![0; n])));
     }
-    assert_eq!(Vec::from_iter(API_VERSIONS.iter().map(|api| api.0).filter(|key| !tried.contains(key))), [0; 0]);
+    bystander.finish();
 
     let request = DescribeGroupsRequest::default().with_groups(vec![GroupId("g".into()); 3000]);
     let groups = Connection::to(&cluster.address(1)).call(6, &request).groups;
@@ -201,6 +290,7 @@ fn floods(files: &FileDescriptorSet, type_name: &str, count: usize) -> Vec<Vec<u
 async fn g7_no_grpc_request_takes_much_memory() {
     let mut cluster = capped().await;
     let files = FileDescriptorSet::decode(minikafka_types::DESCRIPTORS).unwrap();
+    let bystander = Bystander::beside(&cluster);
     let mut sent = 0;
     for method in files.file.iter().flat_map(|file| &file.service).flat_map(|service| &service.method) {
         for flood in [200_000, 12_000_000].into_iter().flat_map(|count| floods(&files, method.input_type(), count)) {
@@ -216,6 +306,7 @@ async fn g7_no_grpc_request_takes_much_memory() {
         }
     }
     assert!(sent >= 40, "only {sent} requests were made");
+    bystander.finish();
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ mod assignor;
 mod topology;
 
 pub(crate) use assignor::assign;
-pub use topology::{Condition, Layout, Sizes, Status, inputs, lay_out, topics};
+pub use topology::{Condition, Layout, MAX_TOPOLOGY_BYTES, Sizes, Status, inputs, lay_out, topics};
 
 use crate::reconcile::{Beat, Surroundings, check_form, keys};
 use crate::{Coordinator, Now, group::Group};

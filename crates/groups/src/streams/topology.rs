@@ -2,11 +2,13 @@
 
 use minikafka_types::internal::{StreamsTopic, Subtopology, Topology};
 use minikafka_types::{Result, ensure, text::sample};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_TOPOLOGY_BYTES: usize = 1 << 20;
 const MAX_SUBTOPOLOGIES: usize = 1000;
 const MAX_TASKS: i64 = 100_000;
+/// Each task counts once for each topic that it reads, since answers list all of those.
+const MAX_TASK_INPUTS: i64 = 200_000;
 
 /// Gives the number of partitions of a topic that exists.
 pub type Sizes<'a> = &'a dyn Fn(&str) -> Option<i32>;
@@ -53,7 +55,8 @@ pub fn topics(topology: &Topology) -> BTreeSet<&String> {
 
 pub fn check(topology: &Topology) -> Result<()> {
     let parts = &topology.subtopologies;
-    let fits = (1..=MAX_SUBTOPOLOGIES).contains(&parts.len()) && prost::Message::encoded_len(topology) <= MAX_BYTES;
+    let fits =
+        (1..=MAX_SUBTOPOLOGIES).contains(&parts.len()) && prost::Message::encoded_len(topology) <= MAX_TOPOLOGY_BYTES;
     ensure!(fits, StreamsInvalidTopology, "a topology has 1 to {MAX_SUBTOPOLOGIES} subtopologies, and at most 1 MiB");
     ensure!(parts.is_sorted_by(|one, next| one.id < next.id), StreamsInvalidTopology, "two subtopologies have one id");
     for part in parts {
@@ -77,14 +80,26 @@ fn size_repartition_topics(topology: &Topology, partitions: &mut BTreeMap<String
     let (fixed, open): (Vec<_>, Vec<_>) = all.partition(|topic| topic.partitions > 0);
     partitions.extend(fixed.iter().map(|topic| (topic.name.clone(), topic.partitions)));
     let open = BTreeSet::from_iter(open.iter().map(|topic| &topic.name));
-    let mut is_growing = true;
-    while std::mem::take(&mut is_growing) {
-        for part in &topology.subtopologies {
-            let Some(count) = largest_input(part, partitions) else { continue };
-            for sink in part.repartition_sinks.iter().filter(|sink| open.contains(sink)) {
+    let parts = &topology.subtopologies;
+    let mut readers = BTreeMap::<&String, Vec<usize>>::new();
+    for (number, part) in parts.iter().enumerate() {
+        for name in inputs(part) {
+            readers.entry(name).or_default().push(number);
+        }
+    }
+    // Sizes flow downstream, the largest first. So the first to reach a subtopology is its last, and each is seen once.
+    let sized = readers.keys().filter_map(|name| Some((*partitions.get(*name)?, *name)));
+    let mut flowing = BinaryHeap::from_iter(sized);
+    let mut is_reached = vec![false; parts.len()];
+    while let Some((count, name)) = flowing.pop() {
+        for number in readers.remove(name).unwrap_or_default() {
+            if std::mem::replace(&mut is_reached[number], true) {
+                continue;
+            }
+            for sink in parts[number].repartition_sinks.iter().filter(|sink| open.contains(sink)) {
                 if partitions.get(sink).is_none_or(|known| *known < count) {
                     partitions.insert(sink.clone(), count);
-                    is_growing = true;
+                    flowing.push((count, sink));
                 }
             }
         }
@@ -96,8 +111,13 @@ fn misfit(detail: String) -> Status {
     Status { condition: Condition::IncorrectlyPartitionedTopics, detail }
 }
 
-fn copartition(part: &Subtopology, topics: &[String], partitions: &mut BTreeMap<String, i32>) -> Result<(), Status> {
-    let is_open = |name: &String| part.repartition_sources.iter().any(|one| one.name == *name && one.partitions == 0);
+/// `open` are the subtopology's repartition topics without a size of their own.
+fn copartition(
+    open: &BTreeSet<&String>,
+    topics: &[String],
+    partitions: &mut BTreeMap<String, i32>,
+) -> Result<(), Status> {
+    let is_open = |name: &String| open.contains(name);
     let size = |name: &String| partitions.get(name).copied();
     let fixed = BTreeSet::from_iter(topics.iter().filter(|name| !is_open(name)).filter_map(size));
     if fixed.len() > 1 {
@@ -122,13 +142,20 @@ pub fn lay_out(topology: &Topology, sizes: Sizes) -> Result<Layout, Status> {
     let mut partitions = sources.into_iter().filter_map(|name| Some((name.clone(), sizes(name)?))).collect();
     size_repartition_topics(topology, &mut partitions);
     for part in parts {
+        let open =
+            part.repartition_sources.iter().filter(|topic| topic.partitions == 0).map(|topic| &topic.name).collect();
         for joined in &part.copartitioned {
-            copartition(part, &joined.topics, &mut partitions)?;
+            copartition(&open, &joined.topics, &mut partitions)?;
         }
     }
     let task_counts = Vec::from_iter(parts.iter().map(|part| largest_input(part, &partitions).unwrap_or(0)));
     if task_counts.iter().copied().map(i64::from).sum::<i64>() > MAX_TASKS {
         return Err(misfit(format!("the topology would have more than {MAX_TASKS} tasks")));
+    }
+    let task_inputs =
+        parts.iter().zip(&task_counts).map(|(part, count)| inputs(part).count() as i64 * i64::from(*count));
+    if task_inputs.sum::<i64>() > MAX_TASK_INPUTS {
+        return Err(misfit(format!("the topology's tasks would have more than {MAX_TASK_INPUTS} inputs in all")));
     }
     for (part, count) in parts.iter().zip(&task_counts) {
         for changelog in &part.changelogs {

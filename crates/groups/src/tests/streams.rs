@@ -41,6 +41,27 @@ fn internal_topics_take_their_sizes_from_the_sources() {
     );
 }
 
+#[test]
+fn a_repartition_topic_is_as_large_as_the_largest_source_upstream() {
+    let part = |id: &str, sources: &[&str], from: &[&str], to: &str| Subtopology {
+        id: id.into(),
+        sources: sources.iter().map(|name| name.to_string()).collect(),
+        repartition_sources: from.iter().copied().map(own).collect(),
+        repartition_sinks: vec![to.into()],
+        ..Default::default()
+    };
+    // Against the order of the ids, with a cycle, and with a larger source that comes in half way.
+    let subtopologies = vec![
+        part("0", &[], &["c"], "b"),
+        part("1", &["large"], &["b"], "c"),
+        part("2", &[], &["a"], "b"),
+        part("3", &["small"], &[], "a"),
+    ];
+    let sizes = |name: &str| [("small", 2), ("large", 5)].iter().find(|topic| topic.0 == name).map(|topic| topic.1);
+    let layout = lay_out(&Topology { epoch: 0, subtopologies }, &sizes).unwrap();
+    assert_eq!(["a", "b", "c"].map(|name| layout.partitions[name]), [2, 5, 5]);
+}
+
 #[derive(Clone, Default)]
 struct Thread {
     id: usize,

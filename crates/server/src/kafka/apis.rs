@@ -40,9 +40,9 @@ impl Head {
 }
 
 /// Of one version of a request.
-struct Layouts {
-    header: Layout,
-    body: Layout,
+pub struct Layouts {
+    pub header: Layout,
+    pub body: Layout,
 }
 
 impl Layouts {
@@ -90,7 +90,7 @@ macro_rules! apis {
         pub const API_VERSIONS: &[(i16, i16, i16)] = &[$(($request::KEY, $min, $max)),*];
 
         /// They are learned when they are first needed.
-        fn layouts(head: Head) -> Option<&'static Layouts> {
+        pub fn layouts(head: Head) -> Option<&'static Layouts> {
             match (head.key, head.version) {
                 $(($request::KEY, version @ $min..=$max) => {
                     static BY_VERSION: [OnceLock<Option<Layouts>>; $max + 1] = [const { OnceLock::new() }; $max + 1];

@@ -10,7 +10,7 @@ mod features;
 mod fetch;
 mod frames;
 mod groups;
-mod layout;
+pub mod layout;
 mod login;
 mod membership;
 pub mod messages;
@@ -27,7 +27,7 @@ mod transaction_admin;
 mod transactions;
 mod wire;
 
-pub use apis::{API_VERSIONS, Api, parses};
+pub use apis::{API_VERSIONS, Api, Head, Layouts, layouts, parses};
 pub use source::KafkaSources;
 
 use crate::listener::{HANDSHAKE_MS, Listener};

@@ -42,21 +42,29 @@ fn internal_topics(given: &[TopicInfo]) -> Vec<StreamsTopic> {
 }
 
 /// Everything is sorted, since the members of one application list the same things in any order.
-fn subtopology(given: &GivenSubtopology) -> Result<Subtopology> {
+fn subtopology(given: &GivenSubtopology, bytes_left: &mut usize) -> Result<Subtopology> {
     ensure!(
         given.source_topic_regex.is_empty(),
         InvalidRequest,
         "as in Kafka, a streams group takes no topic patterns"
     );
-    let joined = |group: &CopartitionGroup| {
-        let sources = group.source_topics.iter().map(|place| given.source_topics.get(*place as usize).cloned());
+    let mut copartitioned = Vec::new();
+    for group in &given.copartition_groups {
+        let sources = group.source_topics.iter().map(|place| given.source_topics.get(*place as usize));
         let repartitioned = group.repartition_source_topics.iter();
         let repartitioned =
-            repartitioned.map(|place| Some(given.repartition_source_topics.get(*place as usize)?.name.clone()));
-        Some(Copartitioned { topics: sorted(&sources.chain(repartitioned).collect::<Option<Vec<_>>>()?) })
-    };
-    let copartitioned = given.copartition_groups.iter().map(joined).collect::<Option<Vec<_>>>();
-    let mut copartitioned = copartitioned.ok_or_else(|| error!(StreamsInvalidTopology, "a join names no topic"))?;
+            repartitioned.map(|place| Some(&given.repartition_source_topics.get(*place as usize)?.name));
+        let mut topics = Vec::new();
+        // Two bytes on the wire stand for a whole name, so the request's size does not bound these.
+        for name in sources.chain(repartitioned) {
+            let name = name.ok_or_else(|| error!(StreamsInvalidTopology, "a join names no topic"))?;
+            ensure!(name.len() < *bytes_left, StreamsInvalidTopology, "a topology has at most 1 MiB");
+            *bytes_left -= name.len() + 1;
+            topics.push(name.to_string());
+        }
+        topics.sort();
+        copartitioned.push(Copartitioned { topics });
+    }
     copartitioned.sort_by(|one, other| one.topics.cmp(&other.topics));
     Ok(Subtopology {
         id: given.subtopology_id.to_string(),
@@ -69,7 +77,9 @@ fn subtopology(given: &GivenSubtopology) -> Result<Subtopology> {
 }
 
 fn topology(given: &GivenTopology) -> Result<Topology> {
-    let mut subtopologies = given.subtopologies.iter().map(subtopology).collect::<Result<Vec<_>>>()?;
+    let mut bytes_left = rules::MAX_TOPOLOGY_BYTES;
+    let parts = given.subtopologies.iter().map(|part| subtopology(part, &mut bytes_left));
+    let mut subtopologies = parts.collect::<Result<Vec<_>>>()?;
     subtopologies.sort_by(|one, other| one.id.cmp(&other.id));
     Ok(Topology { epoch: given.epoch, subtopologies })
 }

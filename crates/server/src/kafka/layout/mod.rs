@@ -10,10 +10,10 @@ use std::collections::BTreeMap;
 
 /// The fields of one version of a request, or of a struct within it.
 #[derive(Debug, PartialEq)]
-pub struct Layout(Vec<Field>);
+pub struct Layout(pub Vec<Field>);
 
 #[derive(Debug, PartialEq)]
-enum Field {
+pub enum Field {
     Fixed(usize),
     Text(Length),
     Bytes(Length),
@@ -26,7 +26,7 @@ enum Field {
 
 /// How a length or a count is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Length {
+pub enum Length {
     Int16,
     Int32,
     /// A varint that is one more than the length.
