@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod credentials;
+mod data_directory;
 mod dev_controls;
 mod lines;
 mod load;

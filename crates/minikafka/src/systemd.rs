@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 
 const LOOK_MS: Millis = 200;
-/// Without a quorum, the node waits for others, and their start must not wait for it in turn.
+/// The first node of a new cluster waits for others, and their start must not wait for it in turn.
 const QUORUM_PATIENCE_MS: Millis = 10_000;
 
 fn send(socket: &std::ffi::OsStr, message: &str) -> std::io::Result<()> {
@@ -35,11 +35,10 @@ pub fn notify(message: &str) {
 /// The node counts as started once it has caught up, so `systemctl restart` returns when the next may stop.
 pub async fn report_start(node: Arc<Node>) {
     let mut told = String::new();
-    let mut last_served = now_ms();
+    let began = now_ms();
     while let Some(arrears) = listener().and_then(|_| node.arrears()) {
-        if node.knows_controller() {
-            last_served = now_ms();
-        } else if now_ms() > last_served + QUORUM_PATIENCE_MS {
+        // A member that cannot get back in looks the same from here as one whose cluster is down.
+        if node.awaits_founding() && now_ms() > began + QUORUM_PATIENCE_MS {
             return notify("READY=1\nSTATUS=started before there was a quorum");
         }
         if told != arrears {

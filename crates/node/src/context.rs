@@ -57,6 +57,8 @@ struct Stranger {
 pub struct Status {
     pub caught_up: bool,
     pub stalled: bool,
+    /// A controller has answered, and would have no session with this node.
+    pub was_refused: bool,
     pub failure: Option<String>,
     pub findings: Findings,
     pub condition: BrokerCondition,

@@ -160,6 +160,9 @@ async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>
         if error.code == Code::DuplicateNodeId {
             return context.fail(error.message);
         }
+        if !error.code.is_retriable() {
+            context.edit_status(|status| status.was_refused = true);
+        }
         if reported.replace(error.code) != Some(error.code) && error.code != Code::Network || lost.is_some() {
             tracing::warn!("no session with the controller at {address}: {}", printable(&error.message));
         }

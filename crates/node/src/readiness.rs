@@ -14,6 +14,12 @@ impl Node {
         self.context.view.borrow().active().is_some()
     }
 
+    /// Whether it has never been in a cluster, and has met none: not even one that turned it away.
+    pub fn awaits_founding(&self) -> bool {
+        let context = &self.context;
+        context.directory.cluster_id().is_empty() && !context.status.borrow().was_refused
+    }
+
     /// Why the node cannot do its work now, if it cannot.
     pub fn unreadiness(&self) -> Option<&'static str> {
         let image = self.image();

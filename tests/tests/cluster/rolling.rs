@@ -74,6 +74,56 @@ async fn systemd_hears_when_a_node_is_ready_and_when_it_stops() {
     hear("STOPPING=1");
 }
 
+#[tokio::test]
+async fn a_node_with_the_wrong_secret_never_tells_systemd_that_it_is_ready() {
+    let mut cluster = minikafka_tests::secured::start(Shape::Combined, "SASL_PLAINTEXT", &[]).await;
+    let wrong = cluster.dir.path().join("wrong");
+    std::fs::write(&wrong, "another-secret-of-enough-length").unwrap();
+    cluster.terminate(1).await;
+    cluster.settings.push(format!("cluster.secret.location={}", wrong.display()));
+    let start = |cluster: &mut Cluster, id| {
+        let path = cluster.dir.path().join(format!("notify-{id}"));
+        let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+        let mut command = cluster.node_command(id);
+        command.env("NOTIFY_SOCKET", &path);
+        cluster.spawn_node(id, command);
+        socket
+    };
+    let refused = [start(&mut cluster, 1), start(&mut cluster, 4)];
+    // The first of a new cluster starts last, so the others' patience is over by the time that it is ready.
+    let mut new_cluster = Cluster::new(Shape::Combined);
+    let founder = start(&mut new_cluster, 1);
+    let mut message = [0; 500];
+    founder.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    while !founder.recv(&mut message).map(|length| message[..length].starts_with(b"READY=1")).unwrap() {}
+    for socket in refused {
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+        while let Ok(length) = socket.recv(&mut message) {
+            assert!(message.starts_with(b"STATUS="), "{}", String::from_utf8_lossy(&message[..length]));
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_data_is_private_and_is_found_after_log_dirs_is_reordered() {
+    use std::os::unix::fs::PermissionsExt;
+    let mut cluster = Cluster::new(Shape::Single);
+    let data = cluster.data(1);
+    std::fs::create_dir(&data)
+        .and_then(|()| std::fs::set_permissions(&data, PermissionsExt::from_mode(0o755)))
+        .unwrap();
+    cluster.start_all().await;
+    cluster.text("topic create t");
+    cluster.cli("produce t", b"a\n");
+    for path in ["", "t-0", "t-0/00000000000000000000.log", "__cluster_metadata/journal"] {
+        assert_eq!(data.join(path).metadata().unwrap().permissions().mode() & 0o077, 0, "{path}");
+    }
+    cluster.terminate(1).await;
+    cluster.settings.push(format!("log.dirs={},{}", cluster.data(9).display(), data.display()));
+    cluster.start_all().await;
+    assert_eq!(cluster.text("consume t -e"), "a\n");
+}
+
 #[test]
 fn a_check_judges_the_settings_and_starts_nothing() {
     let cluster = Cluster::new(Shape::Single);

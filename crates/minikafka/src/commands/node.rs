@@ -1,7 +1,7 @@
 use crate::args::{interrupted, pair};
 use crate::output::{done, note};
 use crate::settings::{Given, Listener, Settings, environment, properties};
-use crate::{logging, systemd};
+use crate::{data_directory, logging, systemd};
 use anyhow::{Context, Result, bail, ensure};
 use minikafka_console::Mode;
 use minikafka_node::{LogLevels, Node, NodeConfig, Seams};
@@ -55,7 +55,9 @@ impl Args {
             layers.insert(1, Given { pairs, lenient: true });
             layers.insert(0, defaults);
         }
-        Settings::resolve(layers)
+        let settings = Settings::resolve(layers)?;
+        data_directory::refuse_private_tmp(&settings.node.directory)?;
+        Ok(settings)
     }
 
     pub async fn run(self, as_json: bool) -> Result<()> {
@@ -86,7 +88,11 @@ impl Args {
             );
         }
 
+        rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
         let _lock = lock(&config.directory).await?;
+        if let Err(cause) = data_directory::make_private(&config.directory) {
+            tracing::warn!("cannot keep other users out of {}: {cause}", config.directory.display());
+        }
         let mut sockets = Vec::new();
         for listener in listeners {
             sockets.push((bind(&listener).await?, listener));

@@ -43,13 +43,11 @@ impl Settings {
         node.given.clone_from(&values.given);
         node.rack = values.text("broker.rack");
         node.selects_by_rack = selects_by_rack(&values)?.unwrap_or(node.selects_by_rack);
-        if let Some((first, others)) = values.list("log.dirs").split_first() {
-            node.directory = first.into();
-            if !others.is_empty() {
-                values.warn(format!(
-                    "log.dirs names several directories, but a node keeps all its data in the first, {first}"
-                ));
-            }
+        let directories = values.list("log.dirs");
+        node.directory = crate::data_directory::choose(&directories)?.unwrap_or(node.directory);
+        if directories.len() > 1 {
+            let chosen = node.directory.display();
+            values.warn(format!("log.dirs names several directories, but a node keeps all its data in one, {chosen}"));
         }
         let listeners = network::resolve(&values, &mut node)?;
 
