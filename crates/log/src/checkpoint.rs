@@ -37,6 +37,18 @@ pub fn load(disk: &dyn Disk, dir: &Path) -> Result<Option<LogCheckpoint>> {
     }
 }
 
+/// Where the log in `dir` starts. Its segments may still hold earlier records, which were trimmed or have expired.
+pub fn stored_start(disk: &dyn Disk, dir: &Path) -> Result<Offset> {
+    match load(disk, dir)? {
+        Some(checkpoint) => Ok(checkpoint.start_offset),
+        None if disk.read(&dir.join(FILE))?.is_none() => Ok(Offset::ZERO),
+        None => Err(Fault::Damaged(format!(
+            "{}/{FILE} is damaged, so it is not known what was trimmed; without that file, all records count",
+            dir.display()
+        ))),
+    }
+}
+
 fn is_plausible(checkpoint: &LogCheckpoint) -> bool {
     let segments = &checkpoint.segments;
     let sane = segments.iter().all(|info| {

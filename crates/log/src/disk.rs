@@ -1,11 +1,15 @@
 //! The few file operations that logs need.
 
 use minikafka_types::buffers::Buffer;
+use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, LazyLock};
 use std::{fs, io};
+
+/// Of a file that is read whole.
+const MAX_READ_BYTES: u64 = 1 << 28;
 
 #[derive(Default)]
 pub struct Space {
@@ -29,7 +33,9 @@ pub trait Disk: Send + Sync {
 
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         match self.open(path, false) {
-            Ok(file) => file.read_at(0, file.size()?.min(1 << 28) as usize, true).map(|data| Some(data.into_vec())),
+            Ok(file) => {
+                file.read_at(0, file.size()?.min(MAX_READ_BYTES) as usize, true).map(|data| Some(data.into_vec()))
+            }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(cause),
         }
@@ -85,6 +91,15 @@ impl Disk for OsDisk {
     fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
         let file = fs::File::options().read(true).write(true).create(create).truncate(false).open(path);
         Ok(Arc::new(OsFile(Some(file.map_err(|cause| open_failure(path, cause))?))))
+    }
+
+    /// Unlike `open`, it needs no right to write, so it works on a backup too.
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        let mut data = Vec::new();
+        match fs::File::open(path).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut data)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(|_| Some(data)).map_err(|cause| open_failure(path, cause)),
+        }
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {

@@ -24,6 +24,7 @@ mod store;
 mod tests;
 
 pub use aborts::AbortLookup;
+pub use checkpoint::stored_start;
 pub use compaction::{Compaction, Rewritten};
 pub use disk::{Disk, File, OsDisk, Space, is_shortage};
 pub use durability::{Closing, Depth, Flush};

@@ -183,3 +183,20 @@ async fn d6_after_lost_metadata_the_records_are_restored_from_what_was_set_aside
     std::fs::remove_dir_all(stray).unwrap();
     cluster.start_all().await;
 }
+
+#[tokio::test]
+async fn a_restore_leaves_trimmed_records_out_and_keeps_header_keys_exactly() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create old");
+    let headers = r#"[{"key":null,"key_base64":"a/8=","value":"1"},{"key":null,"key_base64":"a/4=","value":"2"}]"#;
+    let lines = format!("{{\"value\":\"trimmed\"}}\n{{\"value\":\"kept\",\"headers\":{headers}}}\n");
+    cluster.cli("produce old --input json", lines.as_bytes());
+    cluster.text("topic trim old -p 0 --before 1");
+    cluster.text("topic create new -c flush.messages=1000");
+    let restore = format!("log restore {} --topic new", cluster.data(1).join("old-0").display());
+    cluster.refuses(&restore, b"", "does not sync every write");
+    cluster.text("topic alter new -c flush.messages=1");
+    cluster.text(&restore);
+    let restored = cluster.json("consume new -e");
+    assert_eq!((restored["value"].as_str(), restored["headers"].to_string()), (Some("kept"), headers.into()));
+}

@@ -141,8 +141,8 @@ impl Target {
         let opts_out = settings.iter().any(|setting| setting.name == "flush.messages" && setting.value != "1");
         ensure!(
             !opts_out,
-            "{topic} does not sync every write, so a power cut could take the restored records\n  \
-             try: minikafka topic alter {topic} -c flush.messages=1"
+            "{topic} does not sync every write, so a power cut could take the restored records: \
+             run `minikafka topic alter {topic} -c flush.messages=1` first"
         );
         Ok(())
     }
@@ -179,6 +179,7 @@ fn uncommitted(dir: &Path) -> Result<Aborted> {
 /// Returns the number of records.
 async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
     let producer = client.producer(&target.topic, Default::default()).await?;
+    let start = minikafka_log::stored_start(&minikafka_log::OsDisk, dir)?;
     let uncommitted = uncommitted(dir)?;
     let mut unacknowledged = VecDeque::new();
     let mut count = 0;
@@ -189,7 +190,7 @@ async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
                 if header.is_control() || uncommitted.covers(&header) {
                     continue;
                 }
-                for record in records::decode(&header, &batch, Offset::ZERO).with_context(|| reader.damage())? {
+                for record in records::decode(&header, &batch, start).with_context(|| reader.damage())? {
                     unacknowledged.push_back(producer.send_to(target.partition, record).await?);
                     count += 1;
                     if unacknowledged.len() > RESTORE_WINDOW
