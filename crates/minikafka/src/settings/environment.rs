@@ -46,10 +46,14 @@ fn translate(variables: &Pairs) -> Result<Pairs> {
     let jaas_file = get("KAFKA_OPTS").into_iter().flat_map(str::split_whitespace);
     for path in jaas_file.filter_map(|option| option.strip_prefix("-Djava.security.auth.login.config=")) {
         let text = std::fs::read_to_string(path).with_context(|| format!("KAFKA_OPTS: cannot read {path}"))?;
-        pairs.push((
-            "sasl.jaas.config".into(),
-            jaas::line(&jaas::section(&text, "KafkaServer").context(path.to_owned())?),
-        ));
+        for (name, options) in jaas::sections(&text).context(path.to_owned())? {
+            let key = match name.strip_suffix("KafkaServer") {
+                Some("") => "sasl.jaas.config".into(),
+                Some(listener) if listener.ends_with('.') => format!("listener.name.{listener}sasl.jaas.config"),
+                _ => continue,
+            };
+            pairs.push((key, jaas::line(&options)));
+        }
     }
 
     let words = |name| {
@@ -141,4 +145,17 @@ fn confluent_s_variables_name_files_of_secrets() {
     let (key, path) = translate("ssl.keystore.filename", "node.jks").unwrap();
     assert_eq!((key.as_str(), Path::new(&path)), ("ssl.keystore.location", &*secrets.path().join("node.jks")));
     assert!(translate("ssl.key.credentials", "none").unwrap_err().to_string().contains("cannot read"));
+}
+
+#[test]
+fn a_jaas_file_s_section_for_one_listener_becomes_that_listener_s_setting() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "KafkaServer { M required user_a=\"1\"; };\nClient { M required; };\noutside.KafkaServer { M required user_b=\"2\"; };";
+    std::fs::write(&file, text).unwrap();
+    let option = format!("-Djava.security.auth.login.config={}", file.path().display());
+    let pairs = translate(&vec![("KAFKA_OPTS".into(), option)]).unwrap();
+    let users =
+        |key: &str| jaas::options(&pairs.iter().find(|pair| pair.0 == key).unwrap().1).unwrap().into_keys().collect();
+    let [all, own]: [String; 2] = ["sasl.jaas.config", "listener.name.outside.sasl.jaas.config"].map(users);
+    assert_eq!([all, own], ["user_a", "user_b"]);
 }

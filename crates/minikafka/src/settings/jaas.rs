@@ -73,12 +73,15 @@ pub fn options(line: &str) -> Result<Options> {
     options_in(&tokens(line)?)
 }
 
-/// The options under `name { ... }` in a file.
-pub fn section(file: &str, name: &str) -> Result<Options> {
-    let tokens = tokens(file)?;
-    let opening = [Token::Text(name.into()), Token::Mark('{')];
-    let inside = tokens.windows(2).position(|pair| pair == opening).map_or(&[][..], |place| &tokens[place..]);
-    options_in(inside.split(|token| *token == Token::Mark('}')).next().unwrap_or_default())
+/// The options under each `name { ... }` in a file.
+pub fn sections(file: &str) -> Result<BTreeMap<String, Options>> {
+    let mut sections = BTreeMap::new();
+    for section in tokens(file)?.split(|token| *token == Token::Mark('}')) {
+        let Some(opening) = section.iter().position(|token| *token == Token::Mark('{')) else { continue };
+        let Some(Token::Text(name)) = section[..opening].last() else { bail!("a section has no name") };
+        sections.insert(name.clone(), options_in(&section[opening..])?);
+    }
+    Ok(sections)
 }
 
 /// A line that [`options`] reads as these.
@@ -97,5 +100,5 @@ fn values_read_as_in_java() {
 
     let file =
         "\u{feff}// note\r\nClient { Module required a=1; };\r\nKafkaServer {\r\n Module required\r\n b=\"2\";\r\n};";
-    assert_eq!(section(file, "KafkaServer").unwrap(), [("b".into(), "2".into())].into());
+    assert_eq!(sections(file).unwrap()["KafkaServer"], [("b".into(), "2".into())].into());
 }

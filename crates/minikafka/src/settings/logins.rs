@@ -48,15 +48,23 @@ impl OfListener<'_> {
         Ok(names)
     }
 
-    /// Those of its own JAAS settings, or else those for all listeners.
+    /// Those for PLAIN, by Kafka's order: its setting for that mechanism, its own section, the section for all.
+    ///
+    /// An empty one still wins, or the users of all listeners could log in here.
     pub fn jaas_options(&self) -> Result<jaas::Options> {
+        const KEY: &str = "sasl.jaas.config";
+        let prefix = format!("listener.name.{}", self.name.to_lowercase());
+        let own_keys = [format!("{prefix}.plain.{KEY}"), format!("{prefix}.{KEY}")];
         let mut options = jaas::Options::new();
-        for (key, line) in self.own("sasl.jaas.config") {
+        for (key, line) in self.own(KEY).filter(|(key, _)| !own_keys.contains(key)) {
             options.extend(jaas::options(line).context(key.clone())?);
         }
-        if options.is_empty() {
-            let line = self.values.text("sasl.jaas.config").unwrap_or_default();
-            options = jaas::options(&line).context("sasl.jaas.config")?;
+        match own_keys.iter().find_map(|key| self.values.of_one_listener.get_key_value(key)) {
+            Some((key, line)) => options.extend(jaas::options(line).context(key.clone())?),
+            None if options.is_empty() => {
+                options = jaas::options(&self.values.text(KEY).unwrap_or_default()).context(KEY)?
+            }
+            None => {}
         }
         Ok(options)
     }

@@ -7,6 +7,7 @@ pub mod keystore;
 mod logins;
 mod network;
 pub mod properties;
+pub mod providers;
 mod security;
 mod sources;
 
@@ -270,6 +271,33 @@ mod tests {
             ["0.0.0.0:29092", "0.0.0.0:9092", "127.0.0.1:9093"]
         );
         assert_eq!(Vec::from_iter(options.iter().map(|options| options.listed_users.len())), [0, 1, 0]);
+    }
+
+    #[test]
+    fn a_listed_user_s_password_comes_from_its_provider() {
+        let users =
+            "listeners=SASL_PLAINTEXT://:9092\nsasl.jaas.config=Module required user_ann=\"${env:CARGO_PKG_NAME}\";";
+        assert!(format!("{:#}", resolve(&[users]).err().unwrap()).contains("sasl.jaas.config"));
+        let Settings { options, warnings, .. } = resolve(&[users, "config.providers=env"]).unwrap();
+        let logs_in =
+            |password: &[u8]| minikafka_server::sasl::check_password(&options[0].listed_users, "ann", password);
+        assert!(logs_in(b"minikafka").is_ok() && logs_in(b"${env:CARGO_PKG_NAME}").is_err());
+        assert_eq!(warnings, [""; 0]);
+    }
+
+    #[test]
+    fn a_listener_s_own_jaas_settings_shut_out_the_users_of_all_listeners() {
+        let users_outside = |own: &str| {
+            let common = "listeners=INSIDE://:1,OUTSIDE://:2\nsasl.jaas.config=Module required user_all=\"a\";\n\
+                listener.security.protocol.map=INSIDE:SASL_PLAINTEXT,OUTSIDE:SASL_PLAINTEXT";
+            let options = resolve(&[common, &own.replace("OWN", "listener.name.outside")]).unwrap().options;
+            assert_eq!(Vec::from_iter(options[0].listed_users.keys()), ["all"]);
+            Vec::from_iter(options[1].listed_users.keys().cloned()).join(",")
+        };
+        assert_eq!(users_outside("OWN.sasl.jaas.config=Module required user_own=\"a\";"), "own");
+        assert_eq!(users_outside("OWN.sasl.jaas.config="), "");
+        assert_eq!(users_outside("OWN.plain.sasl.jaas.config=Module required;\nOWN.sasl.jaas.config=M user_x=a;"), "");
+        assert_eq!(users_outside("OWN.scram-sha-256.sasl.jaas.config=Module required;"), "all");
     }
 
     #[test]

@@ -5,14 +5,27 @@ use std::{io::Read, path::Path};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
+pub fn read_text(path: &Path) -> Result<String> {
     let load = || {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         anyhow::ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
-        parse(&bytes)
+        decode(&bytes)
     };
-    load().with_context(|| format!("cannot read the settings in {}", path.display()))
+    load().with_context(|| cannot_read(path))
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read the settings in {}", path.display())
+}
+
+pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
+    parse_text(&read_text(path)?, is_verbatim).with_context(|| cannot_read(path))
+}
+
+/// Any of its values may be a password, so none has a comment.
+pub fn read_secrets(path: &Path) -> Result<Vec<(String, String)>> {
+    parse_text(&read_text(path)?, |_| true).with_context(|| cannot_read(path))
 }
 
 /// UTF-8, UTF-16 with a byte order mark, or else Latin-1, which is Java's own.
@@ -39,8 +52,12 @@ fn without_comment(line: &str) -> &str {
     start.map_or(line, |(at, _)| line[..at].trim_end())
 }
 
+#[allow(dead_code, reason = "for tests and fuzzing")]
 pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
-    let text = decode(bytes)?;
+    parse_text(&decode(bytes)?, is_verbatim)
+}
+
+fn parse_text(text: &str, is_verbatim: fn(&str) -> bool) -> Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
     let mut lines = text.lines().map(str::trim).zip(1..);
     while let Some((line, number)) = lines.find(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!'])) {

@@ -1,5 +1,6 @@
 //! Layering the places that settings come from, and sorting out keys that mean nothing here.
 
+use super::providers::{Providers, is_about_providers};
 use anyhow::{Result, anyhow, bail};
 use config::{Config, ConfigError, Map, Source, Value};
 use minikafka_metadata::topic_config::SETTINGS;
@@ -249,6 +250,8 @@ pub struct Values {
 impl Values {
     /// A later layer wins.
     pub fn layer(layers: Vec<Given>) -> Result<Self> {
+        let all_pairs = layers.iter().flat_map(|layer| &layer.pairs);
+        let providers = Providers::declared_in(all_pairs.map(|(key, value)| (key, value)))?;
         let mut builder = Config::builder();
         let mut ignored = BTreeSet::new();
         let mut warnings = Vec::new();
@@ -256,6 +259,7 @@ impl Values {
         let mut of_one_listener = BTreeMap::new();
         for Given { mut pairs, lenient } in layers {
             let mut layer = Map::new();
+            pairs.retain(|(key, _)| !is_about_providers(key));
             pairs.sort_by_key(|(key, _)| ALIASES.iter().all(|(alias, _)| alias != key));
             for (key, value) in pairs {
                 let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
@@ -264,10 +268,10 @@ impl Values {
                     || is_moot_for_tokens(key, &value)
                     || SATISFIED.iter().any(|(name, values)| *name == key && values.contains(&value.trim()));
                 if known_keys().any(|known| known == key) {
-                    layer.insert(key.replace('.', "_"), Value::from(value.trim()));
+                    layer.insert(key.replace('.', "_"), Value::from(providers.resolve(key, value.trim())?));
                     given.insert(key.to_owned());
                 } else if is_of_one_listener(key) {
-                    of_one_listener.insert(key.to_lowercase(), value);
+                    of_one_listener.insert(key.to_lowercase(), providers.resolve(key, &value)?);
                 } else if begins(SECURITY) && !is_satisfied {
                     bail!(
                         "the security setting {key} is not supported, and a node will not start less protected than it was told to be"
