@@ -63,7 +63,12 @@ type Decoders = RwLock<BTreeMap<PathBuf, Decoder>>;
 static IDENTITY_DECODERS: Decoders = RwLock::new(BTreeMap::new());
 static AUTHORITY_DECODERS: Decoders = RwLock::new(BTreeMap::new());
 
+static IN_MEMORY: RwLock<BTreeMap<PathBuf, String>> = RwLock::new(BTreeMap::new());
+
 fn read_pem(path: &Path, decoders: &Decoders) -> Result<Vec<u8>> {
+    if let Some(pem) = IN_MEMORY.read().get(path) {
+        return Ok(pem.clone().into());
+    }
     let name = path.display();
     let bytes = std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {name}: {cause}"))?;
     if !matches!(bytes[..], [0xfe, 0xed, 0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..]) {
@@ -116,6 +121,14 @@ impl Tls {
 
     /// How much rustls may encrypt ahead of one write to the socket.
     pub const WRITE_BYTES: Option<usize> = Some(256 << 10);
+
+    /// A path that stands for `pem`, and that messages call `name`. No key need touch the disk that way.
+    pub fn hold_in_memory(name: &str, pem: String) -> PathBuf {
+        let all = &mut *IN_MEMORY.write();
+        let path = PathBuf::from(format!("{name} (inline PEM {})", all.len() + 1));
+        all.insert(path.clone(), pem);
+        path
+    }
 
     pub fn decode_identity_with(path: &Path, decoder: Decoder) {
         IDENTITY_DECODERS.write().insert(path.into(), decoder);

@@ -1,7 +1,9 @@
 //! Flags and kinds of value that several commands share.
 
-use crate::{profiles, settings::address};
-use anyhow::Result;
+use crate::client_file::ClientFile;
+use crate::{credentials, profiles, settings::address};
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
 use minikafka_client::{Client, ClientOptions, Security, Start};
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// Brokers to find the cluster through [default: those of the profile in use, or 127.0.0.1:9092]
+    /// Brokers to find the cluster through [default: those of --command-config or the profile, or 127.0.0.1:9092]
     #[arg(
         short,
         long,
@@ -35,32 +37,71 @@ pub struct Common {
     client_id: Option<String>,
     #[command(flatten)]
     pub credentials: crate::credentials::Credentials,
+    #[arg(skip)]
+    pub origins: Origins,
+}
+
+/// Where each way of naming a cluster was given. The command line is above the environment, and that above nothing.
+#[derive(Default)]
+pub struct Origins {
+    brokers: Option<ValueSource>,
+    file: Option<ValueSource>,
+    profile: Option<ValueSource>,
+}
+
+impl Origins {
+    pub fn of(matches: &clap::ArgMatches) -> Self {
+        let [brokers, file, profile] = ["brokers", "command_config", "profile"].map(|id| matches.value_source(id));
+        Self { brokers, file, profile }
+    }
 }
 
 /// The cluster that a command is for.
 pub struct Target {
     pub brokers: Vec<String>,
     pub security: Security,
+    pub client_id: Option<String>,
 }
 
 impl Common {
+    /// The brokers that `-b` or the client file names, and where that was given.
+    pub fn named_brokers(&self, file: Option<&ClientFile>) -> Result<(Vec<String>, Option<ValueSource>)> {
+        let in_file = file.map(ClientFile::brokers).transpose()?.unwrap_or_default();
+        let file_wins = !in_file.is_empty() && self.origins.file > self.origins.brokers;
+        Ok(if file_wins { (in_file, self.origins.file) } else { (self.brokers.clone(), self.origins.brokers) })
+    }
+
     pub fn target(&self) -> Result<Target> {
-        // One cluster's password must not go to another, so an address sets the profile in use aside.
+        let file = self.credentials.file()?;
+        let (mut brokers, origin) = self.named_brokers(file.as_ref())?;
+        let is_from_file = brokers != self.brokers;
+        // One cluster's password must not go to another, so other brokers set a profile aside.
         let name = match &self.profile {
-            None if self.brokers.is_empty() => profiles::in_use()?,
+            None if brokers.is_empty() => profiles::in_use()?,
+            Some(_) if is_from_file && origin > self.origins.profile => None,
             named => named.clone(),
         };
         let profile = name.as_deref().map(profiles::read).transpose()?.unwrap_or_default();
-        let brokers = [self.brokers.clone(), profile.brokers].into_iter().find(|brokers| !brokers.is_empty());
-        let brokers = brokers.unwrap_or(vec![DEFAULT_BROKER.into()]);
-        Ok(Target { brokers, security: self.credentials.security(profile.properties)? })
+        if brokers.is_empty() || self.origins.profile > origin {
+            brokers = profile.brokers;
+        } else if let Some(name) = name.filter(|_| is_from_file && brokers != profile.brokers) {
+            bail!(
+                "the profile {name} and the file of --command-config name different brokers: give one of them, or -b"
+            );
+        }
+        if brokers.is_empty() {
+            brokers.push(DEFAULT_BROKER.into());
+        }
+        let settings = self.credentials.layered(profile.properties, file)?;
+        let client_id = self.client_id.clone().or(settings.client_id());
+        Ok(Target { brokers, security: credentials::security(&settings)?, client_id })
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let Target { brokers, security } = self.target()?;
+        let Target { brokers, security, client_id } = self.target()?;
         let mut options = ClientOptions::default();
         options.security = security;
-        options.client_id = self.client_id.clone().unwrap_or(options.client_id);
+        options.client_id = client_id.unwrap_or(options.client_id);
         if let Some(timeout) = self.timeout {
             options.timeout = timeout;
             options.connect_timeout = timeout;

@@ -1,12 +1,10 @@
 //! How the commands secure their connections: a client properties file, under flags and their variables.
 
-use crate::settings::{SecurityProtocol, jaas, keystore, properties, protocol};
-use anyhow::{Context, Result};
-use minikafka_client::{Security, Tls};
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
-pub type Properties = BTreeMap<String, String>;
+use crate::client_file::{ClientFile, Login, PROTOCOL, Properties};
+use crate::settings::providers::is_about_providers;
+use anyhow::{Context, Result, ensure};
+use minikafka_client::Security;
+use std::path::PathBuf;
 
 const COMMAND_CONFIG: &str = "minikafka.command.config";
 
@@ -49,52 +47,48 @@ impl Credentials {
                 properties.insert(key.into(), absolute.with_context(|| format!("{} is not UTF-8", path.display()))?);
             }
         }
-        properties.extend(self.tls.then(|| ("security.protocol".into(), "SSL".into())));
+        properties.extend(self.tls.then(|| (PROTOCOL.into(), "SSL".into())));
         properties.extend(self.login.clone().map(|user| ("sasl.username".into(), user)));
         Ok(properties)
     }
 
-    /// Flags win over the file that they name, that over `profile`, and that over the file that it names.
-    pub fn security(&self, profile: Properties) -> Result<Security> {
-        let read = |path: Option<&Path>| path.map(properties::read).transpose().map(Option::unwrap_or_default);
-        let mut file = Properties::from_iter(read(profile.get(COMMAND_CONFIG).map(Path::new))?);
-        file.extend(profile);
-        file.extend(read(self.command_config.as_deref())?);
-        let path = |flag: &Option<PathBuf>, keys: [&str; 2]| {
-            flag.clone().or_else(|| keys.iter().find_map(|key| file.get(*key)).map(Into::into))
-        };
-        let SecurityProtocol { tls: with_tls, sasl: with_login } = file
-            .get("security.protocol")
-            .map_or(Some(SecurityProtocol::default()), |name| protocol(name))
-            .context("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
-        let tls = Tls {
-            authorities: path(&self.authorities, ["ssl.truststore.location", "ssl.ca.location"]),
-            certificate: path(&self.certificate, ["ssl.keystore.location", "ssl.certificate.location"]),
-            key: path(&self.certificate_key, ["ssl.key.location"; 2]),
-        };
-        keystore::unlock(&tls, |key| file.get(key).cloned());
-        let mut security = Security {
-            tls: (with_tls || self.tls || tls.authorities.is_some() || tls.certificate.is_some()).then_some(tls),
-            authorization: None,
-        };
-        let login =
-            jaas::options(file.get("sasl.jaas.config").map_or("", String::as_str)).context("sasl.jaas.config")?;
-        let from_file = |name: &str| file.get(&format!("sasl.{name}")).or(login.get(name)).cloned();
-        match self.login.clone().or_else(|| from_file("username")) {
-            Some(user) => {
-                let password = std::env::var("MINIKAFKA_PASSWORD").ok().or_else(|| from_file("password"));
-                security.log_in(
-                    &user,
-                    &password.context(
-                        "put the password in MINIKAFKA_PASSWORD, or in the file given with --command-config",
-                    )?,
-                );
-            }
-            None if let Ok(token) = std::env::var("MINIKAFKA_TOKEN") => security.log_in_with_token(&token),
-            None => {
-                anyhow::ensure!(!with_login, "security.protocol asks for SASL, but sasl.jaas.config names no username")
-            }
-        }
-        Ok(security)
+    /// The file that `--command-config` names.
+    pub fn file(&self) -> Result<Option<ClientFile>> {
+        self.command_config.as_deref().map(ClientFile::read).transpose()
     }
+
+    /// Flags win over `file`, that over `profile`, and that over the file that it names.
+    pub fn layered(&self, profile: Properties, file: Option<ClientFile>) -> Result<ClientFile> {
+        let named = profile.get(COMMAND_CONFIG).map(|path| ClientFile::read(path.as_ref())).transpose()?;
+        let mut all = named.unwrap_or_default();
+        // A saved password is no placeholder, whatever it looks like.
+        let has_providers = profile.keys().any(|key| is_about_providers(key));
+        all.overlay(if has_providers { ClientFile::resolved(profile)? } else { ClientFile(profile) })?;
+        if let Some(file) = file {
+            let protocol = file.0.get(PROTOCOL).cloned();
+            all.overlay(file)?;
+            all.0.extend(protocol.map(|protocol| (PROTOCOL.into(), protocol)));
+        }
+        all.overlay(ClientFile(self.as_properties()?))?;
+        Ok(all)
+    }
+}
+
+pub fn security(file: &ClientFile) -> Result<Security> {
+    let mut security = Security { tls: file.tls()?, authorization: None };
+    let has_login = file.protocol()?.sasl;
+    let Login { user, password, .. } = file.login()?;
+    match user.filter(|_| has_login) {
+        Some(user) => {
+            let password = std::env::var("MINIKAFKA_PASSWORD").ok().or(password);
+            let advice = "put the password in MINIKAFKA_PASSWORD, or in the file given with --command-config";
+            security.log_in(&user, &password.context(advice)?);
+        }
+        None if let Ok(token) = std::env::var("MINIKAFKA_TOKEN") => security.log_in_with_token(&token),
+        None => ensure!(
+            !has_login,
+            "security.protocol asks for SASL, but sasl.jaas.config names no username, and MINIKAFKA_TOKEN is not set"
+        ),
+    }
+    Ok(security)
 }

@@ -1,6 +1,7 @@
 //! The `minikafka` binary: a node, and the commands that talk to a cluster.
 
 mod args;
+mod client_file;
 mod commands;
 mod credentials;
 mod data_directory;
@@ -16,7 +17,6 @@ mod systemd;
 mod template;
 mod view;
 
-use clap::Parser;
 use minikafka_client::{Code, Error};
 use minikafka_types::text::printable;
 use std::io::{ErrorKind, Write};
@@ -27,7 +27,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let error = match commands::Cli::parse().run() {
+    let error = match commands::Cli::from_command_line().run() {
         Ok(code) => return code,
         Err(error) => error,
     };

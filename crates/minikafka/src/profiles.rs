@@ -1,7 +1,7 @@
 //! Named sets of brokers and security flags. Each is a Kafka client properties file in the user's configuration.
 
-use crate::credentials::Properties;
-use crate::settings::{address, properties};
+use crate::client_file::{BROKERS, ClientFile, Properties};
+use crate::settings::properties;
 use anyhow::{Context, Result, anyhow, ensure};
 use minikafka_types::text::list;
 use std::io::{ErrorKind, Write};
@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 const VERSION_KEY: &str = "minikafka.profile.version";
 const VERSION: &str = "1";
-const BROKERS_KEY: &str = "bootstrap.servers";
 const EXTENSION: &str = ".properties";
 /// It holds the name of the profile in use.
 const IN_USE: &str = "in-use";
@@ -65,12 +64,10 @@ pub fn read(name: &str) -> Result<Profile> {
     let path = path.display();
     let version = properties.get(VERSION_KEY).map_or(VERSION, |version| version.trim());
     ensure!(version == VERSION, "{path} has {VERSION_KEY} {version}, from a newer release");
-    let brokers = properties.get(BROKERS_KEY).with_context(|| format!("{path} has no {BROKERS_KEY}"))?;
-    let brokers =
-        brokers.split(',').filter(|broker| !broker.trim().is_empty()).map(address).collect::<Result<Vec<_>, _>>();
-    let brokers = brokers.map_err(|cause| anyhow!("{path}: {BROKERS_KEY}: {cause}"))?;
-    ensure!(!brokers.is_empty(), "{path} has an empty {BROKERS_KEY}");
-    Ok(Profile { brokers, properties })
+    let file = ClientFile(properties);
+    let brokers = file.brokers().with_context(|| path.to_string())?;
+    ensure!(!brokers.is_empty(), "{path} has no {BROKERS}");
+    Ok(Profile { brokers, properties: file.0 })
 }
 
 /// Whole or not at all, and for its owner's eyes alone.
@@ -87,7 +84,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 pub fn store(name: &str, profile: &Profile) -> Result<()> {
-    let mut text = properties::line(VERSION_KEY, VERSION) + &properties::line(BROKERS_KEY, &profile.brokers.join(","));
+    let mut text = properties::line(VERSION_KEY, VERSION) + &properties::line(BROKERS, &profile.brokers.join(","));
     text.extend(profile.properties.iter().map(|(key, value)| properties::line(key, value)));
     write(&path(name)?, &text)
 }

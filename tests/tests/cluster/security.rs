@@ -165,3 +165,32 @@ async fn a_certificate_of_version_1_is_refused_with_advice() {
     let arguments = format!("topic list --tls-cert {}/old.pem", dir.display());
     cluster.refuses(&arguments, b"", "X.509 version 1, and version 3 is needed");
 }
+
+#[tokio::test]
+async fn a_client_file_is_obeyed_whatever_the_profile_and_the_environment_say() {
+    let prod = minikafka_tests::secured::start(Shape::Single, "SSL", &[]).await;
+    let other = Cluster::start(Shape::Single, &[]).await;
+    other.text("profile create other");
+    other.text("profile use other");
+    let secrets = minikafka_tests::secured::secrets(&prod).join("node");
+    let inline = |name| std::fs::read_to_string(secrets.join(name)).unwrap().replace('\n', " \\\r\n  ");
+    let file = other.dir.path().join("prod.properties");
+    let text = format!(
+        "config.providers=env\r\nbootstrap.servers=${{env:PROD}}\r\nsecurity.protocol=SSL\r\nssl.truststore.certificates={}\r\n\r\n\
+         ssl.keystore.certificate.chain={identity}\r\n\r\nssl.keystore.key={identity}\r\n",
+        inline("ca.pem"),
+        identity = inline("node.pem"),
+    );
+    std::fs::write(&file, text).unwrap();
+    let with_file = |arguments: &str| {
+        let mut command = other.command(&format!("{arguments} --command-config {}", file.display()));
+        command.env("PROD", prod.address(1));
+        command
+    };
+    succeeded(run(&mut with_file("topic create beside-the-variable"), b""));
+    succeeded(run(with_file("topic create beside-the-profile").env_remove("MINIKAFKA_BROKERS"), b""));
+    fails_with(&mut with_file("topic create unclear --profile other"), b"", "name different brokers");
+    succeeded(run(&mut with_file("profile create prod"), b""));
+    succeeded(run(other.command("topic create by-profile --profile prod").env("PROD", "unused:1"), b""));
+    assert_eq!([&prod, &other].map(|cluster| cluster.json("topic list").as_array().unwrap().len()), [3, 0]);
+}

@@ -23,9 +23,9 @@ mod upgrade;
 mod user;
 mod verify;
 
-use crate::args::Common;
+use crate::args::{Common, Origins};
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::{io::Write, process::ExitCode};
 
 /// A Kafka-style event log in one binary
@@ -84,6 +84,14 @@ enum Command {
 }
 
 impl Cli {
+    /// Exits on misuse.
+    pub fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|misuse| misuse.exit());
+        cli.common.origins = Origins::of(&matches);
+        cli
+    }
+
     pub fn run(self) -> Result<ExitCode> {
         let Self { command, common } = self;
         let mut builder = match command {

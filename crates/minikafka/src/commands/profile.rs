@@ -74,7 +74,8 @@ fn from_flags(common: &Common, save_password: bool) -> Result<Profile> {
         let password = std::env::var("MINIKAFKA_PASSWORD").context("--save-password needs MINIKAFKA_PASSWORD")?;
         properties.insert("sasl.password".into(), password);
     }
-    let brokers = if common.brokers.is_empty() { vec![DEFAULT_BROKER.into()] } else { common.brokers.clone() };
+    let (named, _) = common.named_brokers(common.credentials.file()?.as_ref())?;
+    let brokers = if named.is_empty() { vec![DEFAULT_BROKER.into()] } else { named };
     Ok(Profile { brokers, properties })
 }
 

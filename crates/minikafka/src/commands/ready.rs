@@ -15,7 +15,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let Target { brokers, security } = common.target()?;
+        let Target { brokers, security, .. } = common.target()?;
         let route = if self.caught_up { "/readyz/caught-up" } else { "/readyz" };
         for address in &brokers {
             let ask = async {
