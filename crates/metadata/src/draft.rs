@@ -4,6 +4,7 @@ use crate::batch::{Batch, Edit};
 use crate::{Conditions, Image};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::sealing::SealingKey;
 use minikafka_types::{NodeId, Result, api::Event, ensure, text};
 use std::collections::BTreeMap;
 
@@ -15,6 +16,8 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 pub struct Draft {
     pub image: Image,
     pub conditions: Conditions,
+    /// Absent where the cluster has no secret.
+    pub sealing_key: Option<SealingKey>,
     pub(crate) wall_ms: i64,
     edits: Vec<Edit>,
     event_counts: BTreeMap<&'static str, usize>,
@@ -24,7 +27,14 @@ impl Draft {
     pub fn new(image: &Image, wall_ms: i64) -> Self {
         let mut image = image.clone();
         image.version += 1;
-        Self { image, conditions: Conditions::default(), wall_ms, edits: Vec::new(), event_counts: BTreeMap::new() }
+        Self {
+            image,
+            conditions: Conditions::default(),
+            sealing_key: None,
+            wall_ms,
+            edits: Vec::new(),
+            event_counts: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn put(&mut self, change: Change) {

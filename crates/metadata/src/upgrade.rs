@@ -48,6 +48,7 @@ impl Draft {
             check_supports(&session.heartbeat, level)?;
         }
         self.put(Change::FormatLevel(level.number()));
+        self.seal_mirrors();
         self.add_event("format_level_raised", "", || format!("the format level is now {level}"));
         Ok(())
     }

@@ -4,6 +4,7 @@ use crate::{Network, Sources};
 use minikafka_log::Disk;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_quorum::Lookups;
+use minikafka_types::sealing::SealingKey;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{path::PathBuf, sync::Arc};
@@ -33,6 +34,8 @@ pub struct NodeConfig {
     pub access: Option<Access>,
     /// Made while the cluster has no user.
     pub first_user: Option<minikafka_types::api::AlterUserRequest>,
+    /// Absent without a `cluster.secret`.
+    pub sealing_key: Option<SealingKey>,
     pub auto_create_topics: bool,
     pub compacts: bool,
     /// The names of the settings that the operator gave.
@@ -110,6 +113,7 @@ impl Default for NodeConfig {
             topic_defaults: BTreeMap::new(),
             access: None,
             first_user: None,
+            sealing_key: None,
             auto_create_topics: true,
             compacts: true,
             given: BTreeSet::new(),

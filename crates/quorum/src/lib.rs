@@ -181,6 +181,19 @@ impl Quorum {
         };
     }
 
+    /// Takes a step towards files that hold nothing of the entries up to `index` but their outcome. True once they do.
+    pub async fn erase_history(&self, index: u64) -> bool {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let _ = if metrics.snapshot.is_none_or(|snapshot| snapshot.index < index) {
+            self.raft.trigger().snapshot().await
+        } else if metrics.purged.is_none_or(|purged| purged.index < index) {
+            self.raft.trigger().purge_log(index).await
+        } else {
+            return self.log.rewrite().await.is_ok();
+        };
+        false
+    }
+
     /// Begins a new cluster. It does nothing if this member's log has begun meanwhile.
     pub async fn form(&self, voters: &[Voter]) {
         let members: BTreeMap<u64, BasicNode> =

@@ -79,6 +79,11 @@ impl LogStore {
         }
     }
 
+    pub async fn rewrite(&self) -> io::Result<()> {
+        let storage = self.storage.clone();
+        minikafka_runtime::blocking(move || storage.rewrite()).await
+    }
+
     async fn remove(&self, indexes: impl RangeBounds<u64>, also: Option<JournalWrite>) -> io::Result<()> {
         let doomed: Vec<u64> = self.entries.lock().range(indexes).map(|(index, _)| *index).collect();
         let removals = doomed.iter().map(|index| JournalWrite { key: entry_key(*index).into(), value: None });

@@ -24,18 +24,28 @@ const RECENT_BYTES: usize = 4 << 20;
 #[derive(Clone, Default)]
 pub struct Applied {
     pub image: Arc<Image>,
+    /// The files may hold secrets that the image no longer has, in entries up to this index.
+    pub secrets_dropped_at: Option<u64>,
     /// The batches that led to it, for observers that are only a little behind.
     recent: VecDeque<Bytes>,
 }
 
 impl Applied {
+    /// There is no telling what the entries before a snapshot held.
+    fn of_snapshot(image: Arc<Image>, meta: &SnapshotMetaOf<Types>) -> Self {
+        Self { image, secrets_dropped_at: meta.last_log_id.map(|last| last.index), recent: VecDeque::new() }
+    }
+
     /// The encoded batches after `version`, if they are all still here.
     pub fn batches_after(&self, version: u64) -> Option<Vec<Bytes>> {
         let missing = usize::try_from(self.image.version.checked_sub(version)?).ok()?;
         Some(self.recent.range(self.recent.len().checked_sub(missing)?..).cloned().collect())
     }
 
-    fn follow(&mut self, image: Arc<Image>, batch: Bytes) {
+    fn follow(&mut self, image: Arc<Image>, batch: Bytes, index: u64) {
+        if !Arc::ptr_eq(&image.mirrors, &self.image.mirrors) && image.has_dropped_secrets_of(&self.image.mirrors) {
+            self.secrets_dropped_at = Some(index);
+        }
         if image.version != self.image.version + 1 {
             self.recent.clear();
         }
@@ -71,7 +81,7 @@ impl Machine {
         let Snapshot { meta, snapshot } = codec::get_snapshot(log.get(SNAPSHOT_KEY)?.unwrap_or_default());
         let image = read_snapshot(&snapshot)?;
         let stored = Arc::new(Mutex::new(meta.last_log_id));
-        let (applied, receiver) = watch::channel(Applied { image: image.clone(), recent: VecDeque::new() });
+        let (applied, receiver) = watch::channel(Applied::of_snapshot(image.clone(), &meta));
         Ok((Self { log, decoded, meta, image, applied, stored }, receiver))
     }
 
@@ -121,7 +131,8 @@ impl RaftStateMachine<Types> for Machine {
                     })?;
                     self.log.raise_version(self.image.format_level).await?;
                     if fit == Fit::Follows {
-                        self.applied.send_modify(|applied| applied.follow(self.image.clone(), proposal.0));
+                        let index = entry.log_id.index;
+                        self.applied.send_modify(|applied| applied.follow(self.image.clone(), proposal.0, index));
                     }
                 }
             }
@@ -141,7 +152,7 @@ impl RaftStateMachine<Types> for Machine {
         self.meta = meta.clone();
         self.log.raise_version(self.image.format_level).await?;
         self.store(image).await?;
-        self.applied.send_replace(Applied { image: self.image.clone(), recent: VecDeque::new() });
+        self.applied.send_replace(Applied::of_snapshot(self.image.clone(), meta));
         Ok(())
     }
 

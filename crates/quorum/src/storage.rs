@@ -191,6 +191,18 @@ impl Storage {
             .collect()
     }
 
+    /// Replaces the files with ones that hold no value that was removed or overwritten.
+    pub fn rewrite(&self) -> io::Result<()> {
+        let writer = &mut *self.writer.lock();
+        let contents = writer.journal.contents()?;
+        // The next write syncs its name, or fails for that.
+        writer.journal = Journal::create(self.disk.clone(), &self.dir, &contents)?;
+        if self.lookups == Lookups::Sled {
+            self.build_working_copy(writer, contents);
+        }
+        Ok(())
+    }
+
     /// All or nothing, and synced before it returns.
     pub fn write(&self, record: &JournalRecord) -> io::Result<()> {
         if record.writes.is_empty() {

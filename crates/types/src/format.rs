@@ -25,8 +25,10 @@ impl FormatLevel {
     pub const FOURTH: Self = Self(4);
     /// Mirrors.
     pub const FIFTH: Self = Self(5);
+    /// Mirrors' logins are sealed, and a logout from the console holds on every node.
+    pub const SIXTH: Self = Self(6);
     /// The highest that this release supports.
-    pub const NEWEST: Self = Self::FIFTH;
+    pub const NEWEST: Self = Self::SIXTH;
 
     /// The first level predates the fields that name one, so 0 stands for it too.
     pub fn new(number: u32) -> Self {

@@ -22,6 +22,8 @@ pub mod records;
 #[doc(hidden)]
 pub mod rpc;
 pub mod scram;
+#[doc(hidden)]
+pub mod sealing;
 mod start;
 pub mod text;
 #[doc(hidden)]

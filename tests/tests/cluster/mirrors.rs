@@ -107,3 +107,40 @@ async fn a_reader_s_rights_are_enough_and_its_password_shows_nowhere() {
         assert!(!shown.contains("secret word"), "{shown}");
     }
 }
+
+fn is_on_disk(cluster: &Cluster, text: &str) -> bool {
+    let mut grep = std::process::Command::new("grep");
+    run(grep.args(["-rqF", text]).args(cluster.members.iter().map(|id| cluster.data(*id))), b"").status.success()
+}
+
+#[tokio::test]
+async fn a_source_s_password_is_sealed_under_the_cluster_s_secret_and_leaves_the_disks_with_its_mirror() {
+    let source = secured::start(Shape::Single, "SASL_PLAINTEXT", &[]).await;
+    source.client().await.set_password("admin2", PASSWORD).await.unwrap();
+    source.text("acl add --principal admin2 --operation all --topic * --group * --cluster");
+    source.text("topic create orders");
+    let mut copy = Cluster::start(Shape::Combined, &[]).await;
+    let file = copy.dir.path().join("source.properties");
+    let login = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=admin2\nsasl.password=";
+    std::fs::write(&file, format!("{login}{PASSWORD}")).unwrap();
+    let create = format!("mirror create old --from {} --from-config {}", source.address(1), file.display());
+
+    // Without a secret it is stored as it is. A voter that sleeps through the deletion erases it too.
+    copy.text(&create);
+    assert!(is_on_disk(&copy, PASSWORD));
+    copy.terminate(3).await;
+    copy.text("mirror delete old --force");
+    copy.start_all().await;
+    crate::eventually("it is erased", || !is_on_disk(&copy, PASSWORD)).await;
+
+    copy.text("topic delete orders");
+    copy.text(&create);
+    for id in 1..=3 {
+        copy.terminate(id).await;
+    }
+    copy.settings.push("cluster.secret=sixteen-characters".into());
+    copy.start_all().await;
+    crate::eventually("it is sealed", || !is_on_disk(&copy, PASSWORD)).await;
+    source.cli("produce orders", b"a\n");
+    crate::eventually("the mirror goes on", || copy.text("consume orders -e") == "a\n").await;
+}

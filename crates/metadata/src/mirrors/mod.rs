@@ -8,6 +8,7 @@ use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, mirror_change::Kind, *};
 use minikafka_types::text::{host_and_port, list, sample};
 use minikafka_types::{Offset, Result, TopicId, ensure, error};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
@@ -19,7 +20,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 const MAX_PEM_BYTES: usize = 512 << 10;
 
 pub fn check_source(source: &MirrorSource) -> Result<()> {
-    let MirrorSource { brokers, tls, authorities, identity, mechanism, user, password } = source;
+    let MirrorSource { brokers, tls, authorities, identity, mechanism, user, password, sealed } = source;
     ensure!((1..=MAX_BROKERS).contains(&brokers.len()), InvalidConfig, "name 1 to {MAX_BROKERS} brokers of the source");
     for address in brokers {
         let is_address =
@@ -41,7 +42,7 @@ pub fn check_source(source: &MirrorSource) -> Result<()> {
     );
     let is_sound = |text: &String| (1..=MAX_TEXT_BYTES).contains(&text.len()) && !text.contains('\0');
     ensure!(
-        is_sound(user) && is_sound(password),
+        is_sound(user) && (is_sound(password) || !sealed.is_empty()),
         InvalidConfig,
         "{mechanism} needs a user and a password of 1 to {MAX_TEXT_BYTES} bytes"
     );
@@ -94,6 +95,12 @@ impl Image {
         self.mirrors.get(name).ok_or_else(missing)
     }
 
+    /// Whether a mirror's login that `earlier` has is gone from this image, or is another.
+    pub fn has_dropped_secrets_of(&self, earlier: &BTreeMap<String, Arc<Mirror>>) -> bool {
+        let is_kept = |old: &Mirror| self.mirrors.get(&old.name).is_some_and(|new| new.source == old.source);
+        earlier.values().any(|old| old.source.has_secrets() && !is_kept(old))
+    }
+
     /// In the order of their names.
     pub fn topics_tied_to<'a>(&'a self, mirror: &'a str) -> impl Iterator<Item = Tied<'a>> {
         self.topics_by_name().filter_map(move |topic| tied(topic, mirror))
@@ -135,7 +142,17 @@ impl Draft {
         Ok(())
     }
 
-    fn put_mirror(&mut self, mirror: Mirror) {
+    /// For logins that were stored before the cluster had a secret, or the format level for this.
+    pub fn seal_mirrors(&mut self) {
+        for mirror in self.image.mirrors.clone().values() {
+            self.put_mirror(Mirror::clone(mirror));
+        }
+    }
+
+    fn put_mirror(&mut self, mut mirror: Mirror) {
+        if let Some(key) = self.sealing_key.as_ref().filter(|_| self.image.format_level >= FormatLevel::SIXTH) {
+            mirror.source.seal(key);
+        }
         if self.image.mirrors.get(&mirror.name).is_none_or(|known| **known != mirror) {
             self.put(Change::Mirror(mirror));
         }
@@ -197,8 +214,7 @@ impl Draft {
 
     fn promote(&mut self, mut mirror: Mirror, promotion: &Promotion) {
         let image = self.image.clone();
-        let ends_by_id =
-            std::collections::BTreeMap::from_iter(promotion.topics.iter().map(|topic| (topic.id, &topic.ends)));
+        let ends_by_id = BTreeMap::from_iter(promotion.topics.iter().map(|topic| (topic.id, &topic.ends)));
         let name = mirror.name.clone();
         for Tied { topic, mirroring } in image.topics_tied_to(&name).filter(|tied| !tied.mirroring.is_promoted()) {
             let ends = ends_by_id.get(&topic.id);

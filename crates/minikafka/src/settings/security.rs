@@ -9,6 +9,7 @@ use minikafka_console::{Mode, Settings as Console};
 use minikafka_node::{Access, NodeConfig};
 use minikafka_server::{Acceptor, ClientAuth, Limits, Options};
 use minikafka_types::scram::{salt_for_all, secure_random};
+use minikafka_types::sealing::SealingKey;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -195,6 +196,7 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
         node.peer_listener
     );
     let given = cluster_secret(values, node)?;
+    node.sealing_key = given.as_deref().map(SealingKey::from_secret);
     let alone = node.voters.len() == 1 && node.controller_address.is_some();
     let by_certificate = with_tls && client_auth == ClientAuth::Required && node.access.is_some();
     ensure!(

@@ -44,7 +44,8 @@ impl Node {
 
     /// Its failure is one that no client retries, so that a wrong address or password is told at once.
     async fn probe(&self, source: &MirrorSource) -> Result<Layout> {
-        let layout = Source::new(self.mirrors()?.sources.clone(), source.clone(), None).layout().await;
+        // With the key, whoever had a sealed login could have it sent to any address.
+        let layout = Source::new(self.mirrors()?.sources.clone(), source.clone(), None, None).layout().await;
         layout.map_err(|cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.config().id))
     }
 

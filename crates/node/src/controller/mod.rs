@@ -98,6 +98,7 @@ impl Controller {
             spawn(self.clone().replace_dead_leaders()),
             spawn(self.clone().revive_offline_partitions()),
             spawn(self.clone().keep_log_short()),
+            spawn(self.clone().erase_dropped_secrets()),
             // On its own, so that a slow commit does not pass for a stall of the whole process.
             spawn(async move {
                 loop {
@@ -142,6 +143,19 @@ impl Controller {
         }
     }
 
+    async fn erase_dropped_secrets(self: Arc<Self>) {
+        let mut applied = self.quorum.applied.clone();
+        let mut erased_to = None;
+        while let Ok(index) =
+            applied.wait_for(|now| now.secrets_dropped_at > erased_to).await.map(|now| now.secrets_dropped_at)
+        {
+            while !self.quorum.erase_history(index.unwrap_or(0)).await {
+                sleep_ms(TICK_MS).await;
+            }
+            erased_to = index;
+        }
+    }
+
     fn tick(&self) {
         self.sessions.lock().tick(now_ms());
         if self.is_active() && !self.quorum.raft_status().leading {
@@ -167,6 +181,7 @@ impl Controller {
             draft.take_over(self.context.config.id, raft_status.term, last_words);
             draft.set_voters(raft_status.voters.clone());
             self.judge_brokers(draft);
+            draft.seal_mirrors();
             if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
                 draft.alter_user(user)?;
             }
@@ -227,6 +242,7 @@ impl Controller {
             let image = self.image();
             let mut draft = Draft::new(&image, wall_ms());
             draft.conditions = self.sessions.lock().conditions();
+            draft.sealing_key.clone_from(&self.context.config.sealing_key);
             let result = compute(image.is_large(), || decision(&mut draft, &mut upkeep))?;
             let Some(batch) = draft.finish() else { return Ok(Decided { result, version: image.version }) };
             // If an earlier leader's batch took the version, decide again on what that made.

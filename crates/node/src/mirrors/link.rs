@@ -66,7 +66,12 @@ impl Link {
     ) -> Arc<Self> {
         Arc::new(Self {
             name: mirror.name.clone(),
-            source: Source::new(sources, mirror.source.clone(), Some(mirror.source_cluster_id.clone())),
+            source: Source::new(
+                sources,
+                mirror.source.clone(),
+                context.config.sealing_key.clone(),
+                Some(mirror.source_cluster_id.clone()),
+            ),
             retry_token: mirror.retry_token,
             context,
             broker,

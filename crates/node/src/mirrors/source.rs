@@ -8,6 +8,7 @@ use minikafka_mirror::{
 };
 use minikafka_runtime::within;
 use minikafka_types::api::{Acl, MirrorSource};
+use minikafka_types::sealing::SealingKey;
 use minikafka_types::{Error, Millis, Result, ensure, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,6 +47,7 @@ pub trait SourceBroker: Send {
 pub struct Source {
     sources: Arc<dyn Sources>,
     pub settings: MirrorSource,
+    sealing_key: Option<SealingKey>,
     /// Absent until a mirror has been created for it.
     cluster_id: Option<String>,
     idle: Mutex<BTreeMap<String, Vec<Box<dyn SourceBroker>>>>,
@@ -54,8 +56,20 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(sources: Arc<dyn Sources>, settings: MirrorSource, cluster_id: Option<String>) -> Self {
-        Self { sources, witnesses: settings.brokers.clone().into(), settings, cluster_id, idle: Mutex::default() }
+    pub fn new(
+        sources: Arc<dyn Sources>,
+        settings: MirrorSource,
+        sealing_key: Option<SealingKey>,
+        cluster_id: Option<String>,
+    ) -> Self {
+        Self {
+            sources,
+            sealing_key,
+            witnesses: settings.brokers.clone().into(),
+            settings,
+            cluster_id,
+            idle: Mutex::default(),
+        }
     }
 
     pub async fn ask<T>(
@@ -68,9 +82,10 @@ impl Source {
             let kept = self.idle.lock().get_mut(address).and_then(Vec::pop);
             let mut broker = match kept {
                 Some(kept) => kept,
-                None => within(DIAL_MS, self.sources.dial(address, &self.settings))
-                    .await
-                    .ok_or_else(|| silent(DIAL_MS))??,
+                None => {
+                    let settings = self.settings.opened(self.sealing_key.as_ref())?;
+                    within(DIAL_MS, self.sources.dial(address, &settings)).await.ok_or_else(|| silent(DIAL_MS))??
+                }
             };
             let answer = within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))??;
             let mut idle = self.idle.lock();
