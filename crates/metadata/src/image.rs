@@ -27,6 +27,7 @@ pub struct Image {
     pub tally: Tally,
     pub next_producer_id: i64,
     pub users: Arc<BTreeMap<String, User>>,
+    pub(crate) logouts: Arc<BTreeMap<String, Logouts>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
     pub quotas: Arc<BTreeMap<crate::quotas::Entity, BTreeMap<String, f64>>>,
@@ -159,9 +160,11 @@ impl Image {
             Change::ClusterId(id) => self.cluster_id = id,
             Change::FormatLevel(level) => self.format_level = FormatLevel::new(level),
             Change::User(user) if user.credentials.is_empty() => {
-                drop(Arc::make_mut(&mut self.users).remove(&user.name))
+                Arc::make_mut(&mut self.users).remove(&user.name);
+                Arc::make_mut(&mut self.logouts).remove(&user.name);
             }
             Change::User(user) => drop(Arc::make_mut(&mut self.users).insert(user.name.clone(), user)),
+            Change::Logouts(logouts) => drop(Arc::make_mut(&mut self.logouts).insert(logouts.user.clone(), logouts)),
             Change::AddAcl(acl) if self.acls.contains(&acl) => {}
             Change::AddAcl(acl) => Arc::make_mut(&mut self.acls).push(acl),
             Change::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).retain(|other| *other != acl),
@@ -244,6 +247,7 @@ impl Image {
             .chain(cluster)
             .chain(self.brokers.values().cloned().map(Change::Broker))
             .chain(self.users.values().cloned().map(Change::User))
+            .chain(self.logouts.values().cloned().map(Change::Logouts))
             .chain(self.acls.iter().cloned().map(Change::AddAcl))
             .chain(self.runtime_settings.iter().map(|(scope, values)| scope.record(values.clone())))
             .chain(self.listed_quotas().map(Change::Quota))

@@ -14,6 +14,7 @@ mod evidence;
 pub mod group_config;
 pub mod health;
 mod image;
+mod logouts;
 pub mod mirrors;
 mod moves;
 mod partition;

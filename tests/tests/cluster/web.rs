@@ -61,7 +61,7 @@ async fn the_console_can_be_read_only_or_off_and_has_no_buttons_outside_dev() {
 }
 
 #[tokio::test]
-async fn a_login_holds_on_every_node_within_its_acls_until_the_password_changes() {
+async fn a_login_holds_on_every_node_within_its_acls_until_a_logout_or_a_new_password() {
     let cluster = secured::start(Shape::Combined, "SASL_PLAINTEXT", &[]).await;
     for topic in ["open", "hidden"] {
         cluster.text(&format!("topic create {topic}"));
@@ -90,6 +90,15 @@ async fn a_login_holds_on_every_node_within_its_acls_until_the_password_changes(
     let as_admin = cookie.replace("=YW5u.", "=YWRtaW4.");
     assert_ne!(as_admin, cookie);
     expect(cluster.http_request(2, "GET /console/topics", &[&as_admin], ""), 401, "Log in");
+
+    let welcome = log_in("user=ann&password=first-password");
+    let other = format!("Cookie: {}", welcome.split("set-cookie: ").nth(1).unwrap().split(';').next().unwrap());
+    expect(cluster.http_request(3, "GET /console/topics", &[&other], ""), 200, "topics/open");
+    expect(cluster.http_request(1, "POST /console/logout", &[&other], ""), 303, "Max-Age=0");
+    for id in 1..=3 {
+        expect(cluster.http_request(id, "GET /console/topics", &[&other], ""), 401, "Log in");
+    }
+    expect(visit("GET /console/topics", ""), 200, "topics/open");
 
     cluster.cli("user create ann", b"second-password\n");
     eventually("the session ends", || visit("GET /console/topics", "").starts_with("HTTP/1.0 401")).await;

@@ -7,6 +7,7 @@ use minikafka_types::api::Operation::{self, *};
 use minikafka_types::api::{
     AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, UserInfo,
 };
+use minikafka_types::internal::ConsoleSession;
 use minikafka_types::{Code, Error, Result, ensure, error, rpc::Request};
 
 /// No user's or certificate's principal can look like this.
@@ -183,6 +184,11 @@ impl Node {
                 cluster(Alter)
             }
         }
+    }
+
+    /// For a session whose cookie has been checked.
+    pub async fn end_session(&self, session: ConsoleSession) -> Result<()> {
+        self.broker()?.end_session(session).await
     }
 
     pub(super) fn list_users(&self) -> Result<ListUsersResponse> {

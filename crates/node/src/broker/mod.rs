@@ -149,6 +149,12 @@ impl Broker {
         current.map(drop).ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))
     }
 
+    /// Returns once every live broker knows.
+    pub async fn end_session(&self, session: ConsoleSession) -> Result<()> {
+        self.context().image().allows_logouts()?;
+        self.ask_controller(&self.context().data_peers, Call::EndSession(session)).await.map(drop)
+    }
+
     pub async fn report_group_events(&self, group_events: Vec<minikafka_types::api::Event>) -> Result<()> {
         let reports = ReplicaReports { group_events, ..Default::default() };
         self.ask_controller(&self.context().data_peers, Call::Reports(reports)).await.map(drop)

@@ -290,6 +290,7 @@ impl Controller {
                     }
                 }
                 Call::Stop(_) => draft.stop(id),
+                Call::EndSession(session) => draft.end_session(session)?,
                 Call::Mirror(change) => {
                     draft.change_mirror(change, &self.context.config.policy, || TopicId(random() | 1))?
                 }
@@ -298,7 +299,7 @@ impl Controller {
             Ok(0..0)
         };
         let Decided { result: ids, version } = self.decide(decision).await?;
-        if matches!(call, Call::Mirror(_)) {
+        if matches!(call, Call::Mirror(_) | Call::EndSession(_)) {
             self.await_brokers(version).await;
         }
         Ok(ControllerResponse { version, first_producer_id: ids.start, end_producer_id: ids.end })

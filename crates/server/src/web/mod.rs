@@ -14,6 +14,7 @@ use minikafka_console::{self as console, Mode, Params, ROOT, Visit, guard};
 use minikafka_node::{Caller, Charge};
 use minikafka_runtime::within;
 use minikafka_types::api::{MetadataRequest, TopicInfo};
+use minikafka_types::internal::ConsoleSession;
 use minikafka_types::{Code, Error, Millis, Result, ensure, error, rpc::Calls};
 use serde_json::json;
 use std::sync::Arc;
@@ -179,19 +180,30 @@ impl Exchange<'_> {
         Ok(response)
     }
 
+    async fn log_out(&mut self, session: Option<ConsoleSession>) -> Result<Response<String>> {
+        let listener = &self.login.listener;
+        let mut response = console::redirect(ROOT);
+        if let Some(session) = session
+            && let Err(cause) = listener.node.end_session(session).await
+        {
+            let message = format!(
+                "this browser is logged out, but a copy of its cookie works until your password changes: {cause}"
+            );
+            response = console::login_page(ROOT, "", Some(&Error { message, ..cause }));
+        }
+        response.headers_mut().insert(SET_COOKIE, session::forget(listener)?);
+        Ok(response)
+    }
+
     async fn console(&mut self, path: &str) -> Result<Response<String>> {
         let listener = &self.login.listener;
         let has_logins = !listener.options.mechanisms.is_empty();
-        let user = session::user_of(listener, self.request.headers()).filter(|_| has_logins);
-        let caller = match (path, &user) {
+        let session = session::current(listener, self.request.headers()).filter(|_| has_logins);
+        let caller = match (path, &session) {
             ("/login", _) if has_logins && self.is_post() => return self.log_in().await,
             ("/login", _) => return Ok(console::redirect(ROOT)),
-            ("/logout", _) if self.is_post() => {
-                let mut response = console::redirect(ROOT);
-                response.headers_mut().insert(SET_COOKIE, session::end(listener)?);
-                return Ok(response);
-            }
-            (_, Some(user)) => self.login.as_user(user),
+            ("/logout", _) if self.is_post() => return self.log_out(session).await,
+            (_, Some(session)) => self.login.as_user(&session.user),
             (_, None) => match self.by_header().await {
                 Ok(caller) => caller,
                 Err(error) => {
@@ -207,8 +219,14 @@ impl Exchange<'_> {
         self.is_welcome.store(true, Relaxed);
         let form = if self.is_post() { Some(Params::parse(&self.body(MAX_BODY_BYTES).await?)) } else { None };
         let calls = listener.node.on_behalf_of(&caller);
-        let visit =
-            Visit { console: &listener.console, calls, path, query: self.query(), form, can_log_out: user.is_some() };
+        let visit = Visit {
+            console: &listener.console,
+            calls,
+            path,
+            query: self.query(),
+            form,
+            can_log_out: session.is_some(),
+        };
         Ok(visit.answer().await)
     }
 }

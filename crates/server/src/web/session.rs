@@ -5,6 +5,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderValue, header::COOKIE};
 use minikafka_console::ROOT;
 use minikafka_runtime::wall_ms;
+use minikafka_types::internal::ConsoleSession;
+use minikafka_types::scram::secure_random;
 use minikafka_types::{Result, api::Mechanism, error, scram::same_secret};
 
 const LASTS_SECONDS: i64 = 12 * 3600;
@@ -16,11 +18,12 @@ fn cookie_name(listener: &Listener) -> String {
 }
 
 /// It covers the user's password, so a new one ends every session.
-fn token(listener: &Listener, user: &str, expires_at: i64) -> Option<String> {
+fn token(listener: &Listener, session: &ConsoleSession) -> Option<String> {
+    let ConsoleSession { user, id, generation, expires_at } = session;
     let secret = listener.options.cluster_secret.as_ref()?;
     let users = listener.users().ok()?;
     let credential = users.get(user)?.credentials.values().next()?;
-    let claim = format!("{}.{expires_at}", BASE64_URL_SAFE_NO_PAD.encode(user));
+    let claim = format!("{}.{id}.{generation}.{expires_at}", BASE64_URL_SAFE_NO_PAD.encode(user));
     let key = Mechanism::ScramSha256.hmac(secret.as_bytes(), &credential.stored_key);
     Some(format!("{claim}.{}", BASE64_URL_SAFE_NO_PAD.encode(Mechanism::ScramSha256.hmac(&key, claim.as_bytes()))))
 }
@@ -33,21 +36,33 @@ fn cookie(listener: &Listener, token: &str, seconds: i64) -> Result<HeaderValue>
 }
 
 pub fn begin(listener: &Listener, user: &str) -> Result<HeaderValue> {
-    let token = token(listener, user, wall_ms() + LASTS_SECONDS * 1000).ok_or_else(crate::sasl::refused)?;
+    let session = ConsoleSession {
+        user: user.into(),
+        id: u64::from_be_bytes(secure_random()),
+        generation: listener.node.image().session_generation(user),
+        expires_at: wall_ms() + LASTS_SECONDS * 1000,
+    };
+    let token = token(listener, &session).ok_or_else(crate::sasl::refused)?;
     cookie(listener, &token, LASTS_SECONDS)
 }
 
-pub fn end(listener: &Listener) -> Result<HeaderValue> {
+/// For this browser. The cluster must be told too.
+pub fn forget(listener: &Listener) -> Result<HeaderValue> {
     cookie(listener, "", 0)
 }
 
-pub fn user_of(listener: &Listener, headers: &HeaderMap) -> Option<String> {
+pub fn current(listener: &Listener, headers: &HeaderMap) -> Option<ConsoleSession> {
     let prefix = cookie_name(listener) + "=";
     let mut cookies =
         headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
     let given = cookies.find_map(|cookie| cookie.trim().strip_prefix(&prefix))?;
     let mut parts = given.split('.');
-    let user = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(parts.next()?).ok()?).ok()?;
-    let expires_at = parts.next()?.parse().ok().filter(|expires_at| *expires_at > wall_ms())?;
-    same_secret(given.as_bytes(), token(listener, &user, expires_at)?.as_bytes()).then_some(user)
+    let session = ConsoleSession {
+        user: String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(parts.next()?).ok()?).ok()?,
+        id: parts.next()?.parse().ok()?,
+        generation: parts.next()?.parse().ok()?,
+        expires_at: parts.next()?.parse().ok()?,
+    };
+    let is_over = session.expires_at <= wall_ms() || listener.node.image().has_ended(&session);
+    (!is_over && same_secret(given.as_bytes(), token(listener, &session)?.as_bytes())).then_some(session)
 }
