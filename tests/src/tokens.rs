@@ -23,6 +23,14 @@ impl Issuer {
         Self { key_id: key_id.into(), key: EncodingKey::from_ec_der(private.as_ref()), keys: keys.to_string() }
     }
 
+    /// The claims of `token`, soundly signed under a header with `more` in it.
+    pub fn sign_again(&self, token: &str, mut more: Value) -> String {
+        more["alg"] = "ES256".into();
+        let signed =
+            format!("{}.{}", BASE64_URL_SAFE_NO_PAD.encode(more.to_string()), token.split('.').nth(1).unwrap());
+        format!("{signed}.{}", jsonwebtoken::crypto::sign(signed.as_bytes(), &self.key, Algorithm::ES256).unwrap())
+    }
+
     /// `changes` replace claims, and a null takes one out.
     pub fn token(&self, user: &str, seconds: i64, changes: Value) -> String {
         let now = minikafka_runtime::wall_ms() / 1000;
@@ -40,6 +48,7 @@ pub fn settings(url: &str) -> Vec<String> {
     let fixed = [
         "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
         "sasl.oauthbearer.expected.audience=other,kafka",
+        "sasl.oauthbearer.expected.issuer=them",
         "listener.name.plaintext.sasl.oauthbearer.expected.issuer=us",
         "sasl.oauthbearer.clock.skew.seconds=0",
     ];

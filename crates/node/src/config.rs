@@ -1,6 +1,6 @@
 //! What a node is told, and what it is given to work with.
 
-use crate::{Network, Sources};
+use crate::{Caller, Network, Sources};
 use minikafka_log::Disk;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_quorum::Lookups;
@@ -32,7 +32,7 @@ pub struct NodeConfig {
     pub topic_defaults: BTreeMap<String, String>,
     /// Absent: every caller may do everything.
     pub access: Option<Access>,
-    /// Made while the cluster has no user.
+    /// Made while the cluster has no user, or no super user with a password.
     pub first_user: Option<minikafka_types::api::AlterUserRequest>,
     /// Absent without a `cluster.secret`.
     pub sealing_key: Option<SealingKey>,
@@ -92,7 +92,22 @@ impl NodeConfig {
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub super_users: Vec<String>,
+    /// A super user too, but only by its password: whoever issues tokens or certificates may hand out any name.
+    pub first_admin: Option<String>,
     pub allow_without_acls: bool,
+}
+
+impl Access {
+    pub fn is_super_user(&self, caller: &Caller) -> bool {
+        let is_first_admin = self.first_admin.as_ref() == Some(&caller.principal) && !caller.is_vouched_for;
+        is_first_admin || self.super_users.contains(&caller.principal)
+    }
+
+    /// Whether a super user has a password in `image`.
+    pub fn has_super_user_in(&self, image: &Image) -> bool {
+        let mut names = self.super_users.iter().chain(&self.first_admin).filter_map(|one| one.strip_prefix("User:"));
+        names.any(|name| image.users.contains_key(name))
+    }
 }
 
 impl Default for NodeConfig {

@@ -101,6 +101,7 @@ impl Listener {
                     .ok_or_else(|| error!(TimedOut, "its TLS handshake took too long"))??;
                 if let Some(subject) = subject {
                     caller.principal = format!("User:{}", self.options.principal_rules.user_of(&subject)?);
+                    caller.is_vouched_for = true;
                 }
                 self.route(caller, stream, probation).await
             }

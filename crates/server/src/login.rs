@@ -30,6 +30,12 @@ pub struct Visitor {
     pub identity: Option<Identity>,
 }
 
+impl Identity {
+    pub fn caller_on(&self, connection: &Caller) -> Caller {
+        Caller { principal: format!("User:{}", self.user), is_vouched_for: self.token.is_some(), ..connection.clone() }
+    }
+}
+
 /// Lets a stream end when the login that opened it does.
 #[derive(Clone)]
 pub struct Tenure {
@@ -122,7 +128,7 @@ impl Login {
             return Ok(visitor.clone());
         }
         let identity = self.identify(str::from_utf8(authorization).unwrap_or_default()).await?;
-        let visitor = Visitor { caller: self.as_user(&identity.user), identity: Some(identity) };
+        let visitor = Visitor { caller: identity.caller_on(&self.connection).into(), identity: Some(identity) };
         *self.proven.lock() = Some(Proven { header: authorization.into(), users, visitor: visitor.clone() });
         Ok(visitor)
     }
@@ -148,9 +154,9 @@ impl Login {
         slowly(move || check_password(&users, &name, password.as_bytes())).await
     }
 
-    /// For one who has proven to be that.
+    /// For one who has shown that user's password.
     pub fn as_user(&self, name: &str) -> Arc<Caller> {
-        Arc::new(Caller { principal: format!("User:{name}"), ..Caller::clone(&self.connection) })
+        Identity { user: name.into(), token: None }.caller_on(&self.connection).into()
     }
 
     pub fn introduce(&self, user_agent: &str) {

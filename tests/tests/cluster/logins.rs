@@ -49,7 +49,7 @@ async fn only_a_sound_token_logs_in_on_any_protocol() {
     let issuer = Issuer::new("one");
     let keys = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&keys, format!("\u{feff}{}\r\n", issuer.keys)).unwrap();
-    let cluster = start(&format!("file:{}", keys.path().display()), &[]).await;
+    let cluster = start(&format!("file:{}", keys.path().display()), &["super.users=User:root"]).await;
     let good = issuer.token("ann", 600, json!({}));
     let unsigned = |header: serde_json::Value| {
         format!("{}.{}.", BASE64_URL_SAFE_NO_PAD.encode(header.to_string()), good.split('.').nth(1).unwrap())
@@ -61,6 +61,8 @@ async fn only_a_sound_token_logs_in_on_any_protocol() {
         (issuer.token("ann", 600, json!({ "aud": "mail" })), "audience"),
         (issuer.token("ann", 600, json!({ "aud": null })), "lacks the claim aud"),
         (issuer.token("ann", 600, json!({ "iss": "them" })), "issuer"),
+        (issuer.token("ann", 600, json!({ "iss": null })), "lacks the claim iss"),
+        (issuer.sign_again(&good, json!({ "crit": ["x"], "x": 1 })), "crit"),
         (issuer.token("", 600, json!({})), "lacks the claim sub"),
         (Issuer::new("one").token("ann", 600, json!({})), "signature"),
         (Issuer::new("two").token("ann", 600, json!({})), "key is unknown"),
@@ -87,6 +89,11 @@ async fn only_a_sound_token_logs_in_on_any_protocol() {
     }
     succeeded(run(&mut as_holder(&good, "produce t"), b"hers\n"));
     fails_with(&mut as_holder(&good, "topic create other"), b"", "User:ann has no ACL");
+    let named_admin = issuer.token("admin", 600, json!({}));
+    fails_with(&mut as_holder(&named_admin, "topic create other"), b"", "User:admin has no ACL");
+    let mut kafka = Connection::to(&cluster.address(1));
+    assert!(with_token(&mut kafka, &named_admin).error_code == 0 && !is_served(&mut kafka));
+    succeeded(run(&mut as_holder(&issuer.token("root", 600, json!({})), "user list"), b""));
     assert!(over_http(&good).contains("hers"));
     assert!(!cluster.log(1).contains(&good));
 }
@@ -166,4 +173,19 @@ async fn mapping_rules_name_a_certificate_s_user() {
         cluster.refuses(&format!("cluster status --timeout 2s --tls-cert {}/own.pem", dir.display()), b"", cause);
     }
     assert!(cluster.log(1).contains("none of ssl.principal.mapping.rules matches \"CN=Eve,OU=guests\""));
+}
+
+#[tokio::test]
+async fn the_last_super_user_is_not_deleted_and_comes_back_if_it_is_gone() {
+    let mut cluster = secured::start(Shape::Single, "SASL_PLAINTEXT", &["super.users=User:ann"]).await;
+    cluster.refuses("user delete admin", b"", "the last super user");
+    cluster.cli("user create ann", b"password\n");
+    cluster.text("user delete admin");
+    let mut as_ann = cluster.command("user delete ann --user ann");
+    fails_with(as_ann.env("MINIKAFKA_PASSWORD", "password"), b"", "the last super user");
+
+    cluster.terminate(1).await;
+    cluster.settings.push("super.users=".into());
+    cluster.start_all().await;
+    assert_eq!(cluster.json("user list"), json!([{ "name": "admin" }, { "name": "ann" }]));
 }

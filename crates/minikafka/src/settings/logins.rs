@@ -82,17 +82,26 @@ impl OfListener<'_> {
 
     fn validator(&self) -> Result<oauth::Validator> {
         const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
+        const ISSUER: &str = "sasl.oauthbearer.expected.issuer";
+        const ANY_ISSUER: &str = "sasl.oauthbearer.allow.unverified.issuer";
         let url =
             self.text(URL).with_context(|| format!("OAUTHBEARER needs {URL}: unsigned tokens are never taken"))?;
         let authorities = self.text("sasl.oauthbearer.jwks.truststore.location").map(Into::into);
         let source = oauth::Source::parse(&url, authorities);
+        let issuer = self.text(ISSUER);
+        let takes_any = self.text(ANY_ISSUER).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+        ensure!(
+            issuer.is_some() || takes_any,
+            "OAUTHBEARER on listener {} needs {ISSUER}, since one provider's keys can sign for many issuers",
+            self.name
+        );
         let settings = oauth::Settings {
             source: source.with_context(|| format!("{URL} must begin with https://, http:// or file:"))?,
             refresh_ms: self.number("sasl.oauthbearer.jwks.endpoint.refresh.ms", 3_600_000)?,
             audiences: items(&self.text("sasl.oauthbearer.expected.audience").unwrap_or_default())
                 .map(Into::into)
                 .collect(),
-            issuer: self.text("sasl.oauthbearer.expected.issuer"),
+            issuer,
             subject_claim: self.text("sasl.oauthbearer.sub.claim.name").unwrap_or("sub".into()),
             clock_skew_seconds: self.number("sasl.oauthbearer.clock.skew.seconds", 30)?,
         };

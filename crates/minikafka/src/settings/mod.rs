@@ -301,6 +301,16 @@ mod tests {
     }
 
     #[test]
+    fn tokens_need_an_issuer() {
+        let tokens = "listeners=SASL_PLAINTEXT://:9092\nsasl.enabled.mechanisms=OAUTHBEARER\n\
+            sasl.oauthbearer.jwks.endpoint.url=http://127.0.0.1:1/keys";
+        assert!(resolve(&[tokens]).err().unwrap().to_string().contains("needs sasl.oauthbearer.expected.issuer"));
+        for line in ["sasl.oauthbearer.expected.issuer=us", "sasl.oauthbearer.allow.unverified.issuer=true"] {
+            assert!(resolve(&[tokens, line]).is_ok());
+        }
+    }
+
+    #[test]
     fn a_bad_value_names_its_key() {
         let lines = [
             "node.id=-1",

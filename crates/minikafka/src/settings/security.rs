@@ -60,7 +60,8 @@ fn secret(values: &Values, key: &str) -> Result<Option<String>> {
 }
 
 fn access(values: &Values, node: &mut NodeConfig) -> Result<()> {
-    let mut super_users: Vec<String> =
+    let mut first_admin = None;
+    let super_users: Vec<String> =
         values.text("super.users").iter().flat_map(|all| all.split(';')).map(|one| one.trim().into()).collect();
     if let Some(password) = secret(values, "first.admin.password")? {
         let name = values.parsed("first.admin.user", "a plain name", |name| {
@@ -68,15 +69,17 @@ fn access(values: &Values, node: &mut NodeConfig) -> Result<()> {
                 .then(|| name.to_owned())
         })?;
         let name = name.unwrap_or("admin".into());
-        super_users.push(format!("User:{name}"));
+        first_admin = Some(format!("User:{name}"));
         node.first_user = Some(AlterUserRequest { name, set: salt_for_all(&password), remove: Vec::new() });
     }
     let standard =
         |class: &str| (class.ends_with("StandardAuthorizer") || class.ends_with("AclAuthorizer")).then_some(());
     let allow_without_acls = values.flag("allow.everyone.if.no.acl.found", false)?;
-    node.access = values
-        .parsed("authorizer.class.name", "StandardAuthorizer", standard)?
-        .map(|()| Access { super_users, allow_without_acls });
+    node.access = values.parsed("authorizer.class.name", "StandardAuthorizer", standard)?.map(|()| Access {
+        super_users,
+        first_admin,
+        allow_without_acls,
+    });
     Ok(())
 }
 

@@ -16,7 +16,7 @@ pub const NODE: &str = "Node";
 impl Node {
     pub(crate) fn may(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> bool {
         let Some(access) = &self.config().access else { return true };
-        if caller.principal == NODE || access.super_users.contains(&caller.principal) {
+        if caller.principal == NODE || access.is_super_user(caller) {
             return true;
         }
         let image = self.image();

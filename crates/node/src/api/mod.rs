@@ -49,6 +49,8 @@ const MAX_CLIENT_ID_BYTES: usize = 128;
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
     pub principal: String,
+    /// A token or a certificate has named it, and no password.
+    pub is_vouched_for: bool,
     pub host: String,
     /// The listener that it came in on.
     pub listener: String,
@@ -236,7 +238,7 @@ impl Node {
             return self.ask_controller(caller, request).await;
         }
         let not_one = || error!(NotController, "node {} is not a controller", self.config().id);
-        self.controller.as_ref().ok_or_else(not_one)?.administer(request).await
+        self.controller.as_ref().ok_or_else(not_one)?.administer(caller, request).await
     }
 
     async fn ask_controller(&self, caller: &Caller, request: Request) -> Result<Response> {
@@ -247,9 +249,16 @@ impl Node {
     }
 
     pub(crate) async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
-        let Forwarded { method, request, principal, host, listener, client_id } = call;
-        let caller =
-            Caller { principal, host, listener, client_id: client_id.into(), forwarded: true, ..Caller::default() };
+        let Forwarded { method, request, principal, host, listener, client_id, is_vouched_for } = call;
+        let caller = Caller {
+            principal,
+            is_vouched_for,
+            host,
+            listener,
+            client_id: client_id.into(),
+            forwarded: true,
+            ..Caller::default()
+        };
         Ok(ForwardedAnswer { response: self.dispatch(&caller, Request::decode(&method, request)?).await?.encode() })
     }
 
@@ -329,6 +338,7 @@ fn envelope(caller: &Caller, request: &Request) -> Body {
         host,
         listener,
         client_id: caller.client_id().into(),
+        is_vouched_for: caller.is_vouched_for,
     })
 }
 

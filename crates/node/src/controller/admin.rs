@@ -1,17 +1,18 @@
 //! The public calls that only the active controller can answer.
 
 use super::Controller;
+use crate::Caller;
 use futures::future::BoxFuture;
 use minikafka_metadata::Draft;
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::rpc::{Request, Response};
-use minikafka_types::{NodeId, Result, TopicId, error};
+use minikafka_types::{NodeId, Result, TopicId, ensure, error};
 
 impl Controller {
     /// Returns once every live broker knows of the change.
-    pub fn administer(&self, request: Request) -> BoxFuture<'_, Result<Response>> {
+    pub fn administer<'a>(&'a self, caller: &'a Caller, request: Request) -> BoxFuture<'a, Result<Response>> {
         Box::pin(async move {
             self.ensure_active()?;
             let policy = &self.context.config.policy;
@@ -48,9 +49,9 @@ impl Controller {
                 Request::Reassign(request) => {
                     Response::Reassign(self.change(false, |draft| draft.reassign(request).map(done)).await?)
                 }
-                Request::AlterUser(request) => {
-                    Response::AlterUser(self.change(false, |draft| draft.alter_user(request).map(done)).await?)
-                }
+                Request::AlterUser(request) => Response::AlterUser(
+                    self.change(false, |draft| self.alter_user(draft, caller, request).map(done)).await?,
+                ),
                 Request::AlterAcls(request) => {
                     Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
                 }
@@ -88,6 +89,22 @@ impl Controller {
             self.await_brokers(self.image().version).await;
             Ok(response)
         })
+    }
+
+    /// Never locks the last super user out, and never deletes one that the next controller would bring back.
+    fn alter_user(&self, draft: &mut Draft, caller: &Caller, request: &AlterUserRequest) -> Result<()> {
+        let Some(access) = &self.context.config.access else { return draft.alter_user(request) };
+        let had_one = access.has_super_user_in(&draft.image);
+        draft.alter_user(request)?;
+        // One with a certificate or a token has just shown that it can get in.
+        let caller_remains = access.is_super_user(caller) && caller.principal != format!("User:{}", request.name);
+        ensure!(
+            !had_one || access.has_super_user_in(&draft.image) || (caller_remains && access.first_admin.is_none()),
+            PolicyViolation,
+            "user {:?} is the last super user with a password: first name another in super.users, and create it",
+            request.name
+        );
+        Ok(())
     }
 
     async fn change<T>(&self, validate_only: bool, decision: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {

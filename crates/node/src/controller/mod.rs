@@ -182,7 +182,12 @@ impl Controller {
             draft.set_voters(raft_status.voters.clone());
             self.judge_brokers(draft);
             draft.seal_mirrors();
-            if let Some(user) = self.context.config.first_user.as_ref().filter(|_| draft.image.users.is_empty()) {
+            let config = &self.context.config;
+            let is_locked_out = config
+                .access
+                .as_ref()
+                .map_or(draft.image.users.is_empty(), |access| !access.has_super_user_in(&draft.image));
+            if let Some(user) = config.first_user.as_ref().filter(|_| is_locked_out) {
                 draft.alter_user(user)?;
             }
             Ok(())

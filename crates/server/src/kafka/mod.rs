@@ -148,7 +148,9 @@ pub(crate) async fn serve(
         }
     }
     let identity = login.as_ref().and_then(|login| login.identity.clone());
-    caller.principal = identity.as_ref().map_or(caller.principal, |identity| format!("User:{}", identity.user));
+    if let Some(identity) = &identity {
+        caller = identity.caller_on(&caller);
+    }
     let deleted = async {
         match identity.filter(|identity| identity.token.is_none()) {
             Some(identity) => listener.deleted(&identity.user).await,

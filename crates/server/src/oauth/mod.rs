@@ -5,6 +5,7 @@ mod source;
 pub use source::Source;
 
 use crate::sasl::Identity;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Validation, errors::ErrorKind};
 use minikafka_runtime::now_ms;
@@ -23,6 +24,7 @@ pub struct Settings {
     pub source: Source,
     pub refresh_ms: Millis,
     pub audiences: Vec<String>,
+    /// Absent only where the operator has asked for tokens of any issuer.
     pub issuer: Option<String>,
     pub subject_claim: String,
     pub clock_skew_seconds: u64,
@@ -106,6 +108,9 @@ impl Validator {
 
     pub async fn check(&self, token: &str) -> Result<Identity> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| refused("it is not a signed JWT"))?;
+        if has_critical_extensions(token) {
+            return Err(refused("its header has \"crit\", and no extension is understood here"));
+        }
         let keys = self.keys_for(header.kid.as_ref()).await;
         ensure!(!keys.is_empty(), Network, "this node could not get the keys that tokens are checked with");
         let Settings { audiences, issuer, subject_claim, clock_skew_seconds, .. } = &self.settings;
@@ -129,6 +134,12 @@ impl Validator {
         }
         Err(refusal)
     }
+}
+
+/// RFC 7515 has such a token refused unless every extension is understood. The library passes over them.
+fn has_critical_extensions(token: &str) -> bool {
+    let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default()).unwrap_or_default();
+    serde_json::from_slice(&header).map_or(true, |header: Value| header.get("crit").is_some())
 }
 
 fn explain(kind: &ErrorKind) -> String {
