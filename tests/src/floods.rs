@@ -1,10 +1,10 @@
 //! Kafka requests that ask for as much as they can, made from the table of APIs, so that none can be left out.
 
 use minikafka_server::kafka::layout::{Field, Layout, Length};
-use minikafka_server::kafka::{API_VERSIONS, Head, Layouts, layouts};
+use minikafka_server::kafka::{API_VERSIONS, Head, Layouts, layouts, parses};
 
 const LONG_TEXT_BYTES: usize = 30_000;
-/// Of a list of numbers, of a list of structs, and of one under long names. Each is just within what a request may weigh.
+/// Of a list of numbers, of a list of structs, and of one under long names. Each is near what a request may weigh.
 const NUMBERS: usize = 150_000;
 const STRUCTS: usize = 20_000;
 const UNDER_LONG_NAMES: usize = 500;
@@ -41,13 +41,15 @@ struct Shape {
     count: usize,
     /// Names are long in and under this. Empty, it stands for the whole request.
     long: Option<Path>,
+    /// The other lists are null, which mostly asks for everything.
+    has_null_lists: bool,
 }
 
-fn put_length(out: &mut Vec<u8>, written_as: Length, length: usize) {
+fn put_length(out: &mut Vec<u8>, written_as: Length, length: isize) {
     match written_as {
         Length::Int16 => out.extend((length as i16).to_be_bytes()),
         Length::Int32 => out.extend((length as i32).to_be_bytes()),
-        Length::Compact => prost::encoding::encode_varint(length as u64 + 1, out),
+        Length::Compact => prost::encoding::encode_varint((length + 1) as u64, out),
     }
 }
 
@@ -61,14 +63,14 @@ impl Shape {
                 Field::Fixed(size) => out.resize(out.len() + size, 0),
                 Field::Text(written_as) | Field::Bytes(written_as) => {
                     let length = if is_long { LONG_TEXT_BYTES } else { 1 };
-                    put_length(out, *written_as, length);
+                    put_length(out, *written_as, length as isize);
                     out.resize(out.len() + length, b't');
                 }
                 Field::Array(written_as, item) => {
                     let count = if path == self.flooded { self.count } else { usize::from(leads_on) };
                     let mut one = Vec::new();
                     self.write(item, &path, &mut one);
-                    put_length(out, *written_as, count);
+                    put_length(out, *written_as, if count == 0 && self.has_null_lists { -1 } else { count as isize });
                     out.extend(one.repeat(count));
                 }
                 Field::Optional(inner) if leads_on => {
@@ -86,7 +88,7 @@ fn shapes(body: &Layout) -> Vec<Shape> {
     let lists = lists(body, &[]);
     let mut shapes = vec![Shape { long: Some(Path::new()), ..Shape::default() }];
     for list in &lists {
-        let flooded = |count, long| Shape { flooded: list.path.clone(), count, long };
+        let flooded = |count, long| Shape { flooded: list.path.clone(), count, long, has_null_lists: false };
         shapes.push(flooded(if list.has_only_numbers { NUMBERS } else { STRUCTS }, None));
         shapes.push(flooded(UNDER_LONG_NAMES, Some(Path::new())));
         if list.has_only_numbers {
@@ -103,16 +105,35 @@ pub struct Flood {
     pub frame: Vec<u8>,
 }
 
+fn layouts_of(key: i16, version: i16) -> &'static Layouts {
+    layouts(Head { key, version, correlation: 0 }).unwrap()
+}
+
+fn frame(key: i16, version: i16, shape: &Shape) -> Vec<u8> {
+    let Layouts { header, body } = layouts_of(key, version);
+    let mut frame = Vec::new();
+    Shape::default().write(header, &[], &mut frame);
+    frame[..4].copy_from_slice(&[key.to_be_bytes(), version.to_be_bytes()].concat());
+    shape.write(body, &[], &mut frame);
+    frame
+}
+
+/// With as many items as it takes to still reach the handler.
+fn largest(key: i16, version: i16, mut shape: Shape) -> Flood {
+    while shape.count > 100 && !parses(frame(key, version, &shape).into()) {
+        shape.count /= 2;
+    }
+    Flood { description: format!("API {key} with {shape:?}"), frame: frame(key, version, &shape) }
+}
+
 /// For the newest version of every API.
 pub fn all() -> impl Iterator<Item = Flood> {
     API_VERSIONS.iter().flat_map(|&(key, _, version)| {
-        let Layouts { header, body } = layouts(Head { key, version, correlation: 0 }).unwrap();
-        shapes(body).into_iter().map(move |shape| {
-            let mut frame = Vec::new();
-            Shape::default().write(header, &[], &mut frame);
-            frame[..4].copy_from_slice(&[key.to_be_bytes(), version.to_be_bytes()].concat());
-            shape.write(body, &[], &mut frame);
-            Flood { description: format!("API {key} with {shape:?}"), frame }
-        })
+        shapes(&layouts_of(key, version).body).into_iter().map(move |shape| largest(key, version, shape))
     })
+}
+
+/// Requests that name nothing, with empty lists and with null ones.
+pub fn asking_for_all(key: i16, version: i16) -> [Vec<u8>; 2] {
+    [false, true].map(|has_null_lists| frame(key, version, &Shape { has_null_lists, ..Shape::default() }))
 }

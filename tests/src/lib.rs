@@ -4,6 +4,7 @@ pub mod apache;
 pub mod bank;
 pub mod connection;
 pub mod floods;
+pub mod grpc;
 pub mod history;
 pub mod jobs;
 pub mod oracle;

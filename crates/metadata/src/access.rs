@@ -68,6 +68,14 @@ impl Image {
         Some(denies.max() == Some(false))
     }
 
+    /// Whether every name of this kind may be described. `None` if no rule at all is about the kind.
+    pub fn describes_all(&self, principal: &str, host: &str, resource: Resource) -> Option<bool> {
+        let mut rules = self.acls.iter().filter(|acl| acl.resource() == resource).peekable();
+        rules.peek()?;
+        let binding = Vec::from_iter(rules.filter(|acl| binds(acl, principal, host, Operation::Describe)));
+        Some(binding.iter().any(|acl| !acl.prefixed && acl.name == "*") && binding.iter().all(|acl| !acl.deny))
+    }
+
     pub fn rules_every_topic(&self) -> bool {
         self.acls.iter().any(|acl| acl.resource() == Resource::Topic && !acl.prefixed && acl.name == "*")
     }

@@ -86,7 +86,7 @@ impl Draft {
         }
     }
 
-    /// Coordinators have worded and timed these, and keep their number down.
+    /// The caller has worded and timed these, and keeps their number down.
     pub fn add_group_events(&mut self, events: &[Event]) {
         for event in events {
             self.put(Change::Event(Event { sequence: self.image.last_event() + 1, ..event.clone() }));

@@ -3,7 +3,7 @@
 use crate::setting::Kind;
 use crate::topic_config::{self, STAMPED};
 use crate::{Draft, Image, Policy, TopicImage, setting};
-use minikafka_types::api::AlterSettingsRequest;
+use minikafka_types::api::{AlterSettingsRequest, Event};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{RuntimeSettings, metadata_record::Change};
 use minikafka_types::{NodeId, Result, ensure, error, text::list};
@@ -141,7 +141,15 @@ impl Draft {
         let has_room = !old.is_empty() || self.image.runtime_settings.len() < MAX_SCOPES;
         ensure!(has_room, PolicyViolation, "at most {MAX_SCOPES} brokers and groups can have settings of their own");
         let shown = list(values.iter().map(|(name, value)| format!("{name}={value}")));
-        self.add_event("settings_changed", "", || format!("the settings of {scope} are now: {shown}"));
+        let group = if let Scope::Group(name) = &scope { name.clone() } else { String::new() };
+        let text = format!("the settings of {scope} are now: {shown}");
+        self.add_group_events(&[Event {
+            time: self.wall_ms,
+            kind: "settings_changed".into(),
+            text,
+            group,
+            ..Event::default()
+        }]);
         let changed_stamps: Vec<&str> =
             STAMPED.into_iter().filter(|name| old.get(*name) != values.get(*name)).collect();
         self.put(scope.record(values));

@@ -1,6 +1,6 @@
 //! What all parts of a node share.
 
-use crate::findings::{Concern, Findings};
+use crate::findings::{Concern, Finding, Findings};
 use crate::peers::{Network, Peers};
 use crate::{NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
@@ -142,10 +142,12 @@ impl Context {
 
     /// Says what is wrong about `concern` now, if anything. A new finding is logged.
     pub fn report(&self, concern: Concern, finding: Option<Problem>) {
-        if let Some(new) = finding.as_ref().filter(|new| self.status.borrow().findings.0.get(&concern) != Some(new)) {
+        let is_new =
+            |new: &&Problem| self.status.borrow().findings.0.get(&concern).is_none_or(|old| old.problem != **new);
+        if let Some(new) = finding.as_ref().filter(is_new) {
             tracing::warn!("{}; {}", printable(&new.what), printable(&new.advice));
         }
-        self.report_quietly(concern, finding);
+        self.report_quietly(concern, finding.map(Finding::from));
     }
 
     /// Takes the node out of service. Its process then exits.
@@ -204,7 +206,7 @@ impl Context {
     }
 
     /// Like [`Self::report`], without a line in the log.
-    pub fn report_quietly(&self, concern: Concern, finding: Option<Problem>) {
+    pub fn report_quietly(&self, concern: Concern, finding: Option<Finding>) {
         self.edit_status(|status| match finding {
             None => drop(status.findings.0.remove(&concern)),
             Some(finding) => drop(status.findings.0.insert(concern, finding)),

@@ -3,7 +3,7 @@
 use minikafka_types::NodeId;
 use minikafka_types::api::Problem;
 use minikafka_types::format::{FormatLevel, RELEASE};
-use minikafka_types::internal::NodeReport;
+use minikafka_types::internal::{NamedProblem, NodeReport};
 use std::collections::BTreeMap;
 
 /// A node has at most one finding about each of these.
@@ -32,8 +32,21 @@ impl Concern {
     }
 }
 
+#[derive(Clone, PartialEq)]
+pub struct Finding {
+    /// Whoever sees the cluster's status sees this, so it names no topic, group or transactional id.
+    pub problem: Problem,
+    pub named: Option<NamedProblem>,
+}
+
+impl From<Problem> for Finding {
+    fn from(problem: Problem) -> Self {
+        Self { problem, named: None }
+    }
+}
+
 #[derive(Clone, Default, PartialEq)]
-pub struct Findings(pub BTreeMap<Concern, Problem>);
+pub struct Findings(pub BTreeMap<Concern, Finding>);
 
 impl Findings {
     pub fn report(&self, node: NodeId) -> NodeReport {
@@ -45,7 +58,8 @@ impl Findings {
         };
         for (concern, finding) in &self.0 {
             let list = if concern.is_warning() { &mut report.warnings } else { &mut report.problems };
-            list.push(finding.clone());
+            list.push(finding.problem.clone());
+            report.named.extend(finding.named.clone());
         }
         report
     }

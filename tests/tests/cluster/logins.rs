@@ -23,7 +23,7 @@ async fn start(url: &str, more: &[&str]) -> Cluster {
     cluster
 }
 
-fn log_in(kafka: &mut Connection, mechanism: &'static str, message: String) -> SaslAuthenticateResponse {
+pub fn log_in(kafka: &mut Connection, mechanism: &'static str, message: String) -> SaslAuthenticateResponse {
     assert_eq!(kafka.call(1, &SaslHandshakeRequest::default().with_mechanism(mechanism.into())).error_code, 0);
     kafka.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
 }

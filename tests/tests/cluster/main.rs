@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod failover;
 mod groups;
+mod hidden_names;
 mod insight;
 mod kafka;
 mod kafka_acls;

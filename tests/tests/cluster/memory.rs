@@ -2,7 +2,6 @@
 //! Meanwhile another client writes, and must not be kept waiting.
 
 use crate::*;
-use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use minikafka_client::{Compression, Record, api, transport::connect};
@@ -16,6 +15,7 @@ use minikafka_server::kafka::messages::streams::{
 };
 use minikafka_tests::connection::{Connection, encode};
 use minikafka_tests::floods::{self, Flood};
+use minikafka_tests::grpc::Raw;
 use minikafka_types::records;
 use prost::Message;
 use prost_types::{FileDescriptorSet, field_descriptor_proto::Label};
@@ -239,34 +239,6 @@ async fn g7_no_kafka_request_that_is_served_takes_much_memory() {
     bear(&mut cluster, "DescribeGroups from many", &encode(5, &request), 40);
 }
 
-/// A message that is encoded already.
-#[derive(Debug, Default)]
-struct Raw(Bytes);
-
-impl Message for Raw {
-    fn encode_raw(&self, out: &mut impl BufMut) {
-        out.put_slice(&self.0);
-    }
-
-    fn merge_field(
-        &mut self,
-        tag: u32,
-        kind: prost::encoding::WireType,
-        data: &mut impl bytes::Buf,
-        context: prost::encoding::DecodeContext,
-    ) -> Result<(), prost::DecodeError> {
-        prost::encoding::skip_field(kind, tag, data, context)
-    }
-
-    fn encoded_len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn clear(&mut self) {
-        self.0.clear();
-    }
-}
-
 /// For each list in a message, also within its parts: a message with `count` empty elements in that list.
 fn floods(files: &FileDescriptorSet, type_name: &str, count: usize) -> Vec<Vec<u8>> {
     let mut messages = files.file.iter().flat_map(|file| &file.message_type);
@@ -299,7 +271,7 @@ async fn g7_no_grpc_request_takes_much_memory() {
             let path = format!("/minikafka.v1.MiniKafka/{}", method.name()).parse().unwrap();
             let is_huge = flood.len() > 1 << 20;
             let codec = tonic_prost::ProstCodec::<Raw, Raw>::default();
-            let answer = stub.unary(tonic::Request::new(Raw(flood.into())), path, codec).await;
+            let answer = stub.unary(tonic::Request::new(Raw(flood)), path, codec).await;
             assert!(cluster.is_running(1), "{} ended the node", method.name());
             assert!(!is_huge || answer.unwrap_err().message().contains("split it up"), "{}", method.name());
             sent += 1;

@@ -14,9 +14,13 @@ use minikafka_types::{Code, Error, Result, ensure, error, rpc::Request};
 pub const NODE: &str = "Node";
 
 impl Node {
+    pub(super) fn is_unrestricted(&self, caller: &Caller) -> bool {
+        caller.principal == NODE || self.config().access.as_ref().is_none_or(|access| access.is_super_user(caller))
+    }
+
     pub(crate) fn may(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> bool {
         let Some(access) = &self.config().access else { return true };
-        if caller.principal == NODE || access.is_super_user(caller) {
+        if self.is_unrestricted(caller) {
             return true;
         }
         let image = self.image();

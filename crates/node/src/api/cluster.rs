@@ -127,6 +127,7 @@ impl Node {
         let mut reports: Vec<_> = relayed.filter(|report| report.node != node).cloned().collect();
         reports.push(self.context.status.borrow().findings.report(node));
         reports.sort_by_key(|report| report.node);
+        let reports = reports.into_iter().map(|report| self.with_names(caller, report)).collect();
         health::status(
             &image,
             &Viewpoint {
@@ -147,11 +148,8 @@ impl Node {
             .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
             .await;
         let image = self.image();
-        let sees_group =
-            |group: &str| group.is_empty() || self.may(caller, Operation::Describe, Resource::Group, group);
-        let visible =
-            |event: &Event| (event.topic.is_empty() || self.sees(caller, &event.topic)) && sees_group(&event.group);
-        let events = image.events.iter().filter(|event| event.sequence > request.after && visible(event));
+        let events =
+            image.events.iter().filter(|event| event.sequence > request.after && self.sees_event(caller, event));
         ListEventsResponse { events: events.map(|event| Event::clone(event)).collect() }
     }
 
@@ -167,8 +165,7 @@ impl Node {
         if !request.topic.is_empty() {
             return Ok(metrics.ledger.topics(|topic| topic == request.topic));
         }
-        let overview = metrics.ledger.overview(|topic| self.sees(caller, topic));
-        Ok(DescribeTrafficResponse { history: metrics.history.samples(), ..overview })
+        Ok(DescribeTrafficResponse { history: metrics.history.samples(), ..self.traffic_overview(caller) })
     }
 
     pub(super) async fn describe_replicas(

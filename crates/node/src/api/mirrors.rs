@@ -121,7 +121,7 @@ impl Node {
         let mut mirrors = Vec::new();
         for mirror in chosen {
             let mut described = self.mirrors()?.link(&mirror.name)?.describe(&image, mirror);
-            described.topics.retain(|topic| self.sees(caller, &topic.name));
+            self.hide_in_mirror(caller, &mut described);
             mirrors.push(described);
         }
         if request.local || mirrors.is_empty() {

@@ -18,6 +18,7 @@ mod settings;
 mod share;
 mod streams;
 mod transactions;
+mod visibility;
 
 pub use coordinators::Coordination;
 pub use enlisting::Named;

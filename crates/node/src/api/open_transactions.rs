@@ -2,14 +2,14 @@
 
 use super::Caller;
 use crate::Node;
-use crate::findings::Concern;
+use crate::findings::{Concern, Finding};
 use crate::markers::MARKER_MS;
 use crate::peers::unexpected;
 use minikafka_groups::PendingTransaction;
 use minikafka_metadata::health::problem;
 use minikafka_runtime::{sleep_ms, wall_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::internal::{FindOwners, OpenPart, Owner, Owners, PartitionKey};
+use minikafka_types::internal::{FindOwners, NamedProblem, OpenPart, Owner, Owners, PartitionKey};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::transaction::Outcome;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, Result, TRANSACTIONS_TOPIC, ensure, error};
@@ -37,29 +37,50 @@ impl Open {
         OpenPart { producer_id: self.producer_id, key: self.key }
     }
 
-    fn effect(&self) -> String {
+    /// `word` is given what it has done, once with its partition's name and once without.
+    fn finding(&self, transactional_id: Option<&str>, word: impl Fn(&str, Names) -> Problem) -> Finding {
         let seconds = wall_ms().saturating_sub(self.began_at) / 1000;
         let readers = if self.topic == OFFSETS_TOPIC { "the groups in" } else { "readers of" };
-        format!("has held {readers} {}/{} back for {seconds} s", self.topic, self.key.index)
+        let problem = word(&format!("has held readers back for {seconds} s"), Names::Hidden);
+        let effect = format!("has held {readers} {}/{} back for {seconds} s", self.topic, self.key.index);
+        let named = NamedProblem {
+            nameless: problem.what.clone(),
+            problem: word(&effect, Names::Shown),
+            topic: self.topic.clone(),
+            transactional_id: transactional_id.map(Into::into),
+        };
+        Finding { problem, named: Some(named) }
     }
 }
 
-fn long_transaction(open: &Open, id: &str, others: usize) -> Problem {
-    let others = if others > 0 { format!(", as have {others} more") } else { String::new() };
-    problem(
-        format!("transaction {id:?} {}{others}", open.effect()),
-        "readers of committed records get nothing newer until it ends or times out",
-        "`minikafka txn describe ID` shows it, and `txn abort ID` ends it".into(),
-    )
+#[derive(Clone, Copy, PartialEq)]
+enum Names {
+    Shown,
+    Hidden,
 }
 
-fn hanging_transaction(open: &Open) -> Problem {
+fn long_transaction(open: &Open, id: &str, others: usize) -> Finding {
+    let others = if others > 0 { format!(", as have {others} more") } else { String::new() };
+    open.finding(Some(id), |effect, names| {
+        let subject = if names == Names::Shown { format!("transaction {id:?}") } else { "a transaction".into() };
+        problem(
+            format!("{subject} {effect}{others}"),
+            "readers of committed records get nothing newer until it ends or times out",
+            "`minikafka txn describe ID` shows it, and `txn abort ID` ends it".into(),
+        )
+    })
+}
+
+fn hanging_transaction(open: &Open) -> Finding {
     let Open { topic, key, producer_id, .. } = open;
-    problem(
-        format!("a transaction of producer {producer_id}, which no coordinator knows of, {}", open.effect()),
-        "it will never time out; its marker or its coordinator's record was lost, so it may have been committed",
-        format!("abort it with `minikafka txn abort --topic {topic} -p {} --producer-id {producer_id}`", key.index),
-    )
+    open.finding(None, |effect, names| {
+        let topic = if names == Names::Shown { topic } else { "TOPIC" };
+        problem(
+            format!("a transaction of producer {producer_id}, which no coordinator knows of, {effect}"),
+            "it will never time out; its marker or its coordinator's record was lost, so it may have been committed",
+            format!("abort it with `minikafka txn abort --topic {topic} -p {} --producer-id {producer_id}`", key.index),
+        )
+    })
 }
 
 /// Keeps the cluster's status told of transactions that hold readers back.
@@ -121,18 +142,19 @@ impl Node {
                 .iter()
                 .find_map(|open| Some(long_transaction(open, &owner_of(open)?.transactional_id, ids.len() - 1))),
             Err(cause) => asked.first().map(|open| {
-                let what = format!("a transaction of producer {} {}", open.producer_id, open.effect());
-                problem(what, "it cannot end without its coordinator", format!("mend this first: {cause}"))
+                open.finding(None, |effect, _| {
+                    let what = format!("a transaction of producer {} {effect}", open.producer_id);
+                    problem(what, "it cannot end without its coordinator", format!("mend this first: {cause}"))
+                })
             }),
         };
         let hanging = asked.iter().find(|open| found.is_ok() && owner_of(open).is_none()).map(hanging_transaction);
         // Their texts change every second, so only their coming is logged.
         let was_hanging = self.context.status.borrow().findings.0.contains_key(&Concern::HangingTransaction);
-        if was_hanging {
-            self.context.report_quietly(Concern::HangingTransaction, hanging);
-        } else {
-            self.context.report(Concern::HangingTransaction, hanging);
+        if let Some(named) = hanging.iter().flat_map(|finding| &finding.named).find(|_| !was_hanging) {
+            tracing::warn!("{}; {}", named.problem.what, named.problem.advice);
         }
+        self.context.report_quietly(Concern::HangingTransaction, hanging);
         self.context.report_quietly(Concern::LongTransaction, long);
     }
 

@@ -132,7 +132,7 @@ impl Node {
         process::register(&mut all);
         let page = all.sub_registry_with_prefix("minikafka");
         register_counted(page, own);
-        register_traffic(page, own.ledger.overview(|topic| self.sees(caller, topic)));
+        register_traffic(page, self.traffic_overview(caller));
         register_lags(page, &lags);
         self.register_state(page, &status);
         self.register_logs(page, caller);
