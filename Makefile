@@ -4,8 +4,8 @@ BROWSER := tests/browser/node_modules/.bin
 # Built apart from the binary, which must not get the tests' switches for breaking safety rules.
 LAB := MINIKAFKA_TEST_BINARY=$(CURDIR)/$(BINARY) target/lab/lab
 OUTSIDE := cargo test --workspace --locked --test usage --test outside --
-# The release of format level 1.
-LEVEL_1 := 428d288
+# The last release, which has format level 5.
+LAST_RELEASE := d8754a8
 KAFKA_4 := 4.4.0
 KAFKA_3 := 3.9.1
 KAFKA_2 := 2.8.2
@@ -91,14 +91,14 @@ chaos: release lab ## Faults, power cuts and poor links on real processes (ONLY=
 	unshare --net --mount env $(LAB) chaos $(ONLY) --faults $(or $(FAULTS),200) --cuts $(or $(CUTS),100) \
 		--seconds $(or $(SECONDS),600) --seed $(or $(SEED),1)
 
-target/level-1/minikafka:
+target/level-5/minikafka:
 	mkdir -p $(@D)/source
-	git archive $(LEVEL_1) | tar -x -C $(@D)/source
+	git archive $(LAST_RELEASE) | tar -x -C $(@D)/source
 	cd $(@D)/source && cargo build --locked
 	cp $(@D)/source/target/debug/minikafka $@
 
-upgrade: release lab target/level-1/minikafka ## Roll a loaded cluster from the first release to this one, back and forward
-	$(LAB) upgrade $(CURDIR)/target/level-1/minikafka --seed $(or $(SEED),1)
+upgrade: release lab target/level-5/minikafka ## Roll a loaded cluster from the last release to this one, back and forward
+	$(LAB) upgrade $(CURDIR)/target/level-5/minikafka --seed $(or $(SEED),1)
 
 target/kubernetes:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge kubernetes-helm etcd kubernetes-server kubernetes-client

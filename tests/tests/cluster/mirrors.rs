@@ -108,7 +108,7 @@ async fn a_reader_s_rights_are_enough_and_its_password_shows_nowhere() {
     }
 }
 
-fn is_on_disk(cluster: &Cluster, text: &str) -> bool {
+pub fn is_on_disk(cluster: &Cluster, text: &str) -> bool {
     let mut grep = std::process::Command::new("grep");
     run(grep.args(["-rqF", text]).args(cluster.members.iter().map(|id| cluster.data(*id))), b"").status.success()
 }

@@ -2,6 +2,7 @@
 
 use crate::*;
 use kafka_protocol::messages::FindCoordinatorRequest;
+use minikafka_client::api::DescribeSettingsRequest;
 use minikafka_tests::connection::Connection;
 use minikafka_types::format::{FormatLevel, RELEASE};
 use serde_json::json;
@@ -25,14 +26,43 @@ fn assert_transactions_are_off(cluster: &Cluster) {
     assert!(cluster.log(1).contains("a client was refused: transactions need format level 3"));
 }
 
-#[tokio::test]
-async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_raised() {
+/// Not started yet.
+fn with_directory_of(level: u32) -> Cluster {
     let mut cluster = Cluster::new(Shape::Single);
     let mut unpack = std::process::Command::new("tar");
-    unpack.arg("-xzf").arg(project_path("tests/fixtures/level-1.tar.gz")).current_dir(cluster.dir.path());
+    unpack
+        .arg("-xzf")
+        .arg(project_path(&format!("tests/fixtures/level-{level}.tar.gz")))
+        .current_dir(cluster.dir.path());
     succeeded(run(&mut unpack, b""));
-    // The commit in it grows older every day.
+    // What is in it grows older every day.
     cluster.settings.push("offsets.retention.minutes=100000000".into());
+    cluster.settings.push("transactional.id.expiration.ms=6000000000000".into());
+    cluster
+}
+
+#[tokio::test]
+async fn c9_a_directory_of_level_5_opens_whole_and_its_mirror_s_password_is_sealed() {
+    let mut cluster = with_directory_of(5);
+    cluster.settings.push("cluster.secret=sixteen-characters".into());
+    cluster.start_all().await;
+    assert_eq!(cluster.text("consume kept -e").lines().count(), 20);
+    assert!(cluster.text("txn describe billing").contains("CompleteCommit"));
+    let request = DescribeSettingsRequest { topic: "kept".into(), ..Default::default() };
+    let settings = cluster.client().await.call(request).await.unwrap().settings;
+    assert!(settings.iter().any(|setting| setting.name == "flush.messages" && setting.value == "1"));
+    assert_eq!(cluster.text("consume kept -g readers -n 1"), "5\n");
+    assert!(crate::mirrors::is_on_disk(&cluster, "old-password"));
+
+    cluster.text("cluster upgrade --execute");
+    assert_eq!(cluster.text("consume kept -g workers --share -n 1"), "7\n");
+    eventually("the password is sealed", || !crate::mirrors::is_on_disk(&cluster, "old-password")).await;
+    assert_eq!(cluster.json("mirror list")[0]["name"], "old");
+}
+
+#[tokio::test]
+async fn c9_a_directory_of_level_1_opens_whole_before_and_after_the_level_is_raised() {
+    let mut cluster = with_directory_of(1);
     let stored_version = |cluster: &Cluster| {
         let meta = std::fs::read_to_string(cluster.data(1).join("meta.properties")).unwrap();
         meta.lines().find_map(|line| line.strip_prefix("version=")).unwrap().parse::<u32>().unwrap()
