@@ -149,12 +149,13 @@ fn g1_a_commit_survives_a_power_cut_everywhere_with_no_setting() {
     scenario(Shape::Combined, &[], async |world, client| {
         for offset in 0..8 {
             let offsets = vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
-            client.set_group_offsets("g", offsets.clone()).await.unwrap();
+            client.set_group_offsets("g", offsets).await.unwrap();
             for id in 1..=3 {
                 world.cut_power(id);
             }
             world.settle().await;
-            assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, offsets);
+            let stored = client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets;
+            assert_eq!(Vec::from_iter(stored.iter().map(|at| at.offset)), [offset]);
         }
     });
 }

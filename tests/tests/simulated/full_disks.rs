@@ -69,7 +69,8 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
     };
     for fault in [fill, thin_out] {
         scenario(Shape::Split, &[], async |world, client| {
-            let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+            let at =
+                |offset| vec![GroupOffset { topic: "t".into(), offset, as_of_epoch: Some(0), ..Default::default() }];
             client.set_group_offsets("g", at(7)).await.unwrap();
             sleep_ms(1000).await;
             fault(world, client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator);

@@ -9,14 +9,19 @@ use std::time::Duration;
 const KINDS: [Kind; 2] = [Kind::Kafka { more_settings: "" }, Kind::Minikafka];
 const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.interval.ms=200\ncontroller.quorum.fetch.timeout.ms=800\ncontroller.quorum.election.timeout.ms=500";
 
-const SETUP: [&str; 7] = [
+/// Each side has its own defaults, so minikafka syncs before it acknowledges and Kafka does not. On `*-unsynced`
+/// neither does, and on `single-synced` both do.
+const SETUP: [&str; 10] = [
     // Retention lets it be written for minutes on end.
     "create bulk -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0",
+    "create bulk-unsynced -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0,flush.messages=9223372036854775807",
     "create stock -count 24",
     "produce stock -size 1024 -megabytes 1000",
     "create steady -count 3",
+    "create steady-unsynced -count 3 -configs flush.messages=9223372036854775807",
     "create single -count 3",
-    "create synced -count 3 -configs flush.messages=1",
+    "create single-unsynced -count 3 -configs flush.messages=9223372036854775807",
+    "create single-synced -count 3 -configs flush.messages=1",
     "create ledger -count 3",
 ];
 
@@ -26,7 +31,7 @@ struct Case {
     rows: &'static [(&'static str, &'static str)],
 }
 
-const CASES: [Case; 8] = [
+const CASES: [Case; 11] = [
     Case {
         load: "produce bulk -size 1024",
         rows: &[("per_second", "produce 1 KiB (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB produced")],
@@ -39,11 +44,14 @@ const CASES: [Case; 8] = [
     },
     Case { load: "latency steady -count 1000", rows: &[("p99_ms", "end-to-end p99 at 1,000 records a second (ms)")] },
     Case { load: "unbatched single -count 100", rows: &[("per_second", "unbatched requests a second")] },
-    Case { load: "unbatched synced -count 100", rows: &[("per_second", "the same with flush.messages=1")] },
     Case {
         load: "transactions ledger -count 64",
         rows: &[("per_second", "transactions a second"), ("p99_ms", "p99 of a commit (ms)")],
     },
+    Case { load: "produce bulk-unsynced -size 1024", rows: &[("per_second", "neither syncs: produce 1 KiB (MB/s)")] },
+    Case { load: "latency steady-unsynced -count 1000", rows: &[("p99_ms", "neither syncs: end-to-end p99 (ms)")] },
+    Case { load: "unbatched single-unsynced -count 100", rows: &[("per_second", "neither syncs: unbatched requests")] },
+    Case { load: "unbatched single-synced -count 100", rows: &[("per_second", "both sync: unbatched requests")] },
 ];
 
 /// How many passes are averaged to see whether a side still speeds up. Single ones are too noisy.
