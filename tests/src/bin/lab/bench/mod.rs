@@ -4,6 +4,7 @@ mod basics;
 mod console;
 mod contender;
 mod copying;
+mod durability;
 mod failover;
 mod mirror;
 mod peer;
@@ -33,6 +34,8 @@ enum Section {
     Kafka,
     /// Beside Kafka, in /dev/shm
     KafkaTmpfs,
+    /// The default, beside topics that opt out of syncs
+    Durability,
     /// A share group, beside Kafka
     Shares,
     /// Copying from Kafka, beside MirrorMaker 2
@@ -83,6 +86,7 @@ impl Args {
             match section {
                 Section::Kafka => peer::table(&mut results, &std::env::temp_dir(), self.effort()),
                 Section::KafkaTmpfs => peer::table(&mut results, "/dev/shm".as_ref(), self.effort()),
+                Section::Durability => durability::table(&mut results, self.effort().round / 2),
                 Section::Shares => peer::shares(&mut results, self.effort()),
                 Section::Mirror => mirror::table(&mut results, if self.quick { 2 } else { 10 }).await,
                 Section::Quotas => quotas::table(&mut results, if self.quick { 5 } else { 30 }).await,

@@ -11,7 +11,7 @@ const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.inter
 
 /// Each side has its own defaults, so minikafka syncs before it acknowledges and Kafka does not. On `*-unsynced`
 /// neither does, and on `single-synced` both do.
-const SETUP: [&str; 10] = [
+pub const SETUP: [&str; 10] = [
     // Retention lets it be written for minutes on end.
     "create bulk -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0",
     "create bulk-unsynced -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0,flush.messages=9223372036854775807",
