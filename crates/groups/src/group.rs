@@ -6,7 +6,7 @@ use minikafka_types::api::{Event, GroupKind};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Member, Phase, StoredGroup, StoredOffset};
 use minikafka_types::{Millis, Result, ensure, error, text};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub struct Group {
@@ -20,6 +20,9 @@ pub struct Group {
     pub sessions: BTreeMap<String, Millis>,
     /// By when members must have handed partitions back.
     pub revocations: BTreeMap<String, Millis>,
+    /// Those among them that had never taken what they must hand back, as after a lost answer. Kafka's clients name
+    /// their partitions only when those change, so these will not say it again.
+    pub empty_handed: BTreeSet<String>,
     /// Classic members that wait for the current phase to end, and when it does at the latest.
     pub waiting: BTreeMap<String, Ticket>,
     pub phase_ends: Option<Millis>,
@@ -134,6 +137,7 @@ impl Group {
     pub fn take(&mut self, id: &str, effects: &mut Effects, why: minikafka_types::Error) -> Option<Member> {
         self.sessions.remove(id);
         self.revocations.remove(id);
+        self.empty_handed.remove(id);
         effects.replies.extend(self.waiting.remove(id).map(|ticket| (ticket, Err(why))));
         self.stored.members.remove(id).inspect(|_| self.changed = true)
     }

@@ -137,7 +137,9 @@ impl Group {
     pub(crate) fn reconcile(&mut self, id: &str, owned: Option<&BTreeSet<PartitionKey>>, now: Millis) {
         let Some(mut member) = self.stored.members.get(id).cloned() else { return };
         let was_revoking = !member.revoking.is_empty();
-        if was_revoking && !owned.is_some_and(|owned| member.revoking.iter().all(|key| !owned.contains(key))) {
+        let holds_none = |revoking: &[PartitionKey]| owned.map(|owned| revoking.iter().all(|key| !owned.contains(key)));
+        let was_empty_handed = self.empty_handed.remove(id);
+        if was_revoking && !holds_none(&member.revoking).unwrap_or(was_empty_handed) {
             return;
         }
         let held_since = assignment_epochs::held_since(&member);
@@ -158,6 +160,10 @@ impl Group {
             }
         } else {
             self.revocations.insert(id.into(), now + member.rebalance_timeout_ms);
+            // They go on only at its next heartbeat, since it may be taking them until it gets this answer.
+            if holds_none(&member.revoking) == Some(true) {
+                self.empty_handed.insert(id.into());
+            }
         }
         if self.stored.kind == GroupKind::Consumer {
             assignment_epochs::renew(&mut member, &held_since);

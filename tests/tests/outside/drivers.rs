@@ -206,7 +206,12 @@ impl Driver {
         cluster.text("topic delete compacted");
         if self.administers {
             call("delete t", b"");
-            assert_eq!(cluster.json("topic list"), serde_json::json!([]));
+            // The broker that is asked may hear of it later than the one that was told.
+            until(30_000, async || {
+                let left = cluster.json("topic list");
+                (left == serde_json::json!([])).then_some(()).ok_or(left.to_string())
+            })
+            .await;
         }
     }
 }

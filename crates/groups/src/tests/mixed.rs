@@ -102,9 +102,13 @@ impl Play {
         let sender = Sender { member: &client.id, instance: None, generation: client.epoch };
         match (client.style, client.stage) {
             (Style::New, _) => {
-                let reader =
-                    beat(coordinator, ticket as usize, &Reader { epoch: client.epoch, owned: client.owned.clone() }, 0)
-                        .unwrap();
+                let reader = beat(
+                    coordinator,
+                    ticket as usize,
+                    &Reader { epoch: client.epoch, owned: client.owned.clone(), has_reported: false },
+                    0,
+                )
+                .unwrap();
                 (client.epoch, client.owned) = (reader.epoch, reader.owned);
             }
             (style, Stage::Joins) => {

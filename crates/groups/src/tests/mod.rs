@@ -125,6 +125,8 @@ fn a_static_member_returns_without_a_rebalance_also_to_a_new_coordinator() {
 struct Reader {
     epoch: i32,
     owned: Vec<TopicPartition>,
+    /// Like Java's client, it names its partitions only after they have changed or a heartbeat has failed.
+    has_reported: bool,
 }
 
 fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> Result<Reader> {
@@ -133,11 +135,11 @@ fn beat(coordinator: &mut Coordinator, id: usize, reader: &Reader, ms: u64) -> R
         member_id: id.to_string(),
         member_epoch: reader.epoch,
         topics: Some(TopicNames::default()),
-        owned: Some(Partitions { partitions: reader.owned.clone() }),
+        owned: (!reader.has_reported).then(|| Partitions { partitions: reader.owned.clone() }),
         ..Default::default()
     };
     let answer = coordinator.heartbeat(request, &AROUND, at(ms))?;
-    Ok(Reader { epoch: answer.member_epoch, owned: answer.assigned })
+    Ok(Reader { epoch: answer.member_epoch, has_reported: answer.assigned == reader.owned, owned: answer.assigned })
 }
 
 fn settle(coordinator: &mut Coordinator, readers: &mut [Reader]) {
@@ -156,9 +158,17 @@ fn g2_a_partition_never_has_two_owners_through_lost_answers_and_new_coordinators
         for _ in 0..200 {
             let id = random.usize(..4);
             match random.u8(..10) {
-                0 => coordinator = reloaded(&mut coordinator, &mut log, 0),
+                0 => {
+                    coordinator = reloaded(&mut coordinator, &mut log, 0);
+                    for reader in &mut readers {
+                        reader.has_reported = false;
+                    }
+                }
                 1 => drop(beat(&mut coordinator, id, &Reader { epoch: -1, ..std::mem::take(&mut readers[id]) }, 0)),
-                2 => drop(beat(&mut coordinator, id, &readers[id], 0)),
+                2 => {
+                    let _lost = beat(&mut coordinator, id, &readers[id], 0);
+                    readers[id].has_reported = false;
+                }
                 _ => readers[id] = beat(&mut coordinator, id, &readers[id], 0).unwrap_or_default(),
             }
             let owned: Vec<i32> = readers.iter().flat_map(|reader| &reader.owned).map(|at| at.partition).collect();
@@ -167,6 +177,20 @@ fn g2_a_partition_never_has_two_owners_through_lost_answers_and_new_coordinators
         settle(&mut coordinator, &mut readers);
         assert!(readers.iter().all(|reader| reader.owned.len() == 3), "seed {seed}");
     }
+}
+
+#[test]
+fn partitions_that_a_member_never_heard_of_are_taken_back_without_its_word() {
+    let coordinator = &mut Coordinator::default();
+    let mut readers = vec![Reader::default(); 2];
+    settle(coordinator, &mut readers);
+    beat(coordinator, 1, &Reader { epoch: -1, ..std::mem::take(&mut readers[1]) }, 0).unwrap();
+    let lost = beat(coordinator, 0, &readers[0], 0).unwrap();
+    assert_eq!(lost.owned.len(), 12);
+    readers[0].has_reported = false;
+    readers[1] = beat(coordinator, 1, &readers[1], 0).unwrap();
+    settle(coordinator, &mut readers);
+    assert_eq!([0, 1].map(|id| readers[id].owned.len()), [6, 6]);
 }
 
 #[test]
