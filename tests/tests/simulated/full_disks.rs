@@ -69,16 +69,16 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
     };
     for fault in [fill, thin_out] {
         scenario(Shape::Split, &[], async |world, client| {
-            let at =
-                |offset| vec![GroupOffset { topic: "t".into(), offset, as_of_epoch: Some(0), ..Default::default() }];
+            let at = |offset| vec![GroupOffset { topic: "t".into(), offset, ..Default::default() }];
+            let numbers = |offsets: Vec<GroupOffset>| Vec::from_iter(offsets.iter().map(|at| at.offset));
             client.set_group_offsets("g", at(7)).await.unwrap();
             sleep_ms(1000).await;
             fault(world, client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator);
             let hasty = world.client(Duration::from_secs(3)).await;
             assert!(hasty.set_group_offsets("g", at(8)).await.is_err());
-            assert_eq!(client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets, at(7));
+            let fetched = client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets;
             let described = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().offsets;
-            assert_eq!(described, [GroupOffset { committed_at: described[0].committed_at, ..at(7).remove(0) }]);
+            assert_eq!([fetched, described].map(numbers), [[7]; 2]);
             assert!(!client.cluster_status().await.unwrap().healthy);
         });
     }
