@@ -50,7 +50,12 @@ struct Reread {
 impl TruncationSearch {
     pub fn run(&self) -> Result<TruncationPoint> {
         let last = &self.views[self.views.len() - 1];
-        let at = last.locate(self.layout.offset, true)?.at;
+        let mut walk = last.locate(self.layout.offset, true)?;
+        let at = walk.at;
+        // A flipped bit can make an earlier batch claim the offset, and all from there on would go.
+        if at.offset < self.layout.offset {
+            walk.next_batch()?;
+        }
         Ok(TruncationPoint {
             layout: self.layout,
             at,

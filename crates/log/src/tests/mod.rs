@@ -162,6 +162,22 @@ fn d2_no_flipped_bit_is_ever_served() {
 }
 
 #[test]
+fn d2_no_flipped_bit_makes_a_truncation_take_more_than_it_should() {
+    for bit in 0..8 * minikafka_types::batch::HEADER_BYTES {
+        let (disk, mut log) = filled(5);
+        disk.tamper(Path::new(FIRST), |bytes| {
+            let second = bytes.len() / 5;
+            bytes[second + bit / 8] ^= 1 << (bit % 8);
+        })
+        .unwrap();
+        if let Ok(point) = log.find_truncation(Offset(4)).run() {
+            log.truncate(point).unwrap();
+            assert_eq!(log.end(), Offset(4), "bit {bit}");
+        }
+    }
+}
+
+#[test]
 fn d2_damage_is_not_mistaken_for_a_torn_tail() {
     let (disk, _) = filled(5);
     disk.tamper(Path::new(FIRST), |bytes| bytes[7000] ^= 1).unwrap();
