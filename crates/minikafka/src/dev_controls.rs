@@ -1,9 +1,10 @@
 //! How `dev` breaks its own cluster, from keys or from a console, and the load that shows what that costs.
 
-use crate::load::{Load, Report};
+use crate::load::{Load, Report, Tally};
 use crate::local::LocalCluster;
 use anyhow::Result;
-use minikafka_client::{Client, Code};
+use minikafka_client::api::{MetadataRequest, TopicInfo};
+use minikafka_client::{Client, Code, Error};
 use minikafka_runtime::{Task, sleep_ms, spawn, within};
 use minikafka_survey::dev::{Command, Process, State};
 use parking_lot::Mutex;
@@ -16,6 +17,9 @@ use tokio::sync::watch;
 
 const TOPIC: &str = "load";
 const RATE: u64 = 500;
+const CHECK_EVERY_MS: u64 = 1000;
+/// While a check takes longer, what is lost is unknown.
+const VERDICT_LASTS_MS: u64 = 3000;
 /// A node can be paused in the middle of a command, and others wait behind it.
 const COMMAND_MS: u64 = 200;
 
@@ -23,7 +27,7 @@ pub struct DevControls {
     nodes: Mutex<Nodes>,
     load: Arc<Load>,
     writing: watch::Sender<bool>,
-    /// The result of the latest reading of everything written.
+    /// The result of the latest check, unless that has failed.
     verdict: Arc<Mutex<Option<Report>>>,
     _tasks: [Task; 2],
 }
@@ -112,15 +116,50 @@ async fn write(client: Client, load: Arc<Load>, mut writing: watch::Receiver<boo
     }
 }
 
-async fn check(client: Client, load: Arc<Load>, verdict: Arc<Mutex<Option<Report>>>) {
-    loop {
-        let written = load.progress().acknowledged;
-        // Each pass reads everything, so passes grow rarer as the log grows.
-        sleep_ms(1000 + written / 100).await;
-        if written > 0
-            && let Ok(report) = load.read_back(&client).await
-        {
-            *verdict.lock() = Some(report);
+/// What has been read back, and under which version of the metadata.
+#[derive(Default)]
+struct Checked {
+    version: u64,
+    tally: Tally,
+    report: Option<Report>,
+}
+
+impl Checked {
+    /// It reads nothing while nothing is written and the cluster does not change.
+    async fn renew(mut self, client: &Client, load: &Load) -> Result<Self> {
+        let metadata = client.call(MetadataRequest { topics: vec![TOPIC.into()], ..Default::default() }).await?;
+        if metadata.version != self.version {
+            self = Self { version: metadata.version, report: None, ..self };
         }
+        let written = load.progress();
+        let is_deleted = |topic: &TopicInfo| {
+            Error::check(topic.error.clone()).is_err_and(|error| error.code == Code::UnknownTopicOrPartition)
+        };
+        if metadata.topics.iter().any(is_deleted) {
+            self.report = Some(Report { lost: written.acknowledged, ..written });
+        } else if self.report.as_ref().is_none_or(|report| report.acknowledged < written.acknowledged) {
+            self.report = Some(load.read_on(client, &mut self.tally).await?);
+        }
+        Ok(self)
+    }
+}
+
+async fn check(client: Client, load: Arc<Load>, verdict: Arc<Mutex<Option<Report>>>) {
+    let mut checked = Checked::default();
+    loop {
+        sleep_ms(CHECK_EVERY_MS).await;
+        if load.progress().acknowledged == 0 {
+            continue;
+        }
+        let mut renewal = std::pin::pin!(checked.renew(&client, &load));
+        let renewed = match within(VERDICT_LASTS_MS, &mut renewal).await {
+            Some(renewed) => renewed,
+            None => {
+                *verdict.lock() = None;
+                renewal.await
+            }
+        };
+        checked = renewed.unwrap_or_default();
+        verdict.lock().clone_from(&checked.report);
     }
 }

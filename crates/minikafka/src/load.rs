@@ -1,7 +1,8 @@
 //! A steady load of numbered records, and the check that each acknowledged one is there once, in order, at its offset.
 
 use anyhow::Result;
-use minikafka_client::{Client, ConsumerOptions, Delivery, Producer, Record, Start, Stored};
+use minikafka_client::api::FetchRequest;
+use minikafka_client::{Client, Code, ConsumerOptions, Delivery, Producer, Record, Start, Stored};
 use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -35,9 +36,24 @@ pub struct Load {
     topic: String,
     run: u64,
     size: usize,
-    /// What became of each record so far, by number.
-    ledger: Mutex<(Vec<Fate>, Report)>,
+    ledger: Mutex<Ledger>,
     began: Start,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// What became of each record so far, by number.
+    fates: Vec<Fate>,
+    report: Report,
+    /// Since when a record has waited and none has been acknowledged. Failures do not end that.
+    paused_since: Option<u64>,
+}
+
+impl Ledger {
+    fn note_pause(&mut self) {
+        let pause_ms = self.paused_since.map_or(0, |since| now_ms() - since);
+        self.report.longest_pause_ms = self.report.longest_pause_ms.max(pause_ms);
+    }
 }
 
 impl Load {
@@ -59,7 +75,9 @@ impl Load {
 
     /// What the producer has seen so far.
     pub fn progress(&self) -> Report {
-        self.ledger.lock().1.clone()
+        let mut ledger = self.ledger.lock();
+        ledger.note_pause();
+        ledger.report.clone()
     }
 
     /// Writes to all partitions in turn until `stop`, then waits for the outstanding answers.
@@ -81,7 +99,7 @@ impl Load {
         sent: mpsc::Sender<(u64, Delivery)>,
     ) -> Result<()> {
         let started = now_ms();
-        let first = self.ledger.lock().0.len() as u64;
+        let first = self.ledger.lock().fates.len() as u64;
         for number in first.. {
             let due = started + (number - first) * 1000 / rate;
             let slot = sent.reserve().await?;
@@ -98,11 +116,14 @@ impl Load {
     async fn collect(&self, mut sent: mpsc::Receiver<(u64, Delivery)>) {
         let mut last_ack = 0;
         while let Some((sent_at, delivery)) = sent.recv().await {
+            self.ledger.lock().paused_since.get_or_insert(sent_at.max(last_ack));
             let outcome = delivery.await;
-            let (fates, report) = &mut *self.ledger.lock();
-            report.longest_pause_ms = report.longest_pause_ms.max(now_ms() - sent_at.max(last_ack));
+            let mut ledger = self.ledger.lock();
+            ledger.note_pause();
+            let Ledger { fates, report, paused_since } = &mut *ledger;
             match outcome {
                 Ok(stored) => {
+                    *paused_since = None;
                     report.acknowledged += 1;
                     last_ack = now_ms();
                     fates.push(Fate::Acknowledged(stored));
@@ -114,13 +135,50 @@ impl Load {
                 }
             }
         }
+        self.ledger.lock().paused_since = None;
     }
 
     /// Reads the topic and judges every record that was answered before the call.
     pub async fn read_back(&self, client: &Client) -> Result<Report> {
-        let mut tally = Tally::new(self.ledger.lock().clone());
+        let mut tally = Tally::default();
+        tally.take_in(&self.ledger.lock());
+        self.read(client, None, &mut tally).await?;
+        Ok(tally.report)
+    }
+
+    /// Like [`Self::read_back`], but it reads only what `tally` has not judged yet. After an error, that is spoilt.
+    pub async fn read_on(&self, client: &Client, tally: &mut Tally) -> Result<Report> {
+        if !self.still_holds(client, tally).await? {
+            *tally = Tally::default();
+        }
+        tally.take_in(&self.ledger.lock());
+        for partition in 0..client.topic(&self.topic).await?.partitions.len() as i32 {
+            self.read(client, Some(partition), tally).await?;
+        }
+        Ok(tally.report.clone())
+    }
+
+    /// A log can lose only its end or all of itself, so the last record that was judged speaks for those before it.
+    async fn still_holds(&self, client: &Client, tally: &Tally) -> Result<bool> {
+        for (&partition, &Judged { offset, number }) in &tally.last {
+            let request =
+                FetchRequest { topic: self.topic.clone(), partition, offset, max_bytes: 1, ..Default::default() };
+            let found = match client.call(request).await {
+                Err(error) if error.code == Code::OffsetOutOfRange => None,
+                fetched => fetched?.records.into_iter().next().filter(|record| record.offset == offset),
+            };
+            if found.and_then(|record| record.value).is_none_or(|value| value != self.value(number)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn read(&self, client: &Client, partition: Option<i32>, tally: &mut Tally) -> Result<()> {
         let mut options = ConsumerOptions::default();
-        options.start = self.began;
+        let left_off = partition.and_then(|partition| tally.last.get(&partition));
+        options.partition = partition;
+        options.start = left_off.map_or(self.began, |last| Start::Offset(last.offset + 1));
         options.stop_at_end = true;
         let mut consumer = client.consumer(&self.topic, options).await?;
         let run = format!("{:016x}", self.run);
@@ -135,30 +193,38 @@ impl Load {
                 );
             }
         }
-        Ok(tally.report)
+        Ok(())
     }
 }
 
-struct Tally {
+struct Judged {
+    offset: i64,
+    number: u64,
+}
+
+#[derive(Default)]
+pub struct Tally {
     fates: Vec<Fate>,
     seen: Vec<bool>,
     highest: BTreeMap<i32, u64>,
+    last: BTreeMap<i32, Judged>,
     report: Report,
 }
 
 impl Tally {
-    fn new((fates, report): (Vec<Fate>, Report)) -> Self {
-        Self {
-            seen: vec![false; fates.len()],
-            fates,
-            highest: BTreeMap::new(),
-            report: Report { lost: report.acknowledged, ..report },
-        }
+    /// What was acknowledged since the last time counts as lost until it is seen.
+    fn take_in(&mut self, Ledger { fates, report, .. }: &Ledger) {
+        self.fates.extend(&fates[self.fates.len()..]);
+        self.seen.resize(fates.len(), false);
+        let Report { duplicated, reordered, unexpected, .. } = self.report;
+        let lost = self.report.lost + report.acknowledged - self.report.acknowledged;
+        self.report = Report { lost, duplicated, reordered, unexpected, ..report.clone() };
     }
 
     fn see(&mut self, number: Option<u64>, at: Stored) {
         let Some(number) = number else { return self.report.unexpected += 1 };
         let Some(&fate) = self.fates.get(number as usize) else { return };
+        self.last.insert(at.partition, Judged { offset: at.offset, number });
         self.report.lost -= u64::from(fate == Fate::Acknowledged(at));
         self.report.unexpected += u64::from(fate == Fate::Refused);
         let highest = self.highest.entry(at.partition).or_default();
@@ -170,12 +236,21 @@ impl Tally {
     }
 }
 
+#[tokio::test]
+async fn a_pause_counts_before_it_ends() {
+    let load = Load::new("t", MIN_RECORD_BYTES);
+    load.ledger.lock().paused_since = Some(now_ms());
+    sleep_ms(20).await;
+    assert!(load.progress().longest_pause_ms >= 19);
+}
+
 #[test]
 fn each_kind_of_fault_is_counted() {
     let at = |offset| Stored { partition: 0, offset };
     let judge = |log: &[u64]| {
         let fates = vec![Fate::Acknowledged(at(0)), Fate::Acknowledged(at(1)), Fate::Unknown, Fate::Refused];
-        let mut tally = Tally::new((fates, Report { acknowledged: 2, ..Report::default() }));
+        let mut tally = Tally::default();
+        tally.take_in(&Ledger { fates, report: Report { acknowledged: 2, ..Report::default() }, paused_since: None });
         for (number, offset) in log.iter().zip(0..) {
             tally.see(Some(*number), at(offset));
         }

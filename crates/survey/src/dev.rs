@@ -68,7 +68,7 @@ pub struct State {
     pub acknowledged: u64,
     pub failed: u64,
     pub longest_pause_ms: u64,
-    /// These two are absent until the load has been read back once.
+    /// These two are absent while the load cannot be read back.
     pub lost: Option<u64>,
     pub doubled: Option<u64>,
 }
