@@ -225,7 +225,13 @@ impl Image {
     }
 
     /// Restless groups must not push the last failover out, so they make way once they have half the room.
+    /// Nor may one of them push out the others'.
     fn put_event(&mut self, event: Event) {
+        let of_its_group = |place: &usize| !event.group.is_empty() && self.events[*place].group == event.group;
+        let own = Vec::from_iter((0..self.events.len()).filter(of_its_group));
+        if own.len() >= EVENTS_KEPT / 20 {
+            self.events.remove(own[0]);
+        }
         if self.events.len() == EVENTS_KEPT {
             let mut of_groups = (0..EVENTS_KEPT).filter(|place| !self.events[*place].group.is_empty());
             let oldest = of_groups.next().filter(|_| of_groups.count() >= EVENTS_KEPT / 2);
