@@ -132,6 +132,7 @@ impl Session {
             member_epoch,
             instance_id: None,
             offsets: marks.iter().map(offset).collect(),
+            all_or_none: false,
         }
     }
 

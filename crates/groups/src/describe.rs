@@ -2,10 +2,11 @@
 
 use crate::consumer_protocol::{MAX_ITEMS, classic_partitions, metadata, topics_within};
 use crate::{Coordinator, group::Group, offsets::Lookup, streams};
-use minikafka_types::Result;
 use minikafka_types::api::{GroupInfo, GroupKind, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Member, PartitionKey, Phase, StoredGroup};
+use minikafka_types::{Code, Error, Result};
 use std::cell::Cell;
+use std::ops::Bound;
 
 pub fn named(member: &Member, keys: &[PartitionKey]) -> Vec<TopicPartition> {
     let name = |key: &PartitionKey| {
@@ -85,6 +86,10 @@ fn outline(name: &str, group: &StoredGroup) -> GroupInfo {
 impl Coordinator {
     pub fn describe(&self, name: &str, lookup: Lookup) -> Result<GroupInfo> {
         let Group { stored: group, offsets: stored_offsets, queues, .. } = self.existing(name)?;
+        let is_partly_hidden = Cell::new(false);
+        let note_denial =
+            |error: &Error| is_partly_hidden.update(|was| was || error.code == Code::TopicAuthorizationFailed);
+        let lookup: Lookup = &|topic, partition| lookup(topic, partition).inspect_err(note_denial);
         let mut offsets = self.offsets(name, lookup);
         for at in &mut offsets {
             at.committed_at = stored_offsets.get(&(at.topic.clone(), at.partition)).map(|stored| stored.committed_at);
@@ -92,11 +97,20 @@ impl Coordinator {
         offsets.extend(queues.offsets(lookup));
         let room = Cell::new(MAX_ITEMS);
         let members = group.members.values().map(|member| member_info(group, member, &room)).collect();
-        Ok(GroupInfo { members, offsets, ..outline(name, group) })
+        Ok(GroupInfo { members, offsets, is_partly_hidden: is_partly_hidden.get(), ..outline(name, group) })
     }
 
     /// Without members and offsets.
     pub fn list(&self) -> impl Iterator<Item = GroupInfo> {
         self.groups.iter().map(|(name, group)| outline(name, &group.stored))
+    }
+
+    /// Those that come after `name`, in order.
+    pub fn names_after(&self, name: &str) -> impl Iterator<Item = &String> {
+        self.groups.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(name, _)| name)
+    }
+
+    pub fn outline(&self, name: &str) -> Result<GroupInfo> {
+        Ok(outline(name, &self.existing(name)?.stored))
     }
 }

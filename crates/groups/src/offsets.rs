@@ -41,6 +41,11 @@ pub(crate) fn checked_offset(
     Ok((Place { group: group.into(), topic, partition }, stored))
 }
 
+pub(crate) fn check_all<T>(checked: &[Result<T>], all_or_none: bool) -> Result<()> {
+    let refusal = checked.iter().find_map(|one| one.as_ref().err()).filter(|_| all_or_none);
+    refusal.map_or(Ok(()), |refusal| Err(refusal.clone()))
+}
+
 pub(crate) fn keys_of(checked: &[Result<(Place, StoredOffset)>]) -> impl Iterator<Item = PartitionKey> {
     checked.iter().flatten().map(|(place, stored)| PartitionKey { topic_id: stored.topic_id, index: place.partition })
 }
@@ -53,8 +58,9 @@ impl Coordinator {
     }
 
     pub fn commit(&mut self, request: CommitOffsetsRequest, lookup: Lookup, now: Now) -> Result<Vec<Result<()>>> {
-        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
+        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets, all_or_none } = request;
         let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
+        check_all(&checked, all_or_none)?;
         self.change(&name, now, |group, _| {
             group.check_has_offsets()?;
             // A consumer that assigns partitions to itself may still send an id.

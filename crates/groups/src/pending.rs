@@ -112,10 +112,11 @@ impl Coordinator {
         lookup: Lookup,
         now: Now,
     ) -> Result<Vec<Result<()>>> {
-        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets } = request;
+        let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets, all_or_none } = request;
         self.gate.on_enlisted(producer, stamp);
         self.gate.check(producer)?;
         let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
+        crate::offsets::check_all(&checked, all_or_none)?;
         self.change(&name, now, |group, _| {
             group.check_has_offsets()?;
             // Producers from before KIP-447 say nothing of their consumer.

@@ -3,7 +3,7 @@
 use crate::Image;
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, Problem};
 use minikafka_types::text::{list, sample};
-use minikafka_types::{NodeId, Typed, internal::NodeReport, internal::Voter};
+use minikafka_types::{Millis, NodeId, Typed, internal::NodeReport, internal::Voter};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the asked node can see for itself.
@@ -11,6 +11,8 @@ pub struct Viewpoint<'a> {
     pub node: NodeId,
     pub listener: &'a str,
     pub active_controller: Option<NodeId>,
+    /// For how long it has known none.
+    pub stale_ms: Option<Millis>,
     pub voters: &'a [Voter],
     pub live_controllers: BTreeSet<NodeId>,
     /// Controllers that run with another metadata log than the one that has their vote.
@@ -22,7 +24,31 @@ pub struct Viewpoint<'a> {
 }
 
 pub fn problem(what: String, risk: &str, advice: String) -> Problem {
-    Problem { what, risk: risk.into(), advice }
+    Problem { what, risk: risk.into(), advice, ..Default::default() }
+}
+
+fn no_quorum(view: &Viewpoint, has_metadata: bool) -> Problem {
+    let heard = list(&view.live_controllers);
+    let voters = list(view.voters.iter().map(Voter::node));
+    let majority = view.voters.len() / 2 + 1;
+    let running = view.voters.iter().filter(|voter| view.live_controllers.contains(&voter.node())).count();
+    let risk = if has_metadata {
+        "no leader can be replaced and no topic changed; what is shown here is stale"
+    } else {
+        "this node has not read the metadata since it started, so it shows no topics; that does not mean that any is lost"
+    };
+    let advice = if running < majority {
+        format!(
+            "start or reconnect controllers until {majority} of them run; if they have new addresses, put those in \
+             controller.quorum.voters on every node"
+        )
+    } else {
+        format!(
+            "enough controllers run, so if this lasts, they cannot reach each other or have lost their directories; \
+             one that came back empty has no vote, so restart them on their own disks until {majority} have those"
+        )
+    };
+    problem(format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node), risk, advice)
 }
 
 /// Several nodes may have found the same thing.
@@ -71,6 +97,13 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     let mut stalled = Vec::new();
     let mut thin = Vec::new();
     let mut moving = 0;
+    let mut total = 0;
+    // Without a quorum nobody is fenced, so the metadata goes on naming the dead.
+    let is_unfenced_dead =
+        |id: &NodeId| view.active_controller.is_none() && nodes.get(id).is_some_and(|node| !node.alive);
+    let unfenced_dead = BTreeSet::from_iter(nodes.keys().copied().filter(is_unfenced_dead));
+    let mut leaderless = Vec::new();
+    let mut held_up = Vec::new();
     let mut awaited = BTreeSet::new();
     let mut without_directory = BTreeSet::new();
     let mut behind = BTreeSet::new();
@@ -83,13 +116,19 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         }
         let label = || if (view.visible)(&topic.name) { topic.label(partition) } else { "(hidden)".into() };
         moving += u32::from(!partition.target.is_empty());
+        total += 1;
         let owed = partition.present_replicas();
+        let is_frozen_below_minimum = view.active_controller.is_none() && !topic.is_writable(partition);
         if partition.leader.is_none() {
             offline.push(label());
             without_directory.extend(partition.absent.iter().map(|copy| copy.broker));
             awaited.extend(
                 partition.eligible.iter().chain(&partition.last_known_eligible).filter(|id| !image.is_live(**id)),
             );
+        } else if partition.leader.is_some_and(|leader| unfenced_dead.contains(&leader)) {
+            leaderless.push(label());
+        } else if partition.isr.iter().any(|id| unfenced_dead.contains(id)) || is_frozen_below_minimum {
+            held_up.push(label());
         } else if partition.isr.len() < owed.len() {
             thin.push(label());
             behind.extend(owed.iter().filter(|id| !partition.isr.contains(id)));
@@ -99,20 +138,18 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
 
     let mut problems = Vec::new();
     let dead: Vec<NodeId> = nodes.values().filter(|node| !node.alive).map(|node| NodeId(node.id)).collect();
-    if view.active_controller.is_none() {
-        let heard = list(&view.live_controllers);
-        let voters = list(view.voters.iter().map(Voter::node));
+    let stopped = [&leaderless[..], &held_up].concat();
+    if !stopped.is_empty() {
         problems.push(problem(
-            format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node),
-            "no leader can be replaced and no topic changed; what is shown here may be stale",
-            format!(
-                "start or reconnect controllers until {} of them run; if they have new addresses, put those in \
-                 controller.quorum.voters on every node",
-                view.voters.len() / 2 + 1
-            ),
+            format!("writes have stopped in {} of {total} partitions: {}", stopped.len(), sample(&stopped)),
+            "they wait for replicas that this node does not hear, and only a quorum can go on without those",
+            "bring the quorum back".into(),
         ));
     }
-    if image.brokers.is_empty() {
+    if view.active_controller.is_none() {
+        problems.push(no_quorum(view, image.version > 0));
+    }
+    if image.brokers.is_empty() && view.active_controller.is_some() {
         problems.push(problem(
             "no broker has joined".into(),
             "nothing can be stored",
@@ -189,9 +226,11 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         healthy: problems.is_empty(),
         controller: view.active_controller.into_wire(),
         controller_epoch: image.controller.epoch,
-        under_replicated: thin.len() as u32,
-        offline: offline.len() as u32,
-        under_min_isr: stalled.len() as u32,
+        under_replicated: (thin.len() + held_up.len()) as u32,
+        offline: (offline.len() + leaderless.len()) as u32,
+        under_min_isr: (stalled.len() + held_up.len()) as u32,
+        partitions: total,
+        stale_ms: view.stale_ms.filter(|_| view.active_controller.is_none() && image.version > 0),
         nodes: nodes.into_values().collect(),
         problems,
         moving,

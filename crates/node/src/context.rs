@@ -41,6 +41,8 @@ pub struct Context {
     /// The latest that this node's replicas have acted on.
     pub applied: watch::Sender<Arc<Image>>,
     pub view: watch::Sender<View>,
+    /// Since when that has had no active controller.
+    pub adrift_since: parking_lot::Mutex<Option<Millis>>,
     pub status: watch::Sender<Status>,
     /// As in `status`, for the path of every write.
     disk_full: AtomicBool,
@@ -116,6 +118,7 @@ impl Context {
             received: Default::default(),
             applied: Default::default(),
             view: Default::default(),
+            adrift_since: Default::default(),
             status: Default::default(),
             disk_full: AtomicBool::new(false),
             stranger: Default::default(),

@@ -80,6 +80,8 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
         let own = context.config.controller_address.as_ref();
         let mut voters = context.voters();
         let active = view.borrow_and_update().active().map(|(address, _)| address.clone());
+        let adrift_since = context.adrift_since.lock().unwrap_or_else(now_ms);
+        *context.adrift_since.lock() = active.is_none().then_some(adrift_since);
         voters.extend(view.borrow().0.values().filter(|_| active.is_none()).flat_map(|link| link.voters.clone()));
         if active.is_none() {
             // The controllers that call this one may be all that it knows of its cluster.

@@ -134,5 +134,5 @@ pub async fn measure(calls: &impl Calls, groups: Vec<GroupInfo>, patience_ms: Mi
 }
 
 pub async fn all_groups(calls: &impl Calls) -> Result<Vec<GroupInfo>> {
-    Ok(calls.call(ListGroupsRequest { details: true, local: false }).await?.groups)
+    Ok(calls.call(ListGroupsRequest { details: true, ..Default::default() }).await?.groups)
 }

@@ -1,6 +1,7 @@
 //! From a place as people name it to an offset.
 
 use crate::{Place, ask};
+use jiff::tz::Offset;
 use minikafka_runtime::{now_ms, sleep_ms, wall_ms};
 use minikafka_types::api::{FoundOffset, Isolation, ListOffsetsRequest, OffsetQuery, Seek};
 use minikafka_types::{Code, Error, Millis, Result, Start, error, rpc::Calls};
@@ -10,15 +11,21 @@ const QUERIES_PER_CALL: usize = 20_000;
 const RETRY_MS: Millis = 50;
 
 /// Milliseconds since 1970: from that number, an ISO 8601 time, or a span before now such as `-5m`.
-/// A time without an offset is in UTC.
+/// A time without an offset is in UTC, and one without a date is today's.
 pub fn time(text: &str) -> Result<i64, String> {
+    let text = text.trim_end_matches("UTC").trim_end();
     let ago = || {
         let span: jiff::Span = text.strip_prefix('-')?.parse().ok()?;
         let span = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
         Some(wall_ms().saturating_sub(span.abs().as_millis().try_into().ok()?).max(0))
     };
-    let civil = || text.parse::<jiff::civil::DateTime>().and_then(|at| jiff::tz::Offset::UTC.to_timestamp(at));
-    let absolute = || text.parse::<jiff::Timestamp>().or_else(|_| civil()).ok().map(|at| at.as_millisecond());
+    let today = || {
+        let is_bare = text.contains(':') && !text.contains(['+', '-', '[']);
+        let clock = text.parse::<jiff::civil::Time>().ok().filter(|_| is_bare)?;
+        Some(Offset::UTC.to_datetime(jiff::Timestamp::from_millisecond(wall_ms()).ok()?).date().to_datetime(clock))
+    };
+    let civil = || Offset::UTC.to_timestamp(text.parse().ok().or_else(today)?).ok();
+    let absolute = || text.parse::<jiff::Timestamp>().ok().or_else(civil).map(|at| at.as_millisecond());
     let millis = text.parse().ok().or_else(ago).or_else(absolute).filter(|millis| *millis >= 0);
     millis.ok_or("expected milliseconds since 1970, a time such as 2026-01-31T09:30:00Z, or one ago such as -5m".into())
 }
@@ -64,7 +71,7 @@ pub(crate) async fn look_up(
     results
 }
 
-/// What a partition holds for a reader of committed records, and where a [`Start`] is.
+/// What a partition holds for a reader, and where a [`Start`] is.
 #[derive(Clone, Copy, Debug)]
 pub struct Located {
     pub start: i64,
@@ -97,14 +104,20 @@ fn locate_among(found: &[Result<FoundOffset>], wanted: Start) -> Result<Located>
 }
 
 /// One result for each place. It rides through a failover for as long as it has patience.
-pub async fn locate(calls: &impl Calls, places: &[Place], wanted: Start, patience_ms: Millis) -> Vec<Result<Located>> {
+pub async fn locate(
+    calls: &impl Calls,
+    places: &[Place],
+    wanted: Start,
+    isolation: Isolation,
+    patience_ms: Millis,
+) -> Vec<Result<Located>> {
     let mut seeks = vec![(Seek::Start, 0), (Seek::End, 0)];
     if let Start::Time(at) = wanted {
         seeks.push((Seek::Time, at));
     }
     let mut queries = Vec::new();
     for place in places {
-        queries.extend(seeks.iter().map(|(seek, at)| query(place, *seek, *at, Isolation::Committed)));
+        queries.extend(seeks.iter().map(|(seek, at)| query(place, *seek, *at, isolation)));
     }
     let deadline = now_ms() + patience_ms;
     loop {
@@ -121,6 +134,8 @@ pub async fn locate(calls: &impl Calls, places: &[Place], wanted: Start, patienc
 fn times_are_absolute_or_ago() {
     assert_eq!(start("@2026-01-01T00:00"), Ok(Start::Time(1_767_225_600_000)));
     assert_eq!(start("-5"), Ok(Start::BeforeEnd(5)));
+    assert_eq!(time("2026-01-01 00:00:00.250 UTC"), Ok(1_767_225_600_250));
+    assert_eq!(time("00:00:01.500 UTC").map(|at| at % 86_400_000), Ok(1500));
     for (text, span_ms) in [("@-90s", 90_000), ("-1h30m", 5_400_000), ("@-2d", 172_800_000)] {
         let before = wall_ms();
         let Ok(Start::Time(at)) = start(text) else { panic!("{text}") };

@@ -68,7 +68,8 @@ pub async fn plan(calls: &impl Calls, wish: &Wish, patience_ms: Millis) -> Resul
     }
     ensure!(!topics.is_empty(), InvalidRequest, "group {group:?} has no offsets yet, so name a topic");
     let places = chosen_places(calls, wish, topics).await?;
-    let located = locate(calls, &places, wish.to, patience_ms).await;
+    // An open transaction holds readers back, and has no say in where they are sent.
+    let located = locate(calls, &places, wish.to, Isolation::Uncommitted, patience_ms).await;
     let mut steps = Vec::new();
     for (place, located) in places.into_iter().zip(located) {
         steps.push(Step { old: old.get(&place).copied(), new: located?.within_log(&place)?, place });
@@ -80,9 +81,14 @@ pub async fn commit(calls: &impl Calls, group: &str, offsets: Vec<(Place, i64)>)
     let offset = |(Place { topic, partition }, offset)| GroupOffset { topic, partition, offset, ..Default::default() };
     let offsets = Vec::from_iter(offsets.into_iter().map(offset));
     let known = calls.call(DescribeGroupRequest { group: group.into() }).await;
+    let all_or_none = true;
     let answer = match known.map(|info| info.kind()) {
-        Ok(GroupKind::Share) => calls.call(ResetShareOffsetsRequest { group: group.into(), offsets }).await?,
-        _ => calls.call(CommitOffsetsRequest { group: group.into(), offsets, ..Default::default() }).await?,
+        Ok(GroupKind::Share) => {
+            calls.call(ResetShareOffsetsRequest { group: group.into(), offsets, all_or_none }).await?
+        }
+        _ => {
+            calls.call(CommitOffsetsRequest { group: group.into(), offsets, all_or_none, ..Default::default() }).await?
+        }
     };
     answer.outcomes.into_iter().try_for_each(|outcome| Error::check(outcome.error))
 }

@@ -78,7 +78,7 @@ impl Tree {
             root.add_topic(topic);
         }
         if path.contains("consumers") {
-            for group in calls.call(ListGroupsRequest { details: true, local: false }).await?.groups {
+            for group in calls.call(ListGroupsRequest { details: true, ..Default::default() }).await?.groups {
                 root.add_group(group);
             }
         }

@@ -92,6 +92,13 @@ impl Coordinator {
         self.decide(id, StoredTransaction { producer: bumped(open.producer), previous, ..open }, Outcome::Abort, now);
     }
 
+    /// So that an operator who has looked at one transaction does not abort the next.
+    pub fn check_began_at(&self, id: &str, started_at: i64) -> Result<()> {
+        let is_meant = self.existing(id)?.started_at == Some(started_at);
+        ensure!(is_meant, InvalidTxnState, "nothing was aborted: that transaction of {id:?} has ended");
+        Ok(())
+    }
+
     /// An operator's abort.
     pub fn abort(&mut self, id: &str, now: Now) -> Result<()> {
         let known = self.existing(id)?.clone();

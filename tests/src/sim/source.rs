@@ -126,7 +126,9 @@ impl SourceBroker for Session {
 
     async fn groups(&mut self) -> Result<Vec<SourceGroup>> {
         let mut groups = Vec::new();
-        for GroupInfo { group, .. } in self.call(ListGroupsRequest { details: false, local: true }).await?.groups {
+        for GroupInfo { group, .. } in
+            self.call(ListGroupsRequest { details: false, local: true, ..Default::default() }).await?.groups
+        {
             let offsets = self.call(FetchOffsetsRequest { group: group.clone() }).await.map(|found| found.offsets);
             groups.push(SourceGroup { name: group, offsets });
         }

@@ -46,7 +46,10 @@ async fn search(visit: &Visit<'_>, topic: &TopicInfo, partitions: &[i32], search
     let cursor = cursor(&visit.query);
     let mut offsets = BTreeMap::<i32, Range<i64>>::new();
     let mut failure = None;
-    for (partition, located) in partitions.iter().zip(locate(&visit.calls, &places, start, LOCATE_MS).await) {
+    for (partition, located) in partitions
+        .iter()
+        .zip(locate(&visit.calls, &places, start, minikafka_types::api::Isolation::Committed, LOCATE_MS).await)
+    {
         let left_off = cursor.get(partition).copied();
         match located {
             Ok(at) => {

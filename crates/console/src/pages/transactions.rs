@@ -58,6 +58,6 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
 }
 
 pub async fn abort(visit: &Visit<'_>) -> Result<String> {
-    visit.call(AbortTransactionRequest { transactional_id: visit.query.get("id").into() }).await?;
+    visit.call(AbortTransactionRequest { transactional_id: visit.query.get("id").into(), started_at: None }).await?;
     Ok(link("/transactions", "done", "aborted"))
 }

@@ -314,20 +314,26 @@ impl Coordinator {
         now: Now,
     ) -> Result<Vec<Result<()>>> {
         let name = &request.group;
+        let check = |GroupOffset { topic, partition: index, offset, .. }: &GroupOffset| {
+            let state = lookup(topic, *index)?;
+            ensure!((0..1 << 62).contains(offset), InvalidRequest, "{offset} is no offset");
+            let mut queue = Queue::beginning_at(topic.clone(), *offset, &state.losses);
+            queue.first_partitions = Some(naming(state.key())?.partitions);
+            Ok((state.key(), queue))
+        };
+        let checked = Vec::from_iter(request.offsets.iter().map(check));
+        crate::offsets::check_all(&checked, request.all_or_none)?;
         self.change(name, now, |group, _| {
             group.check_can_be(GroupKind::Share)?;
             ensure!(group.stored.members.is_empty(), NonEmptyGroup, "group {name:?} has members; stop them first");
             group.become_share_group()?;
-            let reset = |GroupOffset { topic, partition: index, offset, .. }: &GroupOffset| {
-                let state = lookup(topic, *index)?;
-                ensure!((0..1 << 62).contains(offset), InvalidRequest, "{offset} is no offset");
-                let present_partitions = naming(state.key())?.partitions;
-                let mut queue = Queue::beginning_at(topic.clone(), *offset, &state.losses);
-                queue.first_partitions = group.queues.first_partitions(state.topic_id).or(Some(present_partitions));
-                group.queues.insert(state.key(), queue);
+            let reset = |checked: Result<(PartitionKey, Queue)>| {
+                let (key, mut queue) = checked?;
+                queue.first_partitions = group.queues.first_partitions(key.topic_id).or(queue.first_partitions);
+                group.queues.insert(key, queue);
                 Ok(())
             };
-            Ok(request.offsets.iter().map(reset).collect())
+            Ok(checked.into_iter().map(reset).collect())
         })
     }
 

@@ -36,8 +36,13 @@ fn reloaded(old: &mut Coordinator, log: &mut Vec<Record>, ms: u64) -> Coordinato
 
 fn commit(coordinator: &mut Coordinator, member: &str, member_epoch: i32) -> Result<(), Code> {
     let offsets = vec![GroupOffset { topic: "t".into(), offset: 5, ..Default::default() }];
-    let request =
-        CommitOffsetsRequest { group: "g".into(), member_id: member.into(), member_epoch, offsets, instance_id: None };
+    let request = CommitOffsetsRequest {
+        group: "g".into(),
+        member_id: member.into(),
+        member_epoch,
+        offsets,
+        ..Default::default()
+    };
     coordinator.commit(request, &lookup, at(0)).map(drop).map_err(|error| error.code)
 }
 
@@ -225,7 +230,7 @@ fn a_commit_from_an_earlier_epoch_counts_for_the_partitions_that_were_held_all_a
             member_id: "0".into(),
             member_epoch: first_epoch,
             offsets,
-            instance_id: None,
+            ..Default::default()
         };
         let stamp = minikafka_types::internal::Stamp { number: 1, ..Default::default() };
         let pending = coordinator.commit_in_transaction(request.clone(), Default::default(), stamp, &lookup, at(0));

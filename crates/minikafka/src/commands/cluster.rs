@@ -142,7 +142,7 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
     });
     table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS", "RELEASE"], rows)?;
     for (kind, found) in [("problem", &status.problems), ("warning", &status.warnings)] {
-        for Problem { what, risk, advice } in found {
+        for Problem { what, risk, advice, .. } in found {
             let [what, risk, advice] = [what, risk, advice].map(|text| printable(text));
             line(format!("\n{kind}: {what}\n   risk: {risk}\n     do: {advice}"))?;
         }

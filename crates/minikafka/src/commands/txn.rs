@@ -47,7 +47,7 @@ impl Command {
             }
             Self::Abort { id, .. } => {
                 let id = id.unwrap_or_default();
-                client.call(AbortTransactionRequest { transactional_id: id.clone() }).await?;
+                client.call(AbortTransactionRequest { transactional_id: id.clone(), started_at: None }).await?;
                 Ok(done(as_json, json!({ "id": id }), format!("the transaction of {id} is aborted"))?)
             }
         }

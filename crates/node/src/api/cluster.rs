@@ -4,6 +4,7 @@ use super::{Caller, MAX_WAIT_MS, coordinators::is_reserved};
 use crate::Node;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_metadata::{Image, TopicImage};
+use minikafka_runtime::now_ms;
 use minikafka_types::api::*;
 use minikafka_types::{Code, NodeId, Result, Typed, internal::Voter};
 
@@ -110,6 +111,11 @@ impl Node {
         }
     }
 
+    /// For how long it has known no active controller, and so has heard of no change.
+    pub fn adrift_ms(&self) -> Option<u64> {
+        self.context.adrift_since.lock().map(|since| now_ms().saturating_sub(since))
+    }
+
     pub(super) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {
         let voters = self.context.voters();
         let image = self.image();
@@ -134,6 +140,7 @@ impl Node {
                 node,
                 listener,
                 active_controller,
+                stale_ms: Some(self.adrift_ms().unwrap_or(0)),
                 voters: &voters,
                 live_controllers,
                 amnesiacs,

@@ -214,6 +214,7 @@ impl Node {
                 member.classic_metadata = Default::default();
                 member.classic_assignment = Default::default();
                 member.topic_regex = None;
+                group.is_partly_hidden = true;
             }
         }
         GroupInfo { coordinator: self.config().id.0, ..group }
@@ -224,26 +225,32 @@ impl Node {
         let mut groups = Vec::new();
         let Ok(topic) = image.topic(OFFSETS_TOPIC) else { return Ok(ListGroupsResponse::default()) };
         let lookup = |topic: &str, partition| self.partition_for(caller, Operation::Describe, topic, partition);
+        let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
+        let sought = request.containing.to_lowercase();
+        let is_sought = |name: &str| sought.is_empty() || name.to_lowercase().contains(&sought);
+        let is_wanted =
+            |name: &&String| is_sought(name) && self.may(caller, Operation::Describe, Resource::Group, name);
         let mut bytes = 0;
         for index in self.coordinators().map_or(Ok(Vec::new()), |coordinators| coordinators.led(topic))? {
             let listed = self.coordinators()?.read(index, Reading::Description, |all| {
-                let describe = |outline: GroupInfo| {
-                    let group = if request.details { all.describe(&outline.group, &lookup)? } else { outline };
+                let describe = |name: &String| {
+                    let group = if request.details { all.describe(name, &lookup)? } else { all.outline(name)? };
                     bytes += prost::Message::encoded_len(&group);
                     ensure!(bytes <= MAX_LISTING_BYTES, MessageTooLarge, "the groups are too large to list in detail");
                     Ok(group)
                 };
-                all.list().map(describe).collect()
+                all.names_after(&request.after).filter(is_wanted).take(limit).map(describe).collect()
             });
             let listed: Vec<GroupInfo> = listed.await?;
-            let visible =
-                listed.into_iter().filter(|group| self.may(caller, Operation::Describe, Resource::Group, &group.group));
-            groups.extend(visible.map(|group| self.shown(caller, group)));
+            groups.extend(listed.into_iter().map(|group| self.shown(caller, group)));
         }
         for leader in if request.local { BTreeSet::new() } else { self.other_coordinators(topic)? } {
-            groups.extend(self.forward(caller, leader, ListGroupsRequest { local: true, ..request }).await?.groups);
+            let theirs = self.forward(caller, leader, ListGroupsRequest { local: true, ..request.clone() }).await?;
+            // A broker of the last release gives all.
+            groups.extend(theirs.groups.into_iter().filter(|one| one.group > request.after && is_sought(&one.group)));
         }
         groups.sort_by(|one, other| one.group.cmp(&other.group));
+        groups.truncate(limit);
         Ok(ListGroupsResponse { groups })
     }
 

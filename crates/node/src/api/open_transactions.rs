@@ -254,7 +254,10 @@ impl Node {
         // A marker in this partition alone would tear a transaction that can still commit.
         let part = OpenPart { producer_id, key: replica.key };
         if let Some(Owner { transactional_id, .. }) = self.find_owners(vec![part], Asking::Confirmed).await?.pop() {
-            return Box::pin(self.call(&Caller::node(), AbortTransactionRequest { transactional_id })).await;
+            return Box::pin(
+                self.call(&Caller::node(), AbortTransactionRequest { transactional_id, started_at: None }),
+            )
+            .await;
         }
         tracing::warn!("{replica}: aborting the hanging transaction of producer {producer_id}");
         if let Some(pending) = pending {

@@ -30,7 +30,7 @@ pub(super) fn transactional_id_of(request: &Request) -> Option<&str> {
     match request {
         Request::InitTransactions(InitTransactionsRequest { transactional_id, .. })
         | Request::DescribeTransaction(DescribeTransactionRequest { transactional_id })
-        | Request::AbortTransaction(AbortTransactionRequest { transactional_id }) => Some(transactional_id),
+        | Request::AbortTransaction(AbortTransactionRequest { transactional_id, .. }) => Some(transactional_id),
         Request::EndTransaction(EndTransactionRequest { producer, .. })
         | Request::ReleaseTransactionalId(ReleaseTransactionalIdRequest { producer }) => {
             Some(producer.as_ref().map_or("", |producer| &producer.transactional_id))
@@ -154,8 +154,12 @@ impl Node {
                 self.drive(id, |machine, now| machine.release(id, producer, now)).await?;
                 Response::ReleaseTransactionalId(Done {})
             }
-            Request::AbortTransaction(_) => {
-                self.drive(id, |machine, now| machine.abort(id, now).map(Progress::Done)).await?;
+            Request::AbortTransaction(AbortTransactionRequest { started_at, .. }) => {
+                let abort = |machine: &mut Coordinator, now| {
+                    started_at.map_or(Ok(()), |started_at| machine.check_began_at(id, started_at))?;
+                    machine.abort(id, now).map(Progress::Done)
+                };
+                self.drive(id, abort).await?;
                 tracing::info!(
                     "{} has aborted the transaction of {id:?}",
                     minikafka_types::text::printable(&caller.principal)
@@ -194,14 +198,16 @@ impl Node {
         let mut listing = ListTransactionsResponse::default();
         let coordinators = &self.coordination()?.transactions;
         for index in coordinators.led(topic)? {
-            let listed: Vec<_> = coordinators.read(index, Reading::Description, |all| Ok(all.list().collect())).await?;
+            let is_wanted = |info: &TransactionInfo| !request.unfinished_only || info.state().is_unfinished();
+            let list = |all: &Coordinator| Ok(Vec::from_iter(all.list().filter(is_wanted)));
+            let listed = coordinators.read(index, Reading::Description, list).await?;
             let own = |info| TransactionInfo { coordinator: self.config().id.0, ..info };
             listing.transactions.extend(listed.into_iter().filter(is_visible).map(own));
             let fits = prost::Message::encoded_len(&listing) <= MAX_LISTING_BYTES;
             ensure!(fits, MessageTooLarge, "the transactional ids are too many to list");
         }
         for leader in if request.local { BTreeSet::new() } else { self.other_coordinators(topic)? } {
-            let theirs = self.forward(caller, leader, ListTransactionsRequest { local: true }).await?;
+            let theirs = self.forward(caller, leader, ListTransactionsRequest { local: true, ..request }).await?;
             listing.transactions.extend(theirs.transactions);
         }
         Ok(listing)

@@ -4,14 +4,14 @@ use super::Caller;
 use crate::Node;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{Describe, DescribeConfigs};
-use minikafka_types::api::{DescribeTrafficResponse, Event, MirrorInfo, Resource};
+use minikafka_types::api::{DescribeTrafficResponse, Event, MirrorInfo, Problem, Resource};
 use minikafka_types::internal::{NamedProblem, NodeReport};
 
 const HIDDEN: &str = "(hidden)";
 
 impl Node {
     /// Whether the caller may know of every name of this kind, as it must to be shown text that can hold any.
-    fn sees_all(&self, caller: &Caller, resource: Resource) -> bool {
+    pub fn sees_all(&self, caller: &Caller, resource: Resource) -> bool {
         let Some(access) = &self.config().access else { return true };
         let image = self.image();
         self.is_unrestricted(caller)
@@ -32,13 +32,14 @@ impl Node {
     /// Puts names into those of a node's findings whose names the caller may all know.
     pub(super) fn with_names(&self, caller: &Caller, mut report: NodeReport) -> NodeReport {
         for NamedProblem { nameless, problem, topic, transactional_id } in std::mem::take(&mut report.named) {
-            let sees_id = transactional_id.is_none_or(|id| self.may(caller, Describe, Resource::TransactionalId, &id));
+            let may_see = |id: &String| self.may(caller, Describe, Resource::TransactionalId, id);
+            let sees_id = transactional_id.as_ref().is_none_or(may_see);
             let mut findings = report.problems.iter_mut().chain(&mut report.warnings);
             if let Some(finding) = findings.find(|finding| finding.what == nameless)
                 && sees_id
                 && self.sees(caller, &topic)
             {
-                *finding = problem;
+                *finding = Problem { transactional_id: transactional_id.unwrap_or_default(), ..problem };
             }
         }
         report

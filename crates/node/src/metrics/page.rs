@@ -222,7 +222,11 @@ impl Node {
 
     async fn worst_lags(&self, caller: &Caller) -> Vec<GroupLag> {
         let calls = self.on_behalf_of(caller);
-        let listed = within(LAG_PATIENCE_MS, self.call(caller, ListGroupsRequest { details: true, local: true })).await;
+        let listed = within(
+            LAG_PATIENCE_MS,
+            self.call(caller, ListGroupsRequest { details: true, local: true, ..Default::default() }),
+        )
+        .await;
         let groups = listed.and_then(Result::ok).unwrap_or_default().groups;
         let mut lags = lag::in_records(&calls, groups, LAG_PATIENCE_MS).await;
         lags.sort_by_cached_key(|group| Reverse(group.records()));

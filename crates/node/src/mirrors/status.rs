@@ -85,6 +85,7 @@ impl Mirrors {
                 what: running.get(&mirror.name)?.link.trouble(image, mirror)?,
                 risk: "what is new at the source is missing here".into(),
                 advice: format!("`minikafka mirror status {}` says why", mirror.name),
+                ..Default::default()
             })
         })
     }

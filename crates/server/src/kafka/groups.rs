@@ -187,7 +187,7 @@ pub async fn describe(exchange: Exchange, request: ConsumerGroupDescribeRequest)
 }
 
 pub async fn list_groups(exchange: Exchange, request: ListGroupsRequest) -> ListGroupsResponse {
-    let listed = exchange.call(api::ListGroupsRequest { details: false, local: true }).await;
+    let listed = exchange.call(api::ListGroupsRequest { local: true, ..Default::default() }).await;
     let passes = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
     };

@@ -30,6 +30,7 @@ macro_rules! given_offsets {
             member_epoch: $request.$epoch,
             instance_id: owned(&$request.group_instance_id),
             offsets: offsets.collect(),
+            all_or_none: false,
         }
     }};
 }

@@ -174,7 +174,11 @@ pub async fn alter_offsets(
         offset: at.start_offset,
         ..Default::default()
     }));
-    let reset = api::ResetShareOffsetsRequest { group: request.group_id.to_string(), offsets: offsets.clone() };
+    let reset = api::ResetShareOffsetsRequest {
+        group: request.group_id.to_string(),
+        offsets: offsets.clone(),
+        all_or_none: false,
+    };
     let answer = exchange.call(reset).await;
     let mut response =
         build!(AlterShareGroupOffsetsResponse { error_code: exchange.code(&answer), error_message: message(&answer) });

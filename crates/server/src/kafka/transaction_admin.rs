@@ -54,7 +54,7 @@ async fn matching(exchange: &Exchange, request: &ListTransactionsRequest) -> Res
     let pattern = whole_name_pattern(request.transactional_id_pattern.as_deref().unwrap_or_default())?;
     let states: BTreeSet<&str> = request.state_filters.iter().map(|state| state.as_str()).collect();
     let producer_ids: BTreeSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
-    let all = exchange.call(api::ListTransactionsRequest { local: true }).await?.transactions;
+    let all = exchange.call(api::ListTransactionsRequest { local: true, unfinished_only: false }).await?.transactions;
     let shown = all.into_iter().filter_map(|info| {
         let state = info.state().name();
         let producer = info.producer?;

@@ -52,7 +52,10 @@ pub async fn answer(calls: &impl Calls, topic: &TopicInfo, query: &Params) -> Re
     };
     let places = Vec::from_iter(partitions.map(|partition| Place::new(&topic.name, partition)));
     let mut lines = String::new();
-    for (place, located) in places.iter().zip(places::locate(calls, &places, start, PATIENCE_MS).await) {
+    for (place, located) in places
+        .iter()
+        .zip(places::locate(calls, &places, start, minikafka_types::api::Isolation::Committed, PATIENCE_MS).await)
+    {
         let located = located?;
         let mut offset = located.within_log(place)?;
         while offset < located.end && left > 0 && lines.len() < FULL_BYTES {
