@@ -28,12 +28,15 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "Less than a tenth of the disk is free." }
       - alert: MinikafkaGroupFallingBehind
-        expr: max by (group) (minikafka_group_lag_seconds) > 300 and max by (group) (minikafka_group_members) > 0
+        expr: max by (group) (minikafka_group_lag_seconds) > 300
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "Group {{ $labels.group }} is minutes behind; `minikafka group describe` says where." }
       - alert: MinikafkaMirrorBehind
-        expr: max by (mirror) (minikafka_mirror_lag_seconds) > 60 or max by (mirror) (minikafka_mirror_stopped_topics) > 0
+        expr: >-
+          max by (mirror) (minikafka_mirror_lag_seconds) > 60
+          or max by (mirror) (minikafka_mirror_stopped_topics) > 0
+          or max by (mirror) (minikafka_mirror_unmeasured_partitions) > 0
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "Mirror {{ $labels.mirror }} lacks what its source has; `minikafka mirror status` says why." }

@@ -46,7 +46,7 @@ impl maud::Render for Chart<'_> {
     fn render(&self) -> Markup {
         let top = ceiling(self.lines.iter().flat_map(|line| &line.values).flatten().copied().max().unwrap_or(0));
         let steps = self.lines.first().map_or(0, |line| line.values.len());
-        let latest = |line: &Line| line.values.last().copied().flatten().map_or("–".into(), self.unit);
+        let latest = |line: &Line| line.values.last().copied().flatten().map_or("unknown".into(), self.unit);
         html! {
             figure.card.chart {
                 figcaption {

@@ -1,22 +1,32 @@
 //! What is around every page.
 
-use crate::widgets::{error_box, text};
+use crate::widgets::{error_box, lasting, text};
 use crate::{Mode, Peer, ROOT, Visit};
 use maud::{DOCTYPE, Markup, html};
+use minikafka_survey::words::span;
 use minikafka_types::Error;
+use minikafka_types::api::Operation::{self, Describe, DescribeConfigs};
 
-/// Each with its path, and how the paths of the pages under it begin.
-const SECTIONS: [(&str, &str, &[&str]); 10] = [
-    ("Cluster", "", &[]),
-    ("Topics", "/topics", &["/topics", "/new-topic"]),
-    ("Groups", "/groups", &["/group", "/reset"]),
-    ("Events", "/events", &[]),
-    ("Transactions", "/transactions", &[]),
-    ("Moves", "/moves", &[]),
-    ("Mirrors", "/mirrors", &[]),
-    ("Access", "/access", &[]),
-    ("Quotas", "/quotas", &[]),
-    ("Metadata", "/tree", &[]),
+struct Section {
+    name: &'static str,
+    path: &'static str,
+    /// How the paths of the pages under it begin.
+    below: &'static [&'static str],
+    /// On the cluster.
+    needs: Option<Operation>,
+}
+
+const SECTIONS: [Section; 10] = [
+    Section { name: "Cluster", path: "", below: &[], needs: Some(Describe) },
+    Section { name: "Topics", path: "/topics", below: &["/topics", "/new-topic"], needs: None },
+    Section { name: "Groups", path: "/groups", below: &["/group", "/reset"], needs: None },
+    Section { name: "Events", path: "/events", below: &[], needs: Some(Describe) },
+    Section { name: "Transactions", path: "/transactions", below: &[], needs: None },
+    Section { name: "Moves", path: "/moves", below: &[], needs: Some(Describe) },
+    Section { name: "Mirrors", path: "/mirrors", below: &[], needs: Some(Describe) },
+    Section { name: "Access", path: "/access", below: &[], needs: Some(Describe) },
+    Section { name: "Quotas", path: "/quotas", below: &[], needs: Some(DescribeConfigs) },
+    Section { name: "Metadata", path: "/tree", below: &[], needs: None },
 ];
 
 pub struct Page {
@@ -51,6 +61,7 @@ fn notice(code: &str) -> Option<&'static str> {
         "written" => "The record was written.",
         "reset" => "The offsets were moved.",
         "aborted" => "The transaction was aborted.",
+        "previewed" => "Nothing was moved, since the form had changed. This is the new preview.",
         _ => return None,
     })
 }
@@ -79,46 +90,57 @@ fn brand() -> Markup {
 pub fn whole(visit: &Visit, page: Page, refusal: Option<&Error>, peers: &[Peer]) -> Markup {
     let node = visit.calls.node.config().id;
     let body = html! {
-        a.skip href="#main" { "Skip to the content" }
-        header {
-            (brand())
-            nav aria-label="Sections" {
-                @for (name, path, below) in SECTIONS {
-                    @let is_here = visit.path == path || below.iter().any(|start| visit.path.starts_with(start));
-                    a href={ (ROOT) (path) } aria-current=[is_here.then_some("page")] { (name) }
+            a.skip href="#main" { "Skip to the content" }
+            header {
+                (brand())
+                nav aria-label="Sections" {
+                    @let offered = SECTIONS.into_iter().filter(|section| section.needs.is_none_or(|needs| visit.may_on_cluster(needs)));
+                    @for Section { name, path, below, .. } in offered {
+                        @let is_here = visit.path == path || below.iter().any(|start| visit.path.starts_with(start));
+                        a href={ (ROOT) (path) } aria-current=[is_here.then_some("page")] { (name) }
+                    }
                 }
-            }
-            .corner {
-                @if visit.console.settings.mode == Mode::ReadOnly { span.badge { "read-only" } }
-                span #served-by .quiet data-node=(node) { "via node " (node) }
-                button #freeze .plain type="button" aria-pressed="false" hidden { "Freeze" }
-                button #theme .plain type="button" hidden { "Theme" }
-                @if visit.can_log_out {
-                    form method="post" action={ (ROOT) "/logout" } {
-                        button.plain { "Log out " (text(visit.calls.caller.principal.trim_start_matches("User:"))) }
+                .corner {
+                    @if visit.console.settings.mode == Mode::ReadOnly { span.badge { "read-only" } }
+                    span #served-by .quiet data-current data-node=(node) { "via node " (node) }
+                    button #freeze .plain type="button" aria-pressed="false" hidden { "Freeze" }
+                    button #theme .plain type="button" hidden { "Theme" }
+                    @if visit.can_log_out {
+                        form method="post" action={ (ROOT) "/logout" } {
+                            button.plain { "Log out " (text(visit.calls.caller.principal.trim_start_matches("User:"))) }
+                        }
                     }
                 }
             }
-        }
-        #lost .banner.bad role="alert" hidden {
-            strong { "Node " (node) ", which served this page, does not answer." }
-            " What you see is stale. "
-            @for peer in peers {
-                a data-peer href={ (peer.origin) (visit.query.at(visit.path)) } { "Go on through node " (peer.id) } " "
+            #lost .banner.bad role="alert" hidden {
+                strong { "Node " (node) ", which served this page, does not answer." }
+                " What you see is stale. "
+                @for peer in peers {
+                    a data-peer href={ (peer.origin) (visit.query.at(visit.path)) } { "Go on through node " (peer.id) } " "
+                }
             }
-        }
-        main #main tabindex="-1" {
-            @if let Ok(Some(dead)) = visit.query.number::<i32>("after") {
-                p.banner.warn role="status" { "Node " (dead) " stopped answering, so this page now comes from node " (node) "." }
+            main #main tabindex="-1" {
+                @if let Ok(Some(dead)) = visit.query.number::<i32>("after") {
+                    p.banner.warn.title role="status" {
+                        span { "Node " (dead) " stopped answering, so this page now comes from node " (node) "." }
+                        a data-dismiss href=(lasting(visit).at(visit.path)) { "Dismiss" }
+                    }
+                }
+                @if let Some(notice) = notice(visit.query.get("done")).filter(|_| refusal.is_none()) {
+                    p.banner.good role="status" { (notice) }
+                }
+                @if let Some(refusal) = refusal { (error_box(refusal)) }
+                #stale .banner.warn role="status" hidden {}
+                @let adrift_ms = visit.calls.node.adrift_ms();
+                p #quorum .banner.bad data-current hidden[adrift_ms.is_none()] {
+                    @if let Some(age_ms) = adrift_ms {
+                        strong { "Node " (node) " has had no quorum for " (span(age_ms as i64)) "." }
+                        " What it shows of topics, leaders, replicas and events is at least that old."
+                    }
+                }
+    (page.body)
             }
-            @if let Some(notice) = notice(visit.query.get("done")).filter(|_| refusal.is_none()) {
-                p.banner.good role="status" { (notice) }
-            }
-            @if let Some(refusal) = refusal { (error_box(refusal)) }
-            #stale .banner.warn role="status" hidden {}
-            (page.body)
-        }
-    };
+        };
     document(&page.title, body)
 }
 

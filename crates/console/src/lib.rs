@@ -11,6 +11,8 @@ mod memory;
 mod pages;
 mod params;
 mod payload;
+mod repeats;
+mod rights;
 mod widgets;
 
 pub use params::Params;
@@ -21,6 +23,7 @@ use http::{HeaderValue, Response, StatusCode};
 use layout::Page;
 use minikafka_node::{Caller, Node, OnBehalf};
 use minikafka_runtime::within;
+use minikafka_types::api::Operation;
 use minikafka_types::rpc::{Call, Calls};
 use minikafka_types::{Code, Error, Millis, Result, ensure, error};
 use std::path::PathBuf;
@@ -54,6 +57,7 @@ pub struct Console {
     settings: Settings,
     scheme: &'static str,
     memory: parking_lot::Mutex<memory::Memory>,
+    repeats: repeats::Repeats,
 }
 
 /// One request, by someone who is known.
@@ -73,10 +77,6 @@ impl Visit<'_> {
         self.calls.call(request).await
     }
 
-    fn may_change(&self) -> bool {
-        self.console.settings.mode == Mode::On
-    }
-
     /// What a form that was refused had in a field.
     fn posted(&self, name: &str) -> &str {
         self.form.as_ref().map_or("", |form| form.get(name))
@@ -84,13 +84,29 @@ impl Visit<'_> {
 
     /// Returns where to go next.
     async fn change(&self, form: &Params) -> Result<String> {
-        ensure!(self.may_change(), ClusterAuthorizationFailed, "this console is read-only, as console.mode says");
+        ensure!(self.is_writable(), ClusterAuthorizationFailed, "this console is read-only, as console.mode says");
         let late = || Err(error!(TimedOut, "no answer came within {CHANGE_MS} ms"));
-        within(CHANGE_MS, pages::change(self, form)).await.unwrap_or_else(late)
+        let change = async { within(CHANGE_MS, pages::change(self, form)).await.unwrap_or_else(late) };
+        self.console.repeats.once(self, form, change).await
+    }
+
+    /// In place of the page.
+    pub fn refuse(&self, error: &Error) -> Response<String> {
+        self.frame(Err(error.clone()), None)
+    }
+
+    fn frame(&self, page: Result<Page>, refusal: Option<&Error>) -> Response<String> {
+        let status = refusal.or(page.as_ref().err()).map_or(StatusCode::OK, status_of);
+        let page = page.unwrap_or_else(|error| Page::of_error(&error));
+        let peers = self.console.peers(self.calls.node, self.calls.caller);
+        html(status, layout::whole(self, page, refusal, &peers).into_string(), &peers)
     }
 
     pub fn answer(&self) -> BoxFuture<'_, Response<String>> {
         Box::pin(async move {
+            if self.path.is_empty() && self.form.is_none() && !self.may_on_cluster(Operation::Describe) {
+                return redirect(&self.query.at("/topics"));
+            }
             let mut refusal = None;
             if let Some(form) = &self.form {
                 match self.change(form).await {
@@ -100,10 +116,7 @@ impl Visit<'_> {
             }
             let late = || Err(error!(TimedOut, "the cluster did not answer within {PAGE_MS} ms"));
             let page = within(PAGE_MS, pages::show(self)).await.unwrap_or_else(late);
-            let status = refusal.as_ref().or(page.as_ref().err()).map_or(StatusCode::OK, status_of);
-            let page = page.unwrap_or_else(|error| Page::of_error(&error));
-            let peers = self.console.peers(self.calls.node, self.calls.caller);
-            html(status, layout::whole(self, page, refusal.as_ref(), &peers).into_string(), &peers)
+            self.frame(page, refusal.as_ref())
         })
     }
 }
@@ -116,7 +129,12 @@ struct Peer {
 
 impl Console {
     pub fn new(settings: Settings, has_tls: bool) -> Self {
-        Self { settings, scheme: if has_tls { "https" } else { "http" }, memory: Default::default() }
+        Self {
+            settings,
+            scheme: if has_tls { "https" } else { "http" },
+            memory: Default::default(),
+            repeats: Default::default(),
+        }
     }
 
     fn peers(&self, node: &Node, caller: &Caller) -> Vec<Peer> {

@@ -33,11 +33,18 @@ impl Memory {
         });
     }
 
-    /// One for each broker that was running at `time`.
-    pub fn traffic_at(&self, time: i64) -> Vec<TrafficSample> {
-        let latest =
-            self.traffic.values().filter_map(|samples| samples.range(time - SAMPLE_LASTS_MS..=time).next_back());
-        latest.map(|(_, sample)| *sample).collect()
+    /// A broker that is known to be down has no traffic.
+    pub fn note_down(&mut self, broker: i32, since: i64, now: i64) {
+        let samples = self.traffic.entry(broker).or_default();
+        for second in since.max(now - TRAFFIC_KEPT_MS) / 1000..=now / 1000 {
+            samples.entry(second * 1000).or_insert(TrafficSample { time: second * 1000, ..Default::default() });
+        }
+    }
+
+    /// One for each broker. Absent if any is missing, since the rest would pass for the whole.
+    pub fn traffic_at(&self, brokers: &[i32], time: i64) -> Option<Vec<TrafficSample>> {
+        let latest = |broker| Some(*self.traffic.get(broker)?.range(time - SAMPLE_LASTS_MS..=time).next_back()?.1);
+        brokers.iter().map(latest).collect()
     }
 
     pub fn note_lags<'a>(&mut self, group: &GroupLag, shown: impl Iterator<Item = &'a Place>, now: i64) {
@@ -81,6 +88,15 @@ impl Memory {
         }
         values
     }
+}
+
+#[test]
+fn traffic_is_unknown_where_a_broker_is_neither_heard_nor_known_to_be_down() {
+    let mut memory = Memory::default();
+    let samples = [10_000, 20_000].map(|time| TrafficSample { time, ..Default::default() });
+    memory.note_traffic(1, &samples, 20_000);
+    memory.note_down(2, 15_000, 20_000);
+    assert_eq!([10_000, 20_000].map(|time| memory.traffic_at(&[1, 2], time).is_some()), [false, true]);
 }
 
 #[test]

@@ -29,24 +29,29 @@ impl Params {
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let text = self.get(name).trim();
-        let parsed = (!text.is_empty()).then(|| text.parse()).transpose();
+        let parsed = (!text.is_empty()).then(|| without_commas(text).parse()).transpose();
         parsed.map_err(|_| error!(InvalidRequest, "{name} must be a number, not {text:?}"))
     }
 
-    /// From a choice in `from`, with its offset or time in `at`.
+    /// What is typed in `at`, or else the choice in `from`. A number is an offset, unless it comes after `@`.
     pub(crate) fn start(&self) -> Result<Option<Start>> {
-        let at = self.get("at").trim();
-        Ok(match self.get("from") {
-            "start" => Some(Start::Beginning),
-            "end" => Some(Start::End),
-            "offset" => {
-                Some(Start::Offset(at.parse().map_err(|_| error!(InvalidRequest, "expected an offset, not {at:?}"))?))
-            }
-            "time" => Some(Start::Time(
-                minikafka_survey::places::time(at).map_err(|cause| error!(InvalidRequest, "{cause}"))?,
-            )),
+        let at = self.typed_start();
+        let time = || {
+            let refusal = |cause| error!(InvalidRequest, "{at:?} is no offset and no time: {cause}");
+            minikafka_survey::places::time(at.trim_start_matches('@')).map(Start::Time).map_err(refusal)
+        };
+        Ok(match (self.get("from"), without_commas(&at).parse::<i64>()) {
+            (_, Ok(offset @ 0..)) => Some(Start::Offset(offset)),
+            _ if !at.is_empty() => Some(time()?),
+            ("start", _) => Some(Start::Beginning),
+            ("end", _) => Some(Start::End),
             _ => None,
         })
+    }
+
+    pub(crate) fn typed_start(&self) -> String {
+        let at = self.get("at").trim();
+        if self.get("from") == "time" && at.parse::<u64>().is_ok() { format!("@{at}") } else { at.into() }
     }
 
     /// An empty value takes the field away.
@@ -64,6 +69,12 @@ impl Params {
     }
 }
 
+/// Takes them out only where the pages put them, so that `1,5` is no number.
+fn without_commas(text: &str) -> String {
+    let digits = text.replace(',', "");
+    if crate::widgets::count(&digits) == text { digits } else { text.into() }
+}
+
 pub fn link(path: &str, name: &str, value: impl ToString) -> String {
     Params::default().with(name, value).at(path)
 }
@@ -75,4 +86,14 @@ pub fn topic_link(topic: &str, tab: &str) -> String {
 
 pub fn group_link(group: &str) -> String {
     link("/group", "name", group)
+}
+
+#[test]
+fn what_is_typed_wins_and_reads_as_the_pages_print_it() {
+    let start = |query: &str| Params::parse(query.as_bytes()).start().map_err(|error| error.code);
+    assert_eq!(start("from=start&at=1,234"), Ok(Some(Start::Offset(1234))));
+    assert_eq!(start("at=1970-01-01 00:00:01.000 UTC"), Ok(Some(Start::Time(1000))));
+    assert_eq!([start("at=@7"), start("from=time&at=7")], [Ok(Some(Start::Time(7))); 2]);
+    assert_eq!([start("from=end&at="), start("")], [Ok(Some(Start::End)), Ok(None)]);
+    assert!(start("at=1,5").is_err());
 }

@@ -3,7 +3,7 @@
 use crate::Visit;
 use crate::params::{Params, group_link, topic_link};
 use maud::{Markup, Render, html};
-use minikafka_survey::{Health, Place};
+use minikafka_survey::{Figure, Health, Place};
 use minikafka_types::api::Event;
 use minikafka_types::text::{bytes, printable};
 use minikafka_types::{Code, Error, Result};
@@ -29,14 +29,14 @@ pub fn or_dash(value: Option<impl Render>) -> Markup {
     html! { @if let Some(value) = value { (value) } @else { span.quiet { "–" } } }
 }
 
-/// In UTC, and with its date unless that is today's.
+/// With its date unless that is today's.
 pub fn moment(millis: i64) -> Markup {
     const DAY_MS: i64 = 86_400_000;
     let Some(at) = jiff::Timestamp::from_millisecond(millis).ok().filter(|_| millis >= 0) else {
         return html! { span.quiet { (millis) } };
     };
     let is_today = millis / DAY_MS == minikafka_runtime::wall_ms() / DAY_MS;
-    let format = if is_today { "%H:%M:%S%.3f" } else { "%Y-%m-%d %H:%M:%S%.3f" };
+    let format = if is_today { "%H:%M:%S%.3f UTC" } else { "%Y-%m-%d %H:%M:%S%.3f UTC" };
     html! { time datetime=(at) title=(at) { (at.strftime(format)) } }
 }
 
@@ -58,6 +58,11 @@ pub fn error_box(error: &Error) -> Markup {
     html! { p.banner.bad role="alert" { strong.sentence { (prose(&error.message)) "." } " " (advice) } }
 }
 
+/// Makes the form take effect once, however often it is sent.
+pub fn once_only() -> Markup {
+    html! { input type="hidden" name=(crate::repeats::FIELD) value=(minikafka_runtime::random()); }
+}
+
 pub fn empty(what: &str) -> Markup {
     html! { p.empty { (prose(what)) } }
 }
@@ -71,14 +76,22 @@ pub fn figure(name: &str, value: impl Render, is_bad: bool) -> Markup {
     html! { .figure.bad[is_bad] { dt { (name) } dd { (value) } } }
 }
 
-pub fn health_badge(health: Health) -> Markup {
-    let (class, word) = match health {
-        Health::Offline => ("bad", "offline"),
-        Health::UnderReplicated => ("warn", "under-replicated"),
-        Health::Moving => ("", "moving"),
-        Health::Whole => ("good", "in sync"),
-    };
-    html! { span.badge.(class) { (word) } }
+/// Whatever is not simply known looks the part.
+pub fn measured<T: Copy>(value: Figure<T>, spell: impl FnOnce(T) -> String) -> Markup {
+    html! { span.doubtful[value.known().is_none()] { (value.in_words(spell)) } }
+}
+
+impl Visit<'_> {
+    pub(crate) fn health(&self, health: Health) -> Markup {
+        let (class, word) = match health {
+            _ if self.calls.node.adrift_ms().is_some() => ("warn", "unknown"),
+            Health::Offline => ("bad", "offline"),
+            Health::UnderReplicated => ("warn", "under-replicated"),
+            Health::Moving => ("", "moving"),
+            Health::Whole => ("good", "in sync"),
+        };
+        html! { span.badge.(class) { (word) } }
+    }
 }
 
 pub fn place_link(place: &Place) -> Markup {

@@ -1,25 +1,25 @@
 //! How far groups are behind.
 
-use crate::Place;
 use crate::places::{look_up, query};
+use crate::{Figure, Place, ask};
 use minikafka_runtime::wall_ms;
-use minikafka_types::api::{GroupInfo, Isolation, ListGroupsRequest, MemberInfo, Seek};
-use minikafka_types::{Millis, Result, rpc::Calls};
+use minikafka_types::api::{GroupInfo, Isolation, ListGroupsRequest, MemberInfo, MetadataRequest, Seek, TopicInfo};
+use minikafka_types::{Code, Error, Millis, Result, rpc::Calls};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Each costs its leader the read of a batch.
 const MAX_TIMED_PARTITIONS: usize = 1000;
 
-/// What is absent is not known, but for the commit and the member, of which there may be none.
+/// What is absent is not known, but for the commit, of which there may be none.
 #[derive(Clone, Debug, Default)]
 pub struct PartitionLag {
     pub committed: Option<i64>,
     pub committed_at: Option<i64>,
     /// In a share group: how many records after the commit are done with.
     settled: i64,
-    /// Its place among the group's members.
-    member: Option<usize>,
+    /// Their places among the group's members. Only a share group has several.
+    readers: Vec<usize>,
     pub end: Option<i64>,
     /// Without a commit, all that the partition holds is waiting.
     pub records: Option<i64>,
@@ -30,8 +30,10 @@ pub struct PartitionLag {
 #[derive(Clone, Debug, Default)]
 pub struct GroupLag {
     pub info: GroupInfo,
-    /// Those that have an offset or a member.
+    /// All of each topic in which it has an offset or a member.
     pub partitions: BTreeMap<Place, PartitionLag>,
+    /// One of those topics may have more.
+    lacks_partitions: bool,
 }
 
 impl GroupLag {
@@ -51,31 +53,49 @@ impl GroupLag {
                 partitions.entry(at.into()).or_default();
             }
             for at in &member.partitions {
-                partitions.entry(at.into()).or_default().member = Some(index);
+                partitions.entry(at.into()).or_default().readers.push(index);
             }
         }
-        Self { info, partitions }
+        Self { info, partitions, lacks_partitions: false }
     }
 
-    pub fn member(&self, partition: &PartitionLag) -> Option<&MemberInfo> {
-        self.info.members.get(partition.member?)
-    }
-
-    pub fn records(&self) -> Option<i64> {
-        // Members whose partitions are not known yet could be any way behind.
-        if self.partitions.is_empty() && !self.info.members.is_empty() {
-            return None;
+    /// A partition in which nothing was committed waits all the same, also when its reader has died.
+    fn add_uncommitted(&mut self, partition_counts: &BTreeMap<String, usize>) {
+        for topic in BTreeSet::from_iter(self.partitions.keys().map(|place| place.topic.clone())) {
+            let count = partition_counts.get(&topic).copied();
+            self.lacks_partitions |= count.is_none();
+            for index in 0..count.unwrap_or(0) {
+                self.partitions.entry(Place::new(&topic, index as i32)).or_default();
+            }
         }
-        self.partitions.values().try_fold(0i64, |sum, partition| Some(sum.saturating_add(partition.records?)))
     }
 
-    /// The worst among the partitions for which it is known.
-    pub fn millis(&self) -> Option<i64> {
-        if self.records()? == 0 {
-            return Some(0);
+    pub fn readers(&self, partition: &PartitionLag) -> Vec<&MemberInfo> {
+        partition.readers.iter().filter_map(|index| self.info.members.get(*index)).collect()
+    }
+
+    fn over_partitions(&self, value: fn(&PartitionLag) -> Option<i64>, combine: fn(i64, i64) -> i64) -> Figure<i64> {
+        let values = self.partitions.values().map(value);
+        let is_all_here = !self.partitions.is_empty() && !self.lacks_partitions && !self.info.is_partly_hidden;
+        let is_whole = is_all_here && values.clone().all(|value| value.is_some());
+        match Figure::part_unless(is_whole, values.flatten().fold(0, combine)) {
+            Figure::Unknown if self.info.is_partly_hidden => Figure::Hidden,
+            figure => figure,
         }
-        let behind = self.partitions.values().filter(|partition| partition.records != Some(0));
-        behind.filter_map(|partition| partition.millis).max()
+    }
+
+    pub fn records(&self) -> Figure<i64> {
+        self.over_partitions(|partition| partition.records, i64::saturating_add)
+    }
+
+    /// The worst of its partitions.
+    pub fn millis(&self) -> Figure<i64> {
+        self.over_partitions(|partition| partition.millis, i64::max)
+    }
+
+    /// The furthest behind come first, and before them those that could be any way behind.
+    pub fn rank(&self) -> Reverse<i64> {
+        Reverse(self.records().at_least().unwrap_or(i64::MAX))
     }
 
     pub fn last_commit(&self) -> Option<i64> {
@@ -83,8 +103,26 @@ impl GroupLag {
     }
 }
 
+async fn partition_counts(calls: &impl Calls, groups: &[GroupLag], patience_ms: Millis) -> BTreeMap<String, usize> {
+    let names = BTreeSet::from_iter(groups.iter().flat_map(|group| group.partitions.keys()).map(|place| &place.topic));
+    if names.is_empty() {
+        return BTreeMap::new();
+    }
+    let request = MetadataRequest { topics: names.into_iter().cloned().collect(), ..Default::default() };
+    let topics = ask(calls, request, patience_ms).await.unwrap_or_default().topics;
+    // A streams group names its internal topics before they exist.
+    let is_settled = |topic: &TopicInfo| {
+        Error::check(topic.error.clone()).err().is_none_or(|error| error.code == Code::UnknownTopicOrPartition)
+    };
+    topics.into_iter().filter(is_settled).map(|topic| (topic.name, topic.partitions.len())).collect()
+}
+
 pub async fn in_records(calls: &impl Calls, groups: Vec<GroupInfo>, patience_ms: Millis) -> Vec<GroupLag> {
     let mut groups = Vec::from_iter(groups.into_iter().map(GroupLag::new));
+    let counts = partition_counts(calls, &groups, patience_ms).await;
+    for group in &mut groups {
+        group.add_uncommitted(&counts);
+    }
     let places: BTreeSet<Place> = groups.iter().flat_map(|group| group.partitions.keys().cloned()).collect();
     let mut queries = Vec::new();
     for place in &places {

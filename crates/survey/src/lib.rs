@@ -3,6 +3,7 @@
 //! Everything here goes through public calls, so it shows only what its caller may see.
 
 pub mod dev;
+mod figure;
 pub mod lag;
 pub mod moves;
 pub mod places;
@@ -10,6 +11,8 @@ pub mod record_json;
 pub mod reset;
 pub mod tree;
 pub mod words;
+
+pub use figure::Figure;
 
 use futures::future::join_all;
 use minikafka_runtime::within;

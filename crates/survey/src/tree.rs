@@ -10,7 +10,25 @@ type Name<'a> = dyn ToString + Sync + 'a;
 #[derive(Default)]
 pub struct Tree {
     pub value: Value,
+    /// At the root: why all of it may be out of date.
+    pub staleness: Option<String>,
     children: BTreeMap<String, Tree>,
+}
+
+/// The one that `path` leads into, or only the names of all.
+async fn groups_on(calls: &impl Calls, path: &str) -> Result<Vec<GroupInfo>> {
+    let mut names = path.split('/').filter(|name| !name.is_empty());
+    if names.next() != Some("consumers") {
+        return Ok(Vec::new());
+    }
+    if let Some(name) = names.next() {
+        match calls.call(DescribeGroupRequest { group: name.replace("%2F", "/").replace("%25", "%") }).await {
+            // The names of the others make for a hint.
+            Err(error) if [Code::GroupIdNotFound, Code::GroupAuthorizationFailed].contains(&error.code) => {}
+            described => return Ok(vec![described?]),
+        }
+    }
+    Ok(calls.call(ListGroupsRequest::default()).await?.groups)
 }
 
 impl Tree {
@@ -52,7 +70,7 @@ impl Tree {
     /// Enough for `path`. It holds what the caller may describe, because the calls that it is made from do.
     pub async fn read(calls: &impl Calls, path: &str) -> Result<Self> {
         let mut root = Self::default();
-        let metadata = calls.call(MetadataRequest::default()).await?;
+        let mut metadata = calls.call(MetadataRequest::default()).await?;
         for always in
             [&[&"brokers" as &Name, &"ids"][..], &[&"brokers", &"topics"], &[&"config", &"topics"], &[&"consumers"]]
         {
@@ -61,7 +79,11 @@ impl Tree {
         match calls.call(ClusterStatusRequest {}).await {
             Err(error) if error.code == Code::ClusterAuthorizationFailed => {}
             status => {
-                let ClusterStatusResponse { controller, controller_epoch, controller_since, .. } = status?;
+                let status = status?;
+                root.staleness = crate::words::staleness(&status);
+                let ClusterStatusResponse { controller, controller_epoch, controller_since, nodes, .. } = status;
+                // Without a quorum nobody is fenced.
+                metadata.brokers.retain(|broker| nodes.iter().all(|node| node.id != broker.id || node.alive));
                 root.at(&[&"controller_epoch"]).value = controller_epoch.into();
                 if let Some(id) = controller {
                     root.at(&[&"controller"]).value =
@@ -77,10 +99,8 @@ impl Tree {
         for topic in metadata.topics {
             root.add_topic(topic);
         }
-        if path.contains("consumers") {
-            for group in calls.call(ListGroupsRequest { details: true, ..Default::default() }).await?.groups {
-                root.add_group(group);
-            }
+        for group in groups_on(calls, path).await? {
+            root.add_group(group);
         }
         Ok(root)
     }

@@ -1,5 +1,6 @@
 //! Wording for people.
 
+use crate::Figure;
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, SettingSource};
 
@@ -10,10 +11,38 @@ pub fn headline(status: &ClusterStatusResponse) -> String {
         .map_or("no quorum".into(), |id| format!("controller {id} in epoch {}", status.controller_epoch));
     let alive = status.nodes.iter().filter(|node| node.alive).count();
     let nodes = status.nodes.len();
-    format!(
-        "{health}: {controller}, {alive}/{nodes} up, {} under-replicated, {} offline",
-        status.under_replicated, status.offline
-    )
+    let partitions = match staleness(status) {
+        Some(why) if status.offline + status.under_min_isr > 0 => format!("WRITES HAVE STOPPED; {why}"),
+        Some(why) => why,
+        None => format!("{} under-replicated, {} offline", status.under_replicated, status.offline),
+    };
+    format!("{health}: {controller}, {alive}/{nodes} up, {partitions}")
+}
+
+fn has_metadata(status: &ClusterStatusResponse) -> bool {
+    status.controller.is_some() || status.stale_ms.is_some()
+}
+
+/// Why the answers of the node that gave `status` are not current, if they are not.
+pub fn staleness(status: &ClusterStatusResponse) -> Option<String> {
+    let node = status.node;
+    status.controller.is_none().then(|| match status.stale_ms {
+        Some(age_ms) => format!("what node {node} knows is from {} ago, when it lost the quorum", span(age_ms as i64)),
+        None => format!("node {node} knows no topics, brokers or events until it reaches a quorum"),
+    })
+}
+
+/// For what the node that gave `status` has from its metadata.
+pub fn from_metadata<T>(status: &ClusterStatusResponse, value: T) -> Figure<T> {
+    match status.stale_ms {
+        _ if !has_metadata(status) => Figure::Unknown,
+        Some(age_ms) => Figure::Stale(value, age_ms),
+        None => Figure::Known(value),
+    }
+}
+
+pub fn plainly(figure: Figure<impl ToString>) -> String {
+    figure.in_words(|value| value.to_string())
 }
 
 pub fn node_state(node: &NodeStatus) -> &'static str {

@@ -1,13 +1,16 @@
 //! The first page: what is wrong, the nodes, the map, the traffic and the latest events.
 
+use super::events::{is_cause, newest_changes};
 use super::{dev, map};
 use crate::chart::{Chart, Line};
 use crate::layout::Page;
+use crate::params::link;
 use crate::widgets::*;
 use crate::{GLANCE_MS, ROOT, Visit};
 use maud::{Markup, html};
 use minikafka_runtime::wall_ms;
-use minikafka_survey::{Place, ask_each, dev::State, words::node_state};
+use minikafka_survey::words::{from_metadata, node_state};
+use minikafka_survey::{Figure, Place, ask_each, dev::State};
 use minikafka_types::Result;
 use minikafka_types::api::*;
 use std::cmp::Reverse;
@@ -15,74 +18,114 @@ use std::collections::BTreeMap;
 
 const CHART_SECONDS: i64 = 180;
 const EVENTS_SHOWN: usize = 12;
+const EVENTS_PER_CHANGE: usize = 3;
 const BUSIEST_SHOWN: usize = 5;
 
 type TrafficByBroker = BTreeMap<i32, DescribeTrafficResponse>;
 
 pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let status = visit.call(ClusterStatusRequest {}).await?;
-    // Without a quorum there may be no metadata, and the status says why.
-    let metadata = visit.call(MetadataRequest::default()).await.unwrap_or_default();
-    let mut events = visit.call(ListEventsRequest::default()).await?.events;
-    events.retain(|event| event.group.is_empty());
-    let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.id));
+    let listed = visit.call(MetadataRequest { brokers_only: true, ..Default::default() }).await.unwrap_or_default();
+    let brokers = Vec::from_iter(listed.brokers.iter().map(|broker| broker.id));
     let request = |broker| DescribeTrafficRequest { broker, topic: String::new() };
     let traffic = ask_each(&visit.calls, &brokers, request, GLANCE_MS).await;
+    let silent = Vec::from_iter(brokers.into_iter().filter(|broker| !traffic.contains_key(broker)));
+    // After the wait for those, so that it is as fresh as it can be.
+    let status = visit.call(ClusterStatusRequest {}).await?;
+    // Without a quorum there may be no metadata, and the status says why.
+    let metadata = visit.call(MetadataRequest::default()).await.ok();
+    let mut events = visit.call(ListEventsRequest::default()).await?.events;
+    events.retain(|event| event.group.is_empty());
     let dev = dev::look(visit).await;
+    let card = |node: &NodeStatus| node_card(visit, &status, node, &silent, dev.as_ref());
     let body = html! {
         div #cluster .stack data-live {
-            (headline(&status, &metadata))
+            (headline(visit, &status, metadata.as_ref()))
             @if let Some(state) = &dev { (dev::load(visit, state)) }
-            section #nodes .nodes aria-label="Nodes" { @for node in &status.nodes { (node_card(visit, &status, node, dev.as_ref())) } }
-            (map::draw(&status, &metadata.topics))
+            section #nodes .nodes aria-label="Nodes" { @for node in &status.nodes { (card(node)) } }
+            @if let Some(metadata) = &metadata { (map::draw(visit, &status, &metadata.topics)) }
             (findings(&status))
-            div #charts .columns { (charts(visit, &traffic, &events)) }
+            div #charts .columns { (charts(visit, &status, &traffic, &events)) }
             div #latest .columns {
                 section.card {
                     .title { h2 { "Events" } a href={ (ROOT) "/events" } { "All events" } }
-                    (event_list(events.iter().rev().take(EVENTS_SHOWN)))
+                    (event_list(latest(&events).into_iter()))
                 }
-                (busiest(&traffic))
+                (busiest(&traffic, silent.is_empty() && metadata.is_some()))
             }
         }
     };
     Ok(Page::new(if status.healthy { "Cluster" } else { "Unhealthy cluster" }, body))
 }
 
-fn headline(status: &ClusterStatusResponse, metadata: &MetadataResponse) -> Markup {
-    let alive = status.nodes.iter().filter(|node| node.alive).count();
-    let topics = metadata.topics.iter().filter(|topic| !topic.internal);
-    let partitions: usize = topics.clone().map(|topic| topic.partitions.len()).sum();
-    let controller = status.controller.map_or("no quorum".into(), |id| format!("node {id}"));
-    html! {
-        div #headline .title {
-            h1 {
-                "Cluster "
-                @if status.healthy { span.badge.good { "healthy" } }
-                @else { a.badge.bad href="#findings" { "unhealthy" } }
-            }
-            span.quiet { (text(&status.cluster_id)) }
-        }
-        dl #figures .figures {
-            (figure("Nodes up", format!("{alive} of {}", status.nodes.len()), alive < status.nodes.len()))
-            (figure(&format!("Controller, epoch {}", status.controller_epoch), controller, status.controller.is_none()))
-            (figure("Topics", count(topics.count()), false))
-            (figure("Partitions", count(partitions), false))
-            (figure("Under-replicated", count(status.under_replicated), status.under_replicated > 0))
-            (figure("Offline", count(status.offline), status.offline > 0))
-        }
+/// One failure changes every partition, and those events must not bury the one that says why.
+fn latest(events: &[Event]) -> Vec<&Event> {
+    let abridged = newest_changes(events).flat_map(|change| change.take(EVENTS_PER_CHANGE));
+    let mut shown = Vec::from_iter(abridged.take(EVENTS_SHOWN));
+    if let Some(cause) = events.iter().rfind(|event| is_cause(event)).filter(|cause| !shown.contains(cause)) {
+        shown.pop();
+        shown.insert(0, cause);
     }
+    shown
 }
 
-fn node_card(visit: &Visit, status: &ClusterStatusResponse, node: &NodeStatus, dev: Option<&State>) -> Markup {
+fn headline(visit: &Visit, status: &ClusterStatusResponse, metadata: Option<&MetadataResponse>) -> Markup {
+    let alive = status.nodes.iter().filter(|node| node.alive).count();
+    let topics = match metadata.map(|metadata| metadata.topics.iter().filter(|topic| !topic.internal).count()) {
+        Some(topics) if visit.sees_all(Resource::Topic) => from_metadata(status, topics),
+        Some(0) => Figure::Hidden,
+        Some(topics) => Figure::AtLeast(topics),
+        None => Figure::Unknown,
+    };
+    // Without a quorum, it can tell of no failure but that of a controller.
+    let in_trouble = |name, number: u32| {
+        figure(name, measured(Figure::part_unless(status.controller.is_some(), number), count), number > 0)
+    };
+    let stopped = status.offline + status.under_min_isr;
+    let controller = status.controller.map_or("no quorum".into(), |id| format!("node {id}"));
+    html! {
+            div #headline .title {
+                h1 {
+                    "Cluster "
+                    @if status.healthy { span.badge.good { "healthy" } }
+                    @else { a.badge.bad href="#findings" { "unhealthy" } }
+                }
+                span.quiet { (text(&status.cluster_id)) }
+            }
+            @if stopped > 0 && status.controller.is_none() {
+                p #stopped .banner.bad role="status" {
+                    strong { "Writes have stopped in " (count(stopped)) " of " (count(status.partitions)) " partitions." }
+                    " " a href="#findings" { "What to do" }
+                }
+            }
+    dl #figures .figures {
+                (figure("Nodes up", format!("{alive} of {}", status.nodes.len()), alive < status.nodes.len()))
+                (figure(&format!("Controller, epoch {}", status.controller_epoch), controller, status.controller.is_none()))
+                (figure("Topics", measured(topics, count), false))
+                (figure("Partitions, internal too", measured(from_metadata(status, status.partitions), count), false))
+                (in_trouble("Under-replicated", status.under_replicated))
+                (in_trouble("Offline", status.offline))
+            }
+        }
+}
+
+fn node_card(
+    visit: &Visit,
+    status: &ClusterStatusResponse,
+    node: &NodeStatus,
+    silent: &[i32],
+    dev: Option<&State>,
+) -> Markup {
+    let is_silent = node.alive && silent.contains(&node.id);
+    let duties = from_metadata(status, node);
     html! {
         article id={ "node-" (node.id) } .card.node.down[!node.alive] {
             h2 {
                 "Node " (node.id) " "
-                span.badge.good[node.alive].bad[!node.alive] { (node_state(node)) }
+                @if is_silent { span.badge.warn { "not answering" } }
+                @else { span.badge.good[node.alive].bad[!node.alive] { (node_state(node)) } }
                 @if status.controller == Some(node.id) { " " span.badge.accent { "active controller" } }
             }
-            p { "Leads " b { (count(node.leaders)) } " of " (count(node.replicas)) " replicas" }
+            p { "Leads: " (measured(duties, |node| format!("{} of {} replicas", count(node.leaders), count(node.replicas)))) }
             p.quiet { (text(&node.address)) " · " (node.roles.join(", ")) @if !node.release.is_empty() { " · " (text(&node.release)) } }
             @if let Some(state) = dev { (dev::buttons(visit, state, node.id)) }
         }
@@ -100,6 +143,9 @@ fn findings(status: &ClusterStatusResponse) -> Markup {
                             strong.sentence { (prose(&problem.what)) }
                             p { span.quiet { "Risk: " } (prose(&problem.risk)) }
                             p { span.quiet { "What to do: " } (prose(&problem.advice)) }
+                            @if !problem.transactional_id.is_empty() {
+                                p { a href=(link("/transactions", "id", &problem.transactional_id)) { "Show the transaction" } }
+                            }
                         }
                     }
                 }
@@ -112,14 +158,22 @@ fn duration(micros: u64) -> String {
     if micros < 10_000 { format!("{:.1} ms", micros as f64 / 1000.0) } else { format!("{} ms", count(micros / 1000)) }
 }
 
-fn charts(visit: &Visit, traffic: &TrafficByBroker, events: &[Event]) -> Markup {
+fn charts(visit: &Visit, status: &ClusterStatusResponse, traffic: &TrafficByBroker, events: &[Event]) -> Markup {
     let now = wall_ms();
     let first = now - (CHART_SECONDS - 1) * 1000;
     let mut memory = visit.console.memory.lock();
     for (broker, answer) in traffic {
         memory.note_traffic(*broker, &answer.history, now);
     }
-    let seconds = Vec::from_iter((0..CHART_SECONDS).map(|second| memory.traffic_at(first + second * 1000)));
+    let brokers = status.nodes.iter().filter(|node| node.roles.iter().any(|role| role == "broker"));
+    // Whichever broker that was about, all that are down now were down by then.
+    let last_fencing = events.iter().rfind(|event| event.kind == "broker_fenced").map_or(first, |event| event.time);
+    for node in brokers.clone().filter(|node| !node.alive && status.controller.is_some()) {
+        memory.note_down(node.id, last_fencing, now);
+    }
+    let brokers = Vec::from_iter(brokers.map(|node| node.id));
+    let at = |second: i64| memory.traffic_at(&brokers, first + second * 1000).unwrap_or_default();
+    let seconds = Vec::from_iter((0..CHART_SECONDS).map(at));
     let sum = |name, amount: fn(Amounts) -> u64| {
         let of = |samples: &Vec<TrafficSample>| {
             samples.iter().filter_map(|sample| sample.per_second).map(amount).reduce(u64::saturating_add)
@@ -160,7 +214,7 @@ fn client_name(client: &ClientTraffic) -> String {
     format!("{} on {}{}", client.client_id, client.host, user.map(|user| format!(" as {user}")).unwrap_or_default())
 }
 
-fn busiest(traffic: &TrafficByBroker) -> Markup {
+fn busiest(traffic: &TrafficByBroker, is_whole: bool) -> Markup {
     let partitions = traffic.values().flat_map(|answer| &answer.partitions);
     let partitions = top(partitions.map(|one| (Place::new(&one.topic, one.partition), one.traffic)));
     let clients = top(traffic.values().flat_map(|answer| &answer.clients).map(|one| (client_name(one), one.traffic)));
@@ -172,10 +226,21 @@ fn busiest(traffic: &TrafficByBroker) -> Markup {
     html! {
         section.card {
             h2 { "Busiest" }
-            @if partitions.is_empty() { (empty("Nothing is being written or read.")) } @else {
+            @if !is_whole { p.doubtful { "This leaves out the brokers that do not answer." } }
+            @if partitions.is_empty() { (empty("Nothing that you may see is being written or read.")) } @else {
                 (table(&["Partition", ">Produced", ">Fetched"], html! { @for (place, rate) in &partitions { (row(place_link(place), rate)) } }))
                 (table(&["Client", ">Produced", ">Fetched"], html! { @for (name, rate) in &clients { (row(html! { (text(name)) }, rate)) } }))
             }
         }
     }
+}
+
+#[test]
+fn the_cause_of_a_failover_stays_on_top() {
+    let event = |time, kind: &str| Event { time, kind: kind.into(), ..Default::default() };
+    let mut events = vec![event(1, "leader_changed"); 40];
+    events.insert(20, event(1, "broker_fenced"));
+    assert_eq!(latest(&events)[0].kind, "broker_fenced");
+    events.extend((2..40).map(|time| event(time, "isr_changed")));
+    assert_eq!(latest(&events)[0].kind, "broker_fenced");
 }

@@ -1,9 +1,10 @@
 //! Under `dev` alone: the buttons that break the cluster, and the load that shows what that costs.
 
-use crate::widgets::{count, figure, or_dash};
+use crate::widgets::{count, figure, measured};
 use crate::{GLANCE_MS, Params, ROOT, Visit};
 use maud::{Markup, html};
 use minikafka_runtime::within;
+use minikafka_survey::Figure;
 use minikafka_survey::dev::{Command, Process, State};
 use minikafka_types::{Result, ensure, error};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -41,21 +42,21 @@ pub async fn obey(visit: &Visit<'_>, form: &Params) -> Result<String> {
     tell(visit, command).await.map(|_| ROOT.into())
 }
 
-fn button(state: &State, command: Command, label: &str) -> Markup {
-    html! { button name="command" value=(command) disabled[!is_undoable(state, command)] { (label) } }
+/// Each keeps its place, or a second click would hit another.
+fn button(state: &State, process: Process, command: Command, label: &str) -> Markup {
+    let is_possible = process != Process::Dead || matches!(command, Command::Restart(_));
+    html! { button name="command" value=(command) disabled[!is_possible || !is_undoable(state, command)] { (label) } }
 }
 
 pub fn buttons(visit: &Visit, state: &State, node: i32) -> Markup {
     let id = node as u16;
     html! {
-        @if let Some(process) = state.process(id).filter(|_| visit.may_change()) {
+        @if let Some(process) = state.process(id).filter(|_| visit.is_writable()) {
             form.bar method="post" action=(ROOT) data-in-place {
-                @match process {
-                    Process::Running => { (button(state, Command::Kill(id), "Kill")) (button(state, Command::Pause(id), "Pause")) }
-                    Process::Paused => { (button(state, Command::Kill(id), "Kill")) (button(state, Command::Resume(id), "Resume")) }
-                    Process::Dead => {}
-                }
-                (button(state, Command::Restart(id), "Restart"))
+                (button(state, process, Command::Kill(id), "Kill"))
+                @if process == Process::Paused { (button(state, process, Command::Resume(id), "Resume")) }
+                @else { (button(state, process, Command::Pause(id), "Pause")) }
+                (button(state, process, Command::Restart(id), "Restart"))
                 @if process != Process::Running { span.quiet { (process.name()) } }
             }
         }
@@ -70,11 +71,11 @@ pub fn load(visit: &Visit, state: &State) -> Markup {
     };
     html! {
         section #load .card.load aria-label="The checked load" {
-            @if visit.may_change() { form method="post" action=(ROOT) data-in-place { button.primary name="command" value=(command) { (label) } } }
+            @if visit.is_writable() { form method="post" action=(ROOT) data-in-place { button.primary name="command" value=(command) { (label) } } }
             dl.figures {
                 (figure("Acknowledged", count(state.acknowledged), false))
-                (figure("Lost", or_dash(state.lost), state.lost > Some(0)))
-                (figure("Doubled", or_dash(state.doubled), state.doubled > Some(0)))
+                (figure("Lost", measured(Figure::from(state.lost), count), state.lost > Some(0)))
+                (figure("Doubled", measured(Figure::from(state.doubled), count), state.doubled > Some(0)))
                 (figure("Failed", count(state.failed), state.failed > 0))
                 (figure("Longest pause", format!("{} ms", count(state.longest_pause_ms)), false))
             }

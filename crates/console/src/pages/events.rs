@@ -3,19 +3,30 @@
 use crate::widgets::*;
 use crate::{Visit, layout::Page};
 use maud::html;
-use minikafka_types::{Result, api::ListEventsRequest};
+use minikafka_types::Result;
+use minikafka_types::api::{Event, ListEventsRequest};
+
+pub fn is_cause(event: &Event) -> bool {
+    ["broker_", "controller_"].iter().any(|start| event.kind.starts_with(start))
+}
+
+/// The events of each change, with its cause first.
+pub fn newest_changes(events: &[Event]) -> impl Iterator<Item = impl Iterator<Item = &Event>> {
+    let changes = events.chunk_by(|one, next| one.time == next.time).rev();
+    changes.map(|all| all.iter().filter(|event| is_cause(event)).chain(all.iter().filter(|event| !is_cause(event))))
+}
 
 pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let mut events = visit.call(ListEventsRequest::default()).await?.events;
     events.retain(|event| is_sought(visit, &event.text));
-    events.reverse();
+    let events = Vec::from_iter(newest_changes(&events).flatten());
     let Paged { rows, pager } = paged(visit, &events);
     let body = html! {
-        .title { h1 { "Events" } span.quiet { "Times are in UTC" } }
+        h1 { "Events" }
         (search(visit, "events", html! {}))
         div #events .card data-live {
-            @if rows.is_empty() { (empty("No event matches.")) }
-            (event_list(rows.iter()))
+            @if rows.is_empty() { (empty(if visit.calls.node.image().version == 0 { "This node knows no events until it reaches a quorum." } else { "No event that you may see matches." })) }
+            (event_list(rows.iter().copied()))
             (pager)
         }
     };

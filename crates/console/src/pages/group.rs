@@ -1,6 +1,7 @@
 //! One consumer group: its lag over time, its members and its rebalances.
 
-use super::groups::state_badge;
+use super::groups::{last_commit, state_badge};
+use super::transactions::holding;
 use crate::chart::{Chart, Line, sparkline};
 use crate::layout::Page;
 use crate::memory::LAG_STEP_MS;
@@ -27,28 +28,35 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let info = &group.info;
     let settings = visit.call(DescribeSettingsRequest { group: Some(name.into()), ..Default::default() }).await;
     let settings = settings.map(|answer| own_settings(info, &answer.settings));
+    let holders = holding(visit, &group).await;
     let body = html! {
         .title {
             h1.name { (text(name)) }
             span.quiet { (info.type_name()) " group" }
-            @if visit.may_change() { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
+            @if visit.may_change(Operation::Read, Resource::Group, name) { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
         }
         div #group .stack data-live {
             dl.figures {
                 (figure("State", state_badge(info), false))
                 (figure("Members", count(info.members.len()), false))
-                (figure("Lag", or_unknown(group.records().map(count)), false))
-                (figure("Behind by", or_unknown(group.millis().map(span)), false))
-                (figure("Last commit", ago(group.last_commit()), false))
+                (figure("Lag", measured(group.records(), count), false))
+                (figure("Behind by", measured(group.millis(), span), false))
+                (figure("Last commit", last_commit(&group), false))
                 (figure("Coordinator", format!("node {}", info.coordinator), false))
             }
-            @if group.last_commit().is_none() && group.records() > Some(0) {
+            (holders)
+            @if info.is_partly_hidden { p #hidden .banner.warn { "It also reads topics that you may not see." } }
+            @if group.last_commit().is_none() && group.records().known() > Some(0) {
                 p #uncommitted .banner.warn { "This group has committed nothing, so all that its partitions hold counts as waiting." }
             }
             (lags(visit, &group))
             section #members .card { h2 { "Members" } (members(&info.members)) }
-            section #settings .card { h2 { "Settings" } (part(settings)) }
-            section #rebalances .card { h2 { "Joins, evictions and rebalances" } (part(history)) }
+            @if visit.may(Operation::DescribeConfigs, Resource::Group, name) {
+                section #settings .card { h2 { "Settings" } (part(settings)) }
+            }
+            @if visit.may_on_cluster(Operation::Describe) {
+                section #rebalances .card { h2 { "Joins, evictions and rebalances" } (part(history)) }
+            }
         }
     };
     Ok(Page::new(name, body))
@@ -92,13 +100,14 @@ fn lags(visit: &Visit, group: &GroupLag) -> Markup {
                 td { (sparkline(values)) }
                 td.number { (or_unknown(partition.millis.map(span))) }
                 td.number { (ago(partition.committed_at)) }
-                td { (or_dash(group.member(partition).map(|member| text(&format!("{} on {}", member.client_id, member.host))))) }
+                @let readers = group.readers(partition);
+                td { @for member in &readers { div { (text(&format!("{} on {}", member.client_id, member.host))) } } @if readers.is_empty() { "–" } }
             }
         }
     };
     let headings = ["Partition", ">Committed", ">End", ">Lag", "Over time", ">Behind by", ">Last commit", "Read by"];
     html! {
-        @if rows.is_empty() { .card { (empty("It has no offsets and no partitions.")) } } @else {
+        @if rows.is_empty() { .card { (empty("It has no offsets and no partitions that you may see.")) } } @else {
             (Chart { title, lines: &lines, unit: count, span: &format!("{} ago", span(steps as i64 * LAG_STEP_MS)), marks: &[] })
             section #lags .card { h2 { "Partitions" } (table(&headings, body)) (pager) }
         }

@@ -6,14 +6,24 @@ use crate::widgets::*;
 use crate::{GLANCE_MS, Visit};
 use maud::{Markup, html};
 use minikafka_survey::lag::{self, GroupLag};
-use minikafka_survey::words::{ago, or_unknown, span};
+use minikafka_survey::words::{ago, span};
 use minikafka_types::Result;
-use minikafka_types::api::GroupInfo;
-use std::cmp::Reverse;
+use minikafka_types::api::{GroupInfo, ListGroupsRequest};
+
+/// Ranking takes the offsets of each.
+const MAX_RANKED: usize = 1000;
 
 pub fn state_badge(info: &GroupInfo) -> Markup {
     let is_settled = ["Stable", "Empty"].contains(&&info.state[..]);
     html! { span.badge.good[info.state == "Stable"].warn[!is_settled] { (info.state) } }
+}
+
+pub fn last_commit(group: &GroupLag) -> String {
+    if group.info.is_partly_hidden && group.last_commit().is_none() {
+        "hidden".into()
+    } else {
+        ago(group.last_commit())
+    }
 }
 
 fn row(group: &GroupLag) -> Markup {
@@ -23,29 +33,42 @@ fn row(group: &GroupLag) -> Markup {
             td { (group.info.type_name()) }
             td { (state_badge(&group.info)) }
             td.number { (count(group.info.members.len())) }
-            td.number { (or_unknown(group.records().map(count))) }
-            td.number { (or_unknown(group.millis().map(span))) }
-            td.number { (ago(group.last_commit())) }
+            td.number { (measured(group.records(), count)) }
+            td.number { (measured(group.millis(), span)) }
+            td.number { (last_commit(group)) }
         }
     }
 }
 
 pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let mut groups = lag::all_groups(&visit.calls).await?;
-    groups.retain(|group| is_sought(visit, &group.group));
+    let wanted = ListGroupsRequest {
+        containing: visit.query.get("q").trim().into(),
+        after: visit.query.get("past").into(),
+        limit: MAX_RANKED as u32 + 1,
+        ..Default::default()
+    };
+    let is_ranked = wanted.after.is_empty() && visit.call(wanted.clone()).await?.groups.len() <= MAX_RANKED;
+    let limit = if is_ranked { MAX_RANKED } else { ROWS_PER_PAGE };
+    let mut groups = visit.call(ListGroupsRequest { details: true, limit: limit as u32 + 1, ..wanted }).await?.groups;
+    let has_more = groups.len() > limit;
+    groups.truncate(limit);
+    let next = groups.last().filter(|_| has_more).map(|last| lasting(visit).with("past", &last.group).at(visit.path));
     let mut groups = lag::in_records(&visit.calls, groups, GLANCE_MS).await;
-    groups.sort_by_cached_key(|group| Reverse(group.records().unwrap_or(i64::MAX)));
+    if is_ranked {
+        groups.sort_by_cached_key(GroupLag::rank);
+    }
     let Paged { rows, pager } = paged(visit, &groups);
     let mut rows = rows.to_vec();
     lag::add_times(&visit.calls, &mut rows, GLANCE_MS).await;
     let headings = ["Group", "Type", "State", ">Members", ">Lag", ">Behind by", ">Last commit"];
     let body = html! {
-        .title { h1 { "Groups" } span.quiet { "The furthest behind come first" } }
+        .title { h1 { "Groups" } span.quiet { @if is_ranked { "The furthest behind come first" } @else { "By name; a search that finds at most " (count(MAX_RANKED)) " ranks them by lag" } } }
         (search(visit, "groups", html! {}))
         div #groups .card data-live {
             @if !rows.is_empty() { (table(&headings, html! { @for group in &rows { (row(group)) } })) (pager) }
             @else if visit.query.has("q") { (empty("No group matches.")) }
             @else { (empty("There are no groups that you may see. `minikafka consume TOPIC -g NAME` joins one.")) }
+            @if let Some(next) = next { nav.pager aria-label="Pages" { a href=(next) rel="next" { "Next" } } }
         }
     };
     Ok(Page::new("Groups", body))

@@ -1,11 +1,11 @@
 //! Who leads each partition and who is in sync: a row for each broker, and a column for each partition.
 
-use crate::ROOT;
 use crate::params::topic_link;
 use crate::widgets::{count, empty, text};
+use crate::{ROOT, Visit};
 use maud::{Markup, html};
 use minikafka_survey::Health;
-use minikafka_types::api::{ClusterStatusResponse, NodeStatus, PartitionInfo, TopicInfo};
+use minikafka_types::api::{ClusterStatusResponse, NodeStatus, PartitionInfo, Resource, TopicInfo};
 
 const MAX_TOPICS: usize = 24;
 const MAX_COLUMNS: usize = 32;
@@ -28,10 +28,12 @@ const ABSENT: Standing = Standing { class: "absent", sign: "", words: "no replic
 fn standing(partition: &PartitionInfo, broker: &NodeStatus) -> Standing {
     match partition.leader {
         _ if !partition.replicas.contains(&broker.id) => ABSENT,
+        // Without a quorum, the metadata goes on naming the dead.
+        _ if !broker.alive => DOWN,
         Some(leader) if leader == broker.id => LEADER,
         Some(_) if partition.isr.contains(&broker.id) => IN_SYNC,
-        Some(_) if broker.alive => BEHIND,
-        _ => DOWN,
+        Some(_) => BEHIND,
+        None => DOWN,
     }
 }
 
@@ -51,27 +53,28 @@ pub fn topic_health(topic: &TopicInfo) -> Health {
 fn grid(topic: &TopicInfo, partitions: &[&PartitionInfo], brokers: &[&NodeStatus]) -> Markup {
     let name = text(&topic.name);
     html! {
-        table.grid id={ "map-" (topic.id) } {
-            caption {
-                a href=(topic_link(&topic.name, "")) title=(name) { (name) }
-                @if partitions.len() < topic.partitions.len() { span.quiet { " " (partitions.len()) " of " (count(topic.partitions.len())) } }
-            }
-            tbody {
-                @for broker in brokers {
-                    tr {
-                        th scope="row" { (broker.id) }
-                        @for partition in partitions {
-                            @let Standing { class, sign, words } = standing(partition, broker);
-                            td.cell.(class) title={ "partition " (partition.partition) " on node " (broker.id) ": " (words) } { (sign) }
+            table.grid id={ "map-" (topic.id) } {
+                caption {
+                    a href=(topic_link(&topic.name, "")) title=(name) { (name) }
+                    @if partitions.len() < topic.partitions.len() { span.quiet { " " (partitions.len()) " of " (count(topic.partitions.len())) } }
+                }
+                thead { tr { td {} @for partition in partitions { th scope="col" { (partition.partition) } } } }
+    tbody {
+                    @for broker in brokers {
+                        tr {
+                            th scope="row" { (broker.id) }
+                            @for partition in partitions {
+                                @let Standing { class, sign, words } = standing(partition, broker);
+                                td.cell.(class) title={ "partition " (partition.partition) " on node " (broker.id) ": " (words) } { (sign) }
+                            }
                         }
                     }
                 }
             }
         }
-    }
 }
 
-pub fn draw(status: &ClusterStatusResponse, topics: &[TopicInfo]) -> Markup {
+pub fn draw(visit: &Visit, status: &ClusterStatusResponse, topics: &[TopicInfo]) -> Markup {
     let brokers = Vec::from_iter(status.nodes.iter().filter(|node| node.roles.iter().any(|role| role == "broker")));
     let mut topics = Vec::from_iter(topics);
     topics.sort_by_key(|topic| topic.internal);
@@ -85,7 +88,7 @@ pub fn draw(status: &ClusterStatusResponse, topics: &[TopicInfo]) -> Markup {
                 h2 { "Leaders and replicas" }
                 .keys { @for key in [LEADER, IN_SYNC, BEHIND, DOWN] { span { span.cell.(key.class) { (key.sign) } (key.words) } } }
             }
-            @if topics.is_empty() { (empty("There are no topics yet.")) }
+            @if topics.is_empty() { (empty(if visit.sees_all(Resource::Topic) { "There are no topics yet." } else { "There are no topics that you may see." })) }
             .grids { @for topic in &shown { (grid(topic, &worst(&topic.partitions, MAX_COLUMNS, Health::of), &brokers)) } }
             @if shown.len() < topics.len() {
                 p.quiet { (shown.len()) " of " a href={ (ROOT) "/topics" } { (count(topics.len())) " topics" } ", with those in trouble first." }

@@ -4,6 +4,7 @@ use crate::params::topic_link;
 use crate::widgets::*;
 use crate::{Visit, layout::Page};
 use maud::{Markup, html};
+use minikafka_survey::Figure;
 use minikafka_survey::words::{ago, span};
 use minikafka_types::Result;
 use minikafka_types::api::{DescribeMirrorsRequest, MirrorInfo, MirrorState, MirroredTopic};
@@ -14,7 +15,7 @@ fn is_halted(topic: &MirroredTopic) -> bool {
 }
 
 fn behind(millis: Option<u64>) -> Markup {
-    or_dash(millis.map(|millis| span(millis as i64)))
+    measured(millis.into(), |millis: u64| span(millis as i64))
 }
 
 fn row(mirror: &MirrorInfo, topic: &MirroredTopic) -> Markup {
@@ -28,8 +29,9 @@ fn row(mirror: &MirrorInfo, topic: &MirroredTopic) -> Markup {
             td { (text(&mirror.name)) }
             td { span.badge.bad[is_halted(topic)].good[topic.state() == MirrorState::Promoted] { (topic.state().name()) } }
             td { @if let Some(left) = topic.lag_records() { progress max=(copied.saturating_add(left)) value=(copied) {} } }
-            td.number { (or_dash(topic.lag_records().map(count))) }
-            td.number { (behind(topic.lag_ms())) }
+            @let is_copying = topic.state() == MirrorState::Copying;
+            td.number { (or_dash(is_copying.then(|| measured(Figure::from(topic.lag_records()), count)))) }
+            td.number { (or_dash(is_copying.then(|| behind(topic.lag_ms())))) }
             td { (prose(&topic.remark())) }
         }
     }
@@ -41,7 +43,7 @@ fn overview(mirror: &MirrorInfo) -> Markup {
         @for problem in &mirror.problems { p.banner.bad { (prose(problem)) } }
         dl .figures {
             (figure("Topics", mirror.summary(), mirror.halted_topics() > 0))
-            (figure("Records to copy", or_dash(mirror.lag_records().map(count)), false))
+            (figure("Records to copy", measured(Figure::from(mirror.lag_records()), count), false))
             (figure("Behind", behind(mirror.lag_ms()), false))
             (figure("Groups", count(mirror.groups), false))
             (figure("Offsets followed", ago(mirror.groups_followed_at), false))

@@ -58,7 +58,7 @@ pub fn change<'a>(visit: &'a Visit, form: &'a Params) -> BoxFuture<'a, Result<St
         ["topics", name, "write"] => write::produce(visit, name, form).boxed(),
         ["topics", name, "settings"] => topic_settings::change(visit, name, form).boxed(),
         ["reset"] => reset::commit(visit, form).boxed(),
-        ["transactions"] => transactions::abort(visit).boxed(),
+        ["transactions"] => transactions::abort(visit, form).boxed(),
         _ => async { Err(error!(InvalidRequest, "nothing can be posted to this address")) }.boxed(),
     }
 }

@@ -13,12 +13,16 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let moves = measure_moves(&visit.calls, running_moves(&topics)).await;
     let Paged { rows, pager } = paged(visit, &moves);
     let cells = html! {
-        @for MeasuredMove { step, total, copied } in rows {
+        @for MeasuredMove { step, total, copied, hindrance } in rows {
             tr {
                 td { (place_link(&Place::new(&step.topic, step.partition))) }
                 td { (list(&step.from)) }
                 td { (list(&step.to)) }
-                td { progress max=(total.max(&1)) value=(copied) {} " " (bytes(*copied)) " of " (bytes(*total)) }
+                td {
+                    @if let Some((total, copied)) = total.known().zip(copied.known()) { progress max=(total.max(1)) value=(copied) {} " " }
+                    (measured(*copied, bytes)) " of " (measured(*total, bytes))
+                    @if let Some(why) = hindrance { " " span.badge.bad { "stuck" } " " (why) }
+                }
             }
         }
     };

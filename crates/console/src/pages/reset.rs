@@ -7,6 +7,7 @@ use crate::{Params, Visit};
 use maud::{Markup, html};
 use minikafka_survey::Place;
 use minikafka_survey::reset::{self, Plan, Step, Wish};
+use minikafka_types::api::{Operation, Resource};
 use minikafka_types::{Millis, Result, error};
 
 const PATIENCE_MS: Millis = 3000;
@@ -43,13 +44,13 @@ fn preview(visit: &Visit, Plan { steps, warning }: &Plan) -> Markup {
         }
     };
     html! {
-        form #preview .card.stack method="post" {
+        section #preview .card.stack {
             h2 { "Preview; nothing has changed yet" }
             @if let Some(warning) = warning { p.banner.warn.sentence { (text(warning)) } }
             (table(&["Partition", ">Old offset", ">New offset", "Change"], rows))
             @if steps.len() > ROWS_SHOWN { p.quiet { "And " (count(steps.len() - ROWS_SHOWN)) " more." } }
-            input type="hidden" name="offsets" value=(offsets);
-            div { button.danger disabled[!visit.may_change()] { "Move these offsets" } }
+            @let may_move = visit.may_change(Operation::Read, Resource::Group, visit.query.get("name"));
+            div { button.danger form="wish" formmethod="post" name="offsets" value=(offsets) disabled[!may_move] { "Move these offsets" } }
         }
     }
 }
@@ -58,15 +59,15 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let query = &visit.query;
     let name = query.get("name");
     let plan = plan(visit).await.map(|plan| plan.map(|plan| preview(visit, &plan)).unwrap_or_default());
-    let targets = [("start", "The start"), ("end", "The end"), ("offset", "An offset"), ("time", "A time")];
+    let targets = [("start", "The start"), ("end", "The end")];
     let body = html! {
         h1.name { "Reset the offsets of " a href=(group_link(name)) { (text(name)) } }
-        form.card.bar {
+        form #wish .card.bar {
             input type="hidden" name="name" value=(name);
             label.wide { "Topics" input name="topics" value=(query.get("topics")) placeholder="all that it has offsets for"; }
             label { "Partitions" input name="partitions" value=(query.get("partitions")) placeholder="all"; }
             label { "To" (select("from", query.get("from"), &targets)) }
-            label { "Offset or time" input name="at" value=(query.get("at")) placeholder="42, -5m, 2026-01-31T09:30"; }
+            label { "Or to an offset or time" input name="at" value=(query.typed_start()) placeholder="42, -5m, 2026-01-31T09:30"; }
             button.primary { "Preview" }
         }
         (part(plan))
@@ -74,7 +75,19 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     Ok(Page::new("Reset offsets", body))
 }
 
+/// The address of the preview of what `fields` ask for.
+fn preview_of(fields: &Params) -> Params {
+    let at = fields.typed_start();
+    let from = if at.is_empty() { fields.get("from") } else { "" };
+    let wish = Params::default().with("from", from).with("at", at);
+    ["name", "topics", "partitions"].into_iter().fold(wish, |wish, name| wish.with(name, fields.get(name)))
+}
+
 pub async fn commit(visit: &Visit<'_>, form: &Params) -> Result<String> {
+    // A form is posted to the address of its preview.
+    if preview_of(form).at(visit.path) != preview_of(&visit.query).at(visit.path) {
+        return Ok(preview_of(form).with("done", "previewed").at(visit.path));
+    }
     let offset = |text: &str| {
         let (place, offset) = text.split_once('=')?;
         let (topic, partition) = place.split_once('/')?;

@@ -7,7 +7,7 @@ use crate::layout::Page;
 use crate::params::{link, topic_link};
 use crate::widgets::*;
 use maud::{Markup, html};
-use minikafka_survey::Health;
+use minikafka_survey::{Figure, Health};
 use minikafka_types::api::*;
 use minikafka_types::text::{bytes, list};
 use minikafka_types::{Error, Result, error};
@@ -27,11 +27,19 @@ pub async fn find(visit: &Visit<'_>, name: &str) -> Result<TopicInfo> {
 /// `here` is the end of the tab's path.
 pub fn under_tabs(visit: &Visit, topic: &TopicInfo, here: &str, content: Markup) -> Page {
     let tabs = [("", "Partitions"), ("/records", "Records"), ("/write", "Write"), ("/settings", "Settings")];
-    let can_write = visit.may_change() && !topic.internal;
+    let is_offered = |(tab, _): &(&str, &str)| match *tab {
+        "/records" => visit.may(Operation::Read, Resource::Topic, &topic.name),
+        "/write" => visit.may_change(Operation::Write, Resource::Topic, &topic.name) && !topic.internal,
+        "/settings" => {
+            let operations = [Operation::DescribeConfigs, Operation::Alter, Operation::Delete];
+            operations.into_iter().any(|operation| visit.may(operation, Resource::Topic, &topic.name))
+        }
+        _ => true,
+    };
     let body = html! {
         h1.name { (text(&topic.name)) }
         nav.tabs aria-label="Of this topic" {
-            @for (tab, label) in tabs.into_iter().filter(|(tab, _)| can_write || *tab != "/write") {
+            @for (tab, label) in tabs.into_iter().filter(is_offered) {
                 a href=(topic_link(&topic.name, tab)) aria-current=[(tab == here).then_some("page")] { (label) }
             }
         }
@@ -43,30 +51,34 @@ pub fn under_tabs(visit: &Visit, topic: &TopicInfo, here: &str, content: Markup)
 pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     let (topic, metadata) = describe(visit, name).await?;
     let reports = ask_leaders(visit, &metadata, name).await;
-    let whole = reports.by_topic().remove(name).unwrap_or_default();
+    let whole = reports.by_topic(std::slice::from_ref(&topic)).remove(name).unwrap_or_default();
     let logs: BTreeMap<_, _> = reports.logs.iter().map(|log| (log.partition, log)).collect();
     let mut rates = BTreeMap::<i32, Amounts>::new();
-    for one in reports.traffic.iter().flat_map(|answer| &answer.partitions) {
+    for one in reports.traffic.values().flat_map(|answer| &answer.partitions) {
         *rates.entry(one.partition).or_default() += Amounts::rate_of(one.traffic);
     }
     let mut partitions = Vec::from_iter(&topic.partitions);
     partitions.sort_by_cached_key(|partition| Health::of(partition));
     let Paged { rows, pager } = paged(visit, &partitions);
+    let may_read = visit.may(Operation::Read, Resource::Topic, name);
     let row = |state: &PartitionInfo| {
         let log = logs.get(&state.partition);
-        let rate = rates.get(&state.partition).map(|rate| rate.produced_bytes).filter(|rate| *rate > 0);
+        let rate = rates.get(&state.partition).map_or(0, |rate| rate.produced_bytes);
+        let rate = Figure::part_unless(reports.has_rate_of(state), rate);
+        let of_log = |value: fn(&ReplicaInfo) -> i64| Figure::from(log.map(|log| value(log)));
         html! {
             tr id={ "partition-" (state.partition) } {
-                td { a href=(link(&format!("/topics/{name}/records"), "partition", state.partition)) { "Partition " (state.partition) } }
-                td { (health_badge(Health::of(state))) }
+                @let records = link(&format!("/topics/{name}/records"), "partition", state.partition);
+                td { a href=[may_read.then_some(records)] { "Partition " (state.partition) } }
+                td { (visit.health(Health::of(state))) }
                 td.number { (or_dash(state.leader)) }
                 td.number { (state.leader_epoch) }
                 td { (list(&state.replicas)) }
                 td { (list(&state.isr)) }
-                td.number { (or_dash(log.map(|log| count(log.start_offset)))) }
-                td.number { (or_dash(log.map(|log| count(log.high_watermark)))) }
-                td.number { (or_dash(log.map(|log| bytes(log.bytes)))) }
-                td.number { (or_dash(rate.map(byte_rate))) }
+                td.number { (measured(of_log(|log| log.start_offset), count)) }
+                td.number { (measured(of_log(|log| log.high_watermark), count)) }
+                td.number { (measured(Figure::from(log.map(|log| log.bytes)), bytes)) }
+                td.number { (measured(rate, byte_rate)) }
             }
         }
     };
@@ -75,12 +87,12 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     let content = html! {
         div #partitions .stack data-live {
             dl.figures {
-                (figure("State", health_badge(topic_health(&topic)), false))
+                (figure("State", visit.health(topic_health(&topic)), false))
                 (figure("Partitions", count(topic.partitions.len()), false))
-                (figure("Size of one copy", or_dash(whole.bytes.map(bytes)), false))
-                (figure("Records a second", count(whole.rate.produced_records), false))
-                (figure("Produced", byte_rate(whole.rate.produced_bytes), false))
-                (figure("Fetched", byte_rate(whole.rate.fetched_bytes), false))
+                (figure("Size of one copy", measured(whole.bytes(), bytes), false))
+                (figure("Records a second", measured(whole.rate(|rate| rate.produced_records), count), false))
+                (figure("Produced", measured(whole.rate(|rate| rate.produced_bytes), byte_rate), false))
+                (figure("Fetched", measured(whole.rate(|rate| rate.fetched_bytes), byte_rate), false))
             }
             .card { (table(&headings, html! { @for state in rows { (row(state)) } })) (pager) }
         }

@@ -15,7 +15,7 @@ const NEW: &str = "new:";
 const OLD: &str = "old:";
 
 /// The lines of a text box, each as `NAME=VALUE`.
-pub fn pairs(lines: &str) -> Result<Vec<(String, String)>> {
+fn pairs(lines: &str) -> Result<Vec<(String, String)>> {
     let filled = lines.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let pair = |line: &str| {
         let (name, value) =
@@ -35,7 +35,8 @@ pub fn show_new(visit: &Visit) -> Page {
                 label { "Replicas" input name="replicas" type="number" min="1" value=(visit.posted("replicas")) placeholder="default"; }
             }
             label { "Settings, one on each line" textarea name="settings" rows="4" placeholder="retention.ms=86400000" { (visit.posted("settings")) } }
-            div { button.primary disabled[!visit.may_change()] { "Create" } }
+            (once_only())
+            div { button.primary disabled[!visit.is_writable()] { "Create" } }
         }
     };
     Page::new("New topic", body)
@@ -53,18 +54,25 @@ pub async fn create(visit: &Visit<'_>, form: &Params) -> Result<String> {
     visit.call(request).await.map(|_| link(&format!("/topics/{name}"), "done", "created"))
 }
 
-fn setting_row(visit: &Visit, setting: &SettingValue) -> Markup {
+fn own_value(setting: &SettingValue) -> &str {
+    if setting.source() == SettingSource::Topic { setting.value.trim() } else { "" }
+}
+
+fn setting_row(visit: &Visit, setting: &SettingValue, may_alter: bool) -> Markup {
     let is_own = setting.source() == SettingSource::Topic;
-    let own = if is_own { &setting.value[..] } else { "" };
+    let own = own_value(setting);
     let field = format!("{NEW}{}", setting.name);
+    // After a refusal, a field that was not touched follows what is in force now.
+    let typed =
+        Some(visit.posted(&field)).filter(|typed| typed.trim() != visit.posted(&format!("{OLD}{}", setting.name)));
     html! {
         tr {
             td { code { (setting.name) } }
             td { (text(&setting.value)) }
             td { span.badge.accent[is_own] { (source(setting.source())) } }
-            @if visit.may_change() {
+            @if may_alter {
                 td {
-                    input name=(field) value=(if visit.posted("action") == "alter" { visit.posted(&field) } else { own }) aria-label={ "Own value of " (setting.name) };
+                    input name=(field) value=(typed.unwrap_or(own)) aria-label={ "Own value of " (setting.name) };
                     input type="hidden" name={ (OLD) (setting.name) } value=(own);
                 }
             }
@@ -74,59 +82,73 @@ fn setting_row(visit: &Visit, setting: &SettingValue) -> Markup {
 
 pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     let topic = find(visit, name).await?;
+    let may = |operation| visit.may_change(operation, Resource::Topic, name);
+    let may_alter = may(Operation::AlterConfigs);
     let described = visit.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await;
     let settings = described.map(|DescribeSettingsResponse { mut settings }| {
         settings.retain(|setting| !setting.no_effect || setting.source() == SettingSource::Topic);
         let headings = ["Setting", "In force", "From", "Own value; empty for the default"];
         html! {
-            form.card.stack method="post" {
-                (table(&headings[..3 + usize::from(visit.may_change())], html! { @for setting in &settings { (setting_row(visit, setting)) } }))
-                @if visit.may_change() { div { button.primary name="action" value="alter" { "Save" } } }
+            // After Back, a browser would put what was once typed beside what is in force now.
+            form.card.stack method="post" autocomplete="off" {
+                (table(&headings[..3 + usize::from(may_alter)], html! { @for setting in &settings { (setting_row(visit, setting, may_alter)) } }))
+                @if may_alter { div { button.primary name="action" value="alter" { "Save" } } }
             }
         }
     });
     let content = html! {
         (part(settings))
-        @if visit.may_change() && !topic.internal {
+        @if !topic.internal {
             .columns {
-                form.card.stack method="post" {
+                @if may(Operation::Alter) { form.card.stack method="post" {
+                    (once_only())
                     h2 { "Add partitions" }
                     p.quiet { "Keys then go to other partitions than before." }
                     .bar {
                         label { "New total" input name="total" type="number" min=(topic.partitions.len() + 1) required; }
                         button name="action" value="grow" { "Add" }
                     }
-                }
-                form.card.stack method="post" {
+                } }
+                @if may(Operation::Delete) { form.card.stack method="post" {
+                    (once_only())
                     h2 { "Delete the topic" }
                     p.quiet { "Its records are gone for good." }
                     .bar {
                         label { "Type its name" input name="confirmation" required autocomplete="off"; }
                         button.danger name="action" value="delete" { "Delete" }
                     }
-                }
+                } }
             }
         }
     };
     Ok(under_tabs(visit, &topic, "/settings", content))
 }
 
-/// Only what the visitor has changed, so that nobody else's change is undone.
-fn alteration(name: &str, form: &Params) -> AlterTopicRequest {
+/// Only what the visitor has changed, and only from what they saw, so that nobody else's change is undone.
+async fn alter(visit: &Visit<'_>, name: &str, form: &Params) -> Result<()> {
+    let settings = visit.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await?.settings;
     let mut request = AlterTopicRequest { name: name.into(), ..Default::default() };
     for (setting, value) in form.all().filter_map(|(field, value)| Some((field.strip_prefix(NEW)?, value.trim()))) {
+        let seen = form.get(&format!("{OLD}{setting}"));
+        let present = settings.iter().find(|known| known.name == setting).map_or("", own_value);
         match value {
-            _ if value == form.get(&format!("{OLD}{setting}")) => {}
+            _ if value == seen || value == present => {}
+            _ if present != seen => {
+                return Err(error!(
+                    InvalidRequest,
+                    "nothing was saved: {setting} has changed since the page was shown"
+                ));
+            }
             "" => request.unset.push(setting.into()),
             _ => request.set.extend([(setting.into(), value.into())]),
         }
     }
-    request
+    visit.call(request).await.map(drop)
 }
 
 pub async fn change(visit: &Visit<'_>, name: &str, form: &Params) -> Result<String> {
     match form.get("action") {
-        "alter" => visit.call(alteration(name, form)).await.map(|_| link(visit.path, "done", "altered")),
+        "alter" => alter(visit, name, form).await.map(|()| link(visit.path, "done", "altered")),
         "grow" => {
             let request = AddPartitionsRequest {
                 name: name.into(),

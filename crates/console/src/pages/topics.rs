@@ -6,7 +6,7 @@ use crate::params::topic_link;
 use crate::widgets::*;
 use crate::{GLANCE_MS, ROOT, Visit};
 use maud::{Markup, html};
-use minikafka_survey::{Health, ask_each};
+use minikafka_survey::{Figure, Health, ask_each};
 use minikafka_types::api::*;
 use minikafka_types::{Result, text::bytes};
 use std::cmp::Reverse;
@@ -15,15 +15,28 @@ use std::collections::BTreeMap;
 /// What the leaders say of a topic.
 #[derive(Clone, Copy, Default)]
 pub struct Measures {
-    /// Absent if none of them has answered.
-    pub bytes: Option<u64>,
-    pub rate: Amounts,
+    logs: usize,
+    bytes: u64,
+    rate: Amounts,
+    is_size_whole: bool,
+    is_rate_whole: bool,
+}
+
+impl Measures {
+    pub fn bytes(&self) -> Figure<u64> {
+        Figure::part_unless(self.is_size_whole, self.bytes)
+    }
+
+    pub fn rate(&self, amount: fn(Amounts) -> u64) -> Figure<u64> {
+        Figure::part_unless(self.is_rate_whole, amount(self.rate))
+    }
 }
 
 /// Of `topic`, or of all if that is empty.
 pub struct Reports {
     pub logs: Vec<ReplicaInfo>,
-    pub traffic: Vec<DescribeTrafficResponse>,
+    /// By broker.
+    pub traffic: BTreeMap<i32, DescribeTrafficResponse>,
 }
 
 pub async fn ask_leaders(visit: &Visit<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
@@ -34,22 +47,30 @@ pub async fn ask_leaders(visit: &Visit<'_>, metadata: &MetadataResponse, topic: 
         ask_each(&visit.calls, &brokers, logs, GLANCE_MS),
         ask_each(&visit.calls, &brokers, traffic, GLANCE_MS)
     );
-    Reports {
-        logs: logs.into_values().flat_map(|answer| answer.replicas).collect(),
-        traffic: traffic.into_values().collect(),
-    }
+    Reports { logs: logs.into_values().flat_map(|answer| answer.replicas).collect(), traffic }
 }
 
 impl Reports {
-    pub fn by_topic(&self) -> BTreeMap<&str, Measures> {
+    pub fn by_topic<'a>(&'a self, topics: &'a [TopicInfo]) -> BTreeMap<&'a str, Measures> {
         let mut measures = BTreeMap::<&str, Measures>::new();
         for log in &self.logs {
-            *measures.entry(&log.topic).or_default().bytes.get_or_insert(0) += log.bytes;
+            let of_topic = measures.entry(&log.topic).or_default();
+            of_topic.logs += 1;
+            of_topic.bytes += log.bytes;
         }
-        for one in self.traffic.iter().flat_map(|answer| &answer.topics) {
+        for one in self.traffic.values().flat_map(|answer| &answer.topics) {
             measures.entry(&one.topic).or_default().rate += Amounts::rate_of(one.traffic);
         }
+        for topic in topics {
+            let of_topic = measures.entry(&topic.name).or_default();
+            of_topic.is_size_whole = of_topic.logs == topic.partitions.len();
+            of_topic.is_rate_whole = topic.partitions.iter().all(|partition| self.has_rate_of(partition));
+        }
         measures
+    }
+
+    pub fn has_rate_of(&self, partition: &PartitionInfo) -> bool {
+        partition.leader.is_none_or(|leader| self.traffic.contains_key(&leader))
     }
 }
 
@@ -71,7 +92,7 @@ const COLUMNS: [Column; 6] = [
     Column { heading: "Topic", key: "", value: |_| 0 },
     Column { heading: "State", key: "state", value: |row| Health::Whole as u64 - row.health as u64 },
     Column { heading: ">Partitions", key: "partitions", value: |row| row.topic.partitions.len() as u64 },
-    Column { heading: ">Size", key: "size", value: |row| row.measures.bytes.unwrap_or(0) },
+    Column { heading: ">Size", key: "size", value: |row| row.measures.bytes },
     Column { heading: ">Produced", key: "rate", value: |row| row.measures.rate.produced_bytes },
     Column { heading: ">Fetched", key: "fetched", value: |row| row.measures.rate.fetched_bytes },
 ];
@@ -87,14 +108,15 @@ fn headings(visit: &Visit, order: &Column) -> Markup {
     }
 }
 
-fn draw(Row { topic, health, measures }: &Row) -> Markup {
+fn draw(visit: &Visit, Row { topic, health, measures }: &Row) -> Markup {
     html! {
         tr id={ "topic-" (topic.id) } {
             td.name { a href=(topic_link(&topic.name, "")) { (text(&topic.name)) } }
-            td { (health_badge(*health)) }
+            td { (visit.health(*health)) }
             td.number { (count(topic.partitions.len())) }
-            td.number { (or_dash(measures.bytes.map(bytes))) }
-            @for rate in [measures.rate.produced_bytes, measures.rate.fetched_bytes] { td.number { (or_dash((rate > 0).then(|| byte_rate(rate)))) } }
+            td.number { (measured(measures.bytes(), bytes)) }
+            td.number { (measured(measures.rate(|rate| rate.produced_bytes), byte_rate)) }
+            td.number { (measured(measures.rate(|rate| rate.fetched_bytes), byte_rate)) }
         }
     }
 }
@@ -102,7 +124,8 @@ fn draw(Row { topic, health, measures }: &Row) -> Markup {
 pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     let metadata = visit.call(MetadataRequest::default()).await?;
     let reports = ask_leaders(visit, &metadata, "").await;
-    let measures = reports.by_topic();
+    let measures = reports.by_topic(&metadata.topics);
+    let may_create = visit.may_create_topics().await;
     let with_internal = visit.query.has("internal");
     let topics =
         metadata.topics.iter().filter(|topic| (with_internal || !topic.internal) && is_sought(visit, &topic.name));
@@ -116,10 +139,10 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     all.sort_by_key(|row| Reverse((order.value)(row)));
     let Paged { rows, pager } = paged(visit, &all);
     let body = html! {
-        .title { h1 { "Topics" } @if visit.may_change() { a.button.primary href={ (ROOT) "/new-topic" } { "New topic" } } }
+        .title { h1 { "Topics" } @if may_create { a.button.primary href={ (ROOT) "/new-topic" } { "New topic" } } }
         (search(visit, "topics", html! { label.check { input type="checkbox" name="internal" checked[with_internal]; "Internal ones too" } }))
         div #topics .card data-live {
-            @if !rows.is_empty() { (table_under(headings(visit, order), html! { @for row in rows { (draw(row)) } })) (pager) }
+            @if !rows.is_empty() { (table_under(headings(visit, order), html! { @for row in rows { (draw(visit, row)) } })) (pager) }
             @else if visit.query.has("q") { (empty("No topic matches.")) }
             @else { (empty("There are no topics that you may see. `minikafka topic create NAME` makes one.")) }
         }

@@ -2,13 +2,13 @@
 
 use super::records::record_query;
 use super::topic::{find, under_tabs};
-use super::topic_settings::pairs;
 use crate::layout::Page;
+use crate::widgets::once_only;
 use crate::{Params, Visit};
 use bytes::Bytes;
 use maud::html;
-use minikafka_types::Result;
 use minikafka_types::api::{Header, ProduceRequest, Record};
+use minikafka_types::{Result, error};
 
 pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     let topic = find(visit, name).await?;
@@ -25,19 +25,31 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
             label { "Value" textarea name="value" rows="8" autofocus { "\n" (visit.posted("value")) } }
             label.check { input type="checkbox" name="tombstone" checked[!visit.posted("tombstone").is_empty()]; "A tombstone, with no value" }
             label { "Headers, one on each line" textarea name="headers" rows="2" placeholder="trace-id=42" { (visit.posted("headers")) } }
-            div { button.primary disabled[!visit.may_change()] { "Write" } }
+            (once_only())
+            div { button.primary disabled[!visit.is_writable()] { "Write" } }
         }
     };
     Ok(under_tabs(visit, &topic, "/write", content))
 }
 
+/// Every character counts, spaces and `#` too.
+fn header(line: &str) -> Result<Header> {
+    let (key, value) =
+        line.split_once('=').ok_or_else(|| error!(InvalidRequest, "the header {line:?} is not NAME=VALUE"))?;
+    Ok(Header::new(key.to_owned(), Some(value.to_owned().into())))
+}
+
 pub async fn produce(visit: &Visit<'_>, name: &str, form: &Params) -> Result<String> {
-    let header = |(key, value): (String, String)| Header::new(key, Some(value.into()));
     let record = Record {
         key: form.has("key").then(|| Bytes::from(form.get("key").to_owned())),
         // Browsers send every line break as CRLF.
         value: (!form.has("tombstone")).then(|| form.get("value").replace("\r\n", "\n").into()),
-        headers: pairs(form.get("headers"))?.into_iter().map(header).collect(),
+        headers: form
+            .get("headers")
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .map(header)
+            .collect::<Result<_>>()?,
         ..Record::default()
     };
     let partition = form.number("partition")?;

@@ -4,7 +4,7 @@ use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
-use minikafka_survey::words::{headline, node_state};
+use minikafka_survey::words::{from_metadata, headline, node_state, plainly, staleness};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
 use serde_json::{Value, json};
@@ -75,6 +75,9 @@ impl Command {
             Self::Watch if crate::view::is_possible() && !as_json => crate::view::show(&client, None).await?,
             Self::Watch => watch_plainly(&client, as_json).await?,
             Self::Events { follow } => {
+                if let Some(why) = staleness(&client.cluster_status().await?) {
+                    note(format!("warning: {why}"));
+                }
                 let mut seen = print_events(client.call(ListEventsRequest::default()).await?.events, 0, as_json)?;
                 while follow && seen < u64::MAX {
                     seen = print_events(client.events(seen).await?, seen, as_json)?;
@@ -116,10 +119,11 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
         "format_level": FormatLevel::new(status.format_level).number(),
         "healthy": status.healthy,
         "controller": status.controller.map(|id| json!({ "id": id, "epoch": status.controller_epoch })),
-        "under_replicated": status.under_replicated,
-        "under_min_isr": status.under_min_isr,
-        "offline": status.offline,
-        "moving": status.moving,
+        "stale_ms": status.stale_ms,
+        "under_replicated": from_metadata(status, status.under_replicated).known(),
+        "under_min_isr": from_metadata(status, status.under_min_isr).known(),
+        "offline": from_metadata(status, status.offline).known(),
+        "moving": from_metadata(status, status.moving).known(),
         "nodes": Value::from_iter(status.nodes.iter().map(node)),
         "problems": Value::from_iter(status.problems.iter().map(problem)),
         "warnings": Value::from_iter(status.warnings.iter().map(problem)),
@@ -135,8 +139,8 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
             node.roles.join(","),
             node.address.clone(),
             node_state(node).into(),
-            node.replicas.to_string(),
-            node.leaders.to_string(),
+            plainly(from_metadata(status, node.replicas)),
+            plainly(from_metadata(status, node.leaders)),
             upgrade::release(node).unwrap_or("?").into(),
         ]
     });
@@ -169,12 +173,16 @@ pub async fn watch_plainly(client: &Client, as_json: bool) -> Result<()> {
     let mut shown = String::new();
     loop {
         let status = within(3000, client.cluster_status()).await.and_then(Result::ok);
-        let summary = status.as_ref().map_or("no node answers".into(), headline);
+        // That old state grows older is no change.
+        let ageless = |status: &ClusterStatusResponse| {
+            headline(&ClusterStatusResponse { stale_ms: status.stale_ms.map(|_| 0), ..status.clone() })
+        };
+        let summary = status.as_ref().map_or("no node answers".into(), ageless);
         if std::mem::replace(&mut shown, summary) != shown {
             match status {
                 Some(status) if as_json => line(status_json(&status))?,
                 None if as_json => note(&shown),
-                _ => line(format!("{} {shown}", clock(wall_ms())))?,
+                _ => line(format!("{} {}", clock(wall_ms()), status.as_ref().map_or(shown.clone(), headline)))?,
             }
         }
         match within(3000, client.events(seen)).await {

@@ -3,7 +3,7 @@ use crate::output::{done, line, note, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Start, api::*};
 use minikafka_survey::lag::{self, GroupLag, PartitionLag};
-use minikafka_survey::words::{ago, or_unknown, source, span};
+use minikafka_survey::words::{ago, or_unknown, plainly, source, span};
 use minikafka_survey::{Place, reset};
 use minikafka_types::{Millis, text::printable};
 use serde_json::{Value, json};
@@ -132,8 +132,8 @@ fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
             "type": group.info.type_name(),
             "state": group.info.state,
             "members": group.info.members.len(),
-            "lag": group.records(),
-            "lag_ms": group.millis(),
+            "lag": group.records().known(),
+            "lag_ms": group.millis().known(),
             "committed_at": group.last_commit(),
         })
     };
@@ -142,12 +142,12 @@ fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
     }
     let rows = groups.iter().map(|group| {
         let GroupInfo { group: name, state, members, .. } = &group.info;
-        let behind = or_unknown(group.millis().map(span));
+        let behind = group.millis().in_words(span);
         [
             name.clone(),
             state.clone(),
             members.len().to_string(),
-            or_unknown(group.records()),
+            plainly(group.records()),
             behind,
             ago(group.last_commit()),
             group.info.type_name().into(),
@@ -178,6 +178,7 @@ fn as_object(group: &GroupLag) -> Value {
         "type": group.info.type_name(),
         "state": group.info.state,
         "coordinator": group.info.coordinator,
+        "is_partly_hidden": group.info.is_partly_hidden,
         "members": Value::from_iter(group.info.members.iter().map(member)),
         "offsets": Value::from_iter(group.partitions.iter().map(offset)),
     })
@@ -189,8 +190,14 @@ fn describe(group: &GroupLag) -> std::io::Result<()> {
     let kind = group.info.type_name();
     let headline = format!("group {name} is {state} with {members} members, coordinated by broker {coordinator}");
     line(printable(&format!("{headline}; it is a {kind} group")))?;
+    if group.info.is_partly_hidden {
+        note("it also reads topics that you may not describe");
+    }
     let rows = group.partitions.iter().map(|(place, partition)| {
-        let member = group.member(partition);
+        let readers = group.readers(partition);
+        let of_readers = |field: fn(&MemberInfo) -> &str| {
+            or_dash((!readers.is_empty()).then(|| Vec::from_iter(readers.iter().map(|one| field(one))).join(",")))
+        };
         [
             place.to_string(),
             or_dash(partition.committed),
@@ -198,8 +205,8 @@ fn describe(group: &GroupLag) -> std::io::Result<()> {
             or_unknown(partition.records),
             or_unknown(partition.millis.map(span)),
             ago(partition.committed_at),
-            or_dash(member.map(|member| &member.host)),
-            or_dash(member.map(|member| &member.id)),
+            of_readers(|member| &member.host),
+            of_readers(|member| &member.id),
         ]
     });
     table(["PARTITION", "COMMITTED", "END", "LAG", "BEHIND BY", "LAST COMMIT", "HOST", "MEMBER"], rows)

@@ -30,6 +30,9 @@ impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
         let (Self::Ls { path } | Self::Get { path }) = &self;
         let root = Tree::read(&common.connect().await?, path).await?;
+        if let Some(why) = &root.staleness {
+            crate::output::note(format!("warning: {why}"));
+        }
         let tree = root.find(path)?;
         let names = tree.names();
         Ok(match (&self, &tree.value) {

@@ -5,12 +5,23 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::sleep_ms;
+use minikafka_survey::Figure;
 use minikafka_survey::moves::{MeasuredMove, measure_moves};
 use minikafka_types::text::bytes;
 use serde_json::{Value, json};
 
 fn moves_json(moves: &[MeasuredMove]) -> Value {
-    let each = |MeasuredMove { step, total, copied }: &MeasuredMove| json!({ "topic": step.topic, "partition": step.partition, "from": step.from, "to": step.to, "bytes": total, "copied_bytes": copied });
+    let each = |MeasuredMove { step, total, copied, hindrance }: &MeasuredMove| {
+        json!({
+            "topic": step.topic,
+            "partition": step.partition,
+            "from": step.from,
+            "to": step.to,
+            "bytes": total.known(),
+            "copied_bytes": copied.known(),
+            "hindrance": hindrance,
+        })
+    };
     moves.iter().map(each).collect()
 }
 
@@ -18,10 +29,16 @@ pub fn print(moves: &[MeasuredMove], as_json: bool) -> std::io::Result<()> {
     if as_json {
         return line(moves_json(moves));
     }
-    let rows = moves.iter().map(|MeasuredMove { step, total, copied }| {
-        [format!("{}/{}", step.topic, step.partition), ids(&step.from), ids(&step.to), bytes(*total), bytes(*copied)]
+    let rows = moves.iter().map(|MeasuredMove { step, total, copied, hindrance }| {
+        let [total, copied] = [total, copied].map(|figure| figure.in_words(bytes));
+        let remark = hindrance.clone().unwrap_or_default();
+        [format!("{}/{}", step.topic, step.partition), ids(&step.from), ids(&step.to), total, copied, remark]
     });
-    table(["PARTITION", "FROM", "TO", "TO COPY", "COPIED"], rows)
+    table(["PARTITION", "FROM", "TO", "TO COPY", "COPIED", "REMARK"], rows)
+}
+
+fn sum(moves: &[MeasuredMove], amount: fn(&MeasuredMove) -> Option<u64>) -> Figure<u64> {
+    Figure::part_unless(moves.iter().all(|one| amount(one).is_some()), moves.iter().filter_map(amount).sum())
 }
 
 /// Shows progress until `remaining` says that it is all over.
@@ -29,16 +46,20 @@ pub async fn wait(client: &Client, remaining: impl AsyncFn() -> Result<Option<Ve
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("{bar:30} {decimal_bytes}/{decimal_total_bytes} {msg}")?);
     let mut most = 0;
-    let mut shown = usize::MAX;
+    let mut shown = String::new();
     while let Some(moves) = remaining().await? {
         let moves = measure_moves(client, moves).await;
-        let left: u64 = moves.iter().map(|step| step.total - step.copied).sum();
-        most = left.max(most);
-        bar.set_length(most);
-        bar.set_position(most - left);
-        bar.set_message(format!("moves left: {}", moves.len()));
-        if bar.is_hidden() && std::mem::replace(&mut shown, moves.len()) != shown {
-            note(format!("moves left: {}, with {} to copy", moves.len(), bytes(left)));
+        let left = sum(&moves, MeasuredMove::left);
+        if let Some(left) = left.known() {
+            most = left.max(most);
+            bar.set_length(most);
+            bar.set_position(most - left);
+        }
+        let hindrance = moves.iter().find_map(|one| one.hindrance.as_ref());
+        let remark = hindrance.map(|why| format!("; one is stuck: {why}")).unwrap_or_default();
+        bar.set_message(format!("moves left: {}{remark}", moves.len()));
+        if bar.is_hidden() && std::mem::replace(&mut shown, bar.message()) != shown {
+            note(format!("moves left: {}, with {} to copy{remark}", moves.len(), left.in_words(bytes)));
         }
         sleep_ms(250).await;
     }
@@ -51,9 +72,9 @@ pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: b
     let remaining =
         async || client.call(RebalanceRequest { execute }).await.map(|plan| [plan.running, plan.planned].concat());
     let moves = measure_moves(client, remaining().await?).await;
-    let total: u64 = moves.iter().map(|step| step.total).sum();
+    let total = sum(&moves, |one| one.total.known());
     if as_json {
-        line(json!({ "moves": moves_json(&moves), "bytes": total }))?;
+        line(json!({ "moves": moves_json(&moves), "bytes": total.known() }))?;
     } else if !moves.is_empty() {
         print(&moves, false)?;
     }
@@ -65,7 +86,7 @@ pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: b
             "nothing to move while a node is down: it keeps its share until it is drained or given up"
         });
     } else if !execute {
-        note(format!("{} moves would copy {}; add --execute to run them", moves.len(), bytes(total)));
+        note(format!("{} moves would copy {}; add --execute to run them", moves.len(), total.in_words(bytes)));
     } else if !no_wait {
         wait(client, async || Ok(Some(remaining().await?).filter(|moves| !moves.is_empty()))).await?;
         note("the cluster is balanced");

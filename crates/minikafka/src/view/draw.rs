@@ -4,7 +4,7 @@ use super::{Choices, scene::Scene};
 use crate::output::{clock, ids, or_dash};
 use minikafka_client::api::{PartitionInfo, TopicInfo};
 use minikafka_survey::Health;
-use minikafka_survey::words::{headline, node_state, or_unknown};
+use minikafka_survey::words::{headline, node_state, plainly, staleness};
 use minikafka_types::text::printable;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::*;
@@ -36,8 +36,9 @@ pub fn all(frame: &mut Frame, scene: &Scene, choices: &mut Choices, extra: &[Str
     let (title, alarming) = match scene.heard.map(|heard| now.saturating_sub(heard)) {
         None => ("waiting for a node to answer".into(), false),
         Some(quiet) if quiet > STALE_MS => (format!("STALE: no node has answered for {} s", quiet / 1000), true),
-        Some(_) if scene.status.controller.is_none() => {
-            ("NO QUORUM: nothing can fail over, and what is shown may be stale".into(), true)
+        Some(_) if let Some(why) = staleness(&scene.status) => {
+            let has_stopped = scene.status.offline + scene.status.under_min_isr > 0;
+            (format!("NO QUORUM{}: {why}", if has_stopped { ", WRITES HAVE STOPPED" } else { "" }), true)
         }
         Some(_) => (headline(&scene.status), !scene.status.healthy),
     };
@@ -52,23 +53,26 @@ pub fn all(frame: &mut Frame, scene: &Scene, choices: &mut Choices, extra: &[Str
     });
     frame.render_widget(Paragraph::new(Text::from_iter(lines)).block(panel("Nodes".into())), nodes);
     let moves = scene.moves.iter().map(|one| {
-        format!(
-            "{}/{} to {}: {}%",
-            one.step.topic,
-            one.step.partition,
-            ids(&one.step.to),
-            one.copied * 100 / one.total.max(1)
-        )
+        let progress = match (one.copied.known(), one.total.known(), &one.hindrance) {
+            (Some(copied), Some(total), None) => format!("{}%", copied * 100 / total.max(1)),
+            _ => "stuck".into(),
+        };
+        format!("{}/{} to {}: {progress}", one.step.topic, one.step.partition, ids(&one.step.to))
     });
     let groups = scene.groups.iter().map(|group| {
-        format!("{:.12} lag {} {}", printable(&group.info.group), or_unknown(group.records()), group.info.state)
+        format!("{:.12} lag {} {}", printable(&group.info.group), plainly(group.records()), group.info.state)
     });
     let lines = moves.chain(groups).take(work.height.into()).map(|text| choices.line(&text, false));
     frame.render_widget(Paragraph::new(Text::from_iter(lines)).block(panel("Moves and groups".into())), work);
 
-    let recent = scene.throughput.iter().skip(scene.throughput.len().saturating_sub(graph.width.into())).copied();
-    let title = format!("Throughput: {} records/s", scene.throughput.back().unwrap_or(&0));
-    frame.render_widget(Sparkline::default().data(recent).block(panel(title)), graph);
+    let recent = scene
+        .throughput
+        .iter()
+        .skip(scene.throughput.len().saturating_sub(graph.width.into()))
+        .map(|rate| rate.known());
+    let latest = scene.throughput.back().copied().unwrap_or_default();
+    let title = format!("Throughput: {}", latest.in_words(|rate| format!("{rate} records/s")));
+    frame.render_widget(Sparkline::default().data(recent).absent_value_symbol("?").block(panel(title)), graph);
     partitions(frame, table, scene, choices);
 
     let mut story = (i64::MIN, i64::MIN);
@@ -103,7 +107,7 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
     // By the rate's first two digits, so that rows of about the same rate do not trade places every second.
     let roughly = |rate: u64| rate - rate % 10u64.pow(rate.max(10).ilog10() - 1);
     matching.sort_by_cached_key(|(topic, state)| {
-        (Health::of(state), Reverse(flow(topic, state).map_or(0, |flow| roughly(flow.rate))))
+        (Health::of(state), Reverse(flow(topic, state).and_then(|flow| flow.rate).map_or(0, roughly)))
     });
     let room = usize::from(area.height.saturating_sub(2));
     let width = usize::from(area.width).saturating_sub(58).max(8);
@@ -116,7 +120,8 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
         let whole = state.isr.len() == state.replicas.len();
         let isr = if whole { ids(&state.isr) } else { format!("{} of {}", ids(&state.isr), ids(&state.replicas)) };
         let [lag, rate, end] =
-            [flow.map(|flow| flow.lag), flow.map(|flow| flow.rate as i64), flow.map(|flow| flow.end)].map(or_dash);
+            [flow.map(|flow| flow.lag), flow.and_then(|flow| Some(flow.rate? as i64)), flow.map(|flow| flow.end)]
+                .map(or_dash);
         let leader = state.leader.map_or("OFFLINE".into(), |leader| leader.to_string());
         choices.line(
             &row([&label(topic, state), &leader, &state.leader_epoch.to_string(), &isr, &lag, &rate, &end]),
@@ -172,7 +177,7 @@ mod tests {
                 partitions: (0..10_000).map(partition).collect(),
                 ..Default::default()
             }],
-            throughput: [900, 900, 0, 900].into(),
+            throughput: [900, 900, 0, 900].map(minikafka_survey::Figure::Known).into(),
             groups: vec![group],
             events: [event(1000, "node 2 became the controller in epoch 4"), event(1019, "broker 1 was fenced")].into(),
             ..Scene::default()
@@ -204,7 +209,7 @@ mod tests {
             partition.isr = vec![1, 2];
         }
         partitions[900].leader = None;
-        for (partition, rate) in [(70, 5), (80, 4000)] {
+        for (partition, rate) in [(70, Some(5)), (80, Some(4000))] {
             scene.flows.insert(("orders".into(), partition), crate::view::scene::Flow { rate, ..Default::default() });
         }
         let drawn = render(&scene, &mut Choices::default(), (80, 40), 0);

@@ -2,6 +2,7 @@
 
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
+use minikafka_survey::Figure;
 use minikafka_survey::lag::{self, GroupLag};
 use minikafka_survey::moves::{MeasuredMove, measure_moves, running_moves};
 use std::collections::{BTreeMap, VecDeque};
@@ -19,7 +20,7 @@ pub struct Scene {
     pub topics: Vec<TopicInfo>,
     pub flows: BTreeMap<(String, i32), Flow>,
     /// Records a second in the whole cluster, the latest last.
-    pub throughput: VecDeque<u64>,
+    pub throughput: VecDeque<Figure<u64>>,
     pub groups: Vec<GroupLag>,
     pub moves: Vec<MeasuredMove>,
     pub events: VecDeque<Event>,
@@ -29,7 +30,8 @@ pub struct Scene {
 pub struct Flow {
     pub end: i64,
     pub lag: i64,
-    pub rate: u64,
+    /// Absent until its leader has answered twice in a row.
+    pub rate: Option<u64>,
 }
 
 type Shared = Arc<watch::Sender<Scene>>;
@@ -74,21 +76,18 @@ async fn measure_flows(client: Client, scene: Shared) {
         let brokers = scene.borrow().status.nodes.iter().filter(|node| node.leaders > 0).map(|node| node.id).collect();
         let logs = client.replicas(brokers, "", true).await;
         let elapsed = (now_ms() - std::mem::replace(&mut last, now_ms())).max(1);
-        scene.send_modify(|Scene { flows, topics, throughput, .. }| {
-            flows.retain(|(name, _), _| topics.binary_search_by(|topic| topic.name.cmp(name)).is_ok());
-            for flow in flows.values_mut() {
-                flow.rate = 0;
-            }
+        scene.send_modify(|Scene { flows, status, topics, throughput, .. }| {
+            let before = std::mem::take(flows);
             for ((topic, partition, _), log) in logs {
-                let flow =
-                    flows.entry((topic, partition)).or_insert(Flow { end: log.high_watermark, ..Flow::default() });
-                *flow = Flow {
-                    end: log.high_watermark,
-                    lag: log.follower_lag,
-                    rate: (log.high_watermark - flow.end).max(0) as u64 * 1000 / elapsed,
-                };
+                let place = (topic, partition);
+                let rate =
+                    before.get(&place).map(|flow| (log.high_watermark - flow.end).max(0) as u64 * 1000 / elapsed);
+                flows.insert(place, Flow { end: log.high_watermark, lag: log.follower_lag, rate });
             }
-            throughput.push_back(flows.values().map(|flow| flow.rate).sum());
+            let rates = flows.values().filter_map(|flow| flow.rate);
+            let led = topics.iter().flat_map(|topic| &topic.partitions).filter(|state| state.leader.is_some());
+            let is_whole = status.controller.is_some() && rates.clone().count() >= led.count();
+            throughput.push_back(Figure::part_unless(is_whole, rates.sum()));
             throughput.drain(..throughput.len().saturating_sub(SECONDS_KEPT));
         });
     }
@@ -98,9 +97,17 @@ async fn follow_work(client: Client, scene: Shared) {
     loop {
         let running = running_moves(&scene.borrow().topics);
         let moves = measure_moves(&client, running).await;
-        let groups = within(2000, lag::all_groups(&client)).await.and_then(Result::ok).unwrap_or_default();
-        let mut groups = lag::in_records(&client, groups, 2000).await;
-        groups.sort_by_cached_key(|group| std::cmp::Reverse(group.records().unwrap_or(i64::MAX)));
+        let mut groups =
+            match within(2000, lag::all_groups(&client)).await {
+                Some(Ok(groups)) => lag::in_records(&client, groups, 2000).await,
+                // They are still there, and nothing is known of them.
+                _ => {
+                    Vec::from_iter(scene.borrow().groups.iter().map(|known| {
+                        GroupLag::new(GroupInfo { group: known.info.group.clone(), ..Default::default() })
+                    }))
+                }
+            };
+        groups.sort_by_cached_key(GroupLag::rank);
         scene.send_modify(|scene| {
             scene.moves = moves;
             scene.groups = groups;

@@ -4,6 +4,7 @@ use super::{Label, Metrics, process};
 use crate::{Caller, Node};
 use minikafka_runtime::within;
 use minikafka_survey::lag::{self, GroupLag};
+use minikafka_survey::{Figure, words::from_metadata};
 use minikafka_types::api::*;
 use minikafka_types::format::RELEASE;
 use minikafka_types::{Millis, Result, error};
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// These bound the labels that users choose. Partitions and clients come bounded.
-const GROUPS_SHOWN: usize = 100;
+const GROUPS_SHOWN: usize = 5000;
 const TOPICS_SHOWN: usize = 200;
 const LAG_PATIENCE_MS: Millis = 1500;
 
@@ -100,16 +101,21 @@ fn gauges<'a>(key: &'static str, rows: impl Iterator<Item = (&'a str, i64)>) -> 
 }
 
 /// A lag that is not known is left out, since 0 would say that all is well.
-fn register_lags(page: &mut Registry, lags: &[GroupLag]) {
+fn register_lags(page: &mut Registry, all: &[GroupLag]) {
+    let lags = &all[..all.len().min(GROUPS_SHOWN)];
+    let shown = lags.iter().filter(|group| group.records().known().is_some()).count();
+    let left_out = ConstGauge::new((all.len() - shown) as i64);
+    page.register("groups_without_lag", "Those whose lag is unknown, or too small to be among the shown", left_out);
     let by_group = |value: fn(&GroupLag) -> Option<i64>| {
         gauges("group", lags.iter().filter_map(|group| Some((&group.info.group[..], value(group)?))))
     };
     page.register(
         "group_lag_records",
         "Records that wait for a group that this broker coordinates",
-        by_group(GroupLag::records),
+        by_group(|group| group.records().known()),
     );
-    page.register("group_lag_seconds", "The age of the oldest of them", by_group(|group| Some(group.millis()? / 1000)));
+    let seconds = by_group(|group| Some(group.millis().at_least()? / 1000));
+    page.register("group_lag_seconds", "The age of the oldest of them that could be read", seconds);
     page.register("group_members", "Of those groups", by_group(|group| Some(group.info.members.len() as i64)));
 }
 
@@ -126,14 +132,16 @@ fn encode(page: &Registry) -> Result<String> {
 impl Node {
     pub async fn metrics_page(&self, caller: &Caller) -> Result<String> {
         let status = self.call(caller, ClusterStatusRequest {}).await?;
-        let lags = self.worst_lags(caller).await;
+        let lags = self.lags(caller).await;
         let own = &self.context.metrics;
         let mut all = Registry::default();
         process::register(&mut all);
         let page = all.sub_registry_with_prefix("minikafka");
         register_counted(page, own);
         register_traffic(page, self.traffic_overview(caller));
-        register_lags(page, &lags);
+        if let Some(lags) = &lags {
+            register_lags(page, lags);
+        }
         self.register_state(page, &status);
         self.register_logs(page, caller);
         self.register_mirrors(page, caller).await;
@@ -151,11 +159,17 @@ impl Node {
             ("controller_epoch", "Rises with each controller election", status.controller_epoch),
             ("quorum_lag", "On the active controller: metadata changes that the slowest voter lacks", quorum_lag),
             ("nodes_down", "Nodes of the cluster that are not alive", nodes_down),
-            ("under_replicated_partitions", "In the whole cluster", status.under_replicated.into()),
-            ("under_min_isr_partitions", "In the whole cluster", status.under_min_isr.into()),
-            ("offline_partitions", "In the whole cluster", status.offline.into()),
         ] {
             page.register(name, help, ConstGauge::new(value as i64));
+        }
+        for (name, count) in [
+            ("under_replicated_partitions", status.under_replicated),
+            ("under_min_isr_partitions", status.under_min_isr),
+            ("offline_partitions", status.offline),
+        ] {
+            if let Some(count) = from_metadata(status, count).known() {
+                page.register(name, "In the whole cluster; absent without a quorum", ConstGauge::new(i64::from(count)));
+            }
         }
     }
 
@@ -196,10 +210,17 @@ impl Node {
         let by_mirror = |value: fn(&MirrorInfo) -> i64| {
             gauges("mirror", mirrors.iter().map(|mirror| (&mirror.name[..], value(mirror))))
         };
-        let records =
-            by_mirror(|mirror| led(mirror).filter_map(MirroredPartition::lag_records).fold(0, i64::saturating_add));
-        let seconds =
-            by_mirror(|mirror| led(mirror).filter_map(|partition| partition.lag_ms).max().unwrap_or(0) as i64 / 1000);
+        let lags = |value: fn(&MirroredPartition) -> Option<i64>, combine: fn(i64, i64) -> i64| {
+            let lag = |mirror| {
+                let is_whole = led(mirror).all(|partition| value(partition).is_some());
+                Figure::part_unless(is_whole, led(mirror).filter_map(value).fold(0, combine)).at_least()
+            };
+            gauges("mirror", mirrors.iter().filter_map(|mirror| Some((&mirror.name[..], lag(mirror)?))))
+        };
+        let records = lags(MirroredPartition::lag_records, i64::saturating_add);
+        let seconds = lags(|partition| Some(partition.lag_ms? as i64 / 1000), i64::max);
+        let unmeasured = by_mirror(|mirror| led(mirror).filter(|partition| partition.lag_ms.is_none()).count() as i64);
+        page.register("mirror_unmeasured_partitions", "Those that this broker leads whose lag is unknown", unmeasured);
         let troubled = by_mirror(|mirror| led(mirror).filter(|partition| !partition.trouble.is_empty()).count() as i64);
         page.register(
             "mirror_lag_records",
@@ -220,18 +241,15 @@ impl Node {
         page.register("mirror_copied_bytes", "Bytes of batches that this broker has taken from the source", copied);
     }
 
-    async fn worst_lags(&self, caller: &Caller) -> Vec<GroupLag> {
+    /// The furthest behind come first.
+    async fn lags(&self, caller: &Caller) -> Option<Vec<GroupLag>> {
         let calls = self.on_behalf_of(caller);
-        let listed = within(
-            LAG_PATIENCE_MS,
-            self.call(caller, ListGroupsRequest { details: true, local: true, ..Default::default() }),
-        )
-        .await;
-        let groups = listed.and_then(Result::ok).unwrap_or_default().groups;
+        let request = ListGroupsRequest { details: true, local: true, ..Default::default() };
+        let groups = within(LAG_PATIENCE_MS, self.call(caller, request)).await?.ok()?.groups;
         let mut lags = lag::in_records(&calls, groups, LAG_PATIENCE_MS).await;
-        lags.sort_by_cached_key(|group| Reverse(group.records()));
-        lags.truncate(GROUPS_SHOWN);
-        lag::add_times(&calls, &mut lags, LAG_PATIENCE_MS).await;
-        lags
+        lags.sort_by_cached_key(|group| Reverse(group.records().at_least()));
+        let shown = lags.len().min(GROUPS_SHOWN);
+        lag::add_times(&calls, &mut lags[..shown], LAG_PATIENCE_MS).await;
+        Some(lags)
     }
 }

@@ -117,7 +117,10 @@ async fn offsets_of(exchange: &Exchange, asked: &OffsetsOfGroup) -> Result<Vec<D
     };
     // The ends of partitions are asked of their leaders.
     let caller = minikafka_node::Caller { routes_itself: false, ..(*exchange.caller).clone() };
-    let lags = lag::in_records(&exchange.node.on_behalf_of(&caller), vec![info], LAG_MS).await.remove(0).partitions;
+    let begun = lag::GroupLag::new(info.clone()).partitions;
+    let mut lags = lag::in_records(&exchange.node.on_behalf_of(&caller), vec![info], LAG_MS).await.remove(0).partitions;
+    // Kafka knows no lag in a partition that the group has not come to.
+    lags.retain(|place, _| begun.contains_key(place));
     let places: Vec<Place> = match &asked.topics {
         None => lags.keys().cloned().collect(),
         Some(topics) => topics
