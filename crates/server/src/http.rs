@@ -131,7 +131,8 @@ async fn answer(
         node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;
     }
     if path == "/metrics" {
-        return Ok(page(StatusCode::OK, node.metrics_page(&caller).await?).map(|body| meter.http_answer(body)));
+        let metrics = web::stage::METRICS.run(node, node.metrics_page(&caller)).await??;
+        return Ok(page(StatusCode::OK, metrics).map(|body| meter.http_answer(body)));
     } else if peer::asks_for_frames(&request) {
         *course.upgrade.lock() = Some(hyper::upgrade::on(request));
         return Ok(peer::agreement());

@@ -1,9 +1,10 @@
 //! A record as one line of JSON, and back without any loss.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use minikafka_types::api::{Header, Record};
 use serde_json::{Map, Value};
+use std::iter::once;
 
 type Object = Map<String, Value>;
 
@@ -32,6 +33,52 @@ pub fn describe(mut object: Object, record: &Record) -> Value {
     });
     object.insert("headers".into(), headers.collect());
     object.into()
+}
+
+/// A multiple of three, so that pieces of base64 fit together.
+const PIECE_BYTES: usize = 12 << 10;
+
+fn quoted_in_pieces(mut bytes: Bytes, is_text: bool) -> impl Iterator<Item = String> + Send {
+    let inner = std::iter::from_fn(move || {
+        let most = bytes.len().min(PIECE_BYTES);
+        if !is_text {
+            return (most > 0).then(|| BASE64_STANDARD.encode(bytes.split_to(most)));
+        }
+        let text = bytes[..most].utf8_chunks().next()?.valid();
+        let quoted = Value::from(text).to_string();
+        bytes.advance(text.len());
+        Some(quoted[1..quoted.len() - 1].into())
+    });
+    once('"'.into()).chain(inner).chain(once('"'.into()))
+}
+
+/// As [`put_bytes`] has it.
+fn field_in_pieces(name: &str, bytes: Option<Bytes>) -> impl Iterator<Item = String> + Send + use<> {
+    let is_text = bytes.as_ref().is_some_and(|bytes| str::from_utf8(bytes).is_ok());
+    let opening = match bytes {
+        None => format!("\"{name}\":null"),
+        Some(_) if is_text => format!("\"{name}\":"),
+        Some(_) => format!("\"{name}\":null,\"{name}_base64\":"),
+    };
+    once(opening).chain(bytes.into_iter().flat_map(move |bytes| quoted_in_pieces(bytes, is_text)))
+}
+
+fn key_and_value(key: Option<Bytes>, value: Option<Bytes>) -> impl Iterator<Item = String> + Send {
+    field_in_pieces("key", key).chain(once(",".into())).chain(field_in_pieces("value", value))
+}
+
+/// [`to_line`] and a line break, a little at a time: a line can be many times as large as its record.
+pub fn in_pieces(topic: &str, partition: i32, record: Record) -> impl Iterator<Item = String> + Send + use<> {
+    let Record { key, value, headers, timestamp, offset } = record;
+    let [topic, timestamp] = [Value::from(topic), timestamp.into()];
+    let opening =
+        format!("{{\"topic\":{topic},\"partition\":{partition},\"offset\":{offset},\"timestamp\":{timestamp},");
+    let headers = headers.into_iter().enumerate().flat_map(|(index, Header { key, value, raw_key })| {
+        let opening = if index == 0 { "{" } else { ",{" };
+        once(opening.into()).chain(key_and_value(Some(raw_key.unwrap_or(key.into())), value)).chain(once("}".into()))
+    });
+    let headers = once(",\"headers\":[".into()).chain(headers).chain(once("]}\n".into()));
+    once(opening).chain(key_and_value(key, value)).chain(headers)
 }
 
 pub fn to_line(topic: &str, partition: i32, record: &Record) -> String {
@@ -152,9 +199,19 @@ mod tests {
             let batch = Bytes::from(records::encode(std::slice::from_ref(&record), Compression::None, 0));
             let stored = records::decode(&batch::Header::parse(&batch).unwrap(), &batch, Offset::ZERO).unwrap();
             assert_eq!(stored, std::slice::from_ref(&record));
+            assert_eq!(String::from_iter(in_pieces("t", 3, record.clone())), to_line("t", 3, &record) + "\n");
             let line = format!("\u{feff}{}\r", to_line("t", 3, &record));
             assert_eq!(from_line(line.as_bytes()), Ok(Some(Outgoing { partition: Some(3), record })));
         }
+    }
+
+    #[test]
+    fn a_long_record_comes_in_small_pieces() {
+        let text = "\0é\u{1f600}".repeat(20_000);
+        let record = Record { key: Some(vec![0xff; 100_001].into()), value: Some(text.into()), ..Record::default() };
+        let pieces = Vec::from_iter(in_pieces("t", 0, record.clone()));
+        assert!(pieces.iter().all(|piece| piece.len() <= 6 * PIECE_BYTES));
+        assert!(pieces.concat() == to_line("t", 0, &record) + "\n");
     }
 
     #[test]

@@ -100,7 +100,7 @@ impl Cli {
             _ => tokio::runtime::Builder::new_current_thread(),
         };
         // A task may move megabytes, so tokio's 61 of them between two looks at the sockets would be too long.
-        let runtime = builder.event_interval(7).max_blocking_threads(32).enable_all().build()?;
+        let runtime = builder.event_interval(7).max_blocking_threads(48).enable_all().build()?;
         let outcome = runtime.block_on(command.run(&common));
         runtime.shutdown_background();
         outcome

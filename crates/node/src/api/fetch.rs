@@ -4,12 +4,15 @@ use super::Caller;
 use super::reading::{Reading, Source, Terms, TopicRef, Wanted, limit};
 use crate::Node;
 use futures::future::join_all;
+use minikafka_runtime::compute;
 use minikafka_types::api::*;
+use minikafka_types::compression::Compression;
 use minikafka_types::{Error, Offset, Result, batch, ensure, error, records};
 use std::collections::BTreeMap;
 
 /// For the records of one answer that is not raw. The largest record fits.
 const MAX_DECODED_BYTES: usize = 65 << 20;
+const QUICK_BATCH_BYTES: usize = 1024;
 
 impl Node {
     pub(super) async fn fetch_batches(&self, caller: &Caller, request: FetchBatchesRequest) -> FetchBatchesResponse {
@@ -55,7 +58,9 @@ impl Node {
             if raw {
                 continue;
             }
-            let decoded = records::decode_within(&header, &batch, Offset(offset), room)?;
+            // What a batch holds once it is unpacked cannot be told beforehand, but a tiny one holds little.
+            let may_be_large = header.compression()? != Compression::None && batch.len() > QUICK_BATCH_BYTES;
+            let decoded = compute(may_be_large, || records::decode_within(&header, &batch, Offset(offset), room))?;
             size += decoded.records.iter().map(records::Builder::size_bound).sum::<usize>();
             room -= decoded.memory;
             response.records.extend(decoded.records);

@@ -3,6 +3,7 @@
 mod consume;
 mod produce;
 mod session;
+pub mod stage;
 
 use crate::login::Login;
 use crate::metering::{Meter, take_in};
@@ -42,6 +43,7 @@ pub fn is_for_it(path: &str) -> bool {
 
 struct Exchange<'a> {
     login: &'a Login,
+    meter: &'a Meter,
     request: Request<Body>,
     charge: Charge,
     /// Set once the caller is known.
@@ -55,9 +57,9 @@ pub fn answer<'a>(
     is_welcome: &'a AtomicBool,
 ) -> BoxFuture<'a, Response<Body>> {
     Box::pin(async move {
-        let mut exchange = Exchange { login, request, charge: meter.requests.charge(0), is_welcome };
-        let response = exchange.route().await.unwrap_or_else(|error| refusal(&error));
-        response.map(|body| meter.http_answer(Body::new(body)))
+        let mut exchange = Exchange { login, meter, request, charge: meter.requests.charge(0), is_welcome };
+        let response = exchange.route().await.unwrap_or_else(|error| refusal(&error).map(Body::new));
+        response.map(|body| meter.http_answer(body))
     })
 }
 
@@ -85,7 +87,7 @@ fn is_worth_retrying(error: &Error) -> bool {
 }
 
 impl Exchange<'_> {
-    async fn route(&mut self) -> Result<Response<String>> {
+    async fn route(&mut self) -> Result<Response<Body>> {
         let listener = &self.login.listener;
         let settings = &listener.options.console;
         guard::check_host(&self.request, &listener.node, settings)?;
@@ -93,7 +95,7 @@ impl Exchange<'_> {
             let mut response = refusal(&error!(InvalidRequest, "the methods are GET and POST"));
             *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST"));
-            return Ok(response);
+            return Ok(response.map(Body::new));
         }
         let path = self.request.uri().path().to_owned();
         if let Some(rest) = path.strip_prefix(RECORDS_ROOT) {
@@ -101,10 +103,10 @@ impl Exchange<'_> {
             return self.records(rest).await;
         }
         ensure!(settings.mode != Mode::Off, ResourceNotFound, "this listener has no console: see console.mode");
-        let Some(path) = console_path(&path) else { return Ok(console::redirect(ROOT)) };
+        let Some(path) = console_path(&path) else { return Ok(console::redirect(ROOT).map(Body::new)) };
         if let Some(asset) = console::asset(path) {
             self.is_welcome.fetch_or(listener.options.mechanisms.is_empty(), Relaxed);
-            return Ok(asset);
+            return Ok(asset.map(Body::new));
         }
         guard::check_site(&self.request)?;
         self.console(path).await
@@ -151,7 +153,7 @@ impl Exchange<'_> {
         caller
     }
 
-    async fn records(&mut self, rest: &str) -> Result<Response<String>> {
+    async fn records(&mut self, rest: &str) -> Result<Response<Body>> {
         let caller = self.by_header().await?;
         self.is_welcome.store(true, Relaxed);
         let name = rest
@@ -161,10 +163,17 @@ impl Exchange<'_> {
         let topic = find_topic(&calls, name).await?;
         if self.is_post() {
             let body = self.body(MAX_BODY_BYTES).await?;
-            produce::answer(&calls, &topic, &self.query(), &body, &mut self.charge).await
+            produce::answer(&calls, &topic, &self.query(), &body, &mut self.charge)
+                .await
+                .map(|answer| answer.map(Body::new))
         } else {
-            consume::answer(&calls, &topic, &self.query()).await
+            self.reader(caller.clone(), &topic).lines(&topic, &self.query()).await
         }
+    }
+
+    fn reader(&self, caller: Arc<Caller>, topic: &TopicInfo) -> consume::Reader {
+        let listener = self.login.listener.clone();
+        consume::Reader { listener, caller, account: self.meter.answers.clone(), topic: topic.name.clone() }
     }
 
     async fn log_in(&mut self) -> Result<Response<String>> {
@@ -195,30 +204,36 @@ impl Exchange<'_> {
         Ok(response)
     }
 
-    async fn console(&mut self, path: &str) -> Result<Response<String>> {
+    async fn console(&mut self, path: &str) -> Result<Response<Body>> {
         let listener = &self.login.listener;
         let has_logins = !listener.options.mechanisms.is_empty();
         let session = session::current(listener, self.request.headers()).filter(|_| has_logins);
         let caller = match (path, &session) {
-            ("/login", _) if has_logins && self.is_post() => return self.log_in().await,
-            ("/login", _) => return Ok(console::redirect(ROOT)),
-            ("/logout", _) if self.is_post() => return self.log_out(session).await,
+            ("/login", _) if has_logins && self.is_post() => return Ok(self.log_in().await?.map(Body::new)),
+            ("/login", _) => return Ok(console::redirect(ROOT).map(Body::new)),
+            ("/logout", _) if self.is_post() => return Ok(self.log_out(session).await?.map(Body::new)),
             (_, Some(session)) => self.login.as_user(&session.user),
             (_, None) => match self.by_header().await {
                 Ok(caller) => caller,
                 Err(error) => {
                     let here = self.request.uri().path_and_query().map_or(ROOT, |here| here.as_str());
-                    return Ok(console::login_page(
-                        here,
-                        "",
-                        Some(&error).filter(|error| error.code != Code::AuthenticationFailed),
-                    ));
+                    let refusal = Some(&error).filter(|error| error.code != Code::AuthenticationFailed);
+                    return Ok(console::login_page(here, "", refusal).map(Body::new));
                 }
             },
         };
         self.is_welcome.store(true, Relaxed);
         let form = if self.is_post() { Some(Params::parse(&self.body(MAX_BODY_BYTES).await?)) } else { None };
         let calls = listener.node.on_behalf_of(&caller);
+        if let Some(name) = path.strip_prefix("/topics/").and_then(|rest| rest.strip_suffix("/download")) {
+            let topic = find_topic(&calls, name).await?;
+            return self.reader(caller.clone(), &topic).download(&self.query()).await;
+        }
+        let stage = match path {
+            _ if form.is_some() => &stage::CHANGES,
+            "" => &stage::OVERVIEW,
+            _ => &stage::PAGES,
+        };
         let visit = Visit {
             console: &listener.console,
             calls,
@@ -227,6 +242,7 @@ impl Exchange<'_> {
             form,
             can_log_out: session.is_some(),
         };
-        Ok(visit.answer().await)
+        let answer = stage.run(&listener.node, visit.answer()).await;
+        Ok(answer.unwrap_or_else(|error| visit.refuse(&error)).map(Body::new))
     }
 }
