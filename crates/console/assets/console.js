@@ -7,11 +7,14 @@ const REFRESH_MS = 700;
 const SUSPICION_MS = 1000;
 const PROBE_MS = 1000;
 const PAGE_MS = 8000;
-const TAIL_KEPT = 300;
+const TAIL_KEPT = 3000;
+/** In an address: what a page takes along to another node. */
+const CARRIED = "#carried=";
 
 const root = document.documentElement;
 let isFrozen = false;
 let hasUnsavedInput = false;
+let isSending = false;
 
 /** @param {string} id */
 function byId(id) {
@@ -62,7 +65,7 @@ function morph(old, fresh) {
 
 /** @param {Document} page */
 function showLiveParts(page) {
-  for (const part of document.querySelectorAll("[data-live]")) {
+  for (const part of document.querySelectorAll("[data-live], [data-current]")) {
     const fresh = page.getElementById(part.id);
     if (fresh) morph(part, fresh);
   }
@@ -79,11 +82,38 @@ function showNewRecords(list, page) {
   if (!fresh || !notes) return;
   morph(byId("record-notes"), notes);
   list.dataset.tail = fresh.dataset.tail;
-  list.prepend(...[...fresh.children].filter((record) => !document.getElementById(record.id)));
-  for (const record of [...list.children].slice(TAIL_KEPT)) {
-    if (!record.hasAttribute("open")) record.remove();
+  list.toggleAttribute("data-behind", fresh.hasAttribute("data-behind"));
+  list.prepend(...fresh.children);
+  for (const row of [...list.children].slice(TAIL_KEPT)) {
+    if (!row.matches("[open], .gap")) row.remove();
   }
-  if (list.children.length > 0) list.parentElement?.querySelector(".empty")?.remove();
+}
+
+/** The fields that an address could fill anyway. Others hold the page where it is. */
+function queryFields() {
+  const fields = document.querySelectorAll("form:not([method=post]) :is(input:not([type=hidden], [type=checkbox]), select)");
+  return /** @type {HTMLInputElement[]} */ ([...fields]);
+}
+
+function focusable() {
+  return /** @type {HTMLElement[]} */ ([...document.querySelectorAll("main :is(a, button, input, select, textarea)")]).filter(
+    (element) => !element.hasAttribute("data-dismiss"),
+  );
+}
+
+function pack() {
+  const focus = focusable().findIndex((element) => element === document.activeElement);
+  return encodeURIComponent(JSON.stringify({ scroll: scrollY, focus, typed: queryFields().map((field) => field.value) }));
+}
+
+/** @param {string} packed */
+function unpack(packed) {
+  const { scroll, focus, typed } = JSON.parse(decodeURIComponent(packed));
+  queryFields().forEach((field, place) => (field.value = String(typed[place] ?? field.value)));
+  const focused = focusable()[focus];
+  // Anyone can make an address, so it must not put a button under the next key.
+  if (!(focused instanceof HTMLButtonElement)) focused?.focus({ preventScroll: true });
+  scrollTo(0, scroll);
 }
 
 /**
@@ -113,7 +143,9 @@ async function failOver() {
   const probes = [...links].map(async (link) => ((await isAlive(link.origin)) ? link : Promise.reject()));
   const living = await Promise.any(probes).catch(() => null);
   if (!living) return;
-  const address = new URL(living.href);
+  const tail = /** @type {HTMLElement | null} */ (document.querySelector("[data-tail]"));
+  const address = new URL(tail?.dataset.tail ?? living.href, living.origin);
+  address.hash = CARRIED + pack();
   address.searchParams.delete("done");
   address.searchParams.set("after", byId("served-by").dataset.node ?? "");
   location.replace(address);
@@ -171,14 +203,15 @@ async function refresh() {
   markStale(showsFailure ? "" : error);
   if (error && !showsFailure) return;
   if (tail) showNewRecords(tail, page);
-  else showLiveParts(page);
+  showLiveParts(page);
 }
 
 async function keepCurrent() {
   let took = 0;
   for (;;) {
-    // A page that costs the node much is asked for less often.
-    await sleep(Math.min(Math.max(REFRESH_MS, 3 * took), 3000));
+    // A page that costs the node much is asked for less often. One that has only waited for a hung broker is not.
+    const isBehind = !isFrozen && !document.hidden && document.querySelector("[data-behind]");
+    await sleep(isBehind ? 50 : Math.min(Math.max(REFRESH_MS, 3 * (took - REFRESH_MS)), 3000));
     if (document.hidden || isFrozen) continue;
     const began = performance.now();
     try {
@@ -199,6 +232,8 @@ async function onSubmit(event) {
   const form = /** @type {HTMLFormElement} */ (event.target);
   if (!form.hasAttribute("data-in-place")) return root.classList.add("loading");
   event.preventDefault();
+  if (isSending) return;
+  isSending = true;
   const button = /** @type {HTMLButtonElement} */ (event.submitter);
   try {
     const body = new URLSearchParams([[button.name, button.value]]);
@@ -206,8 +241,28 @@ async function onSubmit(event) {
     if (error) markStale(error);
     else showLiveParts(page);
   } catch {
-    await failOver();
+    void failOver();
   }
+  isSending = false;
+}
+
+/** @param {MouseEvent} event */
+function onClick(event) {
+  if (!(event.target instanceof Element)) return;
+  if (event.detail > 1 && event.target.closest("form button")) event.preventDefault();
+  if (event.target.matches("[data-dismiss]")) {
+    event.preventDefault();
+    event.target.closest(".banner")?.remove();
+  }
+}
+
+/**
+ * What is typed wins over the menu beside it, so choosing from the menu clears it.
+ * @param {Event} event
+ */
+function onChange(event) {
+  const typed = event.target instanceof HTMLSelectElement && event.target.form?.elements.namedItem("at");
+  if (typed instanceof HTMLInputElement) typed.value = "";
 }
 
 /** @param {KeyboardEvent} event */
@@ -249,6 +304,7 @@ function tidyAddress() {
   for (const [name, value] of [...address.searchParams]) {
     if (name === "done" || name === "after" || !value) address.searchParams.delete(name);
   }
+  if (address.hash.startsWith(CARRIED)) address.hash = "";
   history.replaceState(null, "", address);
 }
 
@@ -256,8 +312,11 @@ root.dataset.theme = /(?:^|; )minikafka_theme=(light|dark)/.exec(document.cookie
 
 addEventListener("DOMContentLoaded", () => {
   if (!document.getElementById("served-by")) return;
+  const carried = location.hash.startsWith(CARRIED) && location.hash.slice(CARRIED.length);
   tidyAddress();
   setUpButtons();
+  addEventListener("click", onClick);
+  addEventListener("change", onChange);
   addEventListener("submit", onSubmit);
   addEventListener("keydown", onKey);
   addEventListener("input", (event) => {
@@ -266,4 +325,5 @@ addEventListener("DOMContentLoaded", () => {
   addEventListener("beforeunload", () => root.classList.add("loading"));
   addEventListener("pageshow", () => root.classList.remove("loading"));
   void keepCurrent();
+  if (carried) unpack(carried);
 });

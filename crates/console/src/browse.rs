@@ -5,40 +5,48 @@ use futures::StreamExt;
 use minikafka_runtime::now_ms;
 use minikafka_survey::ask;
 use minikafka_types::api::{FetchRequest, Record};
-use minikafka_types::{Error, Millis, rpc::Calls};
+use minikafka_types::{Error, Millis, Result, rpc::Calls};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub const RECORDS_PER_PAGE: usize = 50;
 const SCAN_MS: Millis = 1500;
 const FETCH_MS: Millis = 1000;
 const PARTITIONS_AT_ONCE: usize = 4;
-const MAX_HEADERS: usize = 50;
-const SMALL_FIELD_BYTES: usize = 1024;
+/// A log is read forwards only, so a search from its end goes back in steps of at least so many offsets.
+const LEAST_STEP: i64 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Keep {
-    Oldest,
-    Newest,
+pub enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// How many records a page has, and how much of each.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub records: usize,
+    pub value_bytes: usize,
+    pub headers: usize,
+    /// Of a key or a header.
+    pub field_bytes: usize,
 }
 
 pub struct Search<'a> {
     pub topic: &'a str,
     /// The whole key, unless it is empty.
     pub key: &'a str,
-    /// In the key, the value or a header, in any case of ASCII letters.
+    /// In the key, the value or a header, in any case of ASCII letters. It has no capitals of those itself.
     pub text: &'a str,
-    pub keep: Keep,
-    pub count: usize,
-    pub value_bytes: usize,
+    pub order: Order,
+    pub size: Size,
 }
 
 pub struct Shown {
     pub partition: i32,
     pub offset: i64,
     pub timestamp: i64,
-    /// The latest timestamp so far in its partition, by which partitions can be merged and each stay in order.
+    /// A timestamp that only ever moves in the search's direction, so that partitions merge and each stays in order.
     rank: i64,
     pub key: Option<Payload>,
     pub value: Option<Payload>,
@@ -46,16 +54,34 @@ pub struct Shown {
     pub more_headers: usize,
 }
 
+/// By partition.
+pub type Stretches = BTreeMap<i32, Range<i64>>;
+
 #[derive(Default)]
 pub struct Found {
-    /// The oldest first.
+    /// In the search's order.
     pub records: Vec<Shown>,
-    /// By partition: what is left for the next page.
-    pub rest: BTreeMap<i32, Range<i64>>,
+    /// What is left for the next page.
+    pub rest: Stretches,
     pub looked_at: usize,
-    /// Some matches were dropped in favour of newer ones.
-    pub has_skipped: bool,
     pub failure: Option<Error>,
+}
+
+impl Found {
+    pub fn has_more(&self) -> bool {
+        self.rest.values().any(|rest| !rest.is_empty())
+    }
+}
+
+/// What one step through a partition has found.
+#[derive(Default)]
+struct Step {
+    /// By offset.
+    matches: Vec<Shown>,
+    looked_at: usize,
+    fetches: usize,
+    /// The first offset that it has not read.
+    end: i64,
 }
 
 impl Search<'_> {
@@ -64,101 +90,121 @@ impl Search<'_> {
     }
 
     fn matches(&self, record: &Record) -> bool {
-        let text = self.text.as_bytes();
-        let has_text = |field: &[u8]| field.windows(text.len()).any(|window| window.eq_ignore_ascii_case(text));
-        let headers = record.headers.iter().flat_map(|header| [Some(header.key.as_bytes()), header.value.as_deref()]);
+        let has_text =
+            |field: &[u8]| field.to_ascii_lowercase().utf8_chunks().any(|run| run.valid().contains(self.text));
+        let headers = record.headers.iter().flat_map(|header| [Some(header.key_bytes()), header.value.as_deref()]);
         let mut fields = [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers).flatten();
         (self.key.is_empty() || record.key.as_deref() == Some(self.key.as_bytes()))
-            && (text.is_empty() || fields.any(has_text))
+            && (self.text.is_empty() || fields.any(has_text))
     }
 
-    fn shown(&self, partition: i32, rank: i64, record: &Record) -> Shown {
-        let small = |data: &[u8]| Payload::new(data, SMALL_FIELD_BYTES);
-        let headers = record.headers.iter().take(MAX_HEADERS);
+    fn shown(&self, partition: i32, record: &Record) -> Shown {
+        let small = |data: &[u8]| Payload::new(data, self.size.field_bytes);
+        let headers = record.headers.iter().take(self.size.headers);
         Shown {
             partition,
             offset: record.offset,
             timestamp: record.timestamp.unwrap_or(-1),
-            rank,
+            rank: 0,
             key: record.key.as_deref().map(small),
-            value: record.value.as_deref().map(|value| Payload::new(value, self.value_bytes)),
-            headers: headers.map(|header| (small(header.key.as_bytes()), header.value.as_deref().map(small))).collect(),
-            more_headers: record.headers.len().saturating_sub(MAX_HEADERS),
+            value: record.value.as_deref().map(|value| Payload::new(value, self.size.value_bytes)),
+            headers: headers.map(|header| (small(header.key_bytes()), header.value.as_deref().map(small))).collect(),
+            more_headers: record.headers.len().saturating_sub(self.size.headers),
         }
+    }
+
+    /// Makes `number` grow in the search's direction.
+    fn along(&self, number: i64) -> i64 {
+        if self.order == Order::OldestFirst { number } else { !number }
     }
 
     /// Keeps one page of all that was found. What comes after it is left for the next.
     fn merge(&self, found: &mut Found, more: Vec<Shown>) {
         found.records.extend(more);
-        found.records.sort_by_key(|record| (record.rank, record.partition, record.offset));
-        let excess = found.records.len().saturating_sub(self.count);
-        if self.keep == Keep::Newest {
-            found.has_skipped |= found.records.drain(..excess).count() > 0;
-            return;
-        }
-        for record in found.records.split_off(found.records.len() - excess) {
-            found.rest.entry(record.partition).and_modify(|rest| rest.start = rest.start.min(record.offset));
+        found.records.sort_by_key(|record| (record.rank, record.partition, self.along(record.offset)));
+        for record in found.records.split_off(found.records.len().min(self.size.records)) {
+            found.rest.entry(record.partition).and_modify(|rest| match self.order {
+                Order::OldestFirst => rest.start = rest.start.min(record.offset),
+                Order::NewestFirst => rest.end = rest.end.max(record.offset + 1),
+            });
         }
     }
 
-    async fn scan(
+    /// Reads on from the end of `step`, but not as far as `before`. Says whether there was anything.
+    async fn fetch(
         &self,
         calls: &impl Calls,
         partition: i32,
-        mut offsets: Range<i64>,
-        deadline: Millis,
-        found: &Mutex<Found>,
-    ) {
-        let mut rank = i64::MIN;
-        let mut max_bytes = 32 << 10;
-        while !offsets.is_empty() && now_ms() < deadline {
-            let request = FetchRequest {
-                topic: self.topic.into(),
-                partition,
-                offset: offsets.start,
-                max_bytes,
-                ..Default::default()
-            };
-            max_bytes = (4 * max_bytes).min(1 << 20);
-            let fetched = match ask(calls, request, FETCH_MS).await {
-                Ok(fetched) if fetched.next_offset > offsets.start => fetched,
-                Ok(_) => return,
-                Err(error) => return found.lock().failure = Some(error),
-            };
-            let records = &fetched.records[..fetched.records.partition_point(|record| record.offset < offsets.end)];
-            let ranked = records.iter().map(|record| {
-                rank = rank.max(record.timestamp.unwrap_or(-1));
-                (rank, record)
-            });
-            let matching = Vec::from_iter(ranked.filter(|(_, record)| self.matches(record)));
-            // One more than a page, which marks where the next begins.
-            let wanted = matching.len().min(self.count + 1);
-            let matching =
-                if self.keep == Keep::Newest { &matching[matching.len() - wanted..] } else { &matching[..wanted] };
-            let more = matching.iter().map(|(rank, record)| self.shown(partition, *rank, record)).collect();
-
-            let found = &mut *found.lock();
-            // Others may have pushed its records off the page meanwhile, and then its later ones must wait too.
-            if found.rest[&partition].start < offsets.start {
-                return;
-            }
-            offsets.start = fetched.next_offset.min(offsets.end);
-            found.rest.insert(partition, offsets.clone());
-            found.looked_at += records.len();
-            self.merge(found, more);
-            if found.rest[&partition].start < offsets.start {
-                return;
-            }
-        }
+        before: i64,
+        max_bytes: u32,
+        step: &mut Step,
+    ) -> Result<bool> {
+        let request =
+            FetchRequest { topic: self.topic.into(), partition, offset: step.end, max_bytes, ..Default::default() };
+        let fetched = ask(calls, request, FETCH_MS).await?;
+        let records = &fetched.records[..fetched.records.partition_point(|record| record.offset < before)];
+        let matching = Vec::from_iter(records.iter().filter(|record| self.matches(record)));
+        // One more than a page, which marks where the next begins.
+        let wanted = self.size.records + 1;
+        let skipped = if self.order == Order::NewestFirst { matching.len().saturating_sub(wanted) } else { 0 };
+        step.matches
+            .extend(matching.into_iter().skip(skipped).take(wanted).map(|record| self.shown(partition, record)));
+        step.matches.drain(..step.matches.len().saturating_sub(wanted));
+        step.looked_at += records.len();
+        step.fetches += 1;
+        let has_moved_on = fetched.next_offset > step.end;
+        step.end = fetched.next_offset.clamp(step.end, before);
+        Ok(has_moved_on)
     }
 
-    pub async fn run(&self, calls: &impl Calls, offsets: BTreeMap<i32, Range<i64>>) -> Found {
+    async fn scan(&self, calls: &impl Calls, partition: i32, deadline: Millis, found: &Mutex<Found>) -> Result<()> {
+        let mut left = found.lock().rest[&partition].clone();
+        let mut rank = i64::MIN;
+        let mut max_bytes = 32 << 10;
+        let mut width = LEAST_STEP;
+        while !left.is_empty() && now_ms() < deadline {
+            let goes_back = self.order == Order::NewestFirst;
+            let from = if goes_back { left.start.max(left.end - width) } else { left.start };
+            let mut step = Step { end: from, ..Step::default() };
+            while step.fetches == 0 || goes_back && step.end < left.end {
+                // The least step is always finished, so that every page gets somewhere.
+                let is_late = now_ms() >= deadline && width > LEAST_STEP;
+                if is_late || !self.fetch(calls, partition, left.end, max_bytes, &mut step).await? {
+                    return Ok(());
+                }
+                max_bytes = (4 * max_bytes).min(1 << 20);
+            }
+            if goes_back {
+                step.matches.reverse();
+                width = if step.fetches > 2 { width / 2 } else { width.saturating_mul(4) }.max(LEAST_STEP);
+            }
+            for record in &mut step.matches {
+                rank = rank.max(self.along(record.timestamp));
+                record.rank = rank;
+            }
+
+            let found = &mut *found.lock();
+            // Others may have pushed its records off the page meanwhile, and then its further ones must wait too.
+            if found.rest[&partition] != left {
+                break;
+            }
+            left = if goes_back { left.start..from } else { step.end..left.end };
+            found.rest.insert(partition, left.clone());
+            found.looked_at += step.looked_at;
+            self.merge(found, step.matches);
+            if found.rest[&partition] != left {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run(&self, calls: &impl Calls, stretches: Stretches) -> Found {
         let deadline = now_ms() + SCAN_MS;
-        let found = Mutex::new(Found { rest: offsets.clone(), ..Found::default() });
-        let scans = Vec::from_iter(
-            offsets.into_iter().map(|(partition, offsets)| self.scan(calls, partition, offsets, deadline, &found)),
-        );
-        futures::stream::iter(scans).buffer_unordered(PARTITIONS_AT_ONCE).count().await;
-        found.into_inner()
+        let found = Mutex::new(Found { rest: stretches.clone(), ..Found::default() });
+        let scans =
+            Vec::from_iter(stretches.into_keys().map(|partition| self.scan(calls, partition, deadline, &found)));
+        let outcomes: Vec<_> = futures::stream::iter(scans).buffer_unordered(PARTITIONS_AT_ONCE).collect().await;
+        Found { failure: outcomes.into_iter().find_map(Result::err), ..found.into_inner() }
     }
 }

@@ -13,6 +13,7 @@ mod params;
 mod payload;
 mod repeats;
 mod rights;
+mod tail;
 mod widgets;
 
 pub use params::Params;

@@ -1,29 +1,33 @@
 //! Browsing, filtering and tailing a topic's committed records.
 
 use super::topic::{find, under_tabs};
-use crate::browse::{Found, Keep, RECORDS_PER_PAGE, Search, Shown};
+use crate::browse::{Found, Order, Search, Shown, Size, Stretches};
 use crate::layout::Page;
 use crate::payload::{Payload, laid_out, preview};
+use crate::tail::{self, Break};
 use crate::widgets::*;
 use crate::{Params, Visit};
 use maud::{Markup, html};
-use minikafka_survey::{Place, places::locate};
-use minikafka_types::api::TopicInfo;
-use minikafka_types::{Error, Millis, Result, Start};
+use minikafka_survey::Place;
+use minikafka_survey::places::{Located, locate};
+use minikafka_types::api::{Isolation, TopicInfo};
+use minikafka_types::{Error, Millis, Result, Start, error};
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 /// An address holds an offset for each.
 const MAX_PARTITIONS: usize = 256;
 const LOCATE_MS: Millis = 1500;
-const VALUE_BYTES: usize = 8 << 10;
-const LONE_VALUE_BYTES: usize = 1 << 20;
-/// How far back, in all, a filter looks for the newest matches.
-const FILTERED_OFFSETS: usize = 100_000;
+const PAGE: Size = Size { records: 50, value_bytes: 8 << 10, headers: 50, field_bytes: 1024 };
+const LONE: Size = Size { records: 1, value_bytes: 1 << 20, ..PAGE };
+const TAIL: Size = Size { records: 2000, value_bytes: 256, headers: 4, field_bytes: 64 };
 
 /// For one record by itself.
 pub fn record_query(partition: i32, offset: i64) -> Params {
-    Params::default().with("partition", partition).with("from", "offset").with("at", offset).with("one", 1)
+    from_offset(partition, offset).with("one", 1)
+}
+
+fn from_offset(partition: i32, offset: i64) -> Params {
+    Params::default().with("partition", partition).with("at", offset)
 }
 
 /// Where an earlier page has left off in each partition, as `PARTITION-OFFSET.PARTITION-OFFSET`.
@@ -34,37 +38,164 @@ fn cursor(query: &Params) -> BTreeMap<i32, i64> {
     query.get("cursor").split('.').filter_map(position).collect()
 }
 
-fn next_page(visit: &Visit, found: &Found) -> String {
-    let positions = found.rest.iter().map(|(partition, rest)| format!("{partition}-{}", rest.start));
-    lasting(visit).with("cursor", Vec::from_iter(positions).join(".")).at(visit.path)
+fn with_cursor(query: Params, positions: impl Iterator<Item = (i32, i64)>) -> Params {
+    query.with("cursor", Vec::from_iter(positions.map(|(partition, offset)| format!("{partition}-{offset}"))).join("."))
 }
 
-async fn search(visit: &Visit<'_>, topic: &TopicInfo, partitions: &[i32], search: &Search<'_>) -> Result<Found> {
-    let depth = if search.is_filtered() { FILTERED_OFFSETS / partitions.len() } else { RECORDS_PER_PAGE };
-    let start = visit.query.start()?.unwrap_or(Start::BeforeEnd(depth as u64));
-    let places = Vec::from_iter(partitions.iter().map(|partition| Place::new(&topic.name, *partition)));
-    let cursor = cursor(&visit.query);
-    let mut offsets = BTreeMap::<i32, Range<i64>>::new();
-    let mut failure = None;
-    for (partition, located) in partitions
-        .iter()
-        .zip(locate(&visit.calls, &places, start, minikafka_types::api::Isolation::Committed, LOCATE_MS).await)
-    {
-        let left_off = cursor.get(partition).copied();
-        match located {
-            Ok(at) => {
-                // A tail that has fallen behind jumps ahead.
-                let floor = if search.keep == Keep::Newest && !visit.query.has("from") { at.offset } else { at.start };
-                offsets.insert(*partition, left_off.unwrap_or(at.offset).max(floor)..at.end);
+/// What the partitions hold, as far as their leaders have said.
+struct Logs {
+    located: BTreeMap<i32, Located>,
+    failure: Option<Error>,
+}
+
+struct Browser<'a> {
+    visit: &'a Visit<'a>,
+    topic: &'a TopicInfo,
+    partitions: Vec<i32>,
+    text: String,
+}
+
+impl Browser<'_> {
+    fn search(&self, order: Order, size: Size) -> Search<'_> {
+        Search { topic: &self.topic.name, key: self.visit.query.get("key"), text: &self.text, order, size }
+    }
+
+    async fn logs(&self, start: Start) -> Logs {
+        let places = Vec::from_iter(self.partitions.iter().map(|partition| Place::new(&self.topic.name, *partition)));
+        let outcomes = locate(&self.visit.calls, &places, start, Isolation::Committed, LOCATE_MS).await;
+        let failure = outcomes.iter().find_map(|outcome| outcome.clone().err());
+        let located = self.partitions.iter().zip(outcomes).filter_map(|(partition, at)| Some((*partition, at.ok()?)));
+        Logs { located: located.collect(), failure }
+    }
+
+    async fn run(&self, search: &Search<'_>, logs: &Logs, stretches: Stretches) -> Found {
+        let found = search.run(&self.visit.calls, stretches).await;
+        Found { failure: logs.failure.clone().or(found.failure), ..found }
+    }
+
+    async fn lone(&self) -> Result<Markup> {
+        let (&[partition], Some(Start::Offset(offset))) = (&self.partitions[..], self.visit.query.start()?) else {
+            return Err(error!(InvalidRequest, "one record takes a partition and an offset"));
+        };
+        let logs = self.logs(Start::End).await;
+        let stretches =
+            logs.located.values().map(|log| (partition, offset.max(log.start)..log.end.min(offset.saturating_add(1))));
+        let found = self.run(&self.search(Order::OldestFirst, LONE), &logs, stretches.collect()).await;
+        let why = match logs.located.get(&partition) {
+            _ if found.has_more() => "it could not be read in time",
+            Some(log) if offset < log.start => "it was trimmed, or has expired",
+            Some(log) if offset >= log.end => "it has not been written yet, or waits behind an open transaction",
+            _ => "it was aborted or compacted away, or the offset is that of a transaction's marker",
+        };
+        let absence = format!("There is no record at offset {}: {why}.", count(offset));
+        let onwards = from_offset(partition, offset).at(self.visit.path);
+        let after = html! { nav.pager { a href=(onwards) { "The records from here on" } } };
+        Ok(self.list(&found, &absence, html! {}, after))
+    }
+
+    async fn page(&self) -> Result<Markup> {
+        let start = self.visit.query.start()?;
+        let order = if start.is_some() { Order::OldestFirst } else { Order::NewestFirst };
+        let logs = self.logs(start.unwrap_or(Start::End)).await;
+        let mut cursor = cursor(&self.visit.query);
+        let stretches = logs.located.iter().map(|(&partition, log)| {
+            let position = cursor.get(&partition).map_or(log.offset, |offset| *offset).clamp(log.start, log.end);
+            (partition, if order == Order::OldestFirst { position..log.end } else { log.start..position })
+        });
+        let search = self.search(order, PAGE);
+        let found = self.run(&search, &logs, stretches.collect()).await;
+        let position = |rest: &std::ops::Range<i64>| if order == Order::OldestFirst { rest.start } else { rest.end };
+        cursor.extend(found.rest.iter().map(|(partition, rest)| (*partition, position(rest))));
+        let next = with_cursor(lasting(self.visit), cursor.into_iter()).at(self.visit.path);
+        let label = match order {
+            _ if found.records.len() < PAGE.records => "Look further",
+            Order::OldestFirst => "Next",
+            Order::NewestFirst => "Older",
+        };
+        let absence = match search.is_filtered() {
+            _ if found.has_more() => "Nothing was found so far.",
+            true => "No committed record matches here.",
+            false => "There are no committed records here.",
+        };
+        let before = html! { @if search.is_filtered() { p.quiet role="status" { "Looked at " (count(found.looked_at)) " records." } } };
+        let after = html! { @if found.has_more() { nav.pager { a href=(next) rel="next" { (label) } } } };
+        Ok(self.list(&found, absence, before, after))
+    }
+
+    /// The newest records at first, and then all that have come since the cursor.
+    async fn tail(&self) -> Result<Markup> {
+        let query = &self.visit.query;
+        let start = query.start()?;
+        let logs = self.logs(start.unwrap_or(Start::End)).await;
+        let is_made_again = query.has("of") && query.get("of") != self.topic.id.to_string();
+        let mut cursor = if is_made_again { BTreeMap::new() } else { cursor(query) };
+        let mut breaks = Vec::new();
+        let found = if query.has("of") || start.is_some() {
+            let mut stretches = Stretches::new();
+            for (&partition, log) in &logs.located {
+                let chosen = (!query.has("of")).then(|| log.offset.min(log.end));
+                let resumed = tail::resume(cursor.get(&partition).copied().or(chosen), *log);
+                breaks.extend(resumed.breaks.iter().map(|one| self.draw_break(partition, one)));
+                stretches.insert(partition, resumed.offsets);
             }
-            Err(error) => {
-                offsets.extend(left_off.map(|offset| (*partition, offset..offset)));
-                failure = Some(error);
+            let mut found = self.run(&self.search(Order::OldestFirst, TAIL), &logs, stretches).await;
+            cursor.extend(found.rest.iter().map(|(partition, rest)| (*partition, rest.start)));
+            found.records.reverse();
+            found
+        } else {
+            cursor.extend(logs.located.iter().map(|(partition, log)| (*partition, log.end)));
+            let stretches = logs.located.iter().map(|(partition, log)| (*partition, log.start..log.end));
+            let found = self.run(&self.search(Order::NewestFirst, PAGE), &logs, stretches.collect()).await;
+            Found { rest: Stretches::new(), ..found }
+        };
+        let next = with_cursor(lasting(self.visit).with("of", self.topic.id), cursor.into_iter()).at(self.visit.path);
+        let stop = ["tail", "cursor", "of"].into_iter().fold(lasting(self.visit), |query, name| query.with(name, ""));
+        let stop = stop.at(self.visit.path);
+        let is_behind = found.has_more() && found.failure.is_none();
+        Ok(html! {
+            .card {
+                div #record-notes {
+                    @if let Some(error) = &found.failure { (error_box(error)) }
+                    p.quiet role="status" { span.badge.good { "tailing" } " New records appear at the top. " a href=(stop) { "Stop" } }
+                }
+                (heading())
+                div #records data-tail=(next) data-behind[is_behind] {
+                    @for record in &found.records { (draw(self.visit, record, false)) }
+                    @for one in breaks { (one) }
+                    @if is_made_again { p.gap.banner.warn { "The topic was deleted and made again here." } }
+                }
+                nav.pager { span.quiet { "Earlier records leave this list." } a href=(stop) { "Browse them" } }
+            }
+        })
+    }
+
+    fn draw_break(&self, partition: i32, one: &Break) -> Markup {
+        let (Break::Skipped(offsets) | Break::Deleted(offsets) | Break::Lost(offsets)) = one;
+        html! {
+            p.gap.banner.warn {
+                "Offsets " (count(offsets.start)) " to " (count(offsets.end - 1)) " of partition " (partition)
+                @match one {
+                    Break::Skipped(_) => { " were skipped, to catch up. " a href=(from_offset(partition, offsets.start).at(self.visit.path)) { "Show them" } }
+                    Break::Deleted(_) => " were deleted before they could be shown.",
+                    Break::Lost(_) => " are no longer in the log, and will be given to other records.",
+                }
             }
         }
     }
-    let found = search.run(&visit.calls, offsets).await;
-    Ok(Found { failure: found.failure.or(failure), ..found })
+
+    fn list(&self, found: &Found, absence: &str, before: Markup, after: Markup) -> Markup {
+        let is_lone = self.visit.query.has("one");
+        html! {
+            .card {
+                @if let Some(error) = &found.failure { (error_box(error)) }
+                (before)
+                (heading())
+                div #records { @for record in &found.records { (draw(self.visit, record, is_lone)) } }
+                @if found.records.is_empty() && found.failure.is_none() { (empty(absence)) }
+                (after)
+            }
+        }
+    }
 }
 
 pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
@@ -76,34 +207,31 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
         Some(partition) => vec![partition],
         None => Vec::from_iter(0..total.min(MAX_PARTITIONS) as i32),
     };
-    let is_lone = query.has("one");
-    let wanted = Search {
-        topic: name,
-        key: query.get("key"),
-        text: query.get("text"),
-        keep: if query.has("from") && !query.has("tail") { Keep::Oldest } else { Keep::Newest },
-        count: if is_lone { 1 } else { RECORDS_PER_PAGE },
-        value_bytes: if is_lone { LONE_VALUE_BYTES } else { VALUE_BYTES },
+    let browser = Browser { visit, topic: &topic, partitions, text: query.get("text").to_ascii_lowercase() };
+    let records = if query.has("one") {
+        browser.lone().await
+    } else if query.has("tail") {
+        browser.tail().await
+    } else {
+        browser.page().await
     };
-    let found = search(visit, &topic, &partitions, &wanted).await;
     let content = html! {
         (filters(visit, total))
         @if !query.has("partition") && total > MAX_PARTITIONS {
             p.banner.warn { "These are the first " (MAX_PARTITIONS) " partitions. Give a partition's number to see another." }
         }
-        (part(found.map(|found| results(visit, &wanted, &found))))
+        (part(records))
     };
     Ok(under_tabs(visit, &topic, "/records", content))
 }
 
 fn filters(visit: &Visit, partitions: usize) -> Markup {
     let query = &visit.query;
-    let starts = [("", "Newest"), ("start", "Oldest"), ("offset", "An offset"), ("time", "A time")];
     html! {
         form.card.bar role="search" {
             label { "Partition" input name="partition" type="number" min="0" max=(partitions - 1) value=(query.get("partition")) placeholder="all"; }
-            label { "From" (select("from", query.get("from"), &starts)) }
-            label { "Offset or time" input name="at" value=(query.get("at")) placeholder="42, -5m, 2026-01-31T09:30"; }
+            label { "From" (select("from", query.get("from"), &[("", "Newest"), ("start", "Oldest")])) }
+            label { "Or from an offset or time" input name="at" value=(query.typed_start()) placeholder="42, -5m, 2026-01-31T09:30"; }
             label { "Key is" input name="key" value=(query.get("key")); }
             label.wide { "Contains" input type="search" name="text" value=(query.get("text")); }
             button.primary { "Show" }
@@ -112,45 +240,13 @@ fn filters(visit: &Visit, partitions: usize) -> Markup {
     }
 }
 
-fn results(visit: &Visit, search: &Search, found: &Found) -> Markup {
-    let is_tail = visit.query.has("tail");
-    let is_lone = visit.query.has("one");
-    let has_more = found.rest.values().any(|rest| !rest.is_empty());
-    let mut records = Vec::from_iter(&found.records);
-    if search.keep == Keep::Newest {
-        records.reverse();
-    }
-    html! {
-        .card {
-            div #record-notes {
-                @if let Some(error) = &found.failure { (error_box(error)) }
-                @if is_tail {
-                    p.quiet role="status" {
-                        span.badge.good { "tailing" } " New records appear at the top"
-                        @if found.has_skipped { ", at most " (RECORDS_PER_PAGE) " at a time" } ". "
-                        a href=(lasting(visit).with("tail", "").with("cursor", "").at(visit.path)) { "Stop" }
-                    }
-                } @else if search.is_filtered() {
-                    p.quiet role="status" {
-                        "Looked at " (count(found.looked_at)) " records."
-                        @if search.keep == Keep::Newest { " To search further back, choose Oldest or a time." }
-                    }
-                }
-            }
-            .record.heading aria-hidden="true" { span { "Partition" } span { "Offset" } span { "Time, UTC" } span { "Key" } span { "Value" } }
-            div #records data-tail=[is_tail.then(|| next_page(visit, found))] { @for record in records { (draw(visit, record, is_lone)) } }
-            @if found.records.is_empty() && found.failure.is_none() {
-                (empty(if search.is_filtered() { "No record matches here." } else { "There are no records here." }))
-            }
-            @if has_more && !is_tail && !is_lone {
-                nav.pager { a href=(next_page(visit, found)) rel="next" { @if found.records.len() < search.count { "Look further" } @else { "Next" } } }
-            }
-        }
-    }
+fn heading() -> Markup {
+    html! { .record.heading aria-hidden="true" { span { "Partition" } span { "Offset" } span { "Time" } span { "Key" } span { "Value" } } }
 }
 
 fn draw(visit: &Visit, record: &Shown, is_lone: bool) -> Markup {
     let is_cut = record.value.as_ref().is_some_and(Payload::is_cut);
+    let whole = Params::default().with("partition", record.partition).with("offset", record.offset);
     html! {
         details id={ "record-" (record.partition) "-" (record.offset) } open[is_lone] {
             summary.record {
@@ -158,19 +254,22 @@ fn draw(visit: &Visit, record: &Shown, is_lone: bool) -> Markup {
                 span { (record.offset) }
                 span { (moment(record.timestamp)) }
                 span { (preview(record.key.as_ref())) }
-                span { (preview(record.value.as_ref())) }
+                span { @if record.value.is_some() { (preview(record.value.as_ref())) } @else { span.badge { "tombstone" } } }
             }
             .opened {
                 @if record.key.is_some() { h3 { "Key" } (laid_out(record.key.as_ref())) }
                 h3 { "Value" }
-                (laid_out(record.value.as_ref()))
+                @if record.value.is_some() { (laid_out(record.value.as_ref())) } @else { p.quiet { "None: it is a tombstone." } }
                 @if !record.headers.is_empty() {
                     h3 { "Headers" }
                     dl.headers { @for (name, value) in &record.headers { dt { (preview(Some(name))) } dd { (laid_out(value.as_ref())) } } }
                     @if record.more_headers > 0 { p.quiet { "And " (count(record.more_headers)) " more." } }
                 }
-                @if !is_lone {
-                    p { a href=(record_query(record.partition, record.offset).at(visit.path)) { @if is_cut { "Show more of it" } @else { "Link to this record" } } }
+                p.bar {
+                    @if !is_lone {
+                        a href=(record_query(record.partition, record.offset).at(visit.path)) { @if is_cut { "Show more of it" } @else { "Link to this record" } }
+                    }
+                    a href=(whole.at(&format!("{}/download", visit.path.trim_end_matches("/records")))) download { "Download it whole" }
                 }
             }
         }
