@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod commands;
+mod console;
 mod failover;
 mod groups;
 mod hidden_names;
@@ -23,6 +24,7 @@ mod shares;
 mod transactions;
 mod upgrade;
 mod web;
+mod web_floods;
 
 use minikafka_tests::processes::*;
 use minikafka_tests::{Shape, until};

@@ -25,7 +25,7 @@ use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 /// A node that may take 1 GB, with a topic `t` and a group `g` whose member and offset are as large as they can be.
-async fn capped() -> Cluster {
+pub async fn capped() -> Cluster {
     let mut cluster = Cluster::new(Shape::Single);
     cluster.spawn_node(1, cluster.node_command_after(1, "ulimit -d 1000000"));
     cluster.start_all().await;
@@ -43,13 +43,13 @@ async fn capped() -> Cluster {
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Writes a record at a time, on a thread and a connection of its own.
-struct Bystander {
+pub struct Bystander {
     stop: std::sync::mpsc::Sender<()>,
     longest_wait: std::thread::JoinHandle<Duration>,
 }
 
 impl Bystander {
-    fn beside(cluster: &Cluster) -> Self {
+    pub fn beside(cluster: &Cluster) -> Self {
         cluster.text("topic create bystander");
         let mut kafka = Connection::to(&cluster.address(1));
         let mut request = ProduceRequest::default().with_acks(1).with_timeout_ms(30_000);
@@ -71,7 +71,7 @@ impl Bystander {
         Self { stop, longest_wait: std::thread::spawn(write) }
     }
 
-    fn finish(self) {
+    pub fn finish(self) {
         drop(self.stop);
         let longest = self.longest_wait.join().expect("the bystander's write failed");
         println!("the bystander waited {longest:?} at most");

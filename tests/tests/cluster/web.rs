@@ -5,12 +5,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_tests::secured;
 
 #[track_caller]
-fn expect(answer: String, status: u16, words: &str) -> String {
+pub fn expect(answer: String, status: u16, words: &str) -> String {
     assert!(answer.starts_with(&format!("HTTP/1.0 {status}")) && answer.contains(words), "{answer}");
     answer
 }
 
-fn body(answer: &str) -> &str {
+pub fn body(answer: &str) -> &str {
     answer.split_once("\r\n\r\n").unwrap().1
 }
 
