@@ -124,6 +124,35 @@ visit("a group's lag and history show, and a reset is previewed", "", async (pag
   assert.equal(committed(), 0);
 });
 
+visit("a double click writes once, Back undoes nothing, and a reset takes what the form says now", "/topics/jobs/write", async (page) => {
+  await page.locator("[name=value]").fill("7");
+  await page.getByRole("button", { name: "Write" }).dblclick();
+  await page.sees("The record was written");
+  assert.equal(dev.cli("consume jobs -o 6 -e"), "7\n");
+
+  const own = (name) => page.getByLabel(`Own value of ${name}`, { exact: true });
+  await page.follow("Settings");
+  await own("retention.ms").fill("5000000");
+  await page.push("Save");
+  await page.sees("The settings were changed");
+  dev.cli("topic alter jobs -c retention.ms=9000000");
+  await page.goBack();
+  await own("segment.ms").fill("8000000");
+  await Promise.all([page.waitForResponse((response) => response.request().method() === "POST"), page.push("Save")]);
+  assert.equal(JSON.parse(dev.cli("topic describe jobs --json")).configs["retention.ms"], "9000000");
+
+  await page.goto(`${dev.address}/reset?name=late&topics=jobs`);
+  await page.locator("[name=at]").fill("3");
+  await page.push("Preview");
+  await page.sees("its first offset");
+  await page.locator("[name=at]").fill("4");
+  await page.push("Move these offsets");
+  await page.sees("Nothing was moved");
+  await page.push("Move these offsets");
+  await page.sees("The offsets were moved");
+  assert.equal(JSON.parse(dev.cli("group describe late --json")).offsets[0].committed, 4);
+});
+
 const narrowAndDark = { viewport: { width: 380, height: 700 }, colorScheme: "dark" };
 visit("every page fits a narrow window, and the keyboard gets around", "", async (page) => {
   const pages = "/ /topics /topics/mixed /topics/mixed/records /topics/mixed/settings /groups /events /access /tree";
@@ -162,9 +191,11 @@ visit("the page outlives the node that served it, and no record is lost", "", as
   await figure("Acknowledged").getByText(/\d\d\d/).waitFor();
   await page.push("Kill", "#node-1");
   await page.sees("Node 1 stopped answering");
+  await page.follow("Dismiss");
+  assert.equal(await page.getByText("Node 1 stopped answering").count(), 0);
   await page.sees("What to do", "#findings");
   await page.locator("#map td.gone").first().waitFor();
-  await page.push("Restart", "#node-1");
+  await page.locator("#node-1").getByRole("button", { name: "Restart" }).dblclick();
   await page.locator("#headline .badge.good").waitFor();
 
   const serving = await page.locator("#served-by").getAttribute("data-node");
@@ -175,4 +206,26 @@ visit("the page outlives the node that served it, and no record is lost", "", as
   await page.push("Stop the load");
   await page.getByRole("button", { name: "Start a checked load" }).waitFor();
   await figure("Lost").getByText(/^0$/).waitFor();
+  dev.cli("topic delete load");
+  await figure("Lost").getByText(/^[1-9]/).waitFor();
+});
+
+visit("a tail keeps its place and what was typed when its node dies", "", async (page) => {
+  dev.cli("topic create tailed");
+  const controls = await open(browser);
+  await controls.goto(dev.address);
+  await page.goto(`${dev.address}/topics/tailed/records?tail=1`);
+  dev.cli("produce tailed", "before\n");
+  await page.locator("#record-0-0").waitFor();
+  await page.getByLabel("Contains").fill("half a wor");
+  await page.push("Freeze");
+  await controls.push("Kill", "#node-1");
+  dev.cli("produce tailed", "meanwhile\n".repeat(200));
+  await page.push("Freeze");
+  await page.getByLabel("Contains").focus();
+  await page.sees("Node 1 stopped answering");
+  await page.locator("#record-0-200").waitFor();
+  assert.equal(await page.locator("#records details").count(), 200);
+  assert.equal(await page.getByLabel("Contains").inputValue(), "half a wor");
+  await controls.close();
 });

@@ -22,6 +22,7 @@ export async function startDev() {
   const words = (command) => [...(Array.isArray(command) ? command : command.split(" ")), "-b", brokers];
   return {
     address,
+    brokers,
     cli: (command, input = "") => execFileSync(BINARY, words(command), { input, stdio: "pipe" }).toString(),
     background: (command) => spawn(BINARY, words(command), { stdio: "ignore" }),
     stop: () => child.kill() && once(child, "exit"),
