@@ -15,22 +15,6 @@ pub struct Tree {
     children: BTreeMap<String, Tree>,
 }
 
-/// The one that `path` leads into, or only the names of all.
-async fn groups_on(calls: &impl Calls, path: &str) -> Result<Vec<GroupInfo>> {
-    let mut names = path.split('/').filter(|name| !name.is_empty());
-    if names.next() != Some("consumers") {
-        return Ok(Vec::new());
-    }
-    if let Some(name) = names.next() {
-        match calls.call(DescribeGroupRequest { group: name.replace("%2F", "/").replace("%25", "%") }).await {
-            // The names of the others make for a hint.
-            Err(error) if [Code::GroupIdNotFound, Code::GroupAuthorizationFailed].contains(&error.code) => {}
-            described => return Ok(vec![described?]),
-        }
-    }
-    Ok(calls.call(ListGroupsRequest::default()).await?.groups)
-}
-
 impl Tree {
     /// A name may hold anything, so a slash in it is spelled as in a URL.
     fn at(&mut self, path: &[&Name]) -> &mut Self {
@@ -67,6 +51,25 @@ impl Tree {
         }
     }
 
+    /// The one that `path` leads into, or only the names of all.
+    async fn add_groups(&mut self, calls: &impl Calls, path: &str) -> Result<()> {
+        let mut names = path.split('/').filter(|name| !name.is_empty());
+        if names.next() != Some("consumers") {
+            return Ok(());
+        }
+        if let Some(name) = names.next() {
+            match calls.call(DescribeGroupRequest { group: name.replace("%2F", "/").replace("%25", "%") }).await {
+                // The names of the others make for a hint.
+                Err(error) if [Code::GroupIdNotFound, Code::GroupAuthorizationFailed].contains(&error.code) => {}
+                described => return described.map(|info| self.add_group(info)),
+            }
+        }
+        for info in calls.call(ListGroupsRequest::default()).await?.groups {
+            self.at(&[&"consumers", &info.group]);
+        }
+        Ok(())
+    }
+
     /// Enough for `path`. It holds what the caller may describe, because the calls that it is made from do.
     pub async fn read(calls: &impl Calls, path: &str) -> Result<Self> {
         let mut root = Self::default();
@@ -99,9 +102,7 @@ impl Tree {
         for topic in metadata.topics {
             root.add_topic(topic);
         }
-        for group in groups_on(calls, path).await? {
-            root.add_group(group);
-        }
+        root.add_groups(calls, path).await?;
         Ok(root)
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Label, Metrics, process};
 use crate::{Caller, Node};
-use minikafka_runtime::within;
+use minikafka_runtime::{now_ms, within};
 use minikafka_survey::lag::{self, GroupLag};
 use minikafka_survey::{Figure, words::from_metadata};
 use minikafka_types::api::*;
@@ -21,6 +21,11 @@ const TOPICS_SHOWN: usize = 200;
 const LAG_PATIENCE_MS: Millis = 1500;
 
 type Labels = Vec<(&'static str, String)>;
+
+struct Lags {
+    worst: Vec<GroupLag>,
+    group_count: usize,
+}
 
 /// The encoder writes label values as they are, so nothing that could end one may be in them.
 pub fn label(text: &str) -> String {
@@ -101,10 +106,9 @@ fn gauges<'a>(key: &'static str, rows: impl Iterator<Item = (&'a str, i64)>) -> 
 }
 
 /// A lag that is not known is left out, since 0 would say that all is well.
-fn register_lags(page: &mut Registry, all: &[GroupLag]) {
-    let lags = &all[..all.len().min(GROUPS_SHOWN)];
+fn register_lags(page: &mut Registry, Lags { worst: lags, group_count }: &Lags) {
     let shown = lags.iter().filter(|group| group.records().known().is_some()).count();
-    let left_out = ConstGauge::new((all.len() - shown) as i64);
+    let left_out = ConstGauge::new((group_count - shown) as i64);
     page.register("groups_without_lag", "Those whose lag is unknown, or too small to be among the shown", left_out);
     let by_group = |value: fn(&GroupLag) -> Option<i64>| {
         gauges("group", lags.iter().filter_map(|group| Some((&group.info.group[..], value(group)?))))
@@ -241,15 +245,23 @@ impl Node {
         page.register("mirror_copied_bytes", "Bytes of batches that this broker has taken from the source", copied);
     }
 
-    /// The furthest behind come first.
-    async fn lags(&self, caller: &Caller) -> Option<Vec<GroupLag>> {
+    async fn lags(&self, caller: &Caller) -> Option<Lags> {
         let calls = self.on_behalf_of(caller);
         let request = ListGroupsRequest { details: true, local: true, ..Default::default() };
         let groups = within(LAG_PATIENCE_MS, self.call(caller, request)).await?.ok()?.groups;
-        let mut lags = lag::in_records(&calls, groups, LAG_PATIENCE_MS).await;
-        lags.sort_by_cached_key(|group| Reverse(group.records().at_least()));
-        let shown = lags.len().min(GROUPS_SHOWN);
-        lag::add_times(&calls, &mut lags[..shown], LAG_PATIENCE_MS).await;
-        Some(lags)
+        let group_count = groups.len();
+        let deadline = now_ms() + 2 * LAG_PATIENCE_MS;
+        let mut groups = groups.into_iter();
+        let mut worst = Vec::new();
+        // A lag takes many times the memory of its group's description.
+        while groups.len() > 0 {
+            let some = Vec::from_iter(groups.by_ref().take(GROUPS_SHOWN));
+            let patience_ms = LAG_PATIENCE_MS.min(deadline.saturating_sub(now_ms()));
+            worst.extend(lag::in_records(&calls, some, patience_ms).await);
+            worst.sort_by_cached_key(|group| Reverse(group.records().at_least()));
+            worst.truncate(GROUPS_SHOWN);
+        }
+        lag::add_times(&calls, &mut worst, LAG_PATIENCE_MS).await;
+        Some(Lags { worst, group_count })
     }
 }
