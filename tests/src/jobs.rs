@@ -133,12 +133,15 @@ impl Jobs {
             (starts == ends).then_some(()).ok_or(format!("the queue is at {starts:?} of {ends:?}"))
         })
         .await;
-        let dead = BTreeSet::from_iter(read_all(client, DEAD, 0).await.unwrap().iter().map(job_of));
+        let mut letters = read_all(client, DEAD, 0).await.unwrap();
         let mut stored = BTreeSet::new();
         for partition in 0..PARTITIONS {
             stored.extend(read_all(client, TOPIC, partition).await.unwrap().iter().map(job_of));
         }
         let has_lost = client.topic(TOPIC).await.unwrap().partitions.iter().any(|state| !state.losses.is_empty());
+        // The log may have lost a job before its letter could copy it.
+        letters.retain(|letter| letter.value.is_some() || !has_lost);
+        let dead = BTreeSet::from_iter(letters.iter().map(job_of));
         let ledger = self.ledger.lock();
         let owed = if has_lost { &stored } else { &ledger.written };
         assert_eq!(ledger.came_back, [0; 0], "accepted records came back");
