@@ -126,7 +126,7 @@ impl Cluster {
                         brokers_only: true,
                         newer_than,
                         max_wait_ms: POLL_MS as u32,
-                        create_missing: false,
+                        ..Default::default()
                     },
                     live,
                 )

@@ -36,6 +36,22 @@ impl Tree {
         topic.value = json!({ "version": 1, "partitions": replicas });
     }
 
+    /// The names of all, and the whole of the one that `path` leads into.
+    async fn add_topics(&mut self, calls: &impl Calls, named: Vec<TopicInfo>, path: &str) -> Result<()> {
+        let entered = path.split('/').filter(|name| !name.is_empty()).nth(2);
+        for TopicInfo { name, .. } in named {
+            self.at(&[&"config", &"topics", &name]);
+            self.at(&[&"brokers", &"topics", &name]);
+            if entered == Some(&name) {
+                for topic in calls.call(MetadataRequest { topics: vec![name], ..Default::default() }).await?.topics {
+                    minikafka_types::Error::check(topic.error.clone())?;
+                    self.add_topic(topic);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add_group(&mut self, info: GroupInfo) {
         let group = self.at(&[&"consumers", &info.group]);
         group.children.extend(["ids", "owners", "offsets"].map(|name| (name.into(), Self::default())));
@@ -73,7 +89,7 @@ impl Tree {
     /// Enough for `path`. It holds what the caller may describe, because the calls that it is made from do.
     pub async fn read(calls: &impl Calls, path: &str) -> Result<Self> {
         let mut root = Self::default();
-        let mut metadata = calls.call(MetadataRequest::default()).await?;
+        let mut metadata = calls.call(MetadataRequest { names_only: true, ..Default::default() }).await?;
         for always in
             [&[&"brokers" as &Name, &"ids"][..], &[&"brokers", &"topics"], &[&"config", &"topics"], &[&"consumers"]]
         {
@@ -99,9 +115,7 @@ impl Tree {
             root.at(&[&"brokers", &"ids", &broker.id]).value =
                 json!({ "version": 1, "host": host, "port": port, "timestamp": broker.registered_at.to_string() });
         }
-        for topic in metadata.topics {
-            root.add_topic(topic);
-        }
+        root.add_topics(calls, metadata.topics, path).await?;
         root.add_groups(calls, path).await?;
         Ok(root)
     }

@@ -302,3 +302,42 @@ async fn a_tail_shows_every_record_or_a_row_for_what_it_skips_and_outlives_its_t
     let shown = refresh();
     assert!(records_on(&shown) == ["0-0"] && shown.contains("made again"), "{shown}");
 }
+
+#[tokio::test]
+async fn topics_are_paged_in_any_order() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let client = cluster.client().await;
+    for number in 100..205 {
+        let request = minikafka_client::api::CreateTopicRequest { name: format!("t{number}"), ..Default::default() };
+        client.call(request).await.unwrap();
+    }
+    cluster.cli("produce t204", &lines(1));
+    let names = |query: &str| {
+        let shown = page(&cluster, &format!("/topics?{query}"));
+        assert!(!shown.contains("doubtful"), "{shown}");
+        Vec::from_iter(shown.split("href=\"/console/topics/t").skip(1).map(|rest| rest[..3].parse::<u32>().unwrap()))
+    };
+    assert_eq!(names("page=2"), [200, 201, 202, 203, 204]);
+    assert_eq!(names("sort=size")[..2], [204, 100]);
+    assert_eq!(names("sort=size&page=2"), [199, 200, 201, 202, 203]);
+}
+
+#[tokio::test]
+async fn a_share_group_lists_all_who_read_a_partition() {
+    use minikafka_client::api::{ShareGroupHeartbeatRequest, TopicNames};
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create t");
+    let client = cluster.client().await;
+    for name in ["first", "second"] {
+        let join = ShareGroupHeartbeatRequest {
+            group: "g".into(),
+            member_id: name.into(),
+            client_id: name.into(),
+            topics: Some(TopicNames { names: vec!["t".into()] }),
+            ..Default::default()
+        };
+        client.call(join).await.unwrap();
+    }
+    let shown = page(&cluster, "/group?name=g");
+    assert!(shown.contains("<div>first on ") && shown.contains("<div>second on "), "{shown}");
+}

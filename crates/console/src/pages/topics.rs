@@ -32,7 +32,7 @@ impl Measures {
     }
 }
 
-/// Of `topic`, or of all if that is empty.
+/// Of the topics that were described.
 pub struct Reports {
     pub logs: Vec<ReplicaInfo>,
     /// By broker.
@@ -41,7 +41,9 @@ pub struct Reports {
 
 pub async fn ask_leaders(visit: &Visit<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
     let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.id));
-    let logs = |broker| DescribeReplicasRequest { broker, topic: topic.into(), leaders_only: true };
+    let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
+    let logs =
+        |broker| DescribeReplicasRequest { broker, topic: topic.into(), leaders_only: true, topics: names.clone() };
     let traffic = |broker| DescribeTrafficRequest { broker, topic: topic.into() };
     let (logs, traffic) = futures::join!(
         ask_each(&visit.calls, &brokers, logs, GLANCE_MS),
@@ -121,23 +123,38 @@ fn draw(visit: &Visit, Row { topic, health, measures }: &Row) -> Markup {
     }
 }
 
+/// One that has been deleted since it was named is left out.
+async fn describe(visit: &Visit<'_>, names: &[String]) -> Result<MetadataResponse> {
+    if names.is_empty() {
+        return Ok(MetadataResponse::default());
+    }
+    let mut metadata = visit.call(MetadataRequest { topics: names.to_vec(), ..Default::default() }).await?;
+    metadata.topics.retain(|topic| topic.error.is_none());
+    Ok(metadata)
+}
+
 pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let metadata = visit.call(MetadataRequest::default()).await?;
+    let with_internal = visit.query.has("internal");
+    let order = COLUMNS.iter().find(|column| column.key == visit.query.get("sort")).unwrap_or(&COLUMNS[0]);
+    let listed = visit.call(MetadataRequest { names_only: true, ..Default::default() }).await?.topics;
+    let is_wanted = |topic: &TopicInfo| (with_internal || !topic.internal) && is_sought(visit, &topic.name);
+    let names = Vec::from_iter(listed.into_iter().filter(is_wanted).map(|topic| topic.name));
+    let Paged { rows: on_page, pager } = paged(visit, &names);
+
+    // In any order but that of the names, every topic's figure decides which are on the page.
+    let is_by_name = order.key.is_empty();
+    let metadata = describe(visit, if is_by_name { on_page } else { &names }).await?;
     let reports = ask_leaders(visit, &metadata, "").await;
     let measures = reports.by_topic(&metadata.topics);
-    let may_create = visit.may_create_topics().await;
-    let with_internal = visit.query.has("internal");
-    let topics =
-        metadata.topics.iter().filter(|topic| (with_internal || !topic.internal) && is_sought(visit, &topic.name));
     let row = |topic| Row {
         topic,
         health: topic_health(topic),
         measures: measures.get(&topic.name[..]).copied().unwrap_or_default(),
     };
-    let mut all = Vec::from_iter(topics.map(row));
-    let order = COLUMNS.iter().find(|column| column.key == visit.query.get("sort")).unwrap_or(&COLUMNS[0]);
-    all.sort_by_key(|row| Reverse((order.value)(row)));
-    let Paged { rows, pager } = paged(visit, &all);
+    let mut described = Vec::from_iter(metadata.topics.iter().map(row));
+    described.sort_by_key(|row| Reverse((order.value)(row)));
+    let rows = if is_by_name { &described } else { paged(visit, &described).rows };
+    let may_create = visit.may_create_topics().await;
     let body = html! {
         .title { h1 { "Topics" } @if may_create { a.button.primary href={ (ROOT) "/new-topic" } { "New topic" } } }
         (search(visit, "topics", html! { label.check { input type="checkbox" name="internal" checked[with_internal]; "Internal ones too" } }))

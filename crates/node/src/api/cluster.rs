@@ -8,6 +8,15 @@ use minikafka_runtime::now_ms;
 use minikafka_types::api::*;
 use minikafka_types::{Code, NodeId, Result, Typed, internal::Voter};
 
+fn outline(image: &Image, topic: &TopicImage) -> TopicInfo {
+    TopicInfo {
+        name: topic.name.clone(),
+        id: topic.id.0,
+        internal: image.is_internal(&topic.name),
+        ..Default::default()
+    }
+}
+
 impl Node {
     pub(super) async fn metadata(&self, caller: &Caller, request: &MetadataRequest) -> Result<MetadataResponse> {
         self.context
@@ -60,10 +69,12 @@ impl Node {
             .topics_by_name()
             .take_while(|_| request.topics.is_empty() && !request.brokers_only)
             .filter(|topic| self.sees(caller, &topic.name));
-        let topics = named
-            .chain(all.map(|topic| self.describe_topic(caller, &image, topic)))
-            .take_while(|_| image.version > request.newer_than)
-            .collect();
+        let describe = |topic: &TopicImage| match request.names_only {
+            true => outline(&image, topic),
+            false => self.describe_topic(caller, &image, topic),
+        };
+        let topics =
+            named.chain(all.map(|topic| describe(topic))).take_while(|_| image.version > request.newer_than).collect();
         Ok(MetadataResponse {
             cluster_id: image.cluster_id.clone(),
             version: image.version,
@@ -97,17 +108,14 @@ impl Node {
             }
         });
         TopicInfo {
-            name: topic.name.clone(),
-            error: None,
-            id: topic.id.0,
             configs: if self.may(caller, Operation::DescribeConfigs, Resource::Topic, &topic.name) {
                 topic.own_configs()
             } else {
                 Default::default()
             },
             partitions: partitions.collect(),
-            internal: image.is_internal(&topic.name),
             max_message_bytes: self.config().of_topic(image, topic).intake.max_batch_bytes as u32,
+            ..outline(image, topic)
         }
     }
 
@@ -183,11 +191,13 @@ impl Node {
         if NodeId(request.broker) != self.config().id && !caller.forwarded {
             return self.forward(caller, NodeId(request.broker), request).await;
         }
+        let named = std::collections::BTreeSet::from_iter(&request.topics);
         let wanted = self
             .broker()?
             .all_replicas()
             .into_iter()
-            .filter(|replica| request.topic.is_empty() || replica.topic == request.topic);
+            .filter(|replica| request.topic.is_empty() || replica.topic == request.topic)
+            .filter(|replica| named.is_empty() || named.contains(&replica.topic));
         let directory = &self.context.directory;
         let minikafka_log::Space { total_bytes: disk_total_bytes, free_bytes: disk_free_bytes } =
             directory.disk.space(&directory.path).unwrap_or_default();

@@ -16,8 +16,13 @@ async fn describe(
 ) -> Result<api::MetadataResponse> {
     let brokers_only = topics.is_some();
     let topics = topics.unwrap_or_default();
-    let request =
-        api::MetadataRequest { topics: topics.clone(), brokers_only, create_missing, max_wait_ms: 3000, newer_than: 0 };
+    let request = api::MetadataRequest {
+        topics: topics.clone(),
+        brokers_only,
+        create_missing,
+        max_wait_ms: 3000,
+        ..Default::default()
+    };
     let mut answer = match exchange.call(request).await {
         Ok(answer) => answer,
         Err(error) if topics.is_empty() => return Err(error),
