@@ -1,28 +1,10 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { after, before, test } from "node:test";
-import { launch, open, startDev } from "./stage.js";
+import { visitsToDev } from "./stage.js";
 
 const MARKUP = `<img src=x onerror=alert(1)>"'</script>`;
-let dev;
-let browser;
-
-before(async () => ([dev, browser] = await Promise.all([startDev(), launch()])));
-after(() => Promise.all([dev?.stop(), browser?.close()]));
-
-function visit(name, path, steps, options) {
-  test(name, async () => {
-    const page = await open(browser, options);
-    try {
-      await page.goto(dev.address + path);
-      await steps(page);
-      assert.deepEqual(page.faults, []);
-    } finally {
-      await page.close();
-    }
-  });
-}
+const { dev, visit } = visitsToDev();
 
 visit("an empty cluster and a wrong address say so", "", async (page) => {
   await page.sees("There are no topics yet");
@@ -212,14 +194,12 @@ visit("the page outlives the node that served it, and no record is lost", "", as
 
 visit("a tail keeps its place and what was typed when its node dies", "", async (page) => {
   dev.cli("topic create tailed");
-  const controls = await open(browser);
-  await controls.goto(dev.address);
   await page.goto(`${dev.address}/topics/tailed/records?tail=1`);
   dev.cli("produce tailed", "before\n");
   await page.locator("#record-0-0").waitFor();
   await page.getByLabel("Contains").fill("half a wor");
   await page.push("Freeze");
-  await controls.push("Kill", "#node-1");
+  await dev.control("Kill", 1);
   dev.cli("produce tailed", "meanwhile\n".repeat(200));
   await page.push("Freeze");
   await page.getByLabel("Contains").focus();
@@ -227,5 +207,4 @@ visit("a tail keeps its place and what was typed when its node dies", "", async 
   await page.locator("#record-0-200").waitFor();
   assert.equal(await page.locator("#records details").count(), 200);
   assert.equal(await page.getByLabel("Contains").inputValue(), "half a wor");
-  await controls.close();
 });

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import { after, before, test } from "node:test";
 import { chromium } from "playwright-core";
 
 const BINARY = process.env.MINIKAFKA_TEST_BINARY;
@@ -24,7 +25,8 @@ export async function startDev() {
     address,
     brokers,
     cli: (command, input = "") => execFileSync(BINARY, words(command), { input, stdio: "pipe" }).toString(),
-    background: (command) => spawn(BINARY, words(command), { stdio: "ignore" }),
+    background: (command, input = "ignore") => spawn(BINARY, words(command), { stdio: [input, "ignore", "ignore"] }),
+    addressOf: (node) => `http://${brokers.split(",")[node - 1]}/console`,
     stop: () => child.kill() && once(child, "exit"),
   };
 }
@@ -55,4 +57,37 @@ export async function open(browser, options = {}) {
   page.push = (name, within = "body") => page.locator(within).getByRole("button", { name, exact: true }).click();
   page.follow = (name) => page.getByRole("link", { name, exact: true }).first().click();
   return page;
+}
+
+/** Tests that share one cluster and one browser, and each open a page of their own. */
+export function visitsToDev() {
+  const dev = {};
+  let browser;
+  before(async () => {
+    const [cluster, launched] = await Promise.all([startDev(), launch()]);
+    Object.assign(dev, cluster);
+    browser = launched;
+  });
+  after(() => Promise.all([dev.stop?.(), browser?.close()]));
+
+  /** Pushes one of a node's buttons on another page. */
+  dev.control = async (button, node) => {
+    const page = await open(browser);
+    await page.goto(dev.addressOf(2));
+    await Promise.all([page.waitForResponse((answer) => answer.request().method() === "POST"), page.push(button, `#node-${node}`)]);
+    await page.close();
+  };
+
+  const visit = (name, path, steps, { through = 1, ...options } = {}) =>
+    test(name, async () => {
+      const page = await open(browser, options);
+      try {
+        await page.goto(dev.addressOf(through) + path);
+        await steps(page);
+        assert.deepEqual(page.faults, []);
+      } finally {
+        await page.close();
+      }
+    });
+  return { dev, visit };
 }

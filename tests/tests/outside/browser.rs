@@ -13,6 +13,11 @@ fn quick_chromium_uses_the_console_and_watches_a_failover() {
 }
 
 #[test]
+fn quick_chromium_is_refused_and_misled_by_nothing() {
+    node(&["--test", "mishaps.test.js"]);
+}
+
+#[test]
 fn quick_chromium_watches_failures_through_a_tls_proxy() {
     node(&["--test", "proxy.test.js"]);
 }
@@ -29,4 +34,19 @@ async fn quick_chromium_logs_in_to_a_secured_console() {
     cluster.text("acl add --principal ann --operation read --topic open");
     cluster.text("acl add --principal ann --operation describe --group readers");
     node(&["login.js", &format!("https://{}/console", cluster.address(1)), "admin", password.trim()]);
+}
+
+#[tokio::test]
+async fn quick_chromium_sees_no_empty_cluster_on_a_survivor_that_has_restarted() {
+    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create t");
+    for id in 1..=3 {
+        cluster.kill(id);
+    }
+    cluster.start_node(1);
+    minikafka_tests::until(60_000, async || {
+        std::net::TcpStream::connect(cluster.address(1)).map_err(|cause| cause.to_string())
+    })
+    .await;
+    node(&["survivor.js", &format!("http://{}/console", cluster.address(1))]);
 }
