@@ -10,6 +10,7 @@ KAFKA_4 := 4.4.0
 KAFKA_3 := 3.9.1
 KAFKA_2 := 2.8.2
 KAFKA_mirror := 4.1.1
+CA_BUNDLES := /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
@@ -76,6 +77,7 @@ lint: $(PYTHON)/ruff $(BROWSER)/eslint ## rustfmt, clippy, cargo-deny, shellchec
 up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
 	cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-feature=+crt-static -C strip=symbols
 	mkdir -p target/image/data && cp $(BINARY) target/image/
+	cat $(firstword $(wildcard $(CA_BUNDLES)) /dev/null) >target/image/ca-certificates.crt
 	docker build --quiet --tag minikafka --file deploy/Dockerfile.prebuilt target/image
 	$(if $(SECURE),deploy/make-secrets.sh deploy/secrets)
 	$(COMPOSE) $(COMPOSE_FILES) up --detach --no-build --wait

@@ -35,6 +35,7 @@ mod security;
 mod share;
 #[doc(hidden)]
 pub mod transport;
+mod trust;
 
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumed, Consumer, ConsumerOptions, Fetched};
@@ -44,3 +45,5 @@ pub use minikafka_types::{Code, Error, Result, Start, compression::Compression};
 pub use producer::{Delivery, Producer, ProducerOptions, Stored, TransactionOptions, TransactionalProducer};
 pub use security::{Pem, Security, Tls};
 pub use share::{ShareConsumer, ShareOptions, Taken};
+#[doc(hidden)]
+pub use trust::HostCheck;

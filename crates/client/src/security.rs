@@ -1,5 +1,6 @@
 //! TLS and passwords, for clients and between nodes.
 
+use crate::trust::{HostCheck, Trust};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_types::{Result, error};
 use parking_lot::RwLock;
@@ -17,7 +18,7 @@ const SYSTEM_AUTHORITIES: [&str; 3] =
 /// PEM files. They are read for each new connection, so they can be replaced at any time.
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
-    /// The authorities to trust, instead of the system's. Host names are always verified.
+    /// The authorities to trust, instead of the system's. A server's own certificate can be among them.
     pub authorities: Option<PathBuf>,
     /// One's own certificate chain.
     pub certificate: Option<PathBuf>,
@@ -32,6 +33,8 @@ pub struct Security {
     pub tls: Option<Tls>,
     #[doc(hidden)]
     pub authorization: Option<String>,
+    #[doc(hidden)]
+    pub host_check: HostCheck,
 }
 
 impl std::fmt::Debug for Security {
@@ -138,15 +141,19 @@ impl Tls {
         AUTHORITY_DECODERS.write().insert(path.into(), decoder);
     }
 
-    pub fn roots(&self) -> Result<RootCertStore> {
+    fn trusted(&self) -> Result<Vec<CertificateDer<'static>>> {
         let system = || SYSTEM_AUTHORITIES.iter().map(Path::new).find(|path| path.exists());
         let path = self
             .authorities
             .as_deref()
             .or_else(system)
             .ok_or_else(|| error!(InvalidConfig, "name the authorities to trust in ssl.truststore.location"))?;
+        certificates(path, &AUTHORITY_DECODERS)
+    }
+
+    pub fn roots(&self) -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(path, &AUTHORITY_DECODERS)?);
+        roots.add_parsable_certificates(self.trusted()?);
         Ok(roots)
     }
 
@@ -159,12 +166,12 @@ impl Tls {
     }
 
     pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
-        self.connector_for(b"h2")
+        self.connector_for(b"h2", HostCheck::Https)
     }
 
     /// `protocol` may be empty, for one that TLS has no name for.
-    pub fn connector_for(&self, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
-        connector(self.roots()?, self.identity()?, protocol)
+    pub fn connector_for(&self, protocol: &[u8], host_check: HostCheck) -> Result<tokio_rustls::TlsConnector> {
+        connector(Trust::new(self.trusted()?, host_check), self.identity()?, protocol)
     }
 
     /// The authorities, and the identity with its key, for a machine that does not have the files.
@@ -186,26 +193,36 @@ pub struct Pem {
     pub identity: Vec<u8>,
 }
 
+fn certificates_in(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>();
+    found.map_err(|_| error!(InvalidConfig, "there is no readable PEM certificate"))
+}
+
 impl Pem {
     /// For a protocol that TLS has no name for.
-    pub fn connector(&self) -> Result<tokio_rustls::TlsConnector> {
-        let unreadable = |what| error!(InvalidConfig, "there is no readable PEM {what}");
-        let certificates = |pem| {
-            CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(|_| unreadable("certificate"))
-        };
-        let mut roots = if self.authorities.is_empty() { Tls::default().roots()? } else { RootCertStore::empty() };
-        roots.add_parsable_certificates(certificates(&self.authorities)?);
+    pub fn connector(&self, host_check: HostCheck) -> Result<tokio_rustls::TlsConnector> {
+        let trusted =
+            if self.authorities.is_empty() { Tls::default().trusted() } else { certificates_in(&self.authorities) };
+        let trust = Trust::new(trusted?, host_check);
         if self.identity.is_empty() {
-            return connector(roots, None, b"");
+            return connector(trust, None, b"");
         }
-        let key = PrivateKeyDer::from_pem_slice(&self.identity).map_err(|_| unreadable("private key"))?;
-        connector(roots, Some((certificates(&self.identity)?, key)), b"")
+        let key = PrivateKeyDer::from_pem_slice(&self.identity);
+        let key = key.map_err(|_| error!(InvalidConfig, "there is no readable PEM private key"))?;
+        connector(trust, Some((certificates_in(&self.identity)?, key)), b"")
+    }
+
+    /// For a web service beside a cluster, whose certificate may be from that cluster's authorities or from a public one.
+    pub fn web_connector(&self) -> Result<tokio_rustls::TlsConnector> {
+        let trusted = [certificates_in(&self.authorities)?, Tls::default().trusted().unwrap_or_default()].concat();
+        connector(Trust::new(trusted, HostCheck::Https), None, b"http/1.1")
     }
 }
 
-fn connector(roots: RootCertStore, identity: Option<Identity>, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
+fn connector(trust: Trust, identity: Option<Identity>, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {
     let builder = ClientConfig::builder_with_provider(Tls::provider()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?.with_root_certificates(roots);
+    let builder = builder.map_err(|cause| error!(InvalidConfig, "{cause}"))?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
     let mut config = match identity {
         Some((chain, key)) => builder
             .with_client_auth_cert(chain, key)

@@ -45,9 +45,9 @@ pub async fn dial(address: &str, security: &Security) -> Result<Box<dyn Socket>>
         Some(tls) => {
             let host = minikafka_types::text::host_and_port(address).map_or("", |(host, _)| host).to_owned();
             let host = host.try_into().map_err(|cause| failed(&cause))?;
-            let handshake = tls
-                .connector()?
-                .connect_with(host, Tls::buffered(socket), |tls| tls.set_buffer_limit(Tls::WRITE_BYTES));
+            let handshake =
+                tls.connector_for(b"h2", security.host_check)?
+                    .connect_with(host, Tls::buffered(socket), |tls| tls.set_buffer_limit(Tls::WRITE_BYTES));
             Box::new(within(DIAL_MS, handshake).await.ok_or_else(|| failed(&"it does not answer"))?.map_err(
                 |cause| match cause.kind() {
                     std::io::ErrorKind::InvalidData => {

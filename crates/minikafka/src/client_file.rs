@@ -3,7 +3,7 @@
 use crate::settings::providers::Providers;
 use crate::settings::{SecurityProtocol, address, jaas, keystore, properties, protocol};
 use anyhow::{Context, Result, anyhow};
-use minikafka_client::Tls;
+use minikafka_client::{HostCheck, Tls};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,15 @@ pub struct Login {
     pub mechanism: Option<String>,
     pub user: Option<String>,
     pub password: Option<String>,
+}
+
+/// What a file says of OAuth's grant for a client's credentials.
+pub struct OauthClient {
+    pub token_endpoint: Option<String>,
+    pub id: Option<String>,
+    pub secret: Option<String>,
+    pub scope: Option<String>,
+    pub extensions: Properties,
 }
 
 /// A properties file puts a whole PEM on one line.
@@ -124,9 +133,41 @@ impl ClientFile {
         Ok(self.protocol()?.tls.then_some(tls))
     }
 
+    /// Java turns the check off with an empty value, and librdkafka with `none`.
+    pub fn host_check(&self) -> Result<HostCheck> {
+        const KEY: &str = "ssl.endpoint.identification.algorithm";
+        match self.0.get(KEY).map(|value| value.trim().to_lowercase()).as_deref() {
+            None | Some("https") => Ok(HostCheck::Https),
+            Some("" | "none") => Ok(HostCheck::None),
+            Some(other) => Err(anyhow!("{KEY} must be https, none or empty, not {other:?}")),
+        }
+    }
+
+    fn jaas_options(&self) -> Result<jaas::Options> {
+        jaas::options(self.first_of(&["sasl.jaas.config"]).map_or("", String::as_str)).context("sasl.jaas.config")
+    }
+
+    pub fn oauth_client(&self) -> Result<OauthClient> {
+        let options = self.jaas_options()?;
+        let own = |name: &str| self.first_of(&[&format!("sasl.oauthbearer.{name}")]);
+        let credential = |name: &str| own(&format!("client.credentials.{name}")).or(own(name));
+        let of_java = options.iter().filter_map(|(key, value)| Some((key.strip_prefix("extension_")?, value.as_str())));
+        let of_librdkafka =
+            own("extensions").into_iter().flat_map(|all| all.split(',')).filter_map(|one| one.split_once('='));
+        Ok(OauthClient {
+            token_endpoint: own("token.endpoint.url").cloned(),
+            id: credential("client.id").or(options.get("clientId")).cloned(),
+            secret: credential("client.secret").or(options.get("clientSecret")).cloned(),
+            scope: own("scope").or(options.get("scope")).cloned(),
+            extensions: of_java
+                .chain(of_librdkafka)
+                .map(|(key, value)| (key.trim().into(), value.trim().into()))
+                .collect(),
+        })
+    }
+
     pub fn login(&self) -> Result<Login> {
-        let options = jaas::options(self.first_of(&["sasl.jaas.config"]).map_or("", String::as_str));
-        let options = options.context("sasl.jaas.config")?;
+        let options = self.jaas_options()?;
         let given = |name: &str| self.0.get(&format!("sasl.{name}")).or(options.get(name)).cloned();
         Ok(Login {
             mechanism: self.first_of(&["sasl.mechanism", "sasl.mechanisms"]).map(|name| name.trim().to_uppercase()),

@@ -4,6 +4,7 @@ use crate::client_file::{ClientFile, Login, PROTOCOL, Properties};
 use crate::settings::providers::is_about_providers;
 use anyhow::{Context, Result, ensure};
 use minikafka_client::Security;
+use minikafka_metadata::mirrors::check_mechanism;
 use std::path::PathBuf;
 
 const COMMAND_CONFIG: &str = "minikafka.command.config";
@@ -75,9 +76,12 @@ impl Credentials {
 }
 
 pub fn security(file: &ClientFile) -> Result<Security> {
-    let mut security = Security { tls: file.tls()?, authorization: None };
+    let mut security = Security { tls: file.tls()?, authorization: None, host_check: file.host_check()? };
     let has_login = file.protocol()?.sasl;
-    let Login { user, password, .. } = file.login()?;
+    let Login { mechanism, user, password } = file.login()?;
+    if has_login && let Some(mechanism) = mechanism {
+        check_mechanism(&mechanism)?;
+    }
     match user.filter(|_| has_login) {
         Some(user) => {
             let password = std::env::var("MINIKAFKA_PASSWORD").ok().or(password);

@@ -13,7 +13,6 @@ mod peer;
 mod principal_rules;
 pub mod sasl;
 mod seats;
-mod subject;
 mod tls;
 mod web;
 mod weight;

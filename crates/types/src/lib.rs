@@ -25,6 +25,7 @@ pub mod scram;
 #[doc(hidden)]
 pub mod sealing;
 mod start;
+pub mod subject;
 pub mod text;
 #[doc(hidden)]
 pub mod transaction;

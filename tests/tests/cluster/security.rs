@@ -124,7 +124,8 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     assert_eq!([read, found].map(|error| error.unwrap().code), [29, 29]);
 
     let secret = std::fs::read_to_string(secured::secrets(&cluster).join("node/cluster-secret")).unwrap();
-    let bearing = |secret: &str| Security { tls: None, authorization: Some(format!("Bearer {}", secret.trim())) };
+    let bearing =
+        |secret: &str| Security { authorization: Some(format!("Bearer {}", secret.trim())), ..Default::default() };
     for (security, is_node) in
         [(cluster.security.clone(), false), (bearing("a guess"), false), (bearing(&secret), true)]
     {

@@ -11,7 +11,8 @@ use minikafka_types::{Offset, Result, TopicId, ensure, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+pub const OAUTHBEARER: &str = "OAUTHBEARER";
+const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAUTHBEARER];
 const MAX_MIRRORS: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_BROKERS: usize = 64;
@@ -19,8 +20,34 @@ const MAX_TEXT_BYTES: usize = 4096;
 /// A system's whole bundle of authorities fits.
 const MAX_PEM_BYTES: usize = 512 << 10;
 
+pub fn check_mechanism(name: &str) -> Result<()> {
+    ensure!(
+        MECHANISMS.contains(&name),
+        InvalidConfig,
+        "sasl.mechanism {name:?} is not supported; these are: {}",
+        list(MECHANISMS)
+    );
+    Ok(())
+}
+
+fn check_token_terms(MirrorSource { token_endpoint, scope, extensions, .. }: &MirrorSource) -> Result<()> {
+    ensure!(
+        ["https://", "http://"].iter().any(|scheme| token_endpoint.starts_with(scheme)),
+        InvalidConfig,
+        "{OAUTHBEARER} needs a sasl.oauthbearer.token.endpoint.url that begins with https:// or http://"
+    );
+    let texts = [token_endpoint, scope].into_iter().chain(extensions.keys()).chain(extensions.values());
+    let is_sound = texts.clone().all(|text| !text.contains(char::is_control));
+    ensure!(
+        is_sound && texts.map(String::len).sum::<usize>() <= MAX_TEXT_BYTES,
+        InvalidConfig,
+        "the token endpoint, the scope and the extensions are plain text of at most {MAX_TEXT_BYTES} bytes"
+    );
+    Ok(())
+}
+
 pub fn check_source(source: &MirrorSource) -> Result<()> {
-    let MirrorSource { brokers, tls, authorities, identity, mechanism, user, password, sealed } = source;
+    let MirrorSource { brokers, tls, authorities, identity, mechanism, user, password, sealed, .. } = source;
     ensure!((1..=MAX_BROKERS).contains(&brokers.len()), InvalidConfig, "name 1 to {MAX_BROKERS} brokers of the source");
     for address in brokers {
         let is_address =
@@ -28,18 +55,20 @@ pub fn check_source(source: &MirrorSource) -> Result<()> {
         ensure!(is_address, InvalidConfig, "a broker of the source is HOST:PORT, not {address:?}");
     }
     let pem_bytes = authorities.len().max(identity.len());
-    ensure!(*tls || pem_bytes == 0, InvalidConfig, "certificates are of no use without TLS");
+    ensure!(
+        *tls || pem_bytes == 0 || mechanism == OAUTHBEARER,
+        InvalidConfig,
+        "certificates are of no use without TLS"
+    );
     ensure!(pem_bytes <= MAX_PEM_BYTES, InvalidConfig, "certificates take at most {MAX_PEM_BYTES} bytes");
     if mechanism.is_empty() {
         ensure!(user.is_empty() && password.is_empty(), InvalidConfig, "a user and a password need a SASL mechanism");
         return Ok(());
     }
-    ensure!(
-        MECHANISMS.contains(&mechanism.as_str()),
-        InvalidConfig,
-        "a mirror logs in with one of {}, not {mechanism:?}",
-        list(MECHANISMS)
-    );
+    check_mechanism(mechanism)?;
+    if mechanism == OAUTHBEARER {
+        check_token_terms(source)?;
+    }
     let is_sound = |text: &String| (1..=MAX_TEXT_BYTES).contains(&text.len()) && !text.contains('\0');
     ensure!(
         is_sound(user) && (is_sound(password) || !sealed.is_empty()),

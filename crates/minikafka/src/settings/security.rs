@@ -213,6 +213,10 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
 
     Ok((
         all,
-        Security { tls: with_tls.then_some(files), authorization: secret.map(|secret| format!("Bearer {secret}")) },
+        Security {
+            tls: with_tls.then_some(files),
+            authorization: secret.map(|secret| format!("Bearer {secret}")),
+            ..Security::default()
+        },
     ))
 }

@@ -1,7 +1,10 @@
 //! Logins by JWT, with SASL OAUTHBEARER or as an HTTP bearer token.
 
+mod grant;
 mod source;
+mod web;
 
+pub use grant::token_for;
 pub use source::Source;
 
 use crate::sasl::Identity;
@@ -13,7 +16,7 @@ use minikafka_types::{Error, Millis, Result, ensure, error};
 use serde_json::Value;
 use std::sync::Arc;
 
-pub const MECHANISM: &str = "OAUTHBEARER";
+pub const MECHANISM: &str = minikafka_metadata::mirrors::OAUTHBEARER;
 /// Anyone can name an unknown key, so that fetches the keys only this often.
 const REFETCH_MS: Millis = 5000;
 const MAX_NAME_BYTES: usize = 1024;
@@ -53,12 +56,26 @@ fn refused(why: impl std::fmt::Display) -> Error {
     error!(AuthenticationFailed, "the token is refused: {why}")
 }
 
+/// Java takes a key's numbers with padding and in either alphabet, and writes RSA's with a zero in front.
+fn in_canonical_form(jwk: &Value) -> Value {
+    let mut jwk = jwk.clone();
+    for name in ["n", "e", "x", "y"] {
+        let Some(Value::String(text)) = jwk.get_mut(name) else { continue };
+        let plain = text.trim_end_matches('=').replace('+', "-").replace('/', "_");
+        let Ok(bytes) = BASE64_URL_SAFE_NO_PAD.decode(plain) else { continue };
+        let has_fixed_length = ["x", "y"].contains(&name);
+        let zeros = bytes.iter().take_while(|byte| **byte == 0 && !has_fixed_length).count();
+        *text = BASE64_URL_SAFE_NO_PAD.encode(&bytes[zeros..]);
+    }
+    jwk
+}
+
 /// Keys of other kinds, or for other uses, are passed over.
 fn parse_keys(text: &[u8]) -> Result<Vec<Key>> {
     let set: Value = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
         .map_err(|cause| error!(InvalidConfig, "it is not JSON: {cause}"))?;
     let usable = |jwk: &Value| {
-        let jwk: Jwk = serde_json::from_value(jwk.clone()).ok()?;
+        let jwk: Jwk = serde_json::from_value(in_canonical_form(jwk)).ok()?;
         let is_public = !matches!(jwk.algorithm, AlgorithmParameters::OctetKey(_));
         let signs = jwk.common.public_key_use.as_ref().is_none_or(|usage| *usage == PublicKeyUse::Signature);
         let key = DecodingKey::from_jwk(&jwk).ok().filter(|_| is_public && signs)?;

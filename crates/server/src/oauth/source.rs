@@ -1,26 +1,21 @@
 //! Where the keys that sign tokens come from.
 
+use super::web::{MAX_BYTES, exchange, failed};
 use bytes::Bytes;
-use http::{Request, Uri, header::HOST};
-use http_body_util::{BodyExt, Empty, Limited};
-use minikafka_client::{Tls, transport::Socket};
-use minikafka_runtime::{blocking, spawn, within};
-use minikafka_types::{Error, Millis, Result, ensure, error};
+use http::{Request, Uri, header::LOCATION};
+use minikafka_client::{HostCheck, Tls};
+use minikafka_runtime::{blocking, within};
+use minikafka_types::{Millis, Result, ensure};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use tokio::net::TcpStream;
 
-const MAX_BYTES: usize = 1 << 20;
 const FETCH_MS: Millis = 5000;
+const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Debug)]
 pub enum Source {
     File(PathBuf),
-    Web { address: Uri, tls: Option<Tls> },
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    error!(InvalidConfig, "{cause}")
+    Web { address: Uri, tls: Tls },
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -31,26 +26,34 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-async fn get(address: &Uri, tls: Option<&Tls>) -> Result<Vec<u8>> {
-    let host = address.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let port = address.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
-    let stream = TcpStream::connect((host.as_str(), port)).await.map_err(failed)?;
-    let socket: Box<dyn Socket> = match tls {
-        None => Box::new(stream),
-        Some(tls) => {
-            let name = host.try_into().map_err(failed)?;
-            Box::new(tls.connector_for(b"http/1.1")?.connect(name, stream).await.map_err(failed)?)
-        }
+/// It never leads from `https` to `http`, where anyone on the path could put in keys of their own.
+fn redirected(from: &Uri, location: &str) -> Result<Uri> {
+    let scheme = from.scheme_str().unwrap_or_default();
+    let origin = format!("{scheme}://{}", from.authority().map_or("", |authority| authority.as_str()));
+    let folder = from.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+    let whole = match location {
+        _ if location.starts_with("http://") || location.starts_with("https://") => location.into(),
+        _ if location.starts_with("//") => format!("{scheme}:{location}"),
+        _ if location.starts_with('/') => format!("{origin}{location}"),
+        _ => format!("{origin}{folder}/{location}"),
     };
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(socket)).await.map_err(failed)?;
-    let _connection = spawn(connection);
-    let request = Request::get(address.path_and_query().map_or("/", |path| path.as_str()))
-        .header(HOST, address.authority().map_or("", |authority| authority.as_str()))
-        .body(Empty::<Bytes>::new());
-    let response = sender.send_request(request.map_err(failed)?).await.map_err(failed)?;
-    ensure!(response.status().is_success(), InvalidConfig, "it answered {}", response.status());
-    Ok(Limited::new(response.into_body(), MAX_BYTES).collect().await.map_err(failed)?.to_bytes().into())
+    let to: Uri = whole.parse().map_err(failed)?;
+    ensure!(scheme != "https" || to.scheme() == from.scheme(), InvalidConfig, "it redirects from https to {to}");
+    Ok(to)
+}
+
+async fn get(mut address: Uri, tls: &Tls) -> Result<Vec<u8>> {
+    for _ in 0..=MAX_REDIRECTS {
+        let request = Request::get(&address).body(Bytes::new()).map_err(failed)?;
+        let response = exchange(request, || tls.connector_for(b"http/1.1", HostCheck::Https)).await?;
+        let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        match location.filter(|_| response.status().is_redirection()) {
+            Some(location) => address = redirected(&address, location)?,
+            None if response.status().is_success() => return Ok(response.into_body().into()),
+            None => return Err(failed(format!("it answered {}", response.status()))),
+        }
+    }
+    Err(failed(format!("it redirects more than {MAX_REDIRECTS} times")))
 }
 
 impl Source {
@@ -60,21 +63,26 @@ impl Source {
             return Some(Self::File(path.strip_prefix("//").unwrap_or(path).into()));
         }
         let address: Uri = url.parse().ok()?;
-        let tls = match address.scheme_str()? {
-            "http" => None,
-            "https" => Some(Tls { authorities, ..Tls::default() }),
-            _ => return None,
-        };
-        Some(Self::Web { address, tls })
+        let is_web = ["http", "https"].contains(&address.scheme_str()?);
+        is_web.then(|| Self::Web { address, tls: Tls { authorities, ..Tls::default() } })
     }
 
     pub(super) async fn fetch(&self) -> Result<Vec<u8>> {
         let fetched = async {
             match self.clone() {
                 Self::File(path) => blocking(move || read(&path)).await,
-                Self::Web { address, tls } => get(&address, tls.as_ref()).await,
+                Self::Web { address, tls } => get(address, &tls).await,
             }
         };
         within(FETCH_MS, fetched).await.ok_or_else(|| failed(format!("it did not answer within {FETCH_MS} ms")))?
     }
+}
+
+#[test]
+fn a_redirect_is_read_as_a_browser_reads_it_and_never_leaves_https() {
+    let follow = |location| redirected(&Uri::from_static("https://a:1/b/c"), location).map(|to| to.to_string()).ok();
+    for (location, whole) in [("d", "https://a:1/b/d"), ("/d", "https://a:1/d"), ("//e/d", "https://e/d")] {
+        assert_eq!(follow(location).unwrap(), whole);
+    }
+    assert_eq!(follow("http://a/b"), None);
 }

@@ -1,7 +1,8 @@
-//! The client's side of SASL PLAIN and SCRAM.
+//! The client's side of SASL PLAIN, SCRAM and OAUTHBEARER.
 
 use super::connection::{Connection, check};
 use crate::kafka::wire::{build, text};
+use crate::oauth;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use minikafka_types::api::{Mechanism, MirrorSource};
@@ -14,7 +15,7 @@ pub async fn log_in(connection: &mut Connection, source: &MirrorSource) -> Resul
     if name.is_empty() {
         return Ok(());
     }
-    let answer = connection.call(&build!(SaslHandshakeRequest { mechanism: text(name) }), 1).await?;
+    let answer = connection.ask(&build!(SaslHandshakeRequest { mechanism: text(name) }), 1..=1).await?;
     let offered = list(answer.mechanisms.iter().map(|name| name.as_str()));
     ensure!(
         answer.error_code == 0,
@@ -23,15 +24,27 @@ pub async fn log_in(connection: &mut Connection, source: &MirrorSource) -> Resul
     );
     match MECHANISMS.into_iter().find(|mechanism| mechanism.sasl_name() == name) {
         Some(mechanism) => scram(connection, mechanism, source).await,
+        None if name == oauth::MECHANISM => bear_token(connection, source).await,
         None => say(connection, format!("\0{user}\0{password}")).await.map(drop),
     }
 }
 
 /// What the broker says of a refusal is left out, since it could quote the password.
 async fn say(connection: &mut Connection, message: String) -> Result<String> {
-    let answer = connection.call(&build!(SaslAuthenticateRequest { auth_bytes: message.into() }), 2).await?;
+    let answer = connection.ask(&build!(SaslAuthenticateRequest { auth_bytes: message.into() }), 0..=2).await?;
     check(answer.error_code, Some("the user or the password is wrong"))?;
     Ok(String::from_utf8_lossy(&answer.auth_bytes).into())
+}
+
+/// By RFC 7628, an answer that is not empty is a refusal.
+async fn bear_token(connection: &mut Connection, source: &MirrorSource) -> Result<()> {
+    let token = oauth::token_for(source).await?;
+    let extensions = String::from_iter(source.extensions.iter().map(|(key, value)| format!("{key}={value}\u{1}")));
+    match say(connection, format!("n,,\u{1}auth=Bearer {token}\u{1}{extensions}\u{1}")).await {
+        Ok(answer) if answer.is_empty() => Ok(()),
+        Err(error) if error.code.is_retriable() => Err(error),
+        _ => Err(error!(AuthenticationFailed, "it refuses the token of client {:?}", source.user)),
+    }
 }
 
 struct Challenge<'a> {

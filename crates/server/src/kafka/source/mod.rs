@@ -98,7 +98,7 @@ fn committed(answer: &OffsetFetchResponse) -> Result<Vec<GroupOffset>> {
 impl SourceBroker for KafkaBroker {
     async fn layout(&mut self) -> Result<Layout> {
         let request = build!(MetadataRequest { topics: None, allow_auto_topic_creation: false });
-        let answer = self.connection.call(&request, 10).await.map_err(|cause| match cause.code {
+        let answer = self.connection.ask(&request, 4..=10).await.map_err(|cause| match cause.code {
             Code::Network if !self.has_logged_in => error!(Network, "{cause}; does it want a login with SASL?"),
             _ => cause,
         })?;
@@ -128,7 +128,7 @@ impl SourceBroker for KafkaBroker {
             })
         };
         let request = build!(DescribeConfigsRequest { resources: topics.iter().map(resource).collect() });
-        let answer = self.connection.call(&request, 4).await?;
+        let answer = self.connection.ask(&request, 1..=4).await?;
         let found = answer.results.iter().map(|result| (result.resource_name.as_str(), source_settings(result)));
         Ok(in_order(topics.iter().map(String::as_str), found))
     }
@@ -143,15 +143,17 @@ impl SourceBroker for KafkaBroker {
 
     /// It never asks for a group's coordinator, since that could make the source create its topic of offsets.
     async fn groups(&mut self) -> Result<Vec<SourceGroup>> {
-        let listed = self.connection.call(&ListGroupsRequest::default(), 4).await?;
+        let listed = self.connection.ask(&ListGroupsRequest::default(), 0..=4).await?;
         check(listed.error_code, None)?;
         let mut groups = Vec::new();
         for group in
             listed.groups.into_iter().filter(|group| !["share", "connect"].contains(&group.protocol_type.as_str()))
         {
             let name = group.group_id.to_string();
-            let answer =
-                self.connection.call(&build!(OffsetFetchRequest { group_id: group.group_id, topics: None }), 7).await?;
+            let answer = self
+                .connection
+                .ask(&build!(OffsetFetchRequest { group_id: group.group_id, topics: None }), 2..=7)
+                .await?;
             groups.push(SourceGroup { name, offsets: committed(&answer) });
         }
         Ok(groups)
@@ -167,7 +169,7 @@ impl SourceBroker for KafkaBroker {
             operation: ANY,
             permission_type: ANY,
         });
-        let answer = self.connection.call(&request, 2).await?;
+        let answer = self.connection.ask(&request, 1..=2).await?;
         check(answer.error_code, answer.error_message.as_deref())?;
         let acls = answer.resources.iter().flat_map(|resource| {
             resource.acls.iter().map(|acl| Acl {

@@ -42,7 +42,7 @@ async fn offsets(
         topics.map(|(topic, partitions)| build!(ListOffsetsTopic { name: name(topic), partitions: partitions }));
     let request =
         build!(ListOffsetsRequest { replica_id: CONSUMER, isolation_level: isolation_level, topics: topics.collect() });
-    let answer = connection.call(&request, 6).await?;
+    let answer = connection.ask(&request, 2..=6).await?;
     let found = answer.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|one| {
             (
@@ -106,7 +106,7 @@ pub async fn fetch(
             .map(|((id, name), partitions)| build!(FetchTopic { topic: name, topic_id: id, partitions: partitions }))
             .collect(),
     });
-    let answer = connection.call(&request, if is_by_id { FETCH_BY_ID } else { FETCH_BY_ID - 1 }).await?;
+    let answer = connection.ask(&request, 5..=if is_by_id { FETCH_BY_ID } else { FETCH_BY_ID - 1 }).await?;
     check(answer.error_code, None)?;
     if answer.responses.is_empty() && answer.throttle_time_ms > 0 {
         // Kafka answers a reader that is over its quota with nothing at all.

@@ -81,8 +81,8 @@ fn attribute(mut data: &[u8]) -> Option<String> {
     Some(format!("{}={shown}", name.unwrap_or(&number)))
 }
 
-/// The last part comes first.
-pub fn distinguished_name(mut subject: &[u8]) -> Option<String> {
+/// The attributes of each part. The last part comes first.
+fn parts(mut subject: &[u8]) -> Option<Vec<Vec<String>>> {
     let mut parts = Vec::new();
     while !subject.is_empty() {
         let mut set = take(&mut subject)?.contents;
@@ -90,9 +90,18 @@ pub fn distinguished_name(mut subject: &[u8]) -> Option<String> {
         while !set.is_empty() {
             attributes.push(attribute(take(&mut set)?.contents)?);
         }
-        parts.insert(0, attributes.join("+"));
+        parts.insert(0, attributes);
     }
-    Some(parts.join(","))
+    Some(parts)
+}
+
+pub fn distinguished_name(subject: &[u8]) -> Option<String> {
+    Some(Vec::from_iter(parts(subject)?.iter().map(|attributes| attributes.join("+"))).join(","))
+}
+
+/// The most specific one.
+pub fn common_name(subject: &[u8]) -> Option<String> {
+    parts(subject)?.iter().flatten().find_map(|attribute| attribute.strip_prefix("CN=").map(Into::into))
 }
 
 /// The bytes and the name are what Java's `X500Principal` gives.
