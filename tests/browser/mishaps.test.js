@@ -100,7 +100,7 @@ visit("a failover keeps the scroll position and the focus", "/topics/long/settin
   const before = await scroll();
   assert(before > 0);
   await dev.control("Kill", 1);
-  await page.sees("via node 2", "header");
+  await page.sees("Node 1 stopped answering");
   await field.and(page.locator(":focus")).waitFor();
   assert.equal(await scroll(), before);
 });
