@@ -46,6 +46,37 @@ settings! {
     STREAMS_SESSION "streams.session.timeout.ms" true "10000" Int(10, INT_MAX);
 }
 
+const fn hint(name: &'static str, default: &'static str, kind: Kind) -> Setting {
+    Setting { name, node_name: "", default, kind }
+}
+
+/// They tune something that is not here. They are kept, so that tools find what they set.
+const HINTS: &[Setting] = &[
+    hint("consumer.assignment.interval.ms", "1000", Int(0, INT_MAX)),
+    hint("consumer.assignor.offload.enable", "true", Flag),
+    hint("share.assignment.interval.ms", "1000", Int(0, INT_MAX)),
+    hint("share.assignor.offload.enable", "true", Flag),
+    hint("streams.acceptable.recovery.lag", "10000", Long(0)),
+    hint("streams.assignment.interval.ms", "1000", Int(0, INT_MAX)),
+    hint("streams.assignor.offload.enable", "true", Flag),
+    hint("streams.initial.rebalance.delay.ms", "3000", Int(0, INT_MAX)),
+    hint("streams.num.warmup.replicas", "2", Int(0, INT_MAX)),
+    hint(PLACEMENT_TAGS, "", Text),
+    hint("streams.task.offset.interval.ms", "60000", Int(1, INT_MAX)),
+];
+/// It asks for something that is not here, so only its default is taken.
+const PLACEMENT_TAGS: &str = "streams.rack.aware.assignment.tags";
+
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().chain(HINTS)
+}
+
+impl Setting {
+    pub fn is_hint(&self) -> bool {
+        HINTS.iter().any(|hint| hint.name == self.name)
+    }
+}
+
 /// Where a share group begins in a partition.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Beginning {
@@ -89,8 +120,13 @@ pub fn check(name: &str, value: &str, level: FormatLevel) -> Result<()> {
             list(SETTINGS.iter().map(|one| one.name))
         )
     };
-    SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(unknown)?.kind.check(name, value)?;
+    all().find(|setting| setting.name == name).ok_or_else(unknown)?.kind.check(name, value)?;
     let value = value.trim();
+    ensure!(
+        name != PLACEMENT_TAGS || value.is_empty(),
+        InvalidConfig,
+        "{name} can only be empty: tags do not steer placement"
+    );
     if name == SHARE_BEGINNING.name {
         let expected = "earliest, latest, or by_duration: and a time such as PT1H";
         ensure!(Beginning::parse(value).is_some(), InvalidConfig, "{name} must be {expected}, not {value:?}");

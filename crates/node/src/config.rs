@@ -40,6 +40,8 @@ pub struct NodeConfig {
     pub compacts: bool,
     /// The names of the settings that the operator gave.
     pub given: BTreeSet<String>,
+    /// Those that only a restart changes, without their sources.
+    pub described: Vec<minikafka_types::api::SettingValue>,
     pub groups: minikafka_groups::Limits,
     /// By the names that groups use.
     pub group_defaults: BTreeMap<String, String>,
@@ -132,6 +134,7 @@ impl Default for NodeConfig {
             auto_create_topics: true,
             compacts: true,
             given: BTreeSet::new(),
+            described: Vec::new(),
             groups: Default::default(),
             group_defaults: BTreeMap::new(),
             share_session_slots: 2000,

@@ -65,7 +65,8 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
 /// Those that apply to a group of its type.
 fn own_settings(group: &GroupInfo, all: &[SettingValue]) -> Markup {
     let is_shared = |name: &str| group.kind() == GroupKind::Share && name.starts_with("errors.");
-    let own = Vec::from_iter(all.iter().filter(|one| one.name.starts_with(group.type_name()) || is_shared(&one.name)));
+    let own = all.iter().filter(|one| one.name.starts_with(group.type_name()) || is_shared(&one.name));
+    let own = Vec::from_iter(own.filter(|one| !one.no_effect));
     if own.is_empty() {
         return empty("The members of a classic group choose their own timing.");
     }

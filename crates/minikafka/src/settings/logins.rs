@@ -95,12 +95,14 @@ impl OfListener<'_> {
             "OAUTHBEARER on listener {} needs {ISSUER}, since one provider's keys can sign for many issuers",
             self.name
         );
+        const AUDIENCE: &str = "sasl.oauthbearer.expected.audience";
+        const ANY_AUDIENCE: &str = "sasl.oauthbearer.allow.unverified.audience";
+        let needs_audience = self.text(ANY_AUDIENCE).is_some_and(|flag| flag.eq_ignore_ascii_case("false"));
+        ensure!(!needs_audience || self.text(AUDIENCE).is_some(), "{ANY_AUDIENCE}=false needs {AUDIENCE}");
         let settings = oauth::Settings {
             source: source.with_context(|| format!("{URL} must begin with https://, http:// or file:"))?,
             refresh_ms: self.number("sasl.oauthbearer.jwks.endpoint.refresh.ms", 3_600_000)?,
-            audiences: items(&self.text("sasl.oauthbearer.expected.audience").unwrap_or_default())
-                .map(Into::into)
-                .collect(),
+            audiences: items(&self.text(AUDIENCE).unwrap_or_default()).map(Into::into).collect(),
             issuer,
             subject_claim: self.text("sasl.oauthbearer.sub.claim.name").unwrap_or("sub".into()),
             clock_skew_seconds: self.number("sasl.oauthbearer.clock.skew.seconds", 30)?,

@@ -1,6 +1,8 @@
 //! A node's settings: defaults, then the file, then the environment, then `--set`.
 
+mod described;
 pub mod environment;
+mod foreign;
 mod groups;
 pub mod jaas;
 pub mod keystore;
@@ -59,15 +61,17 @@ impl Settings {
         let json_logs = values.parsed("logging.format", "text or json", |format| {
             ["text", "json"].contains(&format).then_some(format == "json")
         })?;
-        Ok(Self {
+        let mut settings = Self {
             node,
             listeners,
             options,
             dialling,
             json_logs: json_logs.unwrap_or(false),
-            ignored: values.ignored.into_iter().collect(),
-            warnings: values.warnings.into_inner(),
-        })
+            ignored: values.ignored.iter().cloned().collect(),
+            warnings: values.warnings.take(),
+        };
+        settings.node.described = described::all(&values, &settings);
+        Ok(settings)
     }
 }
 
@@ -327,6 +331,17 @@ mod tests {
             let message = resolve(&[line]).err().unwrap().to_string();
             assert!(message.contains(line.split('=').next().unwrap()), "{message}");
         }
+    }
+
+    #[test]
+    fn every_setting_is_described_and_no_secret() {
+        let file = "broker.id=-1\nbroker.rack=a\ncluster.secret=sixteen-characters\nlistener.name.x.sasl.jaas.config=M password=characters;";
+        let described = resolve(&[file]).unwrap().node.described;
+        let value =
+            |name: &str| described.iter().find(|setting| setting.name == name).map(|setting| setting.value.as_str());
+        assert!(sources::KEYS.iter().all(|key| value(key).is_some()));
+        assert_eq!(["broker.rack", "group.max.count", "console.mode"].map(value), ["a", "10000", "on"].map(Some));
+        assert!(!format!("{described:?}").contains("characters"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Layering the places that settings come from, and sorting out keys that mean nothing here.
 
+use super::foreign::{self, Verdict};
 use super::providers::{Providers, is_about_providers};
 use anyhow::{Result, anyhow, bail};
 use config::{Config, ConfigError, Map, Source, Value};
@@ -79,6 +80,7 @@ pub const KEYS: &[&str] = &[
     "replica.selector.class",
     "sasl.enabled.mechanisms",
     "sasl.jaas.config",
+    "sasl.oauthbearer.allow.unverified.audience",
     "sasl.oauthbearer.allow.unverified.issuer",
     "sasl.oauthbearer.clock.skew.seconds",
     "sasl.oauthbearer.expected.audience",
@@ -111,82 +113,6 @@ pub const HUGE: i64 = 1 << 50;
 
 const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
-/// How Kafka's own settings begin, where they tune something that is not here.
-const KAFKA_ONLY: &[&str] = &[
-    "background.threads",
-    "broker.id.generation",
-    "cluster.id",
-    "compression.",
-    "confluent.",
-    "connections.",
-    "controlled.shutdown",
-    "controller.quorum.append",
-    "controller.quorum.auto",
-    "controller.quorum.election",
-    "controller.quorum.fetch",
-    "controller.quorum.re",
-    "controller.socket",
-    "delete.records.",
-    "fetch.",
-    "group.",
-    "inter.broker.protocol",
-    "kafka.metrics",
-    "leader.imbalance.per",
-    "log.cleaner.",
-    "log.flush.offset",
-    "log.flush.scheduler",
-    "log.flush.start",
-    "log.index.",
-    "log.local.",
-    "log.message.",
-    "log.preallocate",
-    "log.roll.jitter",
-    "log.segment.delete",
-    "metadata.",
-    "metric",
-    "num.io.",
-    "num.network.",
-    "num.recovery.",
-    "num.replica.",
-    "offset.",
-    "offsets.",
-    "producer.",
-    "queued.",
-    "quota.",
-    "remote.",
-    "replica.fetch",
-    "replica.high",
-    "replica.socket",
-    "request.timeout",
-    "reserved.",
-    "share.",
-    "socket.",
-    "transaction",
-    "zookeeper.",
-];
-
-/// Ignoring one of these would leave a node more open than its operator believes.
-const SECURITY: &[&str] = &[
-    "alter.config.policy.",
-    "authorizer.",
-    "create.topic.policy.",
-    "delegation.",
-    "listener.name.",
-    "max.connections.per.ip.overrides",
-    "principal.",
-    "sasl.",
-    "security.",
-    "ssl.",
-];
-
-/// Security settings with the values under which a node does all that they ask, or more.
-const SATISFIED: &[(&str, &[&str])] = &[
-    ("sasl.mechanism.controller.protocol", &MECHANISMS),
-    ("sasl.mechanism.inter.broker.protocol", &MECHANISMS),
-    ("ssl.endpoint.identification.algorithm", &["https", "HTTPS"]),
-    ("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"]),
-];
-
 pub const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 /// Whether it is `listener.name.NAME.` and then a setting that one listener can have for itself.
@@ -197,13 +123,6 @@ fn is_of_one_listener(key: &str) -> bool {
 }
 
 const FOR_LOGINS: [&str; 2] = ["connections.max.reauth.ms", "ssl.principal.mapping.rules"];
-
-/// Kafka must be told to check tokens' signatures, as a node always does. The rest tunes what is not here.
-fn is_moot_for_tokens(key: &str, value: &str) -> bool {
-    let names_validator = value.trim().ends_with(".OAuthBearerValidatorCallbackHandler");
-    (key.ends_with("sasl.server.callback.handler.class") && names_validator)
-        || ["sasl.oauthbearer.jwks.endpoint.retry.", "sasl.oauthbearer.scope."].iter().any(|part| key.contains(part))
-}
 
 pub fn known_keys() -> impl Iterator<Item = &'static str> {
     let of_groups = minikafka_metadata::group_config::SETTINGS.iter().map(|setting| setting.node_name);
@@ -246,6 +165,8 @@ pub struct Values {
     pub given: BTreeSet<String>,
     pub of_one_listener: BTreeMap<String, String>,
     pub warnings: RefCell<Vec<String>>,
+    /// The numbers and flags that have been read, given or not.
+    pub in_force: RefCell<BTreeMap<String, String>>,
 }
 
 impl Values {
@@ -261,23 +182,23 @@ impl Values {
         for Given { mut pairs, lenient } in layers {
             let mut layer = Map::new();
             pairs.retain(|(key, _)| !is_about_providers(key));
+            // That is how Kafka's stock file says that `node.id` counts.
+            pairs.retain(|(key, value)| key != "broker.id" || value.trim() != "-1");
             pairs.sort_by_key(|(key, _)| ALIASES.iter().all(|(alias, _)| alias != key));
             for (key, value) in pairs {
                 let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
-                let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
-                let is_satisfied = ["", "PLAINTEXT"].contains(&value.trim())
-                    || is_moot_for_tokens(key, &value)
-                    || SATISFIED.iter().any(|(name, values)| *name == key && values.contains(&value.trim()));
+                let verdict = foreign::verdict(key, &value);
                 if known_keys().any(|known| known == key) {
                     layer.insert(key.replace('.', "_"), Value::from(providers.resolve(key, value.trim())?));
                     given.insert(key.to_owned());
                 } else if is_of_one_listener(key) {
                     of_one_listener.insert(key.to_lowercase(), providers.resolve(key, &value)?);
-                } else if begins(SECURITY) && !is_satisfied {
+                    given.insert(key.to_lowercase());
+                } else if matches!(verdict, Verdict::Refused) {
                     bail!(
                         "the security setting {key} is not supported, and a node will not start less protected than it was told to be"
                     );
-                } else if lenient || begins(KAFKA_ONLY) || begins(SECURITY) {
+                } else if lenient || matches!(verdict, Verdict::Ignored) {
                     ignored.insert(key.to_owned());
                 } else {
                     let nearest = known_keys().min_by_key(|known| {
@@ -291,7 +212,14 @@ impl Values {
             }
             builder = builder.add_source(Layer(layer));
         }
-        Ok(Self { config: builder.build()?, ignored, given, of_one_listener, warnings: warnings.into() })
+        Ok(Self {
+            config: builder.build()?,
+            ignored,
+            given,
+            of_one_listener,
+            warnings: warnings.into(),
+            in_force: RefCell::default(),
+        })
     }
 
     pub fn warn(&self, warning: String) {
@@ -335,10 +263,11 @@ impl Values {
     }
 
     /// Overwrites `target` if the key is set.
-    pub fn fill<T: TryFrom<i64>>(&self, key: &str, least: i64, target: &mut T) -> Result<()> {
+    pub fn fill<T: TryFrom<i64> + ToString>(&self, key: &str, least: i64, target: &mut T) -> Result<()> {
         if let Some(number) = self.nearest(key, least..=HUGE)? {
             *target = number;
         }
+        self.in_force.borrow_mut().insert(key.into(), target.to_string());
         Ok(())
     }
 
@@ -348,6 +277,8 @@ impl Values {
     }
 
     pub fn flag(&self, key: &str, default: bool) -> Result<bool> {
-        Ok(self.parsed(key, "true or false", |value| value.to_lowercase().parse().ok())?.unwrap_or(default))
+        let flag = self.parsed(key, "true or false", |value| value.to_lowercase().parse().ok())?.unwrap_or(default);
+        self.in_force.borrow_mut().insert(key.into(), flag.to_string());
+        Ok(flag)
     }
 }

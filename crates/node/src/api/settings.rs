@@ -137,6 +137,17 @@ impl Sources<'_> {
             let fixed = described(name, value_type, vec![self.at_start(name, value)]);
             all.extend(fixed.map(|fixed| SettingValue { read_only: true, ..fixed }));
         }
+        for setting in &self.node.described {
+            if all.iter().all(|known| known.name != setting.name) {
+                let layer = self.at_start(&setting.name, &setting.value);
+                let source = layer.source;
+                all.push(SettingValue {
+                    source,
+                    layers: Vec::from_iter((!setting.is_null).then_some(layer)),
+                    ..setting.clone()
+                });
+            }
+        }
         all
     }
 
@@ -155,9 +166,10 @@ impl Sources<'_> {
             let own = config.own(setting).map(|value| layer(setting.name, value, SettingSource::Group));
             let name = if setting.node_name.is_empty() { setting.name } else { setting.node_name };
             let layers = own.into_iter().chain([self.at_start(name, config.inherited(setting))]);
-            described(setting.name, setting.kind.public(), layers.collect())
+            let plain = described(setting.name, setting.kind.public(), layers.collect())?;
+            Some(SettingValue { no_effect: setting.is_hint(), ..plain })
         };
-        group_config::SETTINGS.iter().filter_map(describe).collect()
+        group_config::all().filter_map(describe).collect()
     }
 }
 

@@ -86,7 +86,8 @@ fn described(setting: &SettingValue, request: &DescribeConfigsRequest) -> Descri
     let has_note = setting.no_effect && request.include_documentation;
     build!(DescribeConfigsResourceResult {
         name: text(&setting.name),
-        value: Some(text(&setting.value)),
+        value: (!setting.is_null).then(|| text(&setting.value)),
+        is_sensitive: setting.sensitive,
         read_only: setting.read_only,
         config_source: source(setting.source()),
         config_type: setting.value_type as i8,
