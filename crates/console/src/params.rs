@@ -42,6 +42,8 @@ impl Params {
         };
         Ok(match (self.get("from"), without_commas(&at).parse::<i64>()) {
             (_, Ok(offset @ 0..)) => Some(Start::Offset(offset)),
+            _ if at == "earliest" => Some(Start::Beginning),
+            _ if at == "latest" => Some(Start::End),
             _ if !at.is_empty() => Some(time()?),
             ("start", _) => Some(Start::Beginning),
             ("end", _) => Some(Start::End),

@@ -127,10 +127,12 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
     Ok((key.trim().into(), value.into()))
 }
 
-/// K, M and G are powers of 1024.
+/// K, M and G are powers of 1024, also as KB or KiB. A `b` could mean bits, and is refused.
 pub fn amount(text: &str) -> Result<f64, String> {
-    let scaled = (1..).zip(["K", "M", "G"]).find_map(|(power, unit)| Some((text.strip_suffix(unit)?, power)));
-    let (number, power) = scaled.unwrap_or((text, 0));
+    let bare = text.strip_suffix("iB").or(text.strip_suffix('B')).unwrap_or(text);
+    let units = [['K', 'k'], ['M', 'm'], ['G', 'g']];
+    let scaled = (1..).zip(units).find_map(|(power, unit)| Some((bare.strip_suffix(unit)?, power)));
+    let (number, power) = scaled.unwrap_or((bare, 0));
     let number: f64 = number.trim().parse().map_err(|_| format!("{text:?} is not a number such as 500, 2.5 or 10M"))?;
     Ok(if power == 0 { number } else { (number * 1024f64.powi(power)).round() })
 }
@@ -169,4 +171,12 @@ fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & 1 == 1)
+}
+
+#[test]
+fn an_amount_has_any_usual_unit() {
+    for text in ["10M", "10MB", "10 MiB", "10240kB", "10485760B"] {
+        assert_eq!(amount(text), Ok(10_485_760.0), "{text}");
+    }
+    assert!(amount("10Mb").is_err());
 }

@@ -9,6 +9,7 @@ pub mod moves;
 pub mod places;
 pub mod record_json;
 pub mod reset;
+pub mod retention;
 pub mod tree;
 pub mod words;
 

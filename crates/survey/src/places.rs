@@ -10,6 +10,17 @@ use minikafka_types::{Code, Error, Millis, Result, Start, error, rpc::Calls};
 const QUERIES_PER_CALL: usize = 20_000;
 const RETRY_MS: Millis = 50;
 
+/// In the year 2286. A larger number is in another unit, or is a date without its punctuation.
+const LATEST_MS: i64 = 10_000_000_000_000;
+
+/// `YYYYMMDD`, and then perhaps `hhmm` or `hhmmss`.
+fn packed_date(digits: &str) -> Option<jiff::civil::DateTime> {
+    let may_be_date =
+        [8, 12, 14].contains(&digits.len()) && ["19", "20"].iter().any(|century| digits.starts_with(century));
+    let (day, clock) = digits.split_at_checked(8).filter(|_| may_be_date && digits.parse::<u64>().is_ok())?;
+    format!("{day}T{clock:0<6}").parse().ok()
+}
+
 /// Milliseconds since 1970: from that number, an ISO 8601 time, or a span before now such as `-5m`.
 /// A time without an offset is in UTC, and one without a date is today's.
 pub fn time(text: &str) -> Result<i64, String> {
@@ -26,7 +37,14 @@ pub fn time(text: &str) -> Result<i64, String> {
     };
     let civil = || Offset::UTC.to_timestamp(text.parse().ok().or_else(today)?).ok();
     let absolute = || text.parse::<jiff::Timestamp>().ok().or_else(civil).map(|at| at.as_millisecond());
-    let millis = text.parse().ok().or_else(ago).or_else(absolute).filter(|millis| *millis >= 0);
+    if text.contains('[') && text.parse::<jiff::Timestamp>().is_err() {
+        return Err("the name of a time zone is not looked up: give its offset, as in 2026-01-31T09:30+09:00".into());
+    }
+    let packed = || Some(Offset::UTC.to_timestamp(packed_date(text)?).ok()?.as_millisecond());
+    let millis = packed().or_else(|| text.parse().ok()).or_else(ago).or_else(absolute).filter(|millis| *millis >= 0);
+    if millis >= Some(LATEST_MS) {
+        return Err(format!("{text} lies centuries ahead; a number is taken as milliseconds since 1970"));
+    }
     millis.ok_or("expected milliseconds since 1970, a time such as 2026-01-31T09:30:00Z, or one ago such as -5m".into())
 }
 
@@ -34,8 +52,8 @@ pub fn start(text: &str) -> Result<Start, String> {
     let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0);
     let expected = "expected start, end, a number, or a time such as @-5m or @2026-01-31T09:30:00Z";
     Ok(match text.split_at_checked(1) {
-        _ if text == "start" => Start::Beginning,
-        _ if text == "end" => Start::End,
+        _ if ["start", "earliest", "beginning"].contains(&text) => Start::Beginning,
+        _ if ["end", "latest"].contains(&text) => Start::End,
         Some(("@", at)) => Start::Time(time(at)?),
         Some(("-", count)) => match number(count) {
             Some(count) => Start::BeforeEnd(count as u64),
@@ -144,4 +162,14 @@ fn times_are_absolute_or_ago() {
     for text in ["5m", "@-5", "@5m", "@-1y", "@", ""] {
         assert!(start(text).unwrap_err().contains("-5m"), "{text}");
     }
+}
+
+#[test]
+fn a_time_is_understood_or_its_doubt_is_named() {
+    assert_eq!(["earliest", "latest"].map(start), [Ok(Start::Beginning), Ok(Start::End)]);
+    assert_eq!(time("20261229131320"), time("2026-12-29T13:13:20Z"));
+    assert_eq!(time("20261229"), time("2026-12-29"));
+    assert_eq!(time("2026-12-29T09:00+09:00[Asia/Tokyo]"), time("2026-12-29"));
+    assert!(time("2026-12-29T09:00[Asia/Tokyo]").unwrap_err().contains("give its offset"));
+    assert!(time("1798550000000000").unwrap_err().contains("centuries ahead"));
 }

@@ -171,6 +171,13 @@ pub fn from_line(line: &[u8]) -> Result<Option<Outgoing>, String> {
         offset: 0,
     };
     let partition = take_number(&mut object, "partition")?;
+    // A line of a dump says what was stored, however odd that is.
+    let is_dumped = object.contains_key("offset");
+    if let Some(seconds @ 1_000_000_000..5_000_000_000) = record.timestamp.filter(|_| !is_dumped) {
+        return Err(format!(
+            "\"timestamp\" is in milliseconds, so {seconds} lies in 1970; for seconds, write {seconds}000"
+        ));
+    }
     object.retain(|name, _| name != "topic" && name != "offset");
     refuse_rest(&object, "key, value, key_base64, value_base64, headers, timestamp and partition")?;
     if !has_value {
@@ -225,6 +232,7 @@ mod tests {
             (r#"{"value":"a","partition":1e10}"#, "whole number"),
             (r#"{"value":"a","headers":{"h":"1"}}"#, "a list"),
             ("# a note", "comment"),
+            (r#"{"value":"a","timestamp":1798550000}"#, "write 1798550000000"),
             ("hello", "not one JSON object"),
         ] {
             let refusal = from_line(line.as_bytes()).unwrap_err();

@@ -6,6 +6,7 @@ use minikafka_client::{Acks, Client, Code, Compression, Delivery, Error, Header,
 use minikafka_client::{Producer, ProducerOptions, TransactionOptions};
 use minikafka_runtime::{now_ms, random, within};
 use minikafka_survey::record_json::{self, MAX_GROWTH, Outgoing};
+use minikafka_survey::retention::Retention;
 use minikafka_types::{Millis, compression::MAX_DECOMPRESSED_BYTES, error};
 use std::io::{self, Seek, Write};
 use std::time::Duration;
@@ -54,6 +55,8 @@ pub struct Args {
     /// How long the whole input may take, and readers may be kept waiting [default: 1m]
     #[arg(long, value_name = "TIME", requires = "atomic", value_parser = duration)]
     transaction_timeout: Option<Duration>,
+    #[arg(skip)]
+    retention: Retention,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -102,7 +105,7 @@ fn explain_nothing_stored(cause: anyhow::Error) -> anyhow::Error {
 }
 
 impl Args {
-    pub async fn run(self, common: &Common) -> Result<()> {
+    pub async fn run(mut self, common: &Common) -> Result<()> {
         ensure!(
             self.input == Input::Lines || self.key_delimiter.is_none(),
             "-K is not for --input json, which has keys"
@@ -111,6 +114,9 @@ impl Args {
         options.acks = self.acks;
         options.compression = self.compression;
         let client = common.connect().await?;
+        if self.input == Input::Json {
+            self.retention = Retention::of(&client, &self.topic).await;
+        }
         if self.atomic {
             return self.write_atomically(&client, options, common.json).await;
         }
@@ -203,12 +209,17 @@ impl Args {
         let max_line = self.max_line(producer);
         // From anywhere, so that many runs of one line are spread too.
         let mut turn = random() as u32 as usize;
+        let mut has_warned = false;
         let mut send = async |line: Bytes| -> Result<Option<Delivery>> {
             if line.len() > max_line {
                 let allowed = if self.input == Input::Json { producer.max_message_bytes() } else { max_line };
                 return Err(error!(MessageTooLarge, "it is too large: max.message.bytes allows {allowed} bytes").into());
             }
             let Some(Outgoing { partition, record }) = self.record_of(line)? else { return Ok(None) };
+            if !has_warned && let Some(warning) = self.retention.warning(record.timestamp) {
+                has_warned = true;
+                note(format!("warning: {warning}"));
+            }
             Ok(Some(match partition {
                 Some(partition) => producer.send_to(partition, record).await?,
                 None if record.key.is_some() => producer.send(record).await?,

@@ -36,7 +36,7 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(required = true, multiple = true)]
 pub struct Entity {
     /// A user, or * for each user that has no quota of its own
@@ -51,6 +51,12 @@ pub struct Entity {
 }
 
 impl Entity {
+    /// An ACL names a principal, `User:ann`, where a quota names the user.
+    fn without_principal_type(&self) -> Self {
+        let user = |name: &String| name.strip_prefix("User:").unwrap_or(name).to_owned();
+        Self { for_user: self.for_user.as_ref().map(user), ..self.clone() }
+    }
+
     fn parts(self) -> Vec<EntityPart> {
         let given = [(USER, self.for_user), (CLIENT_ID, self.for_client), (IP, self.for_ip)];
         let part = |(kind, name): (&str, Option<String>)| {
@@ -76,7 +82,7 @@ impl Command {
         let as_json = common.json;
         Ok(match self {
             Self::Set { entity, quotas } => {
-                let entity = entity.parts();
+                let entity = entity.without_principal_type().parts();
                 let set = quotas.into_iter().collect();
                 client.call(AlterQuotaRequest { entity: entity.clone(), set, ..Default::default() }).await?;
                 done(as_json, json!({ "entity": entity_json(&entity) }), format!("set quotas for {}", label(&entity)))
@@ -95,8 +101,11 @@ impl Command {
             }
             Self::Remove { entity, quotas: mut unset } => {
                 let is_of_address = entity.for_ip.is_some();
-                let entity = entity.parts();
                 let before = client.call(ListQuotasRequest {}).await?.quotas;
+                // Kafka's tools take any name, so one with `User:` may be there to remove.
+                let as_typed =
+                    Some(entity.clone().parts()).filter(|typed| before.iter().any(|quota| quota.entity == *typed));
+                let entity = as_typed.unwrap_or_else(|| entity.without_principal_type().parts());
                 let is_known = is_of_address || before.iter().any(|quota| quota.entity == entity);
                 ensure!(is_known, "{} has no quotas; `minikafka quota list` shows who has", label(&entity));
                 if unset.is_empty() {

@@ -9,6 +9,7 @@ use minikafka_console::{Params, response, status_of};
 use minikafka_node::Charge;
 use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms};
 use minikafka_survey::record_json::{self, Outgoing};
+use minikafka_survey::retention::Retention;
 use minikafka_types::api::{ProduceRequest, Record, TopicInfo};
 use minikafka_types::records::Builder;
 use minikafka_types::{
@@ -122,6 +123,9 @@ pub async fn answer(
 ) -> Result<Response<String>> {
     let deadline = now_ms() + PATIENCE_MS;
     let by_partition = minikafka_runtime::compute(body.len() > 64 << 10, || parse(topic, query, body, charge))?;
+    let oldest =
+        by_partition.values().flatten().filter_map(|numbered| numbered.record.timestamp).filter(|at| *at >= 0).min();
+    let retention = if oldest.is_some() { Retention::of(calls, &topic.name).await } else { Retention::default() };
     let writes = Vec::from_iter(
         by_partition.into_iter().map(|(partition, records)| write(calls, topic, partition, records, deadline)),
     );
@@ -132,5 +136,8 @@ pub async fn answer(
         Ok(offset) => format!("{{\"partition\":{partition},\"offset\":{offset}}}\n"),
         Err(error) => error_line(&error),
     };
-    Ok(response(status, LINES, receipts.into_iter().map(line).collect()))
+    let mut answer = response(status, LINES, receipts.into_iter().map(line).collect());
+    let warning = retention.warning(oldest).and_then(|warning| format!("199 - {warning:?}").parse().ok());
+    answer.headers_mut().extend(warning.map(|warning: http::HeaderValue| (http::header::WARNING, warning)));
+    Ok(answer)
 }

@@ -23,9 +23,24 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if .Values.passwords.secretName }}SASL_{{ end }}{{ if .Values.tls.secretName }}SSL{{ else }}PLAINTEXT{{ end }}
 {{- end -}}
 
-{{/* Helm reads every number as a float, and would print a large one with an exponent. */}}
+{{/*
+Helm reads every number as a float, and would print a large one with an exponent. Beyond 2^53 it has lost digits, and
+2^63 is what it makes of Kafka's "no limit".
+*/}}
 {{- define "minikafka.value" -}}
-{{ if and (kindIs "float64" .) (eq . (floor .)) }}{{ int64 . }}{{ else }}{{ . }}{{ end }}
+{{- if not (and (kindIs "float64" .) (eq . (floor .))) }}{{ . }}
+{{- else if eq . 9223372036854775808.0 }}9223372036854775807
+{{- else if or (gt . 9007199254740992.0) (lt . -9007199254740992.0) }}{{ fail (printf "Helm has rounded the number %v: put it in quotes" .) }}
+{{- else }}{{ int64 . }}
+{{- end }}
+{{- end -}}
+
+{{- define "minikafka.tag" -}}
+{{- $tag := .Values.image.tag }}
+{{- if and (kindIs "float64" $tag) (or (ne $tag (floor $tag)) (lt $tag 1000.0)) }}
+{{- fail (printf "YAML reads image.tag as the number %v, in which 1.10 is 1.1 and 2.0 is 2: put it in quotes" $tag) }}
+{{- end }}
+{{- include "minikafka.value" $tag }}
 {{- end -}}
 
 {{/* YAML reads a bare on or off as a boolean. */}}

@@ -60,7 +60,7 @@ spec:
         {{- end }}
       containers:
         - name: minikafka
-          image: {{ printf "%s:%v" .Values.image.repository .Values.image.tag | quote }}
+          image: {{ printf "%s:%v" .Values.image.repository (include "minikafka.tag" .) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           env:
             - name: POD_NAME
