@@ -229,12 +229,19 @@ impl Coordinator {
     pub fn tick(&mut self, now: Now) {
         let due = self.groups.iter().filter(|(_, group)| group.is_due(now.ms)).map(|(name, _)| name.clone());
         for name in due.collect::<Vec<_>>() {
-            let _ = self.change(&name, now, |group, effects| {
+            self.evict_overdue(&name, now);
+        }
+        self.store_postponed();
+    }
+
+    /// For a call that must not wait for the next tick to find a member gone.
+    pub fn evict_overdue(&mut self, name: &str, now: Now) {
+        if self.groups.get(name).is_some_and(|group| group.is_due(now.ms)) {
+            let _ = self.change(name, now, |group, effects| {
                 group.expire(now.ms, effects);
                 Ok(())
             });
         }
-        self.store_postponed();
     }
 
     /// A record that changes nothing. Its commit proves that this is still the coordinator.

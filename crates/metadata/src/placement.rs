@@ -89,6 +89,20 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Runs `even_out` on ordinary topics first. A coordinator that moves fails the calls of its groups for a moment.
+    fn sparing_coordinators(&mut self, even_out: fn(&mut Self)) {
+        let image = self.image;
+        let is_internal = |slot: &Slot| image.is_internal(&image.topics[&slot.key.topic_id].name);
+        let spared =
+            Vec::from_iter((0..self.slots.len()).filter(|at| self.slots[*at].movable && is_internal(&self.slots[*at])));
+        for movable in [false, true] {
+            for at in &spared {
+                self.slots[*at].movable = movable;
+            }
+            even_out(self);
+        }
+    }
+
     fn even_out_replicas(&mut self) {
         const LOOKAHEAD: usize = 64;
         if self.load.values().max() <= self.load.values().min().map(|least| least + 1).as_ref() {
@@ -216,8 +230,8 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
         && image.brokers.values().all(|broker| !broker.fenced || broker.draining || abandoned.contains(&broker.id))
     {
         layout.spread_racks();
-        layout.even_out_replicas();
-        layout.even_out_leaders();
+        layout.sparing_coordinators(Layout::even_out_replicas);
+        layout.sparing_coordinators(Layout::even_out_leaders);
     }
     let changed = layout
         .slots

@@ -89,7 +89,9 @@ impl Node {
         names.iter().try_for_each(|name| self.require(caller, Operation::Describe, Resource::Topic, name))?;
         let regex = whole_name_pattern(pattern)?;
         let matches = |topic: &&Arc<TopicImage>| {
-            !image.is_internal(&topic.name) && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
+            // As on Kafka, its clients' patterns match internal topics too.
+            (caller.routes_itself || !image.is_internal(&topic.name))
+                && regex.as_ref().is_some_and(|regex| regex.is_match(&topic.name))
         };
         let matching = image
             .topics
@@ -169,6 +171,9 @@ impl Node {
         }
         let shard = coordinators.shard(index).await?;
         let answer = shard.run(|groups, now| {
+            if !matches!(request, Request::GroupHeartbeat(_) | Request::ShareGroupHeartbeat(_)) {
+                groups.evict_overdue(&group, now);
+            }
             Ok(match request {
                 Request::GroupHeartbeat(mut request) => {
                     if request.member_id.is_empty() && request.member_epoch == 0 {

@@ -111,9 +111,18 @@ impl Broker {
             Some(leader) if leader != id || image.live_epoch(id) != self.epoch() => {
                 Err(error!(NotLeader, "broker {id} does not lead {}; broker {leader} does", topic.label(partition)))
             }
-            Some(_) => self
-                .replica(partition.key())
-                .ok_or_else(|| error!(Storage, "broker {id} has no room for {}", topic.label(partition))),
+            Some(_) => self.replica(partition.key()).ok_or_else(|| self.why_missing(topic, partition)),
+        }
+    }
+
+    /// A replica goes before the image that takes it away is published, and that is no fault of the disk.
+    fn why_missing(&self, topic: &TopicImage, partition: &Partition) -> minikafka_types::Error {
+        let id = self.shared.broker_id();
+        let label = topic.label(partition);
+        match self.context().received.borrow().partition(partition.key()) {
+            None => error!(NotLeader, "{label} has been deleted"),
+            Some((_, latest)) if latest.leader != Some(id) => error!(NotLeader, "broker {id} no longer leads {label}"),
+            Some(_) => error!(Storage, "broker {id} has no room for {label}"),
         }
     }
 

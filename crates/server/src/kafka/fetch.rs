@@ -7,6 +7,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs,
 use kafka_protocol::messages::{fetch_response::*, *};
 use minikafka_node::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
 use minikafka_types::api::{self, FoundOffset, Isolation, OffsetQuery, PartitionBatches, Seek};
+use minikafka_types::batch::{self, Header};
 use minikafka_types::{Code, Error, Result, ensure, error};
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -53,6 +54,21 @@ fn translate(version: i16, request: FetchRequest) -> SessionRequest {
     }
 }
 
+/// Leaves out the batches that compaction has emptied, but for a last one, which moves the reader on.
+///
+/// kafka-go panics on several in a row.
+fn without_empty_batches(batches: Bytes) -> Bytes {
+    let is_idle = |header: &Header, position: usize| header.count == 0 && position + header.bytes < batches.len();
+    let placed = || {
+        batch::headers(&batches).scan(0, |next, header| Some((std::mem::replace(next, *next + header.bytes), header)))
+    };
+    if !placed().any(|(position, header)| is_idle(&header, position)) {
+        return batches;
+    }
+    let kept = placed().filter(|(position, header)| !is_idle(header, *position));
+    Vec::from_iter(kept.map(|(position, header)| &batches[position..][..header.bytes])).concat().into()
+}
+
 fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, isolation: Isolation) -> PartitionData {
     let outcome = Error::check(part.error.clone());
     let nothing =
@@ -69,7 +85,7 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
         log_start_offset: part.start_offset,
         aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
         preferred_read_replica: part.preferred_replica.unwrap_or(-1).into(),
-        records: Some(part.batches),
+        records: Some(without_empty_batches(part.batches)),
     });
     let hint = |error| exchange.leader_hint(&error, &exchange.node.name_of(&source.topic).ok()?, source.partition);
     if let Some((leader, epoch)) = outcome.err().filter(|_| exchange.version >= 16).and_then(hint) {

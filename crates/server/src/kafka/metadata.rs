@@ -88,7 +88,15 @@ pub async fn metadata(exchange: Exchange, request: MetadataRequest) -> Result<Me
         });
         named.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     });
-    let cluster = describe(&exchange, names, request.allow_auto_topic_creation).await?;
+    let before = exchange.node.image();
+    let may_create = request.allow_auto_topic_creation && names.is_some() && before.version > 0;
+    let mut cluster = describe(&exchange, names, request.allow_auto_topic_creation).await?;
+    // Kafka makes a topic behind the answer, which still calls it unknown.
+    for topic in cluster.topics.iter_mut().filter(|topic| may_create && topic.error.is_none()) {
+        if let Err(unknown) = before.topic(&topic.name) {
+            *topic = TopicInfo { name: topic.name.clone(), error: Some(unknown.into()), ..Default::default() };
+        }
+    }
     let partition = |state: &PartitionInfo| {
         let offline_replicas = offline(state, &cluster);
         let mut replica_nodes = brokers(&state.replicas);
