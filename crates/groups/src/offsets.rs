@@ -3,7 +3,7 @@
 use crate::pending::Place;
 use crate::{Coordinator, Now};
 use minikafka_types::Typed;
-use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, TopicPartition};
+use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, MemberInfo, TopicPartition};
 use minikafka_types::internal::{Partition, PartitionKey, Phase, StoredOffset};
 use minikafka_types::losses::rewound;
 use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure, error};
@@ -50,6 +50,19 @@ pub(crate) fn keys_of(checked: &[Result<(Place, StoredOffset)>]) -> impl Iterato
     checked.iter().flatten().map(|(place, stored)| PartitionKey { topic_id: stored.topic_id, index: place.partition })
 }
 
+fn reads(members: &[MemberInfo], topic: &String) -> bool {
+    members
+        .iter()
+        .any(|member| member.topics.contains(topic) || member.partitions.iter().any(|own| own.topic == *topic))
+}
+
+pub(crate) fn trails(topic: &str, partition: i32) -> minikafka_types::Error {
+    error!(
+        NonEmptyGroup,
+        "it is in use here, so it does not follow, but it is further at the source in {topic}/{partition}"
+    )
+}
+
 impl Coordinator {
     pub(crate) fn store_offset(&mut self, place: Place, stored: StoredOffset) {
         let Place { group, topic, partition } = place;
@@ -92,7 +105,7 @@ impl Coordinator {
     pub fn follow(&mut self, name: &str, offsets: Vec<GroupOffset>, lookup: Lookup, now: Now) -> Result<()> {
         let group = self.groups.get(name);
         group.map_or(Ok(()), |group| group.check_has_offsets())?;
-        let has_members = group.is_some_and(|group| !group.stored.members.is_empty());
+        let members = self.describe(name, lookup).unwrap_or_default().members;
         let mut news = Vec::new();
         let mut trailing = None;
         // The source's leader epochs mean nothing here.
@@ -100,7 +113,7 @@ impl Coordinator {
         for (place, given) in offsets.filter_map(|given| checked_offset(name, given, lookup, now).ok()) {
             let known = group.and_then(|group| group.offsets.get(&(place.topic.clone(), place.partition)));
             let known = known.filter(|known| known.topic_id == given.topic_id);
-            if has_members || known.is_some_and(|known| !known.followed) {
+            if reads(&members, &place.topic) || known.is_some_and(|known| !known.followed) {
                 trailing = trailing.or(known.is_none_or(|known| known.offset < given.offset).then_some(place));
             } else if known.is_none_or(|known| known.offset != given.offset || known.metadata != given.metadata) {
                 news.push((place, StoredOffset { followed: true, ..given }));
@@ -115,11 +128,7 @@ impl Coordinator {
         for (place, stored) in news {
             self.store_offset(place, stored);
         }
-        let Some(Place { topic, partition, .. }) = trailing else { return Ok(()) };
-        Err(error!(
-            NonEmptyGroup,
-            "it is in use here, so it does not follow, but it is further at the source in {topic}/{partition}"
-        ))
+        trailing.map_or(Ok(()), |place| Err(trails(&place.topic, place.partition)))
     }
 
     pub fn check_member(&self, name: &str, member: &str, epoch: i32) -> Result<()> {
@@ -157,10 +166,7 @@ impl Coordinator {
         let outcomes: Vec<_> = self.change(name, now, |group, effects| {
             let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
                 let topic_id = lookup(topic, *partition)?.topic_id;
-                let read = members.iter().any(|member| {
-                    member.topics.contains(topic) || member.partitions.iter().any(|own| own.topic == *topic)
-                });
-                ensure!(!read, GroupSubscribedToTopic, "group {name:?} is reading {topic}");
+                ensure!(!reads(&members, topic), GroupSubscribedToTopic, "group {name:?} is reading {topic}");
                 group.queues.remove(PartitionKey { topic_id, index: *partition });
                 group
                     .offsets

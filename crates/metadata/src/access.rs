@@ -87,8 +87,8 @@ impl Image {
     }
 }
 
-impl Draft {
-    pub fn alter_user(&mut self, AlterUserRequest { name, set, remove }: &AlterUserRequest) -> Result<()> {
+impl Image {
+    pub(crate) fn check_user(&self, name: &str) -> Result<()> {
         let plain = (1..=MAX_NAME_BYTES).contains(&name.len())
             && name != "*"
             && !name.contains(|c: char| c.is_control() || c == ':');
@@ -97,13 +97,17 @@ impl Draft {
             UnacceptableCredential,
             "a user's name has 1 to {MAX_NAME_BYTES} bytes, without ':' or control characters, and is not \"*\""
         );
+        let has_room = self.users.contains_key(name) || self.users.len() < MAX_ENTRIES;
+        ensure!(has_room, PolicyViolation, "a cluster has at most {MAX_ENTRIES} users");
+        Ok(())
+    }
+}
+
+impl Draft {
+    pub fn alter_user(&mut self, AlterUserRequest { name, set, remove }: &AlterUserRequest) -> Result<()> {
         let known = self.image.users.get(name);
+        self.image.check_user(name)?;
         ensure!(known.is_some() || !set.is_empty(), ResourceNotFound, "user {name:?} does not exist");
-        ensure!(
-            known.is_some() || self.image.users.len() < MAX_ENTRIES,
-            PolicyViolation,
-            "a cluster has at most {MAX_ENTRIES} users"
-        );
         let mut credentials = known.map(|user| user.credentials.clone()).unwrap_or_default();
         let removes_some = remove.is_empty() || remove.iter().any(|mechanism| credentials.contains_key(mechanism));
         ensure!(removes_some || !set.is_empty(), ResourceNotFound, "user {name:?} has no such password");

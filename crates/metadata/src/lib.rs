@@ -7,6 +7,7 @@ pub mod access;
 mod batch;
 mod brokers;
 mod conditions;
+pub mod credentials;
 pub mod damage;
 mod draft;
 mod elections;

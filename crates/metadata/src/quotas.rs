@@ -179,6 +179,12 @@ impl Image {
         self.quotas.iter().map(|(entity, values)| Quota { entity: entity.parts(), values: values.clone() })
     }
 
+    /// The entity as it is listed, with the quotas that it has.
+    pub(crate) fn quota_of(&self, entity: &[EntityPart]) -> Result<Quota> {
+        let entity = Entity::parse(entity)?;
+        Ok(Quota { entity: entity.parts(), values: self.quotas.get(&entity).cloned().unwrap_or_default() })
+    }
+
     pub(crate) fn put_quota(&mut self, quota: Quota) {
         let Ok(entity) = Entity::parse(&quota.entity) else { return };
         let all = Arc::make_mut(&mut self.quotas);

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use minikafka_types::api::Done;
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Divergence, Resumption, copy_report::Finding};
-use minikafka_types::{Code, LeaderEpoch, Offset, Result};
+use minikafka_types::{Code, LeaderEpoch, Offset, Result, ensure};
 
 /// The copy, as its leader has it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Held {
     pub resumption: Resumption,
     /// The source has seemed to be shorter, so only proof of the opposite lets it go on.
     pub is_in_doubt: bool,
+    /// It has been behind for so long that a gap at the source may have held a tombstone or a marker.
+    pub is_outrun: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,6 +65,14 @@ fn marker_compacted(open: Offset) -> Outcome {
     diverged(format!("the source compacted the end of the transaction at offset {open} before it was copied"))
 }
 
+fn outrun(gap: Offset) -> Outcome {
+    diverged(format!(
+        "the source compacted offset {gap} after the copy had been behind for longer than delete.retention.ms, so a \
+         tombstone or the end of the transaction there may be lost: delete the copy to begin afresh, with a longer \
+         delete.retention.ms at the source if it happens again"
+    ))
+}
+
 impl Copier {
     pub fn new(epoch: LeaderEpoch, end: Offset, last: Option<LastBatch>) -> Self {
         Self {
@@ -84,6 +94,11 @@ impl Copier {
     /// Of the copy, once all that was given out has been appended.
     pub fn end(&self) -> Offset {
         self.end
+    }
+
+    /// Whether the source has shown that it goes on from the copy, so that what it says of its log holds for that too.
+    pub fn is_in_step(&self) -> bool {
+        matches!(self.stage, Stage::Copying)
     }
 
     pub fn next(&self) -> Next {
@@ -148,6 +163,8 @@ impl Copier {
     }
 
     fn on_batches(&mut self, batches: &[Whole], bounds: Bounds, held: Held) -> Result<Outcome> {
+        let is_repeat = self.is_in_step() && batches.last().is_some_and(|last| last.header.end_offset() <= self.end);
+        ensure!(!is_repeat, OffsetNotAvailable, "asked for offset {}, the source repeats an older batch", self.end);
         if let Stage::Comparing(last) = &self.stage {
             let first = batches.iter().find(|batch| batch.header.end_offset() > last.header.base_offset);
             let Some(first) = first else { return Ok(Outcome::Nothing) };
@@ -169,6 +186,9 @@ impl Copier {
         }
         if let Some(open) = fitting.missed_marker(&mut self.open) {
             return Ok(marker_compacted(open));
+        }
+        if let Some(gap) = fitting.first_gap(bounds.start).filter(|_| held.is_outrun) {
+            return Ok(outrun(gap));
         }
         self.misses_marker = false;
         self.end = fitting.end;

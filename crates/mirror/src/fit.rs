@@ -89,6 +89,16 @@ impl<'a> Fitting<'a> {
         Ok(())
     }
 
+    /// Where the source has first left out a record, from `start` on.
+    pub fn first_gap(&self, start: Offset) -> Option<Offset> {
+        self.pieces.iter().find_map(|piece| match piece {
+            Piece::Filler(offsets) => (offsets.end > start).then_some(offsets.start),
+            Piece::Batch(Whole { header, .. }) => {
+                (header.count <= header.last_offset_delta).then_some(header.base_offset)
+            }
+        })
+    }
+
     /// Shows `open` what was taken. Returns where a transaction begins whose marker is missing.
     pub fn missed_marker(&self, open: &mut OpenTransactions) -> Option<Offset> {
         self.pieces.iter().find_map(|piece| match piece {

@@ -1,6 +1,6 @@
 //! What has to change here, for topics and groups to be as they are at the source.
 
-use crate::{Layout, SourceSetting, SourceTopic, settings};
+use crate::{Layout, Selection, SourceSetting, SourceTopic, settings};
 use minikafka_metadata::{Image, check_topic_name, mirrors::Tied};
 use minikafka_types::api::GroupOffset;
 use minikafka_types::guards::{Guard, holds};
@@ -13,19 +13,30 @@ pub type Settings = BTreeMap<String, Result<Vec<SourceSetting>>>;
 /// For each topic and partition: up to where it is a committed copy, or -1 if that is not known.
 pub type Ends = BTreeMap<String, Vec<Offset>>;
 
-/// The topics of the source that the mirror is to copy.
-pub fn wanted(image: &Image, mirror: &Mirror, layout: &Layout, matches: impl Fn(&str) -> bool) -> Vec<String> {
+/// The topics of the source that the mirror is to copy. Like all names here, they are those of the copies.
+pub fn wanted(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
     let is_wanted = |name: &String, topic: &SourceTopic| match image.tied_topic(&mirror.name, name) {
         Some(tied) => !tied.mirroring.is_promoted(),
         None => {
             let is_reserved = topic.is_internal || [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name.as_str());
             !is_reserved
-                && check_topic_name(name).is_ok()
+                && check_topic_name(name.strip_prefix(&mirror.prefix).unwrap_or(name)).is_ok()
                 && mirror.left_out.binary_search(name).is_err()
-                && matches(name)
+                && selection.has_copy(name)
         }
     };
     layout.topics.iter().filter(|(name, topic)| is_wanted(name, topic)).map(|(name, _)| name.clone()).collect()
+}
+
+/// The topics that the mirror names, and that neither side has.
+pub fn absent(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+    let is_absent = |name: &String| {
+        let copy = format!("{}{name}", mirror.prefix);
+        !layout.topics.contains_key(&copy)
+            && image.tied_topic(&mirror.name, &copy).is_none()
+            && !mirror.left_out.contains(&copy)
+    };
+    selection.names().into_iter().filter(is_absent).collect()
 }
 
 fn planned(
@@ -51,6 +62,7 @@ fn planned(
         partitions: source.leaders.len() as i32,
         configs: settings::translate(settings, &mirror.configs)?,
         objection: String::new(),
+        unknown_settings: settings::unknown(settings),
     })
 }
 
@@ -64,7 +76,11 @@ fn is_news(planned: &PlannedTopic, image: &Image, mirror: &Mirror) -> bool {
         let is_name_taken = planned.objection.is_empty() && image.topic(&planned.name).is_ok();
         return was_refused.is_none_or(|reason| *reason != planned.objection && !is_name_taken);
     };
-    let differs = || planned.partitions as usize != topic.partitions.len() || planned.configs != topic.own_configs();
+    let differs = || {
+        planned.partitions as usize != topic.partitions.len() || planned.configs != topic.own_configs()
+// An older controller would drop them, again and again.
+|| (planned.unknown_settings != mirroring.unknown_settings && image.allows_whole_mirrors().is_ok())
+    };
     planned.objection != mirroring.objection || (planned.objection.is_empty() && differs())
 }
 
@@ -91,10 +107,38 @@ pub fn topics(image: &Image, mirror: &Mirror, layout: &Layout, settings: &Settin
     MirrorPlan { topics, withdrawn }
 }
 
+/// Whether the source still has the topic that was copied.
+pub fn is_same_topic(Tied { topic, mirroring }: Tied, layout: &Layout) -> bool {
+    layout.topics.get(&topic.name).is_some_and(|source| source.has_id(&mirroring.source_id))
+}
+
 /// Whether an offset in the source's topic still means the same record here.
-pub fn shares_offsets(Tied { topic, mirroring }: Tied, layout: &Layout) -> bool {
-    let is_same = layout.topics.get(&topic.name).is_some_and(|source| source.has_id(&mirroring.source_id));
-    is_same && mirroring.divergences.is_empty()
+pub fn shares_offsets(tied: Tied, layout: &Layout) -> bool {
+    is_same_topic(tied, layout) && tied.mirroring.divergences.is_empty()
+}
+
+/// The topics that the source has made, or made anew, since their promotion.
+pub fn late_topics(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+    let promoted = image.topics_tied_to(&mirror.name).filter(|tied| tied.mirroring.is_promoted());
+    let made_anew =
+        promoted.filter(|tied| layout.topics.contains_key(&tied.topic.name) && !is_same_topic(*tied, layout));
+    let mut late = if mirror.promoted { wanted(image, mirror, layout, selection) } else { Vec::new() };
+    late.retain(|name| !mirror.refused.contains_key(name));
+    late.extend(made_anew.map(|tied| tied.topic.name.clone()));
+    late.sort();
+    late
+}
+
+/// The topics whose copies must catch up before offsets follow. One that will never be copied is named elsewhere.
+pub fn outputs(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+    let mut topics = wanted(image, mirror, layout, selection);
+    topics.retain(|name| image.tied_topic(&mirror.name, name).is_none() && !mirror.refused.contains_key(name));
+    if mirror.promoted && mirror.accepts_late {
+        topics.clear();
+    }
+    let counts = |tied: &Tied| is_same_topic(*tied, layout) && !(tied.mirroring.is_promoted() && mirror.accepts_late);
+    topics.extend(image.topics_tied_to(&mirror.name).filter(counts).map(|tied| tied.topic.name.clone()));
+    topics
 }
 
 /// A group's offsets as they hold here. One that is past the copy would skip what is written after a promotion.

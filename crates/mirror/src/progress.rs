@@ -10,6 +10,7 @@ pub struct Progress {
     pub source_end: Option<Offset>,
     /// Why the last attempt failed.
     pub trouble: String,
+    pub currency: crate::Currency,
     caught_up_at: Option<Millis>,
     is_caught_up: bool,
     newest_timestamp: Option<i64>,

@@ -1,7 +1,7 @@
 //! What a source says of itself, in no protocol's terms.
 
 use bytes::Bytes;
-use minikafka_types::api::GroupOffset;
+use minikafka_types::api::{AbortedTransaction, GroupOffset, Isolation, ScramCredential};
 use minikafka_types::{Offset, Result, ensure, error};
 use std::collections::BTreeMap;
 
@@ -88,10 +88,22 @@ impl Layout {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
-    Topic,
+    /// It is set on the topic or the group itself.
+    Own,
     /// The source's operator has changed the default.
     Broker,
     BuiltIn,
+}
+
+/// Whose settings are asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SettingsOf {
+    Topics,
+    /// Of topics, and only [`crate::settings::COMPACTION`].
+    Compaction,
+    Groups,
+    /// The one that is asked, which is named by its id.
+    Broker,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,6 +131,7 @@ pub struct FetchLimits {
     pub wait_ms: u32,
     pub bytes: u32,
     pub partition_bytes: u32,
+    pub isolation: Isolation,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -126,10 +139,21 @@ pub struct Fetched {
     pub bounds: Bounds,
     /// As the source stores them, with open and aborted transactions. The last may be cut short.
     pub batches: Bytes,
+    /// Only for a reader of committed records.
+    pub aborted: Vec<AbortedTransaction>,
 }
 
 #[derive(Clone, Debug)]
 pub struct SourceGroup {
     pub name: String,
+    /// Its offsets are then those before which every record is done with.
+    pub is_share: bool,
     pub offsets: Result<Vec<GroupOffset>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceUser {
+    pub name: String,
+    /// Empty unless the source hands them out, which Kafka never does.
+    pub credentials: Vec<ScramCredential>,
 }

@@ -1,5 +1,5 @@
 use super::*;
-use bytes::Bytes;
+
 use minikafka_types::api::{GroupOffset, HoldupKind, Record};
 use minikafka_types::batch::{self, Header};
 use minikafka_types::compression::Compression;
@@ -25,7 +25,7 @@ fn bounds(start: i64, end: i64) -> Bounds {
 }
 
 fn fetched(bounds: Bounds, batches: &[Vec<u8>]) -> Fetched {
-    Fetched { bounds, batches: batches.concat().into() }
+    Fetched { bounds, batches: batches.concat().into(), aborted: Vec::new() }
 }
 
 fn appended(outcome: Outcome) -> Vec<Header> {
@@ -153,9 +153,7 @@ fn whatever_a_source_sends_the_log_gets_whole_batches_without_a_gap() {
         data.truncate(random.usize(place..=data.len()));
         let mut copier = resumed();
         copier.on_bounds(bounds(0, 16), Held::default());
-        if let Ok(outcome @ Outcome::Append(_)) =
-            copier.on_fetched(&Fetched { bounds: bounds(0, 16), batches: Bytes::from(data) }, Held::default())
-        {
+        if let Ok(outcome @ Outcome::Append(_)) = copier.on_fetched(&fetched(bounds(0, 16), &[data]), Held::default()) {
             let end = spans(&appended(outcome))
                 .into_iter()
                 .try_fold(12, |end, (first, next, _)| (first == end).then_some(next));
@@ -165,7 +163,7 @@ fn whatever_a_source_sends_the_log_gets_whole_batches_without_a_gap() {
 }
 
 #[test]
-fn settings_that_keep_data_are_always_copied_and_others_refused_by_name() {
+fn settings_that_keep_data_are_always_copied_and_a_vendor_s_are_named() {
     let setting = |name: &str, value: &str, origin| SourceSetting { name: name.into(), value: value.into(), origin };
     let usual = vec![
         setting("cleanup.policy", "delete", Origin::BuiltIn),
@@ -174,7 +172,7 @@ fn settings_that_keep_data_are_always_copied_and_others_refused_by_name() {
         setting("delete.retention.ms", "5", Origin::BuiltIn),
         setting("min.compaction.lag.ms", "0", Origin::BuiltIn),
         setting("min.insync.replicas", "1", Origin::Broker),
-        setting("message.format.version", "2.8", Origin::Topic),
+        setting("message.format.version", "2.8", Origin::Own),
         setting("vendor.knob", "1", Origin::Broker),
     ];
     let none = BTreeMap::new();
@@ -182,12 +180,36 @@ fn settings_that_keep_data_are_always_copied_and_others_refused_by_name() {
     assert_eq!((configs.len(), configs["retention.ms"].as_str()), (5, "-1"));
     assert!(settings::translate(&usual[1..], &none).unwrap_err().message.contains("cleanup.policy"));
 
-    let with = |name| [usual.clone(), vec![setting(name, "true", Origin::Topic)]].concat();
-    for name in ["remote.storage.enable", "vendor.validation"] {
-        assert!(settings::translate(&with(name), &none).unwrap_err().message.contains(name));
+    let with = |name, value| [usual.clone(), vec![setting(name, value, Origin::Own)]].concat();
+    for (name, named) in [("remote.storage.enable", 0), ("confluent.topic.type", 1)] {
+        assert_eq!(settings::translate(&with(name, "true"), &none).unwrap(), configs);
+        assert_eq!(settings::unknown(&with(name, "true")).len(), named);
     }
-    let overrides = [("remote.storage.enable".into(), "false".into())].into();
-    assert!(settings::translate(&with("remote.storage.enable"), &overrides).is_ok());
+    let strange = with("compression.type", "brotli");
+    assert!(settings::translate(&strange, &none).unwrap_err().message.contains("compression.type"));
+    assert!(settings::translate(&strange, &[("compression.type".into(), "zstd".into())].into()).is_ok());
+
+    let lead = |more: &[SourceSetting]| {
+        settings::translate(&[&usual, more].concat(), &none).unwrap()["message.timestamp.after.max.ms"].clone()
+    };
+    let after = |value, origin| setting("message.timestamp.after.max.ms", value, origin);
+    let older = |value, origin| setting("message.timestamp.difference.max.ms", value, origin);
+    assert_eq!(lead(&[older("9", Origin::BuiltIn)]), "9");
+    assert_eq!(lead(&[after("8", Origin::BuiltIn)]), "8");
+    assert_eq!(lead(&[after("8", Origin::BuiltIn), older("7", Origin::Broker)]), "7");
+    assert_eq!(lead(&[after("6", Origin::Own), older("7", Origin::Broker)]), "6");
+}
+
+#[test]
+fn a_gap_stops_a_copy_that_was_behind_for_too_long_and_a_repeated_batch_is_an_error() {
+    let outcome = |is_outrun, offset| {
+        let held = Held { is_outrun, ..Held::default() };
+        let mut copier = Copier::new(EPOCH, Offset(12), None);
+        copier.on_bounds(bounds(0, 20), held);
+        copier.on_fetched(&fetched(bounds(0, 20), &[batch_at(offset, &["a"])]), held).map(|outcome| is_final(&outcome))
+    };
+    assert_eq!([outcome(true, 13), outcome(false, 13), outcome(true, 12)], [Ok(Some(true)), Ok(None), Ok(None)]);
+    assert!(outcome(false, 11).unwrap_err().message.contains("repeats"));
 }
 
 #[test]

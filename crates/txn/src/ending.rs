@@ -38,6 +38,9 @@ impl Coordinator {
         now: Now,
     ) -> Result<Progress<ProducerIdAndEpoch>> {
         check_id(id)?;
+        if let Some(known) = self.ended_at_source(id, producer, protocol) {
+            return check_decided(id, known.state, outcome).map(|()| Progress::Done(known.producer));
+        }
         if protocol == Protocol::First || !holds(Guard::BumpEpochAtEnd) {
             let old = self.held_by(id, producer)?.clone();
             match old.state {

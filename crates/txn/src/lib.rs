@@ -5,6 +5,7 @@
 
 mod describe;
 mod ending;
+mod following;
 mod owners;
 mod producers;
 #[cfg(test)]

@@ -5,7 +5,7 @@
 
 use crate::{Coordinator, Now};
 use minikafka_types::internal::StoredTransaction;
-use minikafka_types::{Result, error};
+use minikafka_types::{Result, ensure, error};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All users together have room for this many times what one may have.
@@ -47,21 +47,22 @@ impl IdsByOwner {
 }
 
 impl Coordinator {
+    pub(crate) fn check_room_for(&self, owner: &str) -> Result<()> {
+        let max_ids = self.limits.max_ids;
+        let is_below_limit = self.by_owner.0.get(owner).is_none_or(|owned| owned.count < max_ids);
+        ensure!(
+            is_below_limit && self.by_id.len() < max_ids.saturating_mul(FULL_OWNERS),
+            PolicyViolation,
+            "this coordinator has all the transactional ids that transactional.id.max.count={max_ids} allows"
+        );
+        Ok(())
+    }
+
     /// Makes sure that `owner` may have one more id.
     pub(crate) fn make_room_for(&mut self, owner: &str, now: Now) -> Result<()> {
-        let max_ids = self.limits.max_ids;
-        let owned = self.by_owner.0.get(owner);
-        let is_below_limit = owned.is_none_or(|owned| owned.count < max_ids);
-        if is_below_limit && self.by_id.len() < max_ids.saturating_mul(FULL_OWNERS) {
-            return Ok(());
-        }
-        let oldest = owned.and_then(|owned| owned.idle.first()).map(|idle| idle.id.clone()).ok_or_else(|| {
-            error!(
-                PolicyViolation,
-                "this coordinator has all the transactional ids that transactional.id.max.count={max_ids} allows, \
-                 and none of this user's is finished"
-            )
-        })?;
+        let Err(full) = self.check_room_for(owner) else { return Ok(()) };
+        let oldest = self.by_owner.0.get(owner).and_then(|owned| owned.idle.first()).map(|idle| idle.id.clone());
+        let oldest = oldest.ok_or_else(|| error!(PolicyViolation, "{full}, and none of this user's is finished"))?;
         self.forget(&oldest, now);
         Ok(())
     }

@@ -28,7 +28,7 @@ pub(crate) fn refusal(id: &str, producer: ProducerIdAndEpoch, transaction: Optio
 
 impl Coordinator {
     pub(crate) fn held_by(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&StoredTransaction> {
-        let found = self.by_id.get(id);
+        let found = self.own(id);
         let is_holder = |known: &&StoredTransaction| {
             (known.producer == producer && producer.epoch < LAST_EPOCH) || !holds(Guard::FenceAtCoordinator)
         };
@@ -64,7 +64,7 @@ impl Coordinator {
             "a transaction's timeout is 1 ms or more, and at most the transaction.max.timeout.ms of {max_timeout_ms}"
         );
         let blank = StoredTransaction { timeout_ms, owner: owner.into(), ..Default::default() };
-        let Some(old) = self.by_id.get(id).cloned() else {
+        let Some(old) = self.own(id).cloned() else {
             self.make_room_for(owner, now)?;
             let Some(producer) = self.fresh_producer() else { return Ok(Progress::NeedsProducerId) };
             return Ok(self.hand_over(id, StoredTransaction { producer, ..blank }, now));

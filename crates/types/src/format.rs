@@ -25,7 +25,8 @@ impl FormatLevel {
     pub const FOURTH: Self = Self(4);
     /// Mirrors.
     pub const FIFTH: Self = Self(5);
-    /// Mirrors' logins are sealed, and a logout from the console holds on every node.
+    /// Mirrors' logins are sealed, more than topics and offsets follows them, and a logout from the console holds on every
+    /// node.
     pub const SIXTH: Self = Self(6);
     /// The highest that this release supports.
     pub const NEWEST: Self = Self::SIXTH;

@@ -78,6 +78,8 @@ pub enum Guard {
     RefuseWritesToMirror,
     AbortOnPromotion,
     FollowOnlyWhatIsCopied,
+    FollowAfterOutputs,
+    StopWhenOutrun,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -1,7 +1,7 @@
 //! What logs, the controller and front ends all know of mirrors.
 
-use crate::api::{MirrorInfo, MirrorSource, MirrorState, MirroredPartition, MirroredTopic};
-use crate::internal::{Mirroring, Resumption};
+use crate::api::{Fate, MirrorFinding, MirrorInfo, MirrorSource, MirrorState, MirroredPartition, MirroredTopic};
+use crate::internal::{Mirror, Mirroring, Resumption};
 use crate::text::{list, sample};
 
 /// The top bits of every producer id in a copied batch. No cluster counts this far.
@@ -35,7 +35,45 @@ impl MirrorSource {
     }
 }
 
+impl Mirror {
+    /// 0 is no limit.
+    pub fn throttle_at(&self, wall_ms: i64) -> u64 {
+        if wall_ms < self.unthrottled_until { 0 } else { self.bytes_per_second }
+    }
+
+    /// One that renames its copies restores them beside a live cluster's own, which must get nothing else from it.
+    pub fn takes_over(&self) -> bool {
+        self.prefix.is_empty()
+    }
+}
+
+impl Fate {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Follows => "follows",
+            Self::StaysBehind => "stays",
+            Self::Hidden => "hidden",
+            Self::Differs => "differs",
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn of(self, text: impl Into<String>) -> MirrorFinding {
+        MirrorFinding { fate: self.into(), text: text.into(), line: String::new() }
+    }
+}
+
 impl Mirroring {
+    /// 0 for a partition that the copy did not have, or whose end is not known.
+    pub fn promoted_end(&self, partition: i32) -> crate::Offset {
+        self.promoted_ends.get(partition as usize).copied().unwrap_or_default().max(crate::Offset::ZERO)
+    }
+
+    /// When the partition last lacked nothing, as far as that is on record.
+    pub fn current_at(&self, partition: i32) -> i64 {
+        self.current_at.get(&partition).copied().unwrap_or(self.began_at)
+    }
+
     pub fn state(&self) -> MirrorState {
         if !self.promoted_ends.is_empty() {
             MirrorState::Promoted
@@ -66,10 +104,13 @@ impl Mirroring {
         let places = Vec::from_iter(
             holed.map(|(partition, resumption)| format!("{} of partition {partition}", resumption.offset)),
         );
-        if places.is_empty() {
-            return String::new();
+        if !places.is_empty() {
+            return format!("the source deleted records before they were copied, up to offset {}", sample(&places));
         }
-        format!("the source deleted records before they were copied, up to offset {}", sample(&places))
+        if !self.unknown_settings.is_empty() {
+            return format!("settings that do not exist here stay behind: {}", sample(&self.unknown_settings));
+        }
+        String::new()
     }
 }
 
@@ -118,6 +159,9 @@ impl MirroredTopic {
             Some(troubled) if self.state() == MirrorState::Copying => {
                 format!("partition {}: {}", troubled.partition, troubled.trouble)
             }
+            _ if self.late_records > 0 => {
+                format!("the source has {} records from after the promotion", self.late_records)
+            }
             _ => self.reason.clone(),
         }
     }
@@ -146,6 +190,21 @@ impl MirrorInfo {
         let states = [MirrorState::Copying, MirrorState::Stopped, MirrorState::Refused, MirrorState::Promoted];
         let counts = states.map(|state| (self.topics_in(state).count(), state.name()));
         list(counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}")))
+    }
+
+    pub fn late_records(&self) -> i64 {
+        self.topics.iter().map(|topic| topic.late_records).fold(0, i64::saturating_add)
+    }
+
+    /// What the source has got since the promotion, if anything.
+    pub fn latecomers(&self) -> Option<String> {
+        let records = (self.late_records() > 0).then(|| format!("{} records", self.late_records()));
+        let topics = (!self.late_topics.is_empty()).then(|| format!("the topics {}", sample(&self.late_topics)));
+        let what = Vec::from_iter(records.into_iter().chain(topics)).join(" and ");
+        let name = &self.name;
+        (!what.is_empty()).then(|| {
+            format!("the source has {what} from after the promotion: `minikafka mirror late {name}` prints the records")
+        })
     }
 
     /// Those that are stopped or refused.

@@ -67,6 +67,9 @@ macro_rules! with_unary_calls {
             DeleteMirror delete_mirror DeleteMirrorRequest Done;
             DescribeMirrors describe_mirrors DescribeMirrorsRequest DescribeMirrorsResponse;
             PromoteMirror promote_mirror PromoteMirrorRequest PromoteMirrorResponse;
+            CheckMirror check_mirror CheckMirrorRequest CheckMirrorResponse;
+            ReadMirrorSource read_mirror_source ReadMirrorSourceRequest ReadMirrorSourceResponse;
+            ImportUsers import_users ImportUsersRequest ImportUsersResponse;
         }
     };
 }

@@ -1,5 +1,6 @@
 //! Share groups (KIP-932). The coordinator keeps every lock, so a partition's leader holds nothing that it could lose.
 
+mod following;
 mod queue;
 
 pub(crate) use queue::GivenUp;
@@ -221,6 +222,7 @@ impl Visit<'_> {
             queue.trim(stock.start_offset);
             outcome.deliveries = queue.take(&self.lock, stock, &mut self.room, self.rules);
             outcome.has_more = queue.has_more(stock, self.rules);
+            queue.is_followed &= outcome.deliveries.is_empty();
         }
         outcome
     }

@@ -92,6 +92,8 @@ pub struct Queue {
     /// Since this was last taken.
     pub given_up: Option<GivenUp>,
     pub used_at: i64,
+    /// A mirror has brought it, and no member has come to it yet.
+    pub is_followed: bool,
     /// It is not as it was stored.
     pub is_changed: bool,
 }
@@ -109,6 +111,7 @@ impl Queue {
             first_partitions: None,
             given_up: None,
             used_at: 0,
+            is_followed: false,
             is_changed: true,
         }
     }
@@ -130,8 +133,28 @@ impl Queue {
         let is_sound =
             |span: &StoredSpan| (0..span.end_offset).contains(&span.first_offset) && holds(Guard::KeepUnaccepted);
         let spans = stored.spans.into_iter().filter(is_sound).map(span).collect();
-        let StoredQueue { topic, next_offset: next, lock_ms, loss_epoch, first_partitions, used_at, .. } = stored;
-        Self { topic, next, spans, lock_ms, loss_epoch, first_partitions, given_up: None, used_at, is_changed: false }
+        let StoredQueue {
+            topic,
+            next_offset: next,
+            lock_ms,
+            loss_epoch,
+            first_partitions,
+            used_at,
+            followed: is_followed,
+            ..
+        } = stored;
+        Self {
+            topic,
+            next,
+            spans,
+            lock_ms,
+            loss_epoch,
+            first_partitions,
+            given_up: None,
+            used_at,
+            is_followed,
+            is_changed: false,
+        }
     }
 
     pub fn stored(&mut self) -> StoredQueue {
@@ -152,6 +175,7 @@ impl Queue {
             loss_epoch: self.loss_epoch,
             first_partitions: self.first_partitions,
             used_at: self.used_at,
+            followed: self.is_followed,
         }
     }
 

@@ -28,7 +28,12 @@ impl Draft {
             if let Some(tied) = image.tied_topic(&mirror.name, name) {
                 let followed = self.attempt(false, |draft| draft.follow_topic(tied, planned, policy));
                 let objection = followed.err().map_or(String::new(), |error| error.message);
-                self.revise_mirroring(&mirror.name, tied.topic.id, |mirroring| mirroring.objection = objection);
+                self.revise_mirroring(&mirror.name, tied.topic.id, |mirroring| {
+                    if objection.is_empty() {
+                        mirroring.unknown_settings.clone_from(&planned.unknown_settings);
+                    }
+                    mirroring.objection = objection;
+                });
                 continue;
             }
             match self.attempt(false, |draft| draft.create_copy(&mirror.name, planned, policy, fresh_id())) {
@@ -46,16 +51,22 @@ impl Draft {
     }
 
     fn create_copy(&mut self, mirror: &str, planned: &PlannedTopic, policy: &Policy, fresh_id: TopicId) -> Result<()> {
-        let PlannedTopic { name, source_id, partitions, configs, objection } = planned.clone();
+        let PlannedTopic { name, source_id, partitions, configs, objection, unknown_settings } = planned.clone();
         ensure!(objection.is_empty(), InvalidConfig, "{objection}");
         ensure!(
             self.image.topic(&name).is_err(),
             TopicAlreadyExists,
-            "a topic of this name exists here: delete it, or leave it out of the mirror"
+            "a topic of this name exists here: leave it out with --exclude, or copy it by a mirror with a --prefix"
         );
         let request = CreateTopicRequest { name, partitions: Some(partitions), configs, ..Default::default() };
         self.create_topic(&request, policy, fresh_id)?;
-        let mirroring = Mirroring { mirror: mirror.into(), source_id, ..Default::default() };
+        let mirroring = Mirroring {
+            mirror: mirror.into(),
+            source_id,
+            unknown_settings,
+            began_at: self.wall_ms,
+            ..Default::default()
+        };
         self.put_mirroring(&self.image.topics[&fresh_id].clone(), Some(mirroring));
         Ok(())
     }
@@ -119,6 +130,22 @@ impl Draft {
         }
     }
 
+    /// Records stay on record even once the source has let them expire, since they are then lost for good.
+    pub(super) fn note_latecomers(&mut self, mirror: Mirror, Latecomers { records, topics }: &Latecomers) {
+        let image = self.image.clone();
+        for (name, &late_records) in records {
+            let tied = image.tied_topic(&mirror.name, name).filter(|tied| tied.mirroring.late_records < late_records);
+            let Some(Tied { topic, mirroring }) = tied else { continue };
+            if mirroring.late_records == 0 {
+                self.add_event("mirror_changed", name, || {
+                    format!("the source of mirror {} has records in {name} from after the promotion", mirror.name)
+                });
+            }
+            self.put_mirroring(topic, Some(Mirroring { late_records, ..mirroring.clone() }));
+        }
+        self.put_mirror(Mirror { late_topics: topics.clone(), ..mirror });
+    }
+
     /// ACLs that were here before the source had them are not the mirror's, and stay.
     pub(super) fn follow_acls(&mut self, mut mirror: Mirror, at_source: &[Acl]) -> Result<()> {
         if mirror.promoted {
@@ -147,6 +174,7 @@ fn take_in(mirroring: &mut Mirroring, report: &CopyReport) {
     }
     match &report.finding {
         Some(Finding::Divergence(divergence)) => drop(mirroring.divergences.insert(partition, divergence.clone())),
+        Some(Finding::CurrentAt(time)) => drop(mirroring.current_at.insert(partition, *time)),
         Some(Finding::Agreement(_)) => drop(mirroring.divergences.remove(&partition)),
         Some(Finding::Resumption(resumption)) if resumption.offset > mirroring.resumption(partition).offset => {
             mirroring.resumptions.insert(partition, *resumption);

@@ -1,6 +1,9 @@
 //! Mirrors: what an operator does with them. What follows from their sources is in `following`.
 
+mod belongings;
 mod following;
+
+pub use belongings::group_of_label;
 
 use crate::{Draft, Image, Policy, TopicImage, topic_config};
 use minikafka_types::api::{AlterMirrorRequest, DeleteMirrorRequest, MirrorSource};
@@ -86,7 +89,17 @@ pub fn check(mirror: &Mirror) -> Result<()> {
         InvalidRequest,
         "a mirror's name has 1 to {MAX_NAME_BYTES} ASCII letters, digits, '.', '_' and '-', and {name:?} has not"
     );
-    ensure!(mirror.topic_regex.len() <= MAX_TEXT_BYTES, InvalidRequest, "a pattern has at most {MAX_TEXT_BYTES} bytes");
+    let longest = mirror.topic_regex.len().max(mirror.exclude_regex.len());
+    ensure!(longest <= MAX_TEXT_BYTES, InvalidRequest, "a pattern has at most {MAX_TEXT_BYTES} bytes");
+    if !mirror.takes_over() {
+        let is_fit = crate::check_topic_name(&format!("{}t", mirror.prefix)).is_ok() && !mirror.prefix.starts_with('_');
+        ensure!(is_fit, InvalidRequest, "{:?} cannot begin the name of an ordinary topic", mirror.prefix);
+        ensure!(
+            !mirror.follows_acls,
+            InvalidRequest,
+            "ACLs name the source's topics, so they cannot follow under a prefix"
+        );
+    }
     mirror.configs.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
     check_source(&mirror.source)
 }
@@ -116,6 +129,18 @@ impl TopicImage {
 impl Image {
     pub fn allows_mirrors(&self) -> Result<()> {
         self.format_level.allows("mirrors", FormatLevel::FIFTH)
+    }
+
+    /// For all that goes beyond topics, ACLs and the offsets of consumers.
+    pub fn allows_whole_mirrors(&self) -> Result<()> {
+        self.format_level.allows("these parts of mirrors", FormatLevel::SIXTH)
+    }
+
+    /// Refuses terms that a node of an earlier release would pass over.
+    pub fn allows_terms_of(&self, mirror: &Mirror) -> Result<()> {
+        let is_plain = mirror.exclude_regex.is_empty() && mirror.takes_over() && !mirror.accepts_late;
+        let has_plain_source = !mirror.source.any_host && mirror.source.mechanism != OAUTHBEARER;
+        if is_plain && has_plain_source { Ok(()) } else { self.allows_whole_mirrors() }
     }
 
     pub fn mirror(&self, name: &str) -> Result<&Arc<Mirror>> {
@@ -167,6 +192,13 @@ impl Draft {
             Kind::Plan(plan) => self.follow_plan(Arc::unwrap_or_clone(known?), plan, policy, fresh_id),
             Kind::Reports(reports) => self.take_copy_reports(&known?.name, &reports.reports),
             Kind::Acls(source) => return self.follow_acls(Arc::unwrap_or_clone(known?), &source.acls),
+            Kind::Belongings(belongings) => {
+                drop(self.follow_belongings(Arc::unwrap_or_clone(known?), belongings, policy))
+            }
+            Kind::Latecomers(latecomers) => self.note_latecomers(Arc::unwrap_or_clone(known?), latecomers),
+            Kind::UnthrottleUntil(time) => {
+                self.put_mirror(Mirror { unthrottled_until: *time, ..Arc::unwrap_or_clone(known?) })
+            }
         }
         Ok(())
     }
@@ -211,7 +243,10 @@ impl Draft {
     }
 
     fn alter_mirror(&mut self, mut mirror: Mirror, request: &AlterMirrorRequest) -> Result<()> {
-        let AlterMirrorRequest { name, source, topic_regex, bytes_per_second, set, unset } = request.clone();
+        let AlterMirrorRequest { name, source, topic_regex, bytes_per_second, set, unset, exclude_regex, accept_late } =
+            request.clone();
+        mirror.exclude_regex = exclude_regex.unwrap_or(mirror.exclude_regex);
+        mirror.accepts_late = accept_late.unwrap_or(mirror.accepts_late);
         mirror.source = source.unwrap_or(mirror.source);
         mirror.topic_regex = topic_regex.unwrap_or(mirror.topic_regex);
         mirror.bytes_per_second = bytes_per_second.unwrap_or(mirror.bytes_per_second);
@@ -232,6 +267,16 @@ impl Draft {
             InvalidRequest,
             "mirror {name:?} has topics that are not promoted ({}): promote them, or use --force to keep them as they are",
             sample(&unfinished)
+        );
+        let written =
+            image.topics_tied_to(name).filter(|tied| tied.mirroring.late_records > 0).map(|tied| &tied.topic.name);
+        let late = Vec::from_iter(written.chain(&image.mirror(name)?.late_topics));
+        ensure!(
+            late.is_empty() || *force,
+            InvalidRequest,
+            "the source has got records or topics since the promotion ({}): save them with `minikafka mirror late {name}`, \
+     and then use --force",
+            sample(&late)
         );
         for tied in image.topics_tied_to(name) {
             self.put_mirroring(tied.topic, None);
@@ -259,10 +304,9 @@ impl Draft {
             mirror.left_out.push(topic.name.clone());
         }
         mirror.left_out.sort();
-        if promotion.is_whole {
-            mirror.promoted = true;
-            mirror.left_out.clear();
-        }
+        mirror.left_out.dedup();
+        mirror.promoted |= promotion.is_whole;
+        mirror.unthrottled_until = 0;
         self.put_mirror(mirror);
     }
 }
