@@ -40,3 +40,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "Mirror {{ $labels.mirror }} lacks what its source has; `minikafka mirror status` says why." }
+      - alert: MinikafkaMirrorSourceStillWritten
+        expr: max by (mirror) (minikafka_mirror_late_records + minikafka_mirror_late_topics) > 0
+        labels: { severity: critical }
+        annotations: { summary: "The source of mirror {{ $labels.mirror }} is still in use; `minikafka mirror late` prints what it has got." }

@@ -239,6 +239,7 @@ impl Node {
                 Body::Markers(request) => Answer::Markers(self.coordination()?.markers.write(request).await),
                 Body::Queues(call) => Answer::Queues(self.serve_queues(call).await?),
                 Body::FollowOffsets(request) => Answer::Done(self.serve_follow_offsets(request).await?),
+                Body::FollowTransactions(request) => Answer::Done(self.serve_follow_transactions(request).await?),
                 Body::FindOwners(request) => Answer::Owners(self.serve_find_owners(request).await?),
             },
         ))

@@ -46,6 +46,8 @@ pub fn of(request: &Request) -> Result<usize> {
         Request::AlterSettings(request) => list(request.set.len() + request.unset.len(), ""),
         Request::AlterQuota(request) => list(request.entity.len() + request.set.len() + request.unset.len(), ""),
         Request::CreateMirror(request) => list(request.configs.len(), ""),
+        Request::CheckMirror(request) => list(request.mirror.as_ref().map_or(0, |mirror| mirror.configs.len()), ""),
+        Request::ImportUsers(request) => list(request.credentials.len(), ""),
         Request::AlterMirror(request) => list(request.set.len() + request.unset.len(), ""),
         Request::PromoteMirror(request) => list(request.topics.len(), ""),
         Request::LogLevels(request) => list(request.set.len() + request.unset.len(), ""),
@@ -87,6 +89,7 @@ pub fn of(request: &Request) -> Result<usize> {
         | Request::Elect(_)
         | Request::ListQuotas(_)
         | Request::DeleteMirror(_)
+        | Request::ReadMirrorSource(_)
         | Request::DescribeMirrors(_)
         | Request::ListUsers(_)
         | Request::ListAcls(_) => 0,

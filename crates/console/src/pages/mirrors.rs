@@ -40,7 +40,9 @@ fn row(mirror: &MirrorInfo, topic: &MirroredTopic) -> Markup {
 fn overview(mirror: &MirrorInfo) -> Markup {
     html! {
         h2 { (text(&mirror.name)) " " span.quiet { "from " (text(&mirror.brokers.join(", "))) " over " (mirror.security_protocol) } }
-        @for problem in &mirror.problems { p.banner.bad { (prose(problem)) } }
+        @for problem in mirror.problems.iter().chain(&mirror.latecomers()) { p.banner.bad { (prose(problem)) } }
+        @if !mirror.groups_wait_for.is_empty() { p.banner.warn { "The offsets of groups wait for the copy of " (text(&mirror.groups_wait_for)) "." } }
+        @for finding in &mirror.findings { p.banner.warn { span.badge { (finding.fate().name()) } " " (prose(&finding.text)) } }
         dl .figures {
             (figure("Topics", mirror.summary(), mirror.halted_topics() > 0))
             (figure("Records to copy", measured(Figure::from(mirror.lag_records()), count), false))

@@ -5,7 +5,8 @@ use crate::Node;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{self, *};
 use minikafka_types::api::{
-    AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, UserInfo,
+    AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, ScramCredential,
+    UserInfo,
 };
 use minikafka_types::internal::ConsoleSession;
 use minikafka_types::{Code, Error, Result, ensure, error, rpc::Request};
@@ -173,9 +174,11 @@ impl Node {
             | Request::Rebalance(_)
             | Request::Drain(_)
             | Request::Elect(_) => cluster(Alter),
-            Request::AlterUser(_) => cluster(Alter),
+            Request::AlterUser(_) | Request::ImportUsers(_) => cluster(Alter),
+            Request::ReadMirrorSource(request) => cluster(Alter).and_then(|()| topic(Read, &request.topic)),
             Request::DescribeMirrors(_) => cluster(Describe),
-            Request::CreateMirror(_)
+            Request::CheckMirror(_)
+            | Request::CreateMirror(_)
             | Request::AlterMirror(_)
             | Request::DeleteMirror(_)
             | Request::PromoteMirror(_) => cluster(Alter),
@@ -202,6 +205,12 @@ impl Node {
             iterations: user.credentials.iter().map(|(mechanism, stored)| (*mechanism, stored.iterations)).collect(),
         });
         Ok(ListUsersResponse { users: users.collect() })
+    }
+
+    /// For a mirror's user, who could as well set every password.
+    pub fn export_credentials(&self, caller: &Caller) -> Result<Vec<ScramCredential>> {
+        self.require_on_cluster(caller, Alter)?;
+        Ok(self.known_image()?.credentials().collect())
     }
 
     pub(super) fn list_acls(&self) -> Result<ListAclsResponse> {

@@ -1,19 +1,19 @@
 //! The calls about mirrors.
 
-use super::{Caller, whole_name_pattern};
+use super::Caller;
 use crate::coordinator::partition_of;
-use crate::mirrors::{Mirrors, Source, Steward};
+use crate::mirrors::{Check, Mirrors, Source, Steward};
 use crate::{Node, peers::unexpected};
 use futures::future::join_all;
 use minikafka_groups::Coordinator;
 use minikafka_metadata::mirrors::{check, check_source};
-use minikafka_mirror::Layout;
+use minikafka_mirror::{Layout, Selection};
 use minikafka_runtime::within;
 use minikafka_types::api::*;
 use minikafka_types::internal::{
-    FollowOffsets, Mirror, mirror_change::Kind, peer_request::Body, peer_response::Body as Answer,
+    FollowOffsets, FollowTransactions, Mirror, mirror_change::Kind, peer_request::Body, peer_response::Body as Answer,
 };
-use minikafka_types::{Millis, Result, ensure, error};
+use minikafka_types::{Millis, NodeId, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,16 +22,24 @@ const FOLLOW_MS: Millis = 5000;
 const DESCRIBE_MS: Millis = 3000;
 /// The steward goes on with the topics of a large source after the call has returned.
 const FIRST_ROUND_MS: Millis = 10_000;
+/// A source that takes longer has been switched off, as it should be by then.
+const LAST_LOOK_MS: Millis = 8000;
 
 fn merge(mirror: &mut MirrorInfo, other: MirrorInfo) {
     mirror.problems.extend(other.problems);
+    mirror.findings.extend(other.findings);
+    if mirror.groups_wait_for.is_empty() {
+        mirror.groups_wait_for = other.groups_wait_for;
+    }
     if other.groups_followed_at > mirror.groups_followed_at {
         mirror.groups = other.groups;
         mirror.groups_followed_at = other.groups_followed_at;
     }
-    let mut led = BTreeMap::from_iter(other.topics.into_iter().map(|topic| (topic.name, topic.partitions)));
+    let mut others = BTreeMap::from_iter(other.topics.into_iter().map(|topic| (topic.name.clone(), topic)));
     for topic in &mut mirror.topics {
-        topic.partitions.extend(led.remove(&topic.name).into_iter().flatten());
+        let other = others.remove(&topic.name).unwrap_or_default();
+        topic.late_records = topic.late_records.max(other.late_records);
+        topic.partitions.extend(other.partitions);
         topic.partitions.sort_by_key(|partition| partition.partition);
         topic.partitions.dedup_by_key(|partition| partition.partition);
     }
@@ -43,14 +51,26 @@ impl Node {
     }
 
     /// Its failure is one that no client retries, so that a wrong address or password is told at once.
-    async fn probe(&self, source: &MirrorSource) -> Result<Layout> {
+    async fn probe(&self, mirror: &Mirror) -> Result<(Source, Arc<Layout>)> {
         // With the key, whoever had a sealed login could have it sent to any address.
-        let layout = Source::new(self.mirrors()?.sources.clone(), source.clone(), None, None).layout().await;
-        layout.map_err(|cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.config().id))
+        let source = Source::new(self.mirrors()?.sources.clone(), mirror, None);
+        let unusable = |cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.config().id);
+        let layout = source.layout().await.map_err(unusable)?;
+        Ok((source, layout))
     }
 
-    pub(super) async fn create_mirror(&self, request: CreateMirrorRequest) -> Result<Done> {
-        let CreateMirrorRequest { name, source, topic_regex, bytes_per_second, acls, configs, retry_token } = request;
+    fn mirror_from(&self, request: CreateMirrorRequest) -> Result<Mirror> {
+        let CreateMirrorRequest {
+            name,
+            source,
+            topic_regex,
+            bytes_per_second,
+            acls,
+            configs,
+            retry_token,
+            exclude_regex,
+            prefix,
+        } = request;
         self.known_image()?.allows_mirrors()?;
         let has_authorizer = self.config().access.is_some();
         ensure!(
@@ -58,8 +78,10 @@ impl Node {
             SecurityDisabled,
             "ACLs would have no effect: set authorizer.class.name on every node"
         );
-        let mut mirror = Mirror {
-            name: name.clone(),
+        let mirror = Mirror {
+            name,
+            exclude_regex,
+            prefix,
             source: source.unwrap_or_default(),
             topic_regex,
             bytes_per_second,
@@ -69,8 +91,39 @@ impl Node {
             ..Default::default()
         };
         check(&mirror)?;
-        whole_name_pattern(&mirror.topic_regex)?;
-        let layout = self.probe(&mirror.source).await?;
+        Selection::of(&mirror)?;
+        self.image().allows_terms_of(&mirror)?;
+        Ok(mirror)
+    }
+
+    pub(super) async fn check_mirror(
+        &self,
+        caller: &Caller,
+        request: CheckMirrorRequest,
+    ) -> Result<CheckMirrorResponse> {
+        let name = format!("check-{:x}", minikafka_runtime::random());
+        let mut mirror = self.mirror_from(CreateMirrorRequest { name, ..request.mirror.unwrap_or_default() })?;
+        let (source, layout) = self.probe(&mirror).await?;
+        mirror.source_cluster_id = layout.cluster_id.clone();
+        let may_compare = self.require_on_cluster(caller, Operation::DescribeConfigs);
+        let own = may_compare.and_then(|()| self.describe_settings(&DescribeSettingsRequest::default()));
+        let own_settings = own.unwrap_or_default().settings;
+        let image = self.image();
+        let check = Check {
+            source: &source,
+            layout: &layout,
+            mirror: &mirror,
+            image: &image,
+            config: self.config(),
+            own_settings,
+        };
+        Ok(CheckMirrorResponse { findings: check.run().await? })
+    }
+
+    pub(super) async fn create_mirror(&self, request: CreateMirrorRequest) -> Result<Done> {
+        let mut mirror = self.mirror_from(request)?;
+        let name = mirror.name.clone();
+        let (_, layout) = self.probe(&mirror).await?;
         mirror.source_cluster_id = layout.cluster_id.clone();
         self.broker()?.change_mirror(&name, Kind::Create(mirror)).await?;
         let link = self.mirrors()?.link(&name)?;
@@ -82,10 +135,18 @@ impl Node {
     pub(super) async fn alter_mirror(&self, request: AlterMirrorRequest) -> Result<Done> {
         let image = self.known_image()?;
         let expected = &image.mirror(&request.name)?.source_cluster_id;
-        whole_name_pattern(request.topic_regex.as_deref().unwrap_or_default())?;
+        let terms = Mirror {
+            source: request.source.clone().unwrap_or_default(),
+            topic_regex: request.topic_regex().into(),
+            exclude_regex: request.exclude_regex().into(),
+            accepts_late: request.accept_late(),
+            ..Default::default()
+        };
+        Selection::of(&terms)?;
+        image.allows_terms_of(&terms)?;
         if let Some(source) = &request.source {
             check_source(source)?;
-            let found = self.probe(source).await?.cluster_id;
+            let found = self.probe(&terms).await?.1.cluster_id.clone();
             ensure!(found == *expected, InvalidConfig, "that is cluster {found:?}, but the mirror copies {expected:?}");
         }
         self.broker()?.change_mirror(&request.name.clone(), Kind::Alter(request)).await.map(|()| Done {})
@@ -93,6 +154,12 @@ impl Node {
 
     pub(super) async fn delete_mirror(&self, request: DeleteMirrorRequest) -> Result<Done> {
         self.known_image()?.mirror(&request.name)?;
+        if !request.force {
+            let link = self.mirrors()?.link(&request.name)?;
+            let look =
+                async { Steward { node: self, link: &link }.watch_for_latecomers(&*link.source.layout().await?).await };
+            within(LAST_LOOK_MS, look).await;
+        }
         self.broker()?.change_mirror(&request.name.clone(), Kind::Delete(request)).await.map(|()| Done {})
     }
 
@@ -139,29 +206,55 @@ impl Node {
         Ok(DescribeMirrorsResponse { mirrors })
     }
 
+    async fn ask_coordinator(&self, coordinator: NodeId, request: Body) -> Result<Done> {
+        if coordinator != self.config().id {
+            return match self.context.ask_broker(&self.context.data_peers, coordinator, request, FOLLOW_MS).await? {
+                Answer::Done(done) => Ok(done),
+                _ => Err(unexpected()),
+            };
+        }
+        let served = match request {
+            Body::FollowOffsets(request) => within(FOLLOW_MS, self.serve_follow_offsets(request)).await,
+            Body::FollowTransactions(request) => within(FOLLOW_MS, self.serve_follow_transactions(request)).await,
+            _ => return Err(unexpected()),
+        };
+        served.unwrap_or_else(|| Err(error!(TimedOut, "its coordinator did not answer")))
+    }
+
     pub(crate) async fn follow_offsets(&self, request: FollowOffsets) -> Result<Done> {
         minikafka_groups::check_name(&request.group)?;
         let coordinator = self.coordinator_of::<Coordinator>(&request.group).await?;
-        if coordinator == self.config().id {
-            let late = || Err(error!(TimedOut, "its coordinator did not answer"));
-            return within(FOLLOW_MS, self.serve_follow_offsets(request)).await.unwrap_or_else(late);
-        }
-        match self
-            .context
-            .ask_broker(&self.context.data_peers, coordinator, Body::FollowOffsets(request), FOLLOW_MS)
-            .await?
-        {
-            Answer::Done(done) => Ok(done),
-            _ => Err(unexpected()),
-        }
+        self.ask_coordinator(coordinator, Body::FollowOffsets(request)).await
     }
 
-    pub(crate) async fn serve_follow_offsets(&self, FollowOffsets { group, offsets }: FollowOffsets) -> Result<Done> {
+    pub(crate) async fn follow_transactions(&self, request: FollowTransactions) -> Result<Done> {
+        let Some(first) = request.transactions.first() else { return Ok(Done {}) };
+        let coordinator = self.coordinator_of::<minikafka_txn::Coordinator>(&first.transactional_id).await?;
+        self.ask_coordinator(coordinator, Body::FollowTransactions(request)).await
+    }
+
+    pub(crate) async fn serve_follow_transactions(&self, request: FollowTransactions) -> Result<Done> {
+        let shard = self.coordination()?.transactions.shard(request.partition).await?;
+        let follow_all = shard.run(|machine, now| {
+            let outcomes = request.transactions.iter().map(|finished| machine.follow(&request.mirror, finished, now));
+            Vec::from_iter(outcomes).into_iter().collect()
+        });
+        follow_all.await.map(|()| Done {})
+    }
+
+    pub(crate) async fn serve_follow_offsets(
+        &self,
+        FollowOffsets { group, offsets, is_share }: FollowOffsets,
+    ) -> Result<Done> {
         let image = self.known_image()?;
         let lookup = |topic: &str, partition| image.topic(topic)?.partition(partition).cloned();
         // This broker may not have heard of a new topic yet, and the steward must not count its offsets as followed.
         offsets.iter().try_for_each(|given| lookup(&given.topic, given.partition).map(drop))?;
         let shard = self.coordinators()?.shard(partition_of::<Coordinator>(&group)).await?;
-        shard.run(|groups, now| groups.follow(&group, offsets, &lookup, now)).await.map(|()| Done {})
+        let follow = shard.run(|groups, now| match is_share {
+            true => groups.follow_queues(&group, &offsets, &lookup, &|key| super::groups::topic_of(&image, key), now),
+            false => groups.follow(&group, offsets, &lookup, now),
+        });
+        follow.await.map(|()| Done {})
     }
 }

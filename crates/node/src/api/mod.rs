@@ -221,6 +221,10 @@ impl Node {
                 Response::CreateTopics(Box::pin(self.create_topics(caller, request)).await)
             }
             Request::CreateMirror(request) => Response::CreateMirror(Box::pin(self.create_mirror(request)).await?),
+            Request::CheckMirror(request) => Response::CheckMirror(Box::pin(self.check_mirror(caller, request)).await?),
+            Request::ReadMirrorSource(request) => {
+                Response::ReadMirrorSource(Box::pin(self.mirrors()?.link(&request.name)?.read_source(&request)).await?)
+            }
             Request::AlterMirror(request) => Response::AlterMirror(Box::pin(self.alter_mirror(request)).await?),
             Request::DeleteMirror(request) => Response::DeleteMirror(Box::pin(self.delete_mirror(request)).await?),
             Request::PromoteMirror(request) => {
@@ -322,6 +326,7 @@ fn may_answer_at_length(request: &Request) -> bool {
             | Request::DescribeReplicas(_)
             | Request::DescribeTraffic(_)
             | Request::DescribeMirrors(_)
+            | Request::ReadMirrorSource(_)
             | Request::ListEvents(_)
             | Request::ListQuotas(_)
             | Request::ListUsers(_)

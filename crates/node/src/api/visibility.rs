@@ -60,12 +60,23 @@ impl Node {
     pub(super) fn hide_in_mirror(&self, caller: &Caller, mirror: &mut MirrorInfo) {
         mirror.topics.retain(|topic| self.sees(caller, &topic.name));
         let sees_topics = self.sees_all(caller, Resource::Topic);
-        if !sees_topics && !mirror.topic_regex.is_empty() {
-            mirror.topic_regex = HIDDEN.into();
+        for text in [&mut mirror.topic_regex, &mut mirror.exclude_regex, &mut mirror.groups_wait_for] {
+            if !sees_topics && !text.is_empty() {
+                *text = HIDDEN.into();
+            }
         }
-        if !sees_topics || !self.sees_all(caller, Resource::Group) {
+        for topic in mirror.late_topics.iter_mut().filter(|topic| !self.sees(caller, topic)) {
+            *topic = HIDDEN.into();
+        }
+        if !sees_topics || !self.sees_all(caller, Resource::Group) || !self.sees_all(caller, Resource::TransactionalId)
+        {
+            for finding in &mut mirror.findings {
+                finding.text = HIDDEN.into();
+            }
             for problem in &mut mirror.problems {
-                *problem = "a problem is hidden: it takes the right to describe all topics and groups".into();
+                *problem =
+                    "a problem is hidden: it takes the right to describe all topics, groups and transactional ids"
+                        .into();
             }
             mirror.problems.dedup();
         }

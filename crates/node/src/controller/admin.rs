@@ -52,6 +52,9 @@ impl Controller {
                 Request::AlterUser(request) => Response::AlterUser(
                     self.change(false, |draft| self.alter_user(draft, caller, request).map(done)).await?,
                 ),
+                Request::ImportUsers(request) => {
+                    Response::ImportUsers(self.change(false, |draft| draft.import_users(request)).await?)
+                }
                 Request::AlterAcls(request) => {
                     Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
                 }

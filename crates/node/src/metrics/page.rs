@@ -238,6 +238,13 @@ impl Node {
             "Stopped or refused, in the whole cluster",
             by_mirror(|mirror| mirror.halted_topics() as i64),
         );
+        let late_topics = by_mirror(|mirror| mirror.late_topics.len() as i64);
+        page.register(
+            "mirror_late_records",
+            "What the source was seen to get after the promotion",
+            by_mirror(MirrorInfo::late_records),
+        );
+        page.register("mirror_late_topics", "The topics that it has made since", late_topics);
         let copied = Family::<Label<String>, Counter>::default();
         for link in mirrors.iter().filter_map(|mirror| self.mirrors().ok()?.link(&mirror.name).ok()) {
             copied.get_or_create(&[("mirror", label(&link.name))]).inc_by(link.copied_bytes.load(Relaxed));

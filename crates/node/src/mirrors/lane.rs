@@ -1,11 +1,15 @@
 //! Copying all that one broker here takes from one broker of the source. It carries out what each [`Copier`] says.
 
 use super::Link;
+use super::questions::NAMES_PER_CALL;
 use crate::broker::Replica;
 use futures::future::join_all;
-use minikafka_mirror::{Copier, FetchLimits, Held, Next, Outcome, SourceFetch, SourcePartition};
+use minikafka_mirror::{
+    Copier, FetchLimits, Fetched, Held, Next, Outcome, SettingsOf, SourceFetch, SourcePartition, settings,
+};
 use minikafka_replica::Throttle;
-use minikafka_runtime::{now_ms, sleep_ms, within};
+use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
+use minikafka_types::api::Isolation;
 use minikafka_types::internal::{CopyReport, CopyReports, PartitionKey, copy_report::Finding, mirror_change::Kind};
 use minikafka_types::{Error, LeaderEpoch, Millis, Offset, Result};
 use std::collections::BTreeMap;
@@ -24,6 +28,7 @@ const MAX_RETRY_MS: Millis = 3200;
 /// After this, the other partitions go on without one whose followers are slow.
 const COMMIT_MS: Millis = 500;
 const THROTTLE_STEP_MS: Millis = 5;
+const COMPACTION_MS: Millis = 10_000;
 
 #[derive(Clone)]
 pub struct Route {
@@ -64,6 +69,10 @@ struct Copy {
     served_in: u64,
     rests_until: Millis,
     rest_ms: Millis,
+    /// The source's `delete.retention.ms`, if it compacts. The copy's own may be overridden, or out of date.
+    tombstone_ms: Option<Millis>,
+    /// When that is asked for again.
+    compaction_due: Millis,
 }
 
 /// A partition that is about to be asked for.
@@ -84,7 +93,16 @@ pub struct Lane {
 
 impl Copy {
     fn new(route: Route) -> Self {
-        Self { route, copier: None, owed: Offset::ZERO, served_in: 0, rests_until: 0, rest_ms: RETRY_MS }
+        Self {
+            route,
+            copier: None,
+            owed: Offset::ZERO,
+            served_in: 0,
+            rests_until: 0,
+            rest_ms: RETRY_MS,
+            tombstone_ms: None,
+            compaction_due: 0,
+        }
     }
 
     /// Absent while its followers are behind.
@@ -101,6 +119,7 @@ impl Copy {
     /// The next attempt begins by comparing with the source.
     fn rest(&mut self) {
         self.copier = None;
+        self.compaction_due = 0;
         self.rests_until = now_ms() + self.rest_ms;
         self.rest_ms = MAX_RETRY_MS.min(2 * self.rest_ms);
     }
@@ -125,10 +144,16 @@ impl Lane {
             }
             let wait_ms = if is_everyone && surveys.is_empty() { FETCH_WAIT_MS } else { RETRY_MS as u32 };
             let earlier_commits = std::mem::take(&mut self.commits);
+            let pause_until = now_ms() + RETRY_MS;
+            let has_surveyed = !surveys.is_empty();
             self.survey(surveys).await;
             self.fetch(fetches, wait_ms).await;
             self.report().await;
             within(COMMIT_MS, join_all(earlier_commits)).await;
+            // A source that answers at once and with nothing new must not be asked without a pause.
+            if self.commits.is_empty() && !has_surveyed {
+                sleep_ms(pause_until.saturating_sub(now_ms())).await;
+            }
         }
     }
 
@@ -165,7 +190,76 @@ impl Lane {
         self.take_answers(asked, answers, |copier, bounds, held| Ok(copier.on_bounds(bounds, held)));
     }
 
+    /// Leaves out of `asked` those of which the source does not say how it compacts them.
+    async fn ask_about_compaction(&mut self, asked: &mut Vec<Asked>) {
+        let now = now_ms();
+        let due =
+            Vec::from_iter(asked.iter().map(|asked| asked.key).filter(|key| self.copies[key].compaction_due <= now));
+        let mut topics = Vec::from_iter(due.iter().map(|key| self.copies[key].route.source.topic.clone()));
+        topics.dedup();
+        let mut found = BTreeMap::new();
+        for some in topics.chunks(NAMES_PER_CALL) {
+            let answers = self
+                .link
+                .source
+                .ask(&self.address, |broker| broker.settings(SettingsOf::Compaction, some.to_vec()))
+                .await;
+            found.extend(some.iter().zip(answers.unwrap_or_else(|error| vec![Err(error); some.len()])));
+        }
+        for key in due {
+            let Some(copy) = self.copies.get_mut(&key) else { continue };
+            match found.get(&copy.route.source.topic) {
+                Some(Ok(settings)) => {
+                    copy.tombstone_ms = settings::tombstone_ms(settings);
+                    copy.compaction_due = now + COMPACTION_MS;
+                }
+                Some(Err(error)) => self.on_error(key, error.clone()),
+                None => {}
+            }
+        }
+        asked.retain(|asked| self.copies[&asked.key].copier.is_some());
+    }
+
+    /// Finds out whether the copy may trust a gap in `fetched`, and puts on record how current it is.
+    fn review_currency(&mut self, asked: &mut Asked, fetched: &Fetched, asked_at: i64) {
+        let copy = &self.copies[&asked.key];
+        let config = copy.route.replica.config();
+        let mut progress = self.link.progress.lock();
+        let (Some(copier), Some(mirroring)) = (&copy.copier, config.mirrored()) else { return };
+        let mut unlisted = minikafka_mirror::Progress::default();
+        let currency = &mut progress.get_mut(&asked.key).unwrap_or(&mut unlisted).currency;
+        let recorded = mirroring.current_at(asked.key.index);
+        let is_empty = copier.end() <= asked.held.resumption.start;
+        currency.raise_to(if is_empty { asked_at } else { recorded });
+        currency.on_committed(asked.held.high_watermark);
+        if let Some(tombstone_ms) = copy.tombstone_ms {
+            asked.held.is_outrun = !is_empty && currency.is_outrun(tombstone_ms, wall_ms());
+            if currency.is_worth_recording(recorded, tombstone_ms)
+                && self.link.context.image().allows_whole_mirrors().is_ok()
+            {
+                self.reports.push(CopyReport { key: asked.key, finding: Some(Finding::CurrentAt(currency.as_of)) });
+            }
+        }
+        if copier.is_in_step() {
+            currency.on_heard(fetched.bounds.high_watermark, asked_at);
+        }
+    }
+
+    fn follow_trims(&self, starts: Vec<(PartitionKey, Offset)>) {
+        let image = self.link.context.image();
+        if image.mirrors.get(&self.link.name).is_none_or(|mirror| settings::keeps_its_own(&mirror.configs)) {
+            return;
+        }
+        for (key, start) in starts {
+            let Copy { route, copier, .. } = &self.copies[&key];
+            if copier.as_ref().is_some_and(Copier::is_in_step) {
+                route.replica.trim_as_source(start, route.epoch);
+            }
+        }
+    }
+
     async fn fetch(&mut self, mut asked: Vec<Asked>, wait_ms: u32) {
+        self.ask_about_compaction(&mut asked).await;
         asked.sort_by_key(|asked| self.copies[&asked.key].served_in);
         let wanted = Vec::from_iter(asked.iter().filter_map(|asked| match asked.next {
             Next::Fetch(offset) => {
@@ -179,20 +273,33 @@ impl Lane {
         let rate = self.await_throttle().await;
         let bytes =
             rate.map_or(FETCH_BYTES, |rate| (rate / 4).clamp(LEAST_FETCH_BYTES.into(), FETCH_BYTES.into()) as u32);
-        let limits = FetchLimits { wait_ms, bytes, partition_bytes: bytes.min(PARTITION_BYTES) };
+        let limits = FetchLimits {
+            wait_ms,
+            bytes,
+            partition_bytes: bytes.min(PARTITION_BYTES),
+            isolation: Isolation::Uncommitted,
+        };
+        let asked_at = wall_ms();
         let answers = self.link.source.ask(&self.address, |broker| broker.fetch(wanted, limits)).await;
         if let Some(rate) = rate {
             let bytes = answers.iter().flatten().flatten().map(|fetched| fetched.batches.len()).sum();
             self.link.pace.lock().at(rate).on_sent(bytes, rate, now_ms());
         }
         self.fetches += 1;
+        let mut starts = Vec::new();
+        for (asked, answer) in asked.iter_mut().zip(answers.iter().flatten()) {
+            let Ok(fetched) = answer else { continue };
+            self.review_currency(asked, fetched, asked_at);
+            starts.extend((fetched.bounds.start > Offset::ZERO).then_some((asked.key, fetched.bounds.start)));
+        }
         self.take_answers(asked, answers, |copier, fetched, held| copier.on_fetched(&fetched, held));
+        self.follow_trims(starts);
     }
 
     /// Returns the rate, if there is one.
     async fn await_throttle(&self) -> Option<u64> {
         loop {
-            let rate = self.link.context.image().mirrors.get(&self.link.name)?.bytes_per_second;
+            let rate = self.link.context.image().mirrors.get(&self.link.name)?.throttle_at(wall_ms());
             if !self.link.pace.lock().at(rate).is_paused(now_ms()) {
                 return (rate > 0).then_some(rate);
             }

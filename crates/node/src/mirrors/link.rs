@@ -1,7 +1,7 @@
 //! One mirror on one broker: which partitions it copies, and from which brokers of the source.
 
 use super::lane::{Lane, Pace, Route};
-use super::steward::Round;
+use super::steward::{Agenda, Round};
 use super::{Source, Sources};
 use crate::{broker::Broker, context::Context};
 use minikafka_metadata::{Image, mirrors::Tied};
@@ -32,7 +32,7 @@ pub struct Link {
     /// Rings when the layout seems to be out of date.
     pub(super) misrouted: Notify,
     /// Held by a round of the steward, and by a promotion.
-    pub(super) turn: tokio::sync::Mutex<()>,
+    pub(super) turn: tokio::sync::Mutex<Agenda>,
     /// The latest, if this broker is the steward.
     pub(super) round: Mutex<Round>,
 }
@@ -66,12 +66,7 @@ impl Link {
     ) -> Arc<Self> {
         Arc::new(Self {
             name: mirror.name.clone(),
-            source: Source::new(
-                sources,
-                mirror.source.clone(),
-                context.config.sealing_key.clone(),
-                Some(mirror.source_cluster_id.clone()),
-            ),
+            source: Source::new(sources, mirror, context.config.sealing_key.clone()),
             retry_token: mirror.retry_token,
             context,
             broker,
@@ -115,7 +110,7 @@ impl Link {
     async fn scout(self: Arc<Self>, found: watch::Sender<Result<Arc<Layout>>>) {
         loop {
             let began = now_ms();
-            let layout = self.source.layout().await.map(Arc::new);
+            let layout = self.source.layout().await;
             let has_failed = layout.is_err();
             if !has_failed || found.borrow().is_err() {
                 drop(found.send_replace(layout));

@@ -1,12 +1,19 @@
 //! Mirrors at work. Each leader copies its own partitions; one broker, the steward, makes all else follow.
 
+mod check;
+mod groups;
+mod inventory;
 mod lane;
+mod late;
 mod link;
+mod prefix;
 mod promotion;
+mod questions;
 mod source;
 mod status;
 mod steward;
 
+pub use check::Check;
 pub use link::Link;
 pub use source::{Source, SourceBroker, Sources};
 pub use steward::Steward;

@@ -1,15 +1,15 @@
 //! Talking to the brokers of a source. Nothing here can write to it.
 
+use super::prefix::Prefixed;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use minikafka_mirror::{
-    Bounds, FetchLimits, Fetched, Layout, SourceFetch, SourceGroup, SourcePartition, SourceSetting,
-};
-use minikafka_runtime::within;
-use minikafka_types::api::{Acl, MirrorSource};
+use minikafka_mirror::*;
+use minikafka_runtime::{now_ms, within};
+use minikafka_types::api::{Acl, MirrorSource, Quota, Resource};
+use minikafka_types::internal::{FinishedTransaction, Mirror};
 use minikafka_types::sealing::SealingKey;
-use minikafka_types::{Error, Millis, Result, ensure, error};
+use minikafka_types::{Code, Error, Millis, Result, ensure, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +22,10 @@ const LAYOUT_MS: Millis = 5000;
 const WITNESSES: usize = 3;
 /// How much longer than the first of them the others may take.
 const STRAGGLER_MS: Millis = 500;
-const IDLE_PER_BROKER: usize = 2;
+const IDLE_PER_BROKER: usize = 3;
+const RECENT_MS: Millis = 2000;
+/// With these a broker has answered, and its connection is as good as before.
+const REFUSALS: [Code; 3] = [Code::ClusterAuthorizationFailed, Code::SecurityDisabled, Code::UnsupportedVersion];
 
 #[async_trait]
 pub trait Sources: Send + Sync {
@@ -34,13 +37,25 @@ pub trait Sources: Send + Sync {
 #[async_trait]
 pub trait SourceBroker: Send {
     async fn layout(&mut self) -> Result<Layout>;
-    async fn settings(&mut self, topics: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>>;
+    async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>>;
     async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>>;
     /// Empty if the source has held the answer back for a quota.
     async fn fetch(&mut self, wanted: Vec<SourceFetch>, limits: FetchLimits) -> Result<Vec<Result<Fetched>>>;
     /// Those that this broker coordinates.
     async fn groups(&mut self) -> Result<Vec<SourceGroup>>;
+    async fn groups_with_settings(&mut self) -> Result<Vec<String>>;
+    /// Those that this broker coordinates.
+    async fn transactions(&mut self) -> Result<Vec<FinishedTransaction>>;
+    /// Those of `names` that may not be described, whether or not they exist.
+    async fn denied(&mut self, resource: Resource, names: Vec<String>) -> Result<Vec<String>>;
     async fn acls(&mut self) -> Result<Vec<Acl>>;
+    async fn quotas(&mut self) -> Result<Vec<Quota>>;
+    async fn users(&mut self) -> Result<Vec<SourceUser>>;
+}
+
+struct Seen {
+    layout: Arc<Layout>,
+    at: Millis,
 }
 
 /// A source cluster, and the connections to it.
@@ -50,24 +65,23 @@ pub struct Source {
     sealing_key: Option<SealingKey>,
     /// Absent until a mirror has been created for it.
     cluster_id: Option<String>,
+    prefix: String,
+    latest: Mutex<Option<Seen>>,
     idle: Mutex<BTreeMap<String, Vec<Box<dyn SourceBroker>>>>,
     /// Where to ask for the layout, in the order in which that is tried.
     witnesses: Mutex<Vec<String>>,
 }
 
 impl Source {
-    pub fn new(
-        sources: Arc<dyn Sources>,
-        settings: MirrorSource,
-        sealing_key: Option<SealingKey>,
-        cluster_id: Option<String>,
-    ) -> Self {
+    pub fn new(sources: Arc<dyn Sources>, mirror: &Mirror, sealing_key: Option<SealingKey>) -> Self {
         Self {
             sources,
             sealing_key,
-            witnesses: settings.brokers.clone().into(),
-            settings,
-            cluster_id,
+            witnesses: mirror.source.brokers.clone().into(),
+            settings: mirror.source.clone(),
+            cluster_id: Some(mirror.source_cluster_id.clone()).filter(|id| !id.is_empty()),
+            prefix: mirror.prefix.clone(),
+            latest: Mutex::default(),
             idle: Mutex::default(),
         }
     }
@@ -84,21 +98,29 @@ impl Source {
                 Some(kept) => kept,
                 None => {
                     let settings = self.settings.opened(self.sealing_key.as_ref())?;
-                    within(DIAL_MS, self.sources.dial(address, &settings)).await.ok_or_else(|| silent(DIAL_MS))??
+                    let broker = within(DIAL_MS, self.sources.dial(address, &settings))
+                        .await
+                        .ok_or_else(|| silent(DIAL_MS))??;
+                    let prefix = self.prefix.clone();
+                    if prefix.is_empty() { broker } else { Box::new(Prefixed { broker, prefix }) }
                 }
             };
-            let answer = within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))??;
+            let answer = within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))?;
+            let answer = match answer {
+                Err(error) if !REFUSALS.contains(&error.code) => return Err(error),
+                answer => answer,
+            };
             let mut idle = self.idle.lock();
             let kept = idle.entry(address.into()).or_default();
             kept.push(broker);
             kept.truncate(IDLE_PER_BROKER);
             Ok(answer)
         };
-        exchange.await.map_err(|cause: Error| {
-            // The others are likely to be as dead.
-            self.idle.lock().remove(address);
-            Error { message: format!("{address}: {cause}"), ..cause }
-        })
+        // After a failure, the others are likely to be as dead.
+        let answer = exchange.await.inspect_err(|_| drop(self.idle.lock().remove(address)));
+        answer
+            .and_then(|answer| answer)
+            .map_err(|cause: Error| Error { message: format!("{address}: {cause}"), ..cause })
     }
 
     async fn layout_from(&self, address: &str) -> Result<Layout> {
@@ -117,7 +139,7 @@ impl Source {
     }
 
     /// Asks a few brokers. Each call asks others, and a new source is asked at all of its given addresses.
-    pub async fn layout(&self) -> Result<Layout> {
+    pub async fn layout(&self) -> Result<Arc<Layout>> {
         let asked = {
             let mut witnesses = self.witnesses.lock();
             let count = if self.cluster_id.is_some() { WITNESSES.min(witnesses.len()) } else { witnesses.len() };
@@ -140,7 +162,22 @@ impl Source {
         })
         .await;
         self.learn_addresses(&layout);
+        let layout = Arc::new(layout);
+        *self.latest.lock() = Some(Seen { layout: layout.clone(), at: now_ms() });
         Ok(layout)
+    }
+
+    pub fn last_layout(&self) -> Option<Arc<Layout>> {
+        self.latest.lock().as_ref().map(|seen| seen.layout.clone())
+    }
+
+    /// For callers that come in quick succession.
+    pub async fn recent_layout(&self) -> Result<Arc<Layout>> {
+        let is_recent = self.latest.lock().as_ref().is_some_and(|seen| now_ms() < seen.at + RECENT_MS);
+        match self.last_layout().filter(|_| is_recent) {
+            Some(layout) => Ok(layout),
+            None => self.layout().await,
+        }
     }
 
     fn learn_addresses(&self, layout: &Layout) {

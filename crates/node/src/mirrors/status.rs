@@ -19,8 +19,13 @@ impl Link {
             reason: reason.clone(),
             ..Default::default()
         });
-        let topics = image.topics_tied_to(&self.name).map(|tied| self.describe_topic(tied)).chain(refused).collect();
         let round = self.round.lock().clone();
+        let describe = |tied: Tied| {
+            let late_records =
+                round.late_records.get(&tied.topic.name).copied().unwrap_or(0).max(tied.mirroring.late_records);
+            MirroredTopic { late_records, ..self.describe_topic(tied) }
+        };
+        let topics = image.topics_tied_to(&self.name).map(describe).chain(refused).collect();
         MirrorInfo {
             name: mirror.name.clone(),
             brokers: mirror.source.brokers.clone(),
@@ -34,8 +39,13 @@ impl Link {
             promoted: mirror.promoted,
             topics,
             problems: round.problems,
-            groups: round.groups,
-            groups_followed_at: round.groups_followed_at,
+            groups: round.followed.groups,
+            groups_followed_at: round.followed.as_of,
+            groups_wait_for: round.followed.awaited.unwrap_or_default(),
+            exclude_regex: mirror.exclude_regex.clone(),
+            prefix: mirror.prefix.clone(),
+            late_topics: mirror.late_topics.clone(),
+            findings: round.findings,
         }
     }
 
@@ -60,11 +70,19 @@ impl Link {
             reason: mirroring.reason(),
             partition_count: topic.partitions.len() as u32,
             partitions: led.collect(),
+            ..Default::default()
         }
     }
 
     /// It names no topic or group, since whoever sees the cluster's status may not be allowed to know of them.
     fn trouble(&self, image: &Image, mirror: &Mirror) -> Option<String> {
+        let has_late_records = image.topics_tied_to(&self.name).any(|tied| tied.mirroring.late_records > 0);
+        if has_late_records || !mirror.late_topics.is_empty() {
+            return Some(format!("the source of mirror {} has got records or topics since the promotion", self.name));
+        }
+        if mirror.promoted {
+            return None;
+        }
         let stopped = image.topics_tied_to(&self.name).filter(|tied| tied.mirroring.state() == MirrorState::Stopped);
         let halted = stopped.count() + mirror.refused.len();
         if halted > 0 {
@@ -80,7 +98,7 @@ impl Mirrors {
     pub(super) fn warning(&self, image: &Image) -> Option<Problem> {
         image.steward().filter(|steward| *steward == self.context.config.id)?;
         let running = self.running.lock();
-        image.mirrors.values().filter(|mirror| !mirror.promoted).find_map(|mirror| {
+        image.mirrors.values().find_map(|mirror| {
             Some(Problem {
                 what: running.get(&mirror.name)?.link.trouble(image, mirror)?,
                 risk: "what is new at the source is missing here".into(),

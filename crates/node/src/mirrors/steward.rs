@@ -1,40 +1,42 @@
-//! Making a mirror's topics, group offsets and ACLs follow its source.
+//! The rounds in which one broker makes all but a mirror's records follow its source.
 
 use super::Link;
-use crate::{Caller, Node, whole_name_pattern};
-use futures::future::join_all;
-use futures::{StreamExt, stream};
-use minikafka_metadata::{access::check_acl, mirrors::Tied};
-use minikafka_mirror::plan::{self, Ends, Settings};
-use minikafka_mirror::{Layout, SourceGroup};
-use minikafka_runtime::{now_ms, sleep_ms, wall_ms};
-use minikafka_types::api::{Isolation, ListOffsetsRequest, OffsetQuery, Seek};
-use minikafka_types::internal::{FollowOffsets, MirrorPlan, SourceAcls, mirror_change::Kind};
-use minikafka_types::{Error, Millis, Offset, Result};
-use std::collections::HashSet;
+use super::groups::{Backlog, Followed};
+use super::inventory::Inventory;
+use super::questions::NAMES_PER_CALL;
+use crate::Node;
+use minikafka_metadata::{Draft, access::check_acl};
+use minikafka_mirror::{Layout, Selection, SettingsOf, plan};
+use minikafka_runtime::{now_ms, sleep_ms};
+use minikafka_types::api::{Fate, MirrorFinding};
+use minikafka_types::internal::{Mirror, MirrorPlan, SourceAcls, mirror_change::Kind};
+use minikafka_types::{Error, Millis, Result};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 
 /// Between rounds. A large source is asked less often.
 const PAUSE_MS: std::ops::RangeInclusive<Millis> = 1000..=10_000;
-const TOPICS_PER_CALL: usize = 500;
-const GROUPS_AT_ONCE: usize = 16;
-const MAX_PROBLEMS: usize = 10;
+/// Kafka logs each call that it denies, so those that it may deny are made less often.
+const INVENTORY_MS: Millis = 10_000;
+const MAX_FINDINGS: usize = 50;
 
-/// What came of a round.
+/// What came of the latest rounds.
 #[derive(Clone, Default)]
 pub struct Round {
     pub problems: Vec<String>,
     /// Since when rounds have had problems.
     pub troubled_since: Option<Millis>,
-    pub groups: u32,
-    pub groups_followed_at: Option<i64>,
+    pub followed: Followed,
+    pub findings: Vec<MirrorFinding>,
+    /// By topic.
+    pub late_records: BTreeMap<String, i64>,
 }
 
+/// What one round leaves for the next.
 #[derive(Default)]
-pub(super) struct Followed {
-    pub groups: u32,
-    /// Of single groups, which asking again would not mend.
-    pub refusals: Vec<String>,
+pub struct Agenda {
+    pub backlog: Backlog,
+    next_inventory: Millis,
 }
 
 #[derive(Clone, Copy)]
@@ -43,43 +45,54 @@ pub struct Steward<'a> {
     pub link: &'a Link,
 }
 
+pub(super) fn held_back_by(level: Error) -> MirrorFinding {
+    Fate::StaysBehind.of(format!("share groups, the settings of groups, transactional ids, quotas and users: {level}"))
+}
+
 pub(super) async fn run(node: Weak<Node>, link: Arc<Link>) {
     let id = link.context.config.id;
     let mut applied = link.context.applied.subscribe();
     loop {
         if link.context.image().steward() != Some(id) {
             *link.round.lock() = Round::default();
+            *link.turn.lock().await = Agenda::default();
             drop(applied.wait_for(|image| image.steward() == Some(id)).await);
         }
         let began = now_ms();
         if let Some(node) = node.upgrade() {
-            let _turn = link.turn.lock().await;
-            Box::pin(Steward { node: &node, link: &link }.make_round()).await;
+            Box::pin(Steward { node: &node, link: &link }.make_round(&mut *link.turn.lock().await)).await;
         }
         sleep_ms((4 * (now_ms() - began)).clamp(*PAUSE_MS.start(), *PAUSE_MS.end())).await;
     }
 }
 
 impl Steward<'_> {
-    async fn make_round(self) {
-        let mut problems = Vec::new();
-        match self.link.source.layout().await {
-            Err(cause) => problems.push(format!("the source does not answer: {cause}")),
-            Ok(layout) => {
-                problems.extend(
-                    self.follow_topics(&layout).await.err().map(|cause| format!("topics do not follow: {cause}")),
-                );
-                match self.follow_groups(&layout).await {
-                    Ok(followed) => problems.extend(followed.refusals),
-                    Err(cause) => problems.push(format!("not all groups follow: {cause}")),
-                }
-                problems
-                    .extend(self.follow_acls(&layout).await.err().map(|cause| format!("not all ACLs follow: {cause}")));
-            }
-        }
+    async fn make_round(self, agenda: &mut Agenda) {
+        let problems = match self.link.source.layout().await {
+            Err(cause) => vec![format!("the source does not answer: {cause}")],
+            Ok(layout) => self.follow_all(&layout, agenda).await,
+        };
         let mut round = self.link.round.lock();
-        round.troubled_since = (!problems.is_empty()).then(|| round.troubled_since.unwrap_or_else(now_ms));
-        round.problems = problems;
+        round.problems = [problems, round.followed.refusals.clone()].concat();
+        round.troubled_since = (!round.problems.is_empty()).then(|| round.troubled_since.unwrap_or_else(now_ms));
+    }
+
+    /// Returns its problems.
+    async fn follow_all(self, layout: &Layout, agenda: &mut Agenda) -> Vec<String> {
+        let mut problems = Vec::new();
+        let mut note =
+            |what: &str, outcome: Result<()>| problems.extend(outcome.err().map(|cause| format!("{what}: {cause}")));
+        note("topics do not follow", self.follow_topics(layout).await);
+        note("late records cannot be looked for", self.watch_for_latecomers(layout).await);
+        let groups = async { self.follow_groups(self.read_snapshot(layout).await?, &mut agenda.backlog).await };
+        note("not all groups follow", groups.await);
+        note("not all ACLs follow", self.follow_acls(layout).await);
+        if now_ms() >= agenda.next_inventory {
+            let taken = self.take_inventory(layout).await;
+            agenda.next_inventory = if taken.is_ok() { now_ms() + INVENTORY_MS } else { 0 };
+            note("quotas, users or the settings of groups do not follow", taken.map(drop));
+        }
+        problems
     }
 
     pub async fn follow_topics(self, layout: &Layout) -> Result<()> {
@@ -89,18 +102,11 @@ impl Steward<'_> {
         if mirror.promoted {
             return Ok(());
         }
-        let pattern = whole_name_pattern(&mirror.topic_regex)?;
-        let wanted = plan::wanted(&image, mirror, layout, |topic| {
-            pattern.as_ref().is_none_or(|pattern| pattern.is_match(topic))
-        });
-        let mut settings = Settings::new();
-        for topics in wanted.chunks(TOPICS_PER_CALL) {
-            let answers = source.ask_any(layout, |broker| broker.settings(topics.to_vec())).await?;
-            settings.extend(topics.iter().cloned().zip(answers));
-        }
+        let wanted = plan::wanted(&image, mirror, layout, &Selection::of(mirror)?);
+        let settings = source.settings(layout, SettingsOf::Topics, &wanted).await?;
         let MirrorPlan { mut topics, mut withdrawn } = plan::topics(&image, mirror, layout, &settings);
         while !topics.is_empty() || !withdrawn.is_empty() {
-            let topics = topics.drain(..TOPICS_PER_CALL.min(topics.len())).collect();
+            let topics = topics.drain(..NAMES_PER_CALL.min(topics.len())).collect();
             broker
                 .change_mirror(name, Kind::Plan(MirrorPlan { topics, withdrawn: std::mem::take(&mut withdrawn) }))
                 .await?;
@@ -108,73 +114,39 @@ impl Steward<'_> {
         Ok(())
     }
 
-    /// Of a promoted topic, they are where its own records may begin.
-    pub(super) async fn ends(self, topics: &[Tied<'_>]) -> Result<Ends> {
-        let copied = || topics.iter().filter(|tied| !tied.mirroring.is_promoted()).map(|tied| tied.topic);
-        let end_of = |topic: &str, partition| OffsetQuery {
-            topic: topic.into(),
-            partition,
-            seek: Seek::End.into(),
-            isolation: Isolation::Uncommitted.into(),
-            ..Default::default()
-        };
-        let queries =
-            copied().flat_map(|topic| topic.partitions.iter().map(|partition| end_of(&topic.name, partition.index)));
-        let request = ListOffsetsRequest { queries: queries.collect(), direct: false };
-        let found = Box::pin(self.node.call(&Caller::node(), request)).await?.offsets;
-        let mut found =
-            found.into_iter().map(|found| if found.error.is_none() { Offset(found.offset) } else { Offset::NONE });
-        let mut ends = Ends::from_iter(
-            copied().map(|topic| (topic.name.clone(), found.by_ref().take(topic.partitions.len()).collect())),
-        );
-        for Tied { topic, mirroring } in topics.iter().filter(|tied| tied.mirroring.is_promoted()) {
-            ends.insert(topic.name.clone(), mirroring.promoted_ends.clone());
-        }
-        Ok(ends)
-    }
-
-    /// Follows all that it can, and then fails if a later round may do better.
-    pub(super) async fn follow_groups(self, layout: &Layout) -> Result<Followed> {
-        let began = wall_ms();
-        let source = &self.link.source;
-        let answers =
-            join_all(layout.brokers.values().map(|address| source.ask(address, |broker| broker.groups()))).await;
-        let mut failure = answers.iter().find_map(|answer| answer.as_ref().err().cloned());
-        let groups = Vec::from_iter(answers.into_iter().flatten().flatten());
+    /// Makes quotas, users and the settings of groups follow. Returns whether the source may hide records or offsets.
+    pub(super) async fn take_inventory(self, layout: &Layout) -> Result<bool> {
         let image = self.node.image();
-        let topics = image
-            .topics_tied_to(&self.link.name)
-            .filter(|tied| !groups.is_empty() && plan::shares_offsets(*tied, layout));
-        let ends = self.ends(&Vec::from_iter(topics)).await?;
+        let mirror = image.mirror(&self.link.name)?;
+        let config = self.node.config();
+        let mut inventory = Inventory::new(&self.link.source, layout, mirror);
+        inventory.find_hidden().await?;
+        let mut belongings = inventory.belongings(&image, config).await?;
+        let Inventory { mut findings, hides_data, .. } = inventory;
+        let absent = plan::absent(&image, mirror, layout, &Selection::of(mirror)?);
+        findings.extend(
+            absent.iter().map(|name| Fate::StaysBehind.of(format!("topic {name}: the source does not show it"))),
+        );
 
-        let calls = Vec::from_iter(groups.into_iter().map(|group| self.follow_group(group, &ends)));
-        let mut outcomes = stream::iter(calls).buffer_unordered(GROUPS_AT_ONCE);
-        let mut followed = Followed::default();
-        while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(reads_here) => followed.groups += u32::from(reads_here),
-                Err(error) if error.code.is_retriable() => failure = Some(error),
-                Err(error) => followed.refusals.push(error.message),
+        if let Err(level) = image.allows_whole_mirrors() {
+            findings.push(held_back_by(level));
+        } else {
+            let mut trial = Draft::new(&image, 0);
+            let left_behind = trial.follow_belongings(Mirror::clone(mirror), &belongings, &config.policy);
+            findings.extend(left_behind.into_iter().map(|text| Fate::StaysBehind.of(text)));
+            if trial.finish().is_some() {
+                belongings.groups.retain(|one| {
+                    !one.values.is_empty() || image.groups_with_settings().any(|name| *name == one.group)
+                });
+                self.link.broker.change_mirror(&mirror.name, Kind::Belongings(belongings)).await?;
             }
         }
-        followed.refusals.sort();
-        followed.refusals.truncate(MAX_PROBLEMS);
-        failure.map_or(Ok(()), Err)?;
-        let mut round = self.link.round.lock();
-        round.groups = followed.groups;
-        round.groups_followed_at = Some(began);
-        Ok(followed)
-    }
-
-    /// Says whether the group reads any of the mirror's topics.
-    async fn follow_group(self, SourceGroup { name, offsets }: SourceGroup, ends: &Ends) -> Result<bool> {
-        let named = |cause: Error| Error { message: format!("group {name:?}: {cause}"), ..cause };
-        let offsets = plan::offsets(offsets.map_err(named)?, ends);
-        if offsets.is_empty() {
-            return Ok(false);
+        if let more @ 1.. = findings.len().saturating_sub(MAX_FINDINGS) {
+            findings.truncate(MAX_FINDINGS);
+            findings.push(Fate::StaysBehind.of(format!("{more} more, which `minikafka mirror check` lists")));
         }
-        Box::pin(self.node.follow_offsets(FollowOffsets { group: name.clone(), offsets })).await.map_err(named)?;
-        Ok(true)
+        self.link.round.lock().findings = findings;
+        Ok(hides_data)
     }
 
     pub(super) async fn follow_acls(self, layout: &Layout) -> Result<()> {

@@ -17,6 +17,10 @@ pub const PREFIXED: i8 = 4;
 pub const DENY: i8 = 2;
 pub const ALLOW: i8 = 3;
 
+/// A tagged field of our own in DescribeUserScramCredentials, which Kafka passes over. In the request it asks for what is
+/// stored of each password, and in a user's result it holds that, as an `ImportUsersRequest`.
+pub const CREDENTIALS_TAG: i32 = 19_787;
+
 fn pattern(acl: &Acl) -> i8 {
     if acl.prefixed { PREFIXED } else { LITERAL }
 }
@@ -163,6 +167,13 @@ pub async fn describe_users(
         names.extend(users.iter().map(|user| user.name.clone()));
     }
     let repeated = distinct(&mut names, String::clone);
+    let is_asked = request.unknown_tagged_fields.contains_key(&CREDENTIALS_TAG);
+    let mut exported = BTreeMap::<String, api::ImportUsersRequest>::new();
+    for credential in
+        is_asked.then(|| exchange.node.export_credentials(&exchange.caller)).into_iter().flatten().flatten()
+    {
+        exported.entry(credential.user.clone()).or_default().credentials.push(credential);
+    }
     let results = names.into_iter().map(|name| {
         let found = users
             .iter()
@@ -177,6 +188,11 @@ pub async fn describe_users(
             error_code: exchange.code(&found),
             error_message: message(&found),
             credential_infos: infos.collect(),
+            unknown_tagged_fields: exported
+                .remove(&name)
+                .map(|own| (CREDENTIALS_TAG, prost::Message::encode_to_vec(&own).into()))
+                .into_iter()
+                .collect(),
             user: text(name)
         })
     });

@@ -11,7 +11,7 @@ use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::Stamp;
 use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
-use minikafka_types::{LeaderEpoch, Result, ensure, error};
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
@@ -48,6 +48,7 @@ impl Replica {
             oldest_open: state.log.derived().transactions.open().map(|span| span.first_offset).min(),
             resumption: mirroring.resumption(self.key.index),
             is_in_doubt: mirroring.divergences.contains_key(&self.key.index),
+            is_outrun: false,
         })
     }
 
@@ -71,6 +72,16 @@ impl Replica {
         self.advance(state);
         self.plan_flushes(state);
         Ok(committed)
+    }
+
+    /// Gives up the records that the source has, unless the copy is stopped.
+    pub fn trim_as_source(self: &Arc<Self>, start: Offset, epoch: LeaderEpoch) {
+        let state = &mut *self.lock();
+        let is_copying = state.config.mirrored().is_some_and(|mirroring| mirroring.state() == MirrorState::Copying);
+        if is_copying && self.leading(state, Some(epoch)).is_ok() {
+            let start = start.min(state.log.high_watermark());
+            self.advance_start(state, start);
+        }
     }
 
     /// The offsets before the source's start are only held by empty batches, which go once they are committed.

@@ -1,10 +1,11 @@
-//! A mirror's source, over Kafka's protocol. Each request is in a version that Kafka 2.8 and 4.4 both have, and only reads.
+//! A mirror's source, over Kafka's protocol. Each request only reads.
 
+mod access;
 mod connection;
+mod coordinators;
 mod login;
 mod records;
 
-use super::access::{ALLOW, ANY, PREFIXED};
 use super::wire::{build, text};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,12 +16,16 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 use minikafka_mirror::*;
 use minikafka_node::{SourceBroker, Sources};
-use minikafka_types::api::{Acl, GroupOffset, MirrorSource};
+use minikafka_types::api::{Acl, MirrorSource, Quota, Resource};
+use minikafka_types::internal::FinishedTransaction;
 use minikafka_types::{Code, Result, error};
 use std::collections::BTreeMap;
 
 const TOPIC_RESOURCE: i8 = 2;
+const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
 const SET_ON_TOPIC: i8 = 1;
+const SET_ON_GROUP: i8 = 8;
 const BUILT_IN: i8 = 5;
 
 pub struct KafkaSources;
@@ -67,31 +72,13 @@ fn source_settings(result: &DescribeConfigsResult) -> Result<Vec<SourceSetting>>
     check(result.error_code, result.error_message.as_deref())?;
     let settings = result.configs.iter().filter_map(|config| {
         let origin = match config.config_source {
-            SET_ON_TOPIC => Origin::Topic,
+            SET_ON_TOPIC | SET_ON_GROUP => Origin::Own,
             BUILT_IN => Origin::BuiltIn,
             _ => Origin::Broker,
         };
         Some(SourceSetting { name: config.name.to_string(), value: config.value.as_ref()?.to_string(), origin })
     });
     Ok(settings.collect())
-}
-
-fn committed(answer: &OffsetFetchResponse) -> Result<Vec<GroupOffset>> {
-    check(answer.error_code, None)?;
-    let mut offsets = Vec::new();
-    for topic in &answer.topics {
-        for one in &topic.partitions {
-            check(one.error_code, None)?;
-            offsets.push(GroupOffset {
-                topic: topic.name.to_string(),
-                partition: one.partition_index,
-                offset: one.committed_offset,
-                metadata: one.metadata.as_deref().unwrap_or_default().into(),
-                ..Default::default()
-            });
-        }
-    }
-    Ok(offsets)
 }
 
 #[async_trait]
@@ -119,18 +106,27 @@ impl SourceBroker for KafkaBroker {
         })
     }
 
-    async fn settings(&mut self, topics: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {
-        let resource = |topic| {
+    async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {
+        let resource_type = match of {
+            SettingsOf::Topics | SettingsOf::Compaction => TOPIC_RESOURCE,
+            SettingsOf::Broker => BROKER_RESOURCE,
+            // Groups got their settings with KIP-848.
+            SettingsOf::Groups => {
+                self.connection.version_of::<ConsumerGroupHeartbeatRequest>(1..=1).map(|_| GROUP_RESOURCE)?
+            }
+        };
+        let keys = (of == SettingsOf::Compaction).then(|| Vec::from(settings::COMPACTION.map(text)));
+        let resource = |name| {
             build!(DescribeConfigsResource {
-                resource_type: TOPIC_RESOURCE,
-                resource_name: text(topic),
-                configuration_keys: None
+                resource_type: resource_type,
+                resource_name: text(name),
+                configuration_keys: keys.clone()
             })
         };
-        let request = build!(DescribeConfigsRequest { resources: topics.iter().map(resource).collect() });
+        let request = build!(DescribeConfigsRequest { resources: names.iter().map(resource).collect() });
         let answer = self.connection.ask(&request, 1..=4).await?;
         let found = answer.results.iter().map(|result| (result.resource_name.as_str(), source_settings(result)));
-        Ok(in_order(topics.iter().map(String::as_str), found))
+        Ok(in_order(names.iter().map(String::as_str), found))
     }
 
     async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>> {
@@ -141,47 +137,34 @@ impl SourceBroker for KafkaBroker {
         records::fetch(&mut self.connection, &wanted, limits).await
     }
 
-    /// It never asks for a group's coordinator, since that could make the source create its topic of offsets.
     async fn groups(&mut self) -> Result<Vec<SourceGroup>> {
-        let listed = self.connection.ask(&ListGroupsRequest::default(), 0..=4).await?;
-        check(listed.error_code, None)?;
-        let mut groups = Vec::new();
-        for group in
-            listed.groups.into_iter().filter(|group| !["share", "connect"].contains(&group.protocol_type.as_str()))
-        {
-            let name = group.group_id.to_string();
-            let answer = self
-                .connection
-                .ask(&build!(OffsetFetchRequest { group_id: group.group_id, topics: None }), 2..=7)
-                .await?;
-            groups.push(SourceGroup { name, offsets: committed(&answer) });
-        }
-        Ok(groups)
+        coordinators::groups(&mut self.connection).await
+    }
+
+    async fn groups_with_settings(&mut self) -> Result<Vec<String>> {
+        let request = build!(ListConfigResourcesRequest { resource_types: vec![GROUP_RESOURCE] });
+        let answer = self.connection.ask(&request, 1..=1).await?;
+        check(answer.error_code, None)?;
+        Ok(answer.config_resources.iter().map(|resource| resource.resource_name.to_string()).collect())
+    }
+
+    async fn transactions(&mut self) -> Result<Vec<FinishedTransaction>> {
+        coordinators::transactions(&mut self.connection).await
+    }
+
+    async fn denied(&mut self, resource: Resource, names: Vec<String>) -> Result<Vec<String>> {
+        access::denied(&mut self.connection, resource, names).await
     }
 
     async fn acls(&mut self) -> Result<Vec<Acl>> {
-        let request = build!(DescribeAclsRequest {
-            resource_type_filter: ANY,
-            resource_name_filter: None,
-            pattern_type_filter: ANY,
-            principal_filter: None,
-            host_filter: None,
-            operation: ANY,
-            permission_type: ANY,
-        });
-        let answer = self.connection.ask(&request, 1..=2).await?;
-        check(answer.error_code, answer.error_message.as_deref())?;
-        let acls = answer.resources.iter().flat_map(|resource| {
-            resource.acls.iter().map(|acl| Acl {
-                resource: resource.resource_type.into(),
-                name: resource.resource_name.to_string(),
-                prefixed: resource.pattern_type == PREFIXED,
-                principal: acl.principal.to_string(),
-                host: acl.host.to_string(),
-                operation: acl.operation.into(),
-                deny: acl.permission_type != ALLOW,
-            })
-        });
-        Ok(acls.collect())
+        access::acls(&mut self.connection).await
+    }
+
+    async fn quotas(&mut self) -> Result<Vec<Quota>> {
+        access::quotas(&mut self.connection).await
+    }
+
+    async fn users(&mut self) -> Result<Vec<SourceUser>> {
+        access::users(&mut self.connection).await
     }
 }

@@ -8,6 +8,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, FetchRequest, ListOffsetsRequest, TopicName};
 use minikafka_mirror::{Bounds, FetchLimits, Fetched, SourceFetch, SourcePartition};
+use minikafka_types::api::{AbortedTransaction, Isolation};
 use minikafka_types::{Offset, Result, ensure};
 use uuid::Uuid;
 
@@ -72,7 +73,10 @@ fn fetched(data: &PartitionData) -> Result<Fetched> {
         last_stable_offset: Offset(data.last_stable_offset),
         high_watermark: plausible(data.high_watermark)?,
     };
-    Ok(Fetched { bounds, batches: data.records.clone().unwrap_or_default() })
+    let aborted = data.aborted_transactions.iter().flatten();
+    let aborted =
+        aborted.map(|one| AbortedTransaction { producer_id: one.producer_id.0, first_offset: one.first_offset });
+    Ok(Fetched { bounds, batches: data.records.clone().unwrap_or_default(), aborted: aborted.collect() })
 }
 
 pub async fn fetch(
@@ -101,7 +105,7 @@ pub async fn fetch(
         max_wait_ms: limits.wait_ms as i32,
         min_bytes: 1,
         max_bytes: limits.bytes as i32,
-        isolation_level: READ_UNCOMMITTED,
+        isolation_level: if limits.isolation == Isolation::Committed { READ_COMMITTED } else { READ_UNCOMMITTED },
         topics: topics
             .map(|((id, name), partitions)| build!(FetchTopic { topic: name, topic_id: id, partitions: partitions }))
             .collect(),
