@@ -1,8 +1,10 @@
 use crate::args::Common;
-use crate::output::{done, line, table};
+use crate::kafka_metadata::Credentials;
+use crate::output::{done, line, note, table};
 use anyhow::{Result, ensure};
 use minikafka_client::api::*;
 use minikafka_types::scram::MECHANISMS;
+use minikafka_types::text::sample;
 use serde_json::{Value, json};
 use std::io::{BufRead, IsTerminal, Read};
 
@@ -13,6 +15,16 @@ pub enum Command {
     /// Create a user or change its password, which is the first line of stdin
     #[command(after_help = "Example:\n  minikafka user create billing < password.txt")]
     Create { name: String },
+    /// Create the SCRAM users of a Kafka cluster, with the passwords that they have there
+    #[command(after_help = "Example:\n  minikafka user import /var/lib/kafka/data/__cluster_metadata-0")]
+    Import {
+        /// Kafka's directory of metadata, files from it, or what kafka-dump-log --cluster-metadata-decoder prints. The oldest first
+        #[arg(required = true, value_name = "PATH")]
+        files: Vec<std::path::PathBuf>,
+        /// Also for users that exist here with other passwords
+        #[arg(long)]
+        replace: bool,
+    },
     /// List the users
     #[command(after_help = "Example:\n  minikafka user list --json")]
     List,
@@ -35,6 +47,29 @@ impl Command {
                 ensure!(!password.is_empty(), "the first line of stdin must be the password");
                 client.set_password(&name, password.trim_start_matches('\u{feff}')).await?;
                 done(as_json, json!({ "name": name }), format!("user {name} can log in"))
+            }
+            Self::Import { files, replace } => {
+                let mut found = Credentials::default();
+                files.iter().try_for_each(|path| found.read(path))?;
+                let credentials = found.into_vec();
+                ensure!(
+                    !credentials.is_empty(),
+                    "there is no SCRAM credential in that: give Kafka's directory __cluster_metadata-0, or what \
+         kafka-dump-log --cluster-metadata-decoder prints of it"
+                );
+                let ImportUsersResponse { imported, kept } =
+                    client.call(ImportUsersRequest { credentials, replace }).await?;
+                if !kept.is_empty() {
+                    note(format!(
+                        "warning: these keep the passwords that they have here, unless you add --replace: {}",
+                        sample(&kept)
+                    ));
+                }
+                done(
+                    as_json,
+                    json!({ "imported": imported, "kept": kept }),
+                    format!("imported {} users: {}", imported.len(), sample(&imported)),
+                )
             }
             Self::List => {
                 let names = client.call(ListUsersRequest {}).await?.users.into_iter().map(|user| user.name);

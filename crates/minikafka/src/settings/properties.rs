@@ -29,7 +29,7 @@ pub fn read_secrets(path: &Path) -> Result<Vec<(String, String)>> {
 }
 
 /// UTF-8, UTF-16 with a byte order mark, or else Latin-1, which is Java's own.
-fn decode(bytes: &[u8]) -> Result<String> {
+pub fn decode(bytes: &[u8]) -> Result<String> {
     let units = |read: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|unit| read(*unit)).collect::<Vec<_>>())
     };

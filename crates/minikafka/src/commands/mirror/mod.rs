@@ -1,6 +1,10 @@
+mod check;
+mod late;
 mod promote;
+mod reader;
 mod source;
 mod status;
+mod verify;
 
 use crate::args::{Common, amount, pair};
 use crate::output::{done, line, note};
@@ -16,20 +20,20 @@ use std::path::PathBuf;
     after_help = "Example:\n  minikafka mirror create old --from kafka1:9092\n  minikafka mirror status old\n  minikafka mirror promote old"
 )]
 pub enum Command {
+    /// Say what a mirror would bring, what it would not, and which broker settings differ. It changes nothing
+    #[command(after_help = "Example:\n  minikafka mirror check --from kafka1:9093 --from-config client.properties")]
+    Check {
+        #[command(flatten)]
+        plan: Plan,
+    },
     /// Begin to copy. The source is only read
     #[command(
         after_help = "Example:\n  minikafka mirror create old --from kafka1:9093 --from-config client.properties --topic 'orders.*'"
     )]
     Create {
         name: String,
-        /// Brokers of the source, as this cluster's brokers reach them
-        #[arg(long, required = true, value_name = "HOST:PORT[,...]", value_delimiter = ',', value_parser = address)]
-        from: Vec<String>,
         #[command(flatten)]
-        terms: Terms,
-        /// Copy the source's ACLs too
-        #[arg(long)]
-        acls: bool,
+        plan: Plan,
     },
     /// Change a mirror, and leave the rest of it as it is
     #[command(
@@ -45,6 +49,9 @@ pub enum Command {
         /// Let a topic setting follow the source again
         #[arg(long, value_name = "KEY")]
         unset: Vec<String>,
+        /// Let groups follow again, although the source has records from after the promotion
+        #[arg(long)]
+        accept_late: bool,
     },
     /// List the mirrors
     #[command(after_help = "Example:\n  minikafka mirror list")]
@@ -52,25 +59,65 @@ pub enum Command {
     /// Show how far each topic is copied, and what stops it
     #[command(after_help = "Example:\n  minikafka mirror status old --json")]
     Status { name: String },
+    /// Compare every committed record of the copies with the source's
+    #[command(after_help = "Example:\n  minikafka mirror verify old")]
+    Verify {
+        name: String,
+        #[command(flatten)]
+        only: Only,
+    },
     /// Wait until nothing is left to copy, and then take writes
     #[command(after_help = "Example:\n  minikafka mirror promote old\n  minikafka mirror promote old --topic orders")]
     Promote {
         name: String,
-        /// Only this topic. Can be repeated
-        #[arg(long = "topic", value_name = "TOPIC")]
-        topics: Vec<String>,
+        #[command(flatten)]
+        only: Only,
+        /// Go ahead although the source hides topics or groups from the mirror's user
+        #[arg(long)]
+        leave_hidden: bool,
         /// Go ahead with what is here, as when the source is gone. Open transactions are aborted
         #[arg(long)]
         force: bool,
+    },
+    /// Print the records that the source has got since the promotion, as `consume --json` does
+    #[command(
+        after_help = "Example:\n  minikafka mirror late old --topic orders | minikafka produce orders --input json"
+    )]
+    Late {
+        name: String,
+        #[command(flatten)]
+        only: Only,
     },
     /// Forget a mirror and its password. Its topics stay
     #[command(after_help = "Example:\n  minikafka mirror delete old")]
     Delete {
         name: String,
-        /// Also if topics are not promoted. They take writes as they are
+        /// Also if the source has late records, or if topics are not promoted, which then take writes as they are
         #[arg(long)]
         force: bool,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Only {
+    /// Only these topics
+    #[arg(long = "topic", value_name = "TOPIC[,...]", value_delimiter = ',')]
+    topics: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Plan {
+    /// Brokers of the source, as this cluster's brokers reach them
+    #[arg(long, required = true, value_name = "HOST:PORT[,...]", value_delimiter = ',', value_parser = address)]
+    from: Vec<String>,
+    #[command(flatten)]
+    terms: Terms,
+    /// Copy the source's ACLs too
+    #[arg(long)]
+    acls: bool,
+    /// Put this in front of each copy's name, to restore topics beside those that are in use
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -78,9 +125,12 @@ pub struct Terms {
     /// A Kafka client properties file, for TLS and SASL at the source. MINIKAFKA_SOURCE_PASSWORD overrides its password
     #[arg(long, value_name = "FILE")]
     from_config: Option<PathBuf>,
-    /// Only topics whose whole name matches. Can be repeated [default: all but internal ones]
+    /// Only topics whose whole name matches. Give several with commas [default: all but internal ones]
     #[arg(long = "topic", value_name = "REGEX")]
     patterns: Vec<String>,
+    /// Leave out topics whose whole name matches
+    #[arg(long = "exclude", value_name = "REGEX")]
+    exclusions: Vec<String>,
     /// Bytes a second for each broker, such as 20M. 0 is no limit
     #[arg(long, value_name = "RATE", value_parser = rate)]
     throttle: Option<u64>,
@@ -94,11 +144,28 @@ fn rate(text: &str) -> Result<u64, String> {
     rate.map(|rate| rate as u64).ok_or_else(|| "expected 0, or at least 1K".into())
 }
 
-impl Terms {
-    fn topic_regex(&self) -> Option<String> {
-        (!self.patterns.is_empty()).then(|| self.patterns.join("|"))
-    }
+fn any_of(patterns: &[String]) -> Option<String> {
+    (!patterns.is_empty()).then(|| patterns.join("|"))
+}
 
+impl Plan {
+    fn request(self, name: String) -> Result<CreateMirrorRequest> {
+        let Self { from, terms, acls, prefix } = self;
+        Ok(CreateMirrorRequest {
+            name,
+            source: Some(source::read(from, terms.from_config.as_deref())?),
+            topic_regex: any_of(&terms.patterns).unwrap_or_default(),
+            exclude_regex: any_of(&terms.exclusions).unwrap_or_default(),
+            prefix: prefix.unwrap_or_default(),
+            bytes_per_second: terms.throttle.unwrap_or(0),
+            acls,
+            configs: terms.configs.into_iter().collect(),
+            retry_token: minikafka_runtime::random() | 1,
+        })
+    }
+}
+
+impl Terms {
     async fn alteration(self, client: &Client, name: &str, mut from: Vec<String>) -> Result<AlterMirrorRequest> {
         if from.is_empty() && self.from_config.is_some() {
             from = status::describe(client, name).await?.brokers;
@@ -106,10 +173,11 @@ impl Terms {
         Ok(AlterMirrorRequest {
             name: name.into(),
             source: (!from.is_empty()).then(|| source::read(from, self.from_config.as_deref())).transpose()?,
-            topic_regex: self.topic_regex(),
+            topic_regex: any_of(&self.patterns),
+            exclude_regex: any_of(&self.exclusions),
             bytes_per_second: self.throttle,
             set: self.configs.into_iter().collect(),
-            unset: Vec::new(),
+            ..Default::default()
         })
     }
 }
@@ -120,6 +188,9 @@ async fn create(client: &Client, request: CreateMirrorRequest, as_json: bool) ->
     let mirror = status::describe(client, &name).await?;
     for topic in mirror.topics_in(MirrorState::Refused) {
         note(format!("warning: topic {} is not copied: {}", topic.name, topic.reason));
+    }
+    if mirror.topics.is_empty() && !mirror.topic_regex.is_empty() {
+        note(format!("warning: no topic that the source shows matches {}", mirror.topic_regex));
     }
     let text = format!(
         "created mirror {name}; topics: {}. `minikafka mirror status {name}` shows its progress",
@@ -133,20 +204,15 @@ impl Command {
         let client = common.connect().await?;
         let as_json = common.json;
         match self {
-            Self::Create { name, from, terms, acls } => {
-                let request = CreateMirrorRequest {
-                    name,
-                    source: Some(source::read(from, terms.from_config.as_deref())?),
-                    topic_regex: terms.topic_regex().unwrap_or_default(),
-                    bytes_per_second: terms.throttle.unwrap_or(0),
-                    acls,
-                    configs: terms.configs.into_iter().collect(),
-                    retry_token: minikafka_runtime::random() | 1,
-                };
-                create(&client, request, as_json).await?;
-            }
-            Self::Alter { name, from, terms, unset } => {
-                client.call(AlterMirrorRequest { unset, ..terms.alteration(&client, &name, from).await? }).await?;
+            Self::Check { plan } => check::run(&client, plan.request(String::new())?, as_json).await?,
+            Self::Create { name, plan } => create(&client, plan.request(name)?, as_json).await?,
+            Self::Verify { name, only } => verify::run(&client, &name, &only.topics, as_json).await?,
+            Self::Late { name, only } => late::run(&client, &name, &only.topics).await?,
+            Self::Alter { name, from, terms, unset, accept_late } => {
+                let accept_late = accept_late.then_some(true);
+                client
+                    .call(AlterMirrorRequest { unset, accept_late, ..terms.alteration(&client, &name, from).await? })
+                    .await?;
                 done(as_json, json!({ "name": name }), format!("altered mirror {name}"))?;
             }
             Self::List => match client.call(DescribeMirrorsRequest::default()).await?.mirrors {
@@ -157,8 +223,9 @@ impl Command {
                 mirror if as_json => line(status::json(&mirror))?,
                 mirror => status::print(&mirror)?,
             },
-            Self::Promote { name, topics, force } => {
-                promote::run(&client, PromoteMirrorRequest { name, topics, force }, common).await?
+            Self::Promote { name, only, force, leave_hidden } => {
+                promote::run(&client, PromoteMirrorRequest { name, topics: only.topics, force, leave_hidden }, common)
+                    .await?
             }
             Self::Delete { name, force } => {
                 match client.call(DeleteMirrorRequest { name: name.clone(), force }).await {

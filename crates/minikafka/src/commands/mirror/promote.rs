@@ -60,7 +60,14 @@ pub async fn run(client: &Client, request: PromoteMirrorRequest, common: &Common
         sleep_ms(PAUSE_MS).await;
     };
     bar.finish_and_clear();
-    let warnings = [shown(&response.holdups), response.warnings].concat();
+    let mut warnings = [shown(&response.holdups), response.warnings].concat();
+    if !response.holdups.is_empty() {
+        warnings.push(format!(
+            "a transaction that the source committed within the lag may be here in part; while the source answers, \
+         `minikafka mirror late {}` prints what is missing",
+            request.name
+        ));
+    }
     warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     let text = match response.topics.is_empty() {
         true => "no topic was left to promote".into(),

@@ -34,6 +34,7 @@ fn topic_json(topic: &MirroredTopic) -> Value {
         "name": topic.name,
         "state": topic.state().name(),
         "reason": topic.reason,
+    "late_records": topic.late_records,
         "lag_records": topic.lag_records(),
         "lag_seconds": seconds(topic.lag_ms()),
         "partitions": Value::from_iter(topic.partitions.iter().map(partition)),
@@ -56,7 +57,13 @@ pub fn json(mirror: &MirrorInfo) -> Value {
         "lag_seconds": seconds(mirror.lag_ms()),
         "groups": mirror.groups,
         "groups_followed_at": mirror.groups_followed_at,
-        "problems": mirror.problems,
+        "groups_wait_for": Some(&mirror.groups_wait_for).filter(|topic| !topic.is_empty()),
+    "exclude_regex": mirror.exclude_regex,
+    "prefix": mirror.prefix,
+    "late_records": mirror.late_records(),
+    "late_topics": mirror.late_topics,
+    "findings": super::check::json(&mirror.findings),
+    "problems": mirror.problems,
         "topics": Value::from_iter(mirror.topics.iter().map(topic_json)),
     })
 }
@@ -104,14 +111,25 @@ pub fn print(mirror: &MirrorInfo) -> std::io::Result<()> {
         )?;
     }
     let followed = mirror.groups_followed_at.map(|time| format!("{} followed {}", mirror.groups, ago(Some(time))));
-    say("groups", followed.unwrap_or("not followed yet".into()))?;
+    let waiting = Some(&mirror.groups_wait_for).filter(|topic| !topic.is_empty());
+    let waiting = waiting.map(|topic| format!("; they wait for the copy of {topic}, which may hold their output"));
+    say("groups", followed.unwrap_or("not followed yet".into()) + &waiting.unwrap_or_default())?;
+    for (label, text) in [("excluded", &mirror.exclude_regex), ("prefix", &mirror.prefix)] {
+        if !text.is_empty() {
+            say(label, text.clone())?;
+        }
+    }
     if mirror.bytes_per_second > 0 {
         say("throttle", format!("{}/s for each broker", bytes(mirror.bytes_per_second)))?;
     }
     if !mirror.configs.is_empty() {
         say("overrides", list(mirror.configs.iter().map(|(key, value)| format!("{key}={value}"))))?;
     }
-    mirror.problems.iter().try_for_each(|problem| say("problem", problem.clone()))?;
+    mirror.problems.iter().chain(&mirror.latecomers()).try_for_each(|problem| say("problem", problem.clone()))?;
+    if mirror.latecomers().is_some() && !mirror.groups_wait_for.is_empty() {
+        say("", format!("groups follow again after `minikafka mirror alter {} --accept-late`", mirror.name))?;
+    }
+    mirror.findings.iter().try_for_each(super::check::print)?;
     line("")?;
     let row = |topic: &MirroredTopic| {
         [
