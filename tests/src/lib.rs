@@ -7,6 +7,7 @@ pub mod floods;
 pub mod grpc;
 pub mod history;
 pub mod jobs;
+pub mod kept_epoch;
 pub mod oracle;
 pub mod processes;
 pub mod secured;

@@ -5,6 +5,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Read, Write};
 
 pub struct Issuer {
     key_id: String,
@@ -53,4 +54,29 @@ pub fn settings(url: &str) -> Vec<String> {
         "sasl.oauthbearer.clock.skew.seconds=0",
     ];
     fixed.map(String::from).into_iter().chain([format!("sasl.oauthbearer.jwks.endpoint.url={url}")]).collect()
+}
+
+/// An answer for [`serve`].
+pub fn found(body: &impl ToString) -> String {
+    let body = body.to_string();
+    format!("200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+/// Serves HTTP on loopback, and returns its address. `answer` is given each request whole.
+pub fn serve(answer: impl Fn(&str) -> String + Send + 'static) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&socket);
+            let head =
+                Vec::from_iter(reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+            let length =
+                head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+            let mut request = head.join("\n") + "\n\n";
+            let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
+            let _ = write!(socket, "HTTP/1.1 {}", answer(&request));
+        }
+    });
+    address
 }

@@ -84,7 +84,7 @@ async fn run(source: Arc<World>, copy: Arc<World>) {
 async fn promote_outrun(copy: &Client) -> Vec<String> {
     let stopped = until(120_000, async || {
         let attempt =
-            PromoteMirrorRequest { name: "m".into(), topics: FLEETING.map(String::from).into(), force: false };
+            PromoteMirrorRequest { name: "m".into(), topics: FLEETING.map(String::from).into(), ..Default::default() };
         if copy.call(attempt).await.is_ok_and(|response| response.promoted) {
             return Ok(Vec::new());
         }
@@ -101,7 +101,11 @@ async fn promote_outrun(copy: &Client) -> Vec<String> {
         assert!(FLEETING.contains(&name.as_str()) && reason.contains("the end of the transaction"), "{name}: {reason}");
     }
     let mut outrun = Vec::from_iter(stopped.into_iter().map(|topic| topic.name));
-    copy.call(PromoteMirrorRequest { name: "m".into(), topics: outrun.clone(), force: true }).await.unwrap();
+    // What the source has beyond a stopped copy would hold the groups' offsets back for ever.
+    copy.call(AlterMirrorRequest { name: "m".into(), accept_late: Some(true), ..Default::default() }).await.unwrap();
+    copy.call(PromoteMirrorRequest { name: "m".into(), topics: outrun.clone(), force: true, leave_hidden: false })
+        .await
+        .unwrap();
     outrun.extend(Box::pin(promote_outrun(copy)).await);
     outrun
 }

@@ -7,11 +7,13 @@ mod mirrored_run;
 mod net;
 mod random_run;
 mod source;
+mod standby_run;
 mod world;
 
 pub use mirrored_run::{create_mirror, mirrored_run, promote};
 pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
+pub use standby_run::standby_run;
 pub use world::World;
 
 use crate::Shape;

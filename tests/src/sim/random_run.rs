@@ -17,10 +17,13 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 const FAULTS: usize = 14;
 
-/// Every tenth seed has two clusters.
+/// Three seeds in twenty have two clusters.
 pub fn random_run(seed: u64) -> Trace {
     if seed % 10 == 9 {
         return super::mirrored_run(seed);
+    }
+    if seed % 20 == 14 {
+        return super::standby_run(seed);
     }
     simulate(seed, if seed.is_multiple_of(3) { Shape::Split } else { Shape::Combined }, run)
 }

@@ -6,6 +6,7 @@ use minikafka_mirror::*;
 use minikafka_node::{SourceBroker, Sources};
 use minikafka_runtime::Duplex;
 use minikafka_types::api::*;
+use minikafka_types::internal::FinishedTransaction;
 use minikafka_types::rpc::{Call, Request, Response};
 use minikafka_types::{Error, Offset, Result, error};
 use std::sync::Arc;
@@ -26,6 +27,10 @@ impl Session {
     async fn call<C: Call>(&mut self, request: C) -> Result<C::Response> {
         let _ = self.0.sender.send(request.into()).await;
         C::unwrap(self.0.receiver.recv().await.ok_or_else(|| error!(Network, "the connection closed"))??)
+    }
+
+    fn if_open<T>(&self, answers: T) -> Result<T> {
+        if self.0.receiver.is_closed() { Err(error!(Network, "the connection closed")) } else { Ok(answers) }
     }
 
     async fn offset(&mut self, of: &SourcePartition, seek: Seek, isolation: Isolation) -> Result<Offset> {
@@ -52,7 +57,7 @@ impl Session {
 
 fn source_setting(setting: SettingValue) -> SourceSetting {
     let origin = match setting.source() {
-        SettingSource::Topic => Origin::Topic,
+        SettingSource::Topic | SettingSource::Group => Origin::Own,
         SettingSource::Default => Origin::BuiltIn,
         _ => Origin::Broker,
     };
@@ -78,13 +83,20 @@ impl SourceBroker for Session {
         Ok(Layout { cluster_id, brokers, topics: topics.into_iter().map(described).collect() })
     }
 
-    async fn settings(&mut self, topics: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {
+    async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {
         let mut answers = Vec::new();
-        for topic in topics {
-            let described = self.call(DescribeSettingsRequest { topic, ..Default::default() }).await;
+        for name in names {
+            let request = match of {
+                SettingsOf::Topics | SettingsOf::Compaction => {
+                    DescribeSettingsRequest { topic: name, ..Default::default() }
+                }
+                SettingsOf::Groups => DescribeSettingsRequest { group: Some(name), ..Default::default() },
+                SettingsOf::Broker => DescribeSettingsRequest::default(),
+            };
+            let described = self.call(request).await;
             answers.push(described.map(|described| described.settings.into_iter().map(source_setting).collect()));
         }
-        Ok(answers)
+        self.if_open(answers)
     }
 
     async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>> {
@@ -92,7 +104,7 @@ impl SourceBroker for Session {
         for partition in &partitions {
             answers.push(self.bounds_of(partition).await);
         }
-        if self.0.receiver.is_closed() { Err(error!(Network, "the connection closed")) } else { Ok(answers) }
+        self.if_open(answers)
     }
 
     /// By name, as from a Kafka before 3.1.
@@ -109,7 +121,7 @@ impl SourceBroker for Session {
             max_wait_ms: limits.wait_ms,
             max_bytes: limits.bytes,
             min_bytes: 1,
-            isolation: Isolation::Uncommitted.into(),
+            isolation: limits.isolation.into(),
             as_stored: true,
             rack: String::new(),
         };
@@ -119,6 +131,7 @@ impl SourceBroker for Session {
             Error::check(part.error).map(|()| Fetched {
                 bounds: Bounds { start, last_stable_offset, high_watermark },
                 batches: part.batches,
+                aborted: part.aborted,
             })
         };
         Ok(self.call(request).await?.partitions.into_iter().map(fetched).collect())
@@ -126,16 +139,47 @@ impl SourceBroker for Session {
 
     async fn groups(&mut self) -> Result<Vec<SourceGroup>> {
         let mut groups = Vec::new();
-        for GroupInfo { group, .. } in
-            self.call(ListGroupsRequest { details: false, local: true, ..Default::default() }).await?.groups
-        {
-            let offsets = self.call(FetchOffsetsRequest { group: group.clone() }).await.map(|found| found.offsets);
-            groups.push(SourceGroup { name: group, offsets });
+        for info in self.call(ListGroupsRequest { details: true, local: true, ..Default::default() }).await?.groups {
+            let is_share = info.kind() == GroupKind::Share;
+            let offsets = match is_share {
+                true => Ok(info.offsets),
+                false => self.call(FetchOffsetsRequest { group: info.group.clone() }).await.map(|found| found.offsets),
+            };
+            groups.push(SourceGroup { name: info.group, is_share, offsets });
         }
-        Ok(groups)
+        self.if_open(groups)
+    }
+
+    async fn groups_with_settings(&mut self) -> Result<Vec<String>> {
+        Err(error!(UnsupportedVersion, "as in Kafka 4.0, they are not listed"))
+    }
+
+    async fn transactions(&mut self) -> Result<Vec<FinishedTransaction>> {
+        let listed = self.call(ListTransactionsRequest { local: true, ..Default::default() }).await?.transactions;
+        let finished = listed.into_iter().filter_map(|info| {
+            let is_committed = info.state() == TransactionState::CompleteCommit;
+            let has_ended = is_committed || info.state() == TransactionState::CompleteAbort;
+            let ProducerIdentity { transactional_id, producer_id, epoch } = info.producer.filter(|_| has_ended)?;
+            Some(FinishedTransaction { transactional_id, producer_id, producer_epoch: epoch, is_committed })
+        });
+        Ok(finished.collect())
+    }
+
+    /// The simulator has no ACLs.
+    async fn denied(&mut self, _: Resource, _: Vec<String>) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     async fn acls(&mut self) -> Result<Vec<Acl>> {
         Ok(self.call(ListAclsRequest {}).await?.acls)
+    }
+
+    async fn quotas(&mut self) -> Result<Vec<Quota>> {
+        Ok(self.call(ListQuotasRequest {}).await?.quotas)
+    }
+
+    async fn users(&mut self) -> Result<Vec<SourceUser>> {
+        let users = self.call(ListUsersRequest {}).await?.users;
+        Ok(users.into_iter().map(|user| SourceUser { name: user.name, credentials: Vec::new() }).collect())
     }
 }

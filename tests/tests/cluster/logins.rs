@@ -10,7 +10,6 @@ use minikafka_tests::connection::Connection;
 use minikafka_tests::secured;
 use minikafka_tests::tokens::{self, Issuer};
 use serde_json::json;
-use std::io::{BufRead, BufReader, Write};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -102,16 +101,8 @@ async fn only_a_sound_token_logs_in_on_any_protocol() {
 async fn a_login_runs_out_unless_it_is_renewed_and_keys_can_rotate() {
     let [old, new] = ["old", "new"].map(Issuer::new);
     let keys = Arc::new(Mutex::new(old.keys.clone()));
-    let provider = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/keys", provider.local_addr().unwrap());
     let served = keys.clone();
-    std::thread::spawn(move || {
-        for mut socket in provider.incoming().flatten() {
-            BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
-            let body = served.lock().unwrap();
-            let _ = write!(socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        }
-    });
+    let url = tokens::serve(move |_| tokens::found(&*served.lock().unwrap()));
     let cluster = start(&url, &[]).await;
     let [mut renewing, mut idle, mut turncoat] = [(); 3].map(|()| Connection::to(&cluster.address(1)));
     let brief = old.token("ann", 6, json!({}));
@@ -188,4 +179,26 @@ async fn the_last_super_user_is_not_deleted_and_comes_back_if_it_is_gone() {
     cluster.settings.push("super.users=".into());
     cluster.start_all().await;
     assert_eq!(cluster.json("user list"), json!([{ "name": "admin" }, { "name": "ann" }]));
+}
+
+#[tokio::test]
+async fn keys_are_fetched_through_a_redirect_and_read_as_java_writes_them() {
+    use base64::{Engine, prelude::BASE64_URL_SAFE};
+    use jsonwebtoken::{Algorithm, EncodingKey, Header};
+    let openssl =
+        |words: &str, input: &[u8]| succeeded(run(std::process::Command::new("openssl").args(words.split(' ')), input));
+    let private = openssl("genrsa 2048", b"");
+    let hex = String::from_utf8(openssl("rsa -noout -modulus", &private)).unwrap().trim().replace("Modulus=", "00");
+    let modulus = Vec::from_iter((0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()));
+    let keys = json!({ "keys": [{ "kty": "RSA", "n": BASE64_URL_SAFE.encode(modulus), "e": "AQAB" }] });
+    let provider = tokens::serve(move |request| match request.starts_with("GET /moved ") {
+        true => tokens::found(&keys),
+        false => "302 Found\r\nLocation: /moved\r\nContent-Length: 0\r\n\r\n".into(),
+    });
+
+    let cluster = start(&format!("{provider}/keys"), &[]).await;
+    let claims = json!({ "sub": "ann", "iss": "us", "aud": "kafka", "exp": minikafka_runtime::wall_ms() / 1000 + 600 });
+    let key = EncodingKey::from_rsa_der(&openssl("rsa -traditional -outform DER", &private));
+    let token = jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key).unwrap();
+    assert_eq!(with_token(&mut Connection::to(&cluster.address(1)), &token).error_code, 0);
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 const PASSWORD: &str = "a=very,secret word";
 
-async fn status_where(cluster: &Cluster, wanted: impl Fn(&Value) -> bool) {
+pub async fn status_where(cluster: &Cluster, wanted: impl Fn(&Value) -> bool) {
     until(60_000, async || {
         Some(cluster.json("mirror status old"))
             .filter(|status| !wanted(status))
@@ -91,12 +91,15 @@ async fn a_reader_s_rights_are_enough_and_its_password_shows_nowhere() {
         copy.command(&format!("mirror {verb} --from {} --from-config {}", source.address(1), file.display()))
     };
     fails_with(&mut command("create old", "SCRAM-SHA-512", "guess"), b"", "password is wrong");
-    fails_with(&mut command("create old", "GSSAPI", PASSWORD), b"", "SCRAM-SHA-512");
+    fails_with(&mut command("create old", "GSSAPI", PASSWORD), b"", "\"GSSAPI\" is not supported");
     copy.refuses(&format!("mirror create old --from {}", source.address(1)), b"", "security.protocol");
     succeeded(run(&mut command("create old --acls", "SCRAM-SHA-512", PASSWORD), b""));
     for mechanism in ["PLAIN", "SCRAM-SHA-256"] {
         succeeded(run(&mut command("alter old", mechanism, PASSWORD), b""));
     }
+    copy.refuses("mirror promote old", b"", "hides topics or groups");
+    assert!(copy.text("mirror status old").contains("hidden    any topics that no ACL names"));
+    copy.text("mirror alter old --topic orders");
     assert_eq!(copy.json("mirror promote old")["promoted"], json!(["orders"]));
     assert_eq!(copy.text("consume orders -e"), "a\nb\n");
     assert_eq!(copy.json("acl list"), source.json("acl list"));

@@ -73,3 +73,21 @@ async fn a_profile_names_a_cluster() {
     cluster.text("profile delete prod");
     assert_eq!(cluster.json("profile list"), json!([]));
 }
+
+#[tokio::test]
+async fn a_timestamp_or_a_user_that_would_be_misread_is_understood_or_named() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create t");
+    cluster.refuses("produce t --input json", br#"{"value":"a","timestamp":1798550000}"#, "for seconds");
+    let old = r#"{"value":"a","timestamp":1500000000000}"#;
+    let said = run(&mut cluster.command("produce t --input json"), old.as_bytes()).stderr;
+    assert!(String::from_utf8(said).unwrap().contains("can be deleted at once"));
+    assert!(
+        cluster.http_request(1, "POST /v1/topics/t/records", &[], old).contains("warning: 199 - \"a record is dated")
+    );
+
+    cluster.text("quota set --for-user User:ann producer_byte_rate=10MB");
+    let quota = serde_json::json!({ "entity": { "user": "ann" }, "quotas": { "producer_byte_rate": 10_485_760.0 } });
+    assert_eq!(cluster.json("quota list")[0], quota);
+    cluster.text("quota remove --for-user User:ann");
+}

@@ -3,7 +3,9 @@
 use super::*;
 use minikafka_client::Code;
 use minikafka_runtime::{now_ms, sleep_ms};
-use minikafka_tests::sim::{MIRROR, beside, create_mirror, mirrored_run, promote, simulate_accepting_loss};
+use minikafka_tests::sim::{
+    MIRROR, beside, create_mirror, mirrored_run, promote, simulate_accepting_loss, standby_run,
+};
 use minikafka_tests::topic;
 use minikafka_types::guards::{Guard, proven_by};
 
@@ -56,7 +58,7 @@ impl Pair {
     }
 
     async fn try_promote(&self, force: bool) -> Result<PromoteMirrorResponse> {
-        self.here.call(PromoteMirrorRequest { name: "m".into(), topics: Vec::new(), force }).await
+        self.here.call(PromoteMirrorRequest { name: "m".into(), force, ..Default::default() }).await
     }
 
     async fn offset_here(&self, group: &str, expected: i64) {
@@ -80,6 +82,60 @@ fn random_faults_on_both_sides_change_no_offset() {
     for seed in 0..4 {
         let _ = mirrored_run(seed);
     }
+}
+
+#[test]
+fn a_forced_promotion_skips_no_input_whose_output_is_missing() {
+    proven_by(Guard::FollowAfterOutputs, "its output is missing", || (0..2).for_each(|seed| drop(standby_run(seed))));
+}
+
+#[test]
+fn a_long_absence_brings_no_deleted_key_back() {
+    proven_by(Guard::StopWhenOutrun, "the live keys differ", || (6..9).for_each(|seed| drop(standby_run(seed))));
+}
+
+#[test]
+fn a_compacted_copy_goes_on_through_short_absences_however_old_it_is() {
+    pair(async |pair| {
+        let configs = [("cleanup.policy", "compact"), ("delete.retention.ms", "60000"), ("segment.bytes", "1024")];
+        pair.there.create_topic_with(topic("keyed", 1, &configs)).await.unwrap();
+        let overwrite = async || {
+            for _ in 0..40 {
+                let records = vec![Record { key: Some("k".into()), ..record("v") }];
+                pair.there.call(ProduceRequest { topic: "keyed".into(), records, ..write_of("") }).await.unwrap();
+            }
+        };
+        overwrite().await;
+        pair.mirror().await;
+        sleep_ms(100_000).await;
+        for id in pair.copy.ids() {
+            pair.copy.kill(id);
+        }
+        overwrite().await;
+        sleep_ms(20_000).await;
+        assert!(read_all(&pair.there, "keyed", 0).await.unwrap().len() < 40);
+        pair.copy.settle().await;
+        pair.topic_where("keyed", |topic| topic.partitions.first().is_some_and(|one| one.end_offset == 80)).await;
+    });
+}
+
+#[test]
+fn a_forced_promotion_first_copies_the_rest_of_a_transaction_from_a_source_that_answers() {
+    pair(async |pair| {
+        pair.there.create_topic_with(pinned("bulk", &[2], &[])).await.unwrap();
+        pair.mirror().await;
+        pair.here
+            .call(AlterMirrorRequest { name: "m".into(), bytes_per_second: Some(1024), ..Default::default() })
+            .await
+            .unwrap();
+        let mut producer = pair.there.transactional_producer("both", Default::default()).await.unwrap();
+        for topic in ["bulk"; 300].into_iter().chain(["t"]) {
+            producer.topic(topic).await.unwrap().send(record(&"x".repeat(900))).await.unwrap().await.unwrap();
+        }
+        producer.commit().await.unwrap();
+        assert!(pair.try_promote(true).await.unwrap().promoted);
+        assert_eq!((values(&pair.here).await.len(), read_all(&pair.here, "bulk", 0).await.unwrap().len()), (3, 300));
+    });
 }
 
 #[test]
@@ -129,13 +185,15 @@ fn topics_partitions_and_settings_follow_and_a_name_that_is_taken_is_refused() {
 }
 
 #[test]
-fn a_start_above_zero_is_kept_and_a_later_trim_deletes_nothing_here() {
+fn a_start_above_zero_is_kept_and_a_later_trim_deletes_nothing_in_a_backup_alone() {
     pair(async |pair| {
         let trim =
             async |before| pair.there.call(TrimRequest { topic: "t".into(), partition: 0, before }).await.unwrap();
         trim(1).await;
         pair.mirror().await;
         assert_eq!(pair.here.offsets("t", &[0], Seek::Start, 0).await.unwrap(), [1]);
+        let set = [("retention.ms".into(), "-1".into())].into();
+        pair.here.call(AlterMirrorRequest { name: "m".into(), set, ..Default::default() }).await.unwrap();
 
         pair.source.split(&[MIRROR], &[1, 2, 3]);
         pair.source.break_connections(MIRROR);
@@ -146,6 +204,13 @@ fn a_start_above_zero_is_kept_and_a_later_trim_deletes_nothing_here() {
         pair.copied_to(4).await;
         assert_eq!(values(&pair.here).await, ["b", "d"]);
         pair.topic_where("t", |topic| topic.reason.contains("before they were copied")).await;
+
+        pair.here
+            .call(AlterMirrorRequest { name: "m".into(), unset: vec!["retention.ms".into()], ..Default::default() })
+            .await
+            .unwrap();
+        pair.topic_where("t", |topic| topic.partitions[0].start_offset == 3).await;
+        assert_eq!(values(&pair.here).await, ["d"]);
     });
 }
 
