@@ -9,7 +9,7 @@ use crate::{Bounds, Fetched, OpenTransactions};
 use bytes::Bytes;
 use minikafka_types::api::Done;
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::{Divergence, Resumption, copy_report::Finding};
+use minikafka_types::internal::{Divergence, ProducerIdAndEpoch, Resumption, copy_report::Finding};
 use minikafka_types::{Code, LeaderEpoch, Offset, Result, ensure};
 
 /// The copy, as its leader has it.
@@ -99,6 +99,11 @@ impl Copier {
     /// Whether the source has shown that it goes on from the copy, so that what it says of its log holds for that too.
     pub fn is_in_step(&self) -> bool {
         matches!(self.stage, Stage::Copying)
+    }
+
+    /// For [`crate::RecentCommits`].
+    pub fn take_commits(&mut self) -> Vec<ProducerIdAndEpoch> {
+        std::mem::take(&mut self.open.commits)
     }
 
     pub fn next(&self) -> Next {

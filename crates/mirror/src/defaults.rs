@@ -34,6 +34,8 @@ const SAFETY: &[&str] = &[
     "log.flush.interval.messages",
     "log.flush.interval.ms",
     "min.insync.replicas",
+    "offsets.topic.replication.factor",
+    "transaction.state.log.replication.factor",
     "unclean.leader.election.enable",
 ];
 

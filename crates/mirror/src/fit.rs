@@ -106,7 +106,7 @@ impl<'a> Fitting<'a> {
                 open.on_gap(offsets.start);
                 None
             }
-            Piece::Batch(batch) => open.on_batch(&batch.header),
+            Piece::Batch(batch) => open.on_batch(&batch.header, batch.data),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The rules for copying another cluster at the same offsets. There is no clock or I/O here.
 
+mod commits;
 mod committed;
 pub mod comparison;
 mod copier;
@@ -19,6 +20,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub use commits::RecentCommits;
 pub use copier::{Copier, Held, Next, Outcome};
 pub use currency::Currency;
 pub use last_batch::LastBatch;

@@ -2,8 +2,9 @@
 
 use minikafka_types::Offset;
 use minikafka_types::batch::Header;
-use minikafka_types::internal::TransactionSpan;
+use minikafka_types::internal::{ProducerIdAndEpoch, TransactionSpan};
 use minikafka_types::mirrors::mirrored_producer;
+use minikafka_types::transaction::{Marker, Outcome};
 use std::collections::BTreeMap;
 
 struct Open {
@@ -16,6 +17,8 @@ struct Open {
 pub struct OpenTransactions {
     open: BTreeMap<i64, Open>,
     last_gap: Option<Offset>,
+    /// Those of the second protocol that were seen to commit, since this was last emptied.
+    pub(crate) commits: Vec<ProducerIdAndEpoch>,
 }
 
 impl OpenTransactions {
@@ -23,7 +26,7 @@ impl OpenTransactions {
         let entry = |span: &TransactionSpan| {
             (span.producer.id, Open { first_offset: span.first_offset, producer_epoch: span.producer.epoch })
         };
-        Self { open: spans.map(entry).collect(), last_gap: None }
+        Self { open: spans.map(entry).collect(), ..Self::default() }
     }
 
     pub(crate) fn on_gap(&mut self, offset: Offset) {
@@ -31,7 +34,7 @@ impl OpenTransactions {
     }
 
     /// Returns where the transaction begins that this batch shows to have ended in a gap.
-    pub(crate) fn on_batch(&mut self, batch: &Header) -> Option<Offset> {
+    pub(crate) fn on_batch(&mut self, batch: &Header, data: &[u8]) -> Option<Offset> {
         if !batch.is_transactional() {
             return None;
         }
@@ -40,7 +43,12 @@ impl OpenTransactions {
         let open = self.open.remove(&id).unwrap_or(Open { first_offset: batch.base_offset, producer_epoch });
         // A marker may carry the next epoch.
         let epochs_passed = producer_epoch - open.producer_epoch - i32::from(batch.is_control());
-        let has_ended = epochs_passed > 0 && self.last_gap > Some(open.first_offset);
+        let has_gap = self.last_gap > Some(open.first_offset);
+        let has_ended = epochs_passed > 0 && has_gap;
+        let is_commit = || Marker::parse(batch, data).is_some_and(|marker| marker.outcome == Outcome::Commit);
+        if producer_epoch == open.producer_epoch + 1 && !has_gap && is_commit() {
+            self.commits.push(ProducerIdAndEpoch { id, epoch: open.producer_epoch });
+        }
         if !batch.is_control() {
             self.open.insert(id, Open { producer_epoch, ..open });
         }

@@ -146,9 +146,22 @@ pub struct Fetched {
 #[derive(Clone, Debug)]
 pub struct SourceGroup {
     pub name: String,
-    /// Its offsets are then those before which every record is done with.
+    /// Its offsets are then those before which every record is done with, or [`Self::DRAINED`].
     pub is_share: bool,
     pub offsets: Result<Vec<GroupOffset>>,
+}
+
+impl SourceGroup {
+    /// The partition had no unfinished record. Kafka's start offset does not show that, since it trails by one batch.
+    pub const DRAINED: i64 = i64::MAX;
+
+    /// `ends` are those of the copies before the group was read, which the source had then at least.
+    pub fn place_drained(&mut self, ends: &crate::plan::Ends) {
+        let drained = self.offsets.iter_mut().flatten().filter(|at| self.is_share && at.offset == Self::DRAINED);
+        for at in drained {
+            at.offset = ends.get(&at.topic).and_then(|ends| ends.get(at.partition as usize)).map_or(-1, |end| end.0);
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

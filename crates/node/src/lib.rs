@@ -240,6 +240,9 @@ impl Node {
                 Body::Queues(call) => Answer::Queues(self.serve_queues(call).await?),
                 Body::FollowOffsets(request) => Answer::Done(self.serve_follow_offsets(request).await?),
                 Body::FollowTransactions(request) => Answer::Done(self.serve_follow_transactions(request).await?),
+                Body::SurveyTransactions(request) => Answer::TransactionSurvey(
+                    self.mirrors()?.link(&request.mirror)?.survey_transactions(&request.in_doubt),
+                ),
                 Body::FindOwners(request) => Answer::Owners(self.serve_find_owners(request).await?),
             },
         ))

@@ -139,6 +139,29 @@ fn a_forced_promotion_first_copies_the_rest_of_a_transaction_from_a_source_that_
 }
 
 #[test]
+fn a_transaction_that_is_open_in_one_copy_ends_as_it_did_in_another() {
+    for commits in [true, false] {
+        pair(async |pair| {
+            pair.there.create_topic_with(pinned("cut", &[2], &[])).await.unwrap();
+            pair.mirror().await;
+            let mut producer = pair.there.transactional_producer("both", Default::default()).await.unwrap();
+            for topic in ["t", "cut"] {
+                producer.topic(topic).await.unwrap().send(record("x")).await.unwrap().await.unwrap();
+            }
+            pair.topic_where("cut", |topic| topic.copied_records() == 1).await;
+            pair.source.split(&[MIRROR], &[2]);
+            if commits { producer.commit().await } else { producer.abort().await }.unwrap();
+            pair.copied_to(4).await;
+            pair.source.split(&[MIRROR], &[1, 3]);
+
+            assert!(pair.try_promote(true).await.unwrap().promoted);
+            let cut = pair.topic_where("cut", |topic| topic.copied_records() == 2).await;
+            assert_eq!(read_all(&pair.here, &cut.name, 0).await.unwrap().len(), usize::from(commits));
+        });
+    }
+}
+
+#[test]
 fn a_copy_takes_no_writes_until_it_is_promoted() {
     proven_by(Guard::RefuseWritesToMirror, "Result::unwrap_err()", || {
         pair(async |pair| {

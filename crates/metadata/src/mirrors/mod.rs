@@ -297,7 +297,10 @@ impl Draft {
             }
             let mut promoted_ends = ends.map_or(Vec::new(), |ends| ends.to_vec());
             promoted_ends.resize(topic.partitions.len(), Offset::NONE);
-            self.put_mirroring(topic, Some(Mirroring { promoted_ends, ..mirroring.clone() }));
+            self.put_mirroring(
+                topic,
+                Some(Mirroring { promoted_ends, committed: promotion.committed.clone(), ..mirroring.clone() }),
+            );
             self.add_event("mirror_promoted", &topic.name, || {
                 format!("topic {} of mirror {name} now takes writes", topic.name)
             });

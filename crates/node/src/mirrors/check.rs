@@ -76,7 +76,9 @@ impl Check<'_> {
 
     async fn groups(&self, copied: &BTreeSet<String>, findings: &mut Vec<MirrorFinding>) -> Result<()> {
         let [mut consumers, mut sharers, mut elsewhere] = [(); 3].map(|()| Vec::new());
-        for group in self.source.groups(self.layout).await? {
+        let mut groups = self.source.groups(self.layout).await?;
+        groups.sort_by(|one, other| one.name.cmp(&other.name));
+        for group in groups {
             match group.offsets.map(|offsets| offsets.iter().map(|offset| copied.contains(&offset.topic)).max()) {
                 Ok(Some(true)) if group.is_share => sharers.push(group.name),
                 Ok(Some(true)) => consumers.push(group.name),

@@ -98,7 +98,11 @@ impl Steward<'_> {
         let source = &self.link.source;
         let takes_over = self.node.image().mirror(&self.link.name)?.takes_over();
         let transactions = async { if takes_over { source.transactions(layout).await } else { Ok(None) } };
-        let (groups, transactions) = futures::try_join!(source.groups(layout), transactions)?;
+        let copied_before = self.stable_ends().await?;
+        let (mut groups, transactions) = futures::try_join!(source.groups(layout), transactions)?;
+        for group in &mut groups {
+            group.place_drained(&copied_before);
+        }
         self.with_ends(groups, transactions.unwrap_or_default(), read_at).await
     }
 

@@ -351,7 +351,10 @@ impl Lane {
                 copy.rest();
             }
         }
-        if let Some(copier) = copy.copier.as_ref() {
+        if let Some(copier) = copy.copier.as_mut() {
+            for transaction in copier.take_commits() {
+                self.link.commits.lock().add(transaction);
+            }
             if *asked_for != Next::Bounds {
                 copy.rest_ms = RETRY_MS;
             }

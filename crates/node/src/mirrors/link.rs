@@ -5,10 +5,10 @@ use super::steward::{Agenda, Round};
 use super::{Source, Sources};
 use crate::{broker::Broker, context::Context};
 use minikafka_metadata::{Image, mirrors::Tied};
-use minikafka_mirror::{Layout, Progress};
+use minikafka_mirror::{Layout, Progress, RecentCommits};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::MirrorState;
-use minikafka_types::internal::{Mirror, Mirroring, PartitionKey};
+use minikafka_types::internal::{Mirror, Mirroring, PartitionKey, ProducerIdAndEpoch, TransactionSurvey};
 use minikafka_types::{Millis, Result, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +28,7 @@ pub struct Link {
     pub(super) broker: Arc<Broker>,
     pub(super) progress: Mutex<BTreeMap<PartitionKey, Progress>>,
     pub(super) pace: Mutex<Pace>,
+    pub(super) commits: Mutex<RecentCommits>,
     pub copied_bytes: AtomicU64,
     /// Rings when the layout seems to be out of date.
     pub(super) misrouted: Notify,
@@ -72,6 +73,7 @@ impl Link {
             broker,
             progress: Mutex::default(),
             pace: Mutex::default(),
+            commits: Mutex::default(),
             copied_bytes: AtomicU64::new(0),
             misrouted: Notify::new(),
             turn: Default::default(),
@@ -82,6 +84,18 @@ impl Link {
     /// Otherwise it was altered, or is another mirror of the same name.
     pub(super) fn serves(&self, mirror: &Mirror) -> bool {
         self.source.settings == mirror.source && self.retry_token == mirror.retry_token
+    }
+
+    pub fn survey_transactions(&self, in_doubt: &[ProducerIdAndEpoch]) -> TransactionSurvey {
+        let image = self.context.image();
+        let partitions = image.topics_tied_to(&self.name).flat_map(|tied| tied.topic.partitions.iter());
+        let led = partitions.filter(|partition| partition.leader == Some(self.context.config.id));
+        let open = led
+            .filter_map(|partition| self.broker.replica(partition.key()))
+            .flat_map(|replica| replica.open_from_source());
+        let open = open.collect();
+        let commits = self.commits.lock();
+        TransactionSurvey { open, committed: in_doubt.iter().copied().filter(|one| commits.has(one)).collect() }
     }
 
     pub(super) async fn run(self: Arc<Self>) {

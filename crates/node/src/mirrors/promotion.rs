@@ -2,19 +2,22 @@
 
 use super::Steward;
 use super::groups::Backlog;
+use futures::future::join_all;
 use minikafka_metadata::{Image, mirrors::Tied};
 use minikafka_mirror::promotion::{Standing, WATCH_MS, holdup};
 use minikafka_mirror::{Layout, Selection, Snapshot, plan};
 use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::{Holdup, HoldupKind, Isolation, MirrorState, PromoteMirrorRequest, PromoteMirrorResponse};
-use minikafka_types::internal::{PromotedTopic, Promotion, mirror_change::Kind};
+use minikafka_types::internal::{ProducerIdAndEpoch, PromotedTopic, Promotion, SurveyTransactions, TransactionSurvey};
+use minikafka_types::internal::{mirror_change::Kind, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::{Error, Millis, Offset, Result, ensure, error};
 use std::collections::BTreeSet;
 
-/// A forced promotion takes at most these three and a look at the layout, which together fit into a client's patience.
+/// A forced promotion takes at most these and a look at the layout, which together fit into a client's patience.
 const TURN_MS: Millis = 1000;
 const FINISH_MS: Millis = 10_000;
 const LOOK_MS: Millis = 9000;
+const SURVEY_MS: Millis = 2000;
 /// How long offsets wait for topics that are not being promoted, and so are still written.
 const OTHER_TOPICS_MS: Millis = 3000;
 const POLL_MS: Millis = 50;
@@ -113,15 +116,47 @@ impl Steward<'_> {
             return Ok(response);
         }
 
+        let committed = if response.holdups.is_empty() { Vec::new() } else { self.open_yet_committed().await };
         let ends = self.ends(&topics, Isolation::Uncommitted).await?;
         let promoted = |tied: &Tied| PromotedTopic {
             id: tied.topic.id,
             ends: ends.get(&tied.topic.name).cloned().unwrap_or_default(),
         };
-        let promotion = Promotion { topics: topics.iter().map(promoted).collect(), is_whole };
+        let promotion = Promotion { topics: topics.iter().map(promoted).collect(), is_whole, committed };
         self.link.broker.change_mirror(&request.name, Kind::Promotion(promotion)).await?;
         response.topics = topics.iter().map(|tied| tied.topic.name.clone()).collect();
         Ok(PromoteMirrorResponse { promoted: true, ..response })
+    }
+
+    /// What the brokers that answer in time know.
+    async fn survey_transactions(self, in_doubt: Vec<ProducerIdAndEpoch>) -> Vec<TransactionSurvey> {
+        let context = &self.link.context;
+        let image = context.image();
+        let request =
+            Body::SurveyTransactions(SurveyTransactions { mirror: self.link.name.clone(), in_doubt: in_doubt.clone() });
+        let others = image
+            .live_brokers()
+            .filter(|broker| broker.id != context.config.id && image.allows_whole_mirrors().is_ok());
+        let answers = join_all(
+            others.map(|broker| context.ask_broker(&context.data_peers, broker.id, request.clone(), SURVEY_MS)),
+        )
+        .await;
+        let mut surveys = vec![self.link.survey_transactions(&in_doubt)];
+        for answer in answers {
+            if let Ok(Answer::TransactionSurvey(survey)) = answer {
+                surveys.push(survey);
+            }
+        }
+        surveys
+    }
+
+    /// The transactions that are open in one copy, and whose commit is in another.
+    async fn open_yet_committed(self) -> Vec<ProducerIdAndEpoch> {
+        let mut open =
+            Vec::from_iter(self.survey_transactions(Vec::new()).await.into_iter().flat_map(|survey| survey.open));
+        open.sort_by_key(|transaction| (transaction.id, transaction.epoch));
+        open.dedup();
+        self.survey_transactions(open).await.into_iter().flat_map(|survey| survey.committed).collect()
     }
 
     /// Returns the topic that is still short when patience ends.

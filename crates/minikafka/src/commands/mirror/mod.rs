@@ -75,7 +75,7 @@ pub enum Command {
         /// Go ahead although the source hides topics or groups from the mirror's user
         #[arg(long)]
         leave_hidden: bool,
-        /// Go ahead with what is here, as when the source is gone. Open transactions are aborted
+        /// Go ahead with what is here, as when the source is gone. Open transactions are aborted, unless they are known to be committed
         #[arg(long)]
         force: bool,
     },

@@ -8,14 +8,23 @@ use minikafka_mirror::{Copier, Held, LastBatch, OpenTransactions};
 use minikafka_types::api::MirrorState;
 use minikafka_types::batch::Header;
 use minikafka_types::guards::{Guard, holds};
-use minikafka_types::internal::Stamp;
+use minikafka_types::internal::{ProducerIdAndEpoch, Stamp};
 use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
+fn open_from_source(state: &State) -> Vec<ProducerIdAndEpoch> {
+    let open = state.log.derived().transactions.open().map(|span| span.producer);
+    open.filter(|producer| is_mirrored_producer(producer.id)).collect()
+}
+
 impl Replica {
+    pub fn open_from_source(&self) -> Vec<ProducerIdAndEpoch> {
+        open_from_source(&self.lock())
+    }
+
     pub fn check_takes_writes(&self, config: &TopicConfig) -> Result<()> {
         let mirrored = config.mirrored().filter(|_| holds(Guard::RefuseWritesToMirror));
         mirrored.map_or(Ok(()), |mirroring| Err(read_only(&self.topic, &mirroring.mirror)))
@@ -103,9 +112,14 @@ impl Replica {
             return;
         }
         // No marker will come from the source any more, and readers would wait for ever.
-        let open = state.log.derived().transactions.open().map(|span| span.producer);
-        for producer in Vec::from_iter(open.filter(|producer| is_mirrored_producer(producer.id))) {
-            let marker = Marker { producer, outcome: Outcome::Abort, coordinator_epoch: LeaderEpoch::default() };
+        for producer in open_from_source(state) {
+            let is_committed =
+                state.config.mirroring.as_ref().is_some_and(|mirroring| mirroring.committed.contains(&producer));
+            let marker = Marker {
+                producer,
+                outcome: Outcome::of_commit_flag(is_committed),
+                coordinator_epoch: LeaderEpoch::default(),
+            };
             if self.end_transaction(state, marker, Stamp::default()).is_err() {
                 return;
             }

@@ -62,26 +62,22 @@ fn starts(group: &DescribedOffsets) -> Offsets {
         for one in &topic.partitions {
             check(one.error_code, one.error_message.as_deref())?;
             let name = topic.topic_name.to_string();
-            offsets.push(GroupOffset {
-                topic: name,
-                partition: one.partition_index,
-                offset: one.start_offset,
-                ..Default::default()
-            });
+            let offset = if one.lag == 0 && one.start_offset >= 0 { SourceGroup::DRAINED } else { one.start_offset };
+            offsets.push(GroupOffset { topic: name, partition: one.partition_index, offset, ..Default::default() });
         }
     }
     Ok(offsets)
 }
 
 async fn share_offsets(connection: &mut Connection, groups: &[GroupId]) -> Result<Vec<Offsets>> {
-    if let Err(too_old) = connection.version_of::<DescribeShareGroupOffsetsRequest>(0..=0) {
+    if let Err(too_old) = connection.version_of::<DescribeShareGroupOffsetsRequest>(0..=1) {
         return Ok(vec![Err(minikafka_types::Error { code: Code::InvalidRequest, ..too_old }); groups.len()]);
     }
     let whole = |group: &GroupId| OffsetsOfGroup { group_id: group.0.clone(), topics: None };
     let requests = groups
         .chunks(NAMES_PER_REQUEST)
         .map(|some| DescribeShareGroupOffsetsRequest { groups: some.iter().map(whole).collect() });
-    let answers = connection.ask_all(&Vec::from_iter(requests), 0..=0).await?;
+    let answers = connection.ask_all(&Vec::from_iter(requests), 0..=1).await?;
     let found = answers.iter().flat_map(|answer| &answer.groups).map(|group| (&group.group_id, starts(group)));
     Ok(in_order(groups.iter().map(|group| &group.0), found))
 }
