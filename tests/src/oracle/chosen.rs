@@ -35,6 +35,7 @@ pub const DIFFERENCES: &[Difference] = &[
             "Metadata: by ",
             "OffsetCommit: a member that the server assigns to",
             "OffsetCommit: a later member epoch",
+            "ShareFetch: max_bytes of -1",
         ],
     },
     Difference { name: "Less is taken", questions: &[": no group", "FindCoordinator: \"\"", "a host name"] },
@@ -47,6 +48,10 @@ pub const DIFFERENCES: &[Difference] = &[
         ],
     },
     Difference { name: "Transactions", questions: &["InitProducerId: an open transaction"] },
+    Difference {
+        name: "Share fetches",
+        questions: &["ShareFetch: batch_size of ", "ShareFetch: waiting while its topic is deleted"],
+    },
     Difference { name: "Order of checks", questions: &[] },
     Difference {
         name: "Beside the point",

@@ -28,7 +28,7 @@ pub fn delete_offset(group: &GroupId, topic: &str, partition: i32) -> OffsetDele
     })
 }
 
-fn beat(group: &GroupId, member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest {
+pub fn beat(group: &GroupId, member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest {
     let joins = epoch == 0;
     message!(ConsumerGroupHeartbeatRequest {
         group_id: group.clone(),

@@ -19,6 +19,7 @@ mod streams;
 mod topics;
 mod transactions;
 mod value;
+mod waiting;
 
 pub use brokers::Side;
 
@@ -57,22 +58,28 @@ pub enum Setup {
     Open,
     WithAcls,
     Restarts,
+    /// Topics are made on first use, and the broker has a rack.
+    Waiting,
     /// This many seeded runs.
     Seeded(u64),
 }
 
 impl Setup {
-    pub const SCRIPTED: [Self; 3] = [Self::Open, Self::WithAcls, Self::Restarts];
+    pub const SCRIPTED: [Self; 4] = [Self::Open, Self::WithAcls, Self::Restarts, Self::Waiting];
 
     pub fn answers(self, side: Side) -> Vec<Answer> {
         let mut settings = [&SETTINGS[..], if self == Self::WithAcls { &WITH_ACLS } else { &[] }].concat();
         settings.extend((side == Side::Minikafka).then_some("auto.replica.rebalance.enable=false"));
+        if self == Self::Waiting {
+            settings.extend(["auto.create.topics.enable=true", "broker.rack=a"]);
+        }
         let mut brokers = Brokers::new(side, &settings);
         brokers.start(1);
         let mut script = Script::begin(&brokers.cluster.address(1));
         match self {
             Self::Open | Self::WithAcls => self.ask_everything(&mut script),
             Self::Restarts => restarts::ask(&mut script, &mut brokers),
+            Self::Waiting => waiting::ask(&mut script),
             Self::Seeded(count) => {
                 transactions::prepare(&mut script);
                 for seed in 0..count {

@@ -290,6 +290,28 @@ impl Script {
         }
     }
 
+    /// Asks in the newest version, and makes `change` while the request waits.
+    pub fn ask_while<R: Request<Response: std::fmt::Debug + 'static>>(
+        &mut self,
+        case: &str,
+        request: &R,
+        change: impl FnOnce(&mut Self),
+    ) {
+        let version = *versions_of::<R>().end();
+        let mut waiting = Connection::to(&self.address);
+        waiting.send(version, request);
+        // Nothing shows that it has arrived. One that comes after the change gets the same answer.
+        std::thread::sleep(Duration::from_millis(300));
+        change(self);
+        let api = Api::with_key(R::KEY).unwrap();
+        let text = normal::text(api, waiting.receive::<R::Response>(version));
+        self.answers.push(Answer {
+            question: format!("{:?} {api:?}: waiting while {case}", self.asker),
+            version,
+            text,
+        });
+    }
+
     /// Asks in every version that is advertised. Those with few rights ask in the oldest and the newest.
     pub fn case<R: Request<Response: std::fmt::Debug + 'static>>(
         &mut self,

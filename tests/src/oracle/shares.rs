@@ -21,7 +21,7 @@ fn beat(group: &GroupId, epoch: i32) -> ShareGroupHeartbeatRequest {
     })
 }
 
-fn reset(group: &GroupId, topic: &str, partition: i32, offset: i64) -> AlterShareGroupOffsetsRequest {
+pub fn reset(group: &GroupId, topic: &str, partition: i32, offset: i64) -> AlterShareGroupOffsetsRequest {
     message!(AlterShareGroupOffsetsRequest {
         group_id: group.clone(),
         topics: list![{ topic_name: name(topic), partitions: list![{ partition_index: partition, start_offset: offset }] }],
@@ -29,7 +29,7 @@ fn reset(group: &GroupId, topic: &str, partition: i32, offset: i64) -> AlterShar
 }
 
 /// Without members, at offset 3 of the filled partition.
-fn positioned(script: &mut Script) -> GroupId {
+pub fn positioned(script: &mut Script) -> GroupId {
     let group = script.group();
     wait_until("positioned", || {
         let answer = script.admin.call(0, &reset(&group, "filled", 0, 3));
@@ -60,7 +60,7 @@ fn asked(script: &Script, batches: &[(i64, i64, &[i8])]) -> Vec<AskedTopic> {
     vec![AskedTopic { topic_id: script.filled.id, partitions: vec![partition] }]
 }
 
-fn fetch(script: &Script, group: &GroupId, epoch: i32, batches: &[(i64, i64, &[i8])]) -> ShareFetchRequest {
+pub fn fetch(script: &Script, group: &GroupId, epoch: i32, batches: &[(i64, i64, &[i8])]) -> ShareFetchRequest {
     ShareFetchRequest {
         group_id: Some(group.0.clone()),
         member_id: Some(text("AAAAAAAAAAAAAAAAAAAAAg")),

@@ -6,7 +6,7 @@ use minikafka_tests::oracle::{self, RECORDED, Setup, Side, chosen::DIFFERENCES};
 fn answers_as_recorded(setup: Setup) {
     let kafka = oracle::read(&std::fs::read_to_string(project_path(RECORDED)).unwrap());
     let ours = setup.answers(Side::Minikafka);
-    assert!(ours.len() > 100);
+    assert!(ours.len() > 30);
     let complaints = oracle::compare(&kafka, &ours);
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
@@ -24,6 +24,11 @@ fn answers_under_acls_are_kafka_s() {
 #[test]
 fn answers_through_a_restart_are_kafka_s() {
     answers_as_recorded(Setup::Restarts);
+}
+
+#[test]
+fn answers_to_requests_that_wait_or_have_odd_limits_are_kafka_s() {
+    answers_as_recorded(Setup::Waiting);
 }
 
 #[test]

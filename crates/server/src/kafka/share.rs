@@ -6,6 +6,7 @@ use kafka_protocol::messages::BrokerId;
 use minikafka_node::{Errand, ShareAnswer, ShareRequest, Shared, Source, TopicRef};
 use minikafka_types::api::{Acknowledgement, Verdict};
 use minikafka_types::{Result, error};
+use std::collections::BTreeSet;
 use uuid::Uuid;
 
 const GAP: i8 = 0;
@@ -83,11 +84,14 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
     let forgotten = request.forgotten_topics_data.iter();
     let forgotten =
         Vec::from_iter(forgotten.flat_map(|topic| topic.partitions.iter().map(|at| source(topic.topic_id, *at))));
+    let errands = errands(&request.topics, true);
+    let judged = errands.iter().filter(|errand| !errand.acknowledgements.is_empty());
+    let judged = BTreeSet::from_iter(judged.map(|errand| errand.source.clone()));
     let visit = ShareRequest {
         group: owned(&request.group_id).unwrap_or_default(),
         member_id: owned(&request.member_id).unwrap_or_default(),
-        errands: errands(&request.topics, true),
-        max_records: if request.is_renew_ack { 0 } else { request.max_records.max(0) as u32 },
+        errands,
+        max_records: if request.is_renew_ack || request.max_bytes == 0 { 0 } else { request.max_records.max(0) as u32 },
         max_bytes: request.max_bytes.max(1) as u32,
         max_wait_ms: request.max_wait_ms.max(0) as u32,
         ..Default::default()
@@ -101,7 +105,10 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
     let ShareAnswer { lock_ms, partitions, .. } = answer.unwrap_or_default();
     response.acquisition_lock_timeout_ms = lock_ms as i32;
     let mut hinted = Vec::new();
-    let partitions = partitions.into_iter().map(|shared| {
+    let has_news =
+        |shared: &Shared| !shared.deliveries.is_empty() || shared.fetched.is_err() || shared.acknowledged.is_err();
+    let told = partitions.into_iter().filter(|shared| has_news(shared) || judged.contains(&shared.source));
+    let partitions = told.map(|shared| {
         let topic_id = id_of(&shared.source);
         let partition = fetched(&exchange, shared);
         hinted.extend((partition.error_code != 0).then_some(BrokerId(partition.current_leader.leader_id)));
