@@ -55,7 +55,22 @@ def roll(plane, kubelet, values):
     assert kubelet.most_down == 1, f"{kubelet.most_down} pods were down at once"
 
 
+def check_values(plane):
+    def render(text):
+        path = plane.directory / "values.yaml"
+        path.write_text(text)
+        command = ["helm", "template", DEPLOY / "helm/minikafka", "--values", path]
+        rendered = subprocess.run(command, capture_output=True, text=True, check=False)
+        return rendered.stdout + rendered.stderr
+
+    rendered = render("enabled: true\nimage: {tag: 20261229}\nsettings: {log.retention.ms: 9223372036854775807}")
+    assert '"minikafka:20261229"' in rendered and "log.retention.ms=9223372036854775807" in rendered, rendered
+    for doubtful in ["image: {tag: 1.10}", "settings: {log.retention.ms: 9007199254740999}"]:
+        assert "put it in quotes" in render(doubtful), doubtful
+
+
 def check(plane, kubelet):
+    check_values(plane)
     run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
     values = ["--set=replicas=4", *secure(plane.directory)] if KIND == "secure" else []
     run("helm", "lint", "--strict", DEPLOY / "helm/minikafka", *values)

@@ -513,3 +513,19 @@ fn a_topic_that_fails_halfway_or_is_only_validated_leaves_nothing_among_the_othe
     assert_eq!(applied, drafted);
     assert_eq!([applied.topics_changed_since(&base).len(), applied.tally.partitions], [2, 2]);
 }
+
+#[test]
+fn the_balancer_moves_no_coordinator_while_ordinary_topics_can_even_the_brokers_out() {
+    for ordinary_first in [false, true] {
+        let mut draft = brokers(3, 0);
+        let mut names = [minikafka_types::OFFSETS_TOPIC, "t"];
+        names.rotate_left(ordinary_first.into());
+        for name in names {
+            create(&mut draft, name, if name == "t" { 48 } else { 16 }, 3).unwrap();
+        }
+        join(&mut draft, 4, 0);
+        let plan = placement::plan(&draft.image, &BTreeSet::new(), true);
+        let ordinary = draft.image.topic("t").unwrap().id;
+        assert!(!plan.is_empty() && plan.iter().all(|(key, _)| key.topic_id == ordinary), "{plan:?}");
+    }
+}

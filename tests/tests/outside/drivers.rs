@@ -296,3 +296,23 @@ async fn quick_librdkafka_writes_on_to_a_topic_that_was_made_again() {
     succeeded(run(python.arg(project_path("tests/clients/confluent_recreate.py")).arg(cluster.brokers()), b""));
     assert_eq!(cluster.cli("consume t -e", b""), as_input(&numbered("second", 20)));
 }
+
+#[tokio::test]
+async fn kafka_go_reads_on_past_the_batches_that_compaction_has_emptied() {
+    let cluster = Cluster::start(Shape::Single, &[]).await;
+    cluster.text("topic create t -c cleanup.policy=compact -c segment.ms=200 -c min.cleanable.dirty.ratio=0");
+    cluster.cli("produce t -K :", b"first:a\n");
+    let mut last = 0;
+    minikafka_tests::until(60_000, async || {
+        // Each run is a producer of its own, whose last batch stays as an empty one.
+        cluster.cli("produce t -K :", b"k:v\n");
+        last += 1;
+        let left = cluster.text("consume t -e").lines().count();
+        (left + 5 < last).then_some(()).ok_or(format!("{left} of {last} are left"))
+    })
+    .await;
+    let mut reader = Command::new(project_path("target/go/kafkago"));
+    let offsets =
+        String::from_utf8(succeeded(run(reader.args([&cluster.brokers(), "t", &last.to_string()]), b""))).unwrap();
+    assert!(offsets.starts_with("0\n") && offsets.ends_with(&format!("\n{last}\n")), "{offsets}");
+}

@@ -4,7 +4,9 @@ use crate::java_groups::{Printout, numbers};
 use crate::programs::QUICK_START;
 use crate::tools::kafka_tool;
 use crate::*;
+use minikafka_client::Code;
 use minikafka_tests::apache::{self, Jars};
+use minikafka_tests::kept_epoch::KeptEpoch;
 use minikafka_tests::{NodeNumber, secured, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -261,6 +263,9 @@ async fn move_from(jars: Jars) {
     compare(&old, &new);
     let retention = &cluster.client().await.topic("plain").await.unwrap().configs["retention.ms"];
     assert_eq!(*retention, (9000 * 3_600_000u64).to_string());
+    let lead = &cluster.client().await.topic("plain").await.unwrap().configs["message.timestamp.after.max.ms"];
+    assert_eq!(*lead, if jars == Jars::KAFKA_4 { 3_600_000 } else { i64::MAX }.to_string());
+    cluster.text("mirror verify old");
     drop(kafka.brokers);
 
     let all = written + 100;
@@ -302,7 +307,7 @@ async fn a_loaded_kafka_2_with_zookeeper_moves_in_while_nodes_on_both_sides_are_
 }
 
 #[tokio::test]
-async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_a_strange_setting_stops_a_topic() {
+async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_what_stays_behind_is_named() {
     let old = Cluster::new(Shape::Single);
     let secrets = secured::make_secrets(&old, "secrets").join("node").display().to_string();
     let secure = format!("{}:19094", old.ip(1));
@@ -342,22 +347,119 @@ async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_a_strange_setting_s
     );
     std::fs::write(&file, client).unwrap();
     cluster.text(&format!("mirror create old --acls --from {secure} --from-config {}", file.display()));
-    let await_state = async |state: &str| {
-        until(60_000, async || {
-            let status = cluster.json("mirror status old");
-            if status["topics"][0]["state"] == state { Ok(status) } else { Err(status.to_string()) }
-        })
-        .await
-    };
     tool("ConfigCommand", "--alter --topic orders --add-config internal.segment.bytes=5000");
-    assert!(await_state("stopped").await["topics"][0]["reason"].as_str().unwrap().contains("internal.segment.bytes"));
-    tool("ConfigCommand", "--alter --topic orders --delete-config internal.segment.bytes");
-    await_state("copying").await;
+    tool(
+        "AclCommand",
+        "--add --deny-principal User:mover --operation All --topic pay --resource-pattern-type prefixed",
+    );
+    cluster.refuses("mirror promote old", b"", "hides topics or groups");
+    let status = cluster.text("mirror status old");
+    for named in
+        ["any topics named pay*", "stay behind: internal.segment.bytes", "the quotas, which take", "the users mover"]
+    {
+        assert!(status.contains(named), "{named}: {status}");
+    }
+    cluster.text("mirror alter old --exclude pay.*");
     produce(b"c\n");
 
     cluster.text("mirror promote old");
     assert_eq!(cluster.text("consume orders -e --group billing"), "b\nc\n");
-    assert_eq!(cluster.json("acl list").as_array().unwrap().len(), 4);
+    assert_eq!(cluster.json("acl list").as_array().unwrap().len(), 5);
+}
+
+#[tokio::test]
+async fn by_the_manual_jobs_quotas_users_and_a_last_transaction_move_in() {
+    let old = Cluster::new(Shape::Single);
+    let single = ["offsets.topic", "transaction.state.log", "share.coordinator.state.topic"]
+        .map(|topic| format!("{topic}.replication.factor=1\n{topic}.num.partitions=1\n{topic}.min.isr=1"));
+    let settings = [&single.join("\n"), "offsets.retention.minutes=99", "metadata.log.max.snapshot.interval.ms=3000"];
+    let _kafka = apache::start(QUICK_START, &apache::format(&old, 1, &settings));
+    let tool = |class, arguments: &str| kafka_tool(&old, class, arguments, b"");
+    tool("TopicCommand", "--create --topic orders");
+    for change in [
+        "--user ann --add-config SCRAM-SHA-512=[password=secret]",
+        "--user gone --add-config SCRAM-SHA-256=[password=secret]",
+        "--user gone --delete-config SCRAM-SHA-256",
+        "--user ann --add-config producer_byte_rate=500000",
+        "--group jobs --add-config share.auto.offset.reset=earliest,share.isolation.level=read_committed",
+    ] {
+        tool("ConfigCommand", &format!("--alter {change}"));
+    }
+    let produce = |range| {
+        succeeded(run(Command::new("kcat").args(["-P", "-b", &old.brokers(), "-t", "orders"]), &numbers("", range)))
+    };
+    produce(0..5);
+    let before = Printout(old.dir.path().join("before"));
+    let worker = before.start(&format!("Worker {} orders jobs", old.brokers()));
+    before.await_values(5).await;
+    drop(worker);
+    let mut sink = KeptEpoch::begin(&old.address(1), "flink-sink", "orders");
+    sink.write("k", "last");
+    assert_eq!(sink.end(true), 0);
+    produce(5..100);
+    let drained = Printout(old.dir.path().join("drained"));
+    tool("ConfigCommand", "--alter --group drained --add-config share.auto.offset.reset=earliest");
+    let worker = drained.start(&format!("Worker {} orders drained", old.brokers()));
+    drained.await_values(101).await;
+    drop(worker);
+
+    let mut new = Cluster::start(Shape::Single, &[]).await;
+    let manual = std::fs::read_to_string(project_path("docs/migrating.md")).unwrap();
+    let steps =
+        manual.split_once("## Going back").unwrap().0.lines().filter_map(|line| line.strip_prefix("minikafka "));
+    let for_here = |step: &str| {
+        step.replace("kafka1:9092", &old.brokers()).replace("/var/lib/kafka/data", old.data(1).to_str().unwrap())
+    };
+    let said = Vec::from_iter(steps.map(|step| new.text(&for_here(step))));
+    assert_eq!(said.len(), 7);
+    println!("{}", said.join("\n"));
+    for named in [
+        "share groups (2): drained, jobs",
+        "flink-sink",
+        "the quotas of user ann",
+        "the users ann have",
+        "\noffsets.retention.minutes=99\n",
+    ] {
+        assert!(said[0].contains(named), "{named}");
+    }
+
+    sink.move_to(&new.address(1));
+    assert_eq!((sink.end(true), sink.end(false)), (0, Code::InvalidTxnState as i16));
+    assert_eq!(new.json("quota list")[0]["quotas"]["producer_byte_rate"], 500_000.0);
+    assert_eq!(new.json("group config jobs")["share.isolation.level"], "read_committed");
+    let after = Printout(new.dir.path().join("after"));
+    let worker = after.start(&format!("Worker {} orders jobs", new.brokers()));
+    let unfinished =
+        BTreeSet::from_iter((5..100).map(|number| format!("accepted {number}")).chain(["accepted last".into()]));
+    until(60_000, async || {
+        unfinished.is_subset(&after.lines().into_iter().collect()).then_some(()).ok_or("jobs are missing".to_owned())
+    })
+    .await;
+    drop(worker);
+    assert_eq!(new.text("consume orders -g drained --share -e"), "");
+
+    assert_eq!(new.json("user list"), json!([{ "name": "ann" }]));
+    let dump = new.dir.path().join("dump");
+    let segment = old.data(1).join("__cluster_metadata-0/00000000000000000000.log");
+    let dumper =
+        format!("org.apache.kafka.tools.DumpLogSegments --cluster-metadata-decoder --files {}", segment.display());
+    std::fs::write(&dump, succeeded(run(&mut apache::java(&dumper), b""))).unwrap();
+    assert_eq!(new.json(&format!("user import {}", dump.display())), json!({ "imported": ["ann"], "kept": [] }));
+    new.kill(1);
+    new.settings.push("listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT".into());
+    new.security.log_in("ann", "secret");
+    new.start_all().await;
+    let mut kcat = Command::new("kcat");
+    kcat.args([
+        "-L",
+        "-b",
+        &new.brokers(),
+        "-X",
+        "security.protocol=sasl_plaintext",
+        "-X",
+        "sasl.mechanism=SCRAM-SHA-512",
+    ]);
+    succeeded(run(kcat.args(["-X", "sasl.username=ann", "-X", "sasl.password=secret"]), b""));
 }
 
 #[tokio::test]

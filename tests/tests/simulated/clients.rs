@@ -159,3 +159,17 @@ fn g1_a_commit_survives_a_power_cut_everywhere_with_no_setting() {
         }
     });
 }
+
+#[test]
+fn a_group_can_be_deleted_as_soon_as_its_last_session_is_over() {
+    scenario(Shape::Combined, &[], async |_, client| {
+        for phase_ms in [0, 50, 100, 150] {
+            minikafka_runtime::sleep_ms(phase_ms).await;
+            let topics = Some(TopicNames { names: vec!["t".into()] });
+            let join = GroupHeartbeatRequest { group: "g".into(), member_id: "m".into(), topics, ..Default::default() };
+            client.call(join).await.unwrap();
+            minikafka_runtime::sleep_ms(10_000).await;
+            client.call(DeleteGroupRequest { group: "g".into() }).await.unwrap();
+        }
+    });
+}
