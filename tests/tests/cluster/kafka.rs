@@ -41,6 +41,11 @@ async fn records_cross_between_the_protocols_in_every_version() {
     let client = cluster.client().await;
     let asked = MetadataRequest::default()
         .with_topics(Some(vec![metadata_request::MetadataRequestTopic::default().with_name(Some(name("t")))]));
+    assert_eq!(
+        kafka.call(13, &asked).topics[0].error_code,
+        3,
+        "as in Kafka, the answer that makes it does not list it"
+    );
     assert!(
         (0..=13).all(|version| kafka.call(version, &asked).topics[0].partitions.len() == 1),
         "it is made on first use"

@@ -107,7 +107,7 @@ impl Following<'_> {
             at_source.entry(name.clone()).or_insert_with(|| nobody(name));
         }
         for (name, user) in at_source {
-            let here = self.draft.image.users.get(&name).map_or_else(|| nobody(&name), |known| User::clone(known));
+            let here = self.draft.image.users.get(&name).map_or_else(|| nobody(&name), User::clone);
             self.merge(&here, user, Draft::put_user);
         }
     }

@@ -101,7 +101,7 @@ impl Node {
         OnBehalf { node: self, caller }
     }
 
-    /// So that the whole API is not compiled again in each crate that uses [`Calls`].
+    /// So that the whole API is neither compiled again in each crate that calls it, nor part of each caller's future.
     #[inline(never)]
     fn dispatch_boxed<'a>(&'a self, caller: &'a Caller, request: Request) -> BoxFuture<'a, Result<Response>> {
         Box::pin(self.dispatch(caller, request))
@@ -120,7 +120,7 @@ impl Node {
     }
 
     pub async fn call<C: Call>(&self, caller: &Caller, request: C) -> Result<C::Response> {
-        C::unwrap(self.dispatch(caller, request.into()).await?)
+        C::unwrap(self.dispatch_boxed(caller, request.into()).await?)
     }
 
     pub async fn dispatch(&self, caller: &Caller, request: Request) -> Result<Response> {

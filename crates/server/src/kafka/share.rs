@@ -87,11 +87,12 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
     let errands = errands(&request.topics, true);
     let judged = errands.iter().filter(|errand| !errand.acknowledgements.is_empty());
     let judged = BTreeSet::from_iter(judged.map(|errand| errand.source.clone()));
+    let takes_nothing = request.is_renew_ack || request.max_bytes == 0 || request.max_records == 0;
     let visit = ShareRequest {
         group: owned(&request.group_id).unwrap_or_default(),
         member_id: owned(&request.member_id).unwrap_or_default(),
         errands,
-        max_records: if request.is_renew_ack || request.max_bytes == 0 { 0 } else { request.max_records.max(0) as u32 },
+        max_records: if takes_nothing { 0 } else { request.max_records.max(0) as u32 },
         max_bytes: request.max_bytes.max(1) as u32,
         max_wait_ms: request.max_wait_ms.max(0) as u32,
         ..Default::default()
@@ -107,7 +108,8 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
     let mut hinted = Vec::new();
     let has_news =
         |shared: &Shared| !shared.deliveries.is_empty() || shared.fetched.is_err() || shared.acknowledged.is_err();
-    let told = partitions.into_iter().filter(|shared| has_news(shared) || judged.contains(&shared.source));
+    let names_all = request.share_session_epoch == OPENING_EPOCH && !takes_nothing;
+    let told = partitions.into_iter().filter(|shared| names_all || has_news(shared) || judged.contains(&shared.source));
     let partitions = told.map(|shared| {
         let topic_id = id_of(&shared.source);
         let partition = fetched(&exchange, shared);
