@@ -96,13 +96,14 @@ visit("Older leads from the newest record to the first", "", async (page) => {
 visit("a failover keeps the scroll position and the focus", "/topics/long/settings", async (page) => {
   const field = page.getByLabel("Own value of segment.ms", { exact: true });
   await field.focus();
-  const scroll = () => page.evaluate(() => scrollY);
+  // The notice makes the page longer, so what must stay is the field's place in the window.
+  const scroll = () => field.evaluate((element) => element.getBoundingClientRect().top);
   const before = await scroll();
-  assert(before > 0);
+  assert((await page.evaluate(() => scrollY)) > 0);
   await dev.control("Kill", 1);
   await page.sees("Node 1 stopped answering");
   await field.and(page.locator(":focus")).waitFor();
-  assert.equal(await scroll(), before);
+  assert(Math.abs((await scroll()) - before) <= 1);
 });
 
 visit("a stuck move says why, and ends when its cause does", "", async (page) => {

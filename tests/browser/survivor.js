@@ -13,7 +13,7 @@ try {
     await page.goto(address + path);
     const text = await page.locator("main").innerText();
     assert.match(text, /quorum/, path);
-    assert.doesNotMatch(text, /There (are|is) no|No (broker|transaction|replica)/, path);
+    assert.doesNotMatch(text, /There (are|is) no(?! quorum)|No (broker|transaction|replica)|Nothing|epoch 0/, path);
   }
   assert.deepEqual(page.faults, []);
 } finally {

@@ -103,17 +103,21 @@ function focusable() {
 
 function pack() {
   const focus = focusable().findIndex((element) => element === document.activeElement);
-  return encodeURIComponent(JSON.stringify({ scroll: scrollY, focus, typed: queryFields().map((field) => field.value) }));
+  const top = document.activeElement?.getBoundingClientRect().top;
+  const typed = queryFields().map((field) => field.value);
+  return encodeURIComponent(JSON.stringify({ scroll: scrollY, focus, top, typed }));
 }
 
 /** @param {string} packed */
 function unpack(packed) {
-  const { scroll, focus, typed } = JSON.parse(decodeURIComponent(packed));
+  const { scroll, focus, top, typed } = JSON.parse(decodeURIComponent(packed));
   queryFields().forEach((field, place) => (field.value = String(typed[place] ?? field.value)));
   const focused = focusable()[focus];
   // Anyone can make an address, so it must not put a button under the next key.
   if (!(focused instanceof HTMLButtonElement)) focused?.focus({ preventScroll: true });
   scrollTo(0, scroll);
+  // The notice of the failover has pushed the page down.
+  if (focused && scroll > 0) scrollBy(0, focused.getBoundingClientRect().top - top);
 }
 
 /**

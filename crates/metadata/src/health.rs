@@ -159,7 +159,11 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
     if !dead.is_empty() {
         let advice = "start it again; `minikafka cluster events` says what happened, and `cluster drain` removes a broker for good";
         problems.push(problem(
-            format!("node {} is down", list(&dead)),
+            if dead.len() == 1 {
+                format!("node {} is down", list(&dead))
+            } else {
+                format!("nodes {} are down", list(&dead))
+            },
             "the cluster can bear fewer further failures",
             advice.into(),
         ));

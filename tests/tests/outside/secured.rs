@@ -59,11 +59,12 @@ async fn java_logs_in_by_token_and_again_and_again_on_one_connection() {
     let dir = tempfile::tempdir().unwrap();
     let [keys, token] = ["keys", "token"].map(|name| format!("{}/{name}", dir.path().display()));
     std::fs::write(&keys, &issuer.keys).unwrap();
-    std::fs::write(&token, issuer.token("admin", 600, serde_json::json!({}))).unwrap();
+    std::fs::write(&token, issuer.token("ann", 600, serde_json::json!({}))).unwrap();
     let settings = [tokens::settings(&format!("file:{keys}")), vec!["connections.max.reauth.ms=1000".into()]].concat();
     let cluster =
         secured::start(Shape::Single, "SASL_PLAINTEXT", &Vec::from_iter(settings.iter().map(String::as_str))).await;
     cluster.text("topic create t");
+    cluster.text("acl add --principal ann --operation write --topic t");
     let oauth = "org.apache.kafka.common.security.oauthbearer";
     let properties = [
         format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:{token}"),

@@ -99,7 +99,7 @@ fn headline(visit: &Visit, status: &ClusterStatusResponse, metadata: Option<&Met
             }
     dl #figures .figures {
                 (figure("Nodes up", format!("{alive} of {}", status.nodes.len()), alive < status.nodes.len()))
-                (figure(&format!("Controller, epoch {}", status.controller_epoch), controller, status.controller.is_none()))
+                (figure(&controller_caption(status.controller_epoch), controller, status.controller.is_none()))
                 (figure("Topics", measured(topics, count), false))
                 (figure("Partitions, internal too", measured(from_metadata(status, status.partitions), count), false))
                 (in_trouble("Under-replicated", status.under_replicated))
@@ -214,6 +214,11 @@ fn client_name(client: &ClientTraffic) -> String {
     format!("{} on {}{}", client.client_id, client.host, user.map(|user| format!(" as {user}")).unwrap_or_default())
 }
 
+/// No controller ever has epoch 0, which stands for one that is not known.
+fn controller_caption(epoch: u64) -> String {
+    if epoch == 0 { "Controller".into() } else { format!("Controller, epoch {epoch}") }
+}
+
 fn busiest(traffic: &TrafficByBroker, is_whole: bool) -> Markup {
     let partitions = traffic.values().flat_map(|answer| &answer.partitions);
     let partitions = top(partitions.map(|one| (Place::new(&one.topic, one.partition), one.traffic)));
@@ -227,7 +232,9 @@ fn busiest(traffic: &TrafficByBroker, is_whole: bool) -> Markup {
         section.card {
             h2 { "Busiest" }
             @if !is_whole { p.doubtful { "This leaves out the brokers that do not answer." } }
-            @if partitions.is_empty() { (empty("Nothing that you may see is being written or read.")) } @else {
+            @if partitions.is_empty() {
+                @if is_whole { (empty("Nothing that you may see is being written or read.")) }
+            } @else {
                 (table(&["Partition", ">Produced", ">Fetched"], html! { @for (place, rate) in &partitions { (row(place_link(place), rate)) } }))
                 (table(&["Client", ">Produced", ">Fetched"], html! { @for (name, rate) in &clients { (row(html! { (text(name)) }, rate)) } }))
             }
