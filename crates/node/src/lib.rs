@@ -10,7 +10,9 @@ mod coordinator;
 mod directory;
 mod findings;
 mod foreign_cluster;
+#[path = "groups/events.rs"]
 mod group_events;
+#[path = "transactions/markers.rs"]
 mod markers;
 mod metrics;
 mod mirrors;
@@ -18,6 +20,7 @@ mod observer;
 mod peers;
 mod readiness;
 mod space;
+#[path = "quotas/spending.rs"]
 mod spending;
 mod voter_settings;
 

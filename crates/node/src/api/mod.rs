@@ -1,23 +1,42 @@
 //! The node's API. Front ends translate to and from it, and hold no rule of their own.
 
+#[path = "../access/mod.rs"]
 mod access;
+#[path = "../cluster.rs"]
 mod cluster;
+#[path = "../coordinator/locator.rs"]
 mod coordinators;
+#[path = "../topics/mod.rs"]
 mod create_topics;
+#[path = "../transactions/enlisting.rs"]
 mod enlisting;
+#[path = "../fetch/mod.rs"]
 mod fetch;
+#[path = "../fetch/sessions.rs"]
 mod fetch_sessions;
+#[path = "../groups/mod.rs"]
 mod groups;
+#[path = "../log_levels.rs"]
 mod log_levels;
+#[path = "../mirrors/admin.rs"]
 mod mirrors;
+#[path = "../transactions/open.rs"]
 mod open_transactions;
+#[path = "../produce.rs"]
 mod produce;
+#[path = "../quotas/mod.rs"]
 mod quotas;
+#[path = "../fetch/reading.rs"]
 mod reading;
+#[path = "../settings.rs"]
 mod settings;
+#[path = "../shares/mod.rs"]
 mod share;
+#[path = "../groups/streams.rs"]
 mod streams;
+#[path = "../transactions/mod.rs"]
 mod transactions;
+#[path = "../access/visibility.rs"]
 mod visibility;
 
 pub use coordinators::Coordination;

@@ -4,9 +4,11 @@
 //! rolled back by loading again. While a partition can commit nothing, its committed state can still be read.
 
 mod frozen;
+#[path = "../groups/machine.rs"]
 mod groups;
 mod machine;
 mod shard;
+#[path = "../transactions/machine.rs"]
 mod transactions;
 
 pub use groups::GroupNews;

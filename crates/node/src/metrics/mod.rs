@@ -1,6 +1,7 @@
 //! What a node counts.
 
 mod history;
+#[path = "../prometheus.rs"]
 mod page;
 mod process;
 mod traffic;
