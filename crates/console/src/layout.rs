@@ -131,7 +131,7 @@ pub fn whole(visit: &Visit, page: Page, refusal: Option<&Error>, peers: &[Peer])
                 }
                 @if let Some(refusal) = refusal { (error_box(refusal)) }
                 #stale .banner.warn role="status" hidden {}
-                @let adrift_ms = visit.calls.node.adrift_ms();
+                @let adrift_ms = visit.calls.node.readiness.adrift_ms();
                 p #quorum .banner.bad data-current hidden[adrift_ms.is_none()] {
                     @if let Some(age_ms) = adrift_ms {
                         strong { "Node " (node) " has had no quorum for " (span(age_ms as i64)) "." }

@@ -10,7 +10,7 @@ impl Visit<'_> {
     }
 
     pub(crate) fn may(&self, operation: Operation, resource: Resource, name: &str) -> bool {
-        self.calls.node.require(self.calls.caller, operation, resource, name).is_ok()
+        self.calls.node.authorizer.require(self.calls.caller, operation, resource, name).is_ok()
     }
 
     pub(crate) fn may_change(&self, operation: Operation, resource: Resource, name: &str) -> bool {
@@ -18,11 +18,11 @@ impl Visit<'_> {
     }
 
     pub(crate) fn may_on_cluster(&self, operation: Operation) -> bool {
-        self.calls.node.require_on_cluster(self.calls.caller, operation).is_ok()
+        self.calls.node.authorizer.require_on_cluster(self.calls.caller, operation).is_ok()
     }
 
     pub(crate) fn sees_all(&self, resource: Resource) -> bool {
-        self.calls.node.sees_all(self.calls.caller, resource)
+        self.calls.node.authorizer.sees_all(self.calls.caller, resource)
     }
 
     /// Under any name at all.

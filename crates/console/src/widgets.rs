@@ -84,7 +84,7 @@ pub fn measured<T: Copy>(value: Figure<T>, spell: impl FnOnce(T) -> String) -> M
 impl Visit<'_> {
     pub(crate) fn health(&self, health: Health) -> Markup {
         let (class, word) = match health {
-            _ if self.calls.node.adrift_ms().is_some() => ("warn", "unknown"),
+            _ if self.calls.node.readiness.adrift_ms().is_some() => ("warn", "unknown"),
             Health::Offline => ("bad", "offline"),
             Health::UnderReplicated => ("warn", "under-replicated"),
             Health::Moving => ("", "moving"),

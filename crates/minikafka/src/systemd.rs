@@ -36,9 +36,9 @@ pub fn notify(message: &str) {
 pub async fn report_start(node: Arc<Node>) {
     let mut told = String::new();
     let began = now_ms();
-    while let Some(arrears) = listener().and_then(|_| node.arrears()) {
+    while let Some(arrears) = listener().and_then(|_| node.readiness.arrears()) {
         // A member that cannot get back in looks the same from here as one whose cluster is down.
-        if node.awaits_founding() && now_ms() > began + QUORUM_PATIENCE_MS {
+        if node.readiness.awaits_founding() && now_ms() > began + QUORUM_PATIENCE_MS {
             return notify("READY=1\nSTATUS=started before there was a quorum");
         }
         if told != arrears {

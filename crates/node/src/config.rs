@@ -1,13 +1,11 @@
-//! What a node is told, and what it is given to work with.
+//! What a node is told at its start.
 
-use crate::{Caller, Network, Sources};
-use minikafka_log::Disk;
+use crate::caller::Caller;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
-use minikafka_quorum::Lookups;
 use minikafka_types::sealing::SealingKey;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use std::collections::{BTreeMap, BTreeSet};
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -156,14 +154,4 @@ impl Default for NodeConfig {
             log_filter: "info".into(),
         }
     }
-}
-
-/// The parts that the simulator replaces.
-pub struct Seams {
-    pub network: Arc<dyn Network>,
-    pub sources: Arc<dyn Sources>,
-    pub disk: Arc<dyn Disk>,
-    pub raft_lookups: Lookups,
-    /// Runs heartbeats and Raft, so that neither clients nor a slow disk can starve them.
-    pub control: tokio::runtime::Handle,
 }

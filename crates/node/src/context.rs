@@ -2,13 +2,13 @@
 
 use crate::findings::{Concern, Finding, Findings};
 use crate::peers::{Network, Peers};
-use crate::{NodeConfig, directory::Directory};
+use crate::{config::NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, random, sleep_ms, within};
 use minikafka_types::internal::{
     BrokerCondition, NodeReport, Voter, peer_request::Body, peer_response::Body as Answer,
 };
-use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, error, text::list, text::printable};
+use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, ensure, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,11 +26,8 @@ pub struct Context {
     pub incarnation: u64,
     pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
-    pub fetch_sessions: crate::api::FetchSessions,
-    pub share_sessions: crate::api::ShareSessions,
-    pub spending: parking_lot::Mutex<crate::spending::Spending>,
     pub decoded_metadata: Arc<minikafka_quorum::Decoded>,
-    pub answer_budget: Arc<crate::Budget>,
+    pub answer_budget: Arc<crate::budget::Budget>,
     /// For the control runtime and for the other. A connection is served by the runtime that opened it.
     pub control_peers: Peers,
     pub data_peers: Peers,
@@ -105,11 +102,8 @@ impl Context {
             control_peers: peers(),
             data_peers: peers(),
             marker_peers: peers(),
-            fetch_sessions: Default::default(),
-            share_sessions: Default::default(),
-            spending: Default::default(),
             decoded_metadata: Default::default(),
-            answer_budget: crate::Budget::new(config.queued_answer_bytes),
+            answer_budget: crate::budget::Budget::new(config.queued_answer_bytes),
             config,
             directory,
             network,
@@ -127,6 +121,28 @@ impl Context {
 
     pub fn image(&self) -> Arc<Image> {
         self.applied.borrow().clone()
+    }
+
+    /// The image, unless the node is too new to know of any topic.
+    pub fn known_image(&self) -> Result<Arc<Image>> {
+        let image = self.image();
+        ensure!(
+            image.version > 0,
+            LeaderNotAvailable,
+            "node {} has not reached a quorum since it started",
+            self.config.id
+        );
+        Ok(image)
+    }
+
+    /// A broker that hears no controller may have dropped out of sync without knowing it.
+    pub fn is_in_touch(&self) -> bool {
+        self.view.borrow().active().is_some_and(|(_, link)| !link.is_silent)
+    }
+
+    /// For how long it has known no active controller, and so has heard of no change.
+    pub fn adrift_ms(&self) -> Option<u64> {
+        self.adrift_since.lock().map(|since| now_ms().saturating_sub(since))
     }
 
     /// The first image that is `wanted`, unless it takes too long.

@@ -1,6 +1,6 @@
 //! Telling a node with another cluster's directory from one that has merely met another cluster's node.
 
-use crate::{StartError, context::Context};
+use crate::{context::Context, directory::StartError};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Identity, Voter};
 use minikafka_types::text::printable;

@@ -3,7 +3,8 @@
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
 use crate::{
-    StartError, controller::Controller, controller::Suspicion, findings::Concern, foreign_cluster, voter_settings,
+    controller::Controller, controller::Suspicion, directory::StartError, findings::Concern, foreign_cluster,
+    voter_settings,
 };
 use bytes::Bytes;
 use minikafka_metadata::{Batch, Image, RoundTrip, health::problem};

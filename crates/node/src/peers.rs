@@ -1,6 +1,6 @@
 //! Talking to other nodes.
 
-use crate::NodeConfig;
+use crate::config::NodeConfig;
 use minikafka_runtime::{Duplex, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Error, Millis, Result, error};

@@ -1,12 +1,11 @@
 //! The page for Prometheus.
 
-use super::{Label, Metrics, process};
-use crate::{Caller, Node};
+use crate::metrics::{Label, label, process, register_counted};
+use crate::{caller::Caller, node::Node};
 use minikafka_runtime::{now_ms, within};
 use minikafka_survey::lag::{self, GroupLag};
 use minikafka_survey::{Figure, words::from_metadata};
 use minikafka_types::api::*;
-use minikafka_types::format::RELEASE;
 use minikafka_types::{Millis, Result, error};
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::{counter::Counter, family::Family};
@@ -25,46 +24,6 @@ type Labels = Vec<(&'static str, String)>;
 struct Lags {
     worst: Vec<GroupLag>,
     group_count: usize,
-}
-
-/// The encoder writes label values as they are, so nothing that could end one may be in them.
-pub fn label(text: &str) -> String {
-    let encoded = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
-        true => char::from(byte).into(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().take(250).map(encoded).collect()
-}
-
-fn register_counted(page: &mut Registry, own: &Metrics) {
-    for (name, help, counter) in [
-        ("produced_bytes", "Bytes of batches from producers", &own.produced.bytes),
-        ("produced_records", "Records from producers", &own.produced.records),
-        ("fetched_bytes", "Bytes of batches sent to consumers", &own.fetched.bytes),
-        ("fetched_records", "Records sent to consumers", &own.fetched.records),
-        ("isr_changes", "Changes to the ISR of partitions that this broker leads", &own.isr_changes),
-        (
-            "leader_elections",
-            "Partitions whose leadership came to this broker after their creation",
-            &own.leader_elections,
-        ),
-        (
-            "share_records_given_up",
-            "Records that share groups of this coordinator have rejected, or delivered too often",
-            &own.share_records_given_up,
-        ),
-    ] {
-        page.register(name, help, counter.clone());
-    }
-    page.register("request_duration_seconds", "Time to answer a call, with any long poll", own.seconds.clone());
-    page.register("request_errors", "Calls that failed", own.errors.clone());
-    page.register("sync_duration_seconds", "Time to make a log durable", own.sync_seconds.clone());
-    page.register("compaction_duration_seconds", "Time for one pass over a log", own.compaction_seconds.clone());
-    page.register("throttle_seconds", "Time for which quotas held clients back", own.throttle_seconds.clone());
-    page.register("connections", "Open connections", own.connections.clone());
-    let build = Family::<Label<&'static str>, Gauge>::default();
-    build.get_or_create(&[("version", RELEASE)]).set(1);
-    page.register("build_info", "Always 1", build);
 }
 
 fn register_amounts(page: &mut Registry, of: &str, rows: impl Iterator<Item = (Labels, Option<Traffic>)>) {
@@ -133,142 +92,140 @@ fn encode(page: &Registry) -> Result<String> {
     Ok(counters.iter().fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total "))))
 }
 
-impl Node {
-    pub async fn metrics_page(&self, caller: &Caller) -> Result<String> {
-        let status = self.call(caller, ClusterStatusRequest {}).await?;
-        let lags = self.lags(caller).await;
-        let own = &self.context.metrics;
-        let mut all = Registry::default();
-        process::register(&mut all);
-        let page = all.sub_registry_with_prefix("minikafka");
-        register_counted(page, own);
-        register_traffic(page, self.traffic_overview(caller));
-        if let Some(lags) = &lags {
-            register_lags(page, lags);
-        }
-        self.register_state(page, &status);
-        self.register_logs(page, caller);
-        self.register_mirrors(page, caller).await;
-        encode(&all)
+pub async fn metrics_page(node: &Node, caller: &Caller) -> Result<String> {
+    let status = node.call(caller, ClusterStatusRequest {}).await?;
+    let lags = lags(node, caller).await;
+    let own = &node.context.metrics;
+    let mut all = Registry::default();
+    process::register(&mut all);
+    let page = all.sub_registry_with_prefix("minikafka");
+    register_counted(page, own);
+    register_traffic(page, node.authorizer.traffic_overview(caller));
+    if let Some(lags) = &lags {
+        register_lags(page, lags);
     }
+    register_state(node, page, &status);
+    register_logs(node, page, caller);
+    register_mirrors(node, page, caller).await;
+    encode(&all)
+}
 
-    fn register_state(&self, page: &mut Registry, status: &ClusterStatusResponse) {
-        let active = self.controller.as_ref().filter(|_| status.controller == Some(status.node));
-        let voters = active.map(|controller| controller.quorum_status().voters).unwrap_or_default();
-        let quorum_lag = voters.iter().map(|voter| voter.lag).max().unwrap_or(0);
-        let nodes_down = status.nodes.iter().filter(|node| !node.alive).count() as u64;
-        for (name, help, value) in [
-            ("ready", "1 if /readyz would say so", self.unreadiness().is_none().into()),
-            ("quorum_available", "1 if this node knows an active controller", status.controller.is_some().into()),
-            ("controller_epoch", "Rises with each controller election", status.controller_epoch),
-            ("quorum_lag", "On the active controller: metadata changes that the slowest voter lacks", quorum_lag),
-            ("nodes_down", "Nodes of the cluster that are not alive", nodes_down),
-        ] {
-            page.register(name, help, ConstGauge::new(value as i64));
-        }
-        for (name, count) in [
-            ("under_replicated_partitions", status.under_replicated),
-            ("under_min_isr_partitions", status.under_min_isr),
-            ("offline_partitions", status.offline),
-        ] {
-            if let Some(count) = from_metadata(status, count).known() {
-                page.register(name, "In the whole cluster; absent without a quorum", ConstGauge::new(i64::from(count)));
-            }
+fn register_state(node: &Node, page: &mut Registry, status: &ClusterStatusResponse) {
+    let active = node.admin.controller.as_ref().filter(|_| status.controller == Some(status.node));
+    let voters = active.map(|controller| controller.quorum_status().voters).unwrap_or_default();
+    let quorum_lag = voters.iter().map(|voter| voter.lag).max().unwrap_or(0);
+    let nodes_down = status.nodes.iter().filter(|node| !node.alive).count() as u64;
+    for (name, help, value) in [
+        ("ready", "1 if /readyz would say so", node.readiness.unreadiness().is_none().into()),
+        ("quorum_available", "1 if this node knows an active controller", status.controller.is_some().into()),
+        ("controller_epoch", "Rises with each controller election", status.controller_epoch),
+        ("quorum_lag", "On the active controller: metadata changes that the slowest voter lacks", quorum_lag),
+        ("nodes_down", "Nodes of the cluster that are not alive", nodes_down),
+    ] {
+        page.register(name, help, ConstGauge::new(value as i64));
+    }
+    for (name, count) in [
+        ("under_replicated_partitions", status.under_replicated),
+        ("under_min_isr_partitions", status.under_min_isr),
+        ("offline_partitions", status.offline),
+    ] {
+        if let Some(count) = from_metadata(status, count).known() {
+            page.register(name, "In the whole cluster; absent without a quorum", ConstGauge::new(i64::from(count)));
         }
     }
+}
 
-    fn register_logs(&self, page: &mut Registry, caller: &Caller) {
-        let replicas = self.broker.iter().flat_map(|broker| broker.all_replicas());
-        let logs: Vec<ReplicaInfo> = replicas.filter_map(|replica| replica.describe(false)).collect();
-        let space = self.context.directory.disk.space(&self.context.directory.path).unwrap_or_default();
-        let worst_lag = logs.iter().map(|log| log.follower_lag as u64).max().unwrap_or(0);
-        for (name, help, value) in [
-            ("replica_lag_records", "What this broker's slowest follower lacks", worst_lag),
-            ("log_bytes", "The size of this broker's logs", logs.iter().map(|log| log.bytes).sum()),
-            ("disk_size_bytes", "The size of the file system under log.dirs", space.total_bytes),
-            ("disk_free_bytes", "Its free space", space.free_bytes),
-        ] {
-            page.register(name, help, ConstGauge::new(value as i64));
-        }
-        let mut by_topic = BTreeMap::<&str, i64>::new();
-        for log in &logs {
-            *by_topic.entry(&log.topic).or_default() += log.bytes as i64;
-        }
-        let mut sizes = Vec::from_iter(by_topic.into_iter().filter(|(topic, _)| self.sees(caller, topic)));
-        sizes.sort_by_key(|(_, bytes)| Reverse(*bytes));
-        page.register(
-            "topic_log_bytes",
-            "Of the largest topics on this broker",
-            gauges("topic", sizes.into_iter().take(TOPICS_SHOWN)),
-        );
+fn register_logs(node: &Node, page: &mut Registry, caller: &Caller) {
+    let replicas = node.replicas.all().into_iter();
+    let logs: Vec<ReplicaInfo> = replicas.filter_map(|replica| replica.describe(false)).collect();
+    let space = node.context.directory.disk.space(&node.context.directory.path).unwrap_or_default();
+    let worst_lag = logs.iter().map(|log| log.follower_lag as u64).max().unwrap_or(0);
+    for (name, help, value) in [
+        ("replica_lag_records", "What this broker's slowest follower lacks", worst_lag),
+        ("log_bytes", "The size of this broker's logs", logs.iter().map(|log| log.bytes).sum()),
+        ("disk_size_bytes", "The size of the file system under log.dirs", space.total_bytes),
+        ("disk_free_bytes", "Its free space", space.free_bytes),
+    ] {
+        page.register(name, help, ConstGauge::new(value as i64));
     }
+    let mut by_topic = BTreeMap::<&str, i64>::new();
+    for log in &logs {
+        *by_topic.entry(&log.topic).or_default() += log.bytes as i64;
+    }
+    let mut sizes = Vec::from_iter(by_topic.into_iter().filter(|(topic, _)| node.authorizer.sees(caller, topic)));
+    sizes.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    page.register(
+        "topic_log_bytes",
+        "Of the largest topics on this broker",
+        gauges("topic", sizes.into_iter().take(TOPICS_SHOWN)),
+    );
+}
 
-    /// Each broker tells of the partitions that it leads.
-    async fn register_mirrors(&self, page: &mut Registry, caller: &Caller) {
-        let described =
-            self.describe_mirrors(caller, DescribeMirrorsRequest { name: String::new(), local: true }).await;
-        let mirrors = described.unwrap_or_default().mirrors;
-        fn led(mirror: &MirrorInfo) -> impl Iterator<Item = &MirroredPartition> {
-            mirror.topics_in(MirrorState::Copying).flat_map(|topic| &topic.partitions)
-        }
-        let by_mirror = |value: fn(&MirrorInfo) -> i64| {
-            gauges("mirror", mirrors.iter().map(|mirror| (&mirror.name[..], value(mirror))))
+/// Each broker tells of the partitions that it leads.
+async fn register_mirrors(node: &Node, page: &mut Registry, caller: &Caller) {
+    let described =
+        node.mirrors.describe_mirrors(caller, DescribeMirrorsRequest { name: String::new(), local: true }).await;
+    let mirrors = described.unwrap_or_default().mirrors;
+    fn led(mirror: &MirrorInfo) -> impl Iterator<Item = &MirroredPartition> {
+        mirror.topics_in(MirrorState::Copying).flat_map(|topic| &topic.partitions)
+    }
+    let by_mirror = |value: fn(&MirrorInfo) -> i64| {
+        gauges("mirror", mirrors.iter().map(|mirror| (&mirror.name[..], value(mirror))))
+    };
+    let lags = |value: fn(&MirroredPartition) -> Option<i64>, combine: fn(i64, i64) -> i64| {
+        let lag = |mirror| {
+            let is_whole = led(mirror).all(|partition| value(partition).is_some());
+            Figure::part_unless(is_whole, led(mirror).filter_map(value).fold(0, combine)).at_least()
         };
-        let lags = |value: fn(&MirroredPartition) -> Option<i64>, combine: fn(i64, i64) -> i64| {
-            let lag = |mirror| {
-                let is_whole = led(mirror).all(|partition| value(partition).is_some());
-                Figure::part_unless(is_whole, led(mirror).filter_map(value).fold(0, combine)).at_least()
-            };
-            gauges("mirror", mirrors.iter().filter_map(|mirror| Some((&mirror.name[..], lag(mirror)?))))
-        };
-        let records = lags(MirroredPartition::lag_records, i64::saturating_add);
-        let seconds = lags(|partition| Some(partition.lag_ms? as i64 / 1000), i64::max);
-        let unmeasured = by_mirror(|mirror| led(mirror).filter(|partition| partition.lag_ms.is_none()).count() as i64);
-        page.register("mirror_unmeasured_partitions", "Those that this broker leads whose lag is unknown", unmeasured);
-        let troubled = by_mirror(|mirror| led(mirror).filter(|partition| !partition.trouble.is_empty()).count() as i64);
-        page.register(
-            "mirror_lag_records",
-            "What the partitions that this broker leads lack of their source, as last heard",
-            records,
-        );
-        page.register("mirror_lag_seconds", "How long ago the source held no more than the slowest of them", seconds);
-        page.register("mirror_failing_partitions", "Those of them whose last fetch failed", troubled);
-        page.register(
-            "mirror_stopped_topics",
-            "Stopped or refused, in the whole cluster",
-            by_mirror(|mirror| mirror.halted_topics() as i64),
-        );
-        let late_topics = by_mirror(|mirror| mirror.late_topics.len() as i64);
-        page.register(
-            "mirror_late_records",
-            "What the source was seen to get after the promotion",
-            by_mirror(MirrorInfo::late_records),
-        );
-        page.register("mirror_late_topics", "The topics that it has made since", late_topics);
-        let copied = Family::<Label<String>, Counter>::default();
-        for link in mirrors.iter().filter_map(|mirror| self.mirrors().ok()?.link(&mirror.name).ok()) {
-            copied.get_or_create(&[("mirror", label(&link.name))]).inc_by(link.copied_bytes.load(Relaxed));
-        }
-        page.register("mirror_copied_bytes", "Bytes of batches that this broker has taken from the source", copied);
+        gauges("mirror", mirrors.iter().filter_map(|mirror| Some((&mirror.name[..], lag(mirror)?))))
+    };
+    let records = lags(MirroredPartition::lag_records, i64::saturating_add);
+    let seconds = lags(|partition| Some(partition.lag_ms? as i64 / 1000), i64::max);
+    let unmeasured = by_mirror(|mirror| led(mirror).filter(|partition| partition.lag_ms.is_none()).count() as i64);
+    page.register("mirror_unmeasured_partitions", "Those that this broker leads whose lag is unknown", unmeasured);
+    let troubled = by_mirror(|mirror| led(mirror).filter(|partition| !partition.trouble.is_empty()).count() as i64);
+    page.register(
+        "mirror_lag_records",
+        "What the partitions that this broker leads lack of their source, as last heard",
+        records,
+    );
+    page.register("mirror_lag_seconds", "How long ago the source held no more than the slowest of them", seconds);
+    page.register("mirror_failing_partitions", "Those of them whose last fetch failed", troubled);
+    page.register(
+        "mirror_stopped_topics",
+        "Stopped or refused, in the whole cluster",
+        by_mirror(|mirror| mirror.halted_topics() as i64),
+    );
+    let late_topics = by_mirror(|mirror| mirror.late_topics.len() as i64);
+    page.register(
+        "mirror_late_records",
+        "What the source was seen to get after the promotion",
+        by_mirror(MirrorInfo::late_records),
+    );
+    page.register("mirror_late_topics", "The topics that it has made since", late_topics);
+    let copied = Family::<Label<String>, Counter>::default();
+    for link in mirrors.iter().filter_map(|mirror| node.mirrors.mirrors().ok()?.link(&mirror.name).ok()) {
+        copied.get_or_create(&[("mirror", label(&link.name))]).inc_by(link.copied_bytes.load(Relaxed));
     }
+    page.register("mirror_copied_bytes", "Bytes of batches that this broker has taken from the source", copied);
+}
 
-    async fn lags(&self, caller: &Caller) -> Option<Lags> {
-        let calls = self.on_behalf_of(caller);
-        let request = ListGroupsRequest { details: true, local: true, ..Default::default() };
-        let groups = within(LAG_PATIENCE_MS, self.call(caller, request)).await?.ok()?.groups;
-        let group_count = groups.len();
-        let deadline = now_ms() + 2 * LAG_PATIENCE_MS;
-        let mut groups = groups.into_iter();
-        let mut worst = Vec::new();
-        // A lag takes many times the memory of its group's description.
-        while groups.len() > 0 {
-            let some = Vec::from_iter(groups.by_ref().take(GROUPS_SHOWN));
-            let patience_ms = LAG_PATIENCE_MS.min(deadline.saturating_sub(now_ms()));
-            worst.extend(lag::in_records(&calls, some, patience_ms).await);
-            worst.sort_by_cached_key(|group| Reverse(group.records().at_least()));
-            worst.truncate(GROUPS_SHOWN);
-        }
-        lag::add_times(&calls, &mut worst, LAG_PATIENCE_MS).await;
-        Some(Lags { worst, group_count })
+async fn lags(node: &Node, caller: &Caller) -> Option<Lags> {
+    let calls = node.on_behalf_of(caller);
+    let request = ListGroupsRequest { details: true, local: true, ..Default::default() };
+    let groups = within(LAG_PATIENCE_MS, node.call(caller, request)).await?.ok()?.groups;
+    let group_count = groups.len();
+    let deadline = now_ms() + 2 * LAG_PATIENCE_MS;
+    let mut groups = groups.into_iter();
+    let mut worst = Vec::new();
+    // A lag takes many times the memory of its group's description.
+    while groups.len() > 0 {
+        let some = Vec::from_iter(groups.by_ref().take(GROUPS_SHOWN));
+        let patience_ms = LAG_PATIENCE_MS.min(deadline.saturating_sub(now_ms()));
+        worst.extend(lag::in_records(&calls, some, patience_ms).await);
+        worst.sort_by_cached_key(|group| Reverse(group.records().at_least()));
+        worst.truncate(GROUPS_SHOWN);
     }
+    lag::add_times(&calls, &mut worst, LAG_PATIENCE_MS).await;
+    Some(Lags { worst, group_count })
 }

@@ -1,15 +1,28 @@
 //! Whether a node serves, whether the next one may stop, and whether this one may.
 
-use crate::Node;
+use crate::{broker::Broker, context::Context};
 use minikafka_metadata::rolling::{self, Hindrance};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::Millis;
+use std::sync::Arc;
 
 const LOOK_MS: Millis = 100;
 /// A broker that was stopped on purpose is either back at once, or the whole cluster is being stopped.
 const RESTART_MS: Millis = 3000;
 
-impl Node {
+pub struct Readiness {
+    pub(crate) context: Arc<Context>,
+    pub(crate) broker: Option<Arc<Broker>>,
+    /// Absent unless the node is a controller.
+    pub(crate) raft_id: Option<u64>,
+}
+
+impl Readiness {
+    /// For how long the node has known no active controller.
+    pub fn adrift_ms(&self) -> Option<Millis> {
+        self.context.adrift_ms()
+    }
+
     pub fn knows_controller(&self) -> bool {
         self.context.view.borrow().active().is_some()
     }
@@ -22,8 +35,8 @@ impl Node {
 
     /// Why the node cannot do its work now, if it cannot.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        let image = self.image();
-        let id = self.config().id;
+        let image = self.context.image();
+        let id = self.context.config.id;
         let serving = self
             .broker
             .as_ref()
@@ -37,18 +50,18 @@ impl Node {
     /// What the node has yet to catch up on before another may stop, if anything.
     pub fn arrears(&self) -> Option<String> {
         let not_ready = self.unreadiness().map(String::from);
-        not_ready.or_else(|| rolling::arrears(&self.image(), self.config().id, self.raft_id()))
+        not_ready.or_else(|| rolling::arrears(&self.context.image(), self.context.config.id, self.raft_id))
     }
 
     /// Waits, within its limit, while this broker's leaving would stop writes that another replica could keep going.
     pub async fn await_relief(&self) {
         let began = now_ms();
-        let limit_ms = self.config().stop_wait_ms;
+        let limit_ms = self.context.config.stop_wait_ms;
         let mut has_said_why = false;
         // Without a controller no replica can join an ISR.
         while self.knows_controller() {
             let Some(Hindrance { partitions, awaits_only_stopped }) =
-                rolling::hindrance(&self.image(), self.config().id)
+                rolling::hindrance(&self.context.image(), self.context.config.id)
             else {
                 return;
             };

@@ -1,7 +1,7 @@
 //! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
 
+use crate::login::Tenure;
 use crate::metering::{Meter, take_in};
-use crate::{login::Tenure, weight};
 use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt};
 use minikafka_node::{Caller, Node};
@@ -108,7 +108,7 @@ fn produce_all(
         request.map_err(|status| failed.try_send(status)).ok()
     });
     let ending = futures::stream::poll_fn(move |_| Poll::Ready(failure.try_recv().ok().map(Err)));
-    node.produce_all(caller, readable).map(Ok).chain(ending).boxed()
+    node.produce.clone().produce_all(caller, readable).map(Ok).chain(ending).boxed()
 }
 
 /// The next answer that moves on, from whoever leads by then.
@@ -133,12 +133,12 @@ async fn fetch_next(node: &Node, caller: &Caller, request: &FetchRequest) -> Res
 impl Service {
     async fn answer(&self, caller: &Caller, meter: &Meter, request: rpc::Request) -> Result<rpc::Response, Error> {
         let mut charge = meter.requests.charge(0);
-        take_in(&mut charge, weight::of(&request)?)?;
+        take_in(&mut charge, minikafka_node::weight_of(&request)?)?;
         self.0.dispatch(caller, request).await
     }
 
     fn health(&self, service: &str) -> HealthCheckResponse {
-        let status = match self.0.unreadiness() {
+        let status = match self.0.readiness.unreadiness() {
             _ if !["", SERVICE_NAME].contains(&service) => ServingStatus::ServiceUnknown,
             None => ServingStatus::Serving,
             Some(_) => ServingStatus::NotServing,

@@ -32,7 +32,7 @@ struct Course {
 impl Course {
     async fn count_once(&self, login: &Login) -> Result<()> {
         if !self.is_counted.load(Relaxed) {
-            login.listener.node.admit_connection(&login.connection).await?;
+            login.listener.node.quotas.admit_connection(&login.connection).await?;
             self.is_counted.store(true, Relaxed);
         }
         Ok(())
@@ -114,8 +114,8 @@ async fn answer(
     login.introduce(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default());
     let Visitor { caller, identity } = match (path, probation) {
         ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
-        ("/readyz", _) => return Ok(verdict("ready", node.unreadiness())),
-        ("/readyz/caught-up", _) => return Ok(verdict("caught up", node.arrears().as_deref())),
+        ("/readyz", _) => return Ok(verdict("ready", node.readiness.unreadiness())),
+        ("/readyz/caught-up", _) => return Ok(verdict("caught up", node.readiness.arrears().as_deref())),
         _ if from_node => Visitor { caller: login.member(authorization)?, identity: None },
         // Worth another try, here or at another broker.
         (_, Some(probation)) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
@@ -131,7 +131,7 @@ async fn answer(
         node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;
     }
     if path == "/metrics" {
-        let metrics = web::stage::METRICS.run(node, node.metrics_page(&caller)).await??;
+        let metrics = web::stage::METRICS.run(node, minikafka_node::metrics_page(node, &caller)).await??;
         return Ok(page(StatusCode::OK, metrics).map(|body| meter.http_answer(body)));
     } else if peer::asks_for_frames(&request) {
         *course.upgrade.lock() = Some(hyper::upgrade::on(request));

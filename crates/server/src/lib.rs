@@ -15,7 +15,6 @@ pub mod sasl;
 mod seats;
 mod tls;
 mod web;
-mod weight;
 
 pub use accept::serve;
 pub use listener::{Limits, Options};

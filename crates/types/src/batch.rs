@@ -90,10 +90,15 @@ impl Header {
         let claimed = header.bytes;
         let present = data.len();
         ensure!(claimed <= present, CorruptMessage, "the batch claims {claimed} bytes, but has {present}");
-        let stated = header.crc;
-        let actual = crc32c(&data[CRC_END..claimed]);
+        header.check_crc(&data[..claimed]).map(|()| header)
+    }
+
+    /// `batch` is the whole of the batch that this header was parsed from.
+    pub(crate) fn check_crc(&self, batch: &[u8]) -> Result<()> {
+        let stated = self.crc;
+        let actual = crc32c(&batch[CRC_END..]);
         ensure!(stated == actual, CorruptMessage, "bad CRC: the batch says {stated:08x}, its bytes give {actual:08x}");
-        Ok(header)
+        Ok(())
     }
 
     /// The offset after its last record.

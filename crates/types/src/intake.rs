@@ -4,6 +4,7 @@ use crate::batch::{HEADER_BYTES, Header};
 use crate::buffers::Buffer;
 use crate::compression::{Compression, Levels};
 use crate::{Result, ensure, error, records};
+use bytes::Bytes;
 
 /// No more of a batch's bad records are named.
 const MAX_NAMED: usize = 100;
@@ -77,10 +78,35 @@ impl Rules {
     }
 }
 
-fn check_header(data: &[u8]) -> Result<Header> {
-    let is_whole = data.len() >= HEADER_BYTES && Header::parse(data)?.bytes <= data.len();
-    ensure!(is_whole, InvalidRecord, "the batch ends early, after {} bytes", data.len());
-    let header = Header::verify(data)?;
+/// A producer's batch as it has arrived. Its header is parsed once, for whoever needs it before the checks.
+pub struct Unchecked {
+    data: Bytes,
+    header: Result<Header>,
+}
+
+impl Unchecked {
+    pub fn new(data: Bytes) -> Self {
+        Self { header: Header::parse(&data), data }
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        self.header.as_ref().ok().copied()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// As [`check`].
+    pub fn check(&self, rules: &Rules, wall_ms: i64) -> Result<Checked> {
+        check_parsed(self.header.clone(), &self.data, rules, wall_ms)
+    }
+}
+
+fn check_header(parsed: Result<Header>, data: &[u8]) -> Result<Header> {
+    let ends_early = || error!(InvalidRecord, "the batch ends early, after {} bytes", data.len());
+    let header = if data.len() < HEADER_BYTES { Err(ends_early()) } else { parsed }?;
+    header.check_crc(data.get(..header.bytes).ok_or_else(ends_early)?)?;
     ensure!(header.bytes == data.len(), InvalidRecord, "send exactly one batch for each partition");
     ensure!(!header.is_control(), InvalidRecord, "only a coordinator writes markers");
     ensure!(header.producer_id >= 0 || !header.is_transactional(), InvalidRecord, "a transaction needs a producer id");
@@ -95,8 +121,12 @@ fn check_header(data: &[u8]) -> Result<Header> {
 
 /// Checks a batch from a producer, down to each record. No later step has to look inside it again.
 pub fn check(data: &[u8], rules: &Rules, wall_ms: i64) -> Result<Checked> {
+    check_parsed(Header::parse(data), data, rules, wall_ms)
+}
+
+fn check_parsed(parsed: Result<Header>, data: &[u8], rules: &Rules, wall_ms: i64) -> Result<Checked> {
     rules.check_size(data.len())?;
-    let mut header = check_header(data)?;
+    let mut header = check_header(parsed, data)?;
     let given = header.compression()?;
     let unpacked = records::unpack(&header, data)?;
 
@@ -134,7 +164,7 @@ pub fn check(data: &[u8], rules: &Rules, wall_ms: i64) -> Result<Checked> {
 /// The places in a batch of the records for which [`check`] refuses it, if it is otherwise sound.
 pub fn bad_records(data: &[u8], rules: &Rules, wall_ms: i64) -> Vec<i32> {
     let mut bad = Vec::new();
-    let Ok(header) = check_header(data) else { return bad };
+    let Ok(header) = check_header(Header::parse(data), data) else { return bad };
     let walked = records::each(&header, data, |record| {
         let index = record.offset - header.base_offset;
         if bad.len() < MAX_NAMED && rules.check_record(&record, index, wall_ms).is_err() {

@@ -77,6 +77,11 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The topic that holds the state of transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
+/// Whether only the cluster itself makes a topic of this name.
+pub fn is_reserved_topic(name: &str) -> bool {
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name)
+}
+
 impl From<Result<api::CreateTopicResponse>> for api::TopicOutcome {
     fn from(outcome: Result<api::CreateTopicResponse>) -> Self {
         Self { created: outcome.as_ref().ok().copied(), error: outcome.err().map(Into::into) }

@@ -201,7 +201,7 @@ impl Transport for Socket {
 
     async fn produce_stream(&self, address: &str) -> Result<Duplex<ProduceRequest, ProduceResponse>> {
         let serve = |node: Arc<Node>, client: Duplex<ProduceResponse, ProduceRequest>| async move {
-            let mut answers = node.produce_all(caller(), ReceiverStream::new(client.receiver)).boxed();
+            let mut answers = node.produce.clone().produce_all(caller(), ReceiverStream::new(client.receiver)).boxed();
             while let Some(answer) = answers.next().await
                 && client.sender.send(answer).await.is_ok()
             {}

@@ -319,6 +319,7 @@ impl World {
             let damaged =
                 node.inspect().replicas.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
             let why = node
+                .readiness
                 .unreadiness()
                 .or(stale_voter.then_some("it does not vote yet"))
                 .or(damaged.then_some("a replica is damaged"));

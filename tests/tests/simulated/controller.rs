@@ -70,7 +70,7 @@ fn c3_a_wiped_voter_does_not_count_until_it_has_caught_up() {
             }
             sleep_ms(15_000).await;
             assert!(
-                [12, 13].into_iter().all(|id| world.node(id).unwrap().unreadiness().is_some()),
+                [12, 13].into_iter().all(|id| world.node(id).unwrap().readiness.unreadiness().is_some()),
                 "they must not form a quorum"
             );
             world.settle().await;

@@ -1,6 +1,6 @@
 use crate::*;
 use minikafka_client::{Code, ConsumerOptions, TransactionOptions, TransactionalProducer};
-use minikafka_node::{Named, Node};
+use minikafka_node::{Enlisting, Named, Node};
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::{MarkerTarget, PeerRequest, Stamp, WriteMarkers, peer_request::Body};
@@ -54,7 +54,9 @@ impl OldProducer {
 
     async fn begin(&self) {
         let identity = self.identity.clone();
-        let add = async move |node: Arc<Node>| node.add_to_transaction(&Caller::default(), &identity, &PARTITION).await;
+        let add = async move |node: Arc<Node>| {
+            node.transactions.add_to_transaction(&Caller::default(), &identity, &PARTITION).await
+        };
         on(&self.world, self.coordinator, add).await.unwrap();
     }
 
@@ -63,8 +65,8 @@ impl OldProducer {
         let request = ProduceRequest { producer: Some(identity.clone()), sequence: Some(sequence), ..write_of(value) };
         let write = async move |node: Arc<Node>| {
             let caller = Caller::default();
-            let enlisted = node.enlist(&caller, &identity, &PARTITION, Protocol::First).await;
-            node.begin_enlisted(&caller, request, Some(&enlisted)).await?.finish().await
+            let enlisted = node.transactions.enlist(&caller, &identity, &PARTITION, Protocol::First).await;
+            node.produce.begin(&caller, request, Enlisting::Done(&enlisted)).await?.finish().await
         };
         on(&self.world, 1, write).await.map(drop).map_err(|error| error.code)
     }
@@ -73,7 +75,7 @@ impl OldProducer {
     async fn end(&self, client: &Client, outcome: Outcome) {
         let identity = self.identity.clone();
         let end = async move |node: Arc<Node>| {
-            node.end_transaction(&Caller::default(), &identity, outcome, Protocol::First).await
+            node.transactions.end_transaction(&Caller::default(), &identity, outcome, Protocol::First).await
         };
         on(&self.world, self.coordinator, end).await.unwrap();
         until(5000, async || (!describe(client).await.state().is_decided()).then_some(()).ok_or("it is ending".into()))
@@ -252,7 +254,9 @@ fn a_commit_survives_a_power_cut_although_its_topic_has_opted_out() {
                 written.await.expect("the commit before has left the epochs in order");
                 let identity = describe(client).await.producer.unwrap();
                 let end = async move |node: Arc<Node>| {
-                    node.end_transaction(&Caller::default(), &identity, Outcome::Commit, Protocol::Second).await
+                    node.transactions
+                        .end_transaction(&Caller::default(), &identity, Outcome::Commit, Protocol::Second)
+                        .await
                 };
                 on(&world, describe(client).await.coordinator, end).await.unwrap();
                 committed.push(round);

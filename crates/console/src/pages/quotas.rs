@@ -3,7 +3,7 @@
 use crate::widgets::*;
 use crate::{Visit, layout::Page};
 use maud::{Markup, html};
-use minikafka_node::quotas::{Allowance, label};
+use minikafka_metadata::quotas::{Allowance, label};
 use minikafka_types::Result;
 use minikafka_types::api::{ListQuotasRequest, Quota};
 

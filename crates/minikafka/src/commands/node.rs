@@ -111,7 +111,7 @@ impl Args {
         if let Some(address) = console_address(node.config(), &options) {
             tracing::info!("the console is at {address}");
         }
-        let _levels = spawn(logging::follow(filter, node.watch_log_levels()));
+        let _levels = spawn(logging::follow(filter, node.loggers.watch()));
         let start_report = spawn(systemd::report_start(node.clone()));
         let servers = sockets.into_iter().zip(options).map(|((socket, listener), options)| {
             let runtime = if listener.for_controllers { control.clone() } else { Handle::current() };
@@ -140,7 +140,7 @@ async fn await_stop(node: &Node, signal: impl Future<Output = ()>) -> io::Result
     let again = interrupted()?;
     tracing::info!("stopping");
     systemd::notify("STOPPING=1\nSTATUS=handing over");
-    tokio::select! { () = node.await_relief() => {}, () = again => {} }
+    tokio::select! { () = node.readiness.await_relief() => {}, () = again => {} }
     Ok(())
 }
 

@@ -1,30 +1,35 @@
 //! Who may do what. Every call passes here, whichever protocol or node it came through.
 
-use super::{Caller, coordinators::is_reserved, transactions::transactional_id_of};
-use crate::Node;
+mod calls;
+mod visibility;
+
+use crate::call::Permission;
+use crate::caller::Caller;
+use crate::context::Context;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{self, *};
-use minikafka_types::api::{
-    AlterSettingsRequest, DescribeSettingsRequest, ListAclsResponse, ListUsersResponse, Resource, ScramCredential,
-    UserInfo,
-};
-use minikafka_types::internal::ConsoleSession;
-use minikafka_types::{Code, Error, Result, ensure, error, rpc::Request};
+use minikafka_types::api::{Resource, ScramCredential};
+use minikafka_types::internal::Partition;
+use minikafka_types::is_reserved_topic;
+use minikafka_types::{Code, Error, Result, ensure};
+use std::sync::Arc;
 
-/// No user's or certificate's principal can look like this.
-pub const NODE: &str = "Node";
+#[derive(Clone)]
+pub struct Authorizer {
+    pub(crate) context: Arc<Context>,
+}
 
-impl Node {
-    pub(super) fn is_unrestricted(&self, caller: &Caller) -> bool {
-        caller.principal == NODE || self.config().access.as_ref().is_none_or(|access| access.is_super_user(caller))
+impl Authorizer {
+    pub(crate) fn is_unrestricted(&self, caller: &Caller) -> bool {
+        caller.is_node() || self.context.config.access.as_ref().is_none_or(|access| access.is_super_user(caller))
     }
 
     pub(crate) fn may(&self, caller: &Caller, operation: Operation, resource: Resource, name: &str) -> bool {
-        let Some(access) = &self.config().access else { return true };
+        let Some(access) = &self.context.config.access else { return true };
         if self.is_unrestricted(caller) {
             return true;
         }
-        let image = self.image();
+        let image = self.context.image();
         image
             .allows(&caller.principal, &caller.host, operation, resource, name)
             .unwrap_or(access.allow_without_acls && image.version > 0)
@@ -39,7 +44,7 @@ impl Node {
             return Ok(());
         }
         // A node that has not learned the rules yet must not make a client give up.
-        self.known_image()?;
+        self.context.known_image()?;
         let (code, what) = match resource {
             Resource::Topic => (Code::TopicAuthorizationFailed, format!("topic {name:?}")),
             Resource::Group => (Code::GroupAuthorizationFailed, format!("group {name:?}")),
@@ -73,147 +78,72 @@ impl Node {
         self.require(caller, operation, Resource::Cluster, CLUSTER_NAME)
     }
 
-    pub(super) fn permit_creation(&self, caller: &Caller, topic: &str) -> Result<()> {
+    pub(crate) fn permit_creation(&self, caller: &Caller, topic: &str) -> Result<()> {
         self.require_on_cluster(caller, Create).or_else(|_| self.require(caller, Create, Resource::Topic, topic))?;
-        let is_too_early = is_reserved(topic) && self.image().topic(topic).is_err();
-        ensure!(!is_too_early || caller.principal == NODE, InvalidTopic, "{topic} is made by the cluster itself");
+        let is_too_early = is_reserved_topic(topic) && self.context.image().topic(topic).is_err();
+        ensure!(!is_too_early || caller.is_node(), InvalidTopic, "{topic} is made by the cluster itself");
         Ok(())
     }
 
-    /// The rule of every call. The match has no catch-all, so a new call does not compile without one.
-    pub(super) fn permit(&self, caller: &Caller, request: &Request) -> Result<()> {
-        let topic = |operation, name: &str| self.require(caller, operation, Resource::Topic, name);
-        let group = |operation, name: &str| self.require(caller, operation, Resource::Group, name);
-        let cluster = |operation| self.require_on_cluster(caller, operation);
-        let transaction = |operation| {
-            self.require(caller, operation, Resource::TransactionalId, transactional_id_of(request).unwrap_or_default())
-        };
-        match request {
-            Request::InitTransactions(_)
-            | Request::EndTransaction(_)
-            | Request::ReleaseTransactionalId(_)
-            | Request::AbortTransaction(_) => transaction(Write),
-            Request::DescribeTransaction(_) => transaction(Describe),
-            // Its transactional id is checked where Kafka's front end comes in too.
-            Request::CommitOffsetsInTransaction(request) => {
-                let offsets =
-                    request.offsets.as_ref().ok_or_else(|| error!(InvalidRequest, "the request names no group"))?;
-                group(Read, &offsets.group)
+    /// For a caller who may do `operation` with its topic.
+    pub(crate) fn partition_for(
+        &self,
+        caller: &Caller,
+        operation: Operation,
+        name: &str,
+        partition: i32,
+    ) -> Result<Arc<Partition>> {
+        self.require(caller, operation, Resource::Topic, name)?;
+        self.context.image().topic(name)?.partition(partition).cloned()
+    }
+
+    /// Refuses a caller who lacks what a call has declared that it needs.
+    pub(crate) fn check(&self, caller: &Caller, needed: Permission) -> Result<()> {
+        let on_topic = |operation, name| self.require(caller, operation, Resource::Topic, name);
+        let on_cluster = |operation| self.require_on_cluster(caller, operation);
+        match needed {
+            Permission::Topic(operation, name) => on_topic(operation, name),
+            Permission::Group(operation, name) => self.require(caller, operation, Resource::Group, name),
+            Permission::TransactionalId(operation, id) => {
+                self.require(caller, operation, Resource::TransactionalId, id)
             }
-            Request::ListTransactions(_) => Ok(()),
-            Request::DescribeProducers(request) => topic(Read, &request.topic),
-            Request::AbortInPartition(_) => cluster(Alter).or_else(|refusal| cluster(ClusterAction).or(Err(refusal))),
-            // These are checked, or filtered, for each topic or group in them.
-            Request::FetchBatches(_) | Request::ListOffsets(_) | Request::Metadata(_) | Request::ListGroups(_) => {
-                Ok(())
-            }
-            // Checked as it is appended, which streams and the Kafka protocol reach without coming here.
-            Request::Produce(_) => Ok(()),
-            Request::Fetch(request) => topic(Read, &request.topic),
-            Request::InitProducer(_)
-                if self
-                    .config()
-                    .access
-                    .as_ref()
-                    .is_none_or(|access| access.allow_without_acls && !self.image().rules_every_topic()) =>
-            {
-                Ok(())
-            }
-            Request::InitProducer(_) if self.image().allows_writing_somewhere(&caller.principal, &caller.host) => {
-                Ok(())
-            }
-            Request::InitProducer(_) => cluster(IdempotentWrite).map_err(|error| Error {
-                message: format!("{} has no ACL that allows Write on any topic", caller.principal),
-                ..error
-            }),
-            Request::GroupHeartbeat(request) => group(Read, &request.group),
-            Request::ShareGroupHeartbeat(request) => group(Read, &request.group),
-            Request::ShareFetch(request) => group(Read, &request.group),
-            Request::ShareAcknowledge(request) => group(Read, &request.group),
-            Request::ResetShareOffsets(request) => group(Read, &request.group),
-            Request::CommitOffsets(request) => group(Read, &request.group),
-            Request::FetchOffsets(request) => group(Describe, &request.group),
-            Request::DescribeGroup(request) => group(Describe, &request.group),
-            Request::DeleteOffsets(request) => group(Delete, &request.group),
-            Request::DeleteGroup(request) => group(Delete, &request.group),
-            Request::CreateTopic(request) => self.permit_creation(caller, &request.name),
-            // Checked for each topic.
-            Request::CreateTopics(_) => Ok(()),
-            Request::DeleteTopic(request) => topic(Delete, &request.name).or_else(|refusal| {
+            Permission::Cluster(operation) => on_cluster(operation),
+            Permission::ForEachItem => Ok(()),
+            Permission::CreateTopic(name) => self.permit_creation(caller, name),
+            Permission::DeleteTopic(name) => on_topic(Delete, name).or_else(|refusal| {
                 // One who may see that it is not there is told so.
-                topic(Describe, &request.name)
-                    .and_then(|()| self.image().topic(&request.name).map(drop))
-                    .and(Err(refusal))
+                on_topic(Describe, name)?;
+                self.context.image().topic(name)?;
+                Err(refusal)
             }),
-            Request::Trim(request) => topic(Delete, &request.topic),
-            Request::AlterTopic(request) => topic(AlterConfigs, &request.name),
-            Request::AddPartitions(request) => topic(Alter, &request.name),
-            Request::DescribeSettings(DescribeSettingsRequest { group: Some(name), .. }) => {
-                group(DescribeConfigs, name)
-            }
-            Request::AlterSettings(AlterSettingsRequest { group: Some(name), .. }) => group(AlterConfigs, name),
-            Request::AlterSettings(_) | Request::AlterQuota(_) => cluster(AlterConfigs),
-            Request::LogLevels(request) if request.set.is_empty() && request.unset.is_empty() => {
-                cluster(DescribeConfigs)
-            }
-            Request::LogLevels(_) => cluster(AlterConfigs),
-            Request::ListQuotas(_) => cluster(DescribeConfigs),
-            Request::DescribeSettings(request) if request.topic.is_empty() => cluster(DescribeConfigs),
-            Request::DescribeSettings(request) => topic(DescribeConfigs, &request.topic),
-            Request::DescribeReplicas(request) if !request.topic.is_empty() => topic(Describe, &request.topic),
-            Request::DescribeTraffic(request) if !request.topic.is_empty() => topic(Describe, &request.topic),
-            Request::DescribeReplicas(_)
-            | Request::DescribeTraffic(_)
-            | Request::ClusterStatus(_)
-            | Request::ListEvents(_)
-            | Request::QuorumStatus(_) => cluster(Describe),
-            Request::ListUsers(_) | Request::ListAcls(_) => cluster(Describe),
-            Request::ChangeQuorum(_)
-            | Request::RaiseFormatLevel(_)
-            | Request::Reassign(_)
-            | Request::Rebalance(_)
-            | Request::Drain(_)
-            | Request::Elect(_) => cluster(Alter),
-            Request::AlterUser(_) | Request::ImportUsers(_) => cluster(Alter),
-            Request::ReadMirrorSource(request) => cluster(Alter).and_then(|()| topic(Read, &request.topic)),
-            Request::DescribeMirrors(_) => cluster(Describe),
-            Request::CheckMirror(_)
-            | Request::CreateMirror(_)
-            | Request::AlterMirror(_)
-            | Request::DeleteMirror(_)
-            | Request::PromoteMirror(_) => cluster(Alter),
-            Request::AlterAcls(_) => {
-                ensure!(
-                    self.config().access.is_some(),
-                    SecurityDisabled,
-                    "ACLs would have no effect: set authorizer.class.name on every node"
-                );
-                cluster(Alter)
-            }
+            Permission::IdempotentWrite => self.permit_idempotence(caller),
+            Permission::WriteMarkers => on_cluster(Alter).or_else(|refusal| on_cluster(ClusterAction).or(Err(refusal))),
+            Permission::ReadMirrorSource(topic) => on_cluster(Alter).and_then(|()| on_topic(Read, topic)),
+            Permission::AlterAcls => self.check_is_on().and_then(|()| on_cluster(Alter)),
         }
     }
 
-    /// For a session whose cookie has been checked.
-    pub async fn end_session(&self, session: ConsoleSession) -> Result<()> {
-        self.broker()?.end_session(session).await
+    pub(crate) fn check_is_on(&self) -> Result<()> {
+        let is_on = self.context.config.access.is_some();
+        ensure!(is_on, SecurityDisabled, "ACLs would have no effect: set authorizer.class.name on every node");
+        Ok(())
     }
 
-    pub(super) fn list_users(&self) -> Result<ListUsersResponse> {
-        let image = self.known_image()?;
-        let users = image.users.values().map(|user| UserInfo {
-            name: user.name.clone(),
-            iterations: user.credentials.iter().map(|(mechanism, stored)| (*mechanism, stored.iterations)).collect(),
-        });
-        Ok(ListUsersResponse { users: users.collect() })
+    /// As in Kafka, whoever may write to some topic may have a producer id.
+    fn permit_idempotence(&self, caller: &Caller) -> Result<()> {
+        let image = self.context.image();
+        let has_open_topics = |access: &crate::config::Access| access.allow_without_acls && !image.rules_every_topic();
+        let is_open = self.context.config.access.as_ref().is_none_or(has_open_topics);
+        if is_open || image.allows_writing_somewhere(&caller.principal, &caller.host) {
+            return Ok(());
+        }
+        let message = format!("{} has no ACL that allows Write on any topic", caller.principal);
+        self.require_on_cluster(caller, IdempotentWrite).map_err(|refusal| Error { message, ..refusal })
     }
 
     /// For a mirror's user, who could as well set every password.
     pub fn export_credentials(&self, caller: &Caller) -> Result<Vec<ScramCredential>> {
         self.require_on_cluster(caller, Alter)?;
-        Ok(self.known_image()?.credentials().collect())
-    }
-
-    pub(super) fn list_acls(&self) -> Result<ListAclsResponse> {
-        Ok(ListAclsResponse { acls: self.known_image()?.acls.to_vec() })
+        Ok(self.context.known_image()?.credentials().collect())
     }
 }

@@ -1,7 +1,7 @@
 //! Keeping the names and values that a caller is denied out of text that is about the whole cluster.
 
-use super::Caller;
-use crate::Node;
+use super::Authorizer;
+use crate::caller::Caller;
 use minikafka_metadata::access::CLUSTER_NAME;
 use minikafka_types::api::Operation::{Describe, DescribeConfigs};
 use minikafka_types::api::{DescribeTrafficResponse, Event, MirrorInfo, Problem, Resource};
@@ -9,16 +9,16 @@ use minikafka_types::internal::{NamedProblem, NodeReport};
 
 const HIDDEN: &str = "(hidden)";
 
-impl Node {
+impl Authorizer {
     /// Whether the caller may know of every name of this kind, as it must to be shown text that can hold any.
     pub fn sees_all(&self, caller: &Caller, resource: Resource) -> bool {
-        let Some(access) = &self.config().access else { return true };
-        let image = self.image();
+        let Some(access) = &self.context.config.access else { return true };
+        let image = self.context.image();
         self.is_unrestricted(caller)
             || image.describes_all(&caller.principal, &caller.host, resource).unwrap_or(access.allow_without_acls)
     }
 
-    pub(super) fn sees_event(&self, caller: &Caller, event: &Event) -> bool {
+    pub(crate) fn sees_event(&self, caller: &Caller, event: &Event) -> bool {
         // These spell out values, which take more than the right to know of a name.
         let has_values = ["quota_changed", "settings_changed", "topic_changed"].contains(&event.kind.as_str());
         let operation = if has_values { DescribeConfigs } else { Describe };
@@ -30,7 +30,7 @@ impl Node {
     }
 
     /// Puts names into those of a node's findings whose names the caller may all know.
-    pub(super) fn with_names(&self, caller: &Caller, mut report: NodeReport) -> NodeReport {
+    pub(crate) fn with_names(&self, caller: &Caller, mut report: NodeReport) -> NodeReport {
         for NamedProblem { nameless, problem, topic, transactional_id } in std::mem::take(&mut report.named) {
             let may_see = |id: &String| self.may(caller, Describe, Resource::TransactionalId, id);
             let sees_id = transactional_id.as_ref().is_none_or(may_see);
@@ -57,7 +57,7 @@ impl Node {
     }
 
     /// A mirror's problems quote its source, and so can name any topic or group.
-    pub(super) fn hide_in_mirror(&self, caller: &Caller, mirror: &mut MirrorInfo) {
+    pub(crate) fn hide_in_mirror(&self, caller: &Caller, mirror: &mut MirrorInfo) {
         mirror.topics.retain(|topic| self.sees(caller, &topic.name));
         let sees_topics = self.sees_all(caller, Resource::Topic);
         for text in [&mut mirror.topic_regex, &mut mirror.exclude_regex, &mut mirror.groups_wait_for] {

@@ -4,7 +4,7 @@ use super::aside::Aside;
 use super::replica::{Origin, Replica, limits};
 use super::{Broker, Shared};
 use crate::directory::CleanStop;
-use crate::{StartError, context::Context};
+use crate::{context::Context, directory::StartError};
 use dashmap::DashMap;
 use futures::StreamExt;
 use minikafka_log::{Budgets, Fault, Log, Store};

@@ -1,101 +1,119 @@
-//! The public calls that only the active controller can answer.
+//! The changes that callers ask of the active controller. Each returns once every live broker knows of it.
 
 use super::Controller;
-use crate::Caller;
-use futures::future::BoxFuture;
-use minikafka_metadata::Draft;
+use crate::{caller::Caller, context::Context};
+use minikafka_metadata::{Draft, Policy};
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::rpc::{Request, Response};
 use minikafka_types::{NodeId, Result, TopicId, ensure, error};
+use std::sync::Arc;
 
-impl Controller {
-    /// Returns once every live broker knows of the change.
-    pub fn administer<'a>(&'a self, caller: &'a Caller, request: Request) -> BoxFuture<'a, Result<Response>> {
-        Box::pin(async move {
-            self.ensure_active()?;
-            let policy = &self.context.config.policy;
-            let done = |()| Done {};
-            let response = match &request {
-                Request::CreateTopic(request) => {
-                    self.await_newcomers().await;
-                    Response::CreateTopic(
-                        self.change(request.validate_only, |draft| {
-                            draft.create_topic(request, policy, TopicId(random() | 1))
-                        })
-                        .await?,
-                    )
-                }
-                Request::CreateTopics(request) => {
-                    self.await_newcomers().await;
-                    let create =
-                        |draft: &mut Draft| Ok(draft.create_topics(&request.topics, policy, || TopicId(random() | 1)));
-                    let topics = self.change(false, create).await?.into_iter().map(Into::into).collect();
-                    Response::CreateTopics(CreateTopicsResponse { topics })
-                }
-                Request::DeleteTopic(request) => Response::DeleteTopic(
-                    self.change(false, |draft| draft.delete_topic(&request.name, policy).map(done)).await?,
-                ),
-                Request::AlterTopic(request) => Response::AlterTopic(
-                    self.change(request.validate_only, |draft| draft.alter_topic(request, policy).map(done)).await?,
-                ),
-                Request::AlterSettings(request) => Response::AlterSettings(
-                    self.change(request.validate_only, |draft| draft.alter_settings(request, policy).map(done)).await?,
-                ),
-                Request::AddPartitions(request) => Response::AddPartitions(
-                    self.change(request.validate_only, |draft| draft.add_partitions(request, policy).map(done)).await?,
-                ),
-                Request::Reassign(request) => {
-                    Response::Reassign(self.change(false, |draft| draft.reassign(request).map(done)).await?)
-                }
-                Request::AlterUser(request) => Response::AlterUser(
-                    self.change(false, |draft| self.alter_user(draft, caller, request).map(done)).await?,
-                ),
-                Request::ImportUsers(request) => {
-                    Response::ImportUsers(self.change(false, |draft| draft.import_users(request)).await?)
-                }
-                Request::AlterAcls(request) => {
-                    Response::AlterAcls(self.change(false, |draft| draft.alter_acls(request).map(done)).await?)
-                }
-                Request::AlterQuota(request) => Response::AlterQuota(
-                    self.change(request.validate_only, |draft| draft.alter_quota(request).map(done)).await?,
-                ),
-                Request::Elect(request) => {
-                    let survey = self.survey_logs().await;
-                    let elected =
-                        self.change(false, |draft| draft.elect(request, &survey.reports(&draft.image))).await?;
-                    Response::Elect(ElectResponse { elected })
-                }
-                Request::Drain(request) => {
-                    self.change(false, |draft| draft.drain(NodeId(request.broker))).await?;
-                    Response::Drain(self.turn.lock().await.rebalance(&self.image(), policy, false, false, now_ms()))
-                }
-                Request::Rebalance(request) => {
-                    return Ok(Response::Rebalance(self.turn.lock().await.rebalance(
-                        &self.image(),
-                        policy,
-                        true,
-                        request.execute,
-                        now_ms(),
-                    )));
-                }
-                Request::ChangeQuorum(request) => Response::ChangeQuorum(self.change_quorum(request).await.map(done)?),
-                Request::RaiseFormatLevel(request) => {
-                    let level = FormatLevel::new(request.level);
-                    let raise = |draft: &mut Draft| draft.raise_format_level(level, &self.sessions.lock(), now_ms());
-                    Response::RaiseFormatLevel(self.change(request.validate_only, raise).await.map(done)?)
-                }
-                Request::QuorumStatus(_) => return Ok(Response::QuorumStatus(self.quorum_status())),
-                other => return Err(error!(InvalidRequest, "{} is not a call for the controller", other.method())),
-            };
-            self.await_brokers(self.image().version).await;
-            Ok(response)
-        })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Commit,
+    ValidateOnly,
+}
+
+impl Intent {
+    pub fn of(validate_only: bool) -> Self {
+        if validate_only { Self::ValidateOnly } else { Self::Commit }
+    }
+}
+
+#[derive(Clone)]
+pub struct Admin {
+    pub context: Arc<Context>,
+    /// Absent on a node that is only a broker.
+    pub controller: Option<Arc<Controller>>,
+}
+
+/// Never 0, which stands for none.
+fn fresh_topic_id() -> TopicId {
+    TopicId(random() | 1)
+}
+
+impl Admin {
+    pub fn controller(&self) -> Result<&Arc<Controller>> {
+        let id = self.context.config.id;
+        self.controller.as_ref().ok_or_else(|| error!(NotController, "node {id} is not a controller"))
+    }
+
+    pub fn active(&self) -> Result<&Controller> {
+        let controller = self.controller()?;
+        controller.ensure_active().map(|()| &**controller)
+    }
+
+    pub async fn change<T>(&self, intent: Intent, decision: impl Fn(&mut Draft, &Policy) -> Result<T>) -> Result<T> {
+        let controller = self.active()?;
+        let policy = &self.context.config.policy;
+        let result = match intent {
+            Intent::ValidateOnly => decision(&mut Draft::new(&controller.image(), wall_ms()), policy)?,
+            Intent::Commit => controller.decide(|draft, _| decision(draft, policy)).await?.result,
+        };
+        controller.await_brokers(controller.image().version).await;
+        Ok(result)
+    }
+
+    /// A change without a result.
+    pub async fn alter(&self, intent: Intent, decision: impl Fn(&mut Draft, &Policy) -> Result<()>) -> Result<Done> {
+        self.change(intent, decision).await.map(|()| Done {})
+    }
+
+    pub async fn create_topic(&self, request: &CreateTopicRequest) -> Result<CreateTopicResponse> {
+        self.active()?.await_newcomers().await;
+        let create = |draft: &mut Draft, policy: &Policy| draft.create_topic(request, policy, fresh_topic_id());
+        self.change(Intent::of(request.validate_only), create).await
+    }
+
+    pub async fn create_topics(&self, topics: &[CreateTopicRequest]) -> Result<Vec<TopicOutcome>> {
+        self.active()?.await_newcomers().await;
+        let create = |draft: &mut Draft, policy: &Policy| Ok(draft.create_topics(topics, policy, fresh_topic_id));
+        Ok(self.change(Intent::Commit, create).await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn elect(&self, request: &ElectRequest) -> Result<ElectResponse> {
+        let survey = self.active()?.survey_logs().await;
+        let elect = |draft: &mut Draft, _: &Policy| draft.elect(request, &survey.reports(&draft.image));
+        Ok(ElectResponse { elected: self.change(Intent::Commit, elect).await? })
+    }
+
+    /// Returns the moves that it will take.
+    pub async fn drain(&self, broker: NodeId) -> Result<RebalanceResponse> {
+        let controller = self.active()?;
+        controller.decide(|draft, _| draft.drain(broker)).await?;
+        let policy = &self.context.config.policy;
+        let moves = controller.turn.lock().await.rebalance(&controller.image(), policy, false, false, now_ms());
+        controller.await_brokers(controller.image().version).await;
+        Ok(moves)
+    }
+
+    pub async fn rebalance(&self, request: &RebalanceRequest) -> Result<RebalanceResponse> {
+        let controller = self.active()?;
+        let mut upkeep = controller.turn.lock().await;
+        Ok(upkeep.rebalance(&controller.image(), &self.context.config.policy, true, request.execute, now_ms()))
+    }
+
+    pub async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<Done> {
+        let controller = self.active()?;
+        controller.change_quorum(request).await?;
+        controller.await_brokers(controller.image().version).await;
+        Ok(Done {})
+    }
+
+    pub async fn raise_format_level(&self, request: &RaiseFormatLevelRequest) -> Result<Done> {
+        let sessions = &self.active()?.sessions;
+        let level = FormatLevel::new(request.level);
+        let raise = |draft: &mut Draft, _: &Policy| draft.raise_format_level(level, &sessions.lock(), now_ms());
+        self.alter(Intent::of(request.validate_only), raise).await
+    }
+
+    pub async fn alter_user(&self, caller: &Caller, request: &AlterUserRequest) -> Result<Done> {
+        self.alter(Intent::Commit, |draft, _| self.alter_user_in(draft, caller, request)).await
     }
 
     /// Never locks the last super user out, and never deletes one that the next controller would bring back.
-    fn alter_user(&self, draft: &mut Draft, caller: &Caller, request: &AlterUserRequest) -> Result<()> {
+    fn alter_user_in(&self, draft: &mut Draft, caller: &Caller, request: &AlterUserRequest) -> Result<()> {
         let Some(access) = &self.context.config.access else { return draft.alter_user(request) };
         let had_one = access.has_super_user_in(&draft.image);
         draft.alter_user(request)?;
@@ -108,12 +126,5 @@ impl Controller {
             request.name
         );
         Ok(())
-    }
-
-    async fn change<T>(&self, validate_only: bool, decision: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {
-        if validate_only {
-            return decision(&mut Draft::new(&self.image(), wall_ms()));
-        }
-        self.decide(|draft, _| decision(draft)).await.map(|decided| decided.result)
     }
 }

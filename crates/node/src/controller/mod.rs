@@ -1,6 +1,7 @@
 //! The controller role: a member of the quorum that, while it leads, decides and commits.
 
 mod admin;
+mod calls;
 mod founding;
 mod membership;
 mod recovery;
@@ -8,9 +9,10 @@ mod sessions;
 mod succession;
 mod transport;
 
+pub use admin::{Admin, Intent};
 pub use succession::Suspicion;
 
-use crate::{StartError, context::Context, directory::fresh_cluster_id, peers::Peers};
+use crate::{context::Context, directory::StartError, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep, Verdicts};
 use minikafka_quorum::{Lookups, Quorum, Storage};
 use minikafka_runtime::{blocking, compute, now_ms, random, sleep_ms, spawn, wall_ms, within};

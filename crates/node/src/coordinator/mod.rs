@@ -4,15 +4,12 @@
 //! rolled back by loading again. While a partition can commit nothing, its committed state can still be read.
 
 mod frozen;
-#[path = "../groups/machine.rs"]
-mod groups;
+mod locator;
 mod machine;
 mod shard;
-#[path = "../transactions/machine.rs"]
-mod transactions;
 
-pub use groups::GroupNews;
-pub use machine::Machine;
+pub use locator::Locator;
+pub use machine::{Effects, Machine};
 pub use shard::Shard;
 
 use crate::broker::{Broker, Replica};

@@ -1,21 +1,54 @@
 //! Reading records and offsets.
 
-use super::Caller;
-use super::reading::{Reading, Source, Terms, TopicRef, Wanted, limit};
-use crate::Node;
+mod calls;
+mod reading;
+mod sessions;
+
+pub use reading::{Source, Terms, TopicRef, Wanted, limit};
+pub use sessions::{Naming, SessionAnswer, SessionRequest};
+
+use crate::caller::Caller;
+use crate::context::Context;
+use crate::forwarding::Forwarder;
+use crate::local_replicas::LocalReplicas;
+use crate::quotas::Quotas;
 use futures::future::join_all;
 use minikafka_runtime::compute;
 use minikafka_types::api::*;
 use minikafka_types::compression::Compression;
 use minikafka_types::{Error, Offset, Result, batch, ensure, error, records};
+use reading::Reading;
+use sessions::FetchSessions;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// For the records of one answer that is not raw. The largest record fits.
 const MAX_DECODED_BYTES: usize = 65 << 20;
 const QUICK_BATCH_BYTES: usize = 1024;
 
-impl Node {
-    pub(super) async fn fetch_batches(&self, caller: &Caller, request: FetchBatchesRequest) -> FetchBatchesResponse {
+pub struct Fetch {
+    pub(crate) context: Arc<Context>,
+    pub(crate) forwarder: Forwarder,
+    pub(crate) replicas: LocalReplicas,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) sessions: FetchSessions,
+}
+
+impl Fetch {
+    /// The topic's present name.
+    pub fn name_of(&self, topic: &TopicRef) -> Result<Arc<str>> {
+        topic.name(&self.context)
+    }
+
+    /// Like [`Self::fetch`], from the partition's leader, wherever that is.
+    pub(crate) async fn fetch_anywhere(&self, caller: &Caller, request: FetchRequest) -> Result<FetchResponse> {
+        match self.forwarder.other_leader(caller, &request.topic, request.partition) {
+            Some(leader) => self.forwarder.forward(caller, leader, request).await,
+            None => self.fetch(caller, request).await,
+        }
+    }
+
+    pub(crate) async fn fetch_batches(&self, caller: &Caller, request: FetchBatchesRequest) -> FetchBatchesResponse {
         let terms = Terms {
             max_wait_ms: request.max_wait_ms,
             min_bytes: request.min_bytes,
@@ -32,10 +65,7 @@ impl Node {
         FetchBatchesResponse { partitions: self.read(caller, &mut reading, terms).await.into_values().collect() }
     }
 
-    pub(super) async fn fetch(&self, caller: &Caller, request: FetchRequest) -> Result<FetchResponse> {
-        if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
-            return self.forward(caller, leader, request).await;
-        }
+    pub(crate) async fn fetch(&self, caller: &Caller, request: FetchRequest) -> Result<FetchResponse> {
         let FetchRequest { topic, partition, offset, max_wait_ms, max_bytes, raw, isolation } = request;
         let positions = vec![Position { topic, partition, offset, leader_epoch: None, max_bytes }];
         let read =
@@ -78,19 +108,19 @@ impl Node {
         Ok(FetchResponse { batches: if raw { part.batches } else { Default::default() }, ..response })
     }
 
-    pub(super) async fn list_offsets(&self, caller: &Caller, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    pub(crate) async fn list_offsets(&self, caller: &Caller, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let failed =
             |error: Error| FoundOffset { error: Some(error.into()), offset: -1, timestamp: -1, leader_epoch: -1 };
         let mut offsets = vec![failed(crate::peers::unexpected()); request.queries.len()];
         let mut by_leader = BTreeMap::<_, (Vec<usize>, Vec<OffsetQuery>)>::new();
         for (index, query) in request.queries.into_iter().enumerate() {
-            match self.other_leader(caller, &query.topic, query.partition).filter(|_| !request.direct) {
+            match self.forwarder.other_leader(caller, &query.topic, query.partition).filter(|_| !request.direct) {
                 Some(leader) => by_leader.entry(leader).or_default().extend([(index, query)]),
                 None => offsets[index] = self.find_offset(caller, &query).await.unwrap_or_else(failed),
             }
         }
         let asked = by_leader.into_iter().map(|(leader, (indexes, queries))| async move {
-            (indexes, self.forward(caller, leader, ListOffsetsRequest { queries, direct: true }).await)
+            (indexes, self.forwarder.forward(caller, leader, ListOffsetsRequest { queries, direct: true }).await)
         });
         for (indexes, answer) in join_all(asked).await {
             let found = answer.map_or_else(|error| vec![failed(error); indexes.len()], |answer| answer.offsets);
@@ -104,6 +134,6 @@ impl Node {
     async fn find_offset(&self, caller: &Caller, query: &OffsetQuery) -> Result<FoundOffset> {
         let seek =
             Seek::try_from(query.seek).map_err(|_| error!(InvalidRequest, "{} is no kind of seek", query.seek))?;
-        self.led(caller, Operation::Describe, &query.topic, query.partition)?.find_offset(seek, query).await
+        self.replicas.led(caller, Operation::Describe, &query.topic, query.partition)?.find_offset(seek, query).await
     }
 }

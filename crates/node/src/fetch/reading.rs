@@ -1,9 +1,9 @@
 //! A consumer's read of many partitions. After the first look, only those that have changed cost anything.
 
-use super::{Caller, MAX_WAIT_MS};
-use crate::Node;
+use super::Fetch;
 use crate::broker::{Asked, Bell, DirtySet, Replica, Served, ServedBy};
 use crate::metrics::Direction;
+use crate::{call::MAX_WAIT_MS, caller::Caller, context::Context};
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{AbortedTransaction, Isolation, Operation, PartitionBatches};
 use minikafka_types::transaction::Aborted;
@@ -25,6 +25,19 @@ pub enum TopicRef {
     Name(Arc<str>),
     /// Kafka's form, of which a [`TopicId`] is the first half.
     Id(u128),
+}
+
+impl TopicRef {
+    pub(crate) fn name(&self, context: &Context) -> Result<Arc<str>> {
+        match self {
+            Self::Name(name) => Ok(name.clone()),
+            Self::Id(id) => {
+                let image = context.known_image()?;
+                let found = image.topics.get(&TopicId((id >> 64) as u64)).map(|topic| topic.name.as_str().into());
+                found.ok_or_else(|| error!(UnknownTopicId, "no topic has the id {id:032x}"))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,21 +178,9 @@ fn marks_of(served: &Result<Served>) -> PartitionBatches {
     }
 }
 
-impl Node {
-    /// The topic's present name.
-    pub fn name_of(&self, topic: &TopicRef) -> Result<Arc<str>> {
-        match topic {
-            TopicRef::Name(name) => Ok(name.clone()),
-            TopicRef::Id(id) => {
-                let image = self.known_image()?;
-                let found = image.topics.get(&TopicId((id >> 64) as u64)).map(|topic| topic.name.as_str().into());
-                found.ok_or_else(|| error!(UnknownTopicId, "no topic has the id {id:032x}"))
-            }
-        }
-    }
-
+impl Fetch {
     /// Waits as `terms` say, and answers for each partition that it has looked at.
-    pub(super) async fn read(
+    pub(crate) async fn read(
         &self,
         caller: &Caller,
         reading: &mut Reading,
@@ -195,7 +196,7 @@ impl Node {
             if sendable || now_ms() >= deadline || reading.slots.is_empty() {
                 for number in round.served {
                     let Source { topic, partition } = reading.source(number);
-                    if let Ok(topic) = self.name_of(topic) {
+                    if let Ok(topic) = topic.name(&self.context) {
                         self.context.metrics.count(
                             Direction::Fetched,
                             caller,
@@ -216,8 +217,9 @@ impl Node {
             }
             let left_ms = deadline.saturating_sub(now_ms());
             let patience_ms = if round.was_disturbed { left_ms.min(DISTURBED_MS) } else { left_ms };
-            let news =
-                async { if round.starved { self.answer_budget().room().await } else { reading.rung.woken().await } };
+            let news = async {
+                if round.starved { self.context.answer_budget.room().await } else { reading.rung.woken().await }
+            };
             within(patience_ms, news).await;
         }
     }
@@ -232,8 +234,8 @@ impl Node {
         for number in reading.rung.take() {
             reading.queue(number);
         }
-        let mut charge = self.answer_budget().account().charge(0);
-        let mut room = self.fetch_room(caller, limit(terms.max_bytes));
+        let mut charge = self.context.answer_budget.account().charge(0);
+        let mut room = self.quotas.fetch_room(caller, limit(terms.max_bytes));
         let mut round = Round::default();
         for number in Vec::from_iter(reading.due.values().copied()) {
             let slot = &reading.slots[&number];
@@ -284,20 +286,16 @@ impl Node {
 
     /// The follower to which this broker, as the leader, sends a consumer in `rack`.
     fn nearer_replica(&self, source: &Source, rack: &str) -> Option<NodeId> {
-        let image = (!rack.is_empty() && self.config().selects_by_rack).then(|| self.image())?;
-        let partition = image.topic(&self.name_of(&source.topic).ok()?).ok()?.partition(source.partition).ok()?;
-        image.nearer_replica(partition, rack).filter(|_| partition.leader == Some(self.config().id))
-    }
-
-    /// A broker that hears no controller may have dropped out of sync without knowing it.
-    pub(super) fn is_in_touch(&self) -> bool {
-        self.context.view.borrow().active().is_some_and(|(_, link)| !link.is_silent)
+        let image = (!rack.is_empty() && self.context.config.selects_by_rack).then(|| self.context.image())?;
+        let partition = image.topic(&source.topic.name(&self.context).ok()?).ok()?.partition(source.partition).ok()?;
+        image.nearer_replica(partition, rack).filter(|_| partition.leader == Some(self.context.config.id))
     }
 
     /// The replica that follows here, for a consumer in this broker's rack.
     fn standing_in(&self, topic: &str, partition: i32, rack: &str) -> Option<Arc<Replica>> {
-        let image = (self.config().rack.as_deref() == Some(rack) && self.is_in_touch()).then(|| self.image())?;
-        self.broker.as_ref()?.replica(image.topic(topic).ok()?.partition(partition).ok()?.key())
+        let image = (self.context.config.rack.as_deref() == Some(rack) && self.context.is_in_touch())
+            .then(|| self.context.image())?;
+        self.replicas.broker.as_ref()?.replica(image.topic(topic).ok()?.partition(partition).ok()?.key())
     }
 
     async fn read_slot(
@@ -309,8 +307,8 @@ impl Node {
         room: usize,
     ) -> Result<Served> {
         let Wanted { source, offset, leader_epoch, max_bytes } = &slot.wanted;
-        let topic = self.name_of(&source.topic)?;
-        let (replica, served_by) = match self.led(caller, Operation::Read, &topic, source.partition) {
+        let topic = source.topic.name(&self.context)?;
+        let (replica, served_by) = match self.replicas.led(caller, Operation::Read, &topic, source.partition) {
             Err(error) if error.code == Code::NotLeader => {
                 (self.standing_in(&topic, source.partition, rack).ok_or(error)?, ServedBy::InSyncFollower)
             }

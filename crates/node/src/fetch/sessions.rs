@@ -1,8 +1,8 @@
 //! Fetch sessions (KIP-227): the broker remembers a consumer's partitions, and both sides say only what has changed.
 
-use super::Caller;
+use super::Fetch;
 use super::reading::{Reading, SlotNumber, Source, Terms, TopicRef, Wanted};
-use crate::Node;
+use crate::caller::Caller;
 use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
 use minikafka_types::api::{Acl, Isolation, PartitionBatches};
@@ -199,7 +199,7 @@ impl FetchSessions {
     }
 }
 
-impl Node {
+impl Fetch {
     /// A fetch as Kafka has it. Where there is no room for a session, every request is a full one.
     pub async fn fetch_in_session(&self, caller: &Caller, request: SessionRequest) -> Result<SessionAnswer> {
         let began = tokio::time::Instant::now();
@@ -217,22 +217,22 @@ impl Node {
                 partitions.push((session.reading.source(number).clone(), part));
             }
         }
-        if let Some(entry) = self.context.fetch_sessions.0.lock().own(id, caller) {
+        if let Some(entry) = self.sessions.0.lock().own(id, caller) {
             entry.session = Some(session);
         }
         let bytes: usize = partitions.iter().map(|(_, part)| part.batches.len()).sum();
-        self.charge(caller, Allowance::FetchedBytes, bytes as f64);
+        self.quotas.charge(caller, Allowance::FetchedBytes, bytes as f64);
         Ok(SessionAnswer { id, partitions })
     }
 
     fn begin_fetch(&self, caller: &Caller, request: SessionRequest) -> Result<(i32, Session)> {
-        let cache = &self.context.fetch_sessions.0;
+        let cache = &self.sessions.0;
         let outlook = Outlook {
             isolation: request.terms.isolation,
             host: caller.host.clone(),
             rack: request.rack[..request.rack.floor_char_boundary(MAX_RACK_BYTES)].into(),
-            is_in_touch: self.is_in_touch(),
-            acls: self.image().acls.clone(),
+            is_in_touch: self.context.is_in_touch(),
+            acls: self.context.image().acls.clone(),
         };
         if ![OPENING_EPOCH, CLOSING_EPOCH].contains(&request.epoch) {
             let mut session = cache.lock().take_out(&request, caller)?;
@@ -256,6 +256,6 @@ impl Node {
             bytes: session.bytes,
             session: None,
         };
-        Ok((cache.open(entry, self.config().fetch_session_slots), session))
+        Ok((cache.open(entry, self.context.config.fetch_session_slots), session))
     }
 }

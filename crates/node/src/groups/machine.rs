@@ -1,7 +1,7 @@
 //! Consumer groups as a [`Machine`].
 
-use super::machine::{Effects, Machine};
 use crate::config::NodeConfig;
+use crate::coordinator::{Effects, Machine};
 use minikafka_groups::{Coordinator, Now, Reply};
 use minikafka_metadata::Image;
 use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Event, api::Record};

@@ -1,7 +1,7 @@
 //! The calls of streams groups, which only Kafka's clients make.
 
-use super::Caller;
-use crate::Node;
+use super::Groups;
+use crate::caller::Caller;
 use crate::coordinator::{Reading, partition_of};
 use minikafka_groups::Coordinator;
 use minikafka_groups::streams::{self, Answer, Condition, Ground, Heartbeat, Layout};
@@ -20,12 +20,12 @@ fn size(image: &Image, topic: &str) -> Option<i32> {
     Some(image.topic(topic).ok()?.partitions.len() as i32)
 }
 
-impl Node {
+impl Groups {
     fn permit_topology(&self, caller: &Caller, topology: &Topology) -> Result<()> {
         for name in streams::topics(topology) {
             check_topic_name(name).map_err(|refusal| error!(StreamsInvalidTopology, "{refusal}"))?;
-            ensure!(!self.image().is_internal(name), StreamsInvalidTopology, "a topology cannot use {name}");
-            self.require(caller, Operation::Describe, Resource::Topic, name)?;
+            ensure!(!self.context.image().is_internal(name), StreamsInvalidTopology, "a topology cannot use {name}");
+            self.authorizer.require(caller, Operation::Describe, Resource::Topic, name)?;
         }
         Ok(())
     }
@@ -40,20 +40,20 @@ impl Node {
             ..Default::default()
         };
         let topics = missing.into_iter().map(request).collect();
-        let made = self.create_topics(caller, CreateTopicsRequest { topics, timeout_ms: CREATION_MS }).await;
+        let made = self.topics.create_topics(caller, CreateTopicsRequest { topics, timeout_ms: CREATION_MS }).await;
         let mut refusals = made.topics.into_iter().filter_map(|outcome| outcome.into_result().err());
         refusals.find(|refusal| refusal.code != Code::TopicAlreadyExists).map(|refusal| refusal.message)
     }
 
     pub async fn streams_heartbeat(&self, caller: &Caller, heartbeat: Heartbeat) -> Result<Answer> {
         let group = heartbeat.member.group.clone();
-        self.require(caller, Operation::Read, Resource::Group, &group)?;
+        self.authorizer.require(caller, Operation::Read, Resource::Group, &group)?;
         self.check_kind_is_on(GroupKind::Streams)?;
         heartbeat.topology.as_ref().map_or(Ok(()), |topology| self.permit_topology(caller, topology))?;
         let shard = self.shard_for_member(caller, &group).await?;
         let beat = shard.run(|groups, now| {
-            let image = self.image();
-            let standbys = self.config().of_group(&image, &group).number(&STREAMS_STANDBYS) as u32;
+            let image = self.context.image();
+            let standbys = self.context.config.of_group(&image, &group).number(&STREAMS_STANDBYS) as u32;
             let ground = Ground { sizes: &|topic| size(&image, topic), standbys };
             self.around(caller, &group, GroupKind::Streams, |around| {
                 groups.streams_heartbeat(heartbeat, around, &ground, now)
@@ -79,7 +79,7 @@ impl Node {
         let group = self.coordinators()?.read(index, Reading::Description, |groups| groups.streams_group(name)).await?;
         let topology = group.streams.as_ref().map(|application| &application.topology);
         topology.map_or(Ok(()), |topology| self.permit_topology(caller, topology))?;
-        let image = self.image();
+        let image = self.context.image();
         let layout = topology.and_then(|topology| streams::lay_out(topology, &|topic| size(&image, topic)).ok());
         Ok((group, layout))
     }

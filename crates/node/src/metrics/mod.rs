@@ -1,22 +1,22 @@
 //! What a node counts.
 
 mod history;
-#[path = "../prometheus.rs"]
-mod page;
-mod process;
+pub mod process;
 mod traffic;
 
-use crate::Caller;
+use crate::caller::Caller;
 use history::History;
 use minikafka_metadata::quotas::Allowance;
+use minikafka_types::format::RELEASE;
 use minikafka_types::{Millis, Result, api::Amounts, batch};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
 use std::sync::atomic::AtomicU64;
 use tokio::time::Instant;
 use traffic::Ledger;
 
-type Label<T> = [(&'static str, T); 1];
+pub type Label<T> = [(&'static str, T); 1];
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -44,6 +44,15 @@ pub struct Metrics {
 struct Counters {
     bytes: Counter,
     records: Counter,
+}
+
+/// The encoder writes label values as they are, so nothing that could end one may be in them.
+pub fn label(text: &str) -> String {
+    let encoded = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
+        true => char::from(byte).into(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().take(250).map(encoded).collect()
 }
 
 fn durations() -> Histogram {
@@ -103,7 +112,7 @@ impl Metrics {
     }
 
     pub fn connections_to(&self, listener: &str) -> Gauge {
-        self.connections.get_or_create(&[("listener", page::label(listener))]).clone()
+        self.connections.get_or_create(&[("listener", label(listener))]).clone()
     }
 
     /// About once a second.
@@ -117,4 +126,35 @@ impl Metrics {
         self.history.sample(total, elapsed_ms);
         self.ledger.tick(elapsed_ms);
     }
+}
+
+pub fn register_counted(page: &mut Registry, own: &Metrics) {
+    for (name, help, counter) in [
+        ("produced_bytes", "Bytes of batches from producers", &own.produced.bytes),
+        ("produced_records", "Records from producers", &own.produced.records),
+        ("fetched_bytes", "Bytes of batches sent to consumers", &own.fetched.bytes),
+        ("fetched_records", "Records sent to consumers", &own.fetched.records),
+        ("isr_changes", "Changes to the ISR of partitions that this broker leads", &own.isr_changes),
+        (
+            "leader_elections",
+            "Partitions whose leadership came to this broker after their creation",
+            &own.leader_elections,
+        ),
+        (
+            "share_records_given_up",
+            "Records that share groups of this coordinator have rejected, or delivered too often",
+            &own.share_records_given_up,
+        ),
+    ] {
+        page.register(name, help, counter.clone());
+    }
+    page.register("request_duration_seconds", "Time to answer a call, with any long poll", own.seconds.clone());
+    page.register("request_errors", "Calls that failed", own.errors.clone());
+    page.register("sync_duration_seconds", "Time to make a log durable", own.sync_seconds.clone());
+    page.register("compaction_duration_seconds", "Time for one pass over a log", own.compaction_seconds.clone());
+    page.register("throttle_seconds", "Time for which quotas held clients back", own.throttle_seconds.clone());
+    page.register("connections", "Open connections", own.connections.clone());
+    let build = Family::<Label<&'static str>, Gauge>::default();
+    build.get_or_create(&[("version", RELEASE)]).set(1);
+    page.register("build_info", "Always 1", build);
 }

@@ -1,6 +1,6 @@
 //! Traffic by topic, partition and client. What has none has no entry, and costs nothing.
 
-use crate::Caller;
+use crate::caller::Caller;
 use dashmap::DashMap;
 use minikafka_types::{Millis, api::*};
 use std::cmp::Reverse;

@@ -1,23 +1,22 @@
-//! The calls about mirrors.
+//! Checking, making, changing, promoting and describing mirrors, for an operator.
 
-use super::Caller;
-use crate::coordinator::partition_of;
-use crate::mirrors::{Check, Mirrors, Source, Steward};
-use crate::{Node, peers::unexpected};
+use super::{Destination, Mirrors, check::Check, source::Source, steward::Steward};
+use crate::access::Authorizer;
+use crate::caller::Caller;
+use crate::context::Context;
+use crate::forwarding::Forwarder;
+use crate::local_replicas::LocalReplicas;
+use crate::settings::Settings;
 use futures::future::join_all;
-use minikafka_groups::Coordinator;
 use minikafka_metadata::mirrors::{check, check_source};
 use minikafka_mirror::{Layout, Selection};
 use minikafka_runtime::within;
 use minikafka_types::api::*;
-use minikafka_types::internal::{
-    FollowOffsets, FollowTransactions, Mirror, mirror_change::Kind, peer_request::Body, peer_response::Body as Answer,
-};
-use minikafka_types::{Millis, NodeId, Result, ensure, error};
+use minikafka_types::internal::{Mirror, mirror_change::Kind};
+use minikafka_types::{Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-const FOLLOW_MS: Millis = 5000;
 /// A broker that takes longer is left out of a description.
 const DESCRIBE_MS: Millis = 3000;
 /// The steward goes on with the topics of a large source after the call has returned.
@@ -45,16 +44,28 @@ fn merge(mirror: &mut MirrorInfo, other: MirrorInfo) {
     }
 }
 
-impl Node {
+pub struct MirrorAdmin {
+    pub(crate) context: Arc<Context>,
+    pub(crate) authorizer: Authorizer,
+    pub(crate) forwarder: Forwarder,
+    pub(crate) replicas: LocalReplicas,
+    pub(crate) settings: Settings,
+    pub(crate) destination: Arc<Destination>,
+    /// Absent on a node that is only a controller.
+    pub(crate) running: Option<Arc<Mirrors>>,
+}
+
+impl MirrorAdmin {
     pub(crate) fn mirrors(&self) -> Result<&Arc<Mirrors>> {
-        self.mirrors.as_ref().ok_or_else(|| error!(NotLeader, "node {} is not a broker", self.config().id))
+        self.running.as_ref().ok_or_else(|| error!(NotLeader, "node {} is not a broker", self.context.config.id))
     }
 
     /// Its failure is one that no client retries, so that a wrong address or password is told at once.
     async fn probe(&self, mirror: &Mirror) -> Result<(Source, Arc<Layout>)> {
         // With the key, whoever had a sealed login could have it sent to any address.
         let source = Source::new(self.mirrors()?.sources.clone(), mirror, None);
-        let unusable = |cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.config().id);
+        let unusable =
+            |cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.context.config.id);
         let layout = source.layout().await.map_err(unusable)?;
         Ok((source, layout))
     }
@@ -71,13 +82,10 @@ impl Node {
             exclude_regex,
             prefix,
         } = request;
-        self.known_image()?.allows_mirrors()?;
-        let has_authorizer = self.config().access.is_some();
-        ensure!(
-            has_authorizer || !acls,
-            SecurityDisabled,
-            "ACLs would have no effect: set authorizer.class.name on every node"
-        );
+        self.context.known_image()?.allows_mirrors()?;
+        if acls {
+            self.authorizer.check_is_on()?;
+        }
         let mirror = Mirror {
             name,
             exclude_regex,
@@ -92,11 +100,11 @@ impl Node {
         };
         check(&mirror)?;
         Selection::of(&mirror)?;
-        self.image().allows_terms_of(&mirror)?;
+        self.context.image().allows_terms_of(&mirror)?;
         Ok(mirror)
     }
 
-    pub(super) async fn check_mirror(
+    pub(crate) async fn check_mirror(
         &self,
         caller: &Caller,
         request: CheckMirrorRequest,
@@ -105,35 +113,35 @@ impl Node {
         let mut mirror = self.mirror_from(CreateMirrorRequest { name, ..request.mirror.unwrap_or_default() })?;
         let (source, layout) = self.probe(&mirror).await?;
         mirror.source_cluster_id = layout.cluster_id.clone();
-        let may_compare = self.require_on_cluster(caller, Operation::DescribeConfigs);
-        let own = may_compare.and_then(|()| self.describe_settings(&DescribeSettingsRequest::default()));
+        let may_compare = self.authorizer.require_on_cluster(caller, Operation::DescribeConfigs);
+        let own = may_compare.and_then(|()| self.settings.describe_settings(&DescribeSettingsRequest::default()));
         let own_settings = own.unwrap_or_default().settings;
-        let image = self.image();
+        let image = self.context.image();
         let check = Check {
             source: &source,
             layout: &layout,
             mirror: &mirror,
             image: &image,
-            config: self.config(),
+            config: &self.context.config,
             own_settings,
         };
         Ok(CheckMirrorResponse { findings: check.run().await? })
     }
 
-    pub(super) async fn create_mirror(&self, request: CreateMirrorRequest) -> Result<Done> {
+    pub(crate) async fn create_mirror(&self, request: CreateMirrorRequest) -> Result<Done> {
         let mut mirror = self.mirror_from(request)?;
         let name = mirror.name.clone();
         let (_, layout) = self.probe(&mirror).await?;
         mirror.source_cluster_id = layout.cluster_id.clone();
-        self.broker()?.change_mirror(&name, Kind::Create(mirror)).await?;
+        self.replicas.broker()?.change_mirror(&name, Kind::Create(mirror)).await?;
         let link = self.mirrors()?.link(&name)?;
         // What fails here is tried again, and shown in the mirror's status.
-        within(FIRST_ROUND_MS, Steward { node: self, link: &link }.follow_topics(&layout)).await;
+        within(FIRST_ROUND_MS, Steward { destination: &self.destination, link: &link }.follow_topics(&layout)).await;
         Ok(Done {})
     }
 
-    pub(super) async fn alter_mirror(&self, request: AlterMirrorRequest) -> Result<Done> {
-        let image = self.known_image()?;
+    pub(crate) async fn alter_mirror(&self, request: AlterMirrorRequest) -> Result<Done> {
+        let image = self.context.known_image()?;
         let expected = &image.mirror(&request.name)?.source_cluster_id;
         let terms = Mirror {
             source: request.source.clone().unwrap_or_default(),
@@ -149,32 +157,26 @@ impl Node {
             let found = self.probe(&terms).await?.1.cluster_id.clone();
             ensure!(found == *expected, InvalidConfig, "that is cluster {found:?}, but the mirror copies {expected:?}");
         }
-        self.broker()?.change_mirror(&request.name.clone(), Kind::Alter(request)).await.map(|()| Done {})
+        self.replicas.broker()?.change_mirror(&request.name.clone(), Kind::Alter(request)).await.map(|()| Done {})
     }
 
-    pub(super) async fn delete_mirror(&self, request: DeleteMirrorRequest) -> Result<Done> {
-        self.known_image()?.mirror(&request.name)?;
+    pub(crate) async fn delete_mirror(&self, request: DeleteMirrorRequest) -> Result<Done> {
+        self.context.known_image()?.mirror(&request.name)?;
         if !request.force {
             let link = self.mirrors()?.link(&request.name)?;
-            let look =
-                async { Steward { node: self, link: &link }.watch_for_latecomers(&*link.source.layout().await?).await };
+            let look = async {
+                Steward { destination: &self.destination, link: &link }
+                    .watch_for_latecomers(&*link.source.layout().await?)
+                    .await
+            };
             within(LAST_LOOK_MS, look).await;
         }
-        self.broker()?.change_mirror(&request.name.clone(), Kind::Delete(request)).await.map(|()| Done {})
+        self.replicas.broker()?.change_mirror(&request.name.clone(), Kind::Delete(request)).await.map(|()| Done {})
     }
 
-    pub(super) async fn promote_mirror(
-        &self,
-        caller: &Caller,
-        request: PromoteMirrorRequest,
-    ) -> Result<PromoteMirrorResponse> {
-        let image = self.known_image()?;
-        image.mirror(&request.name)?;
-        if let Some(steward) = image.steward().filter(|steward| *steward != self.config().id && !caller.forwarded) {
-            return self.forward(caller, steward, request).await;
-        }
+    pub(crate) async fn promote_mirror(&self, request: PromoteMirrorRequest) -> Result<PromoteMirrorResponse> {
         let link = self.mirrors()?.link(&request.name)?;
-        Steward { node: self, link: &link }.promote(&request).await
+        Steward { destination: &self.destination, link: &link }.promote(&request).await
     }
 
     pub(crate) async fn describe_mirrors(
@@ -182,79 +184,29 @@ impl Node {
         caller: &Caller,
         request: DescribeMirrorsRequest,
     ) -> Result<DescribeMirrorsResponse> {
-        let image = self.known_image()?;
+        let image = self.context.known_image()?;
         let chosen =
             if request.name.is_empty() { image.mirrors.values().collect() } else { vec![image.mirror(&request.name)?] };
         let mut mirrors = Vec::new();
         for mirror in chosen {
             let mut described = self.mirrors()?.link(&mirror.name)?.describe(&image, mirror);
-            self.hide_in_mirror(caller, &mut described);
+            self.authorizer.hide_in_mirror(caller, &mut described);
             mirrors.push(described);
         }
         if request.local || mirrors.is_empty() {
             return Ok(DescribeMirrorsResponse { mirrors });
         }
         let local = DescribeMirrorsRequest { local: true, ..request };
-        let others = image.live_brokers().filter(|broker| broker.id != self.config().id);
-        let answers =
-            join_all(others.map(|broker| within(DESCRIBE_MS, self.forward(caller, broker.id, local.clone())))).await;
+        let others = image.live_brokers().filter(|broker| broker.id != self.context.config.id);
+        let answers = join_all(
+            others.map(|broker| within(DESCRIBE_MS, self.forwarder.forward(caller, broker.id, local.clone()))),
+        )
+        .await;
         for other in answers.into_iter().flatten().flatten().flat_map(|answer| answer.mirrors) {
             if let Some(mirror) = mirrors.iter_mut().find(|mirror| mirror.name == other.name) {
                 merge(mirror, other);
             }
         }
         Ok(DescribeMirrorsResponse { mirrors })
-    }
-
-    async fn ask_coordinator(&self, coordinator: NodeId, request: Body) -> Result<Done> {
-        if coordinator != self.config().id {
-            return match self.context.ask_broker(&self.context.data_peers, coordinator, request, FOLLOW_MS).await? {
-                Answer::Done(done) => Ok(done),
-                _ => Err(unexpected()),
-            };
-        }
-        let served = match request {
-            Body::FollowOffsets(request) => within(FOLLOW_MS, self.serve_follow_offsets(request)).await,
-            Body::FollowTransactions(request) => within(FOLLOW_MS, self.serve_follow_transactions(request)).await,
-            _ => return Err(unexpected()),
-        };
-        served.unwrap_or_else(|| Err(error!(TimedOut, "its coordinator did not answer")))
-    }
-
-    pub(crate) async fn follow_offsets(&self, request: FollowOffsets) -> Result<Done> {
-        minikafka_groups::check_name(&request.group)?;
-        let coordinator = self.coordinator_of::<Coordinator>(&request.group).await?;
-        self.ask_coordinator(coordinator, Body::FollowOffsets(request)).await
-    }
-
-    pub(crate) async fn follow_transactions(&self, request: FollowTransactions) -> Result<Done> {
-        let Some(first) = request.transactions.first() else { return Ok(Done {}) };
-        let coordinator = self.coordinator_of::<minikafka_txn::Coordinator>(&first.transactional_id).await?;
-        self.ask_coordinator(coordinator, Body::FollowTransactions(request)).await
-    }
-
-    pub(crate) async fn serve_follow_transactions(&self, request: FollowTransactions) -> Result<Done> {
-        let shard = self.coordination()?.transactions.shard(request.partition).await?;
-        let follow_all = shard.run(|machine, now| {
-            let outcomes = request.transactions.iter().map(|finished| machine.follow(&request.mirror, finished, now));
-            Vec::from_iter(outcomes).into_iter().collect()
-        });
-        follow_all.await.map(|()| Done {})
-    }
-
-    pub(crate) async fn serve_follow_offsets(
-        &self,
-        FollowOffsets { group, offsets, is_share }: FollowOffsets,
-    ) -> Result<Done> {
-        let image = self.known_image()?;
-        let lookup = |topic: &str, partition| image.topic(topic)?.partition(partition).cloned();
-        // This broker may not have heard of a new topic yet, and the steward must not count its offsets as followed.
-        offsets.iter().try_for_each(|given| lookup(&given.topic, given.partition).map(drop))?;
-        let shard = self.coordinators()?.shard(partition_of::<Coordinator>(&group)).await?;
-        let follow = shard.run(|groups, now| match is_share {
-            true => groups.follow_queues(&group, &offsets, &lookup, &|key| super::groups::topic_of(&image, key), now),
-            false => groups.follow(&group, offsets, &lookup, now),
-        });
-        follow.await.map(|()| Done {})
     }
 }

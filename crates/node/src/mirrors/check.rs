@@ -1,7 +1,7 @@
 //! Saying beforehand what a mirror would bring, and what it would not.
 
 use super::{Source, inventory::Inventory};
-use crate::NodeConfig;
+use crate::config::NodeConfig;
 use minikafka_metadata::{Draft, Image, access::check_acl};
 use minikafka_mirror::{Layout, Selection, SettingsOf, defaults, plan, settings};
 use minikafka_types::api::{Acl, Fate, MirrorFinding, SettingValue};

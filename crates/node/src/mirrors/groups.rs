@@ -1,7 +1,7 @@
 //! Making the offsets of groups, and finished transactions, follow a mirror's source. [`Snapshot`] says when they may.
 
 use super::Steward;
-use crate::Caller;
+use crate::caller::Caller;
 use crate::coordinator::partition_of;
 use futures::{StreamExt, stream};
 use minikafka_metadata::{Image, mirrors::Tied};
@@ -53,7 +53,7 @@ impl Steward<'_> {
         let queries =
             copied().flat_map(|topic| topic.partitions.iter().map(|partition| end_of(&topic.name, partition.index)));
         let request = ListOffsetsRequest { queries: queries.collect(), direct: false };
-        let found = Box::pin(self.node.call(&Caller::node(), request)).await?.offsets;
+        let found = Box::pin(self.destination.fetch.list_offsets(&Caller::node(), request)).await.offsets;
         let mut found =
             found.into_iter().map(|found| if found.error.is_none() { Offset(found.offset) } else { Offset::NONE });
         let mut ends = Ends::from_iter(
@@ -77,7 +77,7 @@ impl Steward<'_> {
         read_at: i64,
     ) -> Result<Snapshot> {
         let layout = self.link.source.layout().await?;
-        let image = self.node.image();
+        let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         let topics = plan::outputs(&image, mirror, &layout, &Selection::of(mirror)?);
         let mut source_ends = Ends::new();
@@ -96,7 +96,7 @@ impl Steward<'_> {
     pub(super) async fn read_snapshot(self, layout: &Layout) -> Result<Snapshot> {
         let read_at = wall_ms();
         let source = &self.link.source;
-        let takes_over = self.node.image().mirror(&self.link.name)?.takes_over();
+        let takes_over = self.link.context.image().mirror(&self.link.name)?.takes_over();
         let transactions = async { if takes_over { source.transactions(layout).await } else { Ok(None) } };
         let copied_before = self.stable_ends().await?;
         let (mut groups, transactions) = futures::try_join!(source.groups(layout), transactions)?;
@@ -107,14 +107,14 @@ impl Steward<'_> {
     }
 
     pub(super) async fn stable_ends(self) -> Result<Ends> {
-        let image = self.node.image();
+        let image = self.link.context.image();
         self.ends(&Vec::from_iter(image.topics_tied_to(&self.link.name)), Isolation::Committed).await
     }
 
     /// Takes `fresh` if the copies allow it, and otherwise the one that waits, if they allow that.
     pub(super) async fn follow_groups(self, fresh: Snapshot, backlog: &mut Backlog) -> Result<()> {
         let stable_ends = self.stable_ends().await?;
-        let promoted_topics = self.promoted_topics(&self.node.image());
+        let promoted_topics = self.promoted_topics(&self.link.context.image());
         if fresh.promoted_topics != promoted_topics {
             return Ok(());
         }
@@ -140,7 +140,7 @@ impl Steward<'_> {
 
     /// Follows all that it can, and then fails if a later round may do better.
     pub(super) async fn apply(self, snapshot: Snapshot, backlog: &mut Backlog) -> Result<()> {
-        let image = self.node.image();
+        let image = self.link.context.image();
         let ends = self.ends(&Vec::from_iter(image.topics_tied_to(&self.link.name)), Isolation::Uncommitted).await?;
         let calls = Vec::from_iter(snapshot.groups.into_iter().map(|group| self.follow_group(group, &ends)));
         let mut outcomes: Vec<_> = stream::iter(calls).buffer_unordered(GROUPS_AT_ONCE).collect().await;
@@ -168,9 +168,9 @@ impl Steward<'_> {
             return Ok(false);
         }
         if is_share {
-            self.node.image().allows_whole_mirrors().map_err(named)?;
+            self.link.context.image().allows_whole_mirrors().map_err(named)?;
         }
-        Box::pin(self.node.follow_offsets(FollowOffsets { group: name.clone(), offsets, is_share }))
+        Box::pin(self.destination.follow_offsets(FollowOffsets { group: name.clone(), offsets, is_share }))
             .await
             .map_err(named)?;
         Ok(true)
@@ -178,7 +178,7 @@ impl Steward<'_> {
 
     async fn follow_transactions(self, finished: Vec<FinishedTransaction>, backlog: &mut Backlog) -> Result<()> {
         // It is named among the mirror's findings.
-        if self.node.image().allows_whole_mirrors().is_err() {
+        if self.link.context.image().allows_whole_mirrors().is_err() {
             return Ok(());
         }
         let mut taken = std::mem::take(&mut backlog.transactions);
@@ -197,7 +197,7 @@ impl Steward<'_> {
             for some in news.chunks(TRANSACTIONS_PER_CALL) {
                 let request =
                     FollowTransactions { mirror: self.link.name.clone(), partition, transactions: some.to_vec() };
-                match Box::pin(self.node.follow_transactions(request)).await {
+                match Box::pin(self.destination.follow_transactions(request)).await {
                     Ok(_) => {
                         backlog.transactions.extend(some.iter().map(|one| (one.transactional_id.clone(), one.clone())))
                     }

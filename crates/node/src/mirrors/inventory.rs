@@ -2,7 +2,7 @@
 
 use super::Source;
 use super::questions::NAMES_PER_CALL;
-use crate::NodeConfig;
+use crate::config::NodeConfig;
 use minikafka_metadata::{Image, mirrors::group_of_label};
 use minikafka_mirror::{Layout, Origin, Selection, SettingsOf, sight};
 use minikafka_types::api::{Acl, Fate, MirrorFinding, Resource};

@@ -12,7 +12,7 @@ const READ_BYTES: u32 = 2 << 20;
 impl Steward<'_> {
     /// Puts on record what the source has got since the promotion.
     pub async fn watch_for_latecomers(self, layout: &Layout) -> Result<()> {
-        let image = self.node.image();
+        let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         let promoted = image.topics_tied_to(&mirror.name).filter(|tied| tied.mirroring.is_promoted());
         let watched = promoted.filter(|tied| plan::is_same_topic(*tied, layout));

@@ -1,6 +1,9 @@
 //! Mirrors at work. Each leader copies its own partitions; one broker, the steward, makes all else follow.
 
+mod admin;
+mod calls;
 mod check;
+mod destination;
 mod groups;
 mod inventory;
 mod lane;
@@ -13,19 +16,20 @@ mod source;
 mod status;
 mod steward;
 
-pub use check::Check;
+pub use admin::MirrorAdmin;
+pub use destination::Destination;
 pub use link::Link;
 pub use source::{Source, SourceBroker, Sources};
 pub use steward::Steward;
 
 use crate::findings::Concern;
-use crate::{Node, broker::Broker, context::Context};
+use crate::{broker::Broker, context::Context};
 use minikafka_metadata::Image;
 use minikafka_runtime::{Task, spawn, within};
 use minikafka_types::{Millis, Result};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 const REVIEW_MS: Millis = 1000;
 
@@ -33,7 +37,7 @@ pub struct Mirrors {
     context: Arc<Context>,
     broker: Arc<Broker>,
     pub sources: Arc<dyn Sources>,
-    node: Weak<Node>,
+    destination: Arc<Destination>,
     running: Mutex<BTreeMap<String, Running>>,
 }
 
@@ -43,8 +47,13 @@ struct Running {
 }
 
 impl Mirrors {
-    pub fn new(context: Arc<Context>, broker: Arc<Broker>, sources: Arc<dyn Sources>, node: Weak<Node>) -> Arc<Self> {
-        Arc::new(Self { context, broker, sources, node, running: Mutex::default() })
+    pub fn new(
+        context: Arc<Context>,
+        broker: Arc<Broker>,
+        sources: Arc<dyn Sources>,
+        destination: Arc<Destination>,
+    ) -> Arc<Self> {
+        Arc::new(Self { context, broker, sources, destination, running: Mutex::default() })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -72,7 +81,7 @@ impl Mirrors {
             running.entry(name.clone()).or_insert_with(|| {
                 let link = Link::new(self.context.clone(), self.broker.clone(), self.sources.clone(), mirror);
                 Running {
-                    _tasks: [spawn(link.clone().run()), spawn(steward::run(self.node.clone(), link.clone()))],
+                    _tasks: [spawn(link.clone().run()), spawn(steward::run(self.destination.clone(), link.clone()))],
                     link,
                 }
             });

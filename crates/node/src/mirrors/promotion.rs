@@ -72,7 +72,7 @@ impl Steward<'_> {
         let mut turn = if request.force { within(TURN_MS, turn).await } else { Some(turn.await) };
         let mut spare = Backlog::default();
         let backlog = turn.as_mut().map_or(&mut spare, |agenda| &mut agenda.backlog);
-        chosen(&self.node.image(), request)?;
+        chosen(&self.link.context.image(), request)?;
 
         let mut response = PromoteMirrorResponse::default();
         let looked = match self.link.source.layout().await {
@@ -88,7 +88,7 @@ impl Steward<'_> {
         let layout_failed = looked.is_err();
         response.holdups.extend(looked.err().map(|cause| unanswered("the source does not answer", cause)));
 
-        let image = self.node.image();
+        let image = self.link.context.image();
         let topics = chosen(&image, request)?;
         let is_whole = request.topics.is_empty();
         let mut obstacles = halted(&image, request, &topics)?;
@@ -175,7 +175,7 @@ impl Steward<'_> {
     /// knows where the rest of it is, and so the way to have it whole is to copy, at full speed, all that is there now.
     async fn finish_transactions(self) -> Result<()> {
         let mut aim = self.with_ends(Vec::new(), Vec::new(), wall_ms()).await?;
-        let image = self.node.image();
+        let image = self.link.context.image();
         let is_copying = |tied: Tied| tied.mirroring.state() == MirrorState::Copying;
         aim.source_ends.retain(|topic, _| image.tied_topic(&self.link.name, topic).is_some_and(is_copying));
         let topics = Vec::from_iter(image.topics_tied_to(&self.link.name));
@@ -201,7 +201,7 @@ impl Steward<'_> {
         response: &mut PromoteMirrorResponse,
     ) -> Result<bool> {
         self.follow_topics(layout).await?;
-        let image = self.node.image();
+        let image = self.link.context.image();
         let topics = chosen(&image, request)?;
         // What takes long is done within the watch, so that it adds nothing to the producers' pause.
         let (holdups, inventory, acls) =

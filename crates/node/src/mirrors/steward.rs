@@ -1,10 +1,10 @@
 //! The rounds in which one broker makes all but a mirror's records follow its source.
 
+use super::Destination;
 use super::Link;
 use super::groups::{Backlog, Followed};
 use super::inventory::Inventory;
 use super::questions::NAMES_PER_CALL;
-use crate::Node;
 use minikafka_metadata::{Draft, access::check_acl};
 use minikafka_mirror::{Layout, Selection, SettingsOf, plan};
 use minikafka_runtime::{now_ms, sleep_ms};
@@ -12,7 +12,7 @@ use minikafka_types::api::{Fate, MirrorFinding};
 use minikafka_types::internal::{Mirror, MirrorPlan, SourceAcls, mirror_change::Kind};
 use minikafka_types::{Error, Millis, Result};
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 /// Between rounds. A large source is asked less often.
 const PAUSE_MS: std::ops::RangeInclusive<Millis> = 1000..=10_000;
@@ -41,7 +41,7 @@ pub struct Agenda {
 
 #[derive(Clone, Copy)]
 pub struct Steward<'a> {
-    pub node: &'a Node,
+    pub destination: &'a Destination,
     pub link: &'a Link,
 }
 
@@ -49,7 +49,7 @@ pub(super) fn held_back_by(level: Error) -> MirrorFinding {
     Fate::StaysBehind.of(format!("share groups, the settings of groups, transactional ids, quotas and users: {level}"))
 }
 
-pub(super) async fn run(node: Weak<Node>, link: Arc<Link>) {
+pub(super) async fn run(destination: Arc<Destination>, link: Arc<Link>) {
     let id = link.context.config.id;
     let mut applied = link.context.applied.subscribe();
     loop {
@@ -59,9 +59,7 @@ pub(super) async fn run(node: Weak<Node>, link: Arc<Link>) {
             drop(applied.wait_for(|image| image.steward() == Some(id)).await);
         }
         let began = now_ms();
-        if let Some(node) = node.upgrade() {
-            Box::pin(Steward { node: &node, link: &link }.make_round(&mut *link.turn.lock().await)).await;
-        }
+        Box::pin(Steward { destination: &destination, link: &link }.make_round(&mut *link.turn.lock().await)).await;
         sleep_ms((4 * (now_ms() - began)).clamp(*PAUSE_MS.start(), *PAUSE_MS.end())).await;
     }
 }
@@ -97,7 +95,7 @@ impl Steward<'_> {
 
     pub async fn follow_topics(self, layout: &Layout) -> Result<()> {
         let Link { name, source, broker, .. } = self.link;
-        let image = self.node.image();
+        let image = self.link.context.image();
         let mirror = image.mirror(name)?;
         if mirror.promoted {
             return Ok(());
@@ -116,9 +114,9 @@ impl Steward<'_> {
 
     /// Makes quotas, users and the settings of groups follow. Returns whether the source may hide records or offsets.
     pub(super) async fn take_inventory(self, layout: &Layout) -> Result<bool> {
-        let image = self.node.image();
+        let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
-        let config = self.node.config();
+        let config = &self.link.context.config;
         let mut inventory = Inventory::new(&self.link.source, layout, mirror);
         inventory.find_hidden().await?;
         let mut belongings = inventory.belongings(&image, config).await?;
@@ -150,7 +148,7 @@ impl Steward<'_> {
     }
 
     pub(super) async fn follow_acls(self, layout: &Layout) -> Result<()> {
-        let image = self.node.image();
+        let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         if !mirror.follows_acls || mirror.promoted {
             return Ok(());

@@ -1,12 +1,18 @@
 //! Holding callers to their quotas. The broker that a call came in on counts it, also if it passes the call on.
 
-use super::{Caller, access::NODE};
-use crate::Node;
+mod calls;
+mod spending;
+
+use crate::call::TopicChange;
+use crate::caller::Caller;
+use crate::context::Context;
 use minikafka_metadata::quotas::{Allowance, Limit, Spender};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::api::CreateTopicRequest;
-use minikafka_types::rpc::Request;
 use minikafka_types::{Millis, Result, ensure};
+use parking_lot::Mutex;
+use spending::Spending;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,30 +22,27 @@ const MAX_CONNECTION_DELAY_MS: Millis = 1000;
 const LOOK_AGAIN_MS: Millis = 1000;
 const MAX_HOLD_MS: Millis = 60_000;
 
-/// The quota, beside request time, that a call is charged to. Writes charge themselves.
-pub(super) fn allowance_of(request: &Request) -> Option<Allowance> {
-    match request {
-        Request::Fetch(_) | Request::FetchBatches(_) | Request::ShareFetch(_) => Some(Allowance::FetchedBytes),
-        Request::CreateTopic(_) | Request::CreateTopics(_) | Request::AddPartitions(_) | Request::DeleteTopic(_) => {
-            Some(Allowance::Mutations)
-        }
-        _ => None,
-    }
+pub struct Quotas {
+    context: Arc<Context>,
+    spending: Mutex<Spending>,
 }
 
-impl Caller {
-    /// How long a Kafka connection is not to be read from (KIP-219).
-    pub fn throttle_ms(&self) -> Millis {
-        match self.throttled_until.load(Relaxed) {
-            0 => 0,
-            until => until.saturating_sub(now_ms()),
-        }
+impl Quotas {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self { context, spending: Mutex::default() }
     }
-}
 
-impl Node {
+    pub(crate) fn forget_idle(&self) {
+        self.spending.lock().forget_idle(now_ms());
+    }
+
+    /// Whether single calls of this caller are counted. Kafka's front end meters whole requests, which may be many calls.
+    pub(crate) fn meter_calls_of(&self, caller: &Caller) -> bool {
+        !caller.routes_itself && !self.context.applied.borrow().quotas.is_empty()
+    }
+
     fn limit(&self, caller: &Caller, allowance: Allowance) -> Option<Limit> {
-        let user = caller.principal.strip_prefix("User:").filter(|_| caller.principal != NODE)?;
+        let user = caller.principal.strip_prefix("User:")?;
         let spender = Spender { user, client_id: caller.client_id(), ip: &caller.host };
         self.context.applied.borrow().limit(allowance, spender)
     }
@@ -47,10 +50,10 @@ impl Node {
     /// Returns how long the caller must now wait.
     fn spend(&self, caller: &Caller, allowance: Allowance, amount: f64) -> Millis {
         let Some(limit) = self.limit(caller, allowance).filter(|_| !caller.forwarded) else { return 0 };
-        self.context.spending.lock().spend(allowance, limit, amount, now_ms())
+        self.spending.lock().spend(allowance, limit, amount, now_ms())
     }
 
-    pub(super) fn charge(&self, caller: &Caller, allowance: Allowance, amount: f64) {
+    pub(crate) fn charge(&self, caller: &Caller, allowance: Allowance, amount: f64) {
         let throttle_ms = self.spend(caller, allowance, amount);
         if throttle_ms > 0 {
             let until = now_ms() + throttle_ms;
@@ -60,7 +63,7 @@ impl Node {
     }
 
     /// Waits while the caller is in debt. Kafka's clients wait on their connections instead.
-    pub(super) async fn await_credit(&self, caller: &Caller, allowance: Allowance) {
+    pub(crate) async fn await_credit(&self, caller: &Caller, allowance: Allowance) {
         if caller.routes_itself {
             return;
         }
@@ -74,7 +77,7 @@ impl Node {
     }
 
     /// A fetch gets at most a second of its quota, so that records come evenly.
-    pub(super) fn fetch_room(&self, caller: &Caller, asked: usize) -> usize {
+    pub(crate) fn fetch_room(&self, caller: &Caller, asked: usize) -> usize {
         self.limit(caller, Allowance::FetchedBytes).map_or(asked, |limit| asked.min(limit.per_second as usize))
     }
 
@@ -96,32 +99,29 @@ impl Node {
         outcome
     }
 
-    pub(super) fn partitions_asked(&self, topic: &CreateTopicRequest) -> usize {
+    pub(crate) fn partitions_asked(&self, topic: &CreateTopicRequest) -> usize {
         match topic.assignment.len() {
-            0 => topic.partitions.unwrap_or(self.config().policy.default_partitions).max(1) as usize,
+            0 => topic.partitions.unwrap_or(self.context.config.policy.default_partitions).max(1) as usize,
             assigned => assigned,
         }
     }
 
     /// KIP-599: the change that overspends is let through, and later ones are refused.
-    pub(super) fn admit_mutation(&self, caller: &Caller, partitions: usize) -> Result<()> {
+    pub(crate) fn admit_mutation(&self, caller: &Caller, partitions: usize) -> Result<()> {
         let is_in_debt = self.spend(caller, Allowance::Mutations, 0.0) > 0;
-        let counted = if is_in_debt { 0 } else { partitions.min(self.config().policy.max_partitions) };
+        let counted = if is_in_debt { 0 } else { partitions.min(self.context.config.policy.max_partitions) };
         self.charge(caller, Allowance::Mutations, counted as f64);
         ensure!(!is_in_debt, Overloaded, "the quota controller_mutation_rate is used up; try again later");
         Ok(())
     }
 
-    /// For the calls that change one topic.
-    pub(super) fn admit_change(&self, caller: &Caller, request: &Request) -> Result<()> {
-        let present = |name: &str| self.image().topic(name).map_or(0, |topic| topic.partitions.len());
-        let partitions = match request {
-            Request::CreateTopic(topic) if !topic.validate_only => self.partitions_asked(topic),
-            Request::AddPartitions(more) if !more.validate_only => {
-                (more.total.max(0) as usize).saturating_sub(present(&more.name))
-            }
-            Request::DeleteTopic(topic) => present(&topic.name),
-            _ => return Ok(()),
+    pub(crate) fn admit_change(&self, caller: &Caller, change: TopicChange) -> Result<()> {
+        let present = |name: &str| self.context.image().topic(name).map_or(0, |topic| topic.partitions.len());
+        let partitions = match change {
+            TopicChange::Trial | TopicChange::OfEachTopic => return Ok(()),
+            TopicChange::Create(topic) => self.partitions_asked(topic),
+            TopicChange::Grow { topic, total } => (total.max(0) as usize).saturating_sub(present(topic)),
+            TopicChange::Delete(topic) => present(topic),
         };
         self.admit_mutation(caller, partitions)
     }

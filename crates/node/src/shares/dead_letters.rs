@@ -1,29 +1,19 @@
 //! Writing what a share group has given up to its dead-letter topic (KIP-1191). A failover can repeat a letter.
 
-use crate::{Caller, Node};
+use super::Shares;
+use crate::{caller::Caller, produce::Enlisting};
 use minikafka_groups::share::DeadLetters;
 use minikafka_metadata::group_config::{COPIES_DEAD_RECORDS, DEAD_LETTER_TOPIC};
 use minikafka_runtime::sleep_ms;
 use minikafka_types::api::*;
 use minikafka_types::internal::Death;
 use minikafka_types::{Code, Millis, Result, ensure, records::Builder, text::printable};
-use std::sync::Weak;
+use std::sync::Arc;
 
 const LOOK_MS: Millis = 500;
 const SPANS_AT_ONCE: usize = 64;
 const WRITE_MS: u32 = 5000;
 const ENABLE: &str = "errors.deadletterqueue.group.enable";
-
-pub async fn deliver_dead_letters(node: Weak<Node>) {
-    let mut has_buried = false;
-    loop {
-        if !has_buried {
-            sleep_ms(LOOK_MS).await;
-        }
-        let Some(node) = node.upgrade() else { return };
-        has_buried = node.bury_some().await;
-    }
-}
 
 fn letter(dead: &DeadLetters, offset: i64, original: Option<Record>) -> Record {
     let cause =
@@ -41,9 +31,16 @@ fn letter(dead: &DeadLetters, offset: i64, original: Option<Record>) -> Record {
     letter
 }
 
-impl Node {
+impl Shares {
+    pub(crate) async fn deliver_dead_letters(self: Arc<Self>) {
+        loop {
+            sleep_ms(LOOK_MS).await;
+            while self.bury_some().await {}
+        }
+    }
+
     async fn bury_some(&self) -> bool {
-        let Ok(coordinators) = self.coordinators() else { return false };
+        let Ok(coordinators) = self.groups.coordinators() else { return false };
         let mut has_buried = false;
         for (_, shard) in Vec::from_iter(coordinators.loaded()) {
             let due =
@@ -71,26 +68,24 @@ impl Node {
 
     /// A topic must ask for dead letters, since they are written with nobody's ACLs.
     async fn open_letter_box(&self, name: &str) -> Result<()> {
-        let prefix = &self.config().dead_letter_prefix;
+        let prefix = &self.context.config.dead_letter_prefix;
         ensure!(!name.is_empty(), InvalidConfig, "the group no longer has a dead-letter topic");
         ensure!(
             name.starts_with(prefix),
             InvalidConfig,
             "{name} lacks errors.deadletterqueue.topic.name.prefix, {prefix}"
         );
-        if self.image().topic(name).is_err() {
-            ensure!(self.config().creates_dead_letter_topics, InvalidConfig, "topic {name} does not exist");
+        if self.context.image().topic(name).is_err() {
+            ensure!(self.context.config.creates_dead_letter_topics, InvalidConfig, "topic {name} does not exist");
             let configs = [(ENABLE.into(), "true".into())].into();
-            match self
-                .call(&Caller::node(), CreateTopicRequest { name: name.into(), configs, ..Default::default() })
-                .await
-            {
+            let request = CreateTopicRequest { name: name.into(), configs, ..Default::default() };
+            match self.forwarder.ask_controller(&Caller::node(), request.into()).await {
                 Err(error) if error.code != Code::TopicAlreadyExists => return Err(error),
                 _ => {}
             }
         }
-        let image = self.image();
-        let is_open = self.config().of_topic(&image, image.topic(name)?).takes_dead_letters;
+        let image = self.context.image();
+        let is_open = self.context.config.of_topic(&image, image.topic(name)?).takes_dead_letters;
         ensure!(is_open, InvalidConfig, "topic {name} does not have {ENABLE}=true");
         Ok(())
     }
@@ -101,8 +96,8 @@ impl Node {
         let isolation = Isolation::Uncommitted.into();
         let fetch =
             FetchRequest { topic, partition: dead.key.index, offset, isolation, max_bytes: 1, ..Default::default() };
-        match self.call(&Caller::node(), fetch).await {
-            Err(error) if !error.code.is_retriable() || self.image().partition(dead.key).is_none() => {
+        match self.fetch.fetch_anywhere(&Caller::node(), fetch).await {
+            Err(error) if !error.code.is_retriable() || self.context.image().partition(dead.key).is_none() => {
                 Ok(FetchResponse { next_offset: offset + 1, ..Default::default() })
             }
             fetched => fetched,
@@ -110,18 +105,18 @@ impl Node {
     }
 
     async fn write_letters(&self, dead: &DeadLetters) -> Result<()> {
-        let image = self.image();
-        let config = self.config().of_group(&image, &dead.group);
+        let image = self.context.image();
+        let config = self.context.config.of_group(&image, &dead.group);
         let name = config.text(&DEAD_LETTER_TOPIC);
         self.open_letter_box(name).await?;
-        let current = self.image();
+        let current = self.context.image();
         let topic = current.topic(name)?;
-        let max_bytes = self.config().of_topic(&current, topic).intake.max_batch_bytes;
+        let max_bytes = self.context.config.of_topic(&current, topic).intake.max_batch_bytes;
         let write = async |records| {
             let partition = Some(dead.key.index % topic.partitions.len() as i32);
             let request =
                 ProduceRequest { topic: name.into(), partition, records, timeout_ms: WRITE_MS, ..Default::default() };
-            self.call(&Caller::node(), request).await
+            self.produce.begin(&Caller::node(), request, Enlisting::IfNeeded).await?.finish().await
         };
         let mut fetched = FetchResponse::default();
         let mut letters = Vec::new();

@@ -3,19 +3,23 @@
 
 mod calls;
 mod dead_letters;
+mod grpc;
 mod packing;
 mod sessions;
 
-pub use dead_letters::deliver_dead_letters;
-pub use sessions::ShareSessions;
-
-use super::groups::topic_of;
-use super::reading::{Source, limit};
-use super::{Caller, MAX_WAIT_MS};
+use crate::access::Authorizer;
 use crate::broker::{Asked, Bell, DirtySet, Replica, ServedBy};
-use crate::coordinator::partition_of;
-use crate::metrics::Direction;
-use crate::{Node, peers::unexpected};
+use crate::caller::Caller;
+use crate::context::Context;
+use crate::coordinator::Locator;
+use crate::fetch::Fetch;
+use crate::fetch::{Source, limit};
+use crate::forwarding::Forwarder;
+use crate::groups::Groups;
+use crate::local_replicas::LocalReplicas;
+use crate::produce::Produce;
+use crate::quotas::Quotas;
+use crate::{call::MAX_WAIT_MS, coordinator::partition_of, groups::topic_of, metrics::Direction, peers::unexpected};
 use bytes::Bytes;
 use minikafka_groups::{Coordinator, share::Rules};
 use minikafka_metadata::group_config::*;
@@ -25,6 +29,7 @@ use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answe
 use minikafka_types::transaction::Aborted;
 use minikafka_types::{Code, Error, Millis, Offset, Result, batch};
 use packing::Packing;
+use sessions::ShareSessions;
 use std::sync::Arc;
 
 /// Nothing tells a leader that a lock has run out, so a waiting fetch asks this often.
@@ -185,7 +190,7 @@ struct Progress {
 }
 
 struct Visit<'a> {
-    node: &'a Node,
+    shares: &'a Shares,
     request: ShareRequest,
     slots: Vec<Slot>,
     isolation: Isolation,
@@ -213,7 +218,7 @@ impl Visit<'_> {
             max_records: MAX_RECORDS.min(*max_records),
             retry_token: *retry_token,
         };
-        let outcomes = self.node.call_queues(&call).await;
+        let outcomes = self.shares.call_queues(&call).await;
         for (place, (slot, work)) in busy.into_iter().zip(&call.queues).enumerate() {
             let outcome = outcomes.as_ref().map_err(Clone::clone).and_then(|all| all.get(place).ok_or_else(unexpected));
             if !work.acknowledgements.is_empty() || work.release_rest {
@@ -237,7 +242,7 @@ impl Visit<'_> {
     }
 
     async fn take_once(&mut self) -> Progress {
-        if self.node.answer_budget().make_room() {
+        if self.shares.context.answer_budget.make_room() {
             for slot in &mut self.slots {
                 slot.take_stock(self.isolation).await;
             }
@@ -255,16 +260,31 @@ impl Visit<'_> {
     }
 }
 
-impl Node {
+pub struct Shares {
+    pub(crate) context: Arc<Context>,
+    pub(crate) authorizer: Authorizer,
+    pub(crate) forwarder: Forwarder,
+    pub(crate) locator: Locator,
+    pub(crate) replicas: LocalReplicas,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) fetch: Arc<Fetch>,
+    pub(crate) produce: Arc<Produce>,
+    pub(crate) sessions: ShareSessions,
+}
+
+impl Shares {
     fn slot(&self, caller: &Caller, errand: Errand, bell: Bell) -> Slot {
         let Errand { source, acknowledgements, release_rest, wants_records } = errand;
-        let topic = self.name_of(&source.topic);
-        let found =
-            topic.clone().and_then(|topic| self.partition_for(caller, Operation::Read, &topic, source.partition));
+        let topic = source.topic.name(&self.context);
+        let found = topic
+            .clone()
+            .and_then(|topic| self.authorizer.partition_for(caller, Operation::Read, &topic, source.partition));
         let topic = topic.unwrap_or_default();
         let key = found.map(|partition| partition.key());
-        let replica =
-            wants_records.then(|| key.clone().and_then(|_| self.led_replica(&topic, source.partition))).transpose();
+        let replica = wants_records
+            .then(|| key.clone().and_then(|_| self.replicas.led_replica(&topic, source.partition)))
+            .transpose();
         let acknowledged = if acknowledgements.is_empty() && wants_records { Ok(()) } else { key.clone().map(drop) };
         let fetched = replica.clone().map(drop);
         Slot {
@@ -281,10 +301,10 @@ impl Node {
     }
 
     async fn share(&self, caller: &Caller, mut request: ShareRequest) -> Result<ShareAnswer> {
-        self.check_kind_is_on(GroupKind::Share)?;
+        self.groups.check_kind_is_on(GroupKind::Share)?;
         minikafka_groups::check_name(&request.group)?;
-        let image = self.image();
-        let config = self.config().of_group(&image, &request.group);
+        let image = self.context.image();
+        let config = self.context.config.of_group(&image, &request.group);
         let begin = match config.own(&SHARE_BEGINNING).and_then(Beginning::parse) {
             None => request.begin.unwrap_or((Seek::End, 0)),
             Some(Beginning::Earliest) => (Seek::Start, 0),
@@ -304,9 +324,9 @@ impl Node {
         let slots = std::mem::take(&mut request.errands).into_iter().map(slot).collect();
         let deadline = now_ms() + MAX_WAIT_MS.min(request.max_wait_ms.into());
         let only_waits = request.max_records == 0;
-        let freed = self.context.share_sessions.freed(&request.group);
-        let room = Room { bytes: self.fetch_room(caller, limit(request.max_bytes)), is_untouched: true };
-        let mut visit = Visit { node: self, request, slots, isolation, begin, room };
+        let freed = self.sessions.freed(&request.group);
+        let room = Room { bytes: self.quotas.fetch_room(caller, limit(request.max_bytes)), is_untouched: true };
+        let mut visit = Visit { shares: self, request, slots, isolation, begin, room };
         let is_available = loop {
             let Progress { can_go_on, has_more } = visit.take_once().await;
             let is_late = now_ms() >= deadline + if can_go_on { POLL_MS } else { 0 };
@@ -348,8 +368,8 @@ impl Node {
     }
 
     async fn try_queues(&self, call: QueueCall) -> Result<QueueOutcomes> {
-        let coordinator = self.coordinator_of::<Coordinator>(&call.group).await?;
-        if coordinator == self.config().id {
+        let coordinator = self.locator.coordinator_of::<Coordinator>(&call.group).await?;
+        if coordinator == self.context.config.id {
             return self.serve_queues(call).await;
         }
         let context = &self.context;
@@ -361,11 +381,11 @@ impl Node {
 
     /// On the coordinator.
     pub(crate) async fn serve_queues(&self, call: QueueCall) -> Result<QueueOutcomes> {
-        self.check_kind_is_on(GroupKind::Share)?;
-        let shard = self.coordinators()?.shard(partition_of::<Coordinator>(&call.group)).await?;
+        self.groups.check_kind_is_on(GroupKind::Share)?;
+        let shard = self.groups.coordinators()?.shard(partition_of::<Coordinator>(&call.group)).await?;
         let work = shard.run(|groups, now| {
-            let image = self.image();
-            let config = self.config().of_group(&image, &call.group);
+            let image = self.context.image();
+            let config = self.context.config.of_group(&image, &call.group);
             let rules = Rules {
                 lock_ms: config.number(&SHARE_LOCK),
                 delivery_limit: config.number(&SHARE_DELIVERY_LIMIT) as u32,

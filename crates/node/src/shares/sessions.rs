@@ -1,8 +1,7 @@
 //! Kafka's share sessions: the broker remembers which partitions a member takes from.
 
-use super::{Errand, ShareAnswer, ShareRequest};
-use crate::api::reading::Source;
-use crate::{Caller, Node};
+use super::{Errand, ShareAnswer, ShareRequest, Shares};
+use crate::{caller::Caller, fetch::Source};
 use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
 use minikafka_types::api::{Operation, Resource};
@@ -76,7 +75,7 @@ pub struct ShareSessions {
 
 impl ShareSessions {
     /// Wakes one waiting fetch when another visit has left something to take. Groups may share it.
-    pub(super) fn freed(&self, group: &str) -> &Notify {
+    pub(crate) fn freed(&self, group: &str) -> &Notify {
         &self.freed[partition_for_key(group.as_bytes(), BELLS) as usize]
     }
 
@@ -90,7 +89,7 @@ impl ShareSessions {
     }
 }
 
-impl Node {
+impl Shares {
     /// Adds errands for the partitions that the request does not name. Those that want records join the session.
     fn enter_session(
         &self,
@@ -109,7 +108,7 @@ impl Node {
             "a session's first request acknowledges nothing"
         );
         let owner = Owner { principal: caller.principal.clone(), group: group.clone(), member_id: member_id.clone() };
-        let mut table = self.context.share_sessions.table.lock();
+        let mut table = self.sessions.table.lock();
         let mut partitions = table.resume(&owner, epoch)?;
         let forgotten = BTreeSet::from_iter(forgotten);
         partitions.retain(|source| !forgotten.contains(source));
@@ -135,7 +134,7 @@ impl Node {
         let connection = Arc::downgrade(&caller.throttled_until);
         let session =
             Session { next_epoch: epoch.checked_add(1).unwrap_or(1), partitions, connection, used_at: now_ms() };
-        table.put(owner, session, self.config().share_session_slots)
+        table.put(owner, session, self.context.config.share_session_slots)
     }
 
     /// Kafka's ShareFetch and ShareAcknowledge. It answers for the partitions that were named, or that have news.
@@ -146,7 +145,7 @@ impl Node {
         epoch: i32,
         forgotten: &[Source],
     ) -> Result<ShareAnswer> {
-        self.require(caller, Operation::Read, Resource::Group, &request.group)?;
+        self.authorizer.require(caller, Operation::Read, Resource::Group, &request.group)?;
         let named = BTreeSet::from_iter(request.errands.iter().map(|errand| errand.source.clone()));
         self.enter_session(caller, &mut request, epoch, forgotten)?;
         // Each partition gets to go first.
@@ -161,7 +160,7 @@ impl Node {
             .retain(|one| named.contains(&one.source) || !one.deliveries.is_empty() || one.fetched.is_err());
         answer.partitions.sort_by(|one, other| one.source.cmp(&other.source));
         let bytes: usize = answer.partitions.iter().map(|one| one.batches.len()).sum();
-        self.charge(caller, Allowance::FetchedBytes, bytes as f64);
+        self.quotas.charge(caller, Allowance::FetchedBytes, bytes as f64);
         Ok(answer)
     }
 }

@@ -1,10 +1,9 @@
 //! Bringing partitions into a transaction, before its first write to each (KIP-890).
 
-use super::Caller;
-use super::groups::outcomes;
-use super::transactions::given;
-use crate::Node;
+use super::{Transactions, given};
+use crate::caller::Caller;
 use crate::coordinator::partition_of;
+use crate::groups::outcomes;
 use crate::peers::unexpected;
 use minikafka_types::api::*;
 use minikafka_types::internal::{Enlist, Enlisted, Stamp, peer_request::Body, peer_response::Body as Answer};
@@ -20,7 +19,7 @@ pub struct Named<'a> {
     pub partition: i32,
 }
 
-impl Node {
+impl Transactions {
     /// On the coordinator.
     pub(crate) async fn serve_enlist(&self, request: Enlist) -> Result<Enlisted> {
         let stamp = self.drive(&request.transactional_id, |machine, now| machine.enlist(&request, now)).await?;
@@ -28,7 +27,7 @@ impl Node {
     }
 
     fn enlisting(&self, producer: &ProducerIdentity, partitions: &[Named], verify_only: bool) -> Result<Enlist> {
-        let image = self.image();
+        let image = self.context.image();
         let transactional_id = producer.transactional_id.clone();
         let producer = producer.id_and_epoch();
         let mut request = Enlist { transactional_id, producer, partitions: Vec::new(), verify_only, synced: true };
@@ -50,7 +49,7 @@ impl Node {
     ) -> Result<Stamp> {
         let coordinator = self.find_transaction_coordinator(&Caller::node(), &producer.transactional_id).await?;
         let request = self.enlisting(producer, partitions, protocol == Protocol::First)?;
-        if coordinator == self.config().id {
+        if coordinator == self.context.config.id {
             return Ok(self.serve_enlist(request).await?.stamp);
         }
         let context = &self.context;
@@ -71,12 +70,14 @@ impl Node {
         protocol: Protocol,
     ) -> Result<()> {
         let id = &producer.transactional_id;
-        self.require(caller, Operation::Write, Resource::TransactionalId, id)?;
+        self.authorizer.require(caller, Operation::Write, Resource::TransactionalId, id)?;
         let writer = producer.id_and_epoch();
         let mut names = Vec::new();
         let mut replicas = Vec::new();
-        for named in partitions.iter().filter(|named| !self.image().is_internal(named.topic)) {
-            let Ok(replica) = self.led(caller, Operation::Write, named.topic, named.partition) else { continue };
+        for named in partitions.iter().filter(|named| !self.context.image().is_internal(named.topic)) {
+            let Ok(replica) = self.replicas.led(caller, Operation::Write, named.topic, named.partition) else {
+                continue;
+            };
             if let Some(leader_epoch) = replica.needs_enlisting(writer) {
                 names.push(*named);
                 replicas.push((replica, leader_epoch));
@@ -103,10 +104,14 @@ impl Node {
         producer: &ProducerIdentity,
         partitions: &[Named<'_>],
     ) -> Result<Vec<Result<()>>> {
-        self.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
+        self.authorizer.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
         let check = |named: &Named| {
-            ensure!(!self.image().is_internal(named.topic), TopicAuthorizationFailed, "only coordinators write there");
-            self.partition_for(caller, Operation::Write, named.topic, named.partition).map(drop)
+            ensure!(
+                !self.context.image().is_internal(named.topic),
+                TopicAuthorizationFailed,
+                "only coordinators write there"
+            );
+            self.authorizer.partition_for(caller, Operation::Write, named.topic, named.partition).map(drop)
         };
         let checked: Vec<Result<()>> = partitions.iter().map(check).collect();
         if checked.iter().any(Result::is_err) {
@@ -124,9 +129,9 @@ impl Node {
         producer: &ProducerIdentity,
         group: &str,
     ) -> Result<()> {
-        self.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
-        self.require(caller, Operation::Read, Resource::Group, group)?;
-        self.find_coordinator(caller, group).await?;
+        self.authorizer.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
+        self.authorizer.require(caller, Operation::Read, Resource::Group, group)?;
+        self.groups.find_coordinator(caller, group).await?;
         self.serve_enlist(self.enlisting(producer, &[offsets_partition(group)], false)?).await.map(drop)
     }
 
@@ -139,17 +144,17 @@ impl Node {
     ) -> Result<OffsetOutcomes> {
         let producer = given(&request.producer)?;
         let offsets = request.offsets.ok_or_else(|| error!(InvalidRequest, "the request names no group"))?;
-        self.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
-        self.require(caller, Operation::Read, Resource::Group, &offsets.group)?;
+        self.authorizer.require(caller, Operation::Write, Resource::TransactionalId, &producer.transactional_id)?;
+        self.authorizer.require(caller, Operation::Read, Resource::Group, &offsets.group)?;
         minikafka_groups::check_name(&offsets.group)?;
         let place = offsets_partition(&offsets.group);
         // Before the question, so that this same machine gets any marker that overtakes the answer.
-        let shard = self.coordination()?.groups.shard(place.partition).await?;
+        let shard = self.groups.coordinators()?.shard(place.partition).await?;
         let stamp = self.confirm(producer, &[place], protocol).await.map_err(|cause| {
             let code = if cause.code.is_retriable() { Code::CoordinatorLoading } else { cause.code };
             Error::new(code, cause.message)
         })?;
-        let lookup = |topic: &str, partition| self.partition_for(caller, Operation::Read, topic, partition);
+        let lookup = |topic: &str, partition| self.authorizer.partition_for(caller, Operation::Read, topic, partition);
         let writer = producer.id_and_epoch();
         shard.run(|groups, now| groups.commit_in_transaction(offsets, writer, stamp, &lookup, now)).await.map(outcomes)
     }

@@ -1,7 +1,7 @@
 //! Transactions as a [`Machine`].
 
-use super::machine::{Effects, Machine};
 use crate::config::NodeConfig;
+use crate::coordinator::{Effects, Machine};
 use minikafka_metadata::Image;
 use minikafka_txn::{Coordinator, Decision, Now};
 use minikafka_types::{LeaderEpoch, Result, TRANSACTIONS_TOPIC, api::Record};

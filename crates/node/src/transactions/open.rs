@@ -1,9 +1,7 @@
 //! Open transactions as their partitions see them: describing them, naming the long ones, and aborting those that hang.
 
-use super::Caller;
-use crate::Node;
+use super::{Transactions, markers::MARKER_MS};
 use crate::findings::{Concern, Finding};
-use crate::markers::MARKER_MS;
 use crate::peers::unexpected;
 use minikafka_groups::PendingTransaction;
 use minikafka_metadata::health::problem;
@@ -14,7 +12,7 @@ use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answe
 use minikafka_types::transaction::Outcome;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, Result, TRANSACTIONS_TOPIC, ensure, error};
 use std::collections::BTreeMap;
-use std::sync::Weak;
+use std::sync::Arc;
 
 const WATCH_MS: Millis = 1000;
 /// Status names a transaction that has been open for this long.
@@ -83,25 +81,24 @@ fn hanging_transaction(open: &Open) -> Finding {
     })
 }
 
-/// Keeps the cluster's status told of transactions that hold readers back.
-pub async fn watch(node: Weak<Node>) {
-    let mut pause_ms = WATCH_MS;
-    loop {
-        sleep_ms(pause_ms).await;
-        let Some(node) = node.upgrade() else { return };
-        if node.image().topic(TRANSACTIONS_TOPIC).is_ok() {
-            node.report_long_transactions().await;
+impl Transactions {
+    /// Keeps the cluster's status told of transactions that hold readers back.
+    pub(super) async fn watch_open(self: Arc<Self>) {
+        let mut pause_ms = WATCH_MS;
+        loop {
+            sleep_ms(pause_ms).await;
+            if self.context.image().topic(TRANSACTIONS_TOPIC).is_ok() {
+                self.report_long_transactions().await;
+            }
+            // Thousands of partitions are looked at less often, so that an idle broker stays idle.
+            pause_ms = WATCH_MS.max(self.replicas.broker().map_or(0, |broker| broker.replica_count() as Millis));
         }
-        // Thousands of partitions are looked at less often, so that an idle broker stays idle.
-        pause_ms = WATCH_MS.max(node.broker().map_or(0, |broker| broker.replica_count() as Millis));
     }
-}
 
-impl Node {
     /// The oldest first.
     fn long_open(&self) -> Vec<Open> {
         let mut all = Vec::new();
-        for replica in self.broker.iter().flat_map(|broker| broker.all_replicas()) {
+        for replica in self.replicas.all() {
             all.extend(replica.open_transactions().into_iter().map(|span| Open {
                 began_at: span.began_at,
                 topic: replica.topic.clone(),
@@ -109,8 +106,8 @@ impl Node {
                 producer_id: span.producer.id,
             }));
         }
-        if let (Ok(coordination), Ok(topic)) = (self.coordination(), self.image().topic(OFFSETS_TOPIC)) {
-            for (index, shard) in coordination.groups.loaded() {
+        if let (Ok(groups), Ok(topic)) = (self.groups.coordinators(), self.context.image().topic(OFFSETS_TOPIC)) {
+            for (index, shard) in groups.loaded() {
                 let pending = shard.peek(|groups| groups.pending_transactions()).unwrap_or_default();
                 all.extend(pending.into_iter().map(|pending| Open {
                     began_at: pending.began_at,
@@ -164,7 +161,7 @@ impl Node {
         if parts.is_empty() {
             return Ok(owners);
         }
-        let image = self.image();
+        let image = self.context.image();
         let mut by_leader = BTreeMap::<NodeId, Vec<i32>>::new();
         for partition in &image.topic(TRANSACTIONS_TOPIC)?.partitions {
             let index = partition.index;
@@ -174,7 +171,7 @@ impl Node {
         let context = &self.context;
         for (leader, state_partitions) in by_leader {
             let request = FindOwners { state_partitions, parts: parts.clone(), confirmed: asking == Asking::Confirmed };
-            let answer = match leader == self.config().id {
+            let answer = match leader == self.context.config.id {
                 true => Answer::Owners(self.serve_find_owners(request).await?),
                 false => context.ask_broker(&context.data_peers, leader, Body::FindOwners(request), FIND_MS).await?,
             };
@@ -187,7 +184,7 @@ impl Node {
     pub(crate) async fn serve_find_owners(&self, request: FindOwners) -> Result<Owners> {
         let mut owners = Vec::new();
         for index in request.state_partitions {
-            let shard = self.coordination()?.transactions.shard(index).await?;
+            let shard = self.coordinators()?.shard(index).await?;
             let find = |machine: &mut minikafka_txn::Coordinator, _| {
                 if request.confirmed {
                     machine.write_barrier();
@@ -200,14 +197,14 @@ impl Node {
     }
 
     async fn pending_offsets(&self, partition: i32) -> Result<Vec<PendingTransaction>> {
-        self.led_replica(OFFSETS_TOPIC, partition)?;
-        let shard = self.coordination()?.groups.shard(partition).await?;
+        self.replicas.led_replica(OFFSETS_TOPIC, partition)?;
+        let shard = self.groups.coordinators()?.shard(partition).await?;
         shard.run(|groups, _| Ok(groups.pending_transactions())).await
     }
 
-    async fn producers_of(&self, topic: &str, partition: i32) -> Result<Vec<ProducerInfo>> {
+    pub(crate) async fn producers_of(&self, topic: &str, partition: i32) -> Result<Vec<ProducerInfo>> {
         if topic != OFFSETS_TOPIC {
-            return self.led_replica(topic, partition)?.describe_producers();
+            return self.replicas.led_replica(topic, partition)?.describe_producers();
         }
         let described = self.pending_offsets(partition).await?.into_iter().map(|pending| ProducerInfo {
             producer_id: pending.producer.id,
@@ -221,22 +218,8 @@ impl Node {
         Ok(described.collect())
     }
 
-    pub(super) async fn describe_producers(
-        &self,
-        caller: &Caller,
-        request: DescribeProducersRequest,
-    ) -> Result<DescribeProducersResponse> {
-        if let Some(leader) = self.other_leader(caller, &request.topic, request.partition).filter(|_| !request.direct) {
-            return self.forward(caller, leader, request).await;
-        }
-        Ok(DescribeProducersResponse { producers: self.producers_of(&request.topic, request.partition).await? })
-    }
-
-    pub(super) async fn abort_in_partition(&self, caller: &Caller, request: AbortInPartitionRequest) -> Result<Done> {
-        let AbortInPartitionRequest { ref topic, partition, producer_id, epoch, coordinator_epoch, direct } = request;
-        if let Some(leader) = self.other_leader(caller, topic, partition).filter(|_| !direct) {
-            return self.forward(caller, leader, request).await;
-        }
+    pub(crate) async fn abort_in_partition(&self, request: AbortInPartitionRequest) -> Result<Done> {
+        let AbortInPartitionRequest { ref topic, partition, producer_id, epoch, coordinator_epoch, .. } = request;
         let producers = self.producers_of(topic, partition).await?;
         let Some(known) = producers.iter().find(|known| known.producer_id == producer_id) else { return Ok(Done {}) };
         let is_current = epoch.is_none_or(|epoch| epoch >= known.epoch);
@@ -244,7 +227,7 @@ impl Node {
         let is_current = coordinator_epoch.is_none() || coordinator_epoch >= known.coordinator_epoch;
         ensure!(is_current, TransactionCoordinatorFenced, "producer {producer_id} has a later coordinator");
 
-        let replica = self.led_replica(topic, partition)?;
+        let replica = self.replicas.led_replica(topic, partition)?;
         let span = replica.open_transactions().into_iter().find(|span| span.producer.id == producer_id);
         let pending = if topic == OFFSETS_TOPIC { self.pending_offsets(partition).await? } else { Vec::new() };
         let pending = pending.into_iter().find(|pending| pending.producer.id == producer_id);
@@ -254,14 +237,11 @@ impl Node {
         // A marker in this partition alone would tear a transaction that can still commit.
         let part = OpenPart { producer_id, key: replica.key };
         if let Some(Owner { transactional_id, .. }) = self.find_owners(vec![part], Asking::Confirmed).await?.pop() {
-            return Box::pin(
-                self.call(&Caller::node(), AbortTransactionRequest { transactional_id, started_at: None }),
-            )
-            .await;
+            return Box::pin(self.abort_anywhere(transactional_id)).await;
         }
         tracing::warn!("{replica}: aborting the hanging transaction of producer {producer_id}");
         if let Some(pending) = pending {
-            let shard = self.coordination()?.groups.shard(partition).await?;
+            let shard = self.groups.coordinators()?.shard(partition).await?;
             shard.run_ahead(|groups, _| groups.end_transaction(producer_id, pending.stamp, Outcome::Abort))?;
             shard.committed().await?;
         }

@@ -170,7 +170,7 @@ pub async fn describe_users(
     let is_asked = request.unknown_tagged_fields.contains_key(&CREDENTIALS_TAG);
     let mut exported = BTreeMap::<String, api::ImportUsersRequest>::new();
     for credential in
-        is_asked.then(|| exchange.node.export_credentials(&exchange.caller)).into_iter().flatten().flatten()
+        is_asked.then(|| exchange.node.authorizer.export_credentials(&exchange.caller)).into_iter().flatten().flatten()
     {
         exported.entry(credential.user.clone()).or_default().credentials.push(credential);
     }

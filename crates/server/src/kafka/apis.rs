@@ -9,11 +9,12 @@ use super::{
     Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, membership, metadata, offsets, produce,
     quotas, share, share_groups, streams, topics, transaction_admin, transactions, wire,
 };
-use crate::{metering::Meter, weight};
+use crate::metering::Meter;
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::{api_versions_response::*, *};
 use kafka_protocol::protocol::{Decodable, Request};
+use minikafka_node::weight;
 use minikafka_node::{Caller, Node};
 use minikafka_types::{Code, Error, Result, ensure, error};
 use std::sync::{Arc, OnceLock};

@@ -42,7 +42,7 @@ pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGr
             protocol_name: (exchange.version < 7).then(|| text(""))
         })
     };
-    match exchange.node.join_group(&exchange.caller, &request.group_id, join).await {
+    match exchange.node.groups.join_group(&exchange.caller, &request.group_id, join).await {
         Ok(Reply::Joined(joined)) => {
             let member = |(id, instance, metadata): (String, Option<String>, Bytes)| {
                 build!(JoinGroupResponseMember {
@@ -84,7 +84,7 @@ pub async fn sync_group(exchange: Exchange, request: SyncGroupRequest) -> SyncGr
         return build!(SyncGroupResponse { error_code: Code::InconsistentGroupProtocol as i16 });
     }
     let assignments = Assignments { protocol_type, protocol, by_member };
-    match exchange.node.sync_group(&exchange.caller, &request.group_id, sender, assignments).await {
+    match exchange.node.groups.sync_group(&exchange.caller, &request.group_id, sender, assignments).await {
         Ok(Reply::Synced { protocol_type: kind, protocol, assignment }) => {
             build!(SyncGroupResponse {
                 protocol_type: Some(text(kind)),
@@ -103,7 +103,8 @@ pub async fn heartbeat(exchange: Exchange, request: HeartbeatRequest) -> Heartbe
         generation: request.generation_id,
     };
     build!(HeartbeatResponse {
-        error_code: exchange.code(&exchange.node.classic_heartbeat(&exchange.caller, &request.group_id, sender).await)
+        error_code: exchange
+            .code(&exchange.node.groups.classic_heartbeat(&exchange.caller, &request.group_id, sender).await)
     })
 }
 
@@ -111,11 +112,12 @@ pub async fn leave_group(exchange: Exchange, request: LeaveGroupRequest) -> Leav
     let node = &exchange.node;
     let mut response = LeaveGroupResponse::default();
     if exchange.version < 3 {
-        response.error_code =
-            exchange.code(&node.leave_group(&exchange.caller, &request.group_id, &request.member_id, None, "").await);
+        response.error_code = exchange
+            .code(&node.groups.leave_group(&exchange.caller, &request.group_id, &request.member_id, None, "").await);
     }
     for member in request.members {
         match node
+            .groups
             .leave_group(
                 &exchange.caller,
                 &request.group_id,

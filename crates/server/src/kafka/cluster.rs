@@ -79,7 +79,7 @@ pub async fn describe_quorum(exchange: Exchange, request: DescribeQuorumRequest)
 pub async fn elect_leaders(exchange: Exchange, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let accept_data_loss = request.election_type == 1;
     let mut results = Vec::new();
-    let mut whole = exchange.node.require_on_cluster(&exchange.caller, api::Operation::Alter);
+    let mut whole = exchange.node.authorizer.require_on_cluster(&exchange.caller, api::Operation::Alter);
     if whole.is_ok() && !(0..=1).contains(&request.election_type) {
         whole = Err(error!(InvalidRequest, "an election is preferred or unclean"));
     }
@@ -124,7 +124,7 @@ pub async fn reassign(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let may_resize = request.allow_replication_factor_change;
-    let allowed = exchange.node.require_on_cluster(&exchange.caller, api::Operation::Alter);
+    let allowed = exchange.node.authorizer.require_on_cluster(&exchange.caller, api::Operation::Alter);
     let mut response = build!(AlterPartitionReassignmentsResponse {
         allow_replication_factor_change: may_resize,
         error_code: exchange.code(&allowed),
@@ -173,7 +173,7 @@ pub async fn list_reassignments(
     exchange: Exchange,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let answer = match exchange.node.require_on_cluster(&exchange.caller, api::Operation::Describe) {
+    let answer = match exchange.node.authorizer.require_on_cluster(&exchange.caller, api::Operation::Describe) {
         Ok(()) => exchange.call(api::MetadataRequest::default()).await,
         Err(refusal) => Err(refusal),
     };

@@ -133,7 +133,7 @@ pub async fn list_resources(exchange: Exchange, request: ListConfigResourcesRequ
         kinds.extend([TOPIC, BROKER, BROKER_LOGGER, GROUP]);
     }
     let list = || {
-        exchange.node.require_on_cluster(&exchange.caller, api::Operation::DescribeConfigs)?;
+        exchange.node.authorizer.require_on_cluster(&exchange.caller, api::Operation::DescribeConfigs)?;
         let image = exchange.node.known_image()?;
         let mut resources = Vec::new();
         for kind in kinds {

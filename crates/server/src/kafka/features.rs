@@ -54,7 +54,7 @@ fn level_after(updates: &[FeatureUpdateKey], current: FormatLevel) -> Result<For
 }
 
 async fn apply(exchange: &Exchange, request: &UpdateFeaturesRequest) -> Result<()> {
-    exchange.node.require_on_cluster(&exchange.caller, Operation::Alter)?;
+    exchange.node.authorizer.require_on_cluster(&exchange.caller, Operation::Alter)?;
     let current = exchange.node.image().format_level;
     let level = level_after(&request.feature_updates, current)?;
     if request.validate_only {

@@ -87,7 +87,8 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
         preferred_read_replica: part.preferred_replica.unwrap_or(-1).into(),
         records: Some(without_empty_batches(part.batches)),
     });
-    let hint = |error| exchange.leader_hint(&error, &exchange.node.name_of(&source.topic).ok()?, source.partition);
+    let hint =
+        |error| exchange.leader_hint(&error, &exchange.node.fetch.name_of(&source.topic).ok()?, source.partition);
     if let Some((leader, epoch)) = outcome.err().filter(|_| exchange.version >= 16).and_then(hint) {
         data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
     }
@@ -97,7 +98,7 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
 pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
     let request = translate(exchange.version, request);
     let isolation = request.terms.isolation;
-    let answer = exchange.node.fetch_in_session(&exchange.caller, request).await;
+    let answer = exchange.node.fetch.fetch_in_session(&exchange.caller, request).await;
     let mut response = build!(FetchResponse { error_code: exchange.code(&answer) });
     let Ok(SessionAnswer { id, partitions }) = answer else { return response };
     response.session_id = id;

@@ -15,8 +15,8 @@ use minikafka_types::{Result, ensure, error};
 async fn coordinator_of(exchange: &Exchange, key: StrBytes, kind: i8) -> Coordinator {
     let found = async {
         let id = match kind {
-            0 => exchange.node.find_coordinator(&exchange.caller, &key).await?,
-            1 => exchange.node.find_transaction_coordinator(&exchange.caller, &key).await?,
+            0 => exchange.node.groups.find_coordinator(&exchange.caller, &key).await?,
+            1 => exchange.node.transactions.find_transaction_coordinator(&exchange.caller, &key).await?,
             _ => return Err(error!(InvalidRequest, "a coordinator is that of a group or of a transactional id")),
         };
         exchange

@@ -17,7 +17,7 @@ macro_rules! answer {
 
 /// The voter with this id, for a caller who may change the quorum.
 async fn voter(exchange: &Exchange, cluster_id: Option<&StrBytes>, id: i32) -> Result<Option<QuorumMember>> {
-    exchange.node.require_on_cluster(&exchange.caller, Operation::Alter)?;
+    exchange.node.authorizer.require_on_cluster(&exchange.caller, Operation::Alter)?;
     cluster_id.map_or(Ok(()), |expected| exchange.node.check_cluster(expected))?;
     Ok(exchange.call(api::QuorumStatusRequest {}).await?.voters.into_iter().find(|voter| voter.id == id))
 }
@@ -26,7 +26,7 @@ async fn voter(exchange: &Exchange, cluster_id: Option<&StrBytes>, id: i32) -> R
 pub async fn unregister_broker(exchange: Exchange, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
     let broker = request.broker_id.0;
     let drained = async {
-        exchange.node.require_on_cluster(&exchange.caller, Operation::Alter)?;
+        exchange.node.authorizer.require_on_cluster(&exchange.caller, Operation::Alter)?;
         let is_known = exchange.node.image().brokers.contains_key(&NodeId(broker));
         ensure!(is_known, BrokerIdNotRegistered, "broker {broker} is unknown");
         exchange.call(api::DrainRequest { broker }).await.map(drop)

@@ -43,7 +43,7 @@ async fn describe(
 }
 
 fn cluster_operations(exchange: &Exchange, is_asked: bool) -> i32 {
-    match exchange.node.require_on_cluster(&exchange.caller, Operation::Describe) {
+    match exchange.node.authorizer.require_on_cluster(&exchange.caller, Operation::Describe) {
         _ if !is_asked => NOT_ASKED,
         Ok(()) => exchange.operations(Resource::Cluster, "kafka-cluster"),
         Err(_) => 0,

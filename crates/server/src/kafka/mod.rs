@@ -32,11 +32,11 @@ pub use source::KafkaSources;
 
 use crate::listener::{HANDSHAKE_MS, Listener};
 use crate::metering::Meter;
-use crate::weight::ITEM_BYTES;
 use bytes::Bytes;
 use frames::{FrameReader, write_answers};
 use futures::future::BoxFuture;
 use login::{Login, Turn};
+use minikafka_node::weight::ITEM_BYTES;
 use minikafka_node::{Caller, Charge, Node};
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::{DescribeGroupRequest, GroupInfo, Resource};
@@ -83,7 +83,11 @@ impl Exchange {
 
     /// Kafka's authorized operations: a bit for each.
     fn operations(&self, resource: Resource, name: &str) -> i32 {
-        self.node.allowed_operations(&self.caller, resource, name).map(|operation| 1 << operation as i32).sum()
+        self.node
+            .authorizer
+            .allowed_operations(&self.caller, resource, name)
+            .map(|operation| 1 << operation as i32)
+            .sum()
     }
 
     /// Must be asked before a part of the answer is made whose size the request does not show.
@@ -127,7 +131,7 @@ fn timed(node: &Arc<Node>, caller: &Arc<Caller>, answer: Answer) -> Answer {
     }
     let node = node.clone();
     let caller = caller.clone();
-    Box::pin(async move { node.timed(&caller, answer).await })
+    Box::pin(async move { node.quotas.timed(&caller, answer).await })
 }
 
 pub(crate) async fn serve(
@@ -138,7 +142,7 @@ pub(crate) async fn serve(
 ) -> Result<()> {
     let node = &listener.node;
     let limits = listener.options.limits;
-    node.admit_connection(&caller).await?;
+    node.quotas.admit_connection(&caller).await?;
     let mut login = None;
     if !listener.options.mechanisms.is_empty() {
         let first = within(HANDSHAKE_MS, Box::pin(Login::first(listener, meter, &mut stream))).await;
@@ -177,7 +181,7 @@ pub(crate) async fn serve(
             let Ok(slot) = answers.reserve().await else { break };
             // Records go to the log at once. Any other request stays in memory until it is answered.
             let charge = (!frame.starts_with(&PRODUCE_KEY)).then_some(charge);
-            let answer = node.timed(&caller, apis::begin(node, &caller, meter, frame)).await?;
+            let answer = node.quotas.timed(&caller, apis::begin(node, &caller, meter, frame)).await?;
             slot.send((timed(node, &caller, answer), charge));
             serve_out_throttle(&caller).await;
         }

@@ -1,9 +1,9 @@
 //! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use super::{Exchange, transactions::identity, wire::*};
-use crate::weight::ITEM_BYTES;
 use kafka_protocol::messages::txn_offset_commit_response::*;
 use kafka_protocol::messages::{offset_commit_response::*, offset_delete_response::*, offset_fetch_response::*, *};
+use minikafka_node::weight::ITEM_BYTES;
 use minikafka_types::api::{self, GroupOffset, OffsetOutcomes, TopicPartition};
 use minikafka_types::{Code, Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -61,7 +61,11 @@ pub async fn commit_in_transaction(exchange: Exchange, request: TxnOffsetCommitR
         producer: Some(identity(&request.transactional_id, request.producer_id, request.producer_epoch)),
         offsets: Some(given_offsets!(request, generation_id)),
     };
-    let answer = exchange.node.commit_in_transaction(&exchange.caller, commit, exchange.transaction_protocol()).await;
+    let answer = exchange
+        .node
+        .transactions
+        .commit_in_transaction(&exchange.caller, commit, exchange.transaction_protocol())
+        .await;
     let topics =
         outcomes_by_topic!(exchange, request, answer, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
     build!(TxnOffsetCommitResponse { topics: topics })
@@ -128,8 +132,12 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
             // From version 2 on, an error stands alone.
             let by_topic = by_topic.into_iter().filter(|_| error == 0 || exchange.version < 2);
             let partition = |mut at: GroupOffset| {
-                let mut outcome =
-                    exchange.node.require(&exchange.caller, api::Operation::Describe, api::Resource::Topic, &at.topic);
+                let mut outcome = exchange.node.authorizer.require(
+                    &exchange.caller,
+                    api::Operation::Describe,
+                    api::Resource::Topic,
+                    &at.topic,
+                );
                 if require_stable && unstable.get(&at.topic).is_some_and(|pending| pending.contains(&at.partition)) {
                     outcome = Err(Error::new(Code::UnstableOffsetCommit, ""));
                     at = GroupOffset { partition: at.partition, offset: -1, ..Default::default() };
@@ -161,7 +169,7 @@ pub async fn fetch(exchange: Exchange, request: OffsetFetchRequest) -> OffsetFet
     for group in request.groups {
         let allowed = match &group.member_id {
             Some(member) => {
-                exchange.node.check_member(&exchange.caller, &group.group_id, member, group.member_epoch).await
+                exchange.node.groups.check_member(&exchange.caller, &group.group_id, member, group.member_epoch).await
             }
             None => Ok(()),
         };

@@ -3,7 +3,7 @@
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::*;
-use minikafka_node::{Named, PendingProduce};
+use minikafka_node::{Enlisting, Named, PendingProduce};
 use minikafka_types::api::{self, Acks, Isolation, Seek};
 use minikafka_types::internal::ProducerIdAndEpoch;
 use minikafka_types::{Code, Error, Offset, Result, batch::Header, compression::Compression, ensure, error};
@@ -43,7 +43,7 @@ async fn enlist(exchange: &Exchange, request: &ProduceRequest, transactional_id:
         }
     }
     let Some(producer) = producer.map(|producer| producer.holding(transactional_id)) else { return Ok(()) };
-    exchange.node.enlist(&exchange.caller, &producer, &partitions, exchange.transaction_protocol()).await
+    exchange.node.transactions.enlist(&exchange.caller, &producer, &partitions, exchange.transaction_protocol()).await
 }
 
 pub async fn produce(
@@ -81,7 +81,8 @@ pub async fn produce(
                     direct: true,
                     ..Default::default()
                 };
-                let begun = exchange.node.begin_enlisted(&exchange.caller, write, enlisted.as_ref()).await;
+                let enlisting = enlisted.as_ref().map_or(Enlisting::IfNeeded, Enlisting::Done);
+                let begun = exchange.node.produce.begin(&exchange.caller, write, enlisting).await;
                 name.as_ref().map_err(Clone::clone).and(begun)
             };
             let write = write.await;
@@ -89,7 +90,7 @@ pub async fn produce(
                 (Err(Error { code: Code::InvalidRecord | Code::InvalidTimestamp, .. }), Ok(name))
                     if exchange.has_room().is_ok() =>
                 {
-                    exchange.node.bad_records(name, &batch)
+                    exchange.node.produce.bad_records(name, &batch)
                 }
                 _ => Vec::new(),
             };

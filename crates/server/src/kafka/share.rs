@@ -55,6 +55,7 @@ fn current_leader(exchange: &Exchange, source: &Source, outcome: &Result<()>) ->
     };
     let hint = exchange
         .node
+        .fetch
         .name_of(&source.topic)
         .ok()
         .and_then(|topic| exchange.leader_hint(error, &topic, source.partition));
@@ -97,7 +98,8 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
         max_wait_ms: request.max_wait_ms.max(0) as u32,
         ..Default::default()
     };
-    let answer = exchange.node.share_in_session(&exchange.caller, visit, request.share_session_epoch, &forgotten).await;
+    let answer =
+        exchange.node.shares.share_in_session(&exchange.caller, visit, request.share_session_epoch, &forgotten).await;
     let mut response = ShareFetchResponse {
         error_code: exchange.code(&answer),
         error_message: message(&answer),
@@ -132,7 +134,7 @@ pub async fn acknowledge(exchange: Exchange, request: ShareAcknowledgeRequest) -
     };
     let answer = match request.share_session_epoch {
         OPENING_EPOCH => Err(error!(InvalidShareSessionEpoch, "only a fetch opens a session")),
-        epoch => exchange.node.share_in_session(&exchange.caller, visit, epoch, &[]).await,
+        epoch => exchange.node.shares.share_in_session(&exchange.caller, visit, epoch, &[]).await,
     };
     let mut response = ShareAcknowledgeResponse {
         error_code: exchange.code(&answer),

@@ -96,7 +96,7 @@ pub async fn describe(exchange: Exchange, request: ShareGroupDescribeRequest) ->
 
 impl Exchange {
     fn topic_uuid(&self, name: &str) -> Uuid {
-        let is_visible = self.node.require(&self.caller, Operation::Describe, Resource::Topic, name).is_ok();
+        let is_visible = self.node.authorizer.require(&self.caller, Operation::Describe, Resource::Topic, name).is_ok();
         self.node.image().topic(name).ok().filter(|_| is_visible).map_or(Uuid::nil(), |topic| uuid(topic.id.0))
     }
 
@@ -105,7 +105,7 @@ impl Exchange {
         self.has_room()?;
         let info = self.call(api::DescribeGroupRequest { group: group.into() }).await?;
         ensure!(info.kind() == GroupKind::Share, GroupIdNotFound, "it is not a share group");
-        self.keep(info.offsets.len() * crate::weight::ITEM_BYTES);
+        self.keep(info.offsets.len() * minikafka_node::weight::ITEM_BYTES);
         Ok(info)
     }
 }
@@ -130,7 +130,8 @@ async fn offsets_of(exchange: &Exchange, asked: &OffsetsOfGroup) -> Result<Vec<D
     };
     let partitions = places.into_iter().map(|place| {
         let PartitionLag { committed, records, .. } = lags.get(&place).cloned().unwrap_or_default();
-        let allowed = exchange.node.require(&exchange.caller, Operation::Describe, Resource::Topic, &place.topic);
+        let allowed =
+            exchange.node.authorizer.require(&exchange.caller, Operation::Describe, Resource::Topic, &place.topic);
         let partition = DescribedPartition {
             partition_index: place.partition,
             start_offset: committed.unwrap_or(-1),
@@ -204,7 +205,7 @@ pub async fn alter_offsets(
 }
 
 async fn delete_topic(exchange: &Exchange, info: &GroupInfo, topic: &str) -> Result<()> {
-    exchange.node.require(&exchange.caller, Operation::Read, Resource::Topic, topic)?;
+    exchange.node.authorizer.require(&exchange.caller, Operation::Read, Resource::Topic, topic)?;
     let own = info.offsets.iter().filter(|at| at.topic == topic);
     let partitions =
         Vec::from_iter(own.map(|at| api::TopicPartition { topic: topic.into(), partition: at.partition, topic_id: 0 }));
@@ -218,7 +219,7 @@ pub async fn delete_offsets(
     request: DeleteShareGroupOffsetsRequest,
 ) -> DeleteShareGroupOffsetsResponse {
     let info = async {
-        exchange.node.require(&exchange.caller, Operation::Delete, Resource::Group, &request.group_id)?;
+        exchange.node.authorizer.require(&exchange.caller, Operation::Delete, Resource::Group, &request.group_id)?;
         let info = exchange.share_group(&request.group_id).await?;
         ensure!(info.members.is_empty(), NonEmptyGroup, "the group has members; stop them first");
         Ok(info)

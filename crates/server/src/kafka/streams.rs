@@ -168,7 +168,7 @@ fn epoch_of(hosts: &[Host]) -> i32 {
 
 pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest) -> StreamsGroupHeartbeatResponse {
     let answer =
-        async { exchange.node.streams_heartbeat(&exchange.caller, translate(&exchange, &request)?).await }.await;
+        async { exchange.node.groups.streams_heartbeat(&exchange.caller, translate(&exchange, &request)?).await }.await;
     let mut response = StreamsGroupHeartbeatResponse {
         error_code: exchange.code(&answer),
         error_message: message(&answer),
@@ -243,7 +243,7 @@ fn describe_member(topology: &Topology, member: Member) -> DescribedMember {
 
 async fn describe_one(exchange: &Exchange, id: &str, request: &StreamsGroupDescribeRequest) -> Result<DescribedGroup> {
     let info = exchange.describe_group_of_type(id, GroupKind::Streams.name()).await?;
-    let (group, layout) = exchange.node.describe_streams_group(&exchange.caller, id).await?;
+    let (group, layout) = exchange.node.groups.describe_streams_group(&exchange.caller, id).await?;
     let topology = group.streams.unwrap_or_default().topology;
     exchange.keep(4 * prost::Message::encoded_len(&topology));
     let is_asked = request.include_authorized_operations;

@@ -39,8 +39,9 @@ fn describe(
 ) -> CreatableTopicResult {
     let mut result = build!(CreatableTopicResult { topic_id: uuid(created.id) });
     let replicas = created.replication_factor as usize;
-    let settings =
-        exchange.has_room().and_then(|()| exchange.node.settings_of_new_topic(&exchange.caller, request, replicas));
+    let settings = exchange
+        .has_room()
+        .and_then(|()| exchange.node.settings.settings_of_new_topic(&exchange.caller, request, replicas));
     result.topic_config_error_code = if exchange.version >= 5 { exchange.code(&settings) } else { 0 };
     let Ok(settings) = settings else { return result };
     exchange.keep(settings.len() * configs::SETTING_BYTES);

@@ -1,10 +1,10 @@
 //! What `kafka-transactions` calls: DescribeProducers, ListTransactions, DescribeTransactions and WriteTxnMarkers.
 
 use super::{Exchange, wire::*};
-use crate::weight::ITEM_BYTES;
 use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::messages::{describe_producers_response::*, write_txn_markers_response::*, *};
 use kafka_protocol::messages::{describe_transactions_response as described, list_transactions_response as listed};
+use minikafka_node::weight::ITEM_BYTES;
 use minikafka_node::whole_name_pattern;
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::{self, TransactionInfo, TransactionState};

@@ -46,7 +46,8 @@ pub async fn add_partitions(exchange: Exchange, request: AddPartitionsToTxnReque
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|&partition| Named { topic: &topic.name, partition }));
     let named: Vec<Named> = named.collect();
-    let outcomes = each(exchange.node.add_to_transaction(&exchange.caller, &producer, &named).await, named.len());
+    let outcomes =
+        each(exchange.node.transactions.add_to_transaction(&exchange.caller, &producer, &named).await, named.len());
     let results = named.iter().zip(outcomes).map(|(at, outcome)| {
         let partition_error_code = exchange.code(&outcome);
         let result = build!(AddPartitionsToTxnPartitionResult {
@@ -62,7 +63,8 @@ pub async fn add_partitions(exchange: Exchange, request: AddPartitionsToTxnReque
 
 pub async fn add_offsets(exchange: Exchange, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
     let producer = identity(&request.transactional_id, request.producer_id, request.producer_epoch);
-    let added = exchange.node.add_group_to_transaction(&exchange.caller, &producer, &request.group_id).await;
+    let added =
+        exchange.node.transactions.add_group_to_transaction(&exchange.caller, &producer, &request.group_id).await;
     build!(AddOffsetsToTxnResponse { error_code: exchange.code(&added) })
 }
 
@@ -70,7 +72,7 @@ pub async fn end(exchange: Exchange, request: EndTxnRequest) -> EndTxnResponse {
     let producer = identity(&request.transactional_id, request.producer_id, request.producer_epoch);
     let outcome = Outcome::of_commit_flag(request.committed);
     let protocol = exchange.transaction_protocol();
-    let ended = exchange.node.end_transaction(&exchange.caller, &producer, outcome, protocol).await;
+    let ended = exchange.node.transactions.end_transaction(&exchange.caller, &producer, outcome, protocol).await;
     let mut response = build!(EndTxnResponse { error_code: exchange.code(&ended) });
     if let Ok(next) = ended {
         response.producer_id = next.producer_id.into();

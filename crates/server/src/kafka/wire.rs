@@ -132,14 +132,14 @@ impl Exchange {
         if id.is_nil() {
             return Ok(name.map(|name| name.to_string()).unwrap_or_default());
         }
-        Ok(self.node.name_of(&TopicRef::Id(id.as_u128()))?.to_string())
+        Ok(self.node.fetch.name_of(&TopicRef::Id(id.as_u128()))?.to_string())
     }
 
     /// The name of a topic that was asked for by its id, unless the caller may not know of it.
     pub(super) fn visible_name(&self, id: Uuid) -> Result<String> {
         let name = self.topic_name(None, id)?;
         let hidden = |refusal| Error { message: "no ACL allows it to be described".into(), ..refusal };
-        self.node.require(&self.caller, Operation::Describe, Resource::Topic, &name).map_err(hidden)?;
+        self.node.authorizer.require(&self.caller, Operation::Describe, Resource::Topic, &name).map_err(hidden)?;
         Ok(name)
     }
 

@@ -2,11 +2,11 @@
 
 use super::{LINES, PATIENCE_MS, RETRY_MS, error_line, is_worth_retrying};
 use crate::metering::take_in;
-use crate::weight::{self, ITEM_BYTES};
 use futures::StreamExt;
 use http::{Response, StatusCode};
 use minikafka_console::{Params, response, status_of};
 use minikafka_node::Charge;
+use minikafka_node::weight::{self, ITEM_BYTES};
 use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms};
 use minikafka_survey::record_json::{self, Outgoing};
 use minikafka_survey::retention::Retention;

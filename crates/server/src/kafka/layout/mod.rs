@@ -4,8 +4,8 @@
 
 mod learn;
 
-use crate::weight::{ITEM_BYTES, NAME_COPIES};
 use bytes::Buf;
+use minikafka_node::weight::{ITEM_BYTES, NAME_COPIES};
 use std::collections::BTreeMap;
 
 /// The fields of one version of a request, or of a struct within it.

@@ -1,8 +1,20 @@
 //! Writing records, and trimming them away.
 
-use super::{Caller, DEFAULT_WAIT_MS, MAX_WAIT_MS, Named, coordinators::is_reserved};
+mod attempt;
+mod calls;
+
+use crate::access::Authorizer;
+use crate::broker::Appended;
+use crate::call::{DEFAULT_WAIT_MS, MAX_WAIT_MS};
+use crate::caller::Caller;
+use crate::context::Context;
+use crate::forwarding::Forwarder;
+use crate::local_replicas::LocalReplicas;
 use crate::metrics::{Direction, Metrics};
-use crate::{Node, broker::Appended};
+use crate::quotas::Quotas;
+use crate::transactions::Named;
+use crate::transactions::Transactions;
+use attempt::Attempt;
 use futures::{Stream, StreamExt};
 use minikafka_metadata::quotas::Allowance;
 use minikafka_replica::Beginning;
@@ -13,6 +25,7 @@ use minikafka_types::internal::ProducerIdAndEpoch;
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{Code, Error, Offset};
 use minikafka_types::{Millis, Result, compression::Compression, ensure, error, intake, partition_for_key, records};
+use minikafka_types::{intake::Unchecked, is_reserved_topic};
 use std::sync::Arc;
 use tokio::{sync::oneshot, time::Instant};
 
@@ -62,61 +75,61 @@ fn batch_of(request: &ProduceRequest) -> Result<Vec<u8>> {
     Ok(batch)
 }
 
-impl Node {
-    /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
-    pub async fn begin_produce(&self, caller: &Caller, request: ProduceRequest) -> Result<PendingProduce> {
-        self.begin_enlisted(caller, request, None).await
-    }
+/// Whether a write's partition has been brought into its transaction.
+#[derive(Clone, Copy)]
+pub enum Enlisting<'a> {
+    IfNeeded,
+    /// With this outcome, by one call for all partitions of a request.
+    Done(&'a Result<()>),
+}
 
-    /// Like [`Self::begin_produce`]. `enlisted` is the outcome of [`Self::enlist`], if that was called for many at once.
-    pub async fn begin_enlisted(
+struct Write<'a> {
+    request: ProduceRequest,
+    /// Absent if the request has records instead.
+    batch: Option<Unchecked>,
+    enlisting: Enlisting<'a>,
+    beginning: Beginning,
+    began: Instant,
+}
+
+pub struct Produce {
+    pub(crate) context: Arc<Context>,
+    pub(crate) authorizer: Authorizer,
+    pub(crate) forwarder: Forwarder,
+    pub(crate) replicas: LocalReplicas,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) transactions: Arc<Transactions>,
+}
+
+impl Produce {
+    /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
+    pub async fn begin(
         &self,
         caller: &Caller,
         request: ProduceRequest,
-        enlisted: Option<&Result<()>>,
+        enlisting: Enlisting<'_>,
     ) -> Result<PendingProduce> {
         let began = Instant::now();
-        let partition = request.partition.unwrap_or(0);
-        let sequenced =
-            caller.pipeline.as_ref().zip(Header::parse(&request.batch).ok().filter(|batch| batch.producer_id >= 0));
-        let beginning =
-            sequenced.map_or(Beginning::AtZero, |(pipeline, batch)| pipeline.lock().beginning(&batch, partition));
-        let first = sequenced.filter(|(_, batch)| batch.base_sequence == 0).map(|first| (first, request.topic.clone()));
-        let begun = self.append(caller, request, enlisted, beginning, began).await;
-        if let Some(((pipeline, batch), topic)) = first {
-            match &begun {
-                // With these two, the partition knows the producer.
-                Err(error) if !matches!(error.code, Code::OutOfOrderSequence | Code::InvalidProducerEpoch) => {
-                    pipeline.lock().on_refused(&batch, &topic, partition)
-                }
-                _ => pipeline.lock().on_taken(&batch, &topic, partition),
-            }
-        }
+        let batch = (!request.batch.is_empty()).then(|| Unchecked::new(request.batch.clone()));
+        let attempt = Attempt::begin(caller, &request, batch.as_ref().and_then(Unchecked::header));
+        let write = Write { request, batch, enlisting, beginning: attempt.beginning, began };
+        let begun = self.append(caller, write).await;
+        attempt.finish(&begun);
         if begun.is_err() {
             self.context.metrics.answered("Produce", began, &begun);
         }
         begun
     }
 
-    async fn append(
-        &self,
-        caller: &Caller,
-        mut request: ProduceRequest,
-        enlisted: Option<&Result<()>>,
-        beginning: Beginning,
-        began: Instant,
-    ) -> Result<PendingProduce> {
-        self.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
-        self.await_credit(caller, Allowance::ProducedBytes).await;
+    async fn append(&self, caller: &Caller, write: Write<'_>) -> Result<PendingProduce> {
+        let Write { mut request, batch, enlisting, beginning, began } = write;
+        self.authorizer.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
+        self.quotas.await_credit(caller, Allowance::ProducedBytes).await;
         let records_bytes: usize = request.records.iter().map(prost::Message::encoded_len).sum();
-        self.charge(caller, Allowance::ProducedBytes, (request.batch.len() + records_bytes) as f64);
+        self.quotas.charge(caller, Allowance::ProducedBytes, (request.batch.len() + records_bytes) as f64);
         let metrics = self.context.metrics.clone();
-        let is_internal = is_reserved(&request.topic) && self.image().is_internal(&request.topic);
+        let is_internal = is_reserved_topic(&request.topic) && self.context.image().is_internal(&request.topic);
         ensure!(!is_internal, InvalidTopic, "only coordinators write to {}", request.topic);
-        if request.producer.is_some() {
-            // An older leader would take it for a plain write.
-            self.check_transactions_are_on()?;
-        }
         ensure!(
             request.records.is_empty() != request.batch.is_empty(),
             InvalidRequest,
@@ -131,34 +144,35 @@ impl Node {
             None => self.choose_partition(&request)?,
         };
         if !request.direct
-            && let Some(leader) = self.other_leader(caller, &request.topic, partition)
+            && let Some(leader) = self.forwarder.other_leader(caller, &request.topic, partition)
         {
             request.partition = Some(partition);
             return Ok(PendingProduce {
-                response: self.forward(caller, leader, request).await?,
+                response: self.forwarder.forward(caller, leader, request).await?,
                 committed: None,
                 timeout_ms,
                 began,
                 metrics,
             });
         }
-        let replica = self.led_replica(&request.topic, partition)?;
-        if request.batch.is_empty() {
-            request.batch = batch_of(&request)?.into();
-        }
+        let replica = self.replicas.led_replica(&request.topic, partition)?;
+        let unchecked = match batch {
+            Some(batch) => batch,
+            None => Unchecked::new(batch_of(&request)?.into()),
+        };
         let config = replica.config();
         replica.check_takes_writes(&config)?;
-        let batch = intake::check(&request.batch, &config.intake, wall_ms())?;
+        let batch = unchecked.check(&config.intake, wall_ms())?;
         let header = batch.header;
         if header.is_transactional() || request.producer.is_some() {
             ensure!(acks == Acks::All, InvalidRequiredAcks, "a transaction's writes need acks=all");
-            match enlisted {
-                Some(outcome) => outcome.clone()?,
-                None => Box::pin(self.enlist_one(caller, &request, partition, &header)).await?,
+            match enlisting {
+                Enlisting::Done(outcome) => outcome.clone()?,
+                Enlisting::IfNeeded => Box::pin(self.enlist_one(caller, &request, partition, &header)).await?,
             }
         }
         let Appended { base_offset, start, append_time, committed } = replica.append(batch, acks, None, beginning)?;
-        metrics.count(Direction::Produced, caller, &request.topic, partition, &request.batch);
+        metrics.count(Direction::Produced, caller, &request.topic, partition, unchecked.bytes());
         let response = ProduceResponse {
             partition,
             base_offset: base_offset.0,
@@ -181,13 +195,15 @@ impl Node {
         let producer = request.producer.as_ref().ok_or_else(nameless)?;
         let agrees = batch.is_transactional() && ProducerIdAndEpoch::of(batch) == producer.id_and_epoch();
         ensure!(agrees, InvalidRecord, "the batch's header does not put it in this producer's transaction");
-        self.enlist(caller, producer, &[Named { topic: &request.topic, partition }], Protocol::Second).await
+        self.transactions
+            .enlist(caller, producer, &[Named { topic: &request.topic, partition }], Protocol::Second)
+            .await
     }
 
     /// The places of the records for which `topic` has refused `batch`.
     pub fn bad_records(&self, topic: &str, batch: &[u8]) -> Vec<i32> {
-        let image = self.image();
-        let rules = image.topic(topic).map(|topic| self.config().of_topic(&image, topic).intake);
+        let image = self.context.image();
+        let rules = image.topic(topic).map(|topic| self.context.config.of_topic(&image, topic).intake);
         rules.map_or(Vec::new(), |rules| intake::bad_records(batch, &rules, wall_ms()))
     }
 
@@ -198,14 +214,14 @@ impl Node {
         requests: impl Stream<Item = ProduceRequest>,
     ) -> impl Stream<Item = ProduceResponse> {
         let begun = requests.then(move |request| {
-            let node = self.clone();
+            let produce = self.clone();
             let caller = caller.clone();
             async move {
-                node.await_credit(&caller, Allowance::RequestTime).await;
+                produce.quotas.await_credit(&caller, Allowance::RequestTime).await;
                 (
                     request.partition.unwrap_or(-1),
                     request.request_id,
-                    node.timed(&caller, node.begin_produce(&caller, request)).await,
+                    produce.quotas.timed(&caller, produce.begin(&caller, request, Enlisting::IfNeeded)).await,
                 )
             }
         });
@@ -225,7 +241,7 @@ impl Node {
     }
 
     fn choose_partition(&self, request: &ProduceRequest) -> Result<i32> {
-        let count = self.known_image()?.topic(&request.topic)?.partitions.len();
+        let count = self.context.known_image()?.topic(&request.topic)?.partitions.len();
         ensure!(request.batch.is_empty() || count == 1, InvalidRequest, "a raw batch needs a partition");
         let mut keyed =
             request.records.iter().filter_map(|record| record.key.as_ref()).map(|key| partition_for_key(key, count));
@@ -238,11 +254,8 @@ impl Node {
         Ok(first)
     }
 
-    pub(super) async fn trim(&self, caller: &Caller, request: TrimRequest) -> Result<TrimResponse> {
-        if let Some(leader) = self.other_leader(caller, &request.topic, request.partition) {
-            return self.forward(caller, leader, request).await;
-        }
-        let replica = self.led(caller, Operation::Delete, &request.topic, request.partition)?;
+    pub(crate) async fn trim(&self, caller: &Caller, request: TrimRequest) -> Result<TrimResponse> {
+        let replica = self.replicas.led(caller, Operation::Delete, &request.topic, request.partition)?;
         let trimmed =
             within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(Offset(request.before)))).await;
         let start =

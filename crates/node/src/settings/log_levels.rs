@@ -1,9 +1,7 @@
 //! How much a node logs. The process that hosts it carries that out.
 
-use super::Caller;
-use crate::Node;
 use minikafka_types::api::{LogLevelsRequest, LogLevelsResponse};
-use minikafka_types::{NodeId, Result, ensure, text::list};
+use minikafka_types::{Result, ensure, text::list};
 use std::collections::BTreeMap;
 use tokio::sync::watch;
 
@@ -88,26 +86,22 @@ impl LogLevels {
     }
 }
 
-impl Node {
-    pub fn watch_log_levels(&self) -> watch::Receiver<LogLevels> {
-        self.log_levels.subscribe()
+pub struct Loggers {
+    levels: watch::Sender<LogLevels>,
+}
+
+impl Loggers {
+    pub(crate) fn new(at_start: &str) -> Self {
+        Self { levels: watch::Sender::new(LogLevels::new(at_start)) }
     }
 
-    pub(super) async fn log_levels(&self, caller: &Caller, request: LogLevelsRequest) -> Result<LogLevelsResponse> {
-        if NodeId(request.broker) != self.config().id && !caller.forwarded {
-            let brokers = &self.known_image()?.brokers;
-            let is_known = brokers.contains_key(&NodeId(request.broker));
-            ensure!(
-                is_known,
-                BrokerIdNotRegistered,
-                "broker {} is unknown; there are {}",
-                request.broker,
-                list(brokers.keys())
-            );
-            return self.forward(caller, NodeId(request.broker), request).await;
-        }
+    pub fn watch(&self) -> watch::Receiver<LogLevels> {
+        self.levels.subscribe()
+    }
+
+    pub(crate) fn alter(&self, request: LogLevelsRequest) -> Result<LogLevelsResponse> {
         let mut outcome = Ok(());
-        self.log_levels.send_if_modified(|levels| {
+        self.levels.send_if_modified(|levels| {
             let mut next = levels.clone();
             outcome = next.change(&request);
             let is_change = outcome.is_ok() && !request.validate_only && next.changed != levels.changed;
@@ -116,6 +110,6 @@ impl Node {
             }
             is_change
         });
-        outcome.map(|()| LogLevelsResponse { levels: self.log_levels.borrow().in_force() })
+        outcome.map(|()| LogLevelsResponse { levels: self.levels.borrow().in_force() })
     }
 }

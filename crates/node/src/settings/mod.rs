@@ -1,7 +1,14 @@
 //! Describing the settings that are in force, and where each comes from.
 
-use super::Caller;
-use crate::{Node, NodeConfig};
+mod calls;
+mod log_levels;
+
+pub use log_levels::{LogLevels, Loggers};
+
+use crate::access::Authorizer;
+use crate::caller::Caller;
+use crate::config::NodeConfig;
+use crate::context::Context;
 use minikafka_metadata::Image;
 use minikafka_metadata::group_config;
 use minikafka_metadata::runtime_settings::{DISK_RATE, RATES, Scope};
@@ -10,6 +17,7 @@ use minikafka_types::api::{SettingType::*, *};
 use minikafka_types::{Result, text::list};
 use std::collections::BTreeMap;
 use std::string::String;
+use std::sync::Arc;
 
 /// A setting that only a restart changes, and how to read it.
 type Fixed = (&'static str, SettingType, fn(&NodeConfig) -> String);
@@ -51,12 +59,12 @@ fn described_as(name: &str, setting: &Setting, layers: Vec<SettingLayer>) -> Opt
     Some(SettingValue { value: setting.kind.shown(&plain.value), no_effect: setting.effect == Effect::Hint, ..plain })
 }
 
-struct Sources<'a> {
+struct Layers<'a> {
     node: &'a NodeConfig,
     image: &'a Image,
 }
 
-impl Sources<'_> {
+impl Layers<'_> {
     fn at_run_time(&self, name: &str) -> Vec<SettingLayer> {
         let scopes =
             [(Scope::Broker(self.node.id), SettingSource::Broker), (Scope::AllBrokers, SettingSource::AllBrokers)];
@@ -173,10 +181,16 @@ impl Sources<'_> {
     }
 }
 
-impl Node {
-    pub(super) fn describe_settings(&self, request: &DescribeSettingsRequest) -> Result<DescribeSettingsResponse> {
-        let image = self.known_image()?;
-        let sources = Sources { node: self.config(), image: &image };
+#[derive(Clone)]
+pub struct Settings {
+    pub(crate) context: Arc<Context>,
+    pub(crate) authorizer: Authorizer,
+}
+
+impl Settings {
+    pub(crate) fn describe_settings(&self, request: &DescribeSettingsRequest) -> Result<DescribeSettingsResponse> {
+        let image = self.context.known_image()?;
+        let sources = Layers { node: &self.context.config, image: &image };
         let settings = match &request.group {
             Some(group) => sources.of_group(group),
             None if !request.topic.is_empty() => {
@@ -198,8 +212,8 @@ impl Node {
         request: &CreateTopicRequest,
         replicas: usize,
     ) -> Result<Vec<SettingValue>> {
-        self.require(caller, Operation::DescribeConfigs, Resource::Topic, &request.name)?;
-        Ok(Sources { node: self.config(), image: &self.image() }.of_topic(
+        self.authorizer.require(caller, Operation::DescribeConfigs, Resource::Topic, &request.name)?;
+        Ok(Layers { node: &self.context.config, image: &self.context.image() }.of_topic(
             &request.name,
             &request.configs,
             None,

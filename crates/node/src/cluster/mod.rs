@@ -1,0 +1,107 @@
+//! Describing the cluster from this node's own image, which needs no quorum.
+
+mod calls;
+
+use crate::access::Authorizer;
+use crate::call::MAX_WAIT_MS;
+use crate::caller::Caller;
+use crate::context::Context;
+use crate::local_replicas::LocalReplicas;
+use minikafka_metadata::health::{self, Viewpoint};
+use minikafka_types::api::*;
+use minikafka_types::{Result, internal::Voter};
+use std::sync::Arc;
+
+pub struct Cluster {
+    pub(crate) context: Arc<Context>,
+    pub(crate) authorizer: Authorizer,
+    pub(crate) replicas: LocalReplicas,
+}
+
+impl Cluster {
+    pub(crate) fn cluster_status(&self, caller: &Caller) -> ClusterStatusResponse {
+        let voters = self.context.voters();
+        let image = self.context.image();
+        let view = self.context.view.borrow();
+        let active_controller = view.active().map(|(_, link)| link.node);
+        let node = self.context.config.id;
+        let listener = &caller.listener;
+        let live_controllers = view.live_controllers();
+        let heard = view.active().map_or(&[][..], |(_, link)| &link.live_controllers);
+        let replaced = |voter: &&Voter| {
+            !heard.contains(&voter.raft_id) && heard.iter().any(|id| Voter::node_of(*id) == voter.node())
+        };
+        let amnesiacs = voters.iter().filter(replaced).map(Voter::node).collect();
+        let relayed = view.active().into_iter().flat_map(|(_, link)| &link.reports);
+        let mut reports: Vec<_> = relayed.filter(|report| report.node != node).cloned().collect();
+        reports.push(self.context.status.borrow().findings.report(node));
+        reports.sort_by_key(|report| report.node);
+        let reports = reports.into_iter().map(|report| self.authorizer.with_names(caller, report)).collect();
+        health::status(
+            &image,
+            &Viewpoint {
+                node,
+                listener,
+                active_controller,
+                stale_ms: Some(self.context.adrift_ms().unwrap_or(0)),
+                voters: &voters,
+                live_controllers,
+                amnesiacs,
+                reports,
+                visible: &|topic| self.authorizer.sees(caller, topic),
+            },
+        )
+    }
+
+    pub(crate) async fn list_events(&self, caller: &Caller, request: ListEventsRequest) -> ListEventsResponse {
+        self.context
+            .image_where(MAX_WAIT_MS.min(request.max_wait_ms.into()), |image| image.last_event() > request.after)
+            .await;
+        let image = self.context.image();
+        let events = image
+            .events
+            .iter()
+            .filter(|event| event.sequence > request.after && self.authorizer.sees_event(caller, event));
+        ListEventsResponse { events: events.map(|event| Event::clone(event)).collect() }
+    }
+
+    pub(crate) fn describe_traffic(
+        &self,
+        caller: &Caller,
+        request: DescribeTrafficRequest,
+    ) -> Result<DescribeTrafficResponse> {
+        let metrics = &self.context.metrics;
+        if !request.topic.is_empty() {
+            return Ok(metrics.ledger.topics(|topic| topic == request.topic));
+        }
+        Ok(DescribeTrafficResponse { history: metrics.history.samples(), ..self.authorizer.traffic_overview(caller) })
+    }
+
+    pub(crate) fn describe_replicas(
+        &self,
+        caller: &Caller,
+        request: DescribeReplicasRequest,
+    ) -> Result<DescribeReplicasResponse> {
+        let named = std::collections::BTreeSet::from_iter(&request.topics);
+        let wanted = self
+            .replicas
+            .broker()?
+            .all_replicas()
+            .into_iter()
+            .filter(|replica| request.topic.is_empty() || replica.topic == request.topic)
+            .filter(|replica| named.is_empty() || named.contains(&replica.topic));
+        let directory = &self.context.directory;
+        let minikafka_log::Space { total_bytes: disk_total_bytes, free_bytes: disk_free_bytes } =
+            directory.disk.space(&directory.path).unwrap_or_default();
+        let replicas = wanted
+            .filter(|replica| self.authorizer.sees(caller, &replica.topic))
+            .filter_map(|replica| replica.describe(request.leaders_only))
+            .collect();
+        Ok(DescribeReplicasResponse {
+            replicas,
+            directory: directory.path.display().to_string(),
+            disk_total_bytes,
+            disk_free_bytes,
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! The calls about the members and offsets of groups.
+
+use super::{Groups, fresh_member_id, outcomes};
+use crate::call::*;
+use crate::caller::Caller;
+use crate::coordinator::{Reading, partition_of};
+use minikafka_groups::Coordinator;
+use minikafka_types::Result;
+use minikafka_types::api::{Operation::*, *};
+
+impl Serve for GroupHeartbeatRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        let topics = self.topics.as_ref().map_or(0, |topics| topics.names.len());
+        let owned = self.owned.as_ref().map_or(0, |owned| owned.partitions.len());
+        Declaration {
+            needs: Permission::Group(Read, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::items(topics + owned),
+        }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupHeartbeatResponse> {
+        let is_new = self.member_id.is_empty() && self.member_epoch == 0;
+        let request = if is_new { Self { member_id: fresh_member_id(&self.client_id), ..self } } else { self };
+        let group = request.group.clone();
+        groups
+            .take_heartbeat(caller, &group, GroupKind::Consumer, |all, around, now| all.heartbeat(request, around, now))
+            .await
+    }
+}
+
+impl Serve for CommitOffsetsRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::Group(Read, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::items_of(&self.group, self.offsets.len()),
+        }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<OffsetOutcomes> {
+        let lookup = groups.lookup(caller, Read);
+        groups.change(&self.group.clone(), |all, now| all.commit(self, &lookup, now)).await.map(outcomes)
+    }
+}
+
+impl Serve for FetchOffsetsRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::Group(Describe, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::LONG_ANSWER,
+        }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<FetchOffsetsResponse> {
+        let group = &self.group;
+        let lookup = groups.lookup(caller, Describe);
+        let read = |all: &Coordinator| {
+            Ok(FetchOffsetsResponse { unstable: all.unstable(group, &lookup), offsets: all.offsets(group, &lookup) })
+        };
+        groups.coordinators()?.read(partition_of::<Coordinator>(group), Reading::Latest(group), read).await
+    }
+}
+
+impl Serve for DeleteOffsetsRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::Group(Delete, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::items_of(&self.group, self.partitions.len()),
+        }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<OffsetOutcomes> {
+        let lookup = groups.lookup(caller, Read);
+        let delete = |all: &mut Coordinator, now| all.delete_offsets(&self.group, &self.partitions, &lookup, now);
+        groups.change(&self.group, delete).await.map(outcomes)
+    }
+}
+
+impl Serve for DescribeGroupRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::Group(Describe, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::LONG_ANSWER,
+        }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupInfo> {
+        groups.describe(caller, &self.group).await
+    }
+}
+
+impl Serve for ListGroupsRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration { needs: Permission::ForEachItem, served_by: Route::Here, cost: Cost::LONG_ANSWER }
+    }
+
+    async fn serve(self, groups: &Groups, caller: &Caller) -> Result<ListGroupsResponse> {
+        groups.list_groups(caller, self).await
+    }
+}
+
+impl Serve for DeleteGroupRequest {
+    type Service = Groups;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::Group(Delete, &self.group),
+            served_by: Route::GroupCoordinator(&self.group),
+            cost: Cost::FIXED,
+        }
+    }
+
+    async fn serve(self, groups: &Groups, _: &Caller) -> Result<Done> {
+        groups.change(&self.group, |all, _| all.delete(&self.group)).await.map(|()| Done {})
+    }
+}

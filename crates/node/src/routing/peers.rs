@@ -1,0 +1,87 @@
+//! Bringing the requests of other nodes to the services that answer them.
+
+use crate::{caller::Caller, node::Node, peers::Reception};
+use minikafka_types::format::FormatLevel;
+use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
+use minikafka_types::{Result, ensure, error, rpc::Request};
+use std::sync::Arc;
+
+impl Node {
+    /// Carries one conversation that another node began.
+    pub async fn serve_peer(self: Arc<Self>, mut peer: Reception) {
+        while let Some(request) = peer.receiver.recv().await {
+            let body = match self.answer_peer(request, &mut peer).await {
+                Ok(None) => return,
+                Ok(Some(body)) => body,
+                Err(error) => Answer::Error(error.into()),
+            };
+            if peer.sender.send(PeerResponse { body: Some(body) }).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// `None` means that the request began a stream, which has now ended.
+    async fn answer_peer(&self, request: PeerRequest, peer: &mut Reception) -> Result<Option<Answer>> {
+        self.check_peer_cluster(&request)?;
+        let unknown = || error!(UnsupportedVersion, "node {} does not know this kind of request", self.config().id);
+        Ok(Some(match request.body.ok_or_else(unknown)? {
+            Body::Identify(_) => Answer::Identity(self.identity()),
+            Body::Raft(request) => Answer::Raft(self.admin.controller()?.quorum.serve(request).await?),
+            Body::Heartbeat(first) => return self.admin.controller()?.serve_session(first, peer).await.map(|()| None),
+            Body::Controller(request) => Answer::Controller(self.admin.controller()?.serve_broker(request).await?),
+            Body::ReplicaFetch(first) => return self.replicas.broker()?.feed(first, peer).await.map(|()| None),
+            Body::LogEnds(request) => Answer::LogEnds(self.replicas.broker()?.log_ends(&request).await?),
+            Body::Forwarded(call) => Answer::Forwarded(self.serve_forwarded(call).await?),
+            Body::Enlist(request) => Answer::Enlisted(self.transactions.serve_enlist(request).await?),
+            Body::Markers(request) => Answer::Markers(self.transactions.markers()?.write(request).await),
+            Body::Queues(call) => Answer::Queues(self.shares.serve_queues(call).await?),
+            Body::FollowOffsets(request) => Answer::Done(self.mirrors.destination.serve_follow_offsets(request).await?),
+            Body::FollowTransactions(request) => {
+                Answer::Done(self.mirrors.destination.serve_follow_transactions(request).await?)
+            }
+            Body::SurveyTransactions(request) => Answer::TransactionSurvey(
+                self.mirrors.mirrors()?.link(&request.mirror)?.survey_transactions(&request.in_doubt),
+            ),
+            Body::FindOwners(request) => Answer::Owners(self.transactions.serve_find_owners(request).await?),
+        }))
+    }
+
+    /// A node of another cluster may only ask who this is.
+    fn check_peer_cluster(&self, request: &PeerRequest) -> Result<()> {
+        let ours = self.context.directory.cluster_id();
+        let theirs = &request.cluster_id;
+        if theirs.is_empty() || ours == *theirs {
+            return Ok(());
+        }
+        if ours.is_empty() || matches!(request.body, Some(Body::Raft(_))) {
+            self.context.note_call_from(theirs);
+        }
+        let is_harmless = ours.is_empty() || matches!(request.body, Some(Body::Identify(_)));
+        let id = self.config().id;
+        ensure!(is_harmless, InconsistentClusterId, "node {id} belongs to cluster {ours}, not to {theirs:?}");
+        Ok(())
+    }
+
+    fn identity(&self) -> Identity {
+        let cluster_id = self.context.directory.cluster_id();
+        let has_raft_state = || self.admin.controller().is_ok_and(|controller| controller.quorum.raft_status().formed);
+        Identity {
+            node: self.config().id,
+            raft_id: self.raft_id().unwrap_or(0),
+            formed: !cluster_id.is_empty() || has_raft_state(),
+            cluster_id,
+            max_format_level: FormatLevel::NEWEST.number(),
+            knows_active_controller: self.readiness.knows_controller(),
+        }
+    }
+
+    async fn serve_forwarded(&self, call: Forwarded) -> Result<ForwardedAnswer> {
+        let Forwarded { method, request, principal, host, listener, client_id, is_vouched_for } = call;
+        let client_id = client_id.into();
+        let caller =
+            Caller { principal, is_vouched_for, host, listener, client_id, forwarded: true, ..Caller::default() };
+        let response = self.dispatch(&caller, Request::decode(&method, request)?).await?;
+        Ok(ForwardedAnswer { response: response.encode() })
+    }
+}

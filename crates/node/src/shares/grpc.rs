@@ -1,0 +1,100 @@
+//! ShareFetch and ShareAcknowledge of the gRPC API, which have no sessions.
+
+use super::{Errand, ShareRequest, Shared, Shares};
+use crate::fetch::{Source, TopicRef};
+use crate::{caller::Caller, groups::outcomes};
+use minikafka_runtime::random;
+use minikafka_types::api::*;
+use minikafka_types::{Offset, Result, batch, ensure, records};
+
+const DEFAULT_RECORDS: u32 = 500;
+
+fn source(topic: &str, partition: i32) -> Source {
+    Source { topic: TopicRef::Name(topic.into()), partition }
+}
+
+fn delivered(topic: &str, shared: Shared, into: &mut Vec<SharedRecord>) -> Result<()> {
+    let mut deliveries = shared.deliveries.iter().peekable();
+    for batch in batch::split(shared.batches) {
+        let (header, batch) = batch?;
+        for record in records::decode(&header, &batch, Offset(deliveries.peek().map_or(0, |next| next.first_offset)))? {
+            while deliveries.next_if(|next| next.end_offset <= record.offset).is_some() {}
+            if let Some(delivery) = deliveries.peek().filter(|next| next.first_offset <= record.offset) {
+                let partition = shared.source.partition;
+                into.push(SharedRecord {
+                    topic: topic.into(),
+                    partition,
+                    record: Some(record),
+                    delivery_count: delivery.count,
+                });
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Shares {
+    pub(crate) async fn share_fetch(
+        &self,
+        caller: &Caller,
+        mut request: ShareFetchRequest,
+    ) -> Result<ShareFetchResponse> {
+        self.groups.check_kind_is_on(GroupKind::Share)?;
+        ensure!(!request.partitions.is_empty(), InvalidRequest, "name the partitions to take records from");
+        let leader_of = |at: &TopicPartition| self.forwarder.other_leader(caller, &at.topic, at.partition);
+        let leader = leader_of(&request.partitions[0]);
+        request.partitions.retain(|at| leader_of(at) == leader);
+        if let Some(leader) = leader {
+            return self.forwarder.forward(caller, leader, request).await;
+        }
+        let begin = request.begin.map(|_| (request.begin(), request.begin_timestamp));
+        let is_place = |(seek, _)| [Seek::Start, Seek::End, Seek::Time].contains(&seek);
+        ensure!(begin.is_none_or(is_place), InvalidRequest, "a group begins at the start, at the end or at a time");
+        let errand = |at: &TopicPartition| Errand {
+            source: source(&at.topic, at.partition),
+            acknowledgements: Vec::new(),
+            release_rest: false,
+            wants_records: true,
+        };
+        let asked = if request.max_records == 0 { DEFAULT_RECORDS } else { request.max_records };
+        let visit = ShareRequest {
+            isolation: Some(request.isolation()),
+            group: request.group,
+            member_id: request.member_id,
+            errands: request.partitions.iter().map(errand).collect(),
+            max_records: if request.only_wait { 0 } else { asked },
+            max_bytes: request.max_bytes,
+            max_wait_ms: request.max_wait_ms,
+            begin,
+            retry_token: if request.retry_token == 0 { random() } else { request.retry_token },
+        };
+        let answer = self.share(caller, visit).await?;
+        let mut records = Vec::new();
+        let mut failure = Ok(());
+        for (at, shared) in request.partitions.iter().zip(answer.partitions) {
+            failure = failure.and(shared.fetched.clone()).and(delivered(&at.topic, shared, &mut records));
+        }
+        // Records that were taken must reach the member. The next fetch meets the error again.
+        if records.is_empty() {
+            failure?;
+        }
+        Ok(ShareFetchResponse { records, lock_ms: answer.lock_ms as u32, is_available: answer.is_available })
+    }
+
+    pub(crate) async fn share_acknowledge(
+        &self,
+        caller: &Caller,
+        request: ShareAcknowledgeRequest,
+    ) -> Result<OffsetOutcomes> {
+        let ShareAcknowledgeRequest { group, member_id, partitions, release_rest } = request;
+        let errand = |at: SharePartition| Errand {
+            source: source(&at.topic, at.partition),
+            acknowledgements: at.acknowledgements,
+            release_rest,
+            wants_records: false,
+        };
+        let errands = partitions.into_iter().map(errand).collect();
+        let answer = self.share(caller, ShareRequest { group, member_id, errands, ..Default::default() }).await?;
+        Ok(outcomes(answer.partitions.into_iter().map(|shared| shared.acknowledged).collect()))
+    }
+}
