@@ -3,8 +3,8 @@
 use crate::news::Departure;
 use crate::{Effects, Now, Ticket, share::Queues};
 use minikafka_types::api::{Event, GroupKind};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Member, Phase, StoredGroup, StoredOffset};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, Result, ensure, error, text};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -113,9 +113,7 @@ impl Group {
 
     /// Checks that a member may act for the partitions that it believes to have.
     pub fn check_current(&self, id: &str, instance: Option<&str>, epoch: i32) -> Result<()> {
-        if !holds(Guard::FenceOldMembers) {
-            return Ok(());
-        }
+        when_broken!(FenceOldMembers => return Ok(()));
         let member = self.member(id, instance)?;
         let current = if self.stored.server_assigns { member.epoch } else { self.stored.epoch };
         if !self.stored.server_assigns || member.is_classic() {

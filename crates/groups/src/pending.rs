@@ -5,9 +5,9 @@
 use crate::offsets::{Lookup, checked_offset, keys_of};
 use crate::{Coordinator, Effects, Now};
 use minikafka_types::api::{CommitOffsetsRequest, TopicPartition};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{GroupKey, PendingOffset, ProducerIdAndEpoch, Stamp};
 use minikafka_types::transaction::Outcome;
+use minikafka_types::when_broken;
 use minikafka_types::{Code, Error, Result, Typed, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -141,7 +141,9 @@ impl Coordinator {
         self.gate.on_ended(producer_id, stamp);
         let places = self.pending.by_producer.get(&producer_id).map(|known| known.places.clone()).unwrap_or_default();
         for place in places {
-            if self.pending.by_place[&place][&producer_id].stamp > stamp && holds(Guard::DropRepeatedMarker) {
+            let mut is_of_later_transaction = self.pending.by_place[&place][&producer_id].stamp > stamp;
+            when_broken!(DropRepeatedMarker => is_of_later_transaction = false);
+            if is_of_later_transaction {
                 continue;
             }
             let Some(pending) = self.pending.remove(&place, producer_id) else { continue };
@@ -155,7 +157,8 @@ impl Coordinator {
 
     /// The partitions whose offsets an open transaction may still change.
     pub fn unstable(&self, name: &str, lookup: Lookup) -> Vec<TopicPartition> {
-        let named = self.pending.places_of(name).filter(|_| holds(Guard::AwaitPendingOffsets)).filter_map(|place| {
+        when_broken!(AwaitPendingOffsets => return Vec::new());
+        let named = self.pending.places_of(name).filter_map(|place| {
             let topic_id = lookup(&place.topic, place.partition).ok()?.topic_id.0;
             Some(TopicPartition { topic: place.topic.clone(), partition: place.partition, topic_id })
         });

@@ -8,7 +8,7 @@ use crate::aborts::AbortUpkeep;
 use crate::segment::Segment;
 use crate::store::{Handle, IDENTITY};
 use crate::{Result, Store, checkpoint};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Offset, internal::LogCheckpoint};
 use parking_lot::Mutex;
 use std::path::PathBuf;
@@ -128,9 +128,7 @@ impl Flush {
     }
 
     pub(crate) fn sync_files(&self) -> Result<()> {
-        if self.checkpoint.is_some() && !holds(Guard::SyncBeforeCheckpoint) {
-            return Ok(());
-        }
+        when_broken!(SyncBeforeCheckpoint => if self.checkpoint.is_some() { return Ok(()) });
         for file in &self.files {
             match file.open(false) {
                 // A truncation or a deletion got there first.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use minikafka_replica::Epochs;
 use minikafka_types::batch::Header;
 use minikafka_types::buffers::Buffer;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Offset, records};
 use std::ops::Range;
 
@@ -59,7 +59,8 @@ impl Stretch {
         let mut next = first.base_offset;
         while next < self.offsets.end {
             let rest = &data[length..];
-            let checked = if holds(Guard::VerifyReads) { Header::verify(rest) } else { Header::parse(rest) };
+            let mut checked = Header::verify(rest);
+            when_broken!(VerifyReads => checked = Header::parse(rest));
             // The offset and the epoch lie outside the CRC.
             let placed = |header: &Header| header.base_offset == next && header.leader_epoch == self.epochs.at(next);
             match checked {

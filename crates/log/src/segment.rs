@@ -4,7 +4,7 @@ use crate::index::{self, Entry};
 use crate::{Fault, File, Result, Store, store::Handle};
 use bytes::Bytes;
 use minikafka_types::batch::{HEADER_BYTES, Header};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Offset, internal::SegmentInfo};
 use std::{path::Path, sync::Arc};
 
@@ -227,9 +227,9 @@ impl Walk {
     pub fn next_batch(&mut self) -> Result<Option<(Header, Bytes)>> {
         let Some(header) = self.peek()? else { return Ok(None) };
         let batch = self.look(header.bytes)?;
-        if holds(Guard::VerifyReads) || batch.len() < header.bytes {
-            Header::verify(&batch).map_err(|cause| self.damage(cause))?;
-        }
+        let mut checked = Header::verify(&batch);
+        when_broken!(VerifyReads => if batch.len() >= header.bytes { checked = Ok(header) });
+        checked.map_err(|cause| self.damage(cause))?;
         self.skip(&header);
         Ok(Some((header, batch)))
     }

@@ -3,6 +3,7 @@
 use crate::{Draft, partition::revoke_eligibility};
 use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::when_broken;
 use minikafka_types::{BrokerEpoch, NodeId, Result, ensure, text::list};
 
 /// What became of a leader through its own proposal.
@@ -20,8 +21,7 @@ impl Draft {
         if old.as_ref().is_some_and(|old| old.incarnation == broker.incarnation) {
             return;
         }
-        let guarded = holds(Guard::FenceOnBounce);
-        if guarded {
+        if holds(Guard::FenceOnBounce) {
             self.fence(&[(id, "it restarted".into())]);
         }
         let how = match &old {
@@ -41,7 +41,10 @@ impl Draft {
         broker.draining = old.is_some_and(|old| old.draining);
         self.put(Change::Broker(broker));
         self.add_event("broker_registered", "", || format!("broker {id} {how}"));
-        if !clean && guarded && holds(Guard::DistrustUncleanStop) {
+        let mut may_have_lost_records = !clean;
+        when_broken!(FenceOnBounce => may_have_lost_records = false);
+        when_broken!(DistrustUncleanStop => may_have_lost_records = false);
+        if may_have_lost_records {
             for key in self
                 .image
                 .keys_where(|partition| partition.eligible.contains(&id) || partition.last_known_eligible.contains(&id))
@@ -57,7 +60,8 @@ impl Draft {
                 });
             }
         }
-        if wiped && holds(Guard::RememberAbsentDirectories) {
+        when_broken!(RememberAbsentDirectories => return);
+        if wiped {
             self.take_back(AbsentCopy { broker: id, directory_id });
         }
     }
@@ -133,7 +137,8 @@ impl Draft {
         }
         let current = |member: &IsrMember| self.image.live_epoch(member.id) == Some(member.broker_epoch);
         let mut isr: Vec<NodeId> = change.isr.iter().map(|member| member.id).collect();
-        let has_stale_member = !change.isr.iter().all(current) && holds(Guard::CheckBrokerEpoch);
+        let mut has_stale_member = !change.isr.iter().all(current);
+        when_broken!(CheckBrokerEpoch => has_stale_member = false);
         if !isr.contains(&leader) || has_stale_member {
             isr.clone_from(&old.isr);
         }
@@ -144,7 +149,8 @@ impl Draft {
         let crippling = isr.len() < topic.min_isr(old) || (dropped.len() > 1 && isr.len() == 1);
         // They still reach the controller, so a leader that loses more followers than it keeps is the likelier culprit.
         let heirs = self.conditions.unexplained(leader, &dropped);
-        let gives_way = crippling && heirs.len() >= isr.len() && holds(Guard::SickLeaderGivesWay);
+        let mut gives_way = crippling && heirs.len() >= isr.len();
+        when_broken!(SickLeaderGivesWay => gives_way = false);
         let new_leader = if gives_way { heirs.first().copied() } else { Some(leader) };
         let reason = if gives_way {
             isr = missing(&old.isr, &[leader]);

@@ -1,8 +1,8 @@
 //! Whether a leader that has lost followers is to blame, and who is fit to take over.
 
 use minikafka_types::NodeId;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::BrokerCondition;
+use minikafka_types::when_broken;
 use std::collections::BTreeMap;
 
 /// What the brokers last said of themselves. One that says nothing counts as well, and as in touch with nobody.
@@ -24,11 +24,9 @@ impl Conditions {
 
     /// The followers, of some that `leader` has lost, for whose loss nothing but the leader accounts.
     pub fn unexplained(&self, leader: NodeId, lost: &[NodeId]) -> Vec<NodeId> {
+        when_broken!(GiveWayOnlyToHealthy => return lost.to_vec());
         let is_explained = |follower: NodeId| self.is_full(follower) || self.is_in_touch(leader, follower);
-        lost.iter()
-            .copied()
-            .filter(|follower| !is_explained(*follower) || !holds(Guard::GiveWayOnlyToHealthy))
-            .collect()
+        lost.iter().copied().filter(|follower| !is_explained(*follower)).collect()
     }
 
     /// Whether `heir` may be made leader by choice. A slow one would truncate what the leader alone has acknowledged.

@@ -2,8 +2,8 @@
 
 use crate::Image;
 use minikafka_types::NodeId;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{HistoryMark, PartitionKey};
+use minikafka_types::when_broken;
 
 /// What has become of a replica that a broker holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,8 +21,10 @@ impl Image {
             Some((_, partition)) if partition.replicas.contains(&broker) => Fate::Assigned,
             Some(_) => Fate::Released,
             None if self.deleted_topics.contains(&key.topic_id) => Fate::Released,
-            None if holds(Guard::DeleteOnlyOnEvidence) => Fate::Unknown,
-            None => Fate::Released,
+            None => {
+                when_broken!(DeleteOnlyOnEvidence => return Fate::Released);
+                Fate::Unknown
+            }
         }
     }
 
@@ -33,9 +35,7 @@ impl Image {
 
     /// Whether `mark` lies in this image's past. One from before the oldest event that is kept is taken on trust.
     pub fn descends_from(&self, mark: &HistoryMark) -> bool {
-        if !holds(Guard::RefuseOlderMetadata) {
-            return true;
-        }
+        when_broken!(RefuseOlderMetadata => return true);
         if mark.version > self.version || mark.event_sequence > self.last_event() {
             return false;
         }

@@ -118,8 +118,9 @@ impl Image {
 
     /// Applies `batch` if it was decided on exactly this version. A deposed controller's batch was not.
     pub fn apply(&mut self, batch: &Batch) -> Fit {
-        use minikafka_types::guards::{Guard, holds};
-        if batch.version != self.version + 1 && holds(Guard::FenceStaleController) {
+        let mut is_stale = batch.version != self.version + 1;
+        minikafka_types::when_broken!(FenceStaleController => is_stale = false);
+        if is_stale {
             return Fit::Stale;
         }
         self.replay(batch);

@@ -1,8 +1,8 @@
 //! The one place where a partition's leader, ISR and epochs change.
 
 use crate::{Draft, Image, TopicImage};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{metadata_record::Change, *};
+use minikafka_types::when_broken;
 use minikafka_types::{NodeId, text::list};
 
 impl Draft {
@@ -63,8 +63,8 @@ fn elect_and_track_eligible(image: &Image, topic: &TopicImage, old: &Partition, 
     if !new.leader.is_some_and(|leader| new.isr.contains(&leader)) {
         let live = |ids: &[NodeId]| ids.iter().copied().find(|id| image.is_live(*id));
         let staying = ordered(&|id| new.isr.contains(id) && new.target.contains(id));
-        let anyone = live(&replicas).filter(|_| !holds(Guard::ElectFromIsr));
-        new.leader = live(&staying).or(live(&new.isr)).or(live(&new.eligible)).or(anyone);
+        new.leader = live(&staying).or(live(&new.isr)).or(live(&new.eligible));
+        when_broken!(ElectFromIsr => new.leader = new.leader.or(live(&replicas)));
         if let Some(leader) = new.leader.filter(|leader| !new.isr.contains(leader)) {
             if !new.eligible.contains(&leader) {
                 new.eligible.clear();

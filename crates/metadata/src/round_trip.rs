@@ -1,7 +1,7 @@
 //! How long a node's messages take, and from that, how long it needs to connect again.
 
 use minikafka_types::Millis;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use std::collections::VecDeque;
 
 const SAMPLES: usize = 5;
@@ -33,5 +33,6 @@ impl RoundTrip {
 
 /// How long a live node may need to restore a connection that broke, on top of any fixed grace.
 pub fn reconnect_ms(round_trip_ms: Millis) -> Millis {
-    if holds(Guard::FitGraceToRoundTrip) { round_trip_ms.saturating_mul(TRIPS_TO_RECONNECT) } else { 0 }
+    when_broken!(FitGraceToRoundTrip => return 0);
+    round_trip_ms.saturating_mul(TRIPS_TO_RECONNECT)
 }

@@ -1,8 +1,8 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
 use crate::{Conditions, Image, Policy, reconnect_ms};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
 use std::collections::BTreeMap;
 
@@ -94,7 +94,9 @@ impl Sessions {
     /// Must be called well within [`HICCUP_MS`] of the last time.
     pub fn tick(&mut self, now: Millis) {
         let gap = now.saturating_sub(self.last_tick);
-        if gap > HICCUP_MS && holds(Guard::ForgiveOwnStall) {
+        let mut has_stalled = gap > HICCUP_MS;
+        when_broken!(ForgiveOwnStall => has_stalled = false);
+        if has_stalled {
             self.extend_graces(gap - HICCUP_MS / 2, now);
             if gap > STALL_MS {
                 self.deaf_until = now + self.timeout_ms;
@@ -154,7 +156,8 @@ impl Sessions {
 
     /// Refuses a second process with the id of a running broker. A crashed one's restart finds the old session gone.
     pub fn check_newcomer(&self, newcomer: &Broker, old: &Broker, now: Millis) -> Result<()> {
-        if old.incarnation == newcomer.incarnation || old.stopping || !holds(Guard::RefuseDuplicateNode) {
+        when_broken!(RefuseDuplicateNode => return Ok(()));
+        if old.incarnation == newcomer.incarnation || old.stopping {
             return Ok(());
         }
         let id = old.id;

@@ -2,8 +2,8 @@
 
 use crate::setting::{INT_MAX, Kind, Kind::*, items};
 use minikafka_types::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::intake::Rules;
+use minikafka_types::when_broken;
 use minikafka_types::{Result, api::MirrorState, ensure, error, internal::Mirroring};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -224,8 +224,9 @@ impl TopicConfig {
     ///
     /// A source is given up on the strength of its copy, and a job on that of its dead letter. So neither opts out.
     pub fn unsynced_limit(&self) -> u64 {
+        when_broken!(SyncCopies => return self.flush_messages);
         let stands_in_for_another = self.mirrored().is_some() || self.takes_dead_letters;
-        if stands_in_for_another && holds(Guard::SyncCopies) { 1 } else { self.flush_messages }
+        if stands_in_for_another { 1 } else { self.flush_messages }
     }
 
     pub(crate) fn check_together(&self) -> Result<()> {

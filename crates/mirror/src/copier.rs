@@ -8,8 +8,8 @@ use crate::last_batch::{LastBatch, Likeness};
 use crate::{Bounds, Fetched, OpenTransactions};
 use bytes::Bytes;
 use minikafka_types::api::Done;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Divergence, ProducerIdAndEpoch, Resumption, copy_report::Finding};
+use minikafka_types::when_broken;
 use minikafka_types::{Code, LeaderEpoch, Offset, Result, ensure};
 
 /// The copy, as its leader has it.
@@ -74,10 +74,12 @@ fn outrun(gap: Offset) -> Outcome {
 }
 
 impl Copier {
-    pub fn new(epoch: LeaderEpoch, end: Offset, last: Option<LastBatch>) -> Self {
+    pub fn new(epoch: LeaderEpoch, end: Offset, mut last: Option<LastBatch>) -> Self {
+        let newest_timestamp = last.as_ref().map(|last| last.header.max_timestamp).filter(|time| *time >= 0);
+        when_broken!(CompareWithSource => last = None);
         Self {
-            newest_timestamp: last.as_ref().map(|last| last.header.max_timestamp).filter(|time| *time >= 0),
-            stage: Stage::Surveying(last.filter(|_| holds(Guard::CompareWithSource))),
+            newest_timestamp,
+            stage: Stage::Surveying(last),
             epoch,
             end,
             source_start: Offset::ZERO,

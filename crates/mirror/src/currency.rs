@@ -3,7 +3,7 @@
 //! Compaction keeps both for `delete.retention.ms` at least. So a gap in the source's log is harmless while less time than
 //! that has passed since the source last held nothing that the copy lacks.
 
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, Offset};
 
 /// The time is put on record this many times in each `delete.retention.ms`, for the next leader to go on from.
@@ -45,7 +45,8 @@ impl Currency {
     }
 
     pub fn is_outrun(&self, tombstone_ms: Millis, now: i64) -> bool {
-        now >= self.as_of.saturating_add_unsigned(tombstone_ms) && holds(Guard::StopWhenOutrun)
+        when_broken!(StopWhenOutrun => return false);
+        now >= self.as_of.saturating_add_unsigned(tombstone_ms)
     }
 
     pub fn is_worth_recording(&self, recorded: i64, tombstone_ms: Millis) -> bool {

@@ -4,8 +4,8 @@ use crate::OpenTransactions;
 use bytes::Bytes;
 use minikafka_types::batch::{self, HEADER_BYTES, Header};
 use minikafka_types::buffers::Buffer;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::mirrors::mirrored_producer;
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure};
 
 /// What a batch's header can span.
@@ -131,8 +131,9 @@ impl<'a> Fitting<'a> {
 
 fn adopt(Whole { header, data }: &Whole, leader_epoch: LeaderEpoch, copy: &mut [u8]) {
     copy.copy_from_slice(data);
-    let producer_id = mirrored_producer(header.producer_id);
-    if producer_id != header.producer_id && holds(Guard::RenameSourceProducers) {
+    let mut producer_id = mirrored_producer(header.producer_id);
+    when_broken!(RenameSourceProducers => producer_id = header.producer_id);
+    if producer_id != header.producer_id {
         Header { producer_id, leader_epoch, ..*header }.seal(copy);
     } else {
         batch::place(copy, header.base_offset, leader_epoch);

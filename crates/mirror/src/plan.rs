@@ -3,8 +3,8 @@
 use crate::{Layout, Selection, SourceSetting, SourceTopic, settings};
 use minikafka_metadata::{Image, check_topic_name, mirrors::Tied};
 use minikafka_types::api::GroupOffset;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Mirror, MirrorPlan, PlannedTopic};
+use minikafka_types::when_broken;
 use minikafka_types::{OFFSETS_TOPIC, Offset, Result, TRANSACTIONS_TOPIC, ensure, error};
 use std::collections::BTreeMap;
 
@@ -145,7 +145,8 @@ pub fn outputs(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Sele
 pub fn offsets(at_source: Vec<GroupOffset>, ends: &Ends) -> Vec<GroupOffset> {
     let held_back = |given: GroupOffset| {
         let end = *ends.get(&given.topic)?.get(given.partition as usize)?;
-        let offset = if holds(Guard::FollowOnlyWhatIsCopied) { given.offset.min(end.0) } else { given.offset };
+        let mut offset = given.offset.min(end.0);
+        when_broken!(FollowOnlyWhatIsCopied => offset = given.offset);
         (offset >= 0).then_some(GroupOffset { offset, ..given })
     };
     at_source.into_iter().filter_map(held_back).collect()

@@ -7,8 +7,8 @@
 use crate::SourceGroup;
 use crate::plan::Ends;
 use minikafka_types::Offset;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::FinishedTransaction;
+use minikafka_types::when_broken;
 
 pub struct Snapshot {
     /// In milliseconds since 1970.
@@ -28,11 +28,12 @@ impl Snapshot {
 
     /// A topic whose copy is short. Stable ends count, since a group's marker can be written before that of its output.
     pub fn awaited(&self, stable_ends: &Ends) -> Option<&String> {
+        when_broken!(FollowAfterOutputs => return None);
         let is_short = |(topic, ends): &(&String, &Vec<Offset>)| {
             let copied = stable_ends.get(*topic).map_or(&[][..], Vec::as_slice);
             ends.iter().enumerate().any(|(index, end)| *end > copied.get(index).copied().unwrap_or(Offset::ZERO))
         };
-        self.source_ends.iter().find(is_short).map(|(topic, _)| topic).filter(|_| holds(Guard::FollowAfterOutputs))
+        self.source_ends.iter().find(is_short).map(|(topic, _)| topic)
     }
 
     /// Stops waiting for what the source no longer has.

@@ -1,15 +1,16 @@
 //! Telling a node with another cluster's directory from one that has merely met another cluster's node.
 
 use crate::{context::Context, directory::StartError};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Identity, Voter};
 use minikafka_types::text::printable;
+use minikafka_types::when_broken;
 
 /// Whether `foreigners` are only a minority of the stored voters, as one is that was wiped and founded a cluster.
 fn can_be_outvoted(foreigners: &[&(String, Identity)], stored: &[Voter]) -> bool {
+    when_broken!(OutvoteForeignVoter => return false);
     let is_foreign = |voter: &&Voter| foreigners.iter().any(|(_, other)| other.node == voter.node());
     let all_are_voters = foreigners.iter().all(|(_, other)| stored.iter().any(|voter| voter.node() == other.node));
-    all_are_voters && 2 * stored.iter().filter(is_foreign).count() < stored.len() && holds(Guard::OutvoteForeignVoter)
+    all_are_voters && 2 * stored.iter().filter(is_foreign).count() < stored.len()
 }
 
 /// Fails if the controllers that gave `answers` are running as another cluster than this directory's.

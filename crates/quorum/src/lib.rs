@@ -16,8 +16,8 @@ pub use storage::{Lookups, Storage};
 
 use futures::future::BoxFuture;
 use minikafka_metadata::{Batch, Fit};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::Voter;
+use minikafka_types::when_broken;
 use minikafka_types::{Error, NodeId, Result, ensure, error};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
@@ -98,17 +98,18 @@ impl Quorum {
         Box::pin(async move {
             let log = log_store::LogStore::open(storage)?;
             let (machine, applied) = machine::Machine::open(log.clone(), decoded.clone())?;
-            let raft_id = Voter::raft_id_of(node, if holds(Guard::VotersByDirectory) { log.identity() } else { 1 });
-            let config = openraft::Config {
+            let mut raft_id = Voter::raft_id_of(node, log.identity());
+            when_broken!(VotersByDirectory => raft_id = Voter::raft_id_of(node, 1));
+            let mut config = openraft::Config {
                 heartbeat_interval: 100,
                 election_timeout_min: 500,
                 election_timeout_max: LEASE_MS,
-                enable_pre_vote: Some(holds(Guard::PreVote)),
+                enable_pre_vote: Some(true),
                 quorum_loss_probe_interval: Some(2 * LEASE_MS),
                 // A restart must show as a new epoch.
                 enable_leader_restore: Some(false),
                 // A voter that has lost the end of its log is sent it again.
-                allow_log_reversion: Some(holds(Guard::ResendLostEntries)),
+                allow_log_reversion: Some(true),
                 snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
                 max_in_snapshot_log_to_keep: SNAPSHOT_EVERY / 4,
                 max_payload_entries: 16,
@@ -117,6 +118,8 @@ impl Quorum {
                 notification_channel_size: Some(1024),
                 ..Default::default()
             };
+            when_broken!(PreVote => config.enable_pre_vote = Some(false));
+            when_broken!(ResendLostEntries => config.allow_log_reversion = Some(false));
             let config = Arc::new(config.validate().map_err(io::Error::other)?);
             let raft = openraft::Raft::new(raft_id, config, network::Dialer(transport), log.clone(), machine).await;
             Ok(Self { raft: raft.map_err(io::Error::other)?, log, decoded, raft_id, applied })
@@ -227,7 +230,9 @@ impl Quorum {
 
     /// Stands for election, beginning with a pre-vote unless it is the only voter.
     pub async fn campaign(&self) {
-        let _ = self.raft.trigger().elect(holds(Guard::PreVote)).await;
+        let mut with_pre_vote = true;
+        when_broken!(PreVote => with_pre_vote = false);
+        let _ = self.raft.trigger().elect(with_pre_vote).await;
     }
 
     pub async fn hand_over(&self, to: u64) {

@@ -4,7 +4,7 @@
 //! next disk that is replaced. Their records may have been synced for years, and a power cut must not take them from
 //! here. Syncing every batch would keep it out of a busy ISR for ever, so it stops once it gets records as they come.
 
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, Offset};
 
 /// Records that arrive this soon after their commit are as new as those of any follower in sync.
@@ -25,8 +25,8 @@ impl CatchUp {
 
     /// Whether what the log holds may be old, and so counts only once it is synced.
     pub fn must_sync(&self, now: Millis) -> bool {
-        let is_current = self.current_at.is_some_and(|at| now < at + CURRENT_MS);
-        !is_current && holds(Guard::SyncBeforeJoining)
+        when_broken!(SyncBeforeJoining => return false);
+        self.current_at.is_none_or(|at| now >= at + CURRENT_MS)
     }
 }
 

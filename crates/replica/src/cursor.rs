@@ -1,8 +1,8 @@
 //! How far a leader has sent one partition down one stream, and what goes next.
 
 use crate::{LogView, MESSAGE_BYTES, Marks, Verdict};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{replica_chunk::Content, *};
+use minikafka_types::when_broken;
 use minikafka_types::{BrokerEpoch, NodeId, Offset};
 use std::ops::Range;
 
@@ -102,7 +102,8 @@ impl Cursor {
             Next::From(next) if next >= log.first_stored => return self.copy(chunk, next, log, traffic, carrying),
             Next::From(_) | Next::Reset => {
                 let offset = log.first_stored;
-                let summary = holds(Guard::ResetKeepsProducers).then(|| log.derived.snapshot_before(offset));
+                let mut summary = Some(log.derived.snapshot_before(offset));
+                when_broken!(ResetKeepsProducers => summary = None);
                 Content::Reset(Reset { offset, summary })
             }
             Next::Diverging(common) => Content::Diverging(common),

@@ -2,9 +2,10 @@
 
 use crate::{Admission, Beginning, Epochs, Producers, Transactions};
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::guards::Guard;
 use minikafka_types::internal::{AbortedRange, LogSummary, ProducerIdAndEpoch};
 use minikafka_types::transaction::{Gate, Marker, Outcome};
+use minikafka_types::when_broken;
 use minikafka_types::{Offset, Result, ensure};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +63,8 @@ impl DerivedState {
     pub fn snapshot_before(&self, offset: Offset) -> LogSummary {
         let mut before = self.clone();
         before.truncate(offset);
-        let transactions = before.transactions.unsettled().filter(|_| holds(Guard::ResetKeepsTransactions));
+        when_broken!(ResetKeepsTransactions => before.transactions = Default::default());
+        let transactions = before.transactions.unsettled();
         LogSummary {
             epochs: before.epochs.0,
             producers: before.producers.by_id.into_values().collect(),

@@ -1,7 +1,7 @@
 //! Where each leader epoch begins in a log, and from that, where two logs part.
 
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::EpochStart;
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset};
 use std::ops::Range;
 
@@ -63,19 +63,17 @@ impl Epochs {
         if is_blank {
             return if follower_end == offsets.start { Verdict::Matches } else { Verdict::OutOfRange };
         }
-        let common = if holds(Guard::TruncateByEpoch) {
-            self.end_of(last_epoch, offsets.end)
-        } else {
-            EpochStart { epoch: last_epoch, offset: offsets.end }
-        };
-        let same_epoch = common.epoch == last_epoch || !holds(Guard::StepBackToCommonEpoch);
+        let mut common = self.end_of(last_epoch, offsets.end);
+        when_broken!(TruncateByEpoch => common = EpochStart { epoch: last_epoch, offset: offsets.end });
+        let mut same_epoch = common.epoch == last_epoch;
+        when_broken!(StepBackToCommonEpoch => same_epoch = true);
         if same_epoch && follower_end <= common.offset { Verdict::Matches } else { Verdict::Diverges(common) }
     }
 
     /// On the follower: where to truncate after [`Verdict::Diverges`].
     pub fn truncation_point(&self, leaders: EpochStart, log_end: Offset) -> Offset {
-        let own =
-            if holds(Guard::StepBackToCommonEpoch) { self.end_of(leaders.epoch, log_end).offset } else { log_end };
+        let mut own = self.end_of(leaders.epoch, log_end).offset;
+        when_broken!(StepBackToCommonEpoch => own = log_end);
         own.min(leaders.offset)
     }
 }

@@ -5,8 +5,8 @@
 
 use crate::{LogCondition, LogView, Marks};
 use bytes::Bytes;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{replica_chunk::Content, *};
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset};
 
 pub struct Follower {
@@ -114,8 +114,9 @@ impl Follower {
     }
 
     fn expects(&self, chunk: &ReplicaChunk) -> bool {
-        let is_current = chunk.round == self.round.0 && chunk.leader_epoch == self.leader_epoch;
-        self.phase == Phase::Copying && (is_current || !holds(Guard::CheckLeaderEpoch))
+        let mut is_current = chunk.round == self.round.0 && chunk.leader_epoch == self.leader_epoch;
+        when_broken!(CheckLeaderEpoch => is_current = true);
+        self.phase == Phase::Copying && is_current
     }
 
     pub fn on_chunk(&mut self, chunk: ReplicaChunk, log: &LogView, room: Room) -> Step {
@@ -163,8 +164,9 @@ fn orphaned_from(log: &LogView, all_compacted_to: Offset) -> Option<Offset> {
 
 fn reconcile(log: &LogView, leaders_epoch_end: EpochStart) -> Option<Repair> {
     let offset = log.derived.epochs.truncation_point(leaders_epoch_end, log.end);
-    if offset < log.first_stored && holds(Guard::RestartPastLeader) {
-        // The leader has none of this log.
+    let mut leader_has_none_of_it = offset < log.first_stored;
+    when_broken!(RestartPastLeader => leader_has_none_of_it = false);
+    if leader_has_none_of_it {
         return Some(restart(log, Offset::ZERO, LogSummary::default()));
     }
     let offset = offset.max(log.first_stored);

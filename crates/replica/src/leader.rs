@@ -2,8 +2,9 @@
 
 use crate::LogView;
 use crate::cursor::{Carrying, Cursor, Sending, Stream, Traffic};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::guards::Guard;
 use minikafka_types::internal::*;
+use minikafka_types::when_broken;
 use minikafka_types::{BrokerEpoch, Millis, NodeId, Offset};
 
 pub struct Leader {
@@ -116,7 +117,8 @@ impl Leader {
         log: &LogView,
         now: Millis,
     ) -> Option<PositionEffects> {
-        let is_current = position.leader_epoch == self.state.leader_epoch || !holds(Guard::CheckLeaderEpoch);
+        let mut is_current = position.leader_epoch == self.state.leader_epoch;
+        when_broken!(CheckLeaderEpoch => is_current = true);
         if !is_current || !self.state.replicas.contains(&stream.follower) {
             return None;
         }
@@ -173,7 +175,8 @@ impl Leader {
     }
 
     pub fn has_min_isr(&self) -> bool {
-        self.state.isr.len() >= self.min_isr || !holds(Guard::RequireMinIsr)
+        when_broken!(RequireMinIsr => return true);
+        self.state.isr.len() >= self.min_isr
     }
 
     /// The followers that the controller may count as in sync.
@@ -181,17 +184,16 @@ impl Leader {
         self.followers.iter().filter(|follower| {
             let proposed =
                 self.pending.as_ref().map(|pending| pending.isr.iter().any(|member| member.id == follower.id));
-            match proposed {
-                Some(proposed) if !holds(Guard::WaitForPendingIsr) => proposed,
-                _ => self.state.isr.contains(&follower.id) || proposed == Some(true),
-            }
+            let is_member = self.state.isr.contains(&follower.id);
+            when_broken!(WaitForPendingIsr => return proposed.unwrap_or(is_member));
+            is_member || proposed == Some(true)
         })
     }
 
     /// The offset up to which everything is now committed, given how far the leader's own log is safe.
     pub fn committed(&self, own_safe_offset: Offset) -> Option<Offset> {
-        let waited_for = self.counted().filter(|_| holds(Guard::AckAfterReplication));
-        self.has_min_isr().then(|| waited_for.map(Progress::safe_offset).fold(own_safe_offset, Offset::min))
+        when_broken!(AckAfterReplication => return self.has_min_isr().then_some(own_safe_offset));
+        self.has_min_isr().then(|| self.counted().map(Progress::safe_offset).fold(own_safe_offset, Offset::min))
     }
 
     /// Earlier leaders may have acknowledged anything before this.
@@ -201,7 +203,8 @@ impl Leader {
 
     /// Whether `high_watermark` is known to be no lower than any that an earlier leader showed.
     pub fn can_show(&self, high_watermark: Offset) -> bool {
-        high_watermark >= self.epoch_start || !holds(Guard::HideTrailingWatermark)
+        when_broken!(HideTrailingWatermark => return true);
+        high_watermark >= self.epoch_start
     }
 
     /// Whether every follower in sync has moved its start up to `offset`.
@@ -251,7 +254,8 @@ impl Leader {
     }
 
     fn may_join(&self, follower: &Progress, high_watermark: Offset, peer: Peer) -> bool {
-        let floor = if holds(Guard::JoinAtEpochStart) { high_watermark.max(self.epoch_start) } else { high_watermark };
+        let mut floor = high_watermark.max(self.epoch_start);
+        when_broken!(JoinAtEpochStart => floor = high_watermark);
         let current = follower.position.is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
         current && follower.safe_offset() >= floor && peer.live_epoch == Some(follower.broker_epoch)
     }
@@ -278,8 +282,8 @@ impl Leader {
         let is_slow = |follower: &&Progress| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
         let mut slow: Vec<&Progress> = self.in_sync().filter(is_slow).collect();
         slow.sort_by_key(|follower| follower.safe_offset());
+        when_broken!(KeepSlowFollowers => slow.clear());
         while wanted.len() < needed
-            && holds(Guard::KeepSlowFollowers)
             && let Some(furthest) = slow.pop()
         {
             wanted.push(furthest.id);

@@ -5,8 +5,8 @@
 
 use bytes::Bytes;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{replica_chunk::Content, *};
+use minikafka_types::when_broken;
 use std::collections::{BTreeSet, VecDeque};
 
 /// A message takes no further chunk once it is this large.
@@ -152,7 +152,8 @@ impl Outbox {
 
     /// Absent if the batches must wait for another partition's parts. The partition then comes up again by itself.
     pub fn admit(&mut self, key: PartitionKey, batches: &Bytes, level: FormatLevel) -> Option<Packing> {
-        let needs_parts = batches.len() > 2 * MESSAGE_BYTES && holds(Guard::SendInParts);
+        when_broken!(SendInParts => return Some(Packing::Whole));
+        let needs_parts = batches.len() > 2 * MESSAGE_BYTES;
         if !needs_parts || level < FormatLevel::SECOND {
             return Some(Packing::Whole);
         }

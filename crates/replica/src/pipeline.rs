@@ -5,7 +5,8 @@
 //! that second one would put the two out of order.
 
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::guards::Guard;
+use minikafka_types::when_broken;
 use std::collections::BTreeSet;
 
 const MAX_REFUSALS: usize = 1000;
@@ -33,14 +34,11 @@ pub struct Pipeline {
 impl Pipeline {
     /// The topic is left out, since a batch may have been refused for naming it by an id that was not known yet.
     pub fn beginning(&self, batch: &Header, partition: i32) -> Beginning {
+        when_broken!(AwaitFirstBatch => return Beginning::Anywhere);
         let first = Refusal { producer_id: batch.producer_id, partition, topic: String::new() };
         let next = self.refusals.range(&first..).next();
         let is_awaited = next.is_some_and(|next| next.producer_id == first.producer_id && next.partition == partition);
-        if (is_awaited || self.has_overflowed) && holds(Guard::AwaitFirstBatch) {
-            Beginning::AtZero
-        } else {
-            Beginning::Anywhere
-        }
+        if is_awaited || self.has_overflowed { Beginning::AtZero } else { Beginning::Anywhere }
     }
 
     fn refusal(batch: &Header, topic: &str, partition: i32) -> Option<Refusal> {

@@ -2,9 +2,10 @@
 
 use crate::Beginning;
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::guards::Guard;
 use minikafka_types::internal::{ProducerBatch, ProducerHistory, ProducerIdAndEpoch};
 use minikafka_types::transaction::Marker;
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -37,7 +38,8 @@ impl Producers {
         let id = batch.producer_id;
         let epoch = i32::from(batch.producer_epoch);
         let sequence = batch.base_sequence;
-        if id < 0 || !holds(Guard::DropDuplicates) {
+        when_broken!(DropDuplicates => return Ok(Admission::New));
+        if id < 0 {
             return Ok(Admission::New);
         }
         let known = self.by_id.get(&id).map_or(&[][..], |history| &history.batches);
@@ -49,9 +51,10 @@ impl Producers {
         }
         let expected = match known.last() {
             None if id < self.forgotten_below => {
+                when_broken!(RefuseForgottenProducer => return Ok(Admission::New));
                 // It may as well be a new one whose first batch is still to come.
                 ensure!(
-                    sequence == 0 || !holds(Guard::RefuseForgottenProducer),
+                    sequence == 0,
                     UnknownProducerId,
                     "producer {id} sent sequence {sequence}, but is not known here any more"
                 );
@@ -81,11 +84,8 @@ impl Producers {
     pub fn check_epoch(&self, producer: ProducerIdAndEpoch) -> Result<()> {
         let ProducerIdAndEpoch { id, epoch } = producer;
         let latest = self.by_id.get(&id).and_then(|history| history.batches.last()).map_or(epoch, |last| last.epoch);
-        ensure!(
-            epoch >= latest || !holds(Guard::FenceAtPartition),
-            InvalidProducerEpoch,
-            "producer {id} has moved on from epoch {epoch} to {latest}"
-        );
+        when_broken!(FenceAtPartition => return Ok(()));
+        ensure!(epoch >= latest, InvalidProducerEpoch, "producer {id} has moved on from epoch {epoch} to {latest}");
         Ok(())
     }
 
@@ -96,8 +96,9 @@ impl Producers {
     /// Refuses a marker whose coordinator has an heir that has written here.
     pub fn check_coordinator(&self, id: i64, epoch: LeaderEpoch) -> Result<()> {
         let latest = self.coordinator_epoch(id).unwrap_or(epoch);
+        when_broken!(FenceOldCoordinator => return Ok(()));
         ensure!(
-            epoch >= latest || !holds(Guard::FenceOldCoordinator),
+            epoch >= latest,
             TransactionCoordinatorFenced,
             "the coordinator of producer {id} has moved on from epoch {epoch} to {latest}"
         );

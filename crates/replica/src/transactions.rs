@@ -2,8 +2,8 @@
 
 use minikafka_types::Offset;
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{ProducerIdAndEpoch, TransactionSpan};
+use minikafka_types::when_broken;
 use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,7 +81,8 @@ impl Transactions {
     pub fn truncate(&mut self, offset: Offset) {
         self.open.retain(|_, span| span.first_offset < offset);
         while let Some(span) = self.ended.pop_back_if(|span| span.marker_offset >= Some(offset)) {
-            if span.first_offset < offset && holds(Guard::ReopenOnTruncation) {
+            when_broken!(ReopenOnTruncation => continue);
+            if span.first_offset < offset {
                 self.open.insert(span.producer.id, TransactionSpan { marker_offset: None, ..span });
             }
         }

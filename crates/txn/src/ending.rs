@@ -3,9 +3,9 @@
 use crate::producers::{bumped, refusal};
 use crate::{Coordinator, Decision, Now, Progress, check_id};
 use minikafka_types::api::TransactionState::{self, *};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{ProducerIdAndEpoch, StoredTransaction};
 use minikafka_types::transaction::{Outcome, Protocol};
+use minikafka_types::when_broken;
 use minikafka_types::{Result, ensure};
 
 fn outcome_of(state: TransactionState) -> Option<Outcome> {
@@ -41,7 +41,9 @@ impl Coordinator {
         if let Some(known) = self.ended_at_source(id, producer, protocol) {
             return check_decided(id, known.state, outcome).map(|()| Progress::Done(known.producer));
         }
-        if protocol == Protocol::First || !holds(Guard::BumpEpochAtEnd) {
+        let mut keeps_epoch = protocol == Protocol::First;
+        when_broken!(BumpEpochAtEnd => keeps_epoch = true);
+        if keeps_epoch {
             let old = self.held_by(id, producer)?.clone();
             match old.state {
                 Ongoing => self.decide(id, old, outcome, now),
@@ -51,7 +53,9 @@ impl Coordinator {
         }
 
         let is_retry = |known: &&StoredTransaction| known.previous == Some(producer) && known.state != Empty;
-        if let Some(known) = self.by_id.get(id).filter(is_retry).filter(|_| holds(Guard::AnswerRepeatedEnd)) {
+        let mut ended_before = self.by_id.get(id).filter(is_retry);
+        when_broken!(AnswerRepeatedEnd => ended_before = None);
+        if let Some(known) = ended_before {
             check_decided(id, known.state, outcome)?;
             return self.next_producer(id, producer, now);
         }

@@ -15,9 +15,10 @@ mod timers;
 pub use minikafka_types::coordinator::Now;
 
 use minikafka_types::api::{Record, TransactionState};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::guards::Guard;
 use minikafka_types::internal::{PartitionKey, ProducerIdAndEpoch, Stamp, StoredTransaction};
 use minikafka_types::transaction::Outcome;
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Millis, Result, Typed, ensure, error};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -109,9 +110,7 @@ impl Coordinator {
         let stored = record.value.map(StoredTransaction::decode).transpose().map_err(malformed)?;
         self.deadlines.remove(&id);
         self.put(&id, stored, now);
-        if !holds(Guard::ResumeDecisions) {
-            self.untold.clear();
-        }
+        when_broken!(ResumeDecisions => self.untold.clear());
         Ok(())
     }
 

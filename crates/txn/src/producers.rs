@@ -2,8 +2,8 @@
 
 use crate::{Coordinator, Now, Progress, check_id};
 use minikafka_types::api::TransactionState;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Enlist, ProducerIdAndEpoch, Stamp, StoredTransaction};
+use minikafka_types::when_broken;
 use minikafka_types::{Error, Millis, Result, ensure, error};
 
 /// Only markers have this epoch. A producer that reaches it gets another id.
@@ -30,14 +30,16 @@ impl Coordinator {
     pub(crate) fn held_by(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&StoredTransaction> {
         let found = self.own(id);
         let is_holder = |known: &&StoredTransaction| {
-            (known.producer == producer && producer.epoch < LAST_EPOCH) || !holds(Guard::FenceAtCoordinator)
+            when_broken!(FenceAtCoordinator => return true);
+            known.producer == producer && producer.epoch < LAST_EPOCH
         };
         found.filter(is_holder).ok_or_else(|| refusal(id, producer, found))
     }
 
     /// `producer` itself, unless its epochs have run out. Absent while there is no id to replace it with.
     pub(crate) fn usable(&mut self, producer: ProducerIdAndEpoch) -> Option<ProducerIdAndEpoch> {
-        if producer.epoch < LAST_EPOCH || !holds(Guard::RotateProducerId) {
+        when_broken!(RotateProducerId => return Some(producer));
+        if producer.epoch < LAST_EPOCH {
             return Some(producer);
         }
         self.fresh_producer()

@@ -3,8 +3,8 @@
 use crate::{Coordinator, Now};
 use minikafka_types::Millis;
 use minikafka_types::api::TransactionState;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::StoredTransaction;
+use minikafka_types::when_broken;
 
 impl Coordinator {
     /// A deadline is set once, on the monotonic clock. Only an heir has to trust the wall clock for the time so far.
@@ -19,7 +19,8 @@ impl Coordinator {
 
     /// Aborts the transactions whose time is up, and returns their ids. Their producers may go on.
     pub fn tick(&mut self, now: Now) -> Vec<String> {
-        let due = self.deadlines.iter().filter(|(_, deadline)| now.ms >= **deadline && holds(Guard::AbortOnTimeout));
+        when_broken!(AbortOnTimeout => return Vec::new());
+        let due = self.deadlines.iter().filter(|(_, deadline)| now.ms >= **deadline);
         let due: Vec<String> = due.map(|(id, _)| id.clone()).collect();
         for id in &due {
             let open = self.by_id[id].clone();

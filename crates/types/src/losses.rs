@@ -3,14 +3,15 @@
 //! The lost offsets are given out again. Whoever stands past a loss must go back to it, or would skip the new records.
 
 use crate::api::LogLoss;
-use crate::guards::{Guard, holds};
+use crate::when_broken;
 
 /// A partition remembers this many apart.
 const MAX_LOSSES: usize = 8;
 
 /// Where a reader must go on that had come to `offset` in the log of leader epoch `as_of_epoch`.
 pub fn rewound(offset: i64, as_of_epoch: i32, losses: &[LogLoss]) -> i64 {
-    let unseen = losses.iter().filter(|loss| loss.leader_epoch > as_of_epoch && holds(Guard::RewindAfterLoss));
+    when_broken!(RewindAfterLoss => return offset);
+    let unseen = losses.iter().filter(|loss| loss.leader_epoch > as_of_epoch);
     unseen.map(|loss| loss.offset).fold(offset, i64::min)
 }
 

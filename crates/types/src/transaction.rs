@@ -3,8 +3,8 @@
 use crate::api::{ProducerIdentity, Record, TransactionState};
 use crate::batch::{self, Header};
 use crate::compression::Compression;
-use crate::guards::{Guard, holds};
 use crate::internal::{AbortedRange, ProducerIdAndEpoch, Stamp};
+use crate::when_broken;
 use crate::{LeaderEpoch, Offset, Result, ensure, error, records};
 use bytes::{Buf, Bytes};
 use std::cmp::Ordering;
@@ -221,15 +221,14 @@ impl Gate {
 
     /// Whether a marker has been here before, or one of a later transaction.
     pub fn is_repeat(&self, producer_id: i64, stamp: Stamp) -> bool {
+        when_broken!(DropRepeatedMarker => return false);
         let is_past = |heard: &Heard| heard.stamp > stamp || (heard.stamp == stamp && heard.open_epoch.is_none());
-        self.by_producer.get(&producer_id).is_some_and(is_past) && holds(Guard::DropRepeatedMarker)
+        self.by_producer.get(&producer_id).is_some_and(is_past)
     }
 
     /// Whether the producer may open a transaction.
     pub fn check(&self, producer: ProducerIdAndEpoch) -> Result<()> {
-        if !holds(Guard::VerifyTransaction) {
-            return Ok(());
-        }
+        when_broken!(VerifyTransaction => return Ok(()));
         let id = producer.id;
         let heard = self.by_producer.get(&id);
         let heard = heard.ok_or_else(|| error!(NotLeader, "the leader changed while it confirmed the transaction"))?;

@@ -1,9 +1,9 @@
 //! One partition as a share group sees it: which records are taken, by whom and how often.
 
 use minikafka_types::api::{Acknowledgement, LogLoss, Verdict};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Death, Delivery, Stock, StoredQueue, StoredSpan};
 use minikafka_types::losses::rewound;
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -130,8 +130,10 @@ impl Queue {
             };
             (span.first_offset, Span { end: span.end_offset, deliveries: span.deliveries, state })
         };
-        let is_sound =
-            |span: &StoredSpan| (0..span.end_offset).contains(&span.first_offset) && holds(Guard::KeepUnaccepted);
+        let is_sound = |span: &StoredSpan| {
+            when_broken!(KeepUnaccepted => return false);
+            (0..span.end_offset).contains(&span.first_offset)
+        };
         let spans = stored.spans.into_iter().filter(is_sound).map(span).collect();
         let StoredQueue {
             topic,
@@ -300,7 +302,8 @@ impl Queue {
             }
             self.edit(offsets, |span| span.is_held_by(member), judge);
         }
-        self.is_changed = was_changed || (self.is_changed && holds(Guard::StoreAcceptance));
+        when_broken!(StoreAcceptance => self.is_changed = false);
+        self.is_changed |= was_changed;
         Ok(())
     }
 

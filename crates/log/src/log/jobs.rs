@@ -9,7 +9,7 @@ use crate::read::{Read, Search, Source, Stretch};
 use crate::segment::{Segment, View};
 use crate::{Result, index};
 use minikafka_types::Offset;
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -85,7 +85,10 @@ impl Log {
         let Cleaning { min_dirty_ratio, min_lag_ms, max_lag_ms, tombstone_ms } = cleaning;
         let age_of = |time: i64| wall_ms.saturating_sub(time).max(0) as u64;
         let (_, closed) = self.segments.list.split_last()?;
-        let stable = if holds(Guard::CompactOnlyCommitted) { self.last_stable_offset() } else { self.high_watermark };
+        let mut stable = self.last_stable_offset();
+        when_broken!(CompactOnlyCommitted => stable = self.high_watermark);
+        let mut markers_needed_from = self.markers_needed_from();
+        when_broken!(MarkerOutlivesRecords => markers_needed_from = self.compacted_to);
         let committed = closed.iter().take_while(|segment| {
             segment.info.end_offset <= stable && age_of(segment.info.max_timestamp) >= min_lag_ms
         });
@@ -115,11 +118,7 @@ impl Log {
             hasher: Default::default(),
             sequenced: remembered.map(|batch| batch.base_offset).collect(),
             aborted: self.find_aborted(Offset::ZERO..end),
-            markers_needed_from: if holds(Guard::MarkerOutlivesRecords) {
-                self.markers_needed_from()
-            } else {
-                self.compacted_to
-            },
+            markers_needed_from,
             horizon,
             wall_ms,
         })

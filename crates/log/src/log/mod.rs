@@ -20,7 +20,7 @@ use crate::{Fault, Result};
 use bytes::Bytes;
 use minikafka_replica::{DerivedState, LogCondition, LogView, Marks};
 use minikafka_types::batch::{self, Header};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Offset, error};
 
 /// Longer than Kafka's day, since a producer that was forgotten has to begin a new epoch, which not all clients do.
@@ -147,10 +147,11 @@ impl Log {
 
     /// The end of what is as durable as `flush.messages` and [`Self::require_sync`] ask.
     pub fn safe_end(&self) -> Offset {
+        when_broken!(SyncBeforeAck => return self.end());
         let synced_end = self.durability.synced_end;
         let overdue = (self.end() - synced_end) as u64 >= self.limits.flush_messages;
         let is_required = synced_end < self.durability.sync_required_to;
-        if (overdue || is_required) && holds(Guard::SyncBeforeAck) { synced_end } else { self.end() }
+        if overdue || is_required { synced_end } else { self.end() }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -204,7 +205,9 @@ impl Log {
             self.aborts.recent.push_back(aborted);
         }
         // A lost record would tear its transaction, and after a lost abort marker the next commit would take its records.
-        if header.is_transactional() && holds(Guard::SyncTransactions) {
+        let mut must_sync = header.is_transactional();
+        when_broken!(SyncTransactions => must_sync = false);
+        if must_sync {
             self.durability.sync_required_to = header.end_offset();
         }
         if !self.producer_share.is_current(&self.derived.producers) {

@@ -5,7 +5,7 @@ use crate::findings::Concern;
 use minikafka_log::STRAY_NOTE;
 use minikafka_metadata::{Fate, Image, health::problem};
 use minikafka_runtime::{detach, random};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{TopicId, internal::PartitionKey, text::sample};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -50,9 +50,7 @@ impl Broker {
     pub(super) async fn set_aside(&self, replica: &Arc<Replica>, why: Aside) {
         self.replicas.remove(&replica.key);
         replica.retire();
-        if !holds(Guard::CheckTopicId) {
-            return;
-        }
+        when_broken!(CheckTopicId => return);
         let replica = replica.clone();
         let store = self.shared.store.clone();
         let name = why.name_for(replica.key);

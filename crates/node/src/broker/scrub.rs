@@ -2,7 +2,7 @@
 
 use super::Broker;
 use minikafka_runtime::{now_ms, random, sleep_ms};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, Offset};
 use std::sync::Arc;
 
@@ -19,7 +19,11 @@ impl Broker {
     pub(super) async fn scrub_logs(self: Arc<Self>) {
         let rate = self.context().config.scrub_bytes_per_second;
         let mut rest_ms = MIN_REST_MS;
-        while rate > 0 && holds(Guard::Scrub) {
+        when_broken!(Scrub => return);
+        if rate == 0 {
+            return;
+        }
+        loop {
             sleep_ms(rest_ms).await;
             let began = now_ms();
             let mut keys: Vec<_> = self.all_replicas().iter().map(|replica| replica.key).collect();

@@ -4,9 +4,9 @@ use super::Controller;
 use crate::findings::Concern;
 use minikafka_metadata::health::problem;
 use minikafka_runtime::{now_ms, sleep_ms};
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::Voter;
 use minikafka_types::text::{host_and_port, list};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, NodeId, api::Problem};
 
 /// Voters found one after the other, so that the first election is not contested.
@@ -48,7 +48,9 @@ impl Controller {
 
         let started = now_ms();
         let mut turn = rank as u64 * TURN_MS;
-        if config.voters.len() == 1 && holds(Guard::ListenBeforeFounding) {
+        let mut listens_first = config.voters.len() == 1;
+        when_broken!(ListenBeforeFounding => listens_first = false);
+        if listens_first {
             turn = listening_ms(&config.voters[0].1);
         }
         while !has_cluster() && !self.quorum.raft_status().formed {
@@ -95,7 +97,9 @@ impl Controller {
     fn obstacle_to_founding(&self, silent: &[NodeId], waited: Millis) -> Option<Problem> {
         let config = &self.context.config;
         let risk = "nothing can be stored";
-        if let Some(cluster) = self.context.calling_cluster().filter(|_| holds(Guard::ListenBeforeFounding)) {
+        let mut calling_cluster = self.context.calling_cluster();
+        when_broken!(ListenBeforeFounding => calling_cluster = None);
+        if let Some(cluster) = calling_cluster {
             return Some(problem(
                 format!("node {} founds no cluster, since nodes of cluster {cluster} are calling it", config.id),
                 risk,
@@ -104,7 +108,8 @@ impl Controller {
             ));
         }
         let has_majority = !silent.contains(&config.id) && 2 * silent.len() < config.voters.len();
-        let timed_out = waited >= config.founding_timeout_ms || !holds(Guard::FoundWithAllVoters);
+        let mut timed_out = waited >= config.founding_timeout_ms;
+        when_broken!(FoundWithAllVoters => timed_out = true);
         if silent.is_empty() || (has_majority && timed_out) {
             return None;
         }

@@ -6,7 +6,7 @@ use crate::config::NodeConfig;
 use minikafka_runtime::{random, sleep_ms, wall_ms, within};
 use minikafka_types::api::Acks;
 use minikafka_types::coordinator::{Now, Ticket};
-use minikafka_types::guards::{Guard, holds};
+use minikafka_types::when_broken;
 use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, compression::Compression, error, intake, records};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -95,9 +95,7 @@ impl<M: Machine> Shard<M> {
     }
 
     async fn await_commit(&self) -> Result<()> {
-        if !holds(Guard::ReplyAfterCommit) {
-            return Ok(());
-        }
+        when_broken!(ReplyAfterCommit => return Ok(()));
         let outcome = within(COMMIT_MS, self.replica.all_committed(self.epoch)).await;
         outcome.ok_or_else(|| error!(TimedOut, "its replicas do not answer"))?
     }

@@ -8,9 +8,9 @@ use futures::future::join_all;
 use minikafka_metadata::Image;
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_txn::Decision;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::when_broken;
 use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, Result, error};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -90,12 +90,10 @@ impl Markers {
     }
 
     async fn skip_deleted(&self, untold: &mut BTreeSet<PartitionKey>) {
+        when_broken!(SkipDeletedTopics => return);
         let is_known = |key: &PartitionKey| self.context.image().partition(*key).is_some();
         // It could also be too new for this broker to know.
-        if !untold.iter().all(is_known)
-            && holds(Guard::SkipDeletedTopics)
-            && self.broker.confirm_metadata().await.is_ok()
-        {
+        if !untold.iter().all(is_known) && self.broker.confirm_metadata().await.is_ok() {
             untold.retain(is_known);
         }
     }

@@ -7,10 +7,10 @@ use minikafka_metadata::{TopicConfig, mirrors::read_only};
 use minikafka_mirror::{Copier, Held, LastBatch, OpenTransactions};
 use minikafka_types::api::MirrorState;
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{ProducerIdAndEpoch, Stamp};
 use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::sync::Arc;
 use tokio::sync::oneshot;
@@ -26,8 +26,8 @@ impl Replica {
     }
 
     pub fn check_takes_writes(&self, config: &TopicConfig) -> Result<()> {
-        let mirrored = config.mirrored().filter(|_| holds(Guard::RefuseWritesToMirror));
-        mirrored.map_or(Ok(()), |mirroring| Err(read_only(&self.topic, &mirroring.mirror)))
+        when_broken!(RefuseWritesToMirror => return Ok(()));
+        config.mirrored().map_or(Ok(()), |mirroring| Err(read_only(&self.topic, &mirroring.mirror)))
     }
 
     /// One that goes on from the end of the log.
@@ -108,7 +108,8 @@ impl Replica {
             return;
         }
         self.start_as_source_does(state);
-        if state.config.mirrored().is_some() || !holds(Guard::AbortOnPromotion) {
+        when_broken!(AbortOnPromotion => return);
+        if state.config.mirrored().is_some() {
             return;
         }
         // No marker will come from the source any more, and readers would wait for ever.

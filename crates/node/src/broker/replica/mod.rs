@@ -28,8 +28,8 @@ use minikafka_metadata::TopicConfig;
 use minikafka_replica::{Follower, Leader, Round};
 use minikafka_runtime::now_ms;
 use minikafka_types::error;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::{Partition, PartitionKey};
+use minikafka_types::when_broken;
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -199,8 +199,8 @@ impl Replica {
                 // The offsets that they wait for may be truncated and filled again under another leader.
                 let id = self.shared.broker_id();
                 let lost = error!(NotLeader, "broker {id} stopped leading {self} during the write");
-                let outcome =
-                    if holds(Guard::FailWaitersOnNewEpoch) { Err(lost.with_unknown_outcome(true)) } else { Ok(()) };
+                let mut outcome = Err(lost.with_unknown_outcome(true));
+                when_broken!(FailWaitersOnNewEpoch => outcome = Ok(()));
                 old.release_waiters(outcome);
             }
             Role::Follower(old) => state.last_round = old.rules.round(),

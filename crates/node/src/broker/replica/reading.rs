@@ -6,8 +6,8 @@ use bytes::Bytes;
 use minikafka_log::{Basis, Found, Log};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
 use minikafka_types::batch::Header;
-use minikafka_types::guards::{Guard, holds};
 use minikafka_types::internal::AbortedRange;
+use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
 use std::ops::Range;
 use std::sync::Arc;
@@ -113,8 +113,8 @@ impl Replica {
             true
         };
         let log = &state.log;
-        let overreaches = asked.served_by == ServedBy::InSyncFollower && !holds(Guard::FollowerShowsOnlyCommitted);
-        let end = if overreaches { log.end() } else { readable_end(log, asked.isolation) };
+        let mut end = readable_end(log, asked.isolation);
+        when_broken!(FollowerShowsOnlyCommitted => if asked.served_by == ServedBy::InSyncFollower { end = log.end() });
         Ok(Readable {
             start: log.start(),
             high_watermark: log.high_watermark(),
