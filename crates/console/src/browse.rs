@@ -2,8 +2,8 @@
 
 use crate::payload::Payload;
 use futures::StreamExt;
+use minikafka_inspect::ask;
 use minikafka_runtime::now_ms;
-use minikafka_survey::ask;
 use minikafka_types::api::{FetchRequest, Record};
 use minikafka_types::{Error, Millis, Result, rpc::Calls};
 use parking_lot::Mutex;

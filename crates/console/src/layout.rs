@@ -1,9 +1,9 @@
 //! What is around every page.
 
 use crate::widgets::{error_box, lasting, text};
-use crate::{Mode, Peer, ROOT, Visit};
+use crate::{Mode, PageRequest, Peer, ROOT};
 use maud::{DOCTYPE, Markup, html};
-use minikafka_survey::words::span;
+use minikafka_inspect::words::span;
 use minikafka_types::Error;
 use minikafka_types::api::Operation::{self, Describe, DescribeConfigs};
 
@@ -87,27 +87,27 @@ fn brand() -> Markup {
     html! { a.brand href=(ROOT) { img src={ (ROOT) "/assets/icon.svg" } alt="" width="22" height="22"; "minikafka" } }
 }
 
-pub fn whole(visit: &Visit, page: Page, refusal: Option<&Error>, peers: &[Peer]) -> Markup {
-    let node = visit.calls.node.config().id;
+pub fn whole(page_request: &PageRequest, page: Page, refusal: Option<&Error>, peers: &[Peer]) -> Markup {
+    let node = page_request.calls.node.config().id;
     let body = html! {
             a.skip href="#main" { "Skip to the content" }
             header {
                 (brand())
                 nav aria-label="Sections" {
-                    @let offered = SECTIONS.into_iter().filter(|section| section.needs.is_none_or(|needs| visit.may_on_cluster(needs)));
+                    @let offered = SECTIONS.into_iter().filter(|section| section.needs.is_none_or(|needs| page_request.may_on_cluster(needs)));
                     @for Section { name, path, below, .. } in offered {
-                        @let is_here = visit.path == path || below.iter().any(|start| visit.path.starts_with(start));
+                        @let is_here = page_request.path == path || below.iter().any(|start| page_request.path.starts_with(start));
                         a href={ (ROOT) (path) } aria-current=[is_here.then_some("page")] { (name) }
                     }
                 }
                 .corner {
-                    @if visit.console.settings.mode == Mode::ReadOnly { span.badge { "read-only" } }
+                    @if page_request.console.settings.mode == Mode::ReadOnly { span.badge { "read-only" } }
                     span #served-by .quiet data-current data-node=(node) { "via node " (node) }
                     button #freeze .plain type="button" aria-pressed="false" hidden { "Freeze" }
                     button #theme .plain type="button" hidden { "Theme" }
-                    @if visit.can_log_out {
+                    @if page_request.can_log_out {
                         form method="post" action={ (ROOT) "/logout" } {
-                            button.plain { "Log out " (text(visit.calls.caller.principal.trim_start_matches("User:"))) }
+                            button.plain { "Log out " (text(page_request.calls.caller.principal.trim_start_matches("User:"))) }
                         }
                     }
                 }
@@ -116,22 +116,22 @@ pub fn whole(visit: &Visit, page: Page, refusal: Option<&Error>, peers: &[Peer])
                 strong { "Node " (node) ", which served this page, does not answer." }
                 " What you see is stale. "
                 @for peer in peers {
-                    a data-peer href={ (peer.origin) (visit.query.at(visit.path)) } { "Go on through node " (peer.id) } " "
+                    a data-peer href={ (peer.origin) (page_request.query.at(page_request.path)) } { "Go on through node " (peer.id) } " "
                 }
             }
             main #main tabindex="-1" {
-                @if let Ok(Some(dead)) = visit.query.number::<i32>("after") {
+                @if let Ok(Some(dead)) = page_request.query.number::<i32>("after") {
                     p.banner.warn.title role="status" {
                         span { "Node " (dead) " stopped answering, so this page now comes from node " (node) "." }
-                        a data-dismiss href=(lasting(visit).at(visit.path)) { "Dismiss" }
+                        a data-dismiss href=(lasting(page_request).at(page_request.path)) { "Dismiss" }
                     }
                 }
-                @if let Some(notice) = notice(visit.query.get("done")).filter(|_| refusal.is_none()) {
+                @if let Some(notice) = notice(page_request.query.get("done")).filter(|_| refusal.is_none()) {
                     p.banner.good role="status" { (notice) }
                 }
                 @if let Some(refusal) = refusal { (error_box(refusal)) }
                 #stale .banner.warn role="status" hidden {}
-                @let adrift_ms = visit.calls.node.readiness.adrift_ms();
+                @let adrift_ms = page_request.calls.node.readiness.adrift_ms();
                 p #quorum .banner.bad data-current hidden[adrift_ms.is_none()] {
                     @if let Some(age_ms) = adrift_ms {
                         strong { "Node " (node) " has had no quorum for " (span(age_ms as i64)) "." }

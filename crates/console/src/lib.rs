@@ -62,7 +62,7 @@ pub struct Console {
 }
 
 /// One request, by someone who is known.
-pub struct Visit<'a> {
+pub struct PageRequest<'a> {
     pub console: &'a Console,
     pub calls: OnBehalf<'a>,
     /// What follows [`ROOT`].
@@ -73,7 +73,7 @@ pub struct Visit<'a> {
     pub can_log_out: bool,
 }
 
-impl Visit<'_> {
+impl PageRequest<'_> {
     async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
         self.calls.call(request).await
     }

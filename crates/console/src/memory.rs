@@ -1,6 +1,6 @@
 //! What the console has seen while somebody was looking, for its charts.
 
-use minikafka_survey::{Place, lag::GroupLag};
+use minikafka_inspect::{Place, lag::GroupLag};
 use minikafka_types::api::TrafficSample;
 use std::collections::{BTreeMap, VecDeque};
 

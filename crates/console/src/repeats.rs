@@ -1,6 +1,6 @@
 //! A form that is sent twice, as by a double click, takes effect once.
 
-use crate::{Params, Visit};
+use crate::{PageRequest, Params};
 use minikafka_types::Result;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -39,14 +39,15 @@ impl Repeats {
     /// A repeat goes where the first went. One that was refused may be tried again.
     pub async fn once(
         &self,
-        visit: &Visit<'_>,
+        page_request: &PageRequest<'_>,
         form: &Params,
         change: impl Future<Output = Result<String>>,
     ) -> Result<String> {
         if !form.has(FIELD) {
             return change.await;
         }
-        let hash = self.hasher.hash_one((&visit.calls.caller.principal, visit.path, Vec::from_iter(form.all())));
+        let hash =
+            self.hasher.hash_one((&page_request.calls.caller.principal, page_request.path, Vec::from_iter(form.all())));
         self.outcome_of(hash).get_or_try_init(|| change).await.cloned()
     }
 }

@@ -1,10 +1,10 @@
 //! What to offer a visitor. The node's API has the last word.
 
-use crate::{Mode, Visit};
+use crate::{Mode, PageRequest};
 use minikafka_node::Caller;
 use minikafka_types::api::{Acl, ListAclsRequest, Operation, Resource};
 
-impl Visit<'_> {
+impl PageRequest<'_> {
     pub(crate) fn is_writable(&self) -> bool {
         self.console.settings.mode == Mode::On
     }

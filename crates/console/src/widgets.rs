@@ -1,9 +1,9 @@
 //! Parts that many pages have.
 
-use crate::Visit;
+use crate::PageRequest;
 use crate::params::{Params, group_link, topic_link};
 use maud::{Markup, Render, html};
-use minikafka_survey::{Figure, Health, Place};
+use minikafka_inspect::{Figure, Health, Place};
 use minikafka_types::api::Event;
 use minikafka_types::text::{bytes, printable};
 use minikafka_types::{Code, Error, Result};
@@ -81,7 +81,7 @@ pub fn measured<T: Copy>(value: Figure<T>, spell: impl FnOnce(T) -> String) -> M
     html! { span.doubtful[value.known().is_none()] { (value.in_words(spell)) } }
 }
 
-impl Visit<'_> {
+impl PageRequest<'_> {
     pub(crate) fn health(&self, health: Health) -> Markup {
         let (class, word) = match health {
             _ if self.calls.node.readiness.adrift_ms().is_some() => ("warn", "unknown"),
@@ -109,8 +109,8 @@ pub fn table_under(headings: Markup, rows: Markup) -> Markup {
 }
 
 /// The query without what was meant to be seen once.
-pub fn lasting(visit: &Visit) -> Params {
-    visit.query.clone().with("done", "").with("after", "")
+pub fn lasting(page_request: &PageRequest) -> Params {
+    page_request.query.clone().with("done", "").with("after", "")
 }
 
 pub struct Paged<'a, T> {
@@ -118,12 +118,12 @@ pub struct Paged<'a, T> {
     pub pager: Markup,
 }
 
-pub fn paged<'a, T>(visit: &Visit, all: &'a [T]) -> Paged<'a, T> {
+pub fn paged<'a, T>(page_request: &PageRequest, all: &'a [T]) -> Paged<'a, T> {
     let pages = all.len().div_ceil(ROWS_PER_PAGE).max(1);
-    let page = visit.query.number("page").ok().flatten().unwrap_or(1).clamp(1, pages);
+    let page = page_request.query.number("page").ok().flatten().unwrap_or(1).clamp(1, pages);
     let first = (page - 1) * ROWS_PER_PAGE;
     let rows = &all[first..all.len().min(first + ROWS_PER_PAGE)];
-    let to = |page: usize| lasting(visit).with("page", page).at(visit.path);
+    let to = |page: usize| lasting(page_request).with("page", page).at(page_request.path);
     let pager = html! {
         @if pages > 1 {
             nav.pager aria-label="Pages" {
@@ -137,19 +137,19 @@ pub fn paged<'a, T>(visit: &Visit, all: &'a [T]) -> Paged<'a, T> {
 }
 
 /// Its field is `q`. It keeps the order, and `more` can add fields.
-pub fn search(visit: &Visit, what: &str, more: Markup) -> Markup {
+pub fn search(page_request: &PageRequest, what: &str, more: Markup) -> Markup {
     html! {
         form.bar role="search" {
-            input type="search" name="q" value=(visit.query.get("q")) aria-label={ "Search " (what) } placeholder={ "Search " (what) "  ( / )" };
-            @if visit.query.has("sort") { input type="hidden" name="sort" value=(visit.query.get("sort")); }
+            input type="search" name="q" value=(page_request.query.get("q")) aria-label={ "Search " (what) } placeholder={ "Search " (what) "  ( / )" };
+            @if page_request.query.has("sort") { input type="hidden" name="sort" value=(page_request.query.get("sort")); }
             (more)
             button { "Search" }
         }
     }
 }
 
-pub fn is_sought(visit: &Visit, name: &str) -> bool {
-    let sought = visit.query.get("q").trim();
+pub fn is_sought(page_request: &PageRequest, name: &str) -> bool {
+    let sought = page_request.query.get("q").trim();
     sought.is_empty() || name.to_lowercase().contains(&sought.to_lowercase())
 }
 

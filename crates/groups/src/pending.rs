@@ -5,7 +5,7 @@
 use crate::offsets::{Lookup, checked_offset, keys_of};
 use crate::{Coordinator, Effects, Now};
 use minikafka_types::api::{CommitOffsetsRequest, TopicPartition};
-use minikafka_types::internal::{GroupKey, PendingOffset, ProducerIdAndEpoch, Stamp};
+use minikafka_types::internal::{FencingToken, GroupKey, PendingOffset, ProducerIdAndEpoch};
 use minikafka_types::transaction::Outcome;
 use minikafka_types::when_broken;
 use minikafka_types::{Code, Error, Result, Typed, ensure};
@@ -49,7 +49,7 @@ pub(crate) struct Pending {
 /// A transaction that has offsets here.
 pub struct PendingTransaction {
     pub producer: ProducerIdAndEpoch,
-    pub stamp: Stamp,
+    pub token: FencingToken,
     pub began_at: i64,
 }
 
@@ -103,17 +103,17 @@ impl Pending {
 }
 
 impl Coordinator {
-    /// `stamp` is the transaction coordinator's word, given since this machine was loaded, that the transaction is open.
+    /// `token` is the transaction coordinator's word, given since this machine was loaded, that the transaction is open.
     pub fn commit_in_transaction(
         &mut self,
         request: CommitOffsetsRequest,
         producer: ProducerIdAndEpoch,
-        stamp: Stamp,
+        token: FencingToken,
         lookup: Lookup,
         now: Now,
     ) -> Result<Vec<Result<()>>> {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets, all_or_none } = request;
-        self.gate.on_enlisted(producer, stamp);
+        self.gate.on_enlisted(producer, token);
         self.gate.check(producer)?;
         let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
         crate::offsets::check_all(&checked, all_or_none)?;
@@ -130,18 +130,18 @@ impl Coordinator {
         })?;
         let store = |checked: Result<_>| {
             let (place, offset) = checked?;
-            let pending = PendingOffset { offset, stamp, producer_epoch: producer.epoch, order: 0 };
+            let pending = PendingOffset { offset, token, producer_epoch: producer.epoch, order: 0 };
             self.pending.add(place, producer.id, pending, &mut self.effects)
         };
         Ok(checked.into_iter().map(store).collect())
     }
 
     /// Takes in a marker. One that was delayed leaves the offsets of later transactions alone.
-    pub fn end_transaction(&mut self, producer_id: i64, stamp: Stamp, outcome: Outcome) {
-        self.gate.on_ended(producer_id, stamp);
+    pub fn end_transaction(&mut self, producer_id: i64, token: FencingToken, outcome: Outcome) {
+        self.gate.on_ended(producer_id, token);
         let places = self.pending.by_producer.get(&producer_id).map(|known| known.places.clone()).unwrap_or_default();
         for place in places {
-            let mut is_of_later_transaction = self.pending.by_place[&place][&producer_id].stamp > stamp;
+            let mut is_of_later_transaction = self.pending.by_place[&place][&producer_id].token > token;
             when_broken!(DropRepeatedMarker => is_of_later_transaction = false);
             if is_of_later_transaction {
                 continue;
@@ -169,9 +169,9 @@ impl Coordinator {
         let described = self.pending.by_producer.iter().filter_map(|(id, known)| {
             let offsets = known.places.iter().map(|place| &self.pending.by_place[place][id]);
             let began_at = offsets.clone().map(|pending| pending.offset.committed_at).min()?;
-            let latest = offsets.max_by_key(|pending| pending.stamp)?;
+            let latest = offsets.max_by_key(|pending| pending.token)?;
             let producer = ProducerIdAndEpoch { id: *id, epoch: latest.producer_epoch };
-            Some(PendingTransaction { producer, stamp: latest.stamp, began_at })
+            Some(PendingTransaction { producer, token: latest.token, began_at })
         });
         described.collect()
     }

@@ -11,9 +11,9 @@ use minikafka_types::{Offset, records};
 use std::ops::Range;
 
 /// Whole batches from the one that holds the first offset: at least one, however large.
-pub struct Read(pub(crate) Source);
+pub struct Read(pub(crate) Location);
 
-pub(crate) enum Source {
+pub(crate) enum Location {
     Cached(Vec<Bytes>),
     Files(Stretch),
 }
@@ -93,17 +93,17 @@ impl Read {
     /// Without `wait` it fails with [`Fault::Cold`] sooner than wait for the disk.
     pub fn run(&self, wait: bool) -> Result<Bytes> {
         match &self.0 {
-            Source::Cached(parts) => Ok(join(parts)),
+            Location::Cached(parts) => Ok(join(parts)),
             // Opening many files is no work for the runtime's threads.
-            Source::Files(stretch) if !wait && stretch.further.len() > 1 => Err(Fault::Cold),
-            Source::Files(stretch) => stretch.read(wait),
+            Location::Files(stretch) if !wait && stretch.further.len() > 1 => Err(Fault::Cold),
+            Location::Files(stretch) => stretch.read(wait),
         }
     }
 
     /// Like [`Self::run`], but what it brings in from the disk does not push other data out of the page cache.
     pub fn run_in_passing(&self) -> Result<Bytes> {
         let (view, offsets) = match (self.run(false), &self.0) {
-            (Err(Fault::Cold), Source::Files(stretch)) => (&stretch.first, &stretch.offsets),
+            (Err(Fault::Cold), Location::Files(stretch)) => (&stretch.first, &stretch.offsets),
             (outcome, _) => return outcome,
         };
         let batches = self.run(true)?;

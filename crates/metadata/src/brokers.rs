@@ -148,10 +148,10 @@ impl Draft {
         let added = missing(&isr, &old.isr);
         let crippling = isr.len() < topic.min_isr(old) || (dropped.len() > 1 && isr.len() == 1);
         // They still reach the controller, so a leader that loses more followers than it keeps is the likelier culprit.
-        let heirs = self.conditions.unexplained(leader, &dropped);
-        let mut gives_way = crippling && heirs.len() >= isr.len();
+        let successors = self.conditions.unexplained(leader, &dropped);
+        let mut gives_way = crippling && successors.len() >= isr.len();
         when_broken!(SickLeaderGivesWay => gives_way = false);
-        let new_leader = if gives_way { heirs.first().copied() } else { Some(leader) };
+        let new_leader = if gives_way { successors.first().copied() } else { Some(leader) };
         let reason = if gives_way {
             isr = missing(&old.isr, &[leader]);
             format!("broker {leader} could not keep its followers in sync")

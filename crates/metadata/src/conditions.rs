@@ -29,9 +29,9 @@ impl Conditions {
         lost.iter().copied().filter(|follower| !is_explained(*follower)).collect()
     }
 
-    /// Whether `heir` may be made leader by choice. A slow one would truncate what the leader alone has acknowledged.
-    pub fn may_succeed(&self, leader: NodeId, heir: NodeId) -> bool {
-        let is_slow = self.0.get(&leader).is_some_and(|condition| condition.slow.contains(&heir));
-        !is_slow && !self.is_full(heir)
+    /// Whether `successor` may be made leader by choice. A slow one would truncate what the leader alone has acknowledged.
+    pub fn may_succeed(&self, leader: NodeId, successor: NodeId) -> bool {
+        let is_slow = self.0.get(&leader).is_some_and(|condition| condition.slow.contains(&successor));
+        !is_slow && !self.is_full(successor)
     }
 }

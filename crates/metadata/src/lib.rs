@@ -59,7 +59,7 @@ pub struct Policy {
     /// Absent: three, or every broker of a smaller cluster.
     pub default_replication_factor: Option<i32>,
     /// Node settings that every node must agree on, and so are copied into each new topic.
-    pub stamped_configs: BTreeMap<String, String>,
+    pub copied_defaults: BTreeMap<String, String>,
     /// The least number of replicas for the offsets of groups.
     pub offsets_replicas: i32,
     pub transactions_replicas: i32,
@@ -82,7 +82,7 @@ impl Default for Policy {
         Self {
             default_partitions: 1,
             default_replication_factor: None,
-            stamped_configs: BTreeMap::new(),
+            copied_defaults: BTreeMap::new(),
             offsets_replicas: 1,
             transactions_replicas: 1,
             deletes_topics: true,

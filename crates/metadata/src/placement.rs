@@ -16,7 +16,7 @@ struct Slot {
 }
 
 /// The partitions where they will be once running moves end, and the load of the brokers that can take more.
-struct Layout<'a> {
+struct Placement<'a> {
     image: &'a Image,
     slots: Vec<Slot>,
     load: Counts,
@@ -24,7 +24,7 @@ struct Layout<'a> {
     led_elsewhere: Counts,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Placement<'a> {
     /// For new partitions alone.
     fn beside(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
         let load: Counts = brokers.map(|id| (id, image.tally.share(id).replicas)).collect();
@@ -180,7 +180,7 @@ impl<'a> Layout<'a> {
 /// The replicas of `count` new partitions. Fenced brokers are used only where the live ones are too few.
 pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
     let mut layout =
-        Layout::beside(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
+        Placement::beside(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
     let mut own = Counts::new();
     let mut leaders: BTreeMap<_, _> = layout.led_elsewhere.iter().map(|(id, others)| (*id, (0, *others))).collect();
     for slot in 0..count {
@@ -194,7 +194,7 @@ pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
         let replicas = &mut layout.slots[slot].replicas;
         replicas.sort_by_key(|id| leaders.get(id).copied().unwrap_or_default());
         let (led, _) = leaders.entry(replicas[0]).or_default();
-        // Varying the heir spreads a dead broker's leaderships.
+        // Varying the successor spreads a dead broker's leaderships.
         replicas[1..].sort_unstable();
         replicas[1..].rotate_left(*led % (factor - 1).max(1));
         *led += 1;
@@ -206,7 +206,7 @@ pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
 /// The changes that empty draining and `abandoned` brokers and, if asked to, even out the others.
 pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<(PartitionKey, Vec<NodeId>)> {
     let mut layout =
-        Layout::of_all(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
+        Placement::of_all(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
     let draining = |id: &NodeId| image.brokers.get(id).is_some_and(|broker| broker.draining);
     for (slot, (topic, partition)) in image.partitions().enumerate().filter(|(_, (_, state))| state.leader.is_some()) {
         let idle = partition.target.is_empty();
@@ -230,8 +230,8 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
         && image.brokers.values().all(|broker| !broker.fenced || broker.draining || abandoned.contains(&broker.id))
     {
         layout.spread_racks();
-        layout.sparing_coordinators(Layout::even_out_replicas);
-        layout.sparing_coordinators(Layout::even_out_leaders);
+        layout.sparing_coordinators(Placement::even_out_replicas);
+        layout.sparing_coordinators(Placement::even_out_leaders);
     }
     let changed = layout
         .slots

@@ -1,7 +1,7 @@
 //! Settings of brokers and groups that change while the cluster runs.
 
 use crate::setting::Kind;
-use crate::topic_config::{self, STAMPED};
+use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Image, Policy, TopicImage, setting};
 use minikafka_types::api::{AlterSettingsRequest, Event};
 use minikafka_types::format::FormatLevel;
@@ -50,7 +50,7 @@ impl Scope {
         let fixed =
             || error!(InvalidRequest, "{name:?} cannot change while brokers run; topic defaults and throttles can");
         let setting = topic_config::by_node_name(name).ok_or_else(fixed)?;
-        let is_agreed = *self == Self::AllBrokers || !STAMPED.contains(&name);
+        let is_agreed = *self == Self::AllBrokers || !COPIED_DEFAULTS.contains(&name);
         ensure!(is_agreed, InvalidConfig, "all brokers must agree on {name}, so set it for all of them");
         // The code is the one that Kafka gives for brokers.
         setting.check(name, value).map_err(|refusal| error!(InvalidRequest, "{refusal}"))
@@ -82,15 +82,15 @@ impl Image {
 
     /// By the names that topics use, and without those of which each topic holds a copy.
     pub fn topic_defaults(&self, broker: NodeId) -> BTreeMap<String, String> {
-        let settings = topic_config::SETTINGS.iter().filter(|setting| !STAMPED.contains(&setting.name));
+        let settings = topic_config::SETTINGS.iter().filter(|setting| !COPIED_DEFAULTS.contains(&setting.name));
         let given =
             settings.filter_map(|one| Some((one.name.into(), self.broker_setting(broker, one.node_name)?.clone())));
         given.collect()
     }
 
     /// The default that a topic takes a copy of.
-    pub(crate) fn stamp(&self, name: &str, policy: &Policy) -> Option<String> {
-        self.runtime_setting(&Scope::AllBrokers, name).or(policy.stamped_configs.get(name)).cloned()
+    pub(crate) fn default_to_copy(&self, name: &str, policy: &Policy) -> Option<String> {
+        self.runtime_setting(&Scope::AllBrokers, name).or(policy.copied_defaults.get(name)).cloned()
     }
 
     /// The bytes a second at which a move may copy, if an operator has throttled either end of it.
@@ -150,11 +150,11 @@ impl Draft {
             group,
             ..Event::default()
         }]);
-        let changed_stamps: Vec<&str> =
-            STAMPED.into_iter().filter(|name| old.get(*name) != values.get(*name)).collect();
+        let changed_defaults: Vec<&str> =
+            COPIED_DEFAULTS.into_iter().filter(|name| old.get(*name) != values.get(*name)).collect();
         self.put(scope.record(values));
-        for name in changed_stamps {
-            self.stamp_all_topics(name, policy);
+        for name in changed_defaults {
+            self.copy_default_to_all_topics(name, policy);
         }
         Ok(())
     }

@@ -138,7 +138,7 @@ fn neither_a_later_nor_an_impossible_epoch_wins_among_suspects() {
 
 #[test]
 fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is_known_to_be_short() {
-    for (high_watermark, heir) in [(8, Some(2)), (9, None)] {
+    for (high_watermark, successor) in [(8, Some(2)), (9, None)] {
         let mut draft = cluster();
         for id in [3, 2, 1] {
             fence(&mut draft, id);
@@ -158,7 +158,7 @@ fn d2_a_damaged_leader_gives_way_to_a_last_known_eligible_replica_unless_that_is
             &[(KEY, vec![(NodeId(1), damaged), (NodeId(2), LogEnd { end_offset: Offset(8), ..Default::default() })])]
                 .into(),
         );
-        assert_eq!(leader(&draft), heir);
+        assert_eq!(leader(&draft), successor);
     }
 }
 
@@ -428,7 +428,7 @@ fn cancelling_a_move_keeps_a_complete_copy_that_is_out_of_the_isr() {
 fn a_topic_keeps_the_cluster_s_minimum_isr_unless_it_sets_its_own() {
     const KEY_NAME: &str = "min.insync.replicas";
     let setting = |value: &str| std::collections::BTreeMap::from([(KEY_NAME.to_owned(), value.to_owned())]);
-    let policy = Policy { stamped_configs: setting("3"), ..Policy::default() };
+    let policy = Policy { copied_defaults: setting("3"), ..Policy::default() };
     let mut draft = brokers(3, 0);
     draft.found("cluster".into(), FormatLevel::SECOND);
     draft.create_topic(&CreateTopicRequest { name: "t".into(), ..Default::default() }, &policy, KEY.topic_id).unwrap();

@@ -103,7 +103,7 @@ settings! {
 }
 
 /// Elections rest on these, so each topic holds its own copy of the default, on which all nodes then agree.
-pub const STAMPED: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+pub const COPIED_DEFAULTS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
 pub fn find(name: &str) -> Result<&'static Setting> {
     let found = SETTINGS.iter().find(|setting| setting.name == name);

@@ -1,6 +1,6 @@
 //! Creating, changing and deleting topics.
 
-use crate::topic_config::{self, STAMPED};
+use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Image, Policy, TopicConfig, placement};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
@@ -32,7 +32,7 @@ impl Image {
     /// Gives a topic a copy of the default for each of `names` that it has no value for.
     pub(crate) fn inherit(&self, topic: &mut Topic, names: &[&str], policy: &Policy) {
         for name in names.iter().filter(|_| !self.is_internal(&topic.name)) {
-            if let Some(value) = self.stamp(name, policy).filter(|_| !topic.configs.contains_key(*name)) {
+            if let Some(value) = self.default_to_copy(name, policy).filter(|_| !topic.configs.contains_key(*name)) {
                 topic.configs.insert(name.to_string(), value);
                 topic.inherited.push(name.to_string());
             }
@@ -181,7 +181,7 @@ impl Draft {
             mirroring: None,
         };
         TopicConfig::resolve([&topic.configs]).check_together()?;
-        self.image.inherit(&mut topic, &STAMPED, policy);
+        self.image.inherit(&mut topic, &COPIED_DEFAULTS, policy);
         self.put(Change::Topic(topic));
         self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
         self.add_event("topic_created", name, || {
@@ -253,7 +253,7 @@ impl Draft {
     }
 
     /// Renews each topic's copy of a default that has changed.
-    pub(crate) fn stamp_all_topics(&mut self, name: &str, policy: &Policy) {
+    pub(crate) fn copy_default_to_all_topics(&mut self, name: &str, policy: &Policy) {
         for old in self.image.topics.values().map(|topic| topic.record()).collect::<Vec<_>>() {
             let mut topic = old.clone();
             if topic.inherited.extract_if(.., |inherited| inherited == name).count() > 0 {
@@ -290,7 +290,7 @@ impl Draft {
         topic.configs.extend(request.set.clone());
         topic.inherited.retain(|key| !request.set.contains_key(key));
         TopicConfig::resolve([&topic.configs]).check_together()?;
-        let dropped: Vec<&str> = STAMPED.into_iter().filter(|key| old.configs.contains_key(*key)).collect();
+        let dropped: Vec<&str> = COPIED_DEFAULTS.into_iter().filter(|key| old.configs.contains_key(*key)).collect();
         self.image.inherit(&mut topic, &dropped, policy);
         let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));
         let changes = changes.chain(request.unset.iter().map(|key| format!("{key} unset")));

@@ -138,9 +138,12 @@ impl Upkeep {
         let is_led_by_full = |partition: &Partition| partition.leader.is_some_and(|id| draft.conditions.is_full(id));
         for key in draft.image.keys_where(is_led_by_full) {
             let Some((_, Partition { leader: Some(leader), isr, .. })) = draft.image.partition(key) else { continue };
-            let Some(&heir) = isr.iter().find(|heir| draft.conditions.may_succeed(*leader, **heir)) else { continue };
+            let Some(&successor) = isr.iter().find(|successor| draft.conditions.may_succeed(*leader, **successor))
+            else {
+                continue;
+            };
             let reason = format!("the disk of broker {leader} is full");
-            draft.revise(key, &reason, |partition| partition.leader = Some(heir));
+            draft.revise(key, &reason, |partition| partition.leader = Some(successor));
         }
     }
 
@@ -153,16 +156,16 @@ impl Upkeep {
                 continue;
             };
             let live: Vec<NodeId> = partition.eligible.iter().copied().filter(|id| draft.image.is_live(*id)).collect();
-            let heirs = draft.conditions.unexplained(leader, &live);
-            let heir = heirs.iter().copied().min_by_key(|id| self.demoted_until.get(id).copied());
-            let Some(heir) = heir.filter(|_| heirs.len() >= partition.isr.len()) else { continue };
+            let successors = draft.conditions.unexplained(leader, &live);
+            let successor = successors.iter().copied().min_by_key(|id| self.demoted_until.get(id).copied());
+            let Some(successor) = successor.filter(|_| successors.len() >= partition.isr.len()) else { continue };
             let since = before.get(&key).copied().unwrap_or(now);
             if now < since + policy.replica_lag_ms {
                 self.stuck.insert(key, since);
             } else {
                 self.gave_way(leader, now);
                 draft.revise(key, &format!("no replica could catch up with broker {leader}"), |partition| {
-                    partition.isr = vec![heir]
+                    partition.isr = vec![successor]
                 });
             }
         }

@@ -40,7 +40,7 @@ pub enum Outcome {
 }
 
 enum Stage {
-    Surveying(Option<LastBatch>),
+    AwaitingBounds(Option<LastBatch>),
     Comparing(LastBatch),
     Copying,
 }
@@ -79,7 +79,7 @@ impl Copier {
         when_broken!(CompareWithSource => last = None);
         Self {
             newest_timestamp,
-            stage: Stage::Surveying(last),
+            stage: Stage::AwaitingBounds(last),
             epoch,
             end,
             source_start: Offset::ZERO,
@@ -110,14 +110,14 @@ impl Copier {
 
     pub fn next(&self) -> Next {
         match &self.stage {
-            Stage::Surveying(_) => Next::Bounds,
+            Stage::AwaitingBounds(_) => Next::Bounds,
             Stage::Comparing(last) => Next::Fetch(last.header.base_offset.max(self.source_start)),
             Stage::Copying => Next::Fetch(self.end.max(self.source_start)),
         }
     }
 
     pub fn on_bounds(&mut self, bounds: Bounds, held: Held) -> Outcome {
-        let Stage::Surveying(last) = std::mem::replace(&mut self.stage, Stage::Copying) else {
+        let Stage::AwaitingBounds(last) = std::mem::replace(&mut self.stage, Stage::Copying) else {
             return Outcome::Nothing;
         };
         let Bounds { start, high_watermark, .. } = bounds;

@@ -25,7 +25,7 @@ pub use copier::{Copier, Held, Next, Outcome};
 pub use currency::Currency;
 pub use last_batch::LastBatch;
 pub use open::OpenTransactions;
-pub use progress::Progress;
+pub use progress::CopyProgress;
 pub use selection::Selection;
 pub use snapshot::Snapshot;
 pub use source::*;

@@ -1,6 +1,6 @@
 //! What has to change here, for topics and groups to be as they are at the source.
 
-use crate::{Layout, Selection, SourceSetting, SourceTopic, settings};
+use crate::{Selection, SourceMetadata, SourceSetting, SourceTopic, settings};
 use minikafka_metadata::{Image, check_topic_name, mirrors::Tied};
 use minikafka_types::api::GroupOffset;
 use minikafka_types::internal::{Mirror, MirrorPlan, PlannedTopic};
@@ -14,7 +14,7 @@ pub type Settings = BTreeMap<String, Result<Vec<SourceSetting>>>;
 pub type Ends = BTreeMap<String, Vec<Offset>>;
 
 /// The topics of the source that the mirror is to copy. Like all names here, they are those of the copies.
-pub fn wanted(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+pub fn wanted(image: &Image, mirror: &Mirror, layout: &SourceMetadata, selection: &Selection) -> Vec<String> {
     let is_wanted = |name: &String, topic: &SourceTopic| match image.tied_topic(&mirror.name, name) {
         Some(tied) => !tied.mirroring.is_promoted(),
         None => {
@@ -29,7 +29,7 @@ pub fn wanted(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selec
 }
 
 /// The topics that the mirror names, and that neither side has.
-pub fn absent(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+pub fn absent(image: &Image, mirror: &Mirror, layout: &SourceMetadata, selection: &Selection) -> Vec<String> {
     let is_absent = |name: &String| {
         let copy = format!("{}{name}", mirror.prefix);
         !layout.topics.contains_key(&copy)
@@ -85,7 +85,7 @@ fn is_news(planned: &PlannedTopic, image: &Image, mirror: &Mirror) -> bool {
 }
 
 /// Only the differences. A topic of which the source cannot tell at the moment is left as it is.
-pub fn topics(image: &Image, mirror: &Mirror, layout: &Layout, settings: &Settings) -> MirrorPlan {
+pub fn topics(image: &Image, mirror: &Mirror, layout: &SourceMetadata, settings: &Settings) -> MirrorPlan {
     let mut topics = Vec::new();
     for (name, settings) in settings {
         let is_passing = settings.as_ref().is_err_and(|error| error.code.is_retriable());
@@ -108,17 +108,17 @@ pub fn topics(image: &Image, mirror: &Mirror, layout: &Layout, settings: &Settin
 }
 
 /// Whether the source still has the topic that was copied.
-pub fn is_same_topic(Tied { topic, mirroring }: Tied, layout: &Layout) -> bool {
+pub fn is_same_topic(Tied { topic, mirroring }: Tied, layout: &SourceMetadata) -> bool {
     layout.topics.get(&topic.name).is_some_and(|source| source.has_id(&mirroring.source_id))
 }
 
 /// Whether an offset in the source's topic still means the same record here.
-pub fn shares_offsets(tied: Tied, layout: &Layout) -> bool {
+pub fn shares_offsets(tied: Tied, layout: &SourceMetadata) -> bool {
     is_same_topic(tied, layout) && tied.mirroring.divergences.is_empty()
 }
 
 /// The topics that the source has made, or made anew, since their promotion.
-pub fn late_topics(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+pub fn late_topics(image: &Image, mirror: &Mirror, layout: &SourceMetadata, selection: &Selection) -> Vec<String> {
     let promoted = image.topics_tied_to(&mirror.name).filter(|tied| tied.mirroring.is_promoted());
     let made_anew =
         promoted.filter(|tied| layout.topics.contains_key(&tied.topic.name) && !is_same_topic(*tied, layout));
@@ -130,7 +130,7 @@ pub fn late_topics(image: &Image, mirror: &Mirror, layout: &Layout, selection: &
 }
 
 /// The topics whose copies must catch up before offsets follow. One that will never be copied is named elsewhere.
-pub fn outputs(image: &Image, mirror: &Mirror, layout: &Layout, selection: &Selection) -> Vec<String> {
+pub fn outputs(image: &Image, mirror: &Mirror, layout: &SourceMetadata, selection: &Selection) -> Vec<String> {
     let mut topics = wanted(image, mirror, layout, selection);
     topics.retain(|name| image.tied_topic(&mirror.name, name).is_none() && !mirror.refused.contains_key(name));
     if mirror.promoted && mirror.accepts_late {

@@ -6,7 +6,7 @@ use minikafka_types::{Millis, Offset};
 const CURRENT_MS: Millis = 2000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
+pub struct CopyProgress {
     pub source_end: Option<Offset>,
     /// Why the last attempt failed.
     pub trouble: String,
@@ -16,7 +16,7 @@ pub struct Progress {
     newest_timestamp: Option<i64>,
 }
 
-impl Progress {
+impl CopyProgress {
     pub fn on_heard(&mut self, copier: &crate::Copier, now: Millis) {
         self.trouble.clear();
         self.source_end = copier.source_end.or(self.source_end);

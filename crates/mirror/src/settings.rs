@@ -1,7 +1,7 @@
 //! From the settings of a topic at the source to those of its copy.
 
 use crate::{Origin, SourceSetting};
-use minikafka_metadata::topic_config::{self, STAMPED};
+use minikafka_metadata::topic_config::{self, COPIED_DEFAULTS};
 use minikafka_types::{Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ fn is_copied(SourceSetting { name, origin, .. }: &SourceSetting) -> bool {
         _ if KEEPING.contains(&name) || VISIBLE.contains(&name) => true,
         Origin::Own => topic_config::find(name).is_ok(),
         // How safe a write is here is this cluster's to say, unless the topic does.
-        Origin::Broker => !STAMPED.contains(&name) && topic_config::find(name).is_ok(),
+        Origin::Broker => !COPIED_DEFAULTS.contains(&name) && topic_config::find(name).is_ok(),
         Origin::BuiltIn => false,
     }
 }

@@ -6,7 +6,7 @@ use minikafka_types::{Offset, Result, ensure, error};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Layout {
+pub struct SourceMetadata {
     pub cluster_id: String,
     /// The addresses of the live ones.
     pub brokers: BTreeMap<i32, String>,
@@ -50,7 +50,7 @@ impl SourceTopic {
     }
 }
 
-impl Layout {
+impl SourceMetadata {
     /// Adds what another broker knows, since either may be cut off from its cluster.
     pub fn merge(&mut self, other: Self) {
         self.brokers.extend(other.brokers);

@@ -2,9 +2,9 @@
 
 use crate::metrics::{Label, label, process, register_counted};
 use crate::{caller::Caller, node::Node};
+use minikafka_inspect::lag::{self, GroupLag};
+use minikafka_inspect::{Figure, words::from_metadata};
 use minikafka_runtime::{now_ms, within};
-use minikafka_survey::lag::{self, GroupLag};
-use minikafka_survey::{Figure, words::from_metadata};
 use minikafka_types::api::*;
 use minikafka_types::{Millis, Result, error};
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};

@@ -67,14 +67,14 @@ fn decoded<M: Message + Default>(value: Option<&Vec<u8>>) -> M {
 
 /// How far a voter has come. In this order, none of them goes back in a way that anyone relies on.
 #[derive(PartialEq, PartialOrd)]
-struct Progress {
+struct VoterPosition {
     term: u64,
     last_entry_term: u64,
     last_entry_index: u64,
     knows_leader: bool,
 }
 
-impl Progress {
+impl VoterPosition {
     fn of(contents: &Contents) -> Self {
         let vote: RaftVote = decoded(contents.get(VOTE_KEY));
         let entry = contents.iter().rfind(|(key, _)| key.starts_with(ENTRY_PREFIX)).map(|(_, value)| value);
@@ -100,7 +100,7 @@ fn left_by_level_1(dir: &Path, journalled: Option<&Contents>) -> io::Result<Opti
     }
     let Some(journalled) = journalled else { return read_sled(dir).map(|left| (!left.is_empty()).then_some(left)) };
     // The journal is always written first, so only that release can have put sled ahead of it.
-    Ok(read_sled(dir).ok().filter(|left| Progress::of(left) > Progress::of(journalled)))
+    Ok(read_sled(dir).ok().filter(|left| VoterPosition::of(left) > VoterPosition::of(journalled)))
 }
 
 fn fresh_contents() -> Contents {

@@ -2,7 +2,6 @@
 
 use crate::{Admission, Beginning, Epochs, Producers, Transactions};
 use minikafka_types::batch::Header;
-use minikafka_types::guards::Guard;
 use minikafka_types::internal::{AbortedRange, LogSummary, ProducerIdAndEpoch};
 use minikafka_types::transaction::{Gate, Marker, Outcome};
 use minikafka_types::when_broken;
@@ -78,8 +77,8 @@ impl DerivedState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use minikafka_types::guards::proven_by;
-    use minikafka_types::internal::Stamp;
+    use minikafka_types::guards::{Guard, proven_by};
+    use minikafka_types::internal::FencingToken;
     use minikafka_types::{Code, LeaderEpoch};
 
     const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 0 };
@@ -137,7 +136,7 @@ mod tests {
         proven_by(Guard::FenceAtPartition, "left: Ok(Duplicate", || {
             let mut state = with_open_transaction();
             let mut gate = Gate::default();
-            gate.on_enlisted(PRODUCER, Stamp::default());
+            gate.on_enlisted(PRODUCER, FencingToken::default());
             abort(&mut state, 11, 1);
             assert_eq!(admitted(&state, 0, &gate), Err(Code::InvalidProducerEpoch));
             assert_eq!(admitted(&state, 1, &gate), Err(Code::InvalidProducerEpoch));
@@ -150,10 +149,10 @@ mod tests {
             let mut state = with_open_transaction();
             let mut gate = Gate::default();
             abort(&mut state, 11, 0);
-            gate.on_ended(7, Stamp::default());
-            gate.on_enlisted(PRODUCER, Stamp::default());
+            gate.on_ended(7, FencingToken::default());
+            gate.on_enlisted(PRODUCER, FencingToken::default());
             assert_eq!(admitted(&state, 1, &gate), Err(Code::InvalidTxnState));
-            gate.on_enlisted(PRODUCER, Stamp { number: 1, ..Stamp::default() });
+            gate.on_enlisted(PRODUCER, FencingToken { number: 1, ..FencingToken::default() });
             assert_eq!(admitted(&state, 1, &gate), Ok(Admission::New));
         });
     }

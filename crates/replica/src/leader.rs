@@ -2,7 +2,6 @@
 
 use crate::LogView;
 use crate::cursor::{Carrying, Cursor, Sending, Stream, Traffic};
-use minikafka_types::guards::Guard;
 use minikafka_types::internal::*;
 use minikafka_types::when_broken;
 use minikafka_types::{BrokerEpoch, Millis, NodeId, Offset};
@@ -14,14 +13,14 @@ pub struct Leader {
     min_isr: usize,
     /// The end of the log when this epoch began.
     epoch_start: Offset,
-    followers: Vec<Progress>,
+    followers: Vec<FollowerState>,
     cursors: Vec<Cursor>,
     /// Sent or about to be. Only a new partition epoch ends it, since a lost answer proves nothing.
     pending: Option<IsrChange>,
 }
 
 /// How far one follower has come.
-struct Progress {
+struct FollowerState {
     id: NodeId,
     broker_epoch: BrokerEpoch,
     position: Option<ReplicaPosition>,
@@ -46,7 +45,7 @@ pub struct PositionEffects {
     pub review: bool,
 }
 
-impl Progress {
+impl FollowerState {
     fn is_behind_for(&self, span: Millis, now: Millis) -> bool {
         self.behind.is_some_and(|behind| now >= behind.since + span)
     }
@@ -87,7 +86,7 @@ impl Leader {
         self.followers.retain(|follower| state.replicas.contains(&follower.id));
         for &id in state.replicas.iter().filter(|id| **id != self.id) {
             match self.followers.iter_mut().find(|follower| follower.id == id) {
-                None => self.followers.push(Progress {
+                None => self.followers.push(FollowerState {
                     id,
                     broker_epoch: BrokerEpoch::default(),
                     position: None,
@@ -180,7 +179,7 @@ impl Leader {
     }
 
     /// The followers that the controller may count as in sync.
-    fn counted(&self) -> impl Iterator<Item = &Progress> {
+    fn counted(&self) -> impl Iterator<Item = &FollowerState> {
         self.followers.iter().filter(|follower| {
             let proposed =
                 self.pending.as_ref().map(|pending| pending.isr.iter().any(|member| member.id == follower.id));
@@ -193,7 +192,7 @@ impl Leader {
     /// The offset up to which everything is now committed, given how far the leader's own log is safe.
     pub fn committed(&self, own_safe_offset: Offset) -> Option<Offset> {
         when_broken!(AckAfterReplication => return self.has_min_isr().then_some(own_safe_offset));
-        self.has_min_isr().then(|| self.counted().map(Progress::safe_offset).fold(own_safe_offset, Offset::min))
+        self.has_min_isr().then(|| self.counted().map(FollowerState::safe_offset).fold(own_safe_offset, Offset::min))
     }
 
     /// Earlier leaders may have acknowledged anything before this.
@@ -214,7 +213,7 @@ impl Leader {
 
     /// How far every replica, in sync or not, is known to be compacted.
     pub fn all_compacted_to(&self, own: Offset) -> Offset {
-        let of_follower = |follower: &Progress| follower.position.map_or(Offset::ZERO, |at| at.compacted_to);
+        let of_follower = |follower: &FollowerState| follower.position.map_or(Offset::ZERO, |at| at.compacted_to);
         self.followers.iter().map(of_follower).fold(own, Offset::min)
     }
 
@@ -249,11 +248,11 @@ impl Leader {
         self.in_sync().filter(move |follower| follower.is_behind_for(span, now)).map(|follower| follower.id)
     }
 
-    fn in_sync(&self) -> impl Iterator<Item = &Progress> {
+    fn in_sync(&self) -> impl Iterator<Item = &FollowerState> {
         self.followers.iter().filter(|follower| self.state.isr.contains(&follower.id))
     }
 
-    fn may_join(&self, follower: &Progress, high_watermark: Offset, peer: Peer) -> bool {
+    fn may_join(&self, follower: &FollowerState, high_watermark: Offset, peer: Peer) -> bool {
         let mut floor = high_watermark.max(self.epoch_start);
         when_broken!(JoinAtEpochStart => floor = high_watermark);
         let current = follower.position.is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
@@ -269,7 +268,7 @@ impl Leader {
         peer: impl Fn(NodeId) -> Peer,
     ) -> Vec<NodeId> {
         // One that is dropped for being slow may still be at the high watermark, and must not come straight back.
-        let belongs = |follower: &&Progress| {
+        let belongs = |follower: &&FollowerState| {
             let is_member = self.state.isr.contains(&follower.id);
             !follower.is_behind_for(max_lag, now)
                 && (is_member || self.may_join(follower, high_watermark, peer(follower.id)))
@@ -279,8 +278,8 @@ impl Leader {
         // Dropping a slow follower that the minimum needs would commit nothing sooner. And the controller takes that,
         // like the loss of all of several followers at once, for a sign that the leader is cut off.
         let needed = self.min_isr.saturating_sub(1).max(usize::from(self.state.isr.len() > 2));
-        let is_slow = |follower: &&Progress| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
-        let mut slow: Vec<&Progress> = self.in_sync().filter(is_slow).collect();
+        let is_slow = |follower: &&FollowerState| follower.is_behind_for(max_lag, now) && peer(follower.id).is_copying;
+        let mut slow: Vec<&FollowerState> = self.in_sync().filter(is_slow).collect();
         slow.sort_by_key(|follower| follower.safe_offset());
         when_broken!(KeepSlowFollowers => slow.clear());
         while wanted.len() < needed
@@ -302,7 +301,7 @@ impl Leader {
         if self.pending.is_none() {
             let wanted = self.wanted(high_watermark, max_lag, now, &peer);
             let is_placed =
-                |follower: &Progress| wanted.contains(&follower.id) == self.state.isr.contains(&follower.id);
+                |follower: &FollowerState| wanted.contains(&follower.id) == self.state.isr.contains(&follower.id);
             if self.followers.iter().all(is_placed) {
                 return None;
             }
@@ -319,7 +318,7 @@ impl Leader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use minikafka_types::guards::proven_by;
+    use minikafka_types::guards::{Guard, proven_by};
 
     /// Broker 1 takes over at offset 10.
     fn leader(isr: &[i32]) -> Leader {

@@ -46,12 +46,12 @@ struct Oversized {
 struct Message {
     chunks: Vec<ReplicaChunk>,
     bytes: usize,
-    source: Source,
+    source: NextPartition,
 }
 
 /// Where a message takes its next partition from. None gets two places in one pass over the backlog.
 #[derive(Default)]
-enum Source {
+enum NextPartition {
     BacklogBeforeTurn {
         places: usize,
     },
@@ -108,7 +108,7 @@ impl Outbox {
         }
         self.backlog_goes_first = !self.backlog_goes_first;
         let places = if self.backlog_goes_first { self.backlog.order.len() } else { 0 };
-        self.message.source = Source::BacklogBeforeTurn { places };
+        self.message.source = NextPartition::BacklogBeforeTurn { places };
     }
 
     /// The partition to ask for a chunk now. Absent once the message is ready.
@@ -127,18 +127,18 @@ impl Outbox {
     fn next_in_line(&mut self) -> Option<PartitionKey> {
         loop {
             match &mut self.message.source {
-                Source::BacklogBeforeTurn { places: 0 } => self.message.source = Source::Turn,
-                Source::BacklogAfterTurn { places: 0 } => return None,
-                Source::BacklogBeforeTurn { places } | Source::BacklogAfterTurn { places } => {
+                NextPartition::BacklogBeforeTurn { places: 0 } => self.message.source = NextPartition::Turn,
+                NextPartition::BacklogAfterTurn { places: 0 } => return None,
+                NextPartition::BacklogBeforeTurn { places } | NextPartition::BacklogAfterTurn { places } => {
                     *places -= 1;
                     return self.backlog.pop();
                 }
-                Source::Turn => match self.turn.pop_first() {
+                NextPartition::Turn => match self.turn.pop_first() {
                     Some(key) if self.backlog.members.contains(&key) => {}
                     Some(key) => return Some(key),
                     None => {
                         let places = if self.message.bytes == 0 { self.backlog.order.len() } else { 0 };
-                        self.message.source = Source::BacklogAfterTurn { places };
+                        self.message.source = NextPartition::BacklogAfterTurn { places };
                     }
                 },
             }

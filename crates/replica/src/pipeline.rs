@@ -5,7 +5,6 @@
 //! that second one would put the two out of order.
 
 use minikafka_types::batch::Header;
-use minikafka_types::guards::Guard;
 use minikafka_types::when_broken;
 use std::collections::BTreeSet;
 
@@ -66,7 +65,7 @@ impl Pipeline {
 
 #[test]
 fn r10_a_second_batch_does_not_overtake_a_first_that_was_refused() {
-    minikafka_types::guards::proven_by(Guard::AwaitFirstBatch, "left: Anywhere", || {
+    minikafka_types::guards::proven_by(minikafka_types::guards::Guard::AwaitFirstBatch, "left: Anywhere", || {
         let batch = |base_sequence| Header { producer_id: 7, base_sequence, ..Header::default() };
         let mut pipeline = Pipeline::default();
         pipeline.on_refused(&batch(40), "t", 0);

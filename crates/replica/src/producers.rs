@@ -2,7 +2,6 @@
 
 use crate::Beginning;
 use minikafka_types::batch::Header;
-use minikafka_types::guards::Guard;
 use minikafka_types::internal::{ProducerBatch, ProducerHistory, ProducerIdAndEpoch};
 use minikafka_types::transaction::Marker;
 use minikafka_types::when_broken;
@@ -93,7 +92,7 @@ impl Producers {
         self.by_id.get(&id)?.coordinator_epoch
     }
 
-    /// Refuses a marker whose coordinator has an heir that has written here.
+    /// Refuses a marker whose coordinator has a successor that has written here.
     pub fn check_coordinator(&self, id: i64, epoch: LeaderEpoch) -> Result<()> {
         let latest = self.coordinator_epoch(id).unwrap_or(epoch);
         when_broken!(FenceOldCoordinator => return Ok(()));
@@ -179,7 +178,7 @@ impl Producers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use minikafka_types::{Code, guards::proven_by};
+    use minikafka_types::{Code, guards::Guard, guards::proven_by};
 
     fn batch(producer_epoch: i16, base_sequence: i32, base_offset: i64) -> Header {
         Header {

@@ -20,12 +20,12 @@ pub enum ClientAuth {
 pub struct Acceptor {
     files: Tls,
     client_auth: ClientAuth,
-    loaded: Mutex<(Stamps, TlsAcceptor)>,
+    loaded: Mutex<(ModificationTimes, TlsAcceptor)>,
 }
 
-type Stamps = [Option<SystemTime>; 2];
+type ModificationTimes = [Option<SystemTime>; 2];
 
-fn stamps(files: &Tls) -> Stamps {
+fn modification_times(files: &Tls) -> ModificationTimes {
     [&files.certificate, &files.authorities].map(|path| path.as_ref()?.metadata().ok()?.modified().ok())
 }
 
@@ -55,11 +55,11 @@ fn load(files: &Tls, client_auth: ClientAuth) -> Result<TlsAcceptor> {
 
 impl Acceptor {
     pub fn new(files: Tls, client_auth: ClientAuth) -> Result<Self> {
-        Ok(Self { loaded: Mutex::new((stamps(&files), load(&files, client_auth)?)), files, client_auth })
+        Ok(Self { loaded: Mutex::new((modification_times(&files), load(&files, client_auth)?)), files, client_auth })
     }
 
     fn current(&self) -> TlsAcceptor {
-        let now = stamps(&self.files);
+        let now = modification_times(&self.files);
         let (known, acceptor) = &mut *self.loaded.lock();
         if std::mem::replace(known, now) != now {
             match load(&self.files, self.client_auth) {

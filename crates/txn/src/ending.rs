@@ -119,7 +119,7 @@ impl Coordinator {
     /// Every partition has committed its marker.
     pub fn complete(&mut self, decision: &Decision, now: Now) {
         let id = &decision.transactional_id;
-        let is_meant = |known: &&StoredTransaction| known.state.is_decided() && known.number == decision.stamp.number;
+        let is_meant = |known: &&StoredTransaction| known.state.is_decided() && known.number == decision.token.number;
         let Some(decided) = self.by_id.get(id).filter(is_meant).cloned() else { return };
         let state = if decided.state == PrepareCommit { CompleteCommit } else { CompleteAbort };
         self.store(id, StoredTransaction { state, partitions: Vec::new(), marked_as: None, ..decided }, now);

@@ -15,8 +15,7 @@ mod timers;
 pub use minikafka_types::coordinator::Now;
 
 use minikafka_types::api::{Record, TransactionState};
-use minikafka_types::guards::Guard;
-use minikafka_types::internal::{PartitionKey, ProducerIdAndEpoch, Stamp, StoredTransaction};
+use minikafka_types::internal::{FencingToken, PartitionKey, ProducerIdAndEpoch, StoredTransaction};
 use minikafka_types::transaction::Outcome;
 use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Millis, Result, Typed, ensure, error};
@@ -58,7 +57,7 @@ pub struct Decision {
     pub transactional_id: String,
     pub producer: ProducerIdAndEpoch,
     pub outcome: Outcome,
-    pub stamp: Stamp,
+    pub token: FencingToken,
     pub partitions: Vec<PartitionKey>,
 }
 
@@ -128,8 +127,8 @@ impl Coordinator {
         self.write("", None);
     }
 
-    fn stamp_of(&self, transaction: &StoredTransaction) -> Stamp {
-        Stamp { coordinator_epoch: self.epoch, number: transaction.number }
+    fn token_of(&self, transaction: &StoredTransaction) -> FencingToken {
+        FencingToken { coordinator_epoch: self.epoch, number: transaction.number }
     }
 
     fn decision_of(&self, transactional_id: String) -> Option<Decision> {
@@ -138,7 +137,7 @@ impl Coordinator {
             transactional_id,
             producer: transaction.marked_as?,
             outcome: Outcome::of_commit_flag(transaction.state == TransactionState::PrepareCommit),
-            stamp: self.stamp_of(transaction),
+            token: self.token_of(transaction),
             partitions: transaction.partitions.clone(),
         })
     }

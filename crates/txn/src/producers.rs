@@ -2,7 +2,7 @@
 
 use crate::{Coordinator, Now, Progress, check_id};
 use minikafka_types::api::TransactionState;
-use minikafka_types::internal::{Enlist, ProducerIdAndEpoch, Stamp, StoredTransaction};
+use minikafka_types::internal::{Enlist, FencingToken, ProducerIdAndEpoch, StoredTransaction};
 use minikafka_types::when_broken;
 use minikafka_types::{Error, Millis, Result, ensure, error};
 
@@ -94,7 +94,7 @@ impl Coordinator {
     }
 
     /// Adds partitions to the producer's transaction, which this may begin, or finds that they are in it.
-    pub fn enlist(&mut self, request: &Enlist, now: Now) -> Result<Progress<Stamp>> {
+    pub fn enlist(&mut self, request: &Enlist, now: Now) -> Result<Progress<FencingToken>> {
         let id = &request.transactional_id;
         check_id(id)?;
         let old = self.held_by(id, request.producer)?;
@@ -109,7 +109,7 @@ impl Coordinator {
             "the partition was not added to the transaction of {id:?}, or that has ended"
         );
         if has_all {
-            return Ok(Progress::Done(self.stamp_of(old)));
+            return Ok(Progress::Done(self.token_of(old)));
         }
 
         let mut transaction = old.clone();
@@ -128,9 +128,9 @@ impl Coordinator {
             PolicyViolation,
             "a transaction has at most the {max} partitions that transaction.max.partitions allows"
         );
-        let stamp = self.stamp_of(&transaction);
+        let token = self.token_of(&transaction);
         self.store(id, transaction, now);
-        Ok(Progress::Done(stamp))
+        Ok(Progress::Done(token))
     }
 
     /// Forgets an id at its producer's wish. One that is not known has been forgotten already.

@@ -1,6 +1,6 @@
 use crate::*;
 use minikafka_types::api::TransactionState::*;
-use minikafka_types::guards::proven_by;
+use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::Enlist;
 use minikafka_types::transaction::{Outcome::*, Protocol};
 use minikafka_types::{Code, TopicId};
@@ -52,7 +52,7 @@ impl Bench {
         done(self.init_as("a", None))
     }
 
-    fn add(&mut self, producer: ProducerIdAndEpoch, index: i32) -> Answer<Stamp> {
+    fn add(&mut self, producer: ProducerIdAndEpoch, index: i32) -> Answer<FencingToken> {
         self.call(|coordinator, now| coordinator.enlist(&enlisting(producer, index), now))
     }
 
@@ -112,14 +112,14 @@ fn done<T: std::fmt::Debug>(answer: Answer<T>) -> T {
 }
 
 #[test]
-fn t1_an_heir_aborts_what_the_zombie_left_and_the_zombie_can_do_nothing_more() {
+fn t1_a_successor_aborts_what_the_zombie_left_and_the_zombie_can_do_nothing_more() {
     proven_by(Guard::FenceAtCoordinator, "left: Ok(Done", || {
         let (mut bench, zombie) = Bench::open();
         assert_eq!(bench.init_as("a", None), Ok(Progress::AwaitsMarkers));
         let [decision] = &bench.write_markers()[..] else { panic!() };
         assert_eq!((decision.outcome, decision.producer.epoch), (Abort, zombie.epoch + 1));
-        let heir = bench.init();
-        done(bench.add(heir, 0));
+        let successor = bench.init();
+        done(bench.add(successor, 0));
         assert_eq!(bench.add(zombie, 1), Err(Code::ProducerFenced));
         assert_eq!(bench.end(zombie, Commit), Err(Code::ProducerFenced));
         assert_eq!(bench.init_as("a", Some(zombie)), Err(Code::ProducerFenced));
@@ -156,13 +156,13 @@ fn t3_a_delayed_end_does_not_end_the_next_transaction() {
 }
 
 #[test]
-fn t4_an_heir_finishes_the_same_decision_under_a_later_stamp() {
+fn t4_a_successor_finishes_the_same_decision_under_a_later_token() {
     proven_by(Guard::ResumeDecisions, "left: []", || {
         let (mut bench, producer) = Bench::open();
         done(bench.end(producer, Commit));
         let mut decision = bench.decisions[0].clone();
         bench.fail_over();
-        decision.stamp.coordinator_epoch = LeaderEpoch(1);
+        decision.token.coordinator_epoch = LeaderEpoch(1);
         assert_eq!(bench.write_markers(), [decision]);
         bench.fail_over();
         assert_eq!((bench.state(), bench.decisions.len()), (Some(CompleteCommit), 0));

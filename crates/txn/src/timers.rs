@@ -7,7 +7,7 @@ use minikafka_types::internal::StoredTransaction;
 use minikafka_types::when_broken;
 
 impl Coordinator {
-    /// A deadline is set once, on the monotonic clock. Only an heir has to trust the wall clock for the time so far.
+    /// A deadline is set once, on the monotonic clock. Only a successor has to trust the wall clock for the time so far.
     pub(crate) fn keep_deadline(&mut self, id: &str, transaction: Option<&StoredTransaction>, now: Now) {
         let Some(open) = transaction.filter(|transaction| transaction.state == TransactionState::Ongoing) else {
             self.deadlines.remove(id);

@@ -3,7 +3,7 @@
 use crate::api::{ProducerIdentity, Record, TransactionState};
 use crate::batch::{self, Header};
 use crate::compression::Compression;
-use crate::internal::{AbortedRange, ProducerIdAndEpoch, Stamp};
+use crate::internal::{AbortedRange, FencingToken, ProducerIdAndEpoch};
 use crate::when_broken;
 use crate::{LeaderEpoch, Offset, Result, ensure, error, records};
 use bytes::{Buf, Bytes};
@@ -79,13 +79,13 @@ impl TransactionState {
     }
 }
 
-impl Ord for Stamp {
+impl Ord for FencingToken {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.coordinator_epoch, self.number).cmp(&(other.coordinator_epoch, other.number))
     }
 }
 
-impl PartialOrd for Stamp {
+impl PartialOrd for FencingToken {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -181,7 +181,7 @@ impl Aborted {
 /// What a leader has heard from coordinators of each producer's latest transaction.
 ///
 /// A write opens a transaction only once the coordinator has confirmed it. That answer can be overtaken by the marker,
-/// and a marker by its own retry, so the stamps decide.
+/// and a marker by its own retry, so the tokens decide.
 #[derive(Default)]
 pub struct Gate {
     by_producer: BTreeMap<i64, Heard>,
@@ -190,7 +190,7 @@ pub struct Gate {
 
 #[derive(Clone, Copy)]
 struct Heard {
-    stamp: Stamp,
+    token: FencingToken,
     /// Absent once it has ended.
     open_epoch: Option<i32>,
     /// The gate's count at the time.
@@ -198,9 +198,9 @@ struct Heard {
 }
 
 impl Gate {
-    fn note(&mut self, producer_id: i64, stamp: Stamp, open_epoch: Option<i32>) {
+    fn note(&mut self, producer_id: i64, token: FencingToken, open_epoch: Option<i32>) {
         self.count += 1;
-        self.by_producer.insert(producer_id, Heard { stamp, open_epoch, order: self.count });
+        self.by_producer.insert(producer_id, Heard { token, open_epoch, order: self.count });
         if self.by_producer.len() > MAX_GATE_ENTRIES {
             let oldest_kept = self.count - MAX_GATE_ENTRIES as u64 / 2;
             self.by_producer.retain(|_, heard| heard.order >= oldest_kept);
@@ -208,21 +208,21 @@ impl Gate {
     }
 
     /// The coordinator has said that this partition is in the producer's transaction.
-    pub fn on_enlisted(&mut self, producer: ProducerIdAndEpoch, stamp: Stamp) {
-        if self.by_producer.get(&producer.id).is_none_or(|heard| heard.stamp < stamp) {
-            self.note(producer.id, stamp, Some(producer.epoch));
+    pub fn on_enlisted(&mut self, producer: ProducerIdAndEpoch, token: FencingToken) {
+        if self.by_producer.get(&producer.id).is_none_or(|heard| heard.token < token) {
+            self.note(producer.id, token, Some(producer.epoch));
         }
     }
 
-    pub fn on_ended(&mut self, producer_id: i64, stamp: Stamp) {
-        let latest = self.by_producer.get(&producer_id).map_or(stamp, |heard| heard.stamp.max(stamp));
+    pub fn on_ended(&mut self, producer_id: i64, token: FencingToken) {
+        let latest = self.by_producer.get(&producer_id).map_or(token, |heard| heard.token.max(token));
         self.note(producer_id, latest, None);
     }
 
     /// Whether a marker has been here before, or one of a later transaction.
-    pub fn is_repeat(&self, producer_id: i64, stamp: Stamp) -> bool {
+    pub fn is_repeat(&self, producer_id: i64, token: FencingToken) -> bool {
         when_broken!(DropRepeatedMarker => return false);
-        let is_past = |heard: &Heard| heard.stamp > stamp || (heard.stamp == stamp && heard.open_epoch.is_none());
+        let is_past = |heard: &Heard| heard.token > token || (heard.token == token && heard.open_epoch.is_none());
         self.by_producer.get(&producer_id).is_some_and(is_past)
     }
 
@@ -259,7 +259,7 @@ mod tests {
     fn the_gate_is_bounded_and_keeps_the_latest() {
         let mut gate = Gate::default();
         for id in 0..50_000 {
-            gate.on_enlisted(ProducerIdAndEpoch { id, ..PRODUCER }, Stamp::default());
+            gate.on_enlisted(ProducerIdAndEpoch { id, ..PRODUCER }, FencingToken::default());
         }
         assert!(gate.by_producer.len() <= MAX_GATE_ENTRIES);
         assert_eq!(gate.check(ProducerIdAndEpoch { id: 45_000, ..PRODUCER }), Ok(()));

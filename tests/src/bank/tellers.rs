@@ -70,8 +70,8 @@ impl Teller {
             let (first, rest) = writes.split_at(1 + random() as usize % 3);
             send(&mut producer, first).await?;
             if one_in(12) {
-                let heir = self.client.transactional_producer(&self.id(), options()).await?;
-                let mut zombie = std::mem::replace(&mut producer, heir);
+                let successor = self.client.transactional_producer(&self.id(), options()).await?;
+                let mut zombie = std::mem::replace(&mut producer, successor);
                 let _ = send(&mut zombie, rest).await;
                 let committed = zombie.commit().await.is_ok();
                 self.books.lock().complaints.extend(committed.then(|| format!("a zombie committed {transfer:?}")));

@@ -199,7 +199,7 @@ fn beginning(script: &mut Script, topic: &Topic) {
         })
     });
     script.case("a new transactional id", |script, _| init(&text(&script.fresh_name()).into()));
-    script.case("an heir", |script, _| init(&Writer::new(script, topic).id));
+    script.case("a successor", |script, _| init(&Writer::new(script, topic).id));
     for timeout in [0, -5, 900_001] {
         script.case(&format!("a timeout of {timeout}"), |_, _| {
             init(&text("t").into()).with_transaction_timeout_ms(timeout)

@@ -66,7 +66,7 @@ fn source_setting(setting: SettingValue) -> SourceSetting {
 
 #[async_trait]
 impl SourceBroker for Session {
-    async fn layout(&mut self) -> Result<Layout> {
+    async fn layout(&mut self) -> Result<SourceMetadata> {
         let MetadataResponse { cluster_id, brokers, topics, .. } = self.call(MetadataRequest::default()).await?;
         let described = |topic: TopicInfo| {
             let leaders = topic
@@ -80,7 +80,7 @@ impl SourceBroker for Session {
             )
         };
         let brokers = brokers.into_iter().map(|broker| (broker.id, broker.address)).collect();
-        Ok(Layout { cluster_id, brokers, topics: topics.into_iter().map(described).collect() })
+        Ok(SourceMetadata { cluster_id, brokers, topics: topics.into_iter().map(described).collect() })
     }
 
     async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {

@@ -151,7 +151,7 @@ impl Standby {
         until(120_000, async || (self.offset_here().await > 0).then_some(()).ok_or("no offset follows".to_owned()))
             .await;
 
-        // A large batch keeps a throttled mirror from fetching, while its steward goes on.
+        // A large batch keeps a throttled mirror from fetching, while its mirror coordinator goes on.
         let throttle = AlterMirrorRequest { name: "m".into(), bytes_per_second: Some(1024), ..Default::default() };
         self.here.call(throttle).await.unwrap();
         let ballast = Record { value: Some(vec![0; self.draw(0..40_000) as usize].into()), ..Record::default() };

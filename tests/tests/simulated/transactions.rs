@@ -3,7 +3,7 @@ use minikafka_client::{Code, ConsumerOptions, TransactionOptions, TransactionalP
 use minikafka_node::{Enlisting, Named, Node};
 use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::internal::{MarkerTarget, PeerRequest, Stamp, WriteMarkers, peer_request::Body};
+use minikafka_types::internal::{FencingToken, MarkerTarget, PeerRequest, WriteMarkers, peer_request::Body};
 use minikafka_types::transaction::{Outcome, Protocol};
 use minikafka_types::{LeaderEpoch, NodeId, TRANSACTIONS_TOPIC};
 
@@ -111,9 +111,9 @@ fn t4_a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
 
             let target =
                 MarkerTarget { key: partition_where(world, |_| true).await.key(), leader_epoch: LeaderEpoch(0) };
-            let stamp = Stamp { coordinator_epoch: LeaderEpoch(0), number: 1 };
+            let token = FencingToken { coordinator_epoch: LeaderEpoch(0), number: 1 };
             let copy =
-                WriteMarkers { producer: old.identity.id_and_epoch(), commit: true, stamp, targets: vec![target] };
+                WriteMarkers { producer: old.identity.id_and_epoch(), commit: true, token, targets: vec![target] };
             let (mut coordinator, leader) = minikafka_runtime::duplex(1);
             world.host(1).unwrap().spawn(world.node(1).unwrap().serve_peer(leader));
             coordinator
@@ -130,7 +130,7 @@ fn t4_a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
 }
 
 #[test]
-fn t4_a_commit_is_finished_by_the_heir_of_its_coordinator() {
+fn t4_a_commit_is_finished_by_the_successor_of_its_coordinator() {
     proven_by(Guard::ResumeDecisions, "readers get []", || {
         scenario(Shape::Split, &[], async |world, client| {
             let mut producer = producer(client, "a").await;

@@ -1,6 +1,6 @@
 //! A batching, pipelined, idempotent producer.
 
-mod lane;
+mod partition_queue;
 mod sender;
 mod transactional;
 
@@ -8,13 +8,13 @@ pub use transactional::{TransactionOptions, TransactionalProducer};
 
 use crate::{Client, client::closed};
 use futures::future::BoxFuture;
-use lane::Lane;
 use minikafka_runtime::{Task, now_ms, random, spawn, wall_ms};
 use minikafka_types::api::{Acks, ProducerIdentity, Record};
 use minikafka_types::batch::HEADER_BYTES;
 use minikafka_types::compression::{Compression, MAX_DECOMPRESSED_BYTES};
 use minikafka_types::{Error, Result, ensure, partition_for_key, records::Builder};
 use parking_lot::Mutex;
+use partition_queue::PartitionQueue;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use tokio::sync::{Notify, Semaphore};
@@ -89,11 +89,11 @@ impl IntoFuture for Delivery {
 ///
 /// Dropping it fails the records that are not yet acknowledged.
 pub struct Producer {
-    shared: Arc<Shared>,
+    shared: Arc<ProducerState>,
     _sender: Task,
 }
 
-struct Shared {
+struct ProducerState {
     client: Client,
     topic: String,
     options: ProducerOptions,
@@ -103,7 +103,7 @@ struct Shared {
 }
 
 struct State {
-    lanes: BTreeMap<i32, Lane>,
+    partition_queues: BTreeMap<i32, PartitionQueue>,
     /// The partitions with anything unacknowledged.
     busy: std::collections::BTreeSet<i32>,
     partitions: usize,
@@ -136,7 +136,7 @@ impl Client {
         let max_message_bytes = info.max_message_bytes as usize;
         let sticky = (random() % partitions as u64) as i32;
         let state = Mutex::new(State {
-            lanes: BTreeMap::new(),
+            partition_queues: BTreeMap::new(),
             busy: Default::default(),
             partitions,
             max_message_bytes,
@@ -144,8 +144,14 @@ impl Client {
             transaction,
         });
         let room = Semaphore::new(options.buffer_bytes);
-        let shared =
-            Arc::new(Shared { client: self.clone(), topic: topic.into(), options, state, room, work: Notify::new() });
+        let shared = Arc::new(ProducerState {
+            client: self.clone(),
+            topic: topic.into(),
+            options,
+            state,
+            room,
+            work: Notify::new(),
+        });
         Ok(Producer { _sender: spawn(sender::run(shared.clone())), shared })
     }
 }
@@ -172,7 +178,7 @@ impl Producer {
     }
 
     async fn enqueue(&self, partition: Option<i32>, record: &Record) -> Result<Delivery> {
-        let Shared { topic, options, room, .. } = &*self.shared;
+        let ProducerState { topic, options, room, .. } = &*self.shared;
         let size = Builder::size_bound(record);
         let cost = size.min(options.buffer_bytes);
         let permit = match room.try_acquire_many(cost as u32) {
@@ -195,11 +201,13 @@ impl Producer {
             return Err(Error::no_such_partition(topic, index, count));
         }
 
-        let new_lane = || Lane::new(index, state.transaction.as_ref().map(ProducerIdentity::id_and_epoch));
-        let lane = state.lanes.entry(index).or_insert_with(new_lane);
-        let closed = lane.close_if_over(options.batch_bytes.min(max_bytes).saturating_sub(size), options.compression);
-        let lane::Pushed { delivery, opened_batch } =
-            lane.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);
+        let new_partition_queue =
+            || PartitionQueue::new(index, state.transaction.as_ref().map(ProducerIdentity::id_and_epoch));
+        let partition_queue = state.partition_queues.entry(index).or_insert_with(new_partition_queue);
+        let closed =
+            partition_queue.close_if_over(options.batch_bytes.min(max_bytes).saturating_sub(size), options.compression);
+        let partition_queue::Pushed { delivery, opened_batch } =
+            partition_queue.push(record, cost, wall_ms(), || now_ms() + self.shared.client.timeout_ms);
         permit.forget();
         if closed && chosen.is_none() {
             state.sticky = (index + 1) % count as i32;
@@ -213,7 +221,8 @@ impl Producer {
 
     /// Waits for every record sent so far, and returns the first error among those that were still under way.
     pub async fn flush(&self) -> Result<()> {
-        let waiting: Vec<Delivery> = self.shared.state.lock().lanes.values().flat_map(Lane::deliveries).collect();
+        let waiting: Vec<Delivery> =
+            self.shared.state.lock().partition_queues.values().flat_map(PartitionQueue::deliveries).collect();
         futures::future::join_all(waiting.into_iter().map(Delivery::into_future))
             .await
             .into_iter()

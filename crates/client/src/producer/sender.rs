@@ -1,6 +1,6 @@
 //! The task that moves a producer's batches to their leaders, with one stream for each broker.
 
-use super::{Shared, State};
+use super::{ProducerState, State};
 use crate::{cluster::Known, transport::Transport};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
 use minikafka_types::api::{Acks, InitProducerRequest, ProduceRequest, ProduceResponse};
@@ -27,7 +27,7 @@ struct Stream {
 }
 
 struct Sender {
-    shared: Arc<Shared>,
+    shared: Arc<ProducerState>,
     events: mpsc::Sender<Event>,
     streams: BTreeMap<String, Stream>,
     producer_id: Option<i64>,
@@ -36,7 +36,7 @@ struct Sender {
     next_number: u64,
 }
 
-pub(super) async fn run(shared: Arc<Shared>) {
+pub(super) async fn run(shared: Arc<ProducerState>) {
     let (events, mut inbox) = mpsc::channel(256);
     let mut known = shared.client.cluster.known.subscribe();
     let is_transactional = shared.state.lock().transaction.is_some();
@@ -69,7 +69,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn identify(shared: Arc<Shared>, events: mpsc::Sender<Event>) {
+async fn identify(shared: Arc<ProducerState>, events: mpsc::Sender<Event>) {
     loop {
         let cluster = &shared.client.cluster;
         let id =
@@ -114,8 +114,8 @@ impl Sender {
         let options = &self.shared.options;
         match event {
             Event::Answer(ProduceResponse { partition, base_offset, request_id, error, .. }) => {
-                if let Some(lane) = state.lanes.get_mut(&partition) {
-                    lane.on_answer(
+                if let Some(partition_queue) = state.partition_queues.get_mut(&partition) {
+                    partition_queue.on_answer(
                         request_id,
                         Error::check(error).map(|()| base_offset),
                         options.acks != Acks::All,
@@ -130,8 +130,8 @@ impl Sender {
             }
             Event::Identity(Ok(id)) => self.producer_id = Some(id),
             Event::Identity(Err(error)) if error.code.is_retriable() => {
-                for lane in state.lanes.values_mut() {
-                    lane.rewind(error.clone(), 0);
+                for partition_queue in state.partition_queues.values_mut() {
+                    partition_queue.rewind(error.clone(), 0);
                 }
             }
             Event::Identity(Err(error)) => self.refusal = Some(error),
@@ -140,10 +140,12 @@ impl Sender {
 
     fn drop_stream(&mut self, address: &str, error: &Error, state: &mut State) {
         self.streams.remove(address);
-        for lane in
-            state.lanes.values_mut().filter(|lane| lane.leader.as_ref().is_some_and(|(leader, _)| leader == address))
+        for partition_queue in state
+            .partition_queues
+            .values_mut()
+            .filter(|partition_queue| partition_queue.leader.as_ref().is_some_and(|(leader, _)| leader == address))
         {
-            lane.rewind(error.clone(), now_ms());
+            partition_queue.rewind(error.clone(), now_ms());
         }
     }
 
@@ -167,35 +169,39 @@ impl Sender {
     fn send_ready(&mut self, known: &Known, state: &mut State) -> Option<Millis> {
         let shared = self.shared.clone();
         let now = now_ms();
-        let Shared { topic, options, .. } = &*shared;
+        let ProducerState { topic, options, .. } = &*shared;
         let mut wake_at = None::<Millis>;
         let mut hung = None;
         if let Ok(info) = known.topic(topic) {
             state.partitions = info.partitions.len().max(1);
             state.max_message_bytes = info.max_message_bytes as usize;
         }
-        let State { lanes, busy, sticky, partitions, transaction, .. } = state;
+        let State { partition_queues, busy, sticky, partitions, transaction, .. } = state;
         let producer_id = transaction.as_ref().map(|producer| producer.producer_id).or(self.producer_id);
         busy.retain(|&partition| {
-            let Some(lane) = lanes.get_mut(&partition) else { return false };
-            lane.expire(options.compression, now);
+            let Some(partition_queue) = partition_queues.get_mut(&partition) else { return false };
+            partition_queue.expire(options.compression, now);
             if let Some(error) = &self.refusal {
-                lane.fail_all(options.compression, error.clone());
+                partition_queue.fail_all(options.compression, error.clone());
             }
             let leader = known.leader(topic, partition);
-            let was_open = lane.has_open_batch();
-            if lane.leader.as_ref().map(|(address, epoch)| (address, *epoch)) != leader.as_ref().ok().copied() {
-                lane.rewind(error!(Network, "the leader of {topic}/{partition} changed"), 0);
-                lane.leader = leader.as_ref().ok().map(|(address, epoch)| (address.to_string(), *epoch));
-                lane.retry_at = 0;
+            let was_open = partition_queue.has_open_batch();
+            if partition_queue.leader.as_ref().map(|(address, epoch)| (address, *epoch))
+                != leader.as_ref().ok().copied()
+            {
+                partition_queue.rewind(error!(Network, "the leader of {topic}/{partition} changed"), 0);
+                partition_queue.leader = leader.as_ref().ok().map(|(address, epoch)| (address.to_string(), *epoch));
+                partition_queue.retry_at = 0;
             }
             match (leader, producer_id) {
                 (Err(error), _) if error.code == Code::UnknownTopicOrPartition => {
-                    lane.fail_all(options.compression, error)
+                    partition_queue.fail_all(options.compression, error)
                 }
-                (Err(error), _) => lane.rewind(error, 0),
-                (Ok((address, _)), Some(producer_id)) if now >= lane.retry_at => {
-                    while let Some(batch) = lane.next(producer_id, options.compression, self.next_number + 1, now) {
+                (Err(error), _) => partition_queue.rewind(error, 0),
+                (Ok((address, _)), Some(producer_id)) if now >= partition_queue.retry_at => {
+                    while let Some(batch) =
+                        partition_queue.next(producer_id, options.compression, self.next_number + 1, now)
+                    {
                         self.next_number += 1;
                         let topic = topic.clone();
                         let partition = Some(partition);
@@ -213,21 +219,21 @@ impl Sender {
                         };
                         let _ = self.stream(address).requests.send(request);
                     }
-                    if lane.oldest_request().is_some_and(|sent| now >= sent + REQUEST_TIMEOUT_MS) {
+                    if partition_queue.oldest_request().is_some_and(|sent| now >= sent + REQUEST_TIMEOUT_MS) {
                         hung = Some(address);
                     }
                 }
                 _ => {}
             }
-            if partition == *sticky && was_open && !lane.has_open_batch() {
+            if partition == *sticky && was_open && !partition_queue.has_open_batch() {
                 *sticky = (partition + 1) % *partitions as i32;
             }
-            shared.room.add_permits(std::mem::take(&mut lane.freed));
-            let Some(deadline) = lane.deadline() else { return false };
+            shared.room.add_permits(std::mem::take(&mut partition_queue.freed));
+            let Some(deadline) = partition_queue.deadline() else { return false };
             let moments = [
                 Some(deadline),
-                Some(lane.retry_at).filter(|at| *at > now),
-                lane.oldest_request().map(|sent| sent + REQUEST_TIMEOUT_MS),
+                Some(partition_queue.retry_at).filter(|at| *at > now),
+                partition_queue.oldest_request().map(|sent| sent + REQUEST_TIMEOUT_MS),
             ];
             wake_at = moments.into_iter().chain([wake_at]).flatten().min();
             true

@@ -80,23 +80,29 @@ impl Client {
 
 impl Producer {
     fn has_writes(&self) -> bool {
-        !self.shared.state.lock().lanes.is_empty()
+        !self.shared.state.lock().partition_queues.is_empty()
     }
 
     /// Waits for every record of the transaction, and fails if any has failed.
     async fn flush_transaction(&self) -> Result<()> {
         self.flush().await?;
-        self.shared.state.lock().lanes.values().find_map(|lane| lane.failure.clone()).map_or(Ok(()), Err)
+        self.shared
+            .state
+            .lock()
+            .partition_queues
+            .values()
+            .find_map(|partition_queue| partition_queue.failure.clone())
+            .map_or(Ok(()), Err)
     }
 
     /// Gives up what is not acknowledged, and puts later records into the transaction of `identity`.
     fn restart(&self, identity: &ProducerIdentity) {
         let state = &mut *self.shared.state.lock();
-        for mut lane in std::mem::take(&mut state.lanes).into_values() {
-            if lane.deadline().is_some() {
-                lane.fail_all(self.shared.options.compression, aborted());
+        for mut partition_queue in std::mem::take(&mut state.partition_queues).into_values() {
+            if partition_queue.deadline().is_some() {
+                partition_queue.fail_all(self.shared.options.compression, aborted());
             }
-            self.shared.room.add_permits(lane.freed);
+            self.shared.room.add_permits(partition_queue.freed);
         }
         state.transaction = Some(identity.clone());
     }

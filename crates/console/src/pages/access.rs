@@ -1,7 +1,7 @@
 //! Users and ACLs.
 
 use crate::widgets::*;
-use crate::{Visit, layout::Page};
+use crate::{PageRequest, layout::Page};
 use maud::{Markup, html};
 use minikafka_types::api::*;
 use minikafka_types::{Result, text::list};
@@ -24,20 +24,20 @@ fn acl_row(acl: &Acl) -> Markup {
     }
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let mut users = visit.call(ListUsersRequest {}).await?.users;
-    let mut acls = visit.call(ListAclsRequest {}).await?.acls;
-    users.retain(|user| is_sought(visit, &user.name));
-    acls.retain(|acl| is_sought(visit, &acl.principal) || is_sought(visit, &acl.name));
-    let users = paged(visit, &users);
-    let acls = paged(visit, &acls);
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let mut users = page_request.call(ListUsersRequest {}).await?.users;
+    let mut acls = page_request.call(ListAclsRequest {}).await?.acls;
+    users.retain(|user| is_sought(page_request, &user.name));
+    acls.retain(|acl| is_sought(page_request, &acl.principal) || is_sought(page_request, &acl.name));
+    let users = paged(page_request, &users);
+    let acls = paged(page_request, &acls);
     let headings = ["Principal", "Permission", "Operation", "Resource", "Name", "From host"];
     let body = html! {
         h1 { "Access" }
-        @if visit.calls.node.config().access.is_none() {
+        @if page_request.calls.node.config().access.is_none() {
             p.banner.warn { "Every caller may do everything, because " code { "authorizer.class.name" } " is not set." }
         }
-        (search(visit, "users and rules", html! {}))
+        (search(page_request, "users and rules", html! {}))
         section.card {
             h2 { "Users" }
             @if users.rows.is_empty() { (empty("There are none here. `minikafka user` manages them.")) }

@@ -6,11 +6,11 @@ use crate::chart::{Chart, Line};
 use crate::layout::Page;
 use crate::params::link;
 use crate::widgets::*;
-use crate::{GLANCE_MS, ROOT, Visit};
+use crate::{GLANCE_MS, PageRequest, ROOT};
 use maud::{Markup, html};
+use minikafka_inspect::words::{from_metadata, node_state};
+use minikafka_inspect::{Figure, Place, ask_each, dev::State};
 use minikafka_runtime::wall_ms;
-use minikafka_survey::words::{from_metadata, node_state};
-use minikafka_survey::{Figure, Place, ask_each, dev::State};
 use minikafka_types::Result;
 use minikafka_types::api::*;
 use std::cmp::Reverse;
@@ -23,28 +23,29 @@ const BUSIEST_SHOWN: usize = 5;
 
 type TrafficByBroker = BTreeMap<i32, DescribeTrafficResponse>;
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let listed = visit.call(MetadataRequest { brokers_only: true, ..Default::default() }).await.unwrap_or_default();
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let listed =
+        page_request.call(MetadataRequest { brokers_only: true, ..Default::default() }).await.unwrap_or_default();
     let brokers = Vec::from_iter(listed.brokers.iter().map(|broker| broker.id));
     let request = |broker| DescribeTrafficRequest { broker, topic: String::new() };
-    let traffic = ask_each(&visit.calls, &brokers, request, GLANCE_MS).await;
+    let traffic = ask_each(&page_request.calls, &brokers, request, GLANCE_MS).await;
     let silent = Vec::from_iter(brokers.into_iter().filter(|broker| !traffic.contains_key(broker)));
     // After the wait for those, so that it is as fresh as it can be.
-    let status = visit.call(ClusterStatusRequest {}).await?;
+    let status = page_request.call(ClusterStatusRequest {}).await?;
     // Without a quorum there may be no metadata, and the status says why.
-    let metadata = visit.call(MetadataRequest::default()).await.ok();
-    let mut events = visit.call(ListEventsRequest::default()).await?.events;
+    let metadata = page_request.call(MetadataRequest::default()).await.ok();
+    let mut events = page_request.call(ListEventsRequest::default()).await?.events;
     events.retain(|event| event.group.is_empty());
-    let dev = dev::look(visit).await;
-    let card = |node: &NodeStatus| node_card(visit, &status, node, &silent, dev.as_ref());
+    let dev = dev::look(page_request).await;
+    let card = |node: &NodeStatus| node_card(page_request, &status, node, &silent, dev.as_ref());
     let body = html! {
         div #cluster .stack data-live {
-            (headline(visit, &status, metadata.as_ref()))
-            @if let Some(state) = &dev { (dev::load(visit, state)) }
+            (headline(page_request, &status, metadata.as_ref()))
+            @if let Some(state) = &dev { (dev::load(page_request, state)) }
             section #nodes .nodes aria-label="Nodes" { @for node in &status.nodes { (card(node)) } }
-            @if let Some(metadata) = &metadata { (map::draw(visit, &status, &metadata.topics)) }
+            @if let Some(metadata) = &metadata { (map::draw(page_request, &status, &metadata.topics)) }
             (findings(&status))
-            div #charts .columns { (charts(visit, &status, &traffic, &events)) }
+            div #charts .columns { (charts(page_request, &status, &traffic, &events)) }
             div #latest .columns {
                 section.card {
                     .title { h2 { "Events" } a href={ (ROOT) "/events" } { "All events" } }
@@ -68,10 +69,10 @@ fn latest(events: &[Event]) -> Vec<&Event> {
     shown
 }
 
-fn headline(visit: &Visit, status: &ClusterStatusResponse, metadata: Option<&MetadataResponse>) -> Markup {
+fn headline(page_request: &PageRequest, status: &ClusterStatusResponse, metadata: Option<&MetadataResponse>) -> Markup {
     let alive = status.nodes.iter().filter(|node| node.alive).count();
     let topics = match metadata.map(|metadata| metadata.topics.iter().filter(|topic| !topic.internal).count()) {
-        Some(topics) if visit.sees_all(Resource::Topic) => from_metadata(status, topics),
+        Some(topics) if page_request.sees_all(Resource::Topic) => from_metadata(status, topics),
         Some(0) => Figure::Hidden,
         Some(topics) => Figure::AtLeast(topics),
         None => Figure::Unknown,
@@ -109,7 +110,7 @@ fn headline(visit: &Visit, status: &ClusterStatusResponse, metadata: Option<&Met
 }
 
 fn node_card(
-    visit: &Visit,
+    page_request: &PageRequest,
     status: &ClusterStatusResponse,
     node: &NodeStatus,
     silent: &[i32],
@@ -127,7 +128,7 @@ fn node_card(
             }
             p { "Leads: " (measured(duties, |node| format!("{} of {} replicas", count(node.leaders), count(node.replicas)))) }
             p.quiet { (text(&node.address)) " · " (node.roles.join(", ")) @if !node.release.is_empty() { " · " (text(&node.release)) } }
-            @if let Some(state) = dev { (dev::buttons(visit, state, node.id)) }
+            @if let Some(state) = dev { (dev::buttons(page_request, state, node.id)) }
         }
     }
 }
@@ -158,10 +159,15 @@ fn duration(micros: u64) -> String {
     if micros < 10_000 { format!("{:.1} ms", micros as f64 / 1000.0) } else { format!("{} ms", count(micros / 1000)) }
 }
 
-fn charts(visit: &Visit, status: &ClusterStatusResponse, traffic: &TrafficByBroker, events: &[Event]) -> Markup {
+fn charts(
+    page_request: &PageRequest,
+    status: &ClusterStatusResponse,
+    traffic: &TrafficByBroker,
+    events: &[Event],
+) -> Markup {
     let now = wall_ms();
     let first = now - (CHART_SECONDS - 1) * 1000;
-    let mut memory = visit.console.memory.lock();
+    let mut memory = page_request.console.memory.lock();
     for (broker, answer) in traffic {
         memory.note_traffic(*broker, &answer.history, now);
     }

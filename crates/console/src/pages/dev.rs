@@ -1,16 +1,16 @@
 //! Under `dev` alone: the buttons that break the cluster, and the load that shows what that costs.
 
 use crate::widgets::{count, figure, measured};
-use crate::{GLANCE_MS, Params, ROOT, Visit};
+use crate::{GLANCE_MS, PageRequest, Params, ROOT};
 use maud::{Markup, html};
+use minikafka_inspect::Figure;
+use minikafka_inspect::dev::{Command, Process, State};
 use minikafka_runtime::within;
-use minikafka_survey::Figure;
-use minikafka_survey::dev::{Command, Process, State};
 use minikafka_types::{Result, ensure, error};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-async fn tell(visit: &Visit<'_>, command: Command) -> Result<State> {
-    let socket = visit.console.settings.dev_controls.as_ref();
+async fn tell(page_request: &PageRequest<'_>, command: Command) -> Result<State> {
+    let socket = page_request.console.settings.dev_controls.as_ref();
     let socket =
         socket.ok_or_else(|| error!(InvalidRequest, "only the nodes of `minikafka dev` take such commands"))?;
     let exchange = async {
@@ -24,9 +24,9 @@ async fn tell(visit: &Visit<'_>, command: Command) -> Result<State> {
     State::from_line(&answer).ok_or_else(|| error!(Unknown, "`minikafka dev` says: {answer}"))
 }
 
-pub async fn look(visit: &Visit<'_>) -> Option<State> {
-    visit.console.settings.dev_controls.as_ref()?;
-    within(GLANCE_MS, tell(visit, Command::Look)).await?.ok()
+pub async fn look(page_request: &PageRequest<'_>) -> Option<State> {
+    page_request.console.settings.dev_controls.as_ref()?;
+    within(GLANCE_MS, tell(page_request, Command::Look)).await?.ok()
 }
 
 /// Whether a node would be left to serve the page, and so to undo it.
@@ -35,11 +35,11 @@ fn is_undoable(state: &State, command: Command) -> bool {
     (1..).zip(&state.processes).any(|(other, process)| other != id && *process == Process::Running)
 }
 
-pub async fn obey(visit: &Visit<'_>, form: &Params) -> Result<String> {
+pub async fn obey(page_request: &PageRequest<'_>, form: &Params) -> Result<String> {
     let command = Command::parse(form.get("command")).ok_or_else(|| error!(InvalidRequest, "that is no command"))?;
-    let state = tell(visit, Command::Look).await?;
+    let state = tell(page_request, Command::Look).await?;
     ensure!(is_undoable(&state, command), InvalidRequest, "that would leave no node to serve this page");
-    tell(visit, command).await.map(|_| ROOT.into())
+    tell(page_request, command).await.map(|_| ROOT.into())
 }
 
 /// Each keeps its place, or a second click would hit another.
@@ -48,10 +48,10 @@ fn button(state: &State, process: Process, command: Command, label: &str) -> Mar
     html! { button name="command" value=(command) disabled[!is_possible || !is_undoable(state, command)] { (label) } }
 }
 
-pub fn buttons(visit: &Visit, state: &State, node: i32) -> Markup {
+pub fn buttons(page_request: &PageRequest, state: &State, node: i32) -> Markup {
     let id = node as u16;
     html! {
-        @if let Some(process) = state.process(id).filter(|_| visit.is_writable()) {
+        @if let Some(process) = state.process(id).filter(|_| page_request.is_writable()) {
             form.bar method="post" action=(ROOT) data-in-place {
                 (button(state, process, Command::Kill(id), "Kill"))
                 @if process == Process::Paused { (button(state, process, Command::Resume(id), "Resume")) }
@@ -63,7 +63,7 @@ pub fn buttons(visit: &Visit, state: &State, node: i32) -> Markup {
     }
 }
 
-pub fn load(visit: &Visit, state: &State) -> Markup {
+pub fn load(page_request: &PageRequest, state: &State) -> Markup {
     let (command, label) = if state.is_writing {
         (Command::StopLoad, "Stop the load")
     } else {
@@ -71,7 +71,7 @@ pub fn load(visit: &Visit, state: &State) -> Markup {
     };
     html! {
         section #load .card.load aria-label="The checked load" {
-            @if visit.is_writable() { form method="post" action=(ROOT) data-in-place { button.primary name="command" value=(command) { (label) } } }
+            @if page_request.is_writable() { form method="post" action=(ROOT) data-in-place { button.primary name="command" value=(command) { (label) } } }
             dl.figures {
                 (figure("Acknowledged", count(state.acknowledged), false))
                 (figure("Lost", measured(Figure::from(state.lost), count), state.lost > Some(0)))

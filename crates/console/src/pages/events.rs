@@ -1,7 +1,7 @@
 //! The cluster's history.
 
 use crate::widgets::*;
-use crate::{Visit, layout::Page};
+use crate::{PageRequest, layout::Page};
 use maud::html;
 use minikafka_types::Result;
 use minikafka_types::api::{Event, ListEventsRequest};
@@ -16,16 +16,16 @@ pub fn newest_changes(events: &[Event]) -> impl Iterator<Item = impl Iterator<It
     changes.map(|all| all.iter().filter(|event| is_cause(event)).chain(all.iter().filter(|event| !is_cause(event))))
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let mut events = visit.call(ListEventsRequest::default()).await?.events;
-    events.retain(|event| is_sought(visit, &event.text));
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let mut events = page_request.call(ListEventsRequest::default()).await?.events;
+    events.retain(|event| is_sought(page_request, &event.text));
     let events = Vec::from_iter(newest_changes(&events).flatten());
-    let Paged { rows, pager } = paged(visit, &events);
+    let Paged { rows, pager } = paged(page_request, &events);
     let body = html! {
         h1 { "Events" }
-        (search(visit, "events", html! {}))
+        (search(page_request, "events", html! {}))
         div #events .card data-live {
-            @if rows.is_empty() { (empty(if visit.calls.node.image().version == 0 { "This node knows no events until it reaches a quorum." } else { "No event that you may see matches." })) }
+            @if rows.is_empty() { (empty(if page_request.calls.node.image().version == 0 { "This node knows no events until it reaches a quorum." } else { "No event that you may see matches." })) }
             (event_list(rows.iter().copied()))
             (pager)
         }

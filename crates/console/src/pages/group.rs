@@ -7,33 +7,33 @@ use crate::layout::Page;
 use crate::memory::LAG_STEP_MS;
 use crate::params::link;
 use crate::widgets::*;
-use crate::{GLANCE_MS, Visit};
+use crate::{GLANCE_MS, PageRequest};
 use maud::{Markup, html};
+use minikafka_inspect::lag::{self, GroupLag};
+use minikafka_inspect::words::{ago, or_unknown, source, span};
 use minikafka_runtime::wall_ms;
-use minikafka_survey::lag::{self, GroupLag};
-use minikafka_survey::words::{ago, or_unknown, source, span};
 use minikafka_types::api::*;
 use minikafka_types::{Result, text::sample};
 
 const EVENTS_SHOWN: usize = 30;
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let name = visit.query.get("name");
-    let info = visit.call(DescribeGroupRequest { group: name.into() }).await?;
-    let group = lag::measure(&visit.calls, vec![info], GLANCE_MS).await.remove(0);
-    let history = visit.call(ListEventsRequest::default()).await.map(|answer| {
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let name = page_request.query.get("name");
+    let info = page_request.call(DescribeGroupRequest { group: name.into() }).await?;
+    let group = lag::measure(&page_request.calls, vec![info], GLANCE_MS).await.remove(0);
+    let history = page_request.call(ListEventsRequest::default()).await.map(|answer| {
         let mut events = answer.events.iter().rev().filter(|event| event.group == name).take(EVENTS_SHOWN).peekable();
         if events.peek().is_none() { empty("Nothing has happened to it lately.") } else { event_list(events) }
     });
     let info = &group.info;
-    let settings = visit.call(DescribeSettingsRequest { group: Some(name.into()), ..Default::default() }).await;
+    let settings = page_request.call(DescribeSettingsRequest { group: Some(name.into()), ..Default::default() }).await;
     let settings = settings.map(|answer| own_settings(info, &answer.settings));
-    let holders = holding(visit, &group).await;
+    let holders = holding(page_request, &group).await;
     let body = html! {
         .title {
             h1.name { (text(name)) }
             span.quiet { (info.type_name()) " group" }
-            @if visit.may_change(Operation::Read, Resource::Group, name) { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
+            @if page_request.may_change(Operation::Read, Resource::Group, name) { a.button href=(link("/reset", "name", name)) { "Reset offsets" } }
         }
         div #group .stack data-live {
             dl.figures {
@@ -49,12 +49,12 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
             @if group.last_commit().is_none() && group.records().known() > Some(0) {
                 p #uncommitted .banner.warn { "This group has committed nothing, so all that its partitions hold counts as waiting." }
             }
-            (lags(visit, &group))
+            (lags(page_request, &group))
             section #members .card { h2 { "Members" } (members(&info.members)) }
-            @if visit.may(Operation::DescribeConfigs, Resource::Group, name) {
+            @if page_request.may(Operation::DescribeConfigs, Resource::Group, name) {
                 section #settings .card { h2 { "Settings" } (part(settings)) }
             }
-            @if visit.may_on_cluster(Operation::Describe) {
+            @if page_request.may_on_cluster(Operation::Describe) {
                 section #rebalances .card { h2 { "Joins, evictions and rebalances" } (part(history)) }
             }
         }
@@ -78,12 +78,12 @@ fn own_settings(group: &GroupInfo, all: &[SettingValue]) -> Markup {
     table(&["Setting", "Value", "From"], rows)
 }
 
-fn lags(visit: &Visit, group: &GroupLag) -> Markup {
+fn lags(page_request: &PageRequest, group: &GroupLag) -> Markup {
     let name = &group.info.group;
     let all = Vec::from_iter(&group.partitions);
-    let Paged { rows, pager } = paged(visit, &all);
+    let Paged { rows, pager } = paged(page_request, &all);
     let now = wall_ms();
-    let mut memory = visit.console.memory.lock();
+    let mut memory = page_request.console.memory.lock();
     memory.note_lags(group, rows.iter().map(|(place, _)| *place), now);
     let steps = memory.lag_steps(name, now);
     let series = Vec::from_iter(rows.iter().map(|(place, _)| memory.lags(name, place, steps, now)));
@@ -121,7 +121,7 @@ fn members(members: &[MemberInfo]) -> Markup {
     }
     let rows = html! {
         @for member in members {
-            @let partitions = Vec::from_iter(member.partitions.iter().map(minikafka_survey::Place::from));
+            @let partitions = Vec::from_iter(member.partitions.iter().map(minikafka_inspect::Place::from));
             tr {
                 td.name { (text(&member.id)) }
                 td { (text(&member.client_id)) }

@@ -2,9 +2,9 @@
 
 use crate::params::topic_link;
 use crate::widgets::{count, empty, text};
-use crate::{ROOT, Visit};
+use crate::{PageRequest, ROOT};
 use maud::{Markup, html};
-use minikafka_survey::Health;
+use minikafka_inspect::Health;
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, PartitionInfo, Resource, TopicInfo};
 
 const MAX_TOPICS: usize = 24;
@@ -74,7 +74,7 @@ fn grid(topic: &TopicInfo, partitions: &[&PartitionInfo], brokers: &[&NodeStatus
         }
 }
 
-pub fn draw(visit: &Visit, status: &ClusterStatusResponse, topics: &[TopicInfo]) -> Markup {
+pub fn draw(page_request: &PageRequest, status: &ClusterStatusResponse, topics: &[TopicInfo]) -> Markup {
     let brokers = Vec::from_iter(status.nodes.iter().filter(|node| node.roles.iter().any(|role| role == "broker")));
     let mut topics = Vec::from_iter(topics);
     topics.sort_by_key(|topic| topic.internal);
@@ -88,7 +88,7 @@ pub fn draw(visit: &Visit, status: &ClusterStatusResponse, topics: &[TopicInfo])
                 h2 { "Leaders and replicas" }
                 .keys { @for key in [LEADER, IN_SYNC, BEHIND, DOWN] { span { span.cell.(key.class) { (key.sign) } (key.words) } } }
             }
-            @if topics.is_empty() { (empty(if visit.sees_all(Resource::Topic) { "There are no topics yet." } else { "There are no topics that you may see." })) }
+            @if topics.is_empty() { (empty(if page_request.sees_all(Resource::Topic) { "There are no topics yet." } else { "There are no topics that you may see." })) }
             .grids { @for topic in &shown { (grid(topic, &worst(&topic.partitions, MAX_COLUMNS, Health::of), &brokers)) } }
             @if shown.len() < topics.len() {
                 p.quiet { (shown.len()) " of " a href={ (ROOT) "/topics" } { (count(topics.len())) " topics" } ", with those in trouble first." }

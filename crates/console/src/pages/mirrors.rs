@@ -2,10 +2,10 @@
 
 use crate::params::topic_link;
 use crate::widgets::*;
-use crate::{Visit, layout::Page};
+use crate::{PageRequest, layout::Page};
 use maud::{Markup, html};
-use minikafka_survey::Figure;
-use minikafka_survey::words::{ago, span};
+use minikafka_inspect::Figure;
+use minikafka_inspect::words::{ago, span};
 use minikafka_types::Result;
 use minikafka_types::api::{DescribeMirrorsRequest, MirrorInfo, MirrorState, MirroredTopic};
 use std::cmp::Reverse;
@@ -54,17 +54,17 @@ fn overview(mirror: &MirrorInfo) -> Markup {
     }
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let mirrors = visit.call(DescribeMirrorsRequest::default()).await?.mirrors;
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let mirrors = page_request.call(DescribeMirrorsRequest::default()).await?.mirrors;
     let all = mirrors.iter().flat_map(|mirror| mirror.topics.iter().map(move |topic| (mirror, topic)));
-    let mut topics = Vec::from_iter(all.filter(|(_, topic)| is_sought(visit, &topic.name)));
+    let mut topics = Vec::from_iter(all.filter(|(_, topic)| is_sought(page_request, &topic.name)));
     topics.sort_by_cached_key(|(_, topic)| Reverse((is_halted(topic), topic.lag_ms().unwrap_or(0) / 1000)));
-    let Paged { rows, pager } = paged(visit, &topics);
+    let Paged { rows, pager } = paged(page_request, &topics);
     let headings = ["Topic", "Mirror", "State", "Copied", ">Records to copy", ">Behind", "Remark"];
     let body = html! {
         h1 { "Mirrors" }
         div #mirrors data-live { @for mirror in &mirrors { (overview(mirror)) } }
-        (search(visit, "mirrored topics", html! {}))
+        (search(page_request, "mirrored topics", html! {}))
         div #mirrored .card data-live {
             @if mirrors.is_empty() {
                 (empty("There is no mirror. `minikafka mirror create NAME --from HOST:PORT` copies another cluster, at the same offsets."))

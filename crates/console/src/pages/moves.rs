@@ -1,17 +1,17 @@
 //! Replicas on their way to other brokers.
 
 use crate::widgets::*;
-use crate::{Visit, layout::Page};
+use crate::{PageRequest, layout::Page};
 use maud::html;
-use minikafka_survey::Place;
-use minikafka_survey::moves::{MeasuredMove, measure_moves, running_moves};
+use minikafka_inspect::Place;
+use minikafka_inspect::moves::{MeasuredMove, measure_moves, running_moves};
 use minikafka_types::text::{bytes, list};
 use minikafka_types::{Result, api::MetadataRequest};
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let topics = visit.call(MetadataRequest::default()).await?.topics;
-    let moves = measure_moves(&visit.calls, running_moves(&topics)).await;
-    let Paged { rows, pager } = paged(visit, &moves);
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let topics = page_request.call(MetadataRequest::default()).await?.topics;
+    let moves = measure_moves(&page_request.calls, running_moves(&topics)).await;
+    let Paged { rows, pager } = paged(page_request, &moves);
     let cells = html! {
         @for MeasuredMove { step, total, copied, hindrance } in rows {
             tr {

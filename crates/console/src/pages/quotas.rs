@@ -1,7 +1,7 @@
 //! Quotas.
 
 use crate::widgets::*;
-use crate::{Visit, layout::Page};
+use crate::{PageRequest, layout::Page};
 use maud::{Markup, html};
 use minikafka_metadata::quotas::{Allowance, label};
 use minikafka_types::Result;
@@ -15,10 +15,10 @@ fn cell(quota: &Quota, allowance: Allowance) -> Markup {
     }))
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let mut quotas = visit.call(ListQuotasRequest {}).await?.quotas;
-    quotas.retain(|quota| is_sought(visit, &label(&quota.entity)));
-    let Paged { rows, pager } = paged(visit, &quotas);
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let mut quotas = page_request.call(ListQuotasRequest {}).await?.quotas;
+    quotas.retain(|quota| is_sought(page_request, &label(&quota.entity)));
+    let Paged { rows, pager } = paged(page_request, &quotas);
     let headings = ["For", ">Writes", ">Reads", ">Request time", ">Partition changes", ">New connections"];
     let cells = html! {
         @for quota in rows {
@@ -30,7 +30,7 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     };
     let body = html! {
         .title { h1 { "Quotas" } span.quiet { "Each broker counts for itself" } }
-        (search(visit, "users, client ids and addresses", html! {}))
+        (search(page_request, "users, client ids and addresses", html! {}))
         div #quotas .card data-live {
             @if rows.is_empty() { (empty("There are none here. `minikafka quota` manages them.")) }
             @else { (table(&headings, cells)) (pager) }

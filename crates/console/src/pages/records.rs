@@ -6,10 +6,10 @@ use crate::layout::Page;
 use crate::payload::{Payload, laid_out, preview};
 use crate::tail::{self, Break};
 use crate::widgets::*;
-use crate::{Params, Visit};
+use crate::{PageRequest, Params};
 use maud::{Markup, html};
-use minikafka_survey::Place;
-use minikafka_survey::places::{Located, locate};
+use minikafka_inspect::Place;
+use minikafka_inspect::places::{Located, locate};
 use minikafka_types::api::{Isolation, TopicInfo};
 use minikafka_types::{Error, Millis, Result, Start, error};
 use std::collections::BTreeMap;
@@ -49,7 +49,7 @@ struct Logs {
 }
 
 struct Browser<'a> {
-    visit: &'a Visit<'a>,
+    page_request: &'a PageRequest<'a>,
     topic: &'a TopicInfo,
     partitions: Vec<i32>,
     text: String,
@@ -57,24 +57,25 @@ struct Browser<'a> {
 
 impl Browser<'_> {
     fn search(&self, order: Order, size: Size) -> Search<'_> {
-        Search { topic: &self.topic.name, key: self.visit.query.get("key"), text: &self.text, order, size }
+        Search { topic: &self.topic.name, key: self.page_request.query.get("key"), text: &self.text, order, size }
     }
 
     async fn logs(&self, start: Start) -> Logs {
         let places = Vec::from_iter(self.partitions.iter().map(|partition| Place::new(&self.topic.name, *partition)));
-        let outcomes = locate(&self.visit.calls, &places, start, Isolation::Committed, LOCATE_MS).await;
+        let outcomes = locate(&self.page_request.calls, &places, start, Isolation::Committed, LOCATE_MS).await;
         let failure = outcomes.iter().find_map(|outcome| outcome.clone().err());
         let located = self.partitions.iter().zip(outcomes).filter_map(|(partition, at)| Some((*partition, at.ok()?)));
         Logs { located: located.collect(), failure }
     }
 
     async fn run(&self, search: &Search<'_>, logs: &Logs, stretches: Stretches) -> Found {
-        let found = search.run(&self.visit.calls, stretches).await;
+        let found = search.run(&self.page_request.calls, stretches).await;
         Found { failure: logs.failure.clone().or(found.failure), ..found }
     }
 
     async fn lone(&self) -> Result<Markup> {
-        let (&[partition], Some(Start::Offset(offset))) = (&self.partitions[..], self.visit.query.start()?) else {
+        let (&[partition], Some(Start::Offset(offset))) = (&self.partitions[..], self.page_request.query.start()?)
+        else {
             return Err(error!(InvalidRequest, "one record takes a partition and an offset"));
         };
         let logs = self.logs(Start::End).await;
@@ -88,16 +89,16 @@ impl Browser<'_> {
             _ => "it was aborted or compacted away, or the offset is that of a transaction's marker",
         };
         let absence = format!("There is no record at offset {}: {why}.", count(offset));
-        let onwards = from_offset(partition, offset).at(self.visit.path);
+        let onwards = from_offset(partition, offset).at(self.page_request.path);
         let after = html! { nav.pager { a href=(onwards) { "The records from here on" } } };
         Ok(self.list(&found, &absence, html! {}, after))
     }
 
     async fn page(&self) -> Result<Markup> {
-        let start = self.visit.query.start()?;
+        let start = self.page_request.query.start()?;
         let order = if start.is_some() { Order::OldestFirst } else { Order::NewestFirst };
         let logs = self.logs(start.unwrap_or(Start::End)).await;
-        let mut cursor = cursor(&self.visit.query);
+        let mut cursor = cursor(&self.page_request.query);
         let stretches = logs.located.iter().map(|(&partition, log)| {
             let position = cursor.get(&partition).map_or(log.offset, |offset| *offset).clamp(log.start, log.end);
             (partition, if order == Order::OldestFirst { position..log.end } else { log.start..position })
@@ -106,7 +107,7 @@ impl Browser<'_> {
         let found = self.run(&search, &logs, stretches.collect()).await;
         let position = |rest: &std::ops::Range<i64>| if order == Order::OldestFirst { rest.start } else { rest.end };
         cursor.extend(found.rest.iter().map(|(partition, rest)| (*partition, position(rest))));
-        let next = with_cursor(lasting(self.visit), cursor.into_iter()).at(self.visit.path);
+        let next = with_cursor(lasting(self.page_request), cursor.into_iter()).at(self.page_request.path);
         let label = match order {
             _ if found.records.len() < PAGE.records => "Look further",
             Order::OldestFirst => "Next",
@@ -124,7 +125,7 @@ impl Browser<'_> {
 
     /// The newest records at first, and then all that have come since the cursor.
     async fn tail(&self) -> Result<Markup> {
-        let query = &self.visit.query;
+        let query = &self.page_request.query;
         let start = query.start()?;
         let logs = self.logs(start.unwrap_or(Start::End)).await;
         let is_made_again = query.has("of") && query.get("of") != self.topic.id.to_string();
@@ -148,9 +149,11 @@ impl Browser<'_> {
             let found = self.run(&self.search(Order::NewestFirst, PAGE), &logs, stretches.collect()).await;
             Found { rest: Stretches::new(), ..found }
         };
-        let next = with_cursor(lasting(self.visit).with("of", self.topic.id), cursor.into_iter()).at(self.visit.path);
-        let stop = ["tail", "cursor", "of"].into_iter().fold(lasting(self.visit), |query, name| query.with(name, ""));
-        let stop = stop.at(self.visit.path);
+        let next = with_cursor(lasting(self.page_request).with("of", self.topic.id), cursor.into_iter())
+            .at(self.page_request.path);
+        let stop =
+            ["tail", "cursor", "of"].into_iter().fold(lasting(self.page_request), |query, name| query.with(name, ""));
+        let stop = stop.at(self.page_request.path);
         let is_behind = found.has_more() && found.failure.is_none();
         Ok(html! {
             .card {
@@ -160,7 +163,7 @@ impl Browser<'_> {
                 }
                 (heading())
                 div #records data-tail=(next) data-behind[is_behind] {
-                    @for record in &found.records { (draw(self.visit, record, false)) }
+                    @for record in &found.records { (draw(self.page_request, record, false)) }
                     @for one in breaks { (one) }
                     @if is_made_again { p.gap.banner.warn { "The topic was deleted and made again here." } }
                 }
@@ -175,7 +178,7 @@ impl Browser<'_> {
             p.gap.banner.warn {
                 "Offsets " (count(offsets.start)) " to " (count(offsets.end - 1)) " of partition " (partition)
                 @match one {
-                    Break::Skipped(_) => { " were skipped, to catch up. " a href=(from_offset(partition, offsets.start).at(self.visit.path)) { "Show them" } }
+                    Break::Skipped(_) => { " were skipped, to catch up. " a href=(from_offset(partition, offsets.start).at(self.page_request.path)) { "Show them" } }
                     Break::Deleted(_) => " were deleted before they could be shown.",
                     Break::Lost(_) => " are no longer in the log, and will be given to other records.",
                 }
@@ -184,13 +187,13 @@ impl Browser<'_> {
     }
 
     fn list(&self, found: &Found, absence: &str, before: Markup, after: Markup) -> Markup {
-        let is_lone = self.visit.query.has("one");
+        let is_lone = self.page_request.query.has("one");
         html! {
             .card {
                 @if let Some(error) = &found.failure { (error_box(error)) }
                 (before)
                 (heading())
-                div #records { @for record in &found.records { (draw(self.visit, record, is_lone)) } }
+                div #records { @for record in &found.records { (draw(self.page_request, record, is_lone)) } }
                 @if found.records.is_empty() && found.failure.is_none() { (empty(absence)) }
                 (after)
             }
@@ -198,16 +201,16 @@ impl Browser<'_> {
     }
 }
 
-pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
-    let query = &visit.query;
-    let topic = find(visit, name).await?;
+pub async fn show(page_request: &PageRequest<'_>, name: &str) -> Result<Page> {
+    let query = &page_request.query;
+    let topic = find(page_request, name).await?;
     let total = topic.partitions.len();
     let partitions = match query.number::<i32>("partition")? {
         Some(partition) if partition as usize >= total => return Err(Error::no_such_partition(name, partition, total)),
         Some(partition) => vec![partition],
         None => Vec::from_iter(0..total.min(MAX_PARTITIONS) as i32),
     };
-    let browser = Browser { visit, topic: &topic, partitions, text: query.get("text").to_ascii_lowercase() };
+    let browser = Browser { page_request, topic: &topic, partitions, text: query.get("text").to_ascii_lowercase() };
     let records = if query.has("one") {
         browser.lone().await
     } else if query.has("tail") {
@@ -216,17 +219,17 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
         browser.page().await
     };
     let content = html! {
-        (filters(visit, total))
+        (filters(page_request, total))
         @if !query.has("partition") && total > MAX_PARTITIONS {
             p.banner.warn { "These are the first " (MAX_PARTITIONS) " partitions. Give a partition's number to see another." }
         }
         (part(records))
     };
-    Ok(under_tabs(visit, &topic, "/records", content))
+    Ok(under_tabs(page_request, &topic, "/records", content))
 }
 
-fn filters(visit: &Visit, partitions: usize) -> Markup {
-    let query = &visit.query;
+fn filters(page_request: &PageRequest, partitions: usize) -> Markup {
+    let query = &page_request.query;
     html! {
         form.card.bar role="search" {
             label { "Partition" input name="partition" type="number" min="0" max=(partitions - 1) value=(query.get("partition")) placeholder="all"; }
@@ -244,7 +247,7 @@ fn heading() -> Markup {
     html! { .record.heading aria-hidden="true" { span { "Partition" } span { "Offset" } span { "Time" } span { "Key" } span { "Value" } } }
 }
 
-fn draw(visit: &Visit, record: &Shown, is_lone: bool) -> Markup {
+fn draw(page_request: &PageRequest, record: &Shown, is_lone: bool) -> Markup {
     let is_cut = record.value.as_ref().is_some_and(Payload::is_cut);
     let whole = Params::default().with("partition", record.partition).with("offset", record.offset);
     html! {
@@ -267,9 +270,9 @@ fn draw(visit: &Visit, record: &Shown, is_lone: bool) -> Markup {
                 }
                 p.bar {
                     @if !is_lone {
-                        a href=(record_query(record.partition, record.offset).at(visit.path)) { @if is_cut { "Show more of it" } @else { "Link to this record" } }
+                        a href=(record_query(record.partition, record.offset).at(page_request.path)) { @if is_cut { "Show more of it" } @else { "Link to this record" } }
                     }
-                    a href=(whole.at(&format!("{}/download", visit.path.trim_end_matches("/records")))) download { "Download it whole" }
+                    a href=(whole.at(&format!("{}/download", page_request.path.trim_end_matches("/records")))) download { "Download it whole" }
                 }
             }
         }

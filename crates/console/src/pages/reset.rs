@@ -3,10 +3,10 @@
 use crate::layout::Page;
 use crate::params::group_link;
 use crate::widgets::*;
-use crate::{Params, Visit};
+use crate::{PageRequest, Params};
 use maud::{Markup, html};
-use minikafka_survey::Place;
-use minikafka_survey::reset::{self, Plan, Step, Wish};
+use minikafka_inspect::Place;
+use minikafka_inspect::reset::{self, Plan, Step, Wish};
 use minikafka_types::api::{Operation, Resource};
 use minikafka_types::{Millis, Result, error};
 
@@ -17,14 +17,14 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ' ']).filter(|item| !item.is_empty())
 }
 
-async fn plan(visit: &Visit<'_>) -> Result<Option<Plan>> {
-    let query = &visit.query;
+async fn plan(page_request: &PageRequest<'_>) -> Result<Option<Plan>> {
+    let query = &page_request.query;
     let Some(to) = query.start()? else { return Ok(None) };
     let number = |text: &str| text.parse().map_err(|_| error!(InvalidRequest, "{text:?} is no number of a partition"));
     let partitions = items(query.get("partitions")).map(number).collect::<Result<_>>()?;
     let topics = items(query.get("topics")).map(String::from).collect();
     let wish = Wish { group: query.get("name").into(), topics, partitions, to };
-    reset::plan(&visit.calls, &wish, PATIENCE_MS).await.map(Some)
+    reset::plan(&page_request.calls, &wish, PATIENCE_MS).await.map(Some)
 }
 
 fn change(step: &Step) -> String {
@@ -36,7 +36,7 @@ fn change(step: &Step) -> String {
     }
 }
 
-fn preview(visit: &Visit, Plan { steps, warning }: &Plan) -> Markup {
+fn preview(page_request: &PageRequest, Plan { steps, warning }: &Plan) -> Markup {
     let offsets = Vec::from_iter(steps.iter().map(|step| format!("{}={}", step.place, step.new))).join(" ");
     let rows = html! {
         @for step in steps.iter().take(ROWS_SHOWN) {
@@ -49,16 +49,16 @@ fn preview(visit: &Visit, Plan { steps, warning }: &Plan) -> Markup {
             @if let Some(warning) = warning { p.banner.warn.sentence { (text(warning)) } }
             (table(&["Partition", ">Old offset", ">New offset", "Change"], rows))
             @if steps.len() > ROWS_SHOWN { p.quiet { "And " (count(steps.len() - ROWS_SHOWN)) " more." } }
-            @let may_move = visit.may_change(Operation::Read, Resource::Group, visit.query.get("name"));
+            @let may_move = page_request.may_change(Operation::Read, Resource::Group, page_request.query.get("name"));
             div { button.danger form="wish" formmethod="post" name="offsets" value=(offsets) disabled[!may_move] { "Move these offsets" } }
         }
     }
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let query = &visit.query;
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let query = &page_request.query;
     let name = query.get("name");
-    let plan = plan(visit).await.map(|plan| plan.map(|plan| preview(visit, &plan)).unwrap_or_default());
+    let plan = plan(page_request).await.map(|plan| plan.map(|plan| preview(page_request, &plan)).unwrap_or_default());
     let targets = [("start", "The start"), ("end", "The end")];
     let body = html! {
         h1.name { "Reset the offsets of " a href=(group_link(name)) { (text(name)) } }
@@ -83,10 +83,10 @@ fn preview_of(fields: &Params) -> Params {
     ["name", "topics", "partitions"].into_iter().fold(wish, |wish, name| wish.with(name, fields.get(name)))
 }
 
-pub async fn commit(visit: &Visit<'_>, form: &Params) -> Result<String> {
+pub async fn commit(page_request: &PageRequest<'_>, form: &Params) -> Result<String> {
     // A form is posted to the address of its preview.
-    if preview_of(form).at(visit.path) != preview_of(&visit.query).at(visit.path) {
-        return Ok(preview_of(form).with("done", "previewed").at(visit.path));
+    if preview_of(form).at(page_request.path) != preview_of(&page_request.query).at(page_request.path) {
+        return Ok(preview_of(form).with("done", "previewed").at(page_request.path));
     }
     let offset = |text: &str| {
         let (place, offset) = text.split_once('=')?;
@@ -97,7 +97,7 @@ pub async fn commit(visit: &Visit<'_>, form: &Params) -> Result<String> {
     let offsets = offsets
         .filter(|offsets| !offsets.is_empty())
         .ok_or_else(|| error!(InvalidRequest, "the form has no offsets"))?;
-    let name = visit.query.get("name");
-    reset::commit(&visit.calls, name, offsets).await?;
+    let name = page_request.query.get("name");
+    reset::commit(&page_request.calls, name, offsets).await?;
     Ok(Params::default().with("name", name).with("done", "reset").at("/group"))
 }

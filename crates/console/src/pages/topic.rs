@@ -2,37 +2,37 @@
 
 use super::map::topic_health;
 use super::topics::ask_leaders;
-use crate::Visit;
+use crate::PageRequest;
 use crate::layout::Page;
 use crate::params::{link, topic_link};
 use crate::widgets::*;
 use maud::{Markup, html};
-use minikafka_survey::{Figure, Health};
+use minikafka_inspect::{Figure, Health};
 use minikafka_types::api::*;
 use minikafka_types::text::{bytes, list};
 use minikafka_types::{Error, Result, error};
 use std::collections::BTreeMap;
 
-async fn describe(visit: &Visit<'_>, name: &str) -> Result<(TopicInfo, MetadataResponse)> {
-    let mut metadata = visit.call(MetadataRequest { topics: vec![name.into()], ..Default::default() }).await?;
+async fn describe(page_request: &PageRequest<'_>, name: &str) -> Result<(TopicInfo, MetadataResponse)> {
+    let mut metadata = page_request.call(MetadataRequest { topics: vec![name.into()], ..Default::default() }).await?;
     let topic =
         metadata.topics.pop().ok_or_else(|| error!(UnknownTopicOrPartition, "topic {name:?} does not exist"))?;
     Error::check(topic.error.clone()).map(|()| (topic, metadata))
 }
 
-pub async fn find(visit: &Visit<'_>, name: &str) -> Result<TopicInfo> {
-    describe(visit, name).await.map(|(topic, _)| topic)
+pub async fn find(page_request: &PageRequest<'_>, name: &str) -> Result<TopicInfo> {
+    describe(page_request, name).await.map(|(topic, _)| topic)
 }
 
 /// `here` is the end of the tab's path.
-pub fn under_tabs(visit: &Visit, topic: &TopicInfo, here: &str, content: Markup) -> Page {
+pub fn under_tabs(page_request: &PageRequest, topic: &TopicInfo, here: &str, content: Markup) -> Page {
     let tabs = [("", "Partitions"), ("/records", "Records"), ("/write", "Write"), ("/settings", "Settings")];
     let is_offered = |(tab, _): &(&str, &str)| match *tab {
-        "/records" => visit.may(Operation::Read, Resource::Topic, &topic.name),
-        "/write" => visit.may_change(Operation::Write, Resource::Topic, &topic.name) && !topic.internal,
+        "/records" => page_request.may(Operation::Read, Resource::Topic, &topic.name),
+        "/write" => page_request.may_change(Operation::Write, Resource::Topic, &topic.name) && !topic.internal,
         "/settings" => {
             let operations = [Operation::DescribeConfigs, Operation::Alter, Operation::Delete];
-            operations.into_iter().any(|operation| visit.may(operation, Resource::Topic, &topic.name))
+            operations.into_iter().any(|operation| page_request.may(operation, Resource::Topic, &topic.name))
         }
         _ => true,
     };
@@ -48,9 +48,9 @@ pub fn under_tabs(visit: &Visit, topic: &TopicInfo, here: &str, content: Markup)
     Page::new(&topic.name, body)
 }
 
-pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
-    let (topic, metadata) = describe(visit, name).await?;
-    let reports = ask_leaders(visit, &metadata, name).await;
+pub async fn show(page_request: &PageRequest<'_>, name: &str) -> Result<Page> {
+    let (topic, metadata) = describe(page_request, name).await?;
+    let reports = ask_leaders(page_request, &metadata, name).await;
     let whole = reports.by_topic(std::slice::from_ref(&topic)).remove(name).unwrap_or_default();
     let logs: BTreeMap<_, _> = reports.logs.iter().map(|log| (log.partition, log)).collect();
     let mut rates = BTreeMap::<i32, Amounts>::new();
@@ -59,8 +59,8 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     }
     let mut partitions = Vec::from_iter(&topic.partitions);
     partitions.sort_by_cached_key(|partition| Health::of(partition));
-    let Paged { rows, pager } = paged(visit, &partitions);
-    let may_read = visit.may(Operation::Read, Resource::Topic, name);
+    let Paged { rows, pager } = paged(page_request, &partitions);
+    let may_read = page_request.may(Operation::Read, Resource::Topic, name);
     let row = |state: &PartitionInfo| {
         let log = logs.get(&state.partition);
         let rate = rates.get(&state.partition).map_or(0, |rate| rate.produced_bytes);
@@ -70,7 +70,7 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
             tr id={ "partition-" (state.partition) } {
                 @let records = link(&format!("/topics/{name}/records"), "partition", state.partition);
                 td { a href=[may_read.then_some(records)] { "Partition " (state.partition) } }
-                td { (visit.health(Health::of(state))) }
+                td { (page_request.health(Health::of(state))) }
                 td.number { (or_dash(state.leader)) }
                 td.number { (state.leader_epoch) }
                 td { (list(&state.replicas)) }
@@ -87,7 +87,7 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
     let content = html! {
         div #partitions .stack data-live {
             dl.figures {
-                (figure("State", visit.health(topic_health(&topic)), false))
+                (figure("State", page_request.health(topic_health(&topic)), false))
                 (figure("Partitions", count(topic.partitions.len()), false))
                 (figure("Size of one copy", measured(whole.bytes(), bytes), false))
                 (figure("Records a second", measured(whole.rate(|rate| rate.produced_records), count), false))
@@ -97,5 +97,5 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
             .card { (table(&headings, html! { @for state in rows { (row(state)) } })) (pager) }
         }
     };
-    Ok(under_tabs(visit, &topic, "", content))
+    Ok(under_tabs(page_request, &topic, "", content))
 }

@@ -4,9 +4,9 @@ use super::topic::{find, under_tabs};
 use crate::layout::Page;
 use crate::params::link;
 use crate::widgets::*;
-use crate::{Params, Visit};
+use crate::{PageRequest, Params};
 use maud::{Markup, html};
-use minikafka_survey::words::source;
+use minikafka_inspect::words::source;
 use minikafka_types::api::*;
 use minikafka_types::{Result, ensure, error};
 
@@ -25,24 +25,24 @@ fn pairs(lines: &str) -> Result<Vec<(String, String)>> {
     filled.map(pair).collect()
 }
 
-pub fn show_new(visit: &Visit) -> Page {
+pub fn show_new(page_request: &PageRequest) -> Page {
     let body = html! {
         h1 { "New topic" }
         form.card.stack.narrow method="post" {
-            label { "Name" input name="name" value=(visit.posted("name")) required autofocus maxlength="249"; }
+            label { "Name" input name="name" value=(page_request.posted("name")) required autofocus maxlength="249"; }
             .bar {
-                label { "Partitions" input name="partitions" type="number" min="1" value=(visit.posted("partitions")) placeholder="default"; }
-                label { "Replicas" input name="replicas" type="number" min="1" value=(visit.posted("replicas")) placeholder="default"; }
+                label { "Partitions" input name="partitions" type="number" min="1" value=(page_request.posted("partitions")) placeholder="default"; }
+                label { "Replicas" input name="replicas" type="number" min="1" value=(page_request.posted("replicas")) placeholder="default"; }
             }
-            label { "Settings, one on each line" textarea name="settings" rows="4" placeholder="retention.ms=86400000" { (visit.posted("settings")) } }
+            label { "Settings, one on each line" textarea name="settings" rows="4" placeholder="retention.ms=86400000" { (page_request.posted("settings")) } }
             (once_only())
-            div { button.primary disabled[!visit.is_writable()] { "Create" } }
+            div { button.primary disabled[!page_request.is_writable()] { "Create" } }
         }
     };
     Page::new("New topic", body)
 }
 
-pub async fn create(visit: &Visit<'_>, form: &Params) -> Result<String> {
+pub async fn create(page_request: &PageRequest<'_>, form: &Params) -> Result<String> {
     let name = form.get("name").trim();
     let request = CreateTopicRequest {
         name: name.into(),
@@ -51,20 +51,20 @@ pub async fn create(visit: &Visit<'_>, form: &Params) -> Result<String> {
         configs: pairs(form.get("settings"))?.into_iter().collect(),
         ..Default::default()
     };
-    visit.call(request).await.map(|_| link(&format!("/topics/{name}"), "done", "created"))
+    page_request.call(request).await.map(|_| link(&format!("/topics/{name}"), "done", "created"))
 }
 
 fn own_value(setting: &SettingValue) -> &str {
     if setting.source() == SettingSource::Topic { setting.value.trim() } else { "" }
 }
 
-fn setting_row(visit: &Visit, setting: &SettingValue, may_alter: bool) -> Markup {
+fn setting_row(page_request: &PageRequest, setting: &SettingValue, may_alter: bool) -> Markup {
     let is_own = setting.source() == SettingSource::Topic;
     let own = own_value(setting);
     let field = format!("{NEW}{}", setting.name);
     // After a refusal, a field that was not touched follows what is in force now.
-    let typed =
-        Some(visit.posted(&field)).filter(|typed| typed.trim() != visit.posted(&format!("{OLD}{}", setting.name)));
+    let typed = Some(page_request.posted(&field))
+        .filter(|typed| typed.trim() != page_request.posted(&format!("{OLD}{}", setting.name)));
     html! {
         tr {
             td { code { (setting.name) } }
@@ -80,18 +80,18 @@ fn setting_row(visit: &Visit, setting: &SettingValue, may_alter: bool) -> Markup
     }
 }
 
-pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
-    let topic = find(visit, name).await?;
-    let may = |operation| visit.may_change(operation, Resource::Topic, name);
+pub async fn show(page_request: &PageRequest<'_>, name: &str) -> Result<Page> {
+    let topic = find(page_request, name).await?;
+    let may = |operation| page_request.may_change(operation, Resource::Topic, name);
     let may_alter = may(Operation::AlterConfigs);
-    let described = visit.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await;
+    let described = page_request.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await;
     let settings = described.map(|DescribeSettingsResponse { mut settings }| {
         settings.retain(|setting| !setting.no_effect || setting.source() == SettingSource::Topic);
         let headings = ["Setting", "In force", "From", "Own value; empty for the default"];
         html! {
             // After Back, a browser would put what was once typed beside what is in force now.
             form.card.stack method="post" autocomplete="off" {
-                (table(&headings[..3 + usize::from(may_alter)], html! { @for setting in &settings { (setting_row(visit, setting, may_alter)) } }))
+                (table(&headings[..3 + usize::from(may_alter)], html! { @for setting in &settings { (setting_row(page_request, setting, may_alter)) } }))
                 @if may_alter { div { button.primary name="action" value="alter" { "Save" } } }
             }
         }
@@ -121,12 +121,13 @@ pub async fn show(visit: &Visit<'_>, name: &str) -> Result<Page> {
             }
         }
     };
-    Ok(under_tabs(visit, &topic, "/settings", content))
+    Ok(under_tabs(page_request, &topic, "/settings", content))
 }
 
 /// Only what the visitor has changed, and only from what they saw, so that nobody else's change is undone.
-async fn alter(visit: &Visit<'_>, name: &str, form: &Params) -> Result<()> {
-    let settings = visit.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await?.settings;
+async fn alter(page_request: &PageRequest<'_>, name: &str, form: &Params) -> Result<()> {
+    let settings =
+        page_request.call(DescribeSettingsRequest { topic: name.into(), ..Default::default() }).await?.settings;
     let mut request = AlterTopicRequest { name: name.into(), ..Default::default() };
     for (setting, value) in form.all().filter_map(|(field, value)| Some((field.strip_prefix(NEW)?, value.trim()))) {
         let seen = form.get(&format!("{OLD}{setting}"));
@@ -143,19 +144,19 @@ async fn alter(visit: &Visit<'_>, name: &str, form: &Params) -> Result<()> {
             _ => request.set.extend([(setting.into(), value.into())]),
         }
     }
-    visit.call(request).await.map(drop)
+    page_request.call(request).await.map(drop)
 }
 
-pub async fn change(visit: &Visit<'_>, name: &str, form: &Params) -> Result<String> {
+pub async fn change(page_request: &PageRequest<'_>, name: &str, form: &Params) -> Result<String> {
     match form.get("action") {
-        "alter" => alter(visit, name, form).await.map(|()| link(visit.path, "done", "altered")),
+        "alter" => alter(page_request, name, form).await.map(|()| link(page_request.path, "done", "altered")),
         "grow" => {
             let request = AddPartitionsRequest {
                 name: name.into(),
                 total: form.number("total")?.unwrap_or(0),
                 ..Default::default()
             };
-            visit.call(request).await.map(|_| link(&format!("/topics/{name}"), "done", "grown"))
+            page_request.call(request).await.map(|_| link(&format!("/topics/{name}"), "done", "grown"))
         }
         "delete" => {
             ensure!(
@@ -163,7 +164,10 @@ pub async fn change(visit: &Visit<'_>, name: &str, form: &Params) -> Result<Stri
                 InvalidRequest,
                 "nothing was deleted: type {name} to confirm"
             );
-            visit.call(DeleteTopicRequest { name: name.into() }).await.map(|_| link("/topics", "done", "deleted"))
+            page_request
+                .call(DeleteTopicRequest { name: name.into() })
+                .await
+                .map(|_| link("/topics", "done", "deleted"))
         }
         other => Err(error!(InvalidRequest, "{other:?} is no action")),
     }

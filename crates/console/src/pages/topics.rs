@@ -4,9 +4,9 @@ use super::map::topic_health;
 use crate::layout::Page;
 use crate::params::topic_link;
 use crate::widgets::*;
-use crate::{GLANCE_MS, ROOT, Visit};
+use crate::{GLANCE_MS, PageRequest, ROOT};
 use maud::{Markup, html};
-use minikafka_survey::{Figure, Health, ask_each};
+use minikafka_inspect::{Figure, Health, ask_each};
 use minikafka_types::api::*;
 use minikafka_types::{Result, text::bytes};
 use std::cmp::Reverse;
@@ -39,15 +39,15 @@ pub struct Reports {
     pub traffic: BTreeMap<i32, DescribeTrafficResponse>,
 }
 
-pub async fn ask_leaders(visit: &Visit<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
+pub async fn ask_leaders(page_request: &PageRequest<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
     let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.id));
     let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
     let logs =
         |broker| DescribeReplicasRequest { broker, topic: topic.into(), leaders_only: true, topics: names.clone() };
     let traffic = |broker| DescribeTrafficRequest { broker, topic: topic.into() };
     let (logs, traffic) = futures::join!(
-        ask_each(&visit.calls, &brokers, logs, GLANCE_MS),
-        ask_each(&visit.calls, &brokers, traffic, GLANCE_MS)
+        ask_each(&page_request.calls, &brokers, logs, GLANCE_MS),
+        ask_each(&page_request.calls, &brokers, traffic, GLANCE_MS)
     );
     Reports { logs: logs.into_values().flat_map(|answer| answer.replicas).collect(), traffic }
 }
@@ -99,22 +99,22 @@ const COLUMNS: [Column; 6] = [
     Column { heading: ">Fetched", key: "fetched", value: |row| row.measures.rate.fetched_bytes },
 ];
 
-fn headings(visit: &Visit, order: &Column) -> Markup {
+fn headings(page_request: &PageRequest, order: &Column) -> Markup {
     html! {
         @for Column { heading, key, .. } in COLUMNS {
             @let direction = (key == order.key).then_some(if key.is_empty() { "ascending" } else { "descending" });
             th.number[heading.starts_with('>')] scope="col" aria-sort=[direction] {
-                a href=(lasting(visit).with("page", "").with("sort", key).at(visit.path)) { (heading.trim_start_matches('>')) }
+                a href=(lasting(page_request).with("page", "").with("sort", key).at(page_request.path)) { (heading.trim_start_matches('>')) }
             }
         }
     }
 }
 
-fn draw(visit: &Visit, Row { topic, health, measures }: &Row) -> Markup {
+fn draw(page_request: &PageRequest, Row { topic, health, measures }: &Row) -> Markup {
     html! {
         tr id={ "topic-" (topic.id) } {
             td.name { a href=(topic_link(&topic.name, "")) { (text(&topic.name)) } }
-            td { (visit.health(*health)) }
+            td { (page_request.health(*health)) }
             td.number { (count(topic.partitions.len())) }
             td.number { (measured(measures.bytes(), bytes)) }
             td.number { (measured(measures.rate(|rate| rate.produced_bytes), byte_rate)) }
@@ -124,27 +124,27 @@ fn draw(visit: &Visit, Row { topic, health, measures }: &Row) -> Markup {
 }
 
 /// One that has been deleted since it was named is left out.
-async fn describe(visit: &Visit<'_>, names: &[String]) -> Result<MetadataResponse> {
+async fn describe(page_request: &PageRequest<'_>, names: &[String]) -> Result<MetadataResponse> {
     if names.is_empty() {
         return Ok(MetadataResponse::default());
     }
-    let mut metadata = visit.call(MetadataRequest { topics: names.to_vec(), ..Default::default() }).await?;
+    let mut metadata = page_request.call(MetadataRequest { topics: names.to_vec(), ..Default::default() }).await?;
     metadata.topics.retain(|topic| topic.error.is_none());
     Ok(metadata)
 }
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let with_internal = visit.query.has("internal");
-    let order = COLUMNS.iter().find(|column| column.key == visit.query.get("sort")).unwrap_or(&COLUMNS[0]);
-    let listed = visit.call(MetadataRequest { names_only: true, ..Default::default() }).await?.topics;
-    let is_wanted = |topic: &TopicInfo| (with_internal || !topic.internal) && is_sought(visit, &topic.name);
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let with_internal = page_request.query.has("internal");
+    let order = COLUMNS.iter().find(|column| column.key == page_request.query.get("sort")).unwrap_or(&COLUMNS[0]);
+    let listed = page_request.call(MetadataRequest { names_only: true, ..Default::default() }).await?.topics;
+    let is_wanted = |topic: &TopicInfo| (with_internal || !topic.internal) && is_sought(page_request, &topic.name);
     let names = Vec::from_iter(listed.into_iter().filter(is_wanted).map(|topic| topic.name));
-    let Paged { rows: on_page, pager } = paged(visit, &names);
+    let Paged { rows: on_page, pager } = paged(page_request, &names);
 
     // In any order but that of the names, every topic's figure decides which are on the page.
     let is_by_name = order.key.is_empty();
-    let metadata = describe(visit, if is_by_name { on_page } else { &names }).await?;
-    let reports = ask_leaders(visit, &metadata, "").await;
+    let metadata = describe(page_request, if is_by_name { on_page } else { &names }).await?;
+    let reports = ask_leaders(page_request, &metadata, "").await;
     let measures = reports.by_topic(&metadata.topics);
     let row = |topic| Row {
         topic,
@@ -153,14 +153,14 @@ pub async fn show(visit: &Visit<'_>) -> Result<Page> {
     };
     let mut described = Vec::from_iter(metadata.topics.iter().map(row));
     described.sort_by_key(|row| Reverse((order.value)(row)));
-    let rows = if is_by_name { &described } else { paged(visit, &described).rows };
-    let may_create = visit.may_create_topics().await;
+    let rows = if is_by_name { &described } else { paged(page_request, &described).rows };
+    let may_create = page_request.may_create_topics().await;
     let body = html! {
         .title { h1 { "Topics" } @if may_create { a.button.primary href={ (ROOT) "/new-topic" } { "New topic" } } }
-        (search(visit, "topics", html! { label.check { input type="checkbox" name="internal" checked[with_internal]; "Internal ones too" } }))
+        (search(page_request, "topics", html! { label.check { input type="checkbox" name="internal" checked[with_internal]; "Internal ones too" } }))
         div #topics .card data-live {
-            @if !rows.is_empty() { (table_under(headings(visit, order), html! { @for row in rows { (draw(visit, row)) } })) (pager) }
-            @else if visit.query.has("q") { (empty("No topic matches.")) }
+            @if !rows.is_empty() { (table_under(headings(page_request, order), html! { @for row in rows { (draw(page_request, row)) } })) (pager) }
+            @else if page_request.query.has("q") { (empty("No topic matches.")) }
             @else { (empty("There are no topics that you may see. `minikafka topic create NAME` makes one.")) }
         }
     };

@@ -2,17 +2,17 @@
 
 use crate::params::link;
 use crate::widgets::*;
-use crate::{Visit, layout::Page, payload};
+use crate::{PageRequest, layout::Page, payload};
 use maud::html;
-use minikafka_survey::tree::Tree;
+use minikafka_inspect::tree::Tree;
 use minikafka_types::Result;
 
-pub async fn show(visit: &Visit<'_>) -> Result<Page> {
-    let path = visit.query.get("path").trim_end_matches('/');
-    let root = Tree::read(&visit.calls, path).await?;
+pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
+    let path = page_request.query.get("path").trim_end_matches('/');
+    let root = Tree::read(&page_request.calls, path).await?;
     let tree = root.find(path)?;
     let names = tree.names();
-    let Paged { rows, pager } = paged(visit, &names);
+    let Paged { rows, pager } = paged(page_request, &names);
     let segments = Vec::from_iter(path.split('/').filter(|segment| !segment.is_empty()));
     let body = html! {
         h1.name {

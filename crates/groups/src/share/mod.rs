@@ -94,10 +94,10 @@ impl Queues {
     fn begin_if_new(&mut self, work: &QueueWork, naming: Naming) {
         let key = work.key;
         let is_settled = self.all.get(&key).is_some_and(|queue| queue.first_partitions.is_some());
-        let Some(stock) = work.stock.filter(|_| !is_settled) else { return };
+        let Some(fetchable) = work.fetchable.filter(|_| !is_settled) else { return };
         let Ok(topic) = naming(key) else { return };
         let first_partitions = self.first_partitions(key.topic_id).unwrap_or(topic.partitions);
-        let begin = if key.index >= first_partitions { Some(stock.start_offset) } else { stock.begin_offset };
+        let begin = if key.index >= first_partitions { Some(fetchable.start_offset) } else { fetchable.begin_offset };
         let fresh = || Some(Queue::beginning_at(topic.name, begin?, &work.losses));
         if let Some(mut queue) = self.all.remove(&key).or_else(fresh) {
             queue.first_partitions = Some(first_partitions);
@@ -191,14 +191,14 @@ fn check_order(acknowledgements: &[Acknowledgement]) -> Result<()> {
 }
 
 /// One call, as it goes from queue to queue.
-struct Visit<'a> {
+struct Acquisition<'a> {
     lock: Lock,
     room: Room,
     rules: &'a Rules,
     now: Millis,
 }
 
-impl Visit<'_> {
+impl Acquisition<'_> {
     fn work_on(&mut self, queue: &mut Queue, work: &QueueWork) -> QueueOutcome {
         let member = &*self.lock.holder;
         for unsent in &work.unsent {
@@ -210,18 +210,18 @@ impl Visit<'_> {
         let acknowledged = check_order(&work.acknowledgements)
             .and_then(|()| queue.acknowledge(member, &work.acknowledgements, self.rules, self.now));
         let mut outcome = QueueOutcome { refusal: acknowledged.err().map(Into::into), ..Default::default() };
-        if work.stock.is_some() {
+        if work.fetchable.is_some() {
             queue.undo(&self.lock);
         }
         if work.release_rest {
             queue.release_all_of(member);
         }
         queue.give_up_exhausted(self.rules);
-        if let Some(stock) = work.stock.as_ref().filter(|stock| !queue.is_past(stock)) {
+        if let Some(fetchable) = work.fetchable.as_ref().filter(|fetchable| !queue.is_past(fetchable)) {
             queue.rewind(&work.losses);
-            queue.trim(stock.start_offset);
-            outcome.deliveries = queue.take(&self.lock, stock, &mut self.room, self.rules);
-            outcome.has_more = queue.has_more(stock, self.rules);
+            queue.trim(fetchable.start_offset);
+            outcome.deliveries = queue.take(&self.lock, fetchable, &mut self.room, self.rules);
+            outcome.has_more = queue.has_more(fetchable, self.rules);
             queue.is_followed &= outcome.deliveries.is_empty();
         }
         outcome
@@ -284,7 +284,7 @@ impl Coordinator {
             retry_token: call.retry_token,
             ends_at: now.ms + rules.lock_ms,
         };
-        let mut visit = Visit { lock, room: Room::new(call.max_records), rules, now: now.ms };
+        let mut acquisition = Acquisition { lock, room: Room::new(call.max_records), rules, now: now.ms };
         self.change(&call.group, now, |group, _| {
             group.check_can_be(GroupKind::Share)?;
             let mut outcomes = QueueOutcomes::default();
@@ -296,10 +296,10 @@ impl Coordinator {
                 }
                 let untaken = || error!(InvalidRecordState, "the group has taken nothing from this partition").into();
                 outcomes.queues.push(match group.queues.get(work.key) {
-                    Some(queue) => visit.work_on(queue, work),
+                    Some(queue) => acquisition.work_on(queue, work),
                     None => QueueOutcome {
                         refusal: (!work.acknowledgements.is_empty()).then(untaken),
-                        needs_begin_offset: work.stock.is_some(),
+                        needs_begin_offset: work.fetchable.is_some(),
                         ..Default::default()
                     },
                 });

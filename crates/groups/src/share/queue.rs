@@ -1,7 +1,7 @@
 //! One partition as a share group sees it: which records are taken, by whom and how often.
 
 use minikafka_types::api::{Acknowledgement, LogLoss, Verdict};
-use minikafka_types::internal::{Death, Delivery, Stock, StoredQueue, StoredSpan};
+use minikafka_types::internal::{Death, Delivery, FetchableOffsets, StoredQueue, StoredSpan};
 use minikafka_types::losses::rewound;
 use minikafka_types::when_broken;
 use minikafka_types::{Millis, Result, ensure, error};
@@ -331,9 +331,9 @@ impl Queue {
         self.is_changed = true;
     }
 
-    /// Whether `stock` is that of a deposed leader, which may still offer what was lost.
-    pub fn is_past(&self, stock: &Stock) -> bool {
-        stock.leader_epoch.is_some_and(|epoch| epoch < self.loss_epoch)
+    /// Whether `fetchable` is that of a deposed leader, which may still offer what was lost.
+    pub fn is_past(&self, fetchable: &FetchableOffsets) -> bool {
+        fetchable.leader_epoch.is_some_and(|epoch| epoch < self.loss_epoch)
     }
 
     /// Forgets what retention has taken.
@@ -343,23 +343,23 @@ impl Queue {
         self.next = self.next.max(start);
     }
 
-    fn fresh(&self, stock: &Stock, rules: &Rules) -> i64 {
-        stock.end_offset.saturating_sub(self.next).min(rules.max_locks - self.unfinished()).max(0)
+    fn fresh(&self, fetchable: &FetchableOffsets, rules: &Rules) -> i64 {
+        fetchable.end_offset.saturating_sub(self.next).min(rules.max_locks - self.unfinished()).max(0)
     }
 
     /// A new leader may not know yet that all of them are committed.
-    fn available(&self, stock: &Stock) -> impl Iterator<Item = (&i64, &Span)> {
-        self.spans.iter().filter(|(_, span)| span.state == State::Available && span.end <= stock.end_offset)
+    fn available(&self, fetchable: &FetchableOffsets) -> impl Iterator<Item = (&i64, &Span)> {
+        self.spans.iter().filter(|(_, span)| span.state == State::Available && span.end <= fetchable.end_offset)
     }
 
-    pub fn has_more(&self, stock: &Stock, rules: &Rules) -> bool {
-        self.available(stock).next().is_some() || self.fresh(stock, rules) > 0
+    pub fn has_more(&self, fetchable: &FetchableOffsets, rules: &Rules) -> bool {
+        self.available(fetchable).next().is_some() || self.fresh(fetchable, rules) > 0
     }
 
     /// Locks up to `room` records, the oldest first, and takes them off it.
-    pub fn take(&mut self, lock: &Lock, stock: &Stock, room: &mut Room, rules: &Rules) -> Vec<Delivery> {
+    pub fn take(&mut self, lock: &Lock, fetchable: &FetchableOffsets, room: &mut Room, rules: &Rules) -> Vec<Delivery> {
         let mut taken = Vec::new();
-        for (first, span) in self.available(stock) {
+        for (first, span) in self.available(fetchable) {
             // On its last try a record goes alone, so that one which kills its worker takes no others with it.
             let is_last_try = span.deliveries + 1 >= rules.delivery_limit;
             let count = if is_last_try { room.take_only_one() } else { room.take(span.end - first) };
@@ -367,7 +367,7 @@ impl Queue {
                 taken.push(Delivery { first_offset: *first, end_offset: first + count, count: span.deliveries + 1 });
             }
         }
-        if let count @ 1.. = room.take(self.fresh(stock, rules)) {
+        if let count @ 1.. = room.take(self.fresh(fetchable, rules)) {
             taken.push(Delivery { first_offset: self.next, end_offset: self.next + count, count: 1 });
             self.spans.insert(self.next, Span { end: self.next + count, deliveries: 0, state: State::Available });
             self.next += count;

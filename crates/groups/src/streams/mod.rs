@@ -4,7 +4,7 @@ mod assignor;
 mod topology;
 
 pub(crate) use assignor::assign;
-pub use topology::{Condition, Layout, MAX_TOPOLOGY_BYTES, Sizes, Status, inputs, lay_out, topics};
+pub use topology::{Condition, ConfiguredTopology, MAX_TOPOLOGY_BYTES, Sizes, Status, inputs, lay_out, topics};
 
 use crate::reconcile::{Beat, Surroundings, check_form, keys};
 use crate::{Coordinator, Now, group::Group};
@@ -176,11 +176,11 @@ impl Group {
     }
 }
 
-fn statuses(layout: &Result<Layout, Status>, shut_down_by: Option<&String>) -> Vec<Status> {
+fn statuses(layout: &Result<ConfiguredTopology, Status>, shut_down_by: Option<&String>) -> Vec<Status> {
     let of_topics = match layout {
         Err(status) => Some(status.clone()),
-        Ok(Layout { missing, .. }) if missing.is_empty() => None,
-        Ok(Layout { missing, .. }) => {
+        Ok(ConfiguredTopology { missing, .. }) if missing.is_empty() => None,
+        Ok(ConfiguredTopology { missing, .. }) => {
             let names = Vec::from_iter(missing.iter().map(|topic| &topic.name));
             let detail = format!("these internal topics do not exist yet: {}", sample(&names));
             Some(Status { condition: Condition::MissingInternalTopics, detail })

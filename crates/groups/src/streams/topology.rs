@@ -29,7 +29,7 @@ pub struct Status {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Layout {
+pub struct ConfiguredTopology {
     /// For each subtopology.
     pub task_counts: Vec<i32>,
     /// Of every topic that it reads or keeps state in.
@@ -131,7 +131,7 @@ fn copartition(
     Ok(())
 }
 
-pub fn lay_out(topology: &Topology, sizes: Sizes) -> Result<Layout, Status> {
+pub fn lay_out(topology: &Topology, sizes: Sizes) -> Result<ConfiguredTopology, Status> {
     let parts = &topology.subtopologies;
     let sources = BTreeSet::from_iter(parts.iter().flat_map(|part| &part.sources));
     let absent = Vec::from_iter(sources.iter().filter(|name| sizes(name).is_none()));
@@ -173,5 +173,5 @@ pub fn lay_out(topology: &Topology, sizes: Sizes) -> Result<Layout, Status> {
             }
         }
     }
-    Ok(Layout { task_counts, missing: missing.into_values().collect(), partitions })
+    Ok(ConfiguredTopology { task_counts, missing: missing.into_values().collect(), partitions })
 }

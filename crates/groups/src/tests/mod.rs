@@ -232,8 +232,8 @@ fn a_commit_from_an_earlier_epoch_counts_for_the_partitions_that_were_held_all_a
             offsets,
             ..Default::default()
         };
-        let stamp = minikafka_types::internal::Stamp { number: 1, ..Default::default() };
-        let pending = coordinator.commit_in_transaction(request.clone(), Default::default(), stamp, &lookup, at(0));
+        let token = minikafka_types::internal::FencingToken { number: 1, ..Default::default() };
+        let pending = coordinator.commit_in_transaction(request.clone(), Default::default(), token, &lookup, at(0));
         [coordinator.commit(request, &lookup, at(0)), pending].map(|outcome| outcome.err().map(|error| error.code))
     };
     let refused = [Some(Code::StaleMemberEpoch), Some(Code::IllegalGeneration)];
@@ -304,11 +304,11 @@ fn a_new_group_waits_for_more_members_while_they_keep_coming() {
 
 mod in_transactions {
     use super::*;
-    use minikafka_types::internal::{ProducerIdAndEpoch, Stamp};
+    use minikafka_types::internal::{FencingToken, ProducerIdAndEpoch};
     use minikafka_types::transaction::Outcome;
 
-    fn stamp(number: u64) -> Stamp {
-        Stamp { number, ..Stamp::default() }
+    fn token(number: u64) -> FencingToken {
+        FencingToken { number, ..FencingToken::default() }
     }
 
     fn send(coordinator: &mut Coordinator, id: i64, number: u64, offset: i64, member: &str) -> Result<(), Code> {
@@ -316,7 +316,7 @@ mod in_transactions {
         let request =
             CommitOffsetsRequest { group: "g".into(), member_id: member.into(), offsets, ..Default::default() };
         let producer = ProducerIdAndEpoch { id, epoch: 0 };
-        let sent = coordinator.commit_in_transaction(request, producer, stamp(number), &lookup, at(0));
+        let sent = coordinator.commit_in_transaction(request, producer, token(number), &lookup, at(0));
         sent.map(drop).map_err(|error| error.code)
     }
 
@@ -341,7 +341,7 @@ mod in_transactions {
                 send(first, 7, 1, 9, "").unwrap();
                 let second = &mut reloaded(first, log, 0);
                 assert_eq!(fetch(second), Fetched::Unstable);
-                second.end_transaction(7, stamp(1), outcome);
+                second.end_transaction(7, token(1), outcome);
                 assert_eq!(fetch(&reloaded(second, log, 0)), Fetched::Stable(offset));
             }
         });
@@ -359,10 +359,10 @@ mod in_transactions {
     fn t2_neither_a_late_offset_nor_a_late_marker_reaches_another_transaction() {
         proven_by(Guard::DropRepeatedMarker, "left: Stable(Some(9))", || {
             let coordinator = &mut Coordinator::default();
-            coordinator.end_transaction(7, stamp(1), Outcome::Commit);
+            coordinator.end_transaction(7, token(1), Outcome::Commit);
             assert_eq!(send(coordinator, 7, 1, 8, ""), Err(Code::InvalidTxnState));
             send(coordinator, 7, 2, 9, "").unwrap();
-            coordinator.end_transaction(7, stamp(1), Outcome::Commit);
+            coordinator.end_transaction(7, token(1), Outcome::Commit);
             assert_eq!(fetch(coordinator), Fetched::Unstable);
         });
     }
@@ -374,12 +374,12 @@ mod in_transactions {
             send(coordinator, id, 1, id, "").unwrap();
         }
         for id in [2, 1] {
-            coordinator.end_transaction(id, stamp(1), Outcome::Commit);
+            coordinator.end_transaction(id, token(1), Outcome::Commit);
         }
         assert_eq!(fetch(coordinator), Fetched::Stable(Some(2)));
         send(coordinator, 1, 2, 3, "").unwrap();
         commit(coordinator, "", -1).unwrap();
-        coordinator.end_transaction(1, stamp(2), Outcome::Commit);
+        coordinator.end_transaction(1, token(2), Outcome::Commit);
         assert_eq!(fetch(coordinator), Fetched::Stable(Some(5)));
     }
 }

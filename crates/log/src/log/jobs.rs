@@ -5,7 +5,7 @@ use crate::aborts::AbortLookup;
 use crate::compaction::{Compaction, Rewritten};
 use crate::durability::{Changing, Generation};
 use crate::file_change::{FileChange, Rename, Work};
-use crate::read::{Read, Search, Source, Stretch};
+use crate::read::{Location, Read, Search, Stretch};
 use crate::segment::{Segment, View};
 use crate::{Result, index};
 use minikafka_types::Offset;
@@ -53,7 +53,7 @@ impl Log {
     pub fn read(&self, offsets: Range<Offset>, max_bytes: usize) -> Read {
         let cached = self.cache.read(&offsets, max_bytes);
         if !cached.is_empty() {
-            return Read(Source::Cached(cached));
+            return Read(Location::Cached(cached));
         }
         let first = self.segments.view_at(offsets.start);
         let mut bytes = first.info.bytes;
@@ -63,7 +63,7 @@ impl Log {
             segment.info.bytes > 0 && segment.info.base_offset < offsets.end && bytes <= max_bytes as u64
         });
         let further = further.map(Segment::whole).collect();
-        Read(Source::Files(Stretch { first, further, offsets, max_bytes, epochs: self.derived.epochs.clone() }))
+        Read(Location::Files(Stretch { first, further, offsets, max_bytes, epochs: self.derived.epochs.clone() }))
     }
 
     /// `offsets` must not begin before the start.

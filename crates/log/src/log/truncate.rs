@@ -11,7 +11,7 @@ use minikafka_types::{Offset, internal::LogSummary};
 
 /// The job that finds where in the files a truncation falls.
 pub struct TruncationSearch {
-    layout: Layout,
+    layout: SearchBasis,
     /// Up to the one that holds the offset.
     views: Vec<View>,
     /// Producers of which the truncation takes every batch that is remembered.
@@ -23,7 +23,7 @@ pub struct TruncationSearch {
 
 /// All that a search rests on.
 #[derive(Clone, Copy, PartialEq)]
-struct Layout {
+struct SearchBasis {
     offset: Offset,
     generation: Generation,
     end: Offset,
@@ -31,7 +31,7 @@ struct Layout {
 }
 
 pub struct TruncationPoint {
-    layout: Layout,
+    layout: SearchBasis,
     /// The first batch to go.
     at: Entry,
     /// What stays of the index file.
@@ -102,9 +102,9 @@ impl Log {
         TruncationSearch { layout: self.layout_at(offset), views, lost_producers, loses_transactions, wall_ms }
     }
 
-    fn layout_at(&self, offset: Offset) -> Layout {
+    fn layout_at(&self, offset: Offset) -> SearchBasis {
         let index_entries = self.segments.list[self.segments.number_at(offset)].info.index_entries;
-        Layout { offset, generation: self.durability.generation, end: self.end(), index_entries }
+        SearchBasis { offset, generation: self.durability.generation, end: self.end(), index_entries }
     }
 
     /// Absent if the log has changed since the search was planned, which must then be done again.

@@ -1,7 +1,7 @@
 //! Taking in what brokers have found at a mirror's source. Each step may come twice, or late.
 
 use super::{Tied, tied};
-use crate::topic_config::{self, STAMPED};
+use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Policy, TopicConfig};
 use minikafka_types::api::{Acl, AddPartitionsRequest, AlterAclsRequest, CreateTopicRequest, MirrorState};
 use minikafka_types::internal::{copy_report::Finding, *};
@@ -81,7 +81,7 @@ impl Draft {
             configs.iter().try_for_each(|(key, value)| topic_config::check(key, value))?;
             TopicConfig::resolve([configs]).check_together()?;
             let mut record = Topic { configs: configs.clone(), inherited: Vec::new(), ..topic.record() };
-            self.image.inherit(&mut record, &STAMPED, policy);
+            self.image.inherit(&mut record, &COPIED_DEFAULTS, policy);
             self.put_topic(record);
             self.add_event("topic_changed", name, || format!("topic {name} has taken new settings from its source"));
         }

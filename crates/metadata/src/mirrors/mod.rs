@@ -165,7 +165,7 @@ impl Image {
     }
 
     /// The broker that makes the topics, groups and ACLs of all mirrors follow. Two at once do no harm.
-    pub fn steward(&self) -> Option<minikafka_types::NodeId> {
+    pub fn mirror_coordinator(&self) -> Option<minikafka_types::NodeId> {
         self.live_brokers().map(|broker| broker.id).next()
     }
 }

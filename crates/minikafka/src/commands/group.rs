@@ -2,9 +2,9 @@ use crate::args::{Common, pair, start};
 use crate::output::{done, line, note, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Start, api::*};
-use minikafka_survey::lag::{self, GroupLag, PartitionLag};
-use minikafka_survey::words::{ago, or_unknown, plainly, source, span};
-use minikafka_survey::{Place, reset};
+use minikafka_inspect::lag::{self, GroupLag, PartitionLag};
+use minikafka_inspect::words::{ago, or_unknown, plainly, source, span};
+use minikafka_inspect::{Place, reset};
 use minikafka_types::{Millis, text::printable};
 use serde_json::{Value, json};
 

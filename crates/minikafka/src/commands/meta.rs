@@ -1,6 +1,6 @@
 use crate::{args::Common, output::line};
 use anyhow::Result;
-use minikafka_survey::tree::Tree;
+use minikafka_inspect::tree::Tree;
 use minikafka_types::text::printable;
 use serde_json::{Value, json};
 

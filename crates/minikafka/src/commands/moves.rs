@@ -4,9 +4,9 @@ use crate::output::{done, ids, line, note, table};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
+use minikafka_inspect::Figure;
+use minikafka_inspect::moves::{MeasuredMove, measure_moves};
 use minikafka_runtime::sleep_ms;
-use minikafka_survey::Figure;
-use minikafka_survey::moves::{MeasuredMove, measure_moves};
 use minikafka_types::text::bytes;
 use serde_json::{Value, json};
 

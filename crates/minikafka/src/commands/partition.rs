@@ -3,7 +3,7 @@ use crate::args::Common;
 use crate::output::{done, ids, line, note};
 use anyhow::{Result, ensure};
 use minikafka_client::{Code, api::*};
-use minikafka_survey::moves::{measure_moves, running_moves};
+use minikafka_inspect::moves::{measure_moves, running_moves};
 use serde_json::{Value, json};
 
 /// Move partitions between brokers, and elect their leaders

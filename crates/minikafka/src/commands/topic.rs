@@ -2,7 +2,7 @@ use crate::args::{Common, pair};
 use crate::output::{done, ids, line, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
-use minikafka_survey::words::source;
+use minikafka_inspect::words::source;
 use serde_json::json;
 
 /// Create, inspect, change and delete topics

@@ -87,7 +87,7 @@ impl OfListener<'_> {
         let url =
             self.text(URL).with_context(|| format!("OAUTHBEARER needs {URL}: unsigned tokens are never taken"))?;
         let authorities = self.text("sasl.oauthbearer.jwks.truststore.location").map(Into::into);
-        let source = oauth::Source::parse(&url, authorities);
+        let source = oauth::JwksSource::parse(&url, authorities);
         let issuer = self.text(ISSUER);
         let takes_any = self.text(ANY_ISSUER).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         ensure!(

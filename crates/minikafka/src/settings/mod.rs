@@ -179,8 +179,8 @@ fn topic_defaults(values: &Values, node: &mut NodeConfig) -> Result<()> {
         if setting.effect == topic_config::Effect::DefaultOnly {
             continue;
         }
-        let for_elections = topic_config::STAMPED.contains(&setting.name);
-        if for_elections { &mut node.policy.stamped_configs } else { &mut node.topic_defaults }
+        let for_elections = topic_config::COPIED_DEFAULTS.contains(&setting.name);
+        if for_elections { &mut node.policy.copied_defaults } else { &mut node.topic_defaults }
             .insert(setting.name.into(), value);
     }
     Ok(())

@@ -3,8 +3,8 @@
 use super::{Choices, scene::Scene};
 use crate::output::{clock, ids, or_dash};
 use minikafka_client::api::{PartitionInfo, TopicInfo};
-use minikafka_survey::Health;
-use minikafka_survey::words::{headline, node_state, plainly, staleness};
+use minikafka_inspect::Health;
+use minikafka_inspect::words::{headline, node_state, plainly, staleness};
 use minikafka_types::text::printable;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::*;
@@ -141,7 +141,7 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
 mod tests {
     use super::*;
     use minikafka_client::api::*;
-    use minikafka_survey::lag::GroupLag;
+    use minikafka_inspect::lag::GroupLag;
     use ratatui::{backend::TestBackend, crossterm::event::KeyCode};
 
     fn scene() -> Scene {
@@ -177,7 +177,7 @@ mod tests {
                 partitions: (0..10_000).map(partition).collect(),
                 ..Default::default()
             }],
-            throughput: [900, 900, 0, 900].map(minikafka_survey::Figure::Known).into(),
+            throughput: [900, 900, 0, 900].map(minikafka_inspect::Figure::Known).into(),
             groups: vec![group],
             events: [event(1000, "node 2 became the controller in epoch 4"), event(1019, "broker 1 was fenced")].into(),
             ..Scene::default()

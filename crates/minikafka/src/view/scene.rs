@@ -1,10 +1,10 @@
 //! What the view shows, and the tasks that keep it current. Each has its own pace, so a hung call stops no other.
 
 use minikafka_client::{Client, api::*};
+use minikafka_inspect::Figure;
+use minikafka_inspect::lag::{self, GroupLag};
+use minikafka_inspect::moves::{MeasuredMove, measure_moves, running_moves};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
-use minikafka_survey::Figure;
-use minikafka_survey::lag::{self, GroupLag};
-use minikafka_survey::moves::{MeasuredMove, measure_moves, running_moves};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -34,9 +34,9 @@ pub struct Flow {
     pub rate: Option<u64>,
 }
 
-type Shared = Arc<watch::Sender<Scene>>;
+type SceneSender = Arc<watch::Sender<Scene>>;
 
-pub fn watch(client: &Client, scene: &Shared) -> [Task; 3] {
+pub fn watch(client: &Client, scene: &SceneSender) -> [Task; 3] {
     [
         spawn(follow_changes(client.clone(), scene.clone())),
         spawn(measure_flows(client.clone(), scene.clone())),
@@ -44,7 +44,7 @@ pub fn watch(client: &Client, scene: &Shared) -> [Task; 3] {
     ]
 }
 
-async fn follow_changes(client: Client, scene: Shared) {
+async fn follow_changes(client: Client, scene: SceneSender) {
     let mut seen = 0;
     let mut described = None;
     loop {
@@ -69,7 +69,7 @@ async fn follow_changes(client: Client, scene: Shared) {
     }
 }
 
-async fn measure_flows(client: Client, scene: Shared) {
+async fn measure_flows(client: Client, scene: SceneSender) {
     let mut last = now_ms();
     loop {
         sleep_ms(if scene.borrow().flows.is_empty() { 300 } else { 1000 }).await;
@@ -93,7 +93,7 @@ async fn measure_flows(client: Client, scene: Shared) {
     }
 }
 
-async fn follow_work(client: Client, scene: Shared) {
+async fn follow_work(client: Client, scene: SceneSender) {
     loop {
         let running = running_moves(&scene.borrow().topics);
         let moves = measure_moves(&client, running).await;

@@ -9,20 +9,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Default)]
-pub struct Fetchers(BTreeMap<Lane, Fetcher>);
+pub struct Fetchers(BTreeMap<FetcherKey, Fetcher>);
 
 /// A leader's partitions are spread over several streams, so that no one task has to copy them all.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Lane {
+struct FetcherKey {
     leader: NodeId,
     number: u64,
 }
 
 /// The partitions of one leader tend to be every third, so a plain remainder would not spread them.
-fn lane_number(key: PartitionKey, lanes: u64) -> u64 {
+fn fetcher_id_of(key: PartitionKey, fetcher_count: u64) -> u64 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     let mixed = key.topic_id.0.wrapping_add(key.index as u64).wrapping_mul(GOLDEN_RATIO);
-    ((mixed >> 32) * lanes) >> 32
+    ((mixed >> 32) * fetcher_count) >> 32
 }
 
 struct Fetcher {
@@ -35,13 +35,13 @@ struct Fetcher {
 impl Fetchers {
     /// Ends the streams from brokers that are fenced or have restarted.
     pub fn drop_stale(&mut self, image: &Image) {
-        self.0.retain(|lane, fetcher| image.live_epoch(lane.leader) == Some(fetcher.broker_epoch));
+        self.0.retain(|fetcher_id, fetcher| image.live_epoch(fetcher_id.leader) == Some(fetcher.broker_epoch));
     }
 
     /// Starts the stream that carries a partition from `leader`, if it is not running.
     pub fn of(&mut self, broker: &Arc<Broker>, leader: &internal::Broker, key: PartitionKey) -> Arc<DirtySet> {
-        let number = lane_number(key, broker.context().config.replica_fetchers);
-        let fetcher = self.0.entry(Lane { leader: leader.id, number }).or_insert_with(|| {
+        let number = fetcher_id_of(key, broker.context().config.replica_fetchers);
+        let fetcher = self.0.entry(FetcherKey { leader: leader.id, number }).or_insert_with(|| {
             let address = leader.addresses.get(&leader.peer_listener).cloned().unwrap_or_default();
             let positions_due = Arc::<DirtySet>::default();
             let task = spawn(broker.clone().follow(leader.id, address, positions_due.clone()));
@@ -52,11 +52,12 @@ impl Fetchers {
 }
 
 #[test]
-fn every_third_partition_is_spread_evenly_over_any_number_of_lanes() {
-    for lanes in 1..=8 {
-        let mut counts = vec![0; lanes as usize];
-        for index in (0..30 * lanes as i32).step_by(3) {
-            counts[lane_number(PartitionKey { topic_id: minikafka_types::TopicId(77), index }, lanes) as usize] += 1;
+fn every_third_partition_is_spread_evenly_over_any_number_of_fetchers() {
+    for fetcher_count in 1..=8 {
+        let mut counts = vec![0; fetcher_count as usize];
+        for index in (0..30 * fetcher_count as i32).step_by(3) {
+            counts[fetcher_id_of(PartitionKey { topic_id: minikafka_types::TopicId(77), index }, fetcher_count)
+                as usize] += 1;
         }
         assert!(counts.iter().all(|count| (8..=12).contains(count)), "{counts:?}");
     }

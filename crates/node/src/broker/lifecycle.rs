@@ -2,7 +2,7 @@
 
 use super::aside::Aside;
 use super::replica::{Origin, Replica, limits};
-use super::{Broker, Shared};
+use super::{Broker, ReplicaContext};
 use crate::directory::CleanStop;
 use crate::{context::Context, directory::StartError};
 use dashmap::DashMap;
@@ -36,7 +36,7 @@ fn open_store(context: &Context) -> Result<Arc<Store>, Fault> {
 }
 
 /// Passes over the names that are not a replica's.
-fn open_replicas(shared: &Arc<Shared>, names: &[String]) -> Result<Vec<Arc<Replica>>, Fault> {
+fn open_replicas(shared: &Arc<ReplicaContext>, names: &[String]) -> Result<Vec<Arc<Replica>>, Fault> {
     let defaults = TopicConfig::resolve([]);
     let mut replicas = Vec::new();
     for name in names {
@@ -54,7 +54,10 @@ fn open_replicas(shared: &Arc<Shared>, names: &[String]) -> Result<Vec<Arc<Repli
     Ok(replicas)
 }
 
-async fn open_all(shared: &Arc<Shared>, names: &[String]) -> Result<DashMap<PartitionKey, Arc<Replica>>, Fault> {
+async fn open_all(
+    shared: &Arc<ReplicaContext>,
+    names: &[String],
+) -> Result<DashMap<PartitionKey, Arc<Replica>>, Fault> {
     let jobs = Vec::from_iter(names.chunks(OPENED_PER_JOB).map(<[String]>::to_vec));
     let open = |names: Vec<String>| {
         let shared = shared.clone();
@@ -94,7 +97,7 @@ impl Broker {
             Ok((store.disk.list(&store.root)?, store))
         });
         let (names, store) = listed.await?;
-        let shared = Arc::new(Shared::new(context.clone(), store));
+        let shared = Arc::new(ReplicaContext::new(context.clone(), store));
         let replicas = open_all(&shared, &names).await?;
         let whole = replicas.iter().all(|replica| replica.lock().log.damage().is_none());
         let clean = context.directory.clean_stop.filter(|stop| whole && stop.replicas == replicas.len());

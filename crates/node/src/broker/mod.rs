@@ -17,7 +17,7 @@ mod shared;
 mod watchdog;
 
 pub use dirty_set::DirtySet;
-pub use replica::{Appended, Asked, Bell, CommitPoint, Replica, ReplicaFacts, Served, ServedBy};
+pub use replica::{Appended, Asked, CommitPoint, Replica, ReplicaFacts, Served, ServedBy, Watcher};
 
 use crate::context::Context;
 use crate::peers::unexpected;
@@ -28,13 +28,13 @@ use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{BrokerEpoch, Millis, NodeId, Result, error};
 use parking_lot::Mutex;
-use shared::Shared;
+use shared::ReplicaContext;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 pub struct Broker {
-    shared: Arc<Shared>,
+    shared: Arc<ReplicaContext>,
     replicas: DashMap<PartitionKey, Arc<Replica>>,
     epoch: OnceLock<BrokerEpoch>,
     /// The epoch of the last run, if it stopped cleanly and all its logs are whole.

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, Semaphore};
 const SEARCHES_AT_ONCE: usize = 4;
 const REPAIRS_AT_ONCE: usize = 4;
 
-pub struct Shared {
+pub struct ReplicaContext {
     pub context: Arc<Context>,
     pub store: Arc<Store>,
     pub to_review: DirtySet,
@@ -33,7 +33,7 @@ pub struct Shared {
 }
 
 struct RunningJob<'a> {
-    shared: &'a Shared,
+    shared: &'a ReplicaContext,
     number: u64,
 }
 
@@ -43,7 +43,7 @@ impl Drop for RunningJob<'_> {
     }
 }
 
-impl Shared {
+impl ReplicaContext {
     pub fn new(context: Arc<Context>, store: Arc<Store>) -> Self {
         Self {
             context,

@@ -73,8 +73,8 @@ impl Admin {
     }
 
     pub async fn elect(&self, request: &ElectRequest) -> Result<ElectResponse> {
-        let survey = self.active()?.survey_logs().await;
-        let elect = |draft: &mut Draft, _: &Policy| draft.elect(request, &survey.reports(&draft.image));
+        let log_ends = self.active()?.collect_log_ends().await;
+        let elect = |draft: &mut Draft, _: &Policy| draft.elect(request, &log_ends.reports(&draft.image));
         Ok(ElectResponse { elected: self.change(Intent::Commit, elect).await? })
     }
 

@@ -316,9 +316,10 @@ impl Controller {
     pub async fn step_aside(&self) {
         let raft_status = self.quorum.raft_status();
         let live = self.live_controllers();
-        let heir = raft_status.voters.iter().find(|voter| voter.raft_id != self.quorum.raft_id && live.contains(voter));
-        if let Some(heir) = heir.filter(|_| raft_status.leading) {
-            self.quorum.hand_over(heir.raft_id).await;
+        let successor =
+            raft_status.voters.iter().find(|voter| voter.raft_id != self.quorum.raft_id && live.contains(voter));
+        if let Some(successor) = successor.filter(|_| raft_status.leading) {
+            self.quorum.hand_over(successor.raft_id).await;
             let mut view = self.context.view.subscribe();
             let replaced =
                 view.wait_for(|view| view.active().is_some_and(|(_, link)| link.node != self.context.config.id));

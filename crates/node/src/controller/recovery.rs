@@ -8,12 +8,12 @@ use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answe
 use std::sync::Arc;
 
 /// What brokers said, and the image under which they were asked.
-pub struct Survey {
+pub struct LogEndReports {
     asked_under: Arc<Image>,
     answers: Vec<(NodeId, LogEnds)>,
 }
 
-impl Survey {
+impl LogEndReports {
     /// The answers that still hold: from the same run of the broker, with no leader in between.
     pub fn reports(&self, image: &Image) -> Reports {
         let mut reports = Reports::new();
@@ -33,7 +33,7 @@ impl Survey {
 }
 
 impl Controller {
-    pub(super) async fn survey_logs(&self) -> Survey {
+    pub(super) async fn collect_log_ends(&self) -> LogEndReports {
         let image = self.image();
         let asked = image.logs_to_compare().into_iter().map(|(id, keys)| {
             let broker = &image.brokers[&id];
@@ -47,7 +47,7 @@ impl Controller {
             }
         });
         let answers = futures::future::join_all(asked).await.into_iter().flatten().collect();
-        Survey { asked_under: image, answers }
+        LogEndReports { asked_under: image, answers }
     }
 
     pub(super) async fn revive_offline_partitions(self: Arc<Self>) {
@@ -57,9 +57,9 @@ impl Controller {
             let image = applied.borrow_and_update().image.clone();
             let waiting = active.borrow_and_update().is_some() && image.awaits_comparison();
             if waiting {
-                let survey = self.survey_logs().await;
+                let log_ends = self.collect_log_ends().await;
                 let elected = self.decide(|draft, _| {
-                    draft.elect_best_logs(&survey.reports(&draft.image));
+                    draft.elect_best_logs(&log_ends.reports(&draft.image));
                     Ok(())
                 });
                 if let Err(error) = elected.await {

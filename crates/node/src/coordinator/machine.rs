@@ -19,7 +19,7 @@ pub trait Machine: Sized + Send + Sync + 'static {
     type Reply: Send;
 
     /// Work outside the machine, which must wait until its records are committed.
-    type Errand: Send;
+    type SideEffect: Send;
 
     /// `epoch` is the leader epoch of its partition.
     fn new(config: &NodeConfig, epoch: LeaderEpoch) -> Self;
@@ -54,7 +54,7 @@ pub struct Effects<M: Machine> {
     /// Any number, under any keys. They go into one batch, so all of them are stored or none.
     pub records: Vec<Record>,
     pub replies: Vec<(Ticket, Result<M::Reply>)>,
-    pub errands: Vec<M::Errand>,
+    pub side_effects: Vec<M::SideEffect>,
 }
 
 pub fn now() -> Now {

@@ -28,8 +28,8 @@ pub struct Shard<M: Machine> {
     pub changed: Notify,
 }
 
-/// Sets an errand going. It is called under the shard's lock.
-pub type Runner<M> = Arc<dyn Fn(Arc<Shard<M>>, <M as Machine>::Errand) + Send + Sync>;
+/// Sets a side effect going. It is called under the shard's lock.
+pub type Runner<M> = Arc<dyn Fn(Arc<Shard<M>>, <M as Machine>::SideEffect) + Send + Sync>;
 
 struct State<M: Machine> {
     machine: M,
@@ -60,7 +60,7 @@ impl<M: Machine> Shard<M> {
         let end = shard.replica.commit_point(epoch)?.high_watermark;
         shard.replica.replay(epoch, Offset::ZERO..end, |record| machine.replay(record, now())).await?;
         *shard.state.lock() = Some(State { machine, waiting: BTreeMap::new() });
-        // For the errands that its predecessor left undone.
+        // For the side effects that its predecessor left undone.
         shard.step(|_| ())?;
         Ok(shard)
     }
@@ -124,8 +124,8 @@ impl<M: Machine> Shard<M> {
                 let _ = waiter.send(reply);
             }
         }
-        for errand in effects.errands {
-            (self.runner)(self.clone(), errand);
+        for side_effect in effects.side_effects {
+            (self.runner)(self.clone(), side_effect);
         }
         Ok(outcome)
     }

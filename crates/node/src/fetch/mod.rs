@@ -4,7 +4,7 @@ mod calls;
 mod reading;
 mod sessions;
 
-pub use reading::{Source, Terms, TopicRef, Wanted, limit};
+pub use reading::{PartitionRef, Terms, TopicRef, Wanted, limit};
 pub use sessions::{Naming, SessionAnswer, SessionRequest};
 
 use crate::caller::Caller;
@@ -59,8 +59,8 @@ impl Fetch {
         let mut reading = Reading::default();
         reading.rack = request.rack;
         for Position { topic, partition, offset, leader_epoch, max_bytes } in request.positions {
-            let source = Source { topic: TopicRef::Name(topic.into()), partition };
-            reading.add(Wanted { source, offset, leader_epoch, max_bytes });
+            let partition_ref = PartitionRef { topic: TopicRef::Name(topic.into()), partition };
+            reading.add(Wanted { partition_ref, offset, leader_epoch, max_bytes });
         }
         FetchBatchesResponse { partitions: self.read(caller, &mut reading, terms).await.into_values().collect() }
     }

@@ -1,7 +1,7 @@
 //! A consumer's read of many partitions. After the first look, only those that have changed cost anything.
 
 use super::Fetch;
-use crate::broker::{Asked, Bell, DirtySet, Replica, Served, ServedBy};
+use crate::broker::{Asked, DirtySet, Replica, Served, ServedBy, Watcher};
 use crate::metrics::Direction;
 use crate::{call::MAX_WAIT_MS, caller::Caller, context::Context};
 use minikafka_runtime::{now_ms, within};
@@ -41,13 +41,13 @@ impl TopicRef {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
+pub struct PartitionRef {
     pub topic: TopicRef,
     pub partition: i32,
 }
 
 pub struct Wanted {
-    pub source: Source,
+    pub partition_ref: PartitionRef,
     pub offset: i64,
     pub leader_epoch: Option<i32>,
     pub max_bytes: u32,
@@ -68,7 +68,7 @@ pub type SlotNumber = u64;
 
 struct Slot {
     wanted: Wanted,
-    bell: Arc<Bell>,
+    watcher: Arc<Watcher>,
     /// Its place among those that are due.
     turn: Option<u64>,
 }
@@ -76,9 +76,9 @@ struct Slot {
 #[derive(Default)]
 pub struct Reading {
     slots: BTreeMap<SlotNumber, Slot>,
-    /// The slots that may have something to say, by turn. Every other one's bell hangs at its leader.
+    /// The slots that may have something to say, by turn. Every other one's watcher waits at its leader.
     due: BTreeMap<u64, SlotNumber>,
-    rung: Arc<DirtySet<SlotNumber>>,
+    changed_slots: Arc<DirtySet<SlotNumber>>,
     /// Numbers both slots and turns.
     counter: u64,
     /// The consumer's, or empty.
@@ -93,8 +93,8 @@ impl Reading {
 
     pub fn add(&mut self, wanted: Wanted) -> SlotNumber {
         let number = self.next_number();
-        let bell = Arc::new(Bell { rung: self.rung.clone(), number });
-        self.slots.insert(number, Slot { wanted, bell, turn: None });
+        let watcher = Arc::new(Watcher { changed_slots: self.changed_slots.clone(), number });
+        self.slots.insert(number, Slot { wanted, watcher, turn: None });
         self.queue(number);
         number
     }
@@ -111,8 +111,8 @@ impl Reading {
         self.slots.remove(&number);
     }
 
-    pub fn source(&self, number: SlotNumber) -> &Source {
-        &self.slots[&number].wanted.source
+    pub fn partition_ref(&self, number: SlotNumber) -> &PartitionRef {
+        &self.slots[&number].wanted.partition_ref
     }
 
     pub fn queue_all(&mut self) {
@@ -195,7 +195,7 @@ impl Fetch {
             let sendable = enough || round.has_more || round.has_error || (round.starved && round.bytes > 0);
             if sendable || now_ms() >= deadline || reading.slots.is_empty() {
                 for number in round.served {
-                    let Source { topic, partition } = reading.source(number);
+                    let PartitionRef { topic, partition } = reading.partition_ref(number);
                     if let Ok(topic) = topic.name(&self.context) {
                         self.context.metrics.count(
                             Direction::Fetched,
@@ -218,7 +218,11 @@ impl Fetch {
             let left_ms = deadline.saturating_sub(now_ms());
             let patience_ms = if round.was_disturbed { left_ms.min(DISTURBED_MS) } else { left_ms };
             let news = async {
-                if round.starved { self.context.answer_budget.room().await } else { reading.rung.woken().await }
+                if round.starved {
+                    self.context.answer_budget.room().await
+                } else {
+                    reading.changed_slots.woken().await
+                }
             };
             within(patience_ms, news).await;
         }
@@ -231,7 +235,7 @@ impl Fetch {
         terms: Terms,
         answers: &mut BTreeMap<SlotNumber, PartitionBatches>,
     ) -> Round {
-        for number in reading.rung.take() {
+        for number in reading.changed_slots.take() {
             reading.queue(number);
         }
         let mut charge = self.context.answer_budget.account().charge(0);
@@ -239,7 +243,7 @@ impl Fetch {
         let mut round = Round::default();
         for number in Vec::from_iter(reading.due.values().copied()) {
             let slot = &reading.slots[&number];
-            let nearer = self.nearer_replica(&slot.wanted.source, &reading.rack);
+            let nearer = self.nearer_replica(&slot.wanted.partition_ref, &reading.rack);
             let room_here = if nearer.is_some() { 0 } else { room };
             let served = self.read_slot(caller, slot, &reading.rack, terms.isolation, room_here).await;
             let mut part = marks_of(&served);
@@ -285,9 +289,13 @@ impl Fetch {
     }
 
     /// The follower to which this broker, as the leader, sends a consumer in `rack`.
-    fn nearer_replica(&self, source: &Source, rack: &str) -> Option<NodeId> {
+    fn nearer_replica(&self, partition_ref: &PartitionRef, rack: &str) -> Option<NodeId> {
         let image = (!rack.is_empty() && self.context.config.selects_by_rack).then(|| self.context.image())?;
-        let partition = image.topic(&source.topic.name(&self.context).ok()?).ok()?.partition(source.partition).ok()?;
+        let partition = image
+            .topic(&partition_ref.topic.name(&self.context).ok()?)
+            .ok()?
+            .partition(partition_ref.partition)
+            .ok()?;
         image.nearer_replica(partition, rack).filter(|_| partition.leader == Some(self.context.config.id))
     }
 
@@ -306,11 +314,11 @@ impl Fetch {
         isolation: Isolation,
         room: usize,
     ) -> Result<Served> {
-        let Wanted { source, offset, leader_epoch, max_bytes } = &slot.wanted;
-        let topic = source.topic.name(&self.context)?;
-        let (replica, served_by) = match self.replicas.led(caller, Operation::Read, &topic, source.partition) {
+        let Wanted { partition_ref, offset, leader_epoch, max_bytes } = &slot.wanted;
+        let topic = partition_ref.topic.name(&self.context)?;
+        let (replica, served_by) = match self.replicas.led(caller, Operation::Read, &topic, partition_ref.partition) {
             Err(error) if error.code == Code::NotLeader => {
-                (self.standing_in(&topic, source.partition, rack).ok_or(error)?, ServedBy::InSyncFollower)
+                (self.standing_in(&topic, partition_ref.partition, rack).ok_or(error)?, ServedBy::InSyncFollower)
             }
             led => (led?, ServedBy::Leader),
         };
@@ -322,6 +330,6 @@ impl Fetch {
             isolation,
             served_by,
         };
-        replica.read(asked, &slot.bell).await
+        replica.read(asked, &slot.watcher).await
     }
 }

@@ -1,7 +1,7 @@
 //! Fetch sessions (KIP-227): the broker remembers a consumer's partitions, and both sides say only what has changed.
 
 use super::Fetch;
-use super::reading::{Reading, SlotNumber, Source, Terms, TopicRef, Wanted};
+use super::reading::{PartitionRef, Reading, SlotNumber, Terms, TopicRef, Wanted};
 use crate::caller::Caller;
 use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
@@ -32,14 +32,14 @@ pub struct SessionRequest {
     pub naming: Naming,
     /// In a session, only those that are new or have changed.
     pub wanted: Vec<Wanted>,
-    pub forgotten: Vec<Source>,
+    pub forgotten: Vec<PartitionRef>,
     pub terms: Terms,
     pub rack: String,
 }
 
 pub struct SessionAnswer {
     pub id: i32,
-    pub partitions: Vec<(Source, PartitionBatches)>,
+    pub partitions: Vec<(PartitionRef, PartitionBatches)>,
 }
 
 /// What a consumer was last told of a partition.
@@ -53,7 +53,7 @@ struct Told {
 #[derive(Default)]
 struct Session {
     reading: Reading,
-    numbers: BTreeMap<Source, SlotNumber>,
+    numbers: BTreeMap<PartitionRef, SlotNumber>,
     told: BTreeMap<SlotNumber, Told>,
     outlook: Outlook,
     bytes: usize,
@@ -79,26 +79,26 @@ impl PartialEq for Outlook {
     }
 }
 
-fn weight(source: &Source) -> usize {
-    match &source.topic {
+fn weight(partition_ref: &PartitionRef) -> usize {
+    match &partition_ref.topic {
         TopicRef::Name(name) => PARTITION_BYTES + name.len(),
         TopicRef::Id(_) => PARTITION_BYTES,
     }
 }
 
 impl Session {
-    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[Source], outlook: Outlook) {
+    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[PartitionRef], outlook: Outlook) {
         for wanted in wanted {
-            if let Some(&number) = self.numbers.get(&wanted.source) {
+            if let Some(&number) = self.numbers.get(&wanted.partition_ref) {
                 self.reading.change(number, wanted);
             } else {
-                self.bytes += weight(&wanted.source);
-                self.numbers.insert(wanted.source.clone(), self.reading.add(wanted));
+                self.bytes += weight(&wanted.partition_ref);
+                self.numbers.insert(wanted.partition_ref.clone(), self.reading.add(wanted));
             }
         }
-        for source in forgotten {
-            let Some(number) = self.numbers.remove(source) else { continue };
-            self.bytes -= weight(source);
+        for partition_ref in forgotten {
+            let Some(number) = self.numbers.remove(partition_ref) else { continue };
+            self.bytes -= weight(partition_ref);
             self.reading.remove(number);
             self.told.remove(&number);
         }
@@ -214,7 +214,7 @@ impl Fetch {
         let mut partitions = Vec::new();
         for (number, part) in self.read(caller, &mut session.reading, terms).await {
             if id == NO_SESSION || session.is_news(number, &part) {
-                partitions.push((session.reading.source(number).clone(), part));
+                partitions.push((session.reading.partition_ref(number).clone(), part));
             }
         }
         if let Some(entry) = self.sessions.0.lock().own(id, caller) {

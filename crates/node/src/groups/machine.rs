@@ -18,7 +18,7 @@ impl Machine for Coordinator {
     const OWNER: &'static str = "group";
 
     type Reply = Reply;
-    type Errand = GroupNews;
+    type SideEffect = GroupNews;
 
     fn new(config: &NodeConfig, _: LeaderEpoch) -> Self {
         Coordinator::new(config.groups)
@@ -36,7 +36,7 @@ impl Machine for Coordinator {
         let minikafka_groups::Effects { records, replies, events, records_given_up } =
             std::mem::take(&mut self.effects);
         let given_up = (records_given_up > 0).then_some(GroupNews::RecordsGivenUp(records_given_up));
-        Effects { records, replies, errands: events.into_iter().map(GroupNews::Event).chain(given_up).collect() }
+        Effects { records, replies, side_effects: events.into_iter().map(GroupNews::Event).chain(given_up).collect() }
     }
 
     fn has_postponed(&self) -> bool {

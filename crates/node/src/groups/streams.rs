@@ -4,7 +4,7 @@ use super::Groups;
 use crate::caller::Caller;
 use crate::coordinator::{Reading, partition_of};
 use minikafka_groups::Coordinator;
-use minikafka_groups::streams::{self, Answer, Condition, Ground, Heartbeat, Layout};
+use minikafka_groups::streams::{self, Answer, Condition, ConfiguredTopology, Ground, Heartbeat};
 use minikafka_metadata::group_config::STREAMS_STANDBYS;
 use minikafka_metadata::{Image, check_topic_name};
 use minikafka_types::api::*;
@@ -73,7 +73,11 @@ impl Groups {
     }
 
     /// The layout is absent while the topics do not fit the topology.
-    pub async fn describe_streams_group(&self, caller: &Caller, name: &str) -> Result<(StoredGroup, Option<Layout>)> {
+    pub async fn describe_streams_group(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<(StoredGroup, Option<ConfiguredTopology>)> {
         self.find_coordinator(caller, name).await?;
         let index = partition_of::<Coordinator>(name);
         let group = self.coordinators()?.read(index, Reading::Description, |groups| groups.streams_group(name)).await?;

@@ -1,6 +1,6 @@
 //! Checking, making, changing, promoting and describing mirrors, for an operator.
 
-use super::{Destination, Mirrors, check::Check, source::Source, steward::Steward};
+use super::{Destination, Mirrors, check::Check, coordinator::MirrorCoordinator, source::SourceCluster};
 use crate::access::Authorizer;
 use crate::caller::Caller;
 use crate::context::Context;
@@ -9,7 +9,7 @@ use crate::local_replicas::LocalReplicas;
 use crate::settings::Settings;
 use futures::future::join_all;
 use minikafka_metadata::mirrors::{check, check_source};
-use minikafka_mirror::{Layout, Selection};
+use minikafka_mirror::{Selection, SourceMetadata};
 use minikafka_runtime::within;
 use minikafka_types::api::*;
 use minikafka_types::internal::{Mirror, mirror_change::Kind};
@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 /// A broker that takes longer is left out of a description.
 const DESCRIBE_MS: Millis = 3000;
-/// The steward goes on with the topics of a large source after the call has returned.
+/// The mirror coordinator goes on with the topics of a large source after the call has returned.
 const FIRST_ROUND_MS: Millis = 10_000;
 /// A source that takes longer has been switched off, as it should be by then.
 const LAST_LOOK_MS: Millis = 8000;
@@ -61,9 +61,9 @@ impl MirrorAdmin {
     }
 
     /// Its failure is one that no client retries, so that a wrong address or password is told at once.
-    async fn probe(&self, mirror: &Mirror) -> Result<(Source, Arc<Layout>)> {
+    async fn probe(&self, mirror: &Mirror) -> Result<(SourceCluster, Arc<SourceMetadata>)> {
         // With the key, whoever had a sealed login could have it sent to any address.
-        let source = Source::new(self.mirrors()?.sources.clone(), mirror, None);
+        let source = SourceCluster::new(self.mirrors()?.sources.clone(), mirror, None);
         let unusable =
             |cause| error!(InvalidConfig, "broker {} cannot use the source: {cause}", self.context.config.id);
         let layout = source.layout().await.map_err(unusable)?;
@@ -136,7 +136,11 @@ impl MirrorAdmin {
         self.replicas.broker()?.change_mirror(&name, Kind::Create(mirror)).await?;
         let link = self.mirrors()?.link(&name)?;
         // What fails here is tried again, and shown in the mirror's status.
-        within(FIRST_ROUND_MS, Steward { destination: &self.destination, link: &link }.follow_topics(&layout)).await;
+        within(
+            FIRST_ROUND_MS,
+            MirrorCoordinator { destination: &self.destination, link: &link }.follow_topics(&layout),
+        )
+        .await;
         Ok(Done {})
     }
 
@@ -165,7 +169,7 @@ impl MirrorAdmin {
         if !request.force {
             let link = self.mirrors()?.link(&request.name)?;
             let look = async {
-                Steward { destination: &self.destination, link: &link }
+                MirrorCoordinator { destination: &self.destination, link: &link }
                     .watch_for_latecomers(&*link.source.layout().await?)
                     .await
             };
@@ -176,7 +180,7 @@ impl MirrorAdmin {
 
     pub(crate) async fn promote_mirror(&self, request: PromoteMirrorRequest) -> Result<PromoteMirrorResponse> {
         let link = self.mirrors()?.link(&request.name)?;
-        Steward { destination: &self.destination, link: &link }.promote(&request).await
+        MirrorCoordinator { destination: &self.destination, link: &link }.promote(&request).await
     }
 
     pub(crate) async fn describe_mirrors(

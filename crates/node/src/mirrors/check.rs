@@ -1,9 +1,9 @@
 //! Saying beforehand what a mirror would bring, and what it would not.
 
-use super::{Source, inventory::Inventory};
+use super::{SourceCluster, inventory::Inventory};
 use crate::config::NodeConfig;
 use minikafka_metadata::{Draft, Image, access::check_acl};
-use minikafka_mirror::{Layout, Selection, SettingsOf, defaults, plan, settings};
+use minikafka_mirror::{Selection, SettingsOf, SourceMetadata, defaults, plan, settings};
 use minikafka_types::api::{Acl, Fate, MirrorFinding, SettingValue};
 use minikafka_types::internal::{Mirror, MirrorChange, mirror_change::Kind};
 use minikafka_types::text::sample;
@@ -14,8 +14,8 @@ use std::collections::BTreeSet;
 const SHORT_TOMBSTONE_MS: Millis = 3_600_000;
 
 pub struct Check<'a> {
-    pub source: &'a Source,
-    pub layout: &'a Layout,
+    pub source: &'a SourceCluster,
+    pub layout: &'a SourceMetadata,
     pub mirror: &'a Mirror,
     pub image: &'a Image,
     pub config: &'a NodeConfig,
@@ -147,7 +147,7 @@ impl Check<'_> {
         let left_behind = draft.follow_belongings(mirror.clone(), &belongings, &config.policy);
         findings.extend(left_behind.into_iter().map(|text| Fate::StaysBehind.of(text)));
         findings.extend(draft.image.mirror(&mirror.name)?.brought.keys().map(|label| Fate::Follows.of(label)));
-        findings.extend(image.allows_whole_mirrors().err().map(super::steward::held_back_by));
+        findings.extend(image.allows_whole_mirrors().err().map(super::coordinator::held_back_by));
         findings.extend(self.broker_settings().await?);
         findings.sort_by_key(|finding| finding.fate);
         Ok(findings)

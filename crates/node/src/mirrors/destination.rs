@@ -66,7 +66,7 @@ impl Destination {
     ) -> Result<Done> {
         let image = self.context.known_image()?;
         let lookup = |topic: &str, partition| image.topic(topic)?.partition(partition).cloned();
-        // This broker may not have heard of a new topic yet, and the steward must not count its offsets as followed.
+        // This broker may not have heard of a new topic yet, and the mirror coordinator must not count its offsets as followed.
         offsets.iter().try_for_each(|given| lookup(&given.topic, given.partition).map(drop))?;
         let shard = self.groups.shard(&group).await?;
         let follow = shard.run(|groups, now| match is_share {

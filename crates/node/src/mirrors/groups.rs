@@ -1,12 +1,12 @@
 //! Making the offsets of groups, and finished transactions, follow a mirror's source. [`Snapshot`] says when they may.
 
-use super::Steward;
+use super::MirrorCoordinator;
 use crate::caller::Caller;
 use crate::coordinator::partition_of;
 use futures::{StreamExt, stream};
 use minikafka_metadata::{Image, mirrors::Tied};
 use minikafka_mirror::plan::{self, Ends};
-use minikafka_mirror::{Layout, Selection, Snapshot, SourceGroup};
+use minikafka_mirror::{Selection, Snapshot, SourceGroup, SourceMetadata};
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::{Isolation, ListOffsetsRequest, OffsetQuery, Seek};
 use minikafka_types::internal::{FinishedTransaction, FollowOffsets, FollowTransactions};
@@ -39,7 +39,7 @@ pub struct Followed {
     pub awaited: Option<String>,
 }
 
-impl Steward<'_> {
+impl MirrorCoordinator<'_> {
     /// Of a promoted topic, they are where its own records may begin.
     pub(super) async fn ends(self, topics: &[Tied<'_>], isolation: Isolation) -> Result<Ends> {
         let copied = || topics.iter().filter(|tied| !tied.mirroring.is_promoted()).map(|tied| tied.topic);
@@ -93,7 +93,7 @@ impl Steward<'_> {
         Ok(Snapshot { read_at, groups, transactions, source_ends, promoted_topics: self.promoted_topics(&image) })
     }
 
-    pub(super) async fn read_snapshot(self, layout: &Layout) -> Result<Snapshot> {
+    pub(super) async fn read_snapshot(self, layout: &SourceMetadata) -> Result<Snapshot> {
         let read_at = wall_ms();
         let source = &self.link.source;
         let takes_over = self.link.context.image().mirror(&self.link.name)?.takes_over();

@@ -1,18 +1,18 @@
 //! Reading what a source keeps beside topics and offsets, and finding out what it hides.
 
-use super::Source;
+use super::SourceCluster;
 use super::questions::NAMES_PER_CALL;
 use crate::config::NodeConfig;
 use minikafka_metadata::{Image, mirrors::group_of_label};
-use minikafka_mirror::{Layout, Origin, Selection, SettingsOf, sight};
+use minikafka_mirror::{Origin, Selection, SettingsOf, SourceMetadata, sight};
 use minikafka_types::api::{Acl, Fate, MirrorFinding, Resource};
 use minikafka_types::internal::{Belongings, GroupSettings, Mirror, SourceQuotas, SourceUsers};
 use minikafka_types::{Code, Result, text::sample};
 
 /// A look at a source for one mirror, which need not exist yet.
 pub struct Inventory<'a> {
-    source: &'a Source,
-    layout: &'a Layout,
+    source: &'a SourceCluster,
+    layout: &'a SourceMetadata,
     mirror: &'a Mirror,
     pub findings: Vec<MirrorFinding>,
     /// Records or offsets may be among what is hidden.
@@ -20,7 +20,7 @@ pub struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(source: &'a Source, layout: &'a Layout, mirror: &'a Mirror) -> Self {
+    pub fn new(source: &'a SourceCluster, layout: &'a SourceMetadata, mirror: &'a Mirror) -> Self {
         Self { source, layout, mirror, findings: Vec::new(), hides_data: false }
     }
 

@@ -1,7 +1,7 @@
 //! Watching a source after a promotion, and reading its records for those who ask.
 
-use super::{Link, Steward};
-use minikafka_mirror::{FetchLimits, Layout, Selection, SettingsOf, SourceFetch, plan, settings};
+use super::{Link, MirrorCoordinator};
+use minikafka_mirror::{FetchLimits, Selection, SettingsOf, SourceFetch, SourceMetadata, plan, settings};
 use minikafka_types::api::{Isolation, ReadMirrorSourceRequest, ReadMirrorSourceResponse};
 use minikafka_types::internal::{Latecomers, mirror_change::Kind};
 use minikafka_types::{Offset, Result, ensure, error};
@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 
 const READ_BYTES: u32 = 2 << 20;
 
-impl Steward<'_> {
+impl MirrorCoordinator<'_> {
     /// Puts on record what the source has got since the promotion.
-    pub async fn watch_for_latecomers(self, layout: &Layout) -> Result<()> {
+    pub async fn watch_for_latecomers(self, layout: &SourceMetadata) -> Result<()> {
         let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         let promoted = image.topics_tied_to(&mirror.name).filter(|tied| tied.mirroring.is_promoted());

@@ -1,14 +1,14 @@
 //! One mirror on one broker: which partitions it copies, and from which brokers of the source.
 
-use super::lane::{Lane, Pace, Route};
-use super::steward::{Agenda, Round};
-use super::{Source, Sources};
+use super::coordinator::{Agenda, Round};
+use super::fetcher::{Fetcher, Pace, Route};
+use super::{SourceCluster, Sources};
 use crate::{broker::Broker, context::Context};
 use minikafka_metadata::{Image, mirrors::Tied};
-use minikafka_mirror::{Layout, Progress, RecentCommits};
+use minikafka_mirror::{CopyProgress, RecentCommits, SourceMetadata};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::MirrorState;
-use minikafka_types::internal::{Mirror, Mirroring, PartitionKey, ProducerIdAndEpoch, TransactionSurvey};
+use minikafka_types::internal::{FoundCommits, Mirror, Mirroring, PartitionKey, ProducerIdAndEpoch};
 use minikafka_types::{Millis, Result, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,19 +22,19 @@ const RETRY_LAYOUT_MS: Millis = 200;
 
 pub struct Link {
     pub name: String,
-    pub source: Source,
+    pub source: SourceCluster,
     retry_token: u64,
     pub(super) context: Arc<Context>,
     pub(super) broker: Arc<Broker>,
-    pub(super) progress: Mutex<BTreeMap<PartitionKey, Progress>>,
+    pub(super) progress: Mutex<BTreeMap<PartitionKey, CopyProgress>>,
     pub(super) pace: Mutex<Pace>,
     pub(super) commits: Mutex<RecentCommits>,
     pub copied_bytes: AtomicU64,
     /// Rings when the layout seems to be out of date.
     pub(super) misrouted: Notify,
-    /// Held by a round of the steward, and by a promotion.
+    /// Held by a round of the mirror coordinator, and by a promotion.
     pub(super) turn: tokio::sync::Mutex<Agenda>,
-    /// The latest, if this broker is the steward.
+    /// The latest, if this broker is the mirror coordinator.
     pub(super) round: Mutex<Round>,
 }
 
@@ -44,7 +44,7 @@ struct Due<'a> {
     key: PartitionKey,
 }
 
-struct RunningLane {
+struct RunningFetcher {
     routes: watch::Sender<Vec<Route>>,
     _task: Task,
 }
@@ -67,7 +67,7 @@ impl Link {
     ) -> Arc<Self> {
         Arc::new(Self {
             name: mirror.name.clone(),
-            source: Source::new(sources, mirror, context.config.sealing_key.clone()),
+            source: SourceCluster::new(sources, mirror, context.config.sealing_key.clone()),
             retry_token: mirror.retry_token,
             context,
             broker,
@@ -86,7 +86,7 @@ impl Link {
         self.source.settings == mirror.source && self.retry_token == mirror.retry_token
     }
 
-    pub fn survey_transactions(&self, in_doubt: &[ProducerIdAndEpoch]) -> TransactionSurvey {
+    pub fn find_commits(&self, in_doubt: &[ProducerIdAndEpoch]) -> FoundCommits {
         let image = self.context.image();
         let partitions = image.topics_tied_to(&self.name).flat_map(|tied| tied.topic.partitions.iter());
         let led = partitions.filter(|partition| partition.leader == Some(self.context.config.id));
@@ -95,13 +95,13 @@ impl Link {
             .flat_map(|replica| replica.open_from_source());
         let open = open.collect();
         let commits = self.commits.lock();
-        TransactionSurvey { open, committed: in_doubt.iter().copied().filter(|one| commits.has(one)).collect() }
+        FoundCommits { open, committed: in_doubt.iter().copied().filter(|one| commits.has(one)).collect() }
     }
 
     pub(super) async fn run(self: Arc<Self>) {
         let (found, mut layouts) = watch::channel(Err(error!(LeaderNotAvailable, "the source has not answered yet")));
         let mut applied = self.context.applied.subscribe();
-        let mut lanes = BTreeMap::new();
+        let mut fetchers = BTreeMap::new();
         let mut scout = None;
         loop {
             let image = applied.borrow_and_update().clone();
@@ -112,7 +112,7 @@ impl Link {
                 scout = Some(spawn(self.clone().scout(found.clone())));
             }
             let layout = layouts.borrow_and_update().clone();
-            self.assign(self.routes(&image, &due, &layout), &mut lanes);
+            self.assign(self.routes(&image, &due, &layout), &mut fetchers);
             tokio::select! {
                 _ = applied.changed() => {}
                 _ = layouts.changed() => {}
@@ -120,8 +120,8 @@ impl Link {
         }
     }
 
-    /// Keeps the layout fresh. Lanes go on by the last one while the source does not tell.
-    async fn scout(self: Arc<Self>, found: watch::Sender<Result<Arc<Layout>>>) {
+    /// Keeps the layout fresh. Fetchers go on by the last one while the source does not tell.
+    async fn scout(self: Arc<Self>, found: watch::Sender<Result<Arc<SourceMetadata>>>) {
         loop {
             let began = now_ms();
             let layout = self.source.layout().await;
@@ -148,7 +148,7 @@ impl Link {
     }
 
     /// By the address of their leaders at the source.
-    fn routes(&self, image: &Image, due: &[Due], layout: &Result<Arc<Layout>>) -> BTreeMap<String, Vec<Route>> {
+    fn routes(&self, image: &Image, due: &[Due], layout: &Result<Arc<SourceMetadata>>) -> BTreeMap<String, Vec<Route>> {
         let mut routes = BTreeMap::<String, Vec<Route>>::new();
         let keys = BTreeSet::from_iter(due.iter().map(|due| due.key));
         let mut progress = self.progress.lock();
@@ -172,15 +172,15 @@ impl Link {
         routes
     }
 
-    fn assign(self: &Arc<Self>, routes: BTreeMap<String, Vec<Route>>, lanes: &mut BTreeMap<String, RunningLane>) {
-        lanes.retain(|address, _| routes.contains_key(address));
+    fn assign(self: &Arc<Self>, routes: BTreeMap<String, Vec<Route>>, fetchers: &mut BTreeMap<String, RunningFetcher>) {
+        fetchers.retain(|address, _| routes.contains_key(address));
         for (address, routes) in routes {
-            let lane = lanes.entry(address.clone()).or_insert_with(|| {
+            let fetcher = fetchers.entry(address.clone()).or_insert_with(|| {
                 let (routes, given) = watch::channel(Vec::new());
-                RunningLane { routes, _task: spawn(Lane::new(self.clone(), address).run(given)) }
+                RunningFetcher { routes, _task: spawn(Fetcher::new(self.clone(), address).run(given)) }
             });
-            if *lane.routes.borrow() != routes {
-                lane.routes.send_replace(routes);
+            if *fetcher.routes.borrow() != routes {
+                fetcher.routes.send_replace(routes);
             }
         }
     }

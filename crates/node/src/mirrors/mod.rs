@@ -1,12 +1,13 @@
-//! Mirrors at work. Each leader copies its own partitions; one broker, the steward, makes all else follow.
+//! Mirrors at work. Each leader copies its own partitions; one broker, the mirror coordinator, makes all else follow.
 
 mod admin;
 mod calls;
 mod check;
+mod coordinator;
 mod destination;
+mod fetcher;
 mod groups;
 mod inventory;
-mod lane;
 mod late;
 mod link;
 mod prefix;
@@ -14,13 +15,12 @@ mod promotion;
 mod questions;
 mod source;
 mod status;
-mod steward;
 
 pub use admin::MirrorAdmin;
+pub use coordinator::MirrorCoordinator;
 pub use destination::Destination;
 pub use link::Link;
-pub use source::{Source, SourceBroker, Sources};
-pub use steward::Steward;
+pub use source::{SourceBroker, SourceCluster, Sources};
 
 use crate::findings::Concern;
 use crate::{broker::Broker, context::Context};
@@ -81,7 +81,10 @@ impl Mirrors {
             running.entry(name.clone()).or_insert_with(|| {
                 let link = Link::new(self.context.clone(), self.broker.clone(), self.sources.clone(), mirror);
                 Running {
-                    _tasks: [spawn(link.clone().run()), spawn(steward::run(self.destination.clone(), link.clone()))],
+                    _tasks: [
+                        spawn(link.clone().run()),
+                        spawn(coordinator::run(self.destination.clone(), link.clone())),
+                    ],
                     link,
                 }
             });

@@ -22,10 +22,10 @@ impl Prefixed {
 
 #[async_trait]
 impl SourceBroker for Prefixed {
-    async fn layout(&mut self) -> Result<Layout> {
+    async fn layout(&mut self) -> Result<SourceMetadata> {
         let layout = self.broker.layout().await?;
         let topics = layout.topics.into_iter().map(|(name, topic)| (format!("{}{name}", self.prefix), topic));
-        Ok(Layout { topics: topics.collect(), ..layout })
+        Ok(SourceMetadata { topics: topics.collect(), ..layout })
     }
 
     async fn settings(&mut self, of: SettingsOf, mut names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>> {

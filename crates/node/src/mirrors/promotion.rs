@@ -1,14 +1,14 @@
 //! Promoting topics: a last look at the source, and then one change of the metadata.
 
-use super::Steward;
+use super::MirrorCoordinator;
 use super::groups::Backlog;
 use futures::future::join_all;
 use minikafka_metadata::{Image, mirrors::Tied};
 use minikafka_mirror::promotion::{Standing, WATCH_MS, holdup};
-use minikafka_mirror::{Layout, Selection, Snapshot, plan};
+use minikafka_mirror::{Selection, Snapshot, SourceMetadata, plan};
 use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::{Holdup, HoldupKind, Isolation, MirrorState, PromoteMirrorRequest, PromoteMirrorResponse};
-use minikafka_types::internal::{ProducerIdAndEpoch, PromotedTopic, Promotion, SurveyTransactions, TransactionSurvey};
+use minikafka_types::internal::{FindCommits, FoundCommits, ProducerIdAndEpoch, PromotedTopic, Promotion};
 use minikafka_types::internal::{mirror_change::Kind, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::{Error, Millis, Offset, Result, ensure, error};
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 const TURN_MS: Millis = 1000;
 const FINISH_MS: Millis = 10_000;
 const LOOK_MS: Millis = 9000;
-const SURVEY_MS: Millis = 2000;
+const FIND_COMMITS_MS: Millis = 2000;
 /// How long offsets wait for topics that are not being promoted, and so are still written.
 const OTHER_TOPICS_MS: Millis = 3000;
 const POLL_MS: Millis = 50;
@@ -54,7 +54,7 @@ fn halted(image: &Image, request: &PromoteMirrorRequest, topics: &[Tied]) -> Res
 }
 
 /// A pattern with a slip in it must not pass for a finished move.
-fn unmatched(image: &Image, name: &str, layout: &Layout) -> Result<Vec<String>> {
+fn unmatched(image: &Image, name: &str, layout: &SourceMetadata) -> Result<Vec<String>> {
     let mirror = image.mirror(name)?;
     let absent = plan::absent(image, mirror, layout, &Selection::of(mirror)?);
     let mut reasons = Vec::from_iter(absent.iter().map(|topic| format!("the source does not show the topic {topic}")));
@@ -65,7 +65,7 @@ fn unmatched(image: &Image, name: &str, layout: &Layout) -> Result<Vec<String>> 
     Ok(reasons)
 }
 
-impl Steward<'_> {
+impl MirrorCoordinator<'_> {
     pub async fn promote(self, request: &PromoteMirrorRequest) -> Result<PromoteMirrorResponse> {
         // A round may be waiting for a source that is gone. One that goes on beside a promotion does no harm.
         let turn = self.link.turn.lock();
@@ -129,34 +129,32 @@ impl Steward<'_> {
     }
 
     /// What the brokers that answer in time know.
-    async fn survey_transactions(self, in_doubt: Vec<ProducerIdAndEpoch>) -> Vec<TransactionSurvey> {
+    async fn find_commits(self, in_doubt: Vec<ProducerIdAndEpoch>) -> Vec<FoundCommits> {
         let context = &self.link.context;
         let image = context.image();
-        let request =
-            Body::SurveyTransactions(SurveyTransactions { mirror: self.link.name.clone(), in_doubt: in_doubt.clone() });
+        let request = Body::FindCommits(FindCommits { mirror: self.link.name.clone(), in_doubt: in_doubt.clone() });
         let others = image
             .live_brokers()
             .filter(|broker| broker.id != context.config.id && image.allows_whole_mirrors().is_ok());
         let answers = join_all(
-            others.map(|broker| context.ask_broker(&context.data_peers, broker.id, request.clone(), SURVEY_MS)),
+            others.map(|broker| context.ask_broker(&context.data_peers, broker.id, request.clone(), FIND_COMMITS_MS)),
         )
         .await;
-        let mut surveys = vec![self.link.survey_transactions(&in_doubt)];
+        let mut all_found = vec![self.link.find_commits(&in_doubt)];
         for answer in answers {
-            if let Ok(Answer::TransactionSurvey(survey)) = answer {
-                surveys.push(survey);
+            if let Ok(Answer::FoundCommits(found)) = answer {
+                all_found.push(found);
             }
         }
-        surveys
+        all_found
     }
 
     /// The transactions that are open in one copy, and whose commit is in another.
     async fn open_yet_committed(self) -> Vec<ProducerIdAndEpoch> {
-        let mut open =
-            Vec::from_iter(self.survey_transactions(Vec::new()).await.into_iter().flat_map(|survey| survey.open));
+        let mut open = Vec::from_iter(self.find_commits(Vec::new()).await.into_iter().flat_map(|found| found.open));
         open.sort_by_key(|transaction| (transaction.id, transaction.epoch));
         open.dedup();
-        self.survey_transactions(open).await.into_iter().flat_map(|survey| survey.committed).collect()
+        self.find_commits(open).await.into_iter().flat_map(|found| found.committed).collect()
     }
 
     /// Returns the topic that is still short when patience ends.
@@ -195,7 +193,7 @@ impl Steward<'_> {
     /// Makes all follow that can, and finds the holdups. Returns whether the source may hide records or offsets.
     async fn look(
         self,
-        layout: &Layout,
+        layout: &SourceMetadata,
         request: &PromoteMirrorRequest,
         backlog: &mut Backlog,
         response: &mut PromoteMirrorResponse,
@@ -247,7 +245,7 @@ impl Steward<'_> {
         inventory
     }
 
-    async fn follow_groups_now(self, layout: &Layout, backlog: &mut Backlog) -> Result<Option<Holdup>> {
+    async fn follow_groups_now(self, layout: &SourceMetadata, backlog: &mut Backlog) -> Result<Option<Holdup>> {
         let snapshot = self.read_snapshot(layout).await?;
         let patience_ms = if snapshot.is_empty() { 0 } else { OTHER_TOPICS_MS };
         let awaited = self.await_copies(&snapshot, patience_ms).await?.filter(|_| !snapshot.is_empty());
@@ -258,7 +256,7 @@ impl Steward<'_> {
         Ok(Some(Holdup { topic, kind: HoldupKind::Behind.into(), text, records_left: 0 }))
     }
 
-    async fn watch(self, layout: &Layout, topics: &[Tied<'_>]) -> Result<Vec<Holdup>> {
+    async fn watch(self, layout: &SourceMetadata, topics: &[Tied<'_>]) -> Result<Vec<Holdup>> {
         let same = topics.iter().filter(|tied| plan::is_same_topic(**tied, layout));
         let names = Vec::from_iter(same.map(|tied| tied.topic.name.clone()));
         let before = self.link.source.bounds(layout, &names).await;

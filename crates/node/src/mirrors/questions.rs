@@ -1,9 +1,9 @@
 //! Questions to a source as a whole, which go to several of its brokers or in several parts.
 
-use super::{Source, SourceBroker};
+use super::{SourceBroker, SourceCluster};
 use futures::future::{BoxFuture, join_all};
 use minikafka_mirror::plan::Settings;
-use minikafka_mirror::{Bounds, Layout, SettingsOf, SourceGroup};
+use minikafka_mirror::{Bounds, SettingsOf, SourceGroup, SourceMetadata};
 use minikafka_types::internal::FinishedTransaction;
 use minikafka_types::{Code, Result};
 use std::collections::BTreeMap;
@@ -13,11 +13,11 @@ pub const NAMES_PER_CALL: usize = 500;
 /// By topic and partition.
 pub type AllBounds = BTreeMap<String, Vec<Result<Bounds>>>;
 
-impl Source {
+impl SourceCluster {
     /// Fails unless every broker answers, since each knows only those that it coordinates.
     async fn ask_coordinators<T>(
         &self,
-        layout: &Layout,
+        layout: &SourceMetadata,
         call: impl Fn(&mut dyn SourceBroker) -> BoxFuture<'_, Result<Vec<T>>>,
     ) -> Result<Vec<T>> {
         let calls = Vec::from_iter(layout.brokers.values().map(|address| self.ask(address, &call)));
@@ -25,19 +25,19 @@ impl Source {
         Ok(answers?.into_iter().flatten().collect())
     }
 
-    pub async fn groups(&self, layout: &Layout) -> Result<Vec<SourceGroup>> {
+    pub async fn groups(&self, layout: &SourceMetadata) -> Result<Vec<SourceGroup>> {
         self.ask_coordinators(layout, |broker| broker.groups()).await
     }
 
     /// Absent if the source is too old to list them.
-    pub async fn transactions(&self, layout: &Layout) -> Result<Option<Vec<FinishedTransaction>>> {
+    pub async fn transactions(&self, layout: &SourceMetadata) -> Result<Option<Vec<FinishedTransaction>>> {
         match self.ask_coordinators(layout, |broker| broker.transactions()).await {
             Err(error) if error.code == Code::UnsupportedVersion => Ok(None),
             listed => listed.map(Some),
         }
     }
 
-    pub async fn settings(&self, layout: &Layout, of: SettingsOf, names: &[String]) -> Result<Settings> {
+    pub async fn settings(&self, layout: &SourceMetadata, of: SettingsOf, names: &[String]) -> Result<Settings> {
         let mut settings = Settings::new();
         for some in names.chunks(NAMES_PER_CALL) {
             let answers = self.ask_any(layout, |broker| broker.settings(of, some.to_vec())).await?;
@@ -47,7 +47,7 @@ impl Source {
     }
 
     /// Of every partition that `layout` gives these topics.
-    pub async fn bounds(&self, layout: &Layout, topics: &[String]) -> AllBounds {
+    pub async fn bounds(&self, layout: &SourceMetadata, topics: &[String]) -> AllBounds {
         let mut bounds = AllBounds::new();
         let mut by_leader = BTreeMap::<&str, Vec<_>>::new();
         for topic in topics {

@@ -36,7 +36,7 @@ pub trait Sources: Send + Sync {
 /// One connection, which is dropped after an error. Lists of answers are in the order of the questions.
 #[async_trait]
 pub trait SourceBroker: Send {
-    async fn layout(&mut self) -> Result<Layout>;
+    async fn layout(&mut self) -> Result<SourceMetadata>;
     async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>>;
     async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>>;
     /// Empty if the source has held the answer back for a quota.
@@ -54,12 +54,12 @@ pub trait SourceBroker: Send {
 }
 
 struct Seen {
-    layout: Arc<Layout>,
+    layout: Arc<SourceMetadata>,
     at: Millis,
 }
 
 /// A source cluster, and the connections to it.
-pub struct Source {
+pub struct SourceCluster {
     sources: Arc<dyn Sources>,
     pub settings: MirrorSource,
     sealing_key: Option<SealingKey>,
@@ -72,7 +72,7 @@ pub struct Source {
     witnesses: Mutex<Vec<String>>,
 }
 
-impl Source {
+impl SourceCluster {
     pub fn new(sources: Arc<dyn Sources>, mirror: &Mirror, sealing_key: Option<SealingKey>) -> Self {
         Self {
             sources,
@@ -123,7 +123,7 @@ impl Source {
             .map_err(|cause: Error| Error { message: format!("{address}: {cause}"), ..cause })
     }
 
-    async fn layout_from(&self, address: &str) -> Result<Layout> {
+    async fn layout_from(&self, address: &str) -> Result<SourceMetadata> {
         let answer = within(LAYOUT_MS, self.ask(address, |broker| broker.layout())).await;
         let layout = answer.ok_or_else(|| error!(Network, "{address}: no answer within {} s", LAYOUT_MS / 1000))??;
         ensure!(!layout.brokers.is_empty(), LeaderNotAvailable, "{address} knows of no live broker");
@@ -139,7 +139,7 @@ impl Source {
     }
 
     /// Asks a few brokers. Each call asks others, and a new source is asked at all of its given addresses.
-    pub async fn layout(&self) -> Result<Arc<Layout>> {
+    pub async fn layout(&self) -> Result<Arc<SourceMetadata>> {
         let asked = {
             let mut witnesses = self.witnesses.lock();
             let count = if self.cluster_id.is_some() { WITNESSES.min(witnesses.len()) } else { witnesses.len() };
@@ -167,12 +167,12 @@ impl Source {
         Ok(layout)
     }
 
-    pub fn last_layout(&self) -> Option<Arc<Layout>> {
+    pub fn last_layout(&self) -> Option<Arc<SourceMetadata>> {
         self.latest.lock().as_ref().map(|seen| seen.layout.clone())
     }
 
     /// For callers that come in quick succession.
-    pub async fn recent_layout(&self) -> Result<Arc<Layout>> {
+    pub async fn recent_layout(&self) -> Result<Arc<SourceMetadata>> {
         let is_recent = self.latest.lock().as_ref().is_some_and(|seen| now_ms() < seen.at + RECENT_MS);
         match self.last_layout().filter(|_| is_recent) {
             Some(layout) => Ok(layout),
@@ -180,7 +180,7 @@ impl Source {
         }
     }
 
-    fn learn_addresses(&self, layout: &Layout) {
+    fn learn_addresses(&self, layout: &SourceMetadata) {
         let mut current = BTreeSet::from_iter(layout.brokers.values().chain(&self.settings.brokers));
         self.idle.lock().retain(|address, _| current.contains(address));
         let mut witnesses = self.witnesses.lock();
@@ -191,7 +191,7 @@ impl Source {
     /// Asks one broker of `layout` after another, until one answers.
     pub async fn ask_any<T>(
         &self,
-        layout: &Layout,
+        layout: &SourceMetadata,
         call: impl Fn(&mut dyn SourceBroker) -> BoxFuture<'_, Result<T>>,
     ) -> Result<T> {
         let mut failure = error!(LeaderNotAvailable, "the source has no live broker");

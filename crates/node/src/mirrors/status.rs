@@ -94,9 +94,9 @@ impl Link {
 }
 
 impl Mirrors {
-    /// Only the steward has one, so that it is said once.
+    /// Only the mirror coordinator has one, so that it is said once.
     pub(super) fn warning(&self, image: &Image) -> Option<Problem> {
-        image.steward().filter(|steward| *steward == self.context.config.id)?;
+        image.mirror_coordinator().filter(|mirror_coordinator| *mirror_coordinator == self.context.config.id)?;
         let running = self.running.lock();
         image.mirrors.values().find_map(|mirror| {
             Some(Problem {

@@ -154,7 +154,7 @@ impl Node {
             Route::MirrorCoordinator(name) => {
                 let image = self.context.known_image()?;
                 image.mirror(name)?;
-                image.steward()
+                image.mirror_coordinator()
             }
         };
         let other = broker.filter(|id| *id != self.config().id && !caller.forwarded);

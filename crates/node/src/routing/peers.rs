@@ -40,9 +40,9 @@ impl Node {
             Body::FollowTransactions(request) => {
                 Answer::Done(self.mirrors.destination.serve_follow_transactions(request).await?)
             }
-            Body::SurveyTransactions(request) => Answer::TransactionSurvey(
-                self.mirrors.mirrors()?.link(&request.mirror)?.survey_transactions(&request.in_doubt),
-            ),
+            Body::FindCommits(request) => {
+                Answer::FoundCommits(self.mirrors.mirrors()?.link(&request.mirror)?.find_commits(&request.in_doubt))
+            }
             Body::FindOwners(request) => Answer::Owners(self.transactions.serve_find_owners(request).await?),
         }))
     }

@@ -12,7 +12,7 @@ use crate::context::Context;
 use minikafka_metadata::Image;
 use minikafka_metadata::group_config;
 use minikafka_metadata::runtime_settings::{DISK_RATE, RATES, Scope};
-use minikafka_metadata::topic_config::{Effect, SETTINGS, STAMPED, Setting};
+use minikafka_metadata::topic_config::{COPIED_DEFAULTS, Effect, SETTINGS, Setting};
 use minikafka_types::api::{SettingType::*, *};
 use minikafka_types::{Result, text::list};
 use std::collections::BTreeMap;
@@ -82,7 +82,7 @@ impl Layers<'_> {
     fn defaults(&self, setting: &Setting, majority: usize) -> Vec<SettingLayer> {
         let name = setting.node_name;
         let mut layers = self.at_run_time(name);
-        let of_node = self.node.topic_defaults.get(setting.name).or(self.node.policy.stamped_configs.get(setting.name));
+        let of_node = self.node.topic_defaults.get(setting.name).or(self.node.policy.copied_defaults.get(setting.name));
         layers.extend(of_node.map(|value| layer(name, value, SettingSource::Node)));
         let default = if setting.name == "min.insync.replicas" { majority.to_string() } else { setting.default.into() };
         layers.push(layer(if name.is_empty() { setting.name } else { name }, default, SettingSource::Default));
@@ -100,7 +100,8 @@ impl Layers<'_> {
         let fixed = NodeConfig::fixed_settings(name);
         let describe = |setting: &Setting| {
             let mut layers = self.defaults(setting, replicas / 2 + 1);
-            if let Some(copies) = copies.filter(|_| STAMPED.contains(&setting.name) && !own.contains_key(setting.name))
+            if let Some(copies) =
+                copies.filter(|_| COPIED_DEFAULTS.contains(&setting.name) && !own.contains_key(setting.name))
             {
                 // The copy may be of a default that has changed since.
                 let copy = copies.get(setting.name);

@@ -1,7 +1,7 @@
 //! ShareFetch and ShareAcknowledge of the gRPC API, which have no sessions.
 
-use super::{Errand, ShareRequest, Shared, Shares};
-use crate::fetch::{Source, TopicRef};
+use super::{SharePartitionAnswer, SharePartitionRequest, ShareRequest, Shares};
+use crate::fetch::{PartitionRef, TopicRef};
 use crate::{caller::Caller, groups::outcomes};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
@@ -9,18 +9,18 @@ use minikafka_types::{Offset, Result, batch, ensure, records};
 
 const DEFAULT_RECORDS: u32 = 500;
 
-fn source(topic: &str, partition: i32) -> Source {
-    Source { topic: TopicRef::Name(topic.into()), partition }
+fn partition_ref(topic: &str, partition: i32) -> PartitionRef {
+    PartitionRef { topic: TopicRef::Name(topic.into()), partition }
 }
 
-fn delivered(topic: &str, shared: Shared, into: &mut Vec<SharedRecord>) -> Result<()> {
-    let mut deliveries = shared.deliveries.iter().peekable();
-    for batch in batch::split(shared.batches) {
+fn delivered(topic: &str, partition_answer: SharePartitionAnswer, into: &mut Vec<SharedRecord>) -> Result<()> {
+    let mut deliveries = partition_answer.deliveries.iter().peekable();
+    for batch in batch::split(partition_answer.batches) {
         let (header, batch) = batch?;
         for record in records::decode(&header, &batch, Offset(deliveries.peek().map_or(0, |next| next.first_offset)))? {
             while deliveries.next_if(|next| next.end_offset <= record.offset).is_some() {}
             if let Some(delivery) = deliveries.peek().filter(|next| next.first_offset <= record.offset) {
-                let partition = shared.source.partition;
+                let partition = partition_answer.partition_ref.partition;
                 into.push(SharedRecord {
                     topic: topic.into(),
                     partition,
@@ -50,29 +50,30 @@ impl Shares {
         let begin = request.begin.map(|_| (request.begin(), request.begin_timestamp));
         let is_place = |(seek, _)| [Seek::Start, Seek::End, Seek::Time].contains(&seek);
         ensure!(begin.is_none_or(is_place), InvalidRequest, "a group begins at the start, at the end or at a time");
-        let errand = |at: &TopicPartition| Errand {
-            source: source(&at.topic, at.partition),
+        let partition_request = |at: &TopicPartition| SharePartitionRequest {
+            partition_ref: partition_ref(&at.topic, at.partition),
             acknowledgements: Vec::new(),
             release_rest: false,
             wants_records: true,
         };
         let asked = if request.max_records == 0 { DEFAULT_RECORDS } else { request.max_records };
-        let visit = ShareRequest {
+        let share_request = ShareRequest {
             isolation: Some(request.isolation()),
             group: request.group,
             member_id: request.member_id,
-            errands: request.partitions.iter().map(errand).collect(),
+            partition_requests: request.partitions.iter().map(partition_request).collect(),
             max_records: if request.only_wait { 0 } else { asked },
             max_bytes: request.max_bytes,
             max_wait_ms: request.max_wait_ms,
             begin,
             retry_token: if request.retry_token == 0 { random() } else { request.retry_token },
         };
-        let answer = self.share(caller, visit).await?;
+        let answer = self.share(caller, share_request).await?;
         let mut records = Vec::new();
         let mut failure = Ok(());
-        for (at, shared) in request.partitions.iter().zip(answer.partitions) {
-            failure = failure.and(shared.fetched.clone()).and(delivered(&at.topic, shared, &mut records));
+        for (at, partition_answer) in request.partitions.iter().zip(answer.partitions) {
+            failure =
+                failure.and(partition_answer.fetched.clone()).and(delivered(&at.topic, partition_answer, &mut records));
         }
         // Records that were taken must reach the member. The next fetch meets the error again.
         if records.is_empty() {
@@ -87,14 +88,15 @@ impl Shares {
         request: ShareAcknowledgeRequest,
     ) -> Result<OffsetOutcomes> {
         let ShareAcknowledgeRequest { group, member_id, partitions, release_rest } = request;
-        let errand = |at: SharePartition| Errand {
-            source: source(&at.topic, at.partition),
+        let partition_request = |at: SharePartition| SharePartitionRequest {
+            partition_ref: partition_ref(&at.topic, at.partition),
             acknowledgements: at.acknowledgements,
             release_rest,
             wants_records: false,
         };
-        let errands = partitions.into_iter().map(errand).collect();
-        let answer = self.share(caller, ShareRequest { group, member_id, errands, ..Default::default() }).await?;
-        Ok(outcomes(answer.partitions.into_iter().map(|shared| shared.acknowledged).collect()))
+        let partition_requests = partitions.into_iter().map(partition_request).collect();
+        let answer =
+            self.share(caller, ShareRequest { group, member_id, partition_requests, ..Default::default() }).await?;
+        Ok(outcomes(answer.partitions.into_iter().map(|partition_answer| partition_answer.acknowledged).collect()))
     }
 }

@@ -1,4 +1,4 @@
-//! A share group member's visit to a broker: one call to the coordinator hands verdicts in and takes records, which
+//! A share group member's request to a broker: one call to the coordinator hands verdicts in and takes records, which
 //! the broker then reads from its own log.
 
 mod calls;
@@ -8,12 +8,12 @@ mod packing;
 mod sessions;
 
 use crate::access::Authorizer;
-use crate::broker::{Asked, Bell, DirtySet, Replica, ServedBy};
+use crate::broker::{Asked, DirtySet, Replica, ServedBy, Watcher};
 use crate::caller::Caller;
 use crate::context::Context;
 use crate::coordinator::Locator;
 use crate::fetch::Fetch;
-use crate::fetch::{Source, limit};
+use crate::fetch::{PartitionRef, limit};
 use crate::forwarding::Forwarder;
 use crate::groups::Groups;
 use crate::local_replicas::LocalReplicas;
@@ -40,8 +40,8 @@ const RETRY_MS: Millis = 20;
 const MAX_RECORDS: u32 = 10_000;
 
 /// What a member wants done in one partition.
-pub struct Errand {
-    pub source: Source,
+pub struct SharePartitionRequest {
+    pub partition_ref: PartitionRef,
     pub acknowledgements: Vec<Acknowledgement>,
     /// Whatever else it holds there goes to others.
     pub release_rest: bool,
@@ -52,7 +52,7 @@ pub struct Errand {
 pub struct ShareRequest {
     pub group: String,
     pub member_id: String,
-    pub errands: Vec<Errand>,
+    pub partition_requests: Vec<SharePartitionRequest>,
     /// 0 only waits until there is something to take.
     pub max_records: u32,
     pub max_bytes: u32,
@@ -64,9 +64,9 @@ pub struct ShareRequest {
     pub retry_token: u64,
 }
 
-/// The outcome of an [`Errand`].
-pub struct Shared {
-    pub source: Source,
+/// The outcome of an [`SharePartitionRequest`].
+pub struct SharePartitionAnswer {
+    pub partition_ref: PartitionRef,
     pub acknowledged: Result<()>,
     pub fetched: Result<()>,
     /// They can hold more than was delivered.
@@ -77,27 +77,27 @@ pub struct Shared {
 #[derive(Default)]
 pub struct ShareAnswer {
     pub lock_ms: Millis,
-    /// In the order of the errands.
-    pub partitions: Vec<Shared>,
+    /// In the order of the partition requests.
+    pub partitions: Vec<SharePartitionAnswer>,
     pub is_available: bool,
 }
 
-/// One errand, while it is being carried out.
+/// One partition request, while it is being carried out.
 struct Slot {
-    answer: Shared,
+    answer: SharePartitionAnswer,
     topic: Arc<str>,
     /// What the coordinator has yet to hear.
     work: QueueWork,
     /// Present while records are wanted.
     replica: Option<Arc<Replica>>,
-    bell: Arc<Bell>,
+    watcher: Arc<Watcher>,
     begin_offset: Option<i64>,
 }
 
 impl Slot {
     fn has_work(&self) -> bool {
-        let QueueWork { unsent, void, acknowledgements, release_rest, stock, .. } = &self.work;
-        !unsent.is_empty() || !void.is_empty() || !acknowledgements.is_empty() || *release_rest || stock.is_some()
+        let QueueWork { unsent, void, acknowledgements, release_rest, fetchable, .. } = &self.work;
+        !unsent.is_empty() || !void.is_empty() || !acknowledgements.is_empty() || *release_rest || fetchable.is_some()
     }
 
     fn fail(&mut self, error: Error) {
@@ -110,13 +110,13 @@ impl Slot {
         Asked { offset: Offset(offset), before, leader_epoch: None, max_bytes, isolation, served_by: ServedBy::Leader }
     }
 
-    async fn take_stock(&mut self, isolation: Isolation) {
+    async fn find_fetchable(&mut self, isolation: Isolation) {
         let Some(replica) = &self.replica else { return };
         let partition = replica.partition();
         let asked = Asked { leader_epoch: Some(partition.leader_epoch), ..self.asking(0, None, 0, isolation) };
-        match replica.read(asked, &self.bell).await {
+        match replica.read(asked, &self.watcher).await {
             Ok(served) => {
-                self.work.stock = Some(Stock {
+                self.work.fetchable = Some(FetchableOffsets {
                     start_offset: served.readable.start.0,
                     end_offset: served.readable.end.0,
                     begin_offset: self.begin_offset,
@@ -145,7 +145,7 @@ impl Slot {
             && packing.bytes < room.bytes
         {
             let asked = self.asking(next.first_offset, Some(next.end_offset), room.bytes - packing.bytes, isolation);
-            let served = replica.read(asked, &self.bell).await?;
+            let served = replica.read(asked, &self.watcher).await?;
             let batches = Aborted::new(&served.aborted).blank_out(served.batches?);
             let is_first = room.is_untouched && packing.bytes == 0;
             if batches.is_empty() || (!is_first && packing.bytes + batches.len() > room.bytes) {
@@ -183,13 +183,13 @@ struct Room {
 
 /// What one call to the coordinator has come to.
 #[derive(Default)]
-struct Progress {
+struct CallOutcome {
     /// Asking again at once gets further.
     can_go_on: bool,
     has_more: bool,
 }
 
-struct Visit<'a> {
+struct DelayedShareFetch<'a> {
     shares: &'a Shares,
     request: ShareRequest,
     slots: Vec<Slot>,
@@ -198,11 +198,11 @@ struct Visit<'a> {
     room: Room,
 }
 
-impl Visit<'_> {
+impl DelayedShareFetch<'_> {
     /// Hands in all the work there is, and reads what that has taken.
-    async fn call(&mut self) -> Progress {
+    async fn call(&mut self) -> CallOutcome {
         let mut busy = Vec::from_iter(self.slots.iter_mut().filter(|slot| slot.has_work()));
-        let mut progress = Progress::default();
+        let mut progress = CallOutcome::default();
         if busy.is_empty() {
             return progress;
         }
@@ -223,14 +223,14 @@ impl Visit<'_> {
             let outcome = outcomes.as_ref().map_err(Clone::clone).and_then(|all| all.get(place).ok_or_else(unexpected));
             if !work.acknowledgements.is_empty() || work.release_rest {
                 slot.answer.acknowledged = outcome.clone().and_then(|outcome| Error::check(outcome.refusal.clone()));
-                progress.has_more |= work.stock.is_none();
+                progress.has_more |= work.fetchable.is_none();
             }
             match outcome {
-                Err(error) if work.stock.is_some() => slot.fail(error),
+                Err(error) if work.fetchable.is_some() => slot.fail(error),
                 Ok(outcome) if outcome.needs_begin_offset && slot.begin_offset.is_none() => {
                     progress.can_go_on |= slot.find_beginning(self.begin, self.isolation).await.is_ok();
                 }
-                Ok(outcome) if work.stock.is_some() => {
+                Ok(outcome) if work.fetchable.is_some() => {
                     progress.has_more |= outcome.has_more;
                     slot.deliver(outcome.deliveries.clone(), &mut self.room, self.isolation).await;
                     progress.can_go_on |= !slot.work.void.is_empty();
@@ -241,10 +241,10 @@ impl Visit<'_> {
         progress
     }
 
-    async fn take_once(&mut self) -> Progress {
+    async fn take_once(&mut self) -> CallOutcome {
         if self.shares.context.answer_budget.make_room() {
             for slot in &mut self.slots {
-                slot.take_stock(self.isolation).await;
+                slot.find_fetchable(self.isolation).await;
             }
         }
         let progress = self.call().await;
@@ -254,8 +254,9 @@ impl Visit<'_> {
     }
 
     fn has_news(&self) -> bool {
-        let is_news =
-            |answer: &Shared| !answer.deliveries.is_empty() || answer.fetched.is_err() || answer.acknowledged.is_err();
+        let is_news = |answer: &SharePartitionAnswer| {
+            !answer.deliveries.is_empty() || answer.fetched.is_err() || answer.acknowledged.is_err()
+        };
         self.slots.iter().any(|slot| is_news(&slot.answer)) || self.slots.iter().all(|slot| slot.replica.is_none())
     }
 }
@@ -274,28 +275,34 @@ pub struct Shares {
 }
 
 impl Shares {
-    fn slot(&self, caller: &Caller, errand: Errand, bell: Bell) -> Slot {
-        let Errand { source, acknowledgements, release_rest, wants_records } = errand;
-        let topic = source.topic.name(&self.context);
+    fn slot(&self, caller: &Caller, partition_request: SharePartitionRequest, watcher: Watcher) -> Slot {
+        let SharePartitionRequest { partition_ref, acknowledgements, release_rest, wants_records } = partition_request;
+        let topic = partition_ref.topic.name(&self.context);
         let found = topic
             .clone()
-            .and_then(|topic| self.authorizer.partition_for(caller, Operation::Read, &topic, source.partition));
+            .and_then(|topic| self.authorizer.partition_for(caller, Operation::Read, &topic, partition_ref.partition));
         let topic = topic.unwrap_or_default();
         let key = found.map(|partition| partition.key());
         let replica = wants_records
-            .then(|| key.clone().and_then(|_| self.replicas.led_replica(&topic, source.partition)))
+            .then(|| key.clone().and_then(|_| self.replicas.led_replica(&topic, partition_ref.partition)))
             .transpose();
         let acknowledged = if acknowledgements.is_empty() && wants_records { Ok(()) } else { key.clone().map(drop) };
         let fetched = replica.clone().map(drop);
         Slot {
-            answer: Shared { source, acknowledged, fetched, batches: Bytes::new(), deliveries: Vec::new() },
+            answer: SharePartitionAnswer {
+                partition_ref,
+                acknowledged,
+                fetched,
+                batches: Bytes::new(),
+                deliveries: Vec::new(),
+            },
             topic,
             // Verdicts are the coordinator's business, so they count also where this broker no longer leads.
             work: key
                 .map(|key| QueueWork { key, acknowledgements, release_rest, ..Default::default() })
                 .unwrap_or_default(),
             replica: replica.ok().flatten(),
-            bell: Arc::new(bell),
+            watcher: Arc::new(watcher),
             begin_offset: None,
         }
     }
@@ -319,34 +326,46 @@ impl Shares {
         let lock_ms = config.number(&SHARE_LOCK);
         drop(image);
 
-        let rung = Arc::<DirtySet<u64>>::default();
-        let slot = |errand| self.slot(caller, errand, Bell { rung: rung.clone(), number: 0 });
-        let slots = std::mem::take(&mut request.errands).into_iter().map(slot).collect();
+        let changed_slots = Arc::<DirtySet<u64>>::default();
+        let slot = |partition_request| {
+            self.slot(caller, partition_request, Watcher { changed_slots: changed_slots.clone(), number: 0 })
+        };
+        let slots = std::mem::take(&mut request.partition_requests).into_iter().map(slot).collect();
         let deadline = now_ms() + MAX_WAIT_MS.min(request.max_wait_ms.into());
         let only_waits = request.max_records == 0;
         let freed = self.sessions.freed(&request.group);
         let room = Room { bytes: self.quotas.fetch_room(caller, limit(request.max_bytes)), is_untouched: true };
-        let mut visit = Visit { shares: self, request, slots, isolation, begin, room };
+        let mut delayed = DelayedShareFetch { shares: self, request, slots, isolation, begin, room };
         let is_available = loop {
-            let Progress { can_go_on, has_more } = visit.take_once().await;
+            let CallOutcome { can_go_on, has_more } = delayed.take_once().await;
             let is_late = now_ms() >= deadline + if can_go_on { POLL_MS } else { 0 };
-            if visit.has_news() || (only_waits && has_more) || is_late {
+            if delayed.has_news() || (only_waits && has_more) || is_late {
                 break has_more;
             }
             if !can_go_on {
                 let news = async {
-                    tokio::select! { biased; () = rung.woken() => {}, () = freed.notified() => {} }
+                    tokio::select! { biased; () = changed_slots.woken() => {}, () = freed.notified() => {} }
                 };
                 within(POLL_MS.min(deadline.saturating_sub(now_ms())), news).await;
             }
         };
-        if is_available && !only_waits || visit.slots.iter().all(|slot| slot.replica.is_none()) {
+        if is_available && !only_waits || delayed.slots.iter().all(|slot| slot.replica.is_none()) {
             freed.notify_one();
         }
-        for Slot { answer, topic, .. } in visit.slots.iter().filter(|slot| !slot.answer.batches.is_empty()) {
-            self.context.metrics.count(Direction::Fetched, caller, topic, answer.source.partition, &answer.batches);
+        for Slot { answer, topic, .. } in delayed.slots.iter().filter(|slot| !slot.answer.batches.is_empty()) {
+            self.context.metrics.count(
+                Direction::Fetched,
+                caller,
+                topic,
+                answer.partition_ref.partition,
+                &answer.batches,
+            );
         }
-        Ok(ShareAnswer { lock_ms, partitions: visit.slots.into_iter().map(|slot| slot.answer).collect(), is_available })
+        Ok(ShareAnswer {
+            lock_ms,
+            partitions: delayed.slots.into_iter().map(|slot| slot.answer).collect(),
+            is_available,
+        })
     }
 
     /// It rides through the coordinator's failover, since the call can be repeated.

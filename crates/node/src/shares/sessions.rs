@@ -1,7 +1,7 @@
 //! Kafka's share sessions: the broker remembers which partitions a member takes from.
 
-use super::{Errand, ShareAnswer, ShareRequest, Shares};
-use crate::{caller::Caller, fetch::Source};
+use super::{ShareAnswer, SharePartitionRequest, ShareRequest, Shares};
+use crate::{caller::Caller, fetch::PartitionRef};
 use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
 use minikafka_types::api::{Operation, Resource};
@@ -18,7 +18,7 @@ const ORPHANED_MS: Millis = 10_000;
 /// Over all sessions.
 const MAX_PARTITIONS: usize = 200_000;
 const MAX_NAME_BYTES: usize = 1024;
-const BELLS: usize = 32;
+const WAKERS: usize = 32;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Owner {
@@ -29,7 +29,7 @@ struct Owner {
 
 struct Session {
     next_epoch: i32,
-    partitions: BTreeSet<Source>,
+    partitions: BTreeSet<PartitionRef>,
     /// It lives as long as the connection that last used the session.
     connection: Weak<AtomicU64>,
     used_at: Millis,
@@ -55,7 +55,7 @@ impl Table {
     }
 
     /// The partitions that the session has so far.
-    fn resume(&mut self, owner: &Owner, epoch: i32) -> Result<BTreeSet<Source>> {
+    fn resume(&mut self, owner: &Owner, epoch: i32) -> Result<BTreeSet<PartitionRef>> {
         if epoch == OPENING_EPOCH {
             self.take_out(owner);
             return Ok(BTreeSet::new());
@@ -70,13 +70,13 @@ impl Table {
 #[derive(Default)]
 pub struct ShareSessions {
     table: Mutex<Table>,
-    freed: [Notify; BELLS],
+    freed: [Notify; WAKERS],
 }
 
 impl ShareSessions {
-    /// Wakes one waiting fetch when another visit has left something to take. Groups may share it.
+    /// Wakes one waiting fetch when another fetch has left something to take. Groups may share it.
     pub(crate) fn freed(&self, group: &str) -> &Notify {
-        &self.freed[partition_for_key(group.as_bytes(), BELLS) as usize]
+        &self.freed[partition_for_key(group.as_bytes(), WAKERS) as usize]
     }
 
     pub fn drop_idle(&self) {
@@ -90,18 +90,19 @@ impl ShareSessions {
 }
 
 impl Shares {
-    /// Adds errands for the partitions that the request does not name. Those that want records join the session.
+    /// Adds partition requests for the partitions that the request does not name. Those that want records join the session.
     fn enter_session(
         &self,
         caller: &Caller,
         request: &mut ShareRequest,
         epoch: i32,
-        forgotten: &[Source],
+        forgotten: &[PartitionRef],
     ) -> Result<()> {
-        let ShareRequest { group, member_id, errands, max_records, .. } = request;
+        let ShareRequest { group, member_id, partition_requests, max_records, .. } = request;
         let fits = [&group, &member_id].iter().all(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
         ensure!(fits, InvalidRequest, "the ids of a group and a member have 1 to {MAX_NAME_BYTES} bytes");
-        let has_verdicts = errands.iter().any(|errand| !errand.acknowledgements.is_empty());
+        let has_verdicts =
+            partition_requests.iter().any(|partition_request| !partition_request.acknowledgements.is_empty());
         ensure!(
             epoch != OPENING_EPOCH || !has_verdicts,
             InvalidRequest,
@@ -111,23 +112,28 @@ impl Shares {
         let mut table = self.sessions.table.lock();
         let mut partitions = table.resume(&owner, epoch)?;
         let forgotten = BTreeSet::from_iter(forgotten);
-        partitions.retain(|source| !forgotten.contains(source));
+        partitions.retain(|partition_ref| !forgotten.contains(partition_ref));
         let is_closing = epoch == CLOSING_EPOCH;
         let fetches = *max_records > 0 && !is_closing;
-        for errand in errands.iter_mut() {
+        for partition_request in partition_requests.iter_mut() {
             // A client that comes to a new leader has given up what it took from the old one.
-            let is_new =
-                errand.wants_records && !forgotten.contains(&errand.source) && partitions.insert(errand.source.clone());
-            errand.release_rest = is_closing || (is_new && errand.acknowledgements.is_empty());
-            errand.wants_records = fetches && partitions.contains(&errand.source);
+            let is_new = partition_request.wants_records
+                && !forgotten.contains(&partition_request.partition_ref)
+                && partitions.insert(partition_request.partition_ref.clone());
+            partition_request.release_rest = is_closing || (is_new && partition_request.acknowledgements.is_empty());
+            partition_request.wants_records = fetches && partitions.contains(&partition_request.partition_ref);
         }
-        let named = BTreeSet::from_iter(errands.iter().map(|errand| errand.source.clone()));
-        errands.extend(partitions.difference(&named).filter(|_| fetches || is_closing).map(|source| Errand {
-            source: source.clone(),
-            acknowledgements: Vec::new(),
-            release_rest: is_closing,
-            wants_records: fetches,
-        }));
+        let named = BTreeSet::from_iter(
+            partition_requests.iter().map(|partition_request| partition_request.partition_ref.clone()),
+        );
+        partition_requests.extend(partitions.difference(&named).filter(|_| fetches || is_closing).map(
+            |partition_ref| SharePartitionRequest {
+                partition_ref: partition_ref.clone(),
+                acknowledgements: Vec::new(),
+                release_rest: is_closing,
+                wants_records: fetches,
+            },
+        ));
         if is_closing {
             return Ok(());
         }
@@ -143,22 +149,24 @@ impl Shares {
         caller: &Caller,
         mut request: ShareRequest,
         epoch: i32,
-        forgotten: &[Source],
+        forgotten: &[PartitionRef],
     ) -> Result<ShareAnswer> {
         self.authorizer.require(caller, Operation::Read, Resource::Group, &request.group)?;
-        let named = BTreeSet::from_iter(request.errands.iter().map(|errand| errand.source.clone()));
+        let named = BTreeSet::from_iter(
+            request.partition_requests.iter().map(|partition_request| partition_request.partition_ref.clone()),
+        );
         self.enter_session(caller, &mut request, epoch, forgotten)?;
         // Each partition gets to go first.
-        let first = random() as usize % request.errands.len().max(1);
-        request.errands.rotate_left(first);
+        let first = random() as usize % request.partition_requests.len().max(1);
+        request.partition_requests.rotate_left(first);
         let began = tokio::time::Instant::now();
         let outcome = self.share(caller, ShareRequest { retry_token: random(), ..request }).await;
         self.context.metrics.answered("ShareFetch", began, &outcome);
         let mut answer = outcome?;
         answer
             .partitions
-            .retain(|one| named.contains(&one.source) || !one.deliveries.is_empty() || one.fetched.is_err());
-        answer.partitions.sort_by(|one, other| one.source.cmp(&other.source));
+            .retain(|one| named.contains(&one.partition_ref) || !one.deliveries.is_empty() || one.fetched.is_err());
+        answer.partitions.sort_by(|one, other| one.partition_ref.cmp(&other.partition_ref));
         let bytes: usize = answer.partitions.iter().map(|one| one.batches.len()).sum();
         self.quotas.charge(caller, Allowance::FetchedBytes, bytes as f64);
         Ok(answer)

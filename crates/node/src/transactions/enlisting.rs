@@ -6,7 +6,7 @@ use crate::coordinator::partition_of;
 use crate::groups::outcomes;
 use crate::peers::unexpected;
 use minikafka_types::api::*;
-use minikafka_types::internal::{Enlist, Enlisted, Stamp, peer_request::Body, peer_response::Body as Answer};
+use minikafka_types::internal::{Enlist, Enlisted, FencingToken, peer_request::Body, peer_response::Body as Answer};
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{Code, Error, Millis, OFFSETS_TOPIC, Result, ensure, error};
 
@@ -22,8 +22,8 @@ pub struct Named<'a> {
 impl Transactions {
     /// On the coordinator.
     pub(crate) async fn serve_enlist(&self, request: Enlist) -> Result<Enlisted> {
-        let stamp = self.drive(&request.transactional_id, |machine, now| machine.enlist(&request, now)).await?;
-        Ok(Enlisted { stamp })
+        let token = self.drive(&request.transactional_id, |machine, now| machine.enlist(&request, now)).await?;
+        Ok(Enlisted { token })
     }
 
     fn enlisting(&self, producer: &ProducerIdentity, partitions: &[Named], verify_only: bool) -> Result<Enlist> {
@@ -46,15 +46,15 @@ impl Transactions {
         producer: &ProducerIdentity,
         partitions: &[Named<'_>],
         protocol: Protocol,
-    ) -> Result<Stamp> {
+    ) -> Result<FencingToken> {
         let coordinator = self.find_transaction_coordinator(&Caller::node(), &producer.transactional_id).await?;
         let request = self.enlisting(producer, partitions, protocol == Protocol::First)?;
         if coordinator == self.context.config.id {
-            return Ok(self.serve_enlist(request).await?.stamp);
+            return Ok(self.serve_enlist(request).await?.token);
         }
         let context = &self.context;
         match context.ask_broker(&context.data_peers, coordinator, Body::Enlist(request), ENLIST_MS).await? {
-            Answer::Enlisted(enlisted) => Ok(enlisted.stamp),
+            Answer::Enlisted(enlisted) => Ok(enlisted.token),
             _ => Err(unexpected()),
         }
     }
@@ -86,13 +86,13 @@ impl Transactions {
         if names.is_empty() {
             return Ok(());
         }
-        let stamp = self.confirm(producer, &names, protocol).await.map_err(|cause| {
+        let token = self.confirm(producer, &names, protocol).await.map_err(|cause| {
             // The one code after which every producer sends the same batch to the same broker again.
             let code = if cause.code.is_retriable() { Code::NotEnoughReplicas } else { cause.code };
             Error::new(code, cause.message)
         })?;
         for (replica, leader_epoch) in replicas {
-            replica.on_enlisted(writer, stamp, leader_epoch);
+            replica.on_enlisted(writer, token, leader_epoch);
         }
         Ok(())
     }
@@ -150,13 +150,13 @@ impl Transactions {
         let place = offsets_partition(&offsets.group);
         // Before the question, so that this same machine gets any marker that overtakes the answer.
         let shard = self.groups.coordinators()?.shard(place.partition).await?;
-        let stamp = self.confirm(producer, &[place], protocol).await.map_err(|cause| {
+        let token = self.confirm(producer, &[place], protocol).await.map_err(|cause| {
             let code = if cause.code.is_retriable() { Code::CoordinatorLoading } else { cause.code };
             Error::new(code, cause.message)
         })?;
         let lookup = |topic: &str, partition| self.authorizer.partition_for(caller, Operation::Read, topic, partition);
         let writer = producer.id_and_epoch();
-        shard.run(|groups, now| groups.commit_in_transaction(offsets, writer, stamp, &lookup, now)).await.map(outcomes)
+        shard.run(|groups, now| groups.commit_in_transaction(offsets, writer, token, &lookup, now)).await.map(outcomes)
     }
 }
 

@@ -13,7 +13,7 @@ impl Machine for Coordinator {
     const OWNER: &'static str = "transaction";
 
     type Reply = std::convert::Infallible;
-    type Errand = Decision;
+    type SideEffect = Decision;
 
     fn new(config: &NodeConfig, epoch: LeaderEpoch) -> Self {
         Coordinator::new(config.transactions, epoch)
@@ -29,7 +29,7 @@ impl Machine for Coordinator {
 
     fn take_effects(&mut self) -> Effects<Self> {
         let minikafka_txn::Effects { records, decisions } = Coordinator::take_effects(self);
-        Effects { records, replies: Vec::new(), errands: decisions }
+        Effects { records, replies: Vec::new(), side_effects: decisions }
     }
 
     fn write_barrier(&mut self) {

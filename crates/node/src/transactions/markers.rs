@@ -38,7 +38,7 @@ impl Markers {
         let mut untold: BTreeSet<PartitionKey> = decision.partitions.iter().copied().collect();
         let mut pause_ms = FIRST_RETRY_MS;
         loop {
-            // In this order, so that it never sends to a leader that was elected after its own heir.
+            // In this order, so that it never sends to a leader that was elected after its own successor.
             let image = self.context.image();
             if !shard.is_serving() {
                 return;
@@ -73,7 +73,7 @@ impl Markers {
         }
         let sent = by_leader.into_iter().map(|(leader, targets)| {
             let commit = decision.outcome == Outcome::Commit;
-            self.send(leader, WriteMarkers { producer: decision.producer, commit, stamp: decision.stamp, targets })
+            self.send(leader, WriteMarkers { producer: decision.producer, commit, token: decision.token, targets })
         });
         join_all(sent).await.into_iter().flatten().flat_map(|written| written.done).collect()
     }
@@ -100,23 +100,23 @@ impl Markers {
 
     /// On a leader.
     pub async fn write(&self, request: WriteMarkers) -> MarkersWritten {
-        let WriteMarkers { producer, commit, stamp, targets } = request;
+        let WriteMarkers { producer, commit, token, targets } = request;
         let marker =
-            Marker { producer, outcome: Outcome::of_commit_flag(commit), coordinator_epoch: stamp.coordinator_epoch };
+            Marker { producer, outcome: Outcome::of_commit_flag(commit), coordinator_epoch: token.coordinator_epoch };
         let writes = targets.into_iter().map(|target| async move {
-            let written = within(MARKER_MS, self.write_one(marker, stamp, target)).await?;
+            let written = within(MARKER_MS, self.write_one(marker, token, target)).await?;
             written.inspect_err(|error| tracing::debug!("a marker was not written: {error}")).ok().map(|()| target.key)
         });
         MarkersWritten { done: join_all(writes).await.into_iter().flatten().collect() }
     }
 
-    async fn write_one(&self, marker: Marker, stamp: Stamp, target: MarkerTarget) -> Result<()> {
+    async fn write_one(&self, marker: Marker, token: FencingToken, target: MarkerTarget) -> Result<()> {
         let replica = self.broker.replica(target.key).ok_or_else(|| error!(NotLeader, "the partition is not here"))?;
         if replica.topic == OFFSETS_TOPIC {
             let shard = self.groups.shard(target.key.index).await?;
             let end = |groups: &mut minikafka_groups::Coordinator, _| {
-                groups.end_transaction(marker.producer.id, stamp, marker.outcome);
-                // With nothing to write, a deposed coordinator would answer for offsets that only its heir has.
+                groups.end_transaction(marker.producer.id, token, marker.outcome);
+                // With nothing to write, a deposed coordinator would answer for offsets that only its successor has.
                 if groups.effects.records.is_empty() {
                     groups.write_barrier();
                 }
@@ -124,7 +124,7 @@ impl Markers {
             };
             return shard.run(end).await;
         }
-        replica.append_marker(marker, stamp, target.leader_epoch)?;
+        replica.append_marker(marker, token, target.leader_epoch)?;
         replica.all_committed(target.leader_epoch).await
     }
 }

@@ -211,7 +211,7 @@ impl Transactions {
             epoch: pending.producer.epoch,
             last_sequence: -1,
             last_seen: pending.began_at,
-            coordinator_epoch: Some(pending.stamp.coordinator_epoch.0),
+            coordinator_epoch: Some(pending.token.coordinator_epoch.0),
             // Pending offsets have no place that readers wait at, but Kafka's tool names a transaction by one.
             transaction_start: Some(pending.producer.id),
         });
@@ -242,7 +242,7 @@ impl Transactions {
         tracing::warn!("{replica}: aborting the hanging transaction of producer {producer_id}");
         if let Some(pending) = pending {
             let shard = self.groups.coordinators()?.shard(partition).await?;
-            shard.run_ahead(|groups, _| groups.end_transaction(producer_id, pending.stamp, Outcome::Abort))?;
+            shard.run_ahead(|groups, _| groups.end_transaction(producer_id, pending.token, Outcome::Abort))?;
             shard.committed().await?;
         }
         if let Some(span) = span {

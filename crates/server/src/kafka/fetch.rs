@@ -5,7 +5,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::list_offsets_response::*;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{self as epochs, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{fetch_response::*, *};
-use minikafka_node::{Naming, SessionAnswer, SessionRequest, Source, Terms, TopicRef, Wanted};
+use minikafka_node::{Naming, PartitionRef, SessionAnswer, SessionRequest, Terms, TopicRef, Wanted};
 use minikafka_types::api::{self, FoundOffset, Isolation, OffsetQuery, PartitionBatches, Seek};
 use minikafka_types::batch::{self, Header};
 use minikafka_types::{Code, Error, Result, ensure, error};
@@ -26,7 +26,7 @@ fn translate(version: i16, request: FetchRequest) -> SessionRequest {
     let wanted = request.topics.iter().flat_map(|asked| {
         let topic = named(&asked.topic, asked.topic_id);
         asked.partitions.iter().map(move |at| Wanted {
-            source: Source { topic: topic.clone(), partition: at.partition },
+            partition_ref: PartitionRef { topic: topic.clone(), partition: at.partition },
             offset: at.fetch_offset,
             leader_epoch: Some(at.current_leader_epoch),
             max_bytes: at.partition_max_bytes.max(1) as u32,
@@ -34,7 +34,7 @@ fn translate(version: i16, request: FetchRequest) -> SessionRequest {
     });
     let forgotten = request.forgotten_topics_data.iter().flat_map(|asked| {
         let topic = named(&asked.topic, asked.topic_id);
-        asked.partitions.iter().map(move |&partition| Source { topic: topic.clone(), partition })
+        asked.partitions.iter().map(move |&partition| PartitionRef { topic: topic.clone(), partition })
     });
     let terms = Terms {
         max_wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u32 } else { 0 },
@@ -69,7 +69,12 @@ fn without_empty_batches(batches: Bytes) -> Bytes {
     Vec::from_iter(kept.map(|(position, header)| &batches[position..][..header.bytes])).concat().into()
 }
 
-fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, isolation: Isolation) -> PartitionData {
+fn partition_data(
+    exchange: &Exchange,
+    partition_ref: &PartitionRef,
+    part: PartitionBatches,
+    isolation: Isolation,
+) -> PartitionData {
     let outcome = Error::check(part.error.clone());
     let nothing =
         || PartitionBatches { high_watermark: -1, last_stable_offset: -1, start_offset: -1, ..Default::default() };
@@ -78,7 +83,7 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
         build!(AbortedTransaction { producer_id: aborted.producer_id.into(), first_offset: aborted.first_offset })
     });
     let mut data = build!(PartitionData {
-        partition_index: source.partition,
+        partition_index: partition_ref.partition,
         error_code: exchange.code(&outcome),
         high_watermark: part.high_watermark,
         last_stable_offset: part.last_stable_offset,
@@ -87,8 +92,9 @@ fn partition_data(exchange: &Exchange, source: &Source, part: PartitionBatches, 
         preferred_read_replica: part.preferred_replica.unwrap_or(-1).into(),
         records: Some(without_empty_batches(part.batches)),
     });
-    let hint =
-        |error| exchange.leader_hint(&error, &exchange.node.fetch.name_of(&source.topic).ok()?, source.partition);
+    let hint = |error| {
+        exchange.leader_hint(&error, &exchange.node.fetch.name_of(&partition_ref.topic).ok()?, partition_ref.partition)
+    };
     if let Some((leader, epoch)) = outcome.err().filter(|_| exchange.version >= 16).and_then(hint) {
         data.current_leader = build!(LeaderIdAndEpoch { leader_id: leader, leader_epoch: epoch });
     }
@@ -103,10 +109,10 @@ pub async fn fetch(exchange: Exchange, request: FetchRequest) -> FetchResponse {
     let Ok(SessionAnswer { id, partitions }) = answer else { return response };
     response.session_id = id;
     let mut hinted = BTreeSet::<BrokerId>::new();
-    let partitions = partitions.into_iter().map(|(source, part)| {
-        let data = partition_data(&exchange, &source, part, isolation);
+    let partitions = partitions.into_iter().map(|(partition_ref, part)| {
+        let data = partition_data(&exchange, &partition_ref, part, isolation);
         hinted.extend(Some(data.current_leader.leader_id).filter(|leader| leader.0 >= 0));
-        (source.topic, data)
+        (partition_ref.topic, data)
     });
     for (topic, partitions) in by_topic(partitions) {
         response.responses.push(match topic {

@@ -3,7 +3,7 @@
 use super::messages::share::*;
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::BrokerId;
-use minikafka_node::{Errand, ShareAnswer, ShareRequest, Shared, Source, TopicRef};
+use minikafka_node::{PartitionRef, ShareAnswer, SharePartitionAnswer, SharePartitionRequest, ShareRequest, TopicRef};
 use minikafka_types::api::{Acknowledgement, Verdict};
 use minikafka_types::{Result, error};
 use std::collections::BTreeSet;
@@ -12,12 +12,12 @@ use uuid::Uuid;
 const GAP: i8 = 0;
 const OPENING_EPOCH: i32 = 0;
 
-fn source(topic_id: Uuid, partition: i32) -> Source {
-    Source { topic: TopicRef::Id(topic_id.as_u128()), partition }
+fn partition_ref(topic_id: Uuid, partition: i32) -> PartitionRef {
+    PartitionRef { topic: TopicRef::Id(topic_id.as_u128()), partition }
 }
 
-fn id_of(source: &Source) -> Uuid {
-    if let TopicRef::Id(id) = source.topic { Uuid::from_u128(id) } else { Uuid::nil() }
+fn id_of(partition_ref: &PartitionRef) -> Uuid {
+    if let TopicRef::Id(id) = partition_ref.topic { Uuid::from_u128(id) } else { Uuid::nil() }
 }
 
 /// A batch has one type for all its offsets, or one for each. A misshapen one becomes a range that the node refuses.
@@ -39,67 +39,71 @@ fn acknowledgements(batch: &AcknowledgementBatch) -> Vec<Acknowledgement> {
     }
 }
 
-fn errands(topics: &[AskedTopic], wants_records: bool) -> Vec<Errand> {
+fn partition_requests(topics: &[AskedTopic], wants_records: bool) -> Vec<SharePartitionRequest> {
     let each = topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (topic.topic_id, at)));
-    Vec::from_iter(each.map(|(topic_id, at)| Errand {
-        source: source(topic_id, at.partition_index),
+    Vec::from_iter(each.map(|(topic_id, at)| SharePartitionRequest {
+        partition_ref: partition_ref(topic_id, at.partition_index),
         acknowledgements: at.acknowledgement_batches.iter().flat_map(acknowledgements).collect(),
         release_rest: false,
         wants_records,
     }))
 }
 
-fn current_leader(exchange: &Exchange, source: &Source, outcome: &Result<()>) -> CurrentLeader {
+fn current_leader(exchange: &Exchange, partition_ref: &PartitionRef, outcome: &Result<()>) -> CurrentLeader {
     let Some(error) = outcome.as_ref().err().filter(|error| error.code.is_retriable()) else {
         return CurrentLeader::default();
     };
     let hint = exchange
         .node
         .fetch
-        .name_of(&source.topic)
+        .name_of(&partition_ref.topic)
         .ok()
-        .and_then(|topic| exchange.leader_hint(error, &topic, source.partition));
+        .and_then(|topic| exchange.leader_hint(error, &topic, partition_ref.partition));
     let (leader, leader_epoch) = hint.unwrap_or(((-1).into(), -1));
     CurrentLeader { leader_id: leader.0, leader_epoch }
 }
 
-fn fetched(exchange: &Exchange, shared: Shared) -> FetchedPartition {
-    let acquired = shared.deliveries.iter().map(|delivery| AcquiredRecords {
+fn fetched(exchange: &Exchange, partition_answer: SharePartitionAnswer) -> FetchedPartition {
+    let acquired = partition_answer.deliveries.iter().map(|delivery| AcquiredRecords {
         first_offset: delivery.first_offset,
         last_offset: delivery.end_offset - 1,
         delivery_count: delivery.count as i16,
     });
     FetchedPartition {
-        partition_index: shared.source.partition,
-        error_code: exchange.code(&shared.fetched),
-        error_message: message(&shared.fetched),
-        acknowledge_error_code: exchange.code(&shared.acknowledged),
-        acknowledge_error_message: message(&shared.acknowledged),
-        current_leader: current_leader(exchange, &shared.source, &shared.fetched),
+        partition_index: partition_answer.partition_ref.partition,
+        error_code: exchange.code(&partition_answer.fetched),
+        error_message: message(&partition_answer.fetched),
+        acknowledge_error_code: exchange.code(&partition_answer.acknowledged),
+        acknowledge_error_message: message(&partition_answer.acknowledged),
+        current_leader: current_leader(exchange, &partition_answer.partition_ref, &partition_answer.fetched),
         acquired_records: acquired.collect(),
-        records: shared.batches,
+        records: partition_answer.batches,
     }
 }
 
 pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetchResponse {
     let forgotten = request.forgotten_topics_data.iter();
-    let forgotten =
-        Vec::from_iter(forgotten.flat_map(|topic| topic.partitions.iter().map(|at| source(topic.topic_id, *at))));
-    let errands = errands(&request.topics, true);
-    let judged = errands.iter().filter(|errand| !errand.acknowledgements.is_empty());
-    let judged = BTreeSet::from_iter(judged.map(|errand| errand.source.clone()));
+    let forgotten = Vec::from_iter(
+        forgotten.flat_map(|topic| topic.partitions.iter().map(|at| partition_ref(topic.topic_id, *at))),
+    );
+    let partition_requests = partition_requests(&request.topics, true);
+    let judged = partition_requests.iter().filter(|partition_request| !partition_request.acknowledgements.is_empty());
+    let judged = BTreeSet::from_iter(judged.map(|partition_request| partition_request.partition_ref.clone()));
     let takes_nothing = request.is_renew_ack || request.max_bytes == 0 || request.max_records == 0;
-    let visit = ShareRequest {
+    let share_request = ShareRequest {
         group: owned(&request.group_id).unwrap_or_default(),
         member_id: owned(&request.member_id).unwrap_or_default(),
-        errands,
+        partition_requests,
         max_records: if takes_nothing { 0 } else { request.max_records.max(0) as u32 },
         max_bytes: request.max_bytes.max(1) as u32,
         max_wait_ms: request.max_wait_ms.max(0) as u32,
         ..Default::default()
     };
-    let answer =
-        exchange.node.shares.share_in_session(&exchange.caller, visit, request.share_session_epoch, &forgotten).await;
+    let answer = exchange
+        .node
+        .shares
+        .share_in_session(&exchange.caller, share_request, request.share_session_epoch, &forgotten)
+        .await;
     let mut response = ShareFetchResponse {
         error_code: exchange.code(&answer),
         error_message: message(&answer),
@@ -108,13 +112,18 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
     let ShareAnswer { lock_ms, partitions, .. } = answer.unwrap_or_default();
     response.acquisition_lock_timeout_ms = lock_ms as i32;
     let mut hinted = Vec::new();
-    let has_news =
-        |shared: &Shared| !shared.deliveries.is_empty() || shared.fetched.is_err() || shared.acknowledged.is_err();
+    let has_news = |partition_answer: &SharePartitionAnswer| {
+        !partition_answer.deliveries.is_empty()
+            || partition_answer.fetched.is_err()
+            || partition_answer.acknowledged.is_err()
+    };
     let names_all = request.share_session_epoch == OPENING_EPOCH && !takes_nothing;
-    let told = partitions.into_iter().filter(|shared| names_all || has_news(shared) || judged.contains(&shared.source));
-    let partitions = told.map(|shared| {
-        let topic_id = id_of(&shared.source);
-        let partition = fetched(&exchange, shared);
+    let told = partitions.into_iter().filter(|partition_answer| {
+        names_all || has_news(partition_answer) || judged.contains(&partition_answer.partition_ref)
+    });
+    let partitions = told.map(|partition_answer| {
+        let topic_id = id_of(&partition_answer.partition_ref);
+        let partition = fetched(&exchange, partition_answer);
         hinted.extend((partition.error_code != 0).then_some(BrokerId(partition.current_leader.leader_id)));
         (topic_id, partition)
     });
@@ -126,15 +135,15 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
 }
 
 pub async fn acknowledge(exchange: Exchange, request: ShareAcknowledgeRequest) -> ShareAcknowledgeResponse {
-    let visit = ShareRequest {
+    let share_request = ShareRequest {
         group: owned(&request.group_id).unwrap_or_default(),
         member_id: owned(&request.member_id).unwrap_or_default(),
-        errands: errands(&request.topics, false),
+        partition_requests: partition_requests(&request.topics, false),
         ..Default::default()
     };
     let answer = match request.share_session_epoch {
         OPENING_EPOCH => Err(error!(InvalidShareSessionEpoch, "only a fetch opens a session")),
-        epoch => exchange.node.shares.share_in_session(&exchange.caller, visit, epoch, &[]).await,
+        epoch => exchange.node.shares.share_in_session(&exchange.caller, share_request, epoch, &[]).await,
     };
     let mut response = ShareAcknowledgeResponse {
         error_code: exchange.code(&answer),
@@ -143,14 +152,14 @@ pub async fn acknowledge(exchange: Exchange, request: ShareAcknowledgeRequest) -
     };
     let ShareAnswer { lock_ms, partitions, .. } = answer.unwrap_or_default();
     response.acquisition_lock_timeout_ms = lock_ms as i32;
-    let partitions = partitions.iter().map(|Shared { source, acknowledged, .. }| {
+    let partitions = partitions.iter().map(|SharePartitionAnswer { partition_ref, acknowledged, .. }| {
         let partition = AcknowledgedPartition {
-            partition_index: source.partition,
+            partition_index: partition_ref.partition,
             error_code: exchange.code(acknowledged),
             error_message: message(acknowledged),
-            current_leader: current_leader(&exchange, source, acknowledged),
+            current_leader: current_leader(&exchange, partition_ref, acknowledged),
         };
-        (id_of(source), partition)
+        (id_of(partition_ref), partition)
     });
     response
         .responses

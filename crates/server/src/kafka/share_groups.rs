@@ -10,8 +10,8 @@ use kafka_protocol::messages::{
     ShareGroupDescribeResponse, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
     share_group_describe_response as described, share_group_heartbeat_response as assigned,
 };
-use minikafka_survey::Place;
-use minikafka_survey::lag::{self, PartitionLag};
+use minikafka_inspect::Place;
+use minikafka_inspect::lag::{self, PartitionLag};
 use minikafka_types::api::{self, GroupInfo, GroupKind, Operation, Resource};
 use minikafka_types::{Code, Millis, Result, ensure};
 use uuid::Uuid;

@@ -4,7 +4,7 @@ use super::groups::{MemberForm, check_member_form};
 use super::messages::streams::*;
 use super::{Exchange, wire::*};
 use kafka_protocol::protocol::StrBytes;
-use minikafka_node::streams::{self as rules, Answer, Heartbeat, Host, Layout, Tasks};
+use minikafka_node::streams::{self as rules, Answer, ConfiguredTopology, Heartbeat, Host, Tasks};
 use minikafka_types::api::{GroupHeartbeatRequest, GroupKind, Resource, TopicPartition};
 use minikafka_types::internal::*;
 use minikafka_types::{Result, ensure, error};
@@ -200,7 +200,7 @@ pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest
     }
 }
 
-fn describe_topology(topology: &Topology, layout: Option<&Layout>) -> DescribedTopology {
+fn describe_topology(topology: &Topology, layout: Option<&ConfiguredTopology>) -> DescribedTopology {
     let names = |names: &[String]| names.iter().map(text).collect();
     let topic = |topic: &StreamsTopic| TopicInfo {
         name: text(&topic.name),

@@ -5,7 +5,7 @@ mod source;
 mod web;
 
 pub use grant::token_for;
-pub use source::Source;
+pub use source::JwksSource;
 
 use crate::sasl::Identity;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -24,7 +24,7 @@ const MAX_NAME_BYTES: usize = 1024;
 /// Kafka's `sasl.oauthbearer.*`.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub source: Source,
+    pub source: JwksSource,
     pub refresh_ms: Millis,
     pub audiences: Vec<String>,
     /// Absent only where the operator has asked for tokens of any issuer.
@@ -89,7 +89,7 @@ fn parse_keys(text: &[u8]) -> Result<Vec<Key>> {
 impl Validator {
     /// A file must be sound now. An address need not answer until a client logs in.
     pub fn new(settings: Settings) -> Result<Self> {
-        if let Source::File(path) = &settings.source {
+        if let JwksSource::File(path) = &settings.source {
             parse_keys(&source::read(path)?)?;
         }
         Ok(Self { settings, keys: Default::default(), fetching: Default::default() })

@@ -13,7 +13,7 @@ const FETCH_MS: Millis = 5000;
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum JwksSource {
     File(PathBuf),
     Web { address: Uri, tls: Tls },
 }
@@ -56,7 +56,7 @@ async fn get(mut address: Uri, tls: &Tls) -> Result<Vec<u8>> {
     Err(failed(format!("it redirects more than {MAX_REDIRECTS} times")))
 }
 
-impl Source {
+impl JwksSource {
     /// An `https` address is trusted by `authorities`, or else by those of the system.
     pub fn parse(url: &str, authorities: Option<PathBuf>) -> Option<Self> {
         if let Some(path) = url.strip_prefix("file:") {

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use http::header::{ALLOW, AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use minikafka_console::{self as console, Mode, Params, ROOT, Visit, guard};
+use minikafka_console::{self as console, Mode, PageRequest, Params, ROOT, guard};
 use minikafka_node::{Caller, Charge};
 use minikafka_runtime::within;
 use minikafka_types::api::{MetadataRequest, TopicInfo};
@@ -234,7 +234,7 @@ impl Exchange<'_> {
             "" => &stage::OVERVIEW,
             _ => &stage::PAGES,
         };
-        let visit = Visit {
+        let page_request = PageRequest {
             console: &listener.console,
             calls,
             path,
@@ -242,7 +242,7 @@ impl Exchange<'_> {
             form,
             can_log_out: session.is_some(),
         };
-        let answer = stage.run(&listener.node, visit.answer()).await;
-        Ok(answer.unwrap_or_else(|error| visit.refuse(&error)).map(Body::new))
+        let answer = stage.run(&listener.node, page_request.answer()).await;
+        Ok(answer.unwrap_or_else(|error| page_request.refuse(&error)).map(Body::new))
     }
 }

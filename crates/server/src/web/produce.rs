@@ -5,11 +5,11 @@ use crate::metering::take_in;
 use futures::StreamExt;
 use http::{Response, StatusCode};
 use minikafka_console::{Params, response, status_of};
+use minikafka_inspect::record_json::{self, Outgoing};
+use minikafka_inspect::retention::Retention;
 use minikafka_node::Charge;
 use minikafka_node::weight::{self, ITEM_BYTES};
 use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms};
-use minikafka_survey::record_json::{self, Outgoing};
-use minikafka_survey::retention::Retention;
 use minikafka_types::api::{ProduceRequest, Record, TopicInfo};
 use minikafka_types::records::Builder;
 use minikafka_types::{

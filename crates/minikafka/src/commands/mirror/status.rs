@@ -3,7 +3,7 @@
 use crate::output::{line, or_dash, table};
 use anyhow::{Context, Result};
 use minikafka_client::{Client, api::*};
-use minikafka_survey::words::{ago, span};
+use minikafka_inspect::words::{ago, span};
 use minikafka_types::text::{bytes, list, printable};
 use serde_json::{Value, json};
 

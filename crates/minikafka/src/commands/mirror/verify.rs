@@ -5,9 +5,9 @@ use super::status::describe;
 use crate::output::{line, table};
 use anyhow::{Context, Result, ensure};
 use minikafka_client::{Client, api::*};
+use minikafka_inspect::Place;
+use minikafka_inspect::places::locate;
 use minikafka_mirror::comparison::{Comparison, Difference, Likeness, Mismatch};
-use minikafka_survey::Place;
-use minikafka_survey::places::locate;
 use minikafka_types::Start;
 use serde_json::{Value, json};
 

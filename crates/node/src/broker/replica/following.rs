@@ -1,7 +1,7 @@
 //! What a replica does while it follows: store what the leader sends, and repair a log that has diverged.
 
-use super::bells::Bells;
 use super::storage::RETRY_MS;
+use super::watchers::Watchers;
 use super::{Replica, Role, State};
 use crate::broker::dirty_set::DirtySet;
 use bytes::Bytes;
@@ -17,13 +17,13 @@ pub(super) struct Following {
     /// Partitions whose position the leader should hear.
     pub fetcher: Arc<DirtySet>,
     /// Of consumers in this broker's rack.
-    pub bells: Bells,
+    pub watchers: Watchers,
     catch_up: CatchUp,
 }
 
 impl Following {
     pub fn new(rules: Follower, fetcher: Arc<DirtySet>) -> Self {
-        Self { rules, fetcher, bells: Bells::default(), catch_up: CatchUp::default() }
+        Self { rules, fetcher, watchers: Watchers::default(), catch_up: CatchUp::default() }
     }
 }
 
@@ -74,7 +74,7 @@ impl Replica {
                 }
                 let has_news = state.log.commit(marks.high_watermark) | state.log.advance_start(marks.start);
                 if let (true, Role::Follower(following)) = (has_news, &mut state.role) {
-                    following.bells.ring();
+                    following.watchers.wake();
                 }
                 state.log.note_all_compacted_to(marks.all_compacted_to);
                 self.plan_flushes(state);

@@ -1,6 +1,6 @@
 //! What a replica does while it leads: take writes, and commit them.
 
-use super::bells::Bells;
+use super::watchers::Watchers;
 use super::{Feed, Replica, Role, State};
 use bytes::Bytes;
 use minikafka_log::{Caching, Log};
@@ -25,7 +25,7 @@ pub(super) struct Leading {
     /// In the order of their offsets.
     waiters: VecDeque<Waiter>,
     pub gate: Gate,
-    pub bells: Bells,
+    pub watchers: Watchers,
 }
 
 /// A producer, and the offset that the high watermark must reach for it.
@@ -43,7 +43,13 @@ impl Waiter {
 
 impl Leading {
     pub fn new(rules: Leader) -> Self {
-        Self { rules, feeds: Vec::new(), waiters: VecDeque::new(), gate: Gate::default(), bells: Bells::default() }
+        Self {
+            rules,
+            feeds: Vec::new(),
+            waiters: VecDeque::new(),
+            gate: Gate::default(),
+            watchers: Watchers::default(),
+        }
     }
 
     pub fn is_fed_by(&self, feed: &Feed) -> bool {
@@ -237,7 +243,7 @@ impl Replica {
                 waiter.release(Ok(()));
             }
             leading.send_marks(self.key);
-            leading.bells.ring();
+            leading.watchers.wake();
             self.changed.notify_waiters();
             self.start_as_source_does(state);
             self.plan_flushes(state);
@@ -281,7 +287,7 @@ impl Replica {
         if state.log.advance_start(offset) {
             if let Role::Leader(leading) = &mut state.role {
                 leading.send_marks(self.key);
-                leading.bells.ring();
+                leading.watchers.wake();
             }
             self.plan_flushes(state);
         }

@@ -7,7 +7,7 @@ use minikafka_metadata::{TopicConfig, mirrors::read_only};
 use minikafka_mirror::{Copier, Held, LastBatch, OpenTransactions};
 use minikafka_types::api::MirrorState;
 use minikafka_types::batch::Header;
-use minikafka_types::internal::{ProducerIdAndEpoch, Stamp};
+use minikafka_types::internal::{FencingToken, ProducerIdAndEpoch};
 use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
 use minikafka_types::when_broken;
@@ -121,7 +121,7 @@ impl Replica {
                 outcome: Outcome::of_commit_flag(is_committed),
                 coordinator_epoch: LeaderEpoch::default(),
             };
-            if self.end_transaction(state, marker, Stamp::default()).is_err() {
+            if self.end_transaction(state, marker, FencingToken::default()).is_err() {
                 return;
             }
             self.advance(state);

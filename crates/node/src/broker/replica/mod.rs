@@ -2,7 +2,6 @@
 //!
 //! The rules are in `minikafka_replica`. The files here put questions to them and carry out the answers.
 
-mod bells;
 mod cleaning;
 mod facts;
 mod feeding;
@@ -12,15 +11,16 @@ mod mirroring;
 mod reading;
 mod storage;
 mod transactions;
+mod watchers;
 
-pub use bells::Bell;
 pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
 pub use reading::{Asked, Served, ServedBy};
+pub use watchers::Watcher;
 
 use super::dirty_set::DirtySet;
-use super::shared::Shared;
+use super::shared::ReplicaContext;
 use following::Following;
 use leading::Leading;
 use minikafka_log::{Limits, Log};
@@ -38,7 +38,7 @@ pub struct Replica {
     pub key: PartitionKey,
     pub topic: String,
     pub(super) origin: Origin,
-    shared: Arc<Shared>,
+    shared: Arc<ReplicaContext>,
     state: Mutex<State>,
     /// Rings when the high watermark, the start, the role or the files change.
     pub changed: Notify,
@@ -96,7 +96,13 @@ impl std::fmt::Display for Replica {
 }
 
 impl Replica {
-    pub(super) fn new(shared: &Arc<Shared>, key: PartitionKey, topic: &str, log: Log, origin: Origin) -> Arc<Self> {
+    pub(super) fn new(
+        shared: &Arc<ReplicaContext>,
+        key: PartitionKey,
+        topic: &str,
+        log: Log,
+        origin: Origin,
+    ) -> Arc<Self> {
         let state = State {
             log,
             partition: Default::default(),
@@ -163,7 +169,7 @@ impl Replica {
                 // Only a follower that wants in must show that it knows the new state.
                 if !partition.isr.contains(&id) {
                     fetcher.add(self.key);
-                    following.bells.ring();
+                    following.watchers.wake();
                 }
             }
             (_, Some(fetcher)) => {

@@ -1,7 +1,7 @@
 //! What a replica shows to consumers and coordinators.
 
 use super::storage::PlannedRead;
-use super::{Bell, Replica, Role, State};
+use super::{Replica, Role, State, Watcher};
 use bytes::Bytes;
 use minikafka_log::{Basis, Found, Log};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
@@ -78,10 +78,10 @@ fn epoch_end(log: &Log, asked: i64, current: LeaderEpoch) -> FoundOffset {
 
 impl Replica {
     /// It reads on past batches that compaction has emptied: some clients do not move on an answer without a record.
-    /// `bell` rings once the same read would give another answer.
-    pub async fn read(&self, mut asked: Asked, bell: &Arc<Bell>) -> Result<Served> {
+    /// `watcher` is woken once the same read would give another answer.
+    pub async fn read(&self, mut asked: Asked, watcher: &Arc<Watcher>) -> Result<Served> {
         loop {
-            let served = self.read_once(asked, bell).await?;
+            let served = self.read_once(asked, watcher).await?;
             let Ok(batches) = &served.batches else { return Ok(served) };
             let emptied_to = batch::headers(batches)
                 .try_fold(None, |_, batch| (batch.count == 0).then_some(Some(batch.end_offset())));
@@ -93,12 +93,12 @@ impl Replica {
         }
     }
 
-    /// Hangs `bell`, if this replica has the role that the reader counts on.
-    fn readable(&self, state: &mut State, asked: Asked, bell: &Arc<Bell>) -> Result<Readable> {
+    /// Registers `watcher`, if this replica has the role that the reader counts on.
+    fn readable(&self, state: &mut State, asked: Asked, watcher: &Arc<Watcher>) -> Result<Readable> {
         let id = self.shared.broker_id();
         let watermark_trails = if asked.served_by == ServedBy::Leader {
             let (leading, log) = self.leading(state, asked.leader_epoch)?;
-            leading.bells.hang(bell);
+            leading.watchers.add(watcher);
             !leading.rules.can_show(log.high_watermark())
         } else {
             self.check_epoch(state, asked.leader_epoch)?;
@@ -107,7 +107,7 @@ impl Replica {
                 && state.log.damage().is_none()
                 && (state.log.start()..=state.log.end()).contains(&asked.offset);
             match &mut state.role {
-                Role::Follower(following) if can_serve => following.bells.hang(bell),
+                Role::Follower(following) if can_serve => following.watchers.add(watcher),
                 _ => return Err(error!(NotLeader, "broker {id} cannot stand in for the leader of {self}")),
             }
             true
@@ -124,11 +124,11 @@ impl Replica {
         })
     }
 
-    async fn read_once(&self, asked: Asked, bell: &Arc<Bell>) -> Result<Served> {
+    async fn read_once(&self, asked: Asked, watcher: &Arc<Watcher>) -> Result<Served> {
         let Asked { offset, max_bytes, isolation, .. } = asked;
         let (mut served, planned, may_be_aborted) = {
             let state = &mut *self.lock();
-            let readable @ Readable { start, high_watermark, .. } = self.readable(state, asked, bell)?;
+            let readable @ Readable { start, high_watermark, .. } = self.readable(state, asked, watcher)?;
             let log = &state.log;
             let nothing = Served { readable, batches: Ok(Bytes::new()), aborted: Vec::new() };
             if !(start..=log.end()).contains(&offset) {

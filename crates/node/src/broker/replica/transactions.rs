@@ -3,7 +3,7 @@
 use super::{Replica, State};
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::ProducerInfo;
-use minikafka_types::internal::{ProducerHistory, ProducerIdAndEpoch, Stamp, TransactionSpan};
+use minikafka_types::internal::{FencingToken, ProducerHistory, ProducerIdAndEpoch, TransactionSpan};
 use minikafka_types::mirrors::is_mirrored_producer;
 use minikafka_types::transaction::{Marker, Outcome};
 use minikafka_types::{LeaderEpoch, Result, Typed};
@@ -33,21 +33,21 @@ impl Replica {
     }
 
     /// Takes in the coordinator's answer. It counts only in the epoch in which it was asked for.
-    pub fn on_enlisted(&self, producer: ProducerIdAndEpoch, stamp: Stamp, asked_in: LeaderEpoch) {
+    pub fn on_enlisted(&self, producer: ProducerIdAndEpoch, token: FencingToken, asked_in: LeaderEpoch) {
         if let Ok((leading, _)) = self.leading(&mut self.lock(), Some(asked_in)) {
-            leading.gate.on_enlisted(producer, stamp);
+            leading.gate.on_enlisted(producer, token);
         }
     }
 
     /// Appends a coordinator's marker, unless it is here already.
-    pub fn append_marker(self: &Arc<Self>, marker: Marker, stamp: Stamp, epoch: LeaderEpoch) -> Result<()> {
+    pub fn append_marker(self: &Arc<Self>, marker: Marker, token: FencingToken, epoch: LeaderEpoch) -> Result<()> {
         let state = &mut *self.lock();
         let (leading, log) = self.leading(state, Some(epoch))?;
         log.derived().producers.check_coordinator(marker.producer.id, marker.coordinator_epoch)?;
-        if leading.gate.is_repeat(marker.producer.id, stamp) {
+        if leading.gate.is_repeat(marker.producer.id, token) {
             return Ok(());
         }
-        self.end_transaction(state, marker, stamp)
+        self.end_transaction(state, marker, token)
     }
 
     /// Aborts a transaction that no coordinator knows of, if it is still open. Returns the leader epoch.
@@ -58,15 +58,20 @@ impl Replica {
         if derived.transactions.open_of(producer.id) == Some(&hanging) {
             let coordinator_epoch = derived.producers.coordinator_epoch(producer.id).unwrap_or_default();
             let marker = Marker { producer, outcome: Outcome::Abort, coordinator_epoch };
-            self.end_transaction(state, marker, Stamp::default())?;
+            self.end_transaction(state, marker, FencingToken::default())?;
         }
         Ok(state.partition.leader_epoch)
     }
 
-    pub(super) fn end_transaction(self: &Arc<Self>, state: &mut State, marker: Marker, stamp: Stamp) -> Result<()> {
+    pub(super) fn end_transaction(
+        self: &Arc<Self>,
+        state: &mut State,
+        marker: Marker,
+        token: FencingToken,
+    ) -> Result<()> {
         self.check_min_isr(state, None)?;
         self.append_new(state, marker.encode(wall_ms()).into())?;
-        self.leading(state, None)?.0.gate.on_ended(marker.producer.id, stamp);
+        self.leading(state, None)?.0.gate.on_ended(marker.producer.id, token);
         self.plan_flushes(state);
         Ok(())
     }

@@ -83,7 +83,7 @@ fn source_settings(result: &DescribeConfigsResult) -> Result<Vec<SourceSetting>>
 
 #[async_trait]
 impl SourceBroker for KafkaBroker {
-    async fn layout(&mut self) -> Result<Layout> {
+    async fn layout(&mut self) -> Result<SourceMetadata> {
         let request = build!(MetadataRequest { topics: None, allow_auto_topic_creation: false });
         let answer = self.connection.ask(&request, 4..=10).await.map_err(|cause| match cause.code {
             Code::Network if !self.has_logged_in => error!(Network, "{cause}; does it want a login with SASL?"),
@@ -91,7 +91,7 @@ impl SourceBroker for KafkaBroker {
         })?;
         let address =
             |host: &str, port| if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        Ok(Layout {
+        Ok(SourceMetadata {
             cluster_id: answer.cluster_id.as_deref().unwrap_or_default().into(),
             brokers: answer
                 .brokers

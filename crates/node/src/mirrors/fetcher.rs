@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::{oneshot, watch};
 
-/// A lane holds one answer, and what it has made of the last two until that is committed.
+/// A fetcher holds one answer, and what it has made of the last two until that is committed.
 const FETCH_BYTES: u32 = 6 << 20;
 const PARTITION_BYTES: u32 = 2 << 20;
 const LEAST_FETCH_BYTES: u32 = 4 << 10;
@@ -43,7 +43,7 @@ impl PartialEq for Route {
     }
 }
 
-/// The throttle that a link's lanes share.
+/// The throttle that a link's fetchers share.
 #[derive(Default)]
 pub struct Pace {
     bytes_per_second: u64,
@@ -82,7 +82,7 @@ struct Asked {
     next: Next,
 }
 
-pub struct Lane {
+pub struct Fetcher {
     link: Arc<Link>,
     address: String,
     copies: BTreeMap<PartitionKey, Copy>,
@@ -125,7 +125,7 @@ impl Copy {
     }
 }
 
-impl Lane {
+impl Fetcher {
     pub fn new(link: Arc<Link>, address: String) -> Self {
         Self { link, address, copies: BTreeMap::new(), fetches: 0, commits: Vec::new(), reports: Vec::new() }
     }
@@ -137,21 +137,22 @@ impl Lane {
             }
             let asked = self.questions().await;
             let is_everyone = asked.len() == self.copies.len();
-            let (surveys, fetches): (Vec<_>, Vec<_>) = asked.into_iter().partition(|asked| asked.next == Next::Bounds);
-            if surveys.is_empty() && fetches.is_empty() {
+            let (bound_requests, fetches): (Vec<_>, Vec<_>) =
+                asked.into_iter().partition(|asked| asked.next == Next::Bounds);
+            if bound_requests.is_empty() && fetches.is_empty() {
                 within(RETRY_MS, routes.changed()).await.inspect(|_| routes.mark_changed());
                 continue;
             }
-            let wait_ms = if is_everyone && surveys.is_empty() { FETCH_WAIT_MS } else { RETRY_MS as u32 };
+            let wait_ms = if is_everyone && bound_requests.is_empty() { FETCH_WAIT_MS } else { RETRY_MS as u32 };
             let earlier_commits = std::mem::take(&mut self.commits);
             let pause_until = now_ms() + RETRY_MS;
-            let has_surveyed = !surveys.is_empty();
-            self.survey(surveys).await;
+            let has_asked_bounds = !bound_requests.is_empty();
+            self.ask_bounds(bound_requests).await;
             self.fetch(fetches, wait_ms).await;
             self.report().await;
             within(COMMIT_MS, join_all(earlier_commits)).await;
             // A source that answers at once and with nothing new must not be asked without a pause.
-            if self.commits.is_empty() && !has_surveyed {
+            if self.commits.is_empty() && !has_asked_bounds {
                 sleep_ms(pause_until.saturating_sub(now_ms())).await;
             }
         }
@@ -181,7 +182,7 @@ impl Lane {
         asked
     }
 
-    async fn survey(&mut self, asked: Vec<Asked>) {
+    async fn ask_bounds(&mut self, asked: Vec<Asked>) {
         if asked.is_empty() {
             return;
         }
@@ -226,7 +227,7 @@ impl Lane {
         let config = copy.route.replica.config();
         let mut progress = self.link.progress.lock();
         let (Some(copier), Some(mirroring)) = (&copy.copier, config.mirrored()) else { return };
-        let mut unlisted = minikafka_mirror::Progress::default();
+        let mut unlisted = minikafka_mirror::CopyProgress::default();
         let currency = &mut progress.get_mut(&asked.key).unwrap_or(&mut unlisted).currency;
         let recorded = mirroring.current_at(asked.key.index);
         let is_empty = copier.end() <= asked.held.resumption.start;

@@ -6,7 +6,7 @@ use super::groups::{Backlog, Followed};
 use super::inventory::Inventory;
 use super::questions::NAMES_PER_CALL;
 use minikafka_metadata::{Draft, access::check_acl};
-use minikafka_mirror::{Layout, Selection, SettingsOf, plan};
+use minikafka_mirror::{Selection, SettingsOf, SourceMetadata, plan};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::api::{Fate, MirrorFinding};
 use minikafka_types::internal::{Mirror, MirrorPlan, SourceAcls, mirror_change::Kind};
@@ -40,7 +40,7 @@ pub struct Agenda {
 }
 
 #[derive(Clone, Copy)]
-pub struct Steward<'a> {
+pub struct MirrorCoordinator<'a> {
     pub destination: &'a Destination,
     pub link: &'a Link,
 }
@@ -53,18 +53,19 @@ pub(super) async fn run(destination: Arc<Destination>, link: Arc<Link>) {
     let id = link.context.config.id;
     let mut applied = link.context.applied.subscribe();
     loop {
-        if link.context.image().steward() != Some(id) {
+        if link.context.image().mirror_coordinator() != Some(id) {
             *link.round.lock() = Round::default();
             *link.turn.lock().await = Agenda::default();
-            drop(applied.wait_for(|image| image.steward() == Some(id)).await);
+            drop(applied.wait_for(|image| image.mirror_coordinator() == Some(id)).await);
         }
         let began = now_ms();
-        Box::pin(Steward { destination: &destination, link: &link }.make_round(&mut *link.turn.lock().await)).await;
+        Box::pin(MirrorCoordinator { destination: &destination, link: &link }.make_round(&mut *link.turn.lock().await))
+            .await;
         sleep_ms((4 * (now_ms() - began)).clamp(*PAUSE_MS.start(), *PAUSE_MS.end())).await;
     }
 }
 
-impl Steward<'_> {
+impl MirrorCoordinator<'_> {
     async fn make_round(self, agenda: &mut Agenda) {
         let problems = match self.link.source.layout().await {
             Err(cause) => vec![format!("the source does not answer: {cause}")],
@@ -76,7 +77,7 @@ impl Steward<'_> {
     }
 
     /// Returns its problems.
-    async fn follow_all(self, layout: &Layout, agenda: &mut Agenda) -> Vec<String> {
+    async fn follow_all(self, layout: &SourceMetadata, agenda: &mut Agenda) -> Vec<String> {
         let mut problems = Vec::new();
         let mut note =
             |what: &str, outcome: Result<()>| problems.extend(outcome.err().map(|cause| format!("{what}: {cause}")));
@@ -93,7 +94,7 @@ impl Steward<'_> {
         problems
     }
 
-    pub async fn follow_topics(self, layout: &Layout) -> Result<()> {
+    pub async fn follow_topics(self, layout: &SourceMetadata) -> Result<()> {
         let Link { name, source, broker, .. } = self.link;
         let image = self.link.context.image();
         let mirror = image.mirror(name)?;
@@ -113,7 +114,7 @@ impl Steward<'_> {
     }
 
     /// Makes quotas, users and the settings of groups follow. Returns whether the source may hide records or offsets.
-    pub(super) async fn take_inventory(self, layout: &Layout) -> Result<bool> {
+    pub(super) async fn take_inventory(self, layout: &SourceMetadata) -> Result<bool> {
         let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         let config = &self.link.context.config;
@@ -147,7 +148,7 @@ impl Steward<'_> {
         Ok(hides_data)
     }
 
-    pub(super) async fn follow_acls(self, layout: &Layout) -> Result<()> {
+    pub(super) async fn follow_acls(self, layout: &SourceMetadata) -> Result<()> {
         let image = self.link.context.image();
         let mirror = image.mirror(&self.link.name)?;
         if !mirror.follows_acls || mirror.promoted {

@@ -42,7 +42,7 @@ impl Drop for Batch {
     }
 }
 
-pub struct Lane {
+pub struct PartitionQueue {
     partition: i32,
     open: Option<(Builder, Batch)>,
     queue: VecDeque<Batch>,
@@ -66,7 +66,7 @@ pub struct Pushed {
     pub opened_batch: bool,
 }
 
-impl Lane {
+impl PartitionQueue {
     pub fn new(partition: i32, transaction: Option<ProducerIdAndEpoch>) -> Self {
         let queue = VecDeque::new();
         Self {
