@@ -52,7 +52,7 @@ pub use minikafka_groups::{Assignments, Join, Joined, Migration, Reply, Sender, 
 pub use mirrors::{SourceBroker, Sources};
 pub use node::{Inspection, Node};
 pub use peers::{Conversation, Network, Reception};
-pub use produce::{Enlisting, PendingProduce};
+pub use produce::{Enlisting, PendingProduce, Write};
 pub use prometheus::metrics_page;
 pub use routing::{OnBehalf, weight_of};
 pub use seams::Seams;

@@ -66,7 +66,11 @@ impl OldProducer {
         let write = async move |node: Arc<Node>| {
             let caller = Caller::default();
             let enlisted = node.transactions.enlist(&caller, &identity, &PARTITION, Protocol::First).await;
-            node.produce.begin(&caller, request, Enlisting::Done(&enlisted)).await?.finish().await
+            node.produce
+                .begin(&caller, minikafka_node::Write::new(request), Enlisting::Done(&enlisted))
+                .await?
+                .finish()
+                .await
         };
         on(&self.world, 1, write).await.map(drop).map_err(|error| error.code)
     }

@@ -19,7 +19,7 @@ impl Serve for ProduceRequest {
     }
 
     async fn serve(self, produce: &Produce, caller: &Caller) -> Result<ProduceResponse> {
-        produce.begin(caller, self, Enlisting::IfNeeded).await?.finish().await
+        produce.begin(caller, super::Write::new(self), Enlisting::IfNeeded).await?.finish().await
     }
 }
 

@@ -83,13 +83,20 @@ pub enum Enlisting<'a> {
     Done(&'a Result<()>),
 }
 
-struct Write<'a> {
+/// A request whose batch, unless it has records instead, has had its header parsed.
+pub struct Write {
     request: ProduceRequest,
-    /// Absent if the request has records instead.
     batch: Option<Unchecked>,
-    enlisting: Enlisting<'a>,
-    beginning: Beginning,
-    began: Instant,
+}
+
+impl Write {
+    pub fn new(request: ProduceRequest) -> Self {
+        Self { batch: (!request.batch.is_empty()).then(|| Unchecked::new(request.batch.clone())), request }
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        self.batch.as_ref()?.header()
+    }
 }
 
 pub struct Produce {
@@ -103,17 +110,10 @@ pub struct Produce {
 
 impl Produce {
     /// Appends, so that calls made in order are stored in order. The caller then waits for each at leisure.
-    pub async fn begin(
-        &self,
-        caller: &Caller,
-        request: ProduceRequest,
-        enlisting: Enlisting<'_>,
-    ) -> Result<PendingProduce> {
+    pub async fn begin(&self, caller: &Caller, write: Write, enlisting: Enlisting<'_>) -> Result<PendingProduce> {
         let began = Instant::now();
-        let batch = (!request.batch.is_empty()).then(|| Unchecked::new(request.batch.clone()));
-        let attempt = Attempt::begin(caller, &request, batch.as_ref().and_then(Unchecked::header));
-        let write = Write { request, batch, enlisting, beginning: attempt.beginning, began };
-        let begun = self.append(caller, write).await;
+        let attempt = Attempt::begin(caller, &write.request, write.header());
+        let begun = self.append(caller, write, enlisting, attempt.beginning, began).await;
         attempt.finish(&begun);
         if begun.is_err() {
             self.context.metrics.answered("Produce", began, &begun);
@@ -121,8 +121,15 @@ impl Produce {
         begun
     }
 
-    async fn append(&self, caller: &Caller, write: Write<'_>) -> Result<PendingProduce> {
-        let Write { mut request, batch, enlisting, beginning, began } = write;
+    async fn append(
+        &self,
+        caller: &Caller,
+        write: Write,
+        enlisting: Enlisting<'_>,
+        beginning: Beginning,
+        began: Instant,
+    ) -> Result<PendingProduce> {
+        let Write { mut request, batch } = write;
         self.authorizer.require(caller, Operation::Write, Resource::Topic, &request.topic)?;
         self.quotas.await_credit(caller, Allowance::ProducedBytes).await;
         let records_bytes: usize = request.records.iter().map(prost::Message::encoded_len).sum();
@@ -221,7 +228,10 @@ impl Produce {
                 (
                     request.partition.unwrap_or(-1),
                     request.request_id,
-                    produce.quotas.timed(&caller, produce.begin(&caller, request, Enlisting::IfNeeded)).await,
+                    produce
+                        .quotas
+                        .timed(&caller, produce.begin(&caller, Write::new(request), Enlisting::IfNeeded))
+                        .await,
                 )
             }
         });

@@ -1,7 +1,7 @@
 //! Writing what a share group has given up to its dead-letter topic (KIP-1191). A failover can repeat a letter.
 
 use super::Shares;
-use crate::{caller::Caller, produce::Enlisting};
+use crate::{caller::Caller, produce::Enlisting, produce::Write};
 use minikafka_groups::share::DeadLetters;
 use minikafka_metadata::group_config::{COPIES_DEAD_RECORDS, DEAD_LETTER_TOPIC};
 use minikafka_runtime::sleep_ms;
@@ -116,7 +116,7 @@ impl Shares {
             let partition = Some(dead.key.index % topic.partitions.len() as i32);
             let request =
                 ProduceRequest { topic: name.into(), partition, records, timeout_ms: WRITE_MS, ..Default::default() };
-            self.produce.begin(&Caller::node(), request, Enlisting::IfNeeded).await?.finish().await
+            self.produce.begin(&Caller::node(), Write::new(request), Enlisting::IfNeeded).await?.finish().await
         };
         let mut fetched = FetchResponse::default();
         let mut letters = Vec::new();
