@@ -34,6 +34,8 @@ mod producer;
 mod security;
 mod share;
 #[doc(hidden)]
+pub mod subject;
+#[doc(hidden)]
 pub mod transport;
 mod trust;
 

@@ -1,7 +1,7 @@
 //! Which servers to trust. It is those that a Java client with the same settings trusts.
 
 use crate::Tls;
-use minikafka_types::subject::common_name;
+use crate::subject::common_name;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};

@@ -1,7 +1,7 @@
 //! The server's side of TLS.
 
+use minikafka_client::subject::distinguished_name;
 use minikafka_client::{Tls, transport::Socket};
-use minikafka_types::subject::distinguished_name;
 use minikafka_types::{Result, error};
 use parking_lot::Mutex;
 use std::{sync::Arc, time::SystemTime};

@@ -25,7 +25,6 @@ pub mod scram;
 #[doc(hidden)]
 pub mod sealing;
 mod start;
-pub mod subject;
 pub mod text;
 #[doc(hidden)]
 pub mod transaction;

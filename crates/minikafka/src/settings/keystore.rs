@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use minikafka_client::Tls;
+use der::{Encode, Tag, TagNumber, asn1::AnyRef};
+use minikafka_client::{Tls, subject::der_values};
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use parking_lot::Mutex;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
@@ -88,25 +89,24 @@ fn completed_ec_key(pkcs8: &[u8], certificate: &[u8]) -> Result<Option<Vec<u8>>>
     }
     let private = der_at(pkcs8, &[0, 2, 0, 1])?;
     let public = der_at(certificate, &[0, 0, 6, 1]).context("its certificate is not X.509 version 3")?;
-    let fields = [der(0x02, &[1])?, der(0x04, private)?, der(0xa1, &der(0x03, public)?)?];
-    der(0x30, &fields.concat()).map(Some)
+    let public_field = Tag::ContextSpecific { constructed: true, number: TagNumber(1) };
+    let version = encoded(Tag::Integer, &[1])?;
+    let fields =
+        [version, encoded(Tag::OctetString, private)?, encoded(public_field, &encoded(Tag::BitString, public)?)?];
+    encoded(Tag::Sequence, &fields.concat()).map(Some)
 }
 
 /// The contents of a nested element, by its place at each depth.
 fn der_at<'a>(mut bytes: &'a [u8], places: &[usize]) -> Result<&'a [u8]> {
     for place in places {
-        let mut elements = Reader(bytes);
-        for _ in 0..=*place {
-            bytes = elements.der_contents()?;
-        }
+        let values = der_values(bytes).map_err(anyhow::Error::msg)?;
+        bytes = values.get(*place).context("it is cut short")?.value();
     }
     Ok(bytes)
 }
 
-fn der(tag: u8, contents: &[u8]) -> Result<Vec<u8>> {
-    let length = u8::try_from(contents.len()).context("its key is on an unknown curve")?;
-    let head: &[u8] = if length < 0x80 { &[tag, length] } else { &[tag, 0x81, length] };
-    Ok([head, contents].concat())
+fn encoded(tag: Tag, contents: &[u8]) -> Result<Vec<u8>> {
+    AnyRef::new(tag, contents).and_then(|value| value.to_der()).map_err(anyhow::Error::msg)
 }
 
 fn read_pkcs12(store: &[u8], purpose: Purpose, passwords: &Passwords) -> Result<Contents> {
@@ -146,14 +146,6 @@ impl<'a> Reader<'a> {
     fn certificate(&mut self) -> Result<Vec<u8>> {
         let _kind = self.counted(2)?;
         Ok(self.counted(4)?.into())
-    }
-
-    fn der_contents(&mut self) -> Result<&'a [u8]> {
-        let _tag = self.take(1)?;
-        match self.number(1)? {
-            count @ ..0x80 => self.take(count),
-            width => self.counted(width - 0x80),
-        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! A certificate's subject as Java writes it, which is how Kafka's ACLs name it.
 
+use der::{Decode, Encode, Reader, SliceReader, Tag, Tagged, asn1::AnyRef};
+
 /// The attributes that RFC 2253 has names for. Any other goes by its number, with its value in hex.
 const NAMES: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
@@ -13,26 +15,13 @@ const NAMES: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
-/// One DER value.
-struct Der<'a> {
-    tag: u8,
-    contents: &'a [u8],
-    whole: &'a [u8],
+/// The DER values that lie one after another in `bytes`.
+pub fn der_values(bytes: &[u8]) -> der::Result<Vec<AnyRef<'_>>> {
+    let mut reader = SliceReader::new(bytes)?;
+    std::iter::from_fn(|| (!reader.is_finished()).then(|| AnyRef::decode(&mut reader))).collect()
 }
 
-fn take<'a>(data: &mut &'a [u8]) -> Option<Der<'a>> {
-    let before = *data;
-    let head = data.split_off(..2)?;
-    let length = match head[1] {
-        long @ 0x81..=0x82 => {
-            data.split_off(..usize::from(long & 3))?.iter().fold(0, |length, byte| length << 8 | usize::from(*byte))
-        }
-        short => short.into(),
-    };
-    let contents = data.split_off(..length)?;
-    Some(Der { tag: head[0], contents, whole: &before[..before.len() - data.len()] })
-}
-
+/// The crate's own identifiers cannot hold a number of 128 bits, such as those under 2.25.
 fn dotted(identifier: &[u8]) -> Option<String> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0u128, |sum, digit| Some(sum.checked_mul(128)? + u128::from(digit & 0x7f)))
@@ -44,19 +33,12 @@ fn dotted(identifier: &[u8]) -> Option<String> {
     Some([first, both - 40 * first].iter().chain(rest).map(u128::to_string).collect::<Vec<_>>().join("."))
 }
 
-fn text_of(value: &Der) -> Option<String> {
-    const UTF8: u8 = 12;
-    const PRINTABLE: u8 = 19;
-    const TELETEX: u8 = 20;
-    const IA5: u8 = 22;
-    const BMP: u8 = 30;
-    match value.tag {
-        UTF8 | PRINTABLE | IA5 => String::from_utf8(value.contents.into()).ok(),
-        TELETEX => Some(value.contents.iter().copied().map(char::from).collect()),
-        BMP => String::from_utf16(&Vec::from_iter(
-            value.contents.as_chunks().0.iter().map(|unit| u16::from_be_bytes(*unit)),
-        ))
-        .ok(),
+fn text_of(value: AnyRef) -> Option<String> {
+    let bytes = value.value();
+    match value.tag() {
+        Tag::Utf8String | Tag::PrintableString | Tag::Ia5String => String::from_utf8(bytes.into()).ok(),
+        Tag::TeletexString => Some(bytes.iter().copied().map(char::from).collect()),
+        Tag::BmpString => value.decode_as::<der::asn1::BmpString>().ok().map(|text| text.to_string()),
         _ => None,
     }
 }
@@ -72,27 +54,20 @@ fn escaped(text: &str) -> String {
     each.collect()
 }
 
-fn attribute(mut data: &[u8]) -> Option<String> {
-    let number = dotted(take(&mut data)?.contents)?;
-    let value = take(&mut data)?;
+fn attribute(pair: AnyRef) -> Option<String> {
+    let [identifier, value] = der_values(pair.value()).ok()?[..] else { return None };
+    let number = dotted(identifier.value())?;
+    let encoded = value.to_der().ok()?;
     let name = NAMES.iter().find(|(known, _)| *known == number).map(|(_, name)| *name);
-    let hex = || value.whole.iter().fold("#".to_owned(), |hex, byte| format!("{hex}{byte:02x}"));
-    let shown = name.and_then(|_| text_of(&value)).map_or_else(hex, |text| escaped(&text));
+    let hex = || encoded.iter().fold("#".to_owned(), |hex, byte| format!("{hex}{byte:02x}"));
+    let shown = name.and_then(|_| text_of(value)).map_or_else(hex, |text| escaped(&text));
     Some(format!("{}={shown}", name.unwrap_or(&number)))
 }
 
 /// The attributes of each part. The last part comes first.
-fn parts(mut subject: &[u8]) -> Option<Vec<Vec<String>>> {
-    let mut parts = Vec::new();
-    while !subject.is_empty() {
-        let mut set = take(&mut subject)?.contents;
-        let mut attributes = Vec::new();
-        while !set.is_empty() {
-            attributes.push(attribute(take(&mut set)?.contents)?);
-        }
-        parts.insert(0, attributes);
-    }
-    Some(parts)
+fn parts(subject: &[u8]) -> Option<Vec<Vec<String>>> {
+    let attributes = |set: AnyRef| der_values(set.value()).ok()?.into_iter().map(attribute).collect();
+    der_values(subject).ok()?.into_iter().rev().map(attributes).collect()
 }
 
 pub fn distinguished_name(subject: &[u8]) -> Option<String> {
@@ -112,7 +87,7 @@ fn a_subject_is_spelled_as_in_java() {
         090116056140622e63";
     let bytes: Vec<u8> =
         (0..encoded.len()).step_by(2).map(|at| u8::from_str_radix(&encoded[at..at + 2], 16).unwrap()).collect();
-    let subject = take(&mut &bytes[..]).unwrap().contents;
+    let subject = der_values(&bytes).unwrap()[0].value();
     assert_eq!(
         distinguished_name(subject).unwrap(),
         r"1.2.840.113549.1.9.1=#16056140622e63,CN=Ann \#1\, é+UID=ann,2.5.4.5=#130137,STREET=x,DC=org"
