@@ -75,7 +75,7 @@ fn read_pem(path: &Path, decoders: &Decoders) -> Result<Vec<u8>> {
     let name = path.display();
     let bytes = std::fs::read(path).map_err(|cause| error!(InvalidConfig, "cannot read {name}: {cause}"))?;
     if !matches!(bytes[..], [0xfe, 0xed, 0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..]) {
-        return Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into());
+        return Ok(minikafka_types::text::decode(&bytes).into());
     }
     let decoded = decoders.read().get(path).map(|decode| decode(&bytes)).ok_or_else(|| {
         error!(

@@ -141,11 +141,9 @@ fn header(given: Value) -> Result<Header, String> {
 
 /// Absent for a blank line. The topic and the offset of a dump are passed over.
 pub fn from_line(line: &[u8]) -> Result<Option<Outgoing>, String> {
-    if [b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| line.starts_with(*mark)) {
-        return Err("it is UTF-16; save it as UTF-8".into());
-    }
-    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8; other bytes go in key_base64 or value_base64")?;
-    let line = line.trim_start_matches('\u{feff}').trim();
+    let not_text = "it is not UTF-8: save UTF-16 as UTF-8, and put other bytes in key_base64 or value_base64";
+    let line = minikafka_types::text::decode_utf8(line).ok_or(not_text)?;
+    let line = line.trim();
     if line.is_empty() {
         return Ok(None);
     }

@@ -96,6 +96,7 @@ impl Credentials {
 
     fn read_dump(&mut self, text: &str) -> Result<()> {
         for (line, number) in text.lines().zip(1..).filter(|(line, _)| line.contains(&format!("{}\"", SET.1))) {
+            minikafka_types::text::check_decoded(format_args!("line {number}"), line)?;
             let payload = &line[line.find("{\"type\":").unwrap_or(0)..];
             let record: Option<Value> =
                 serde_json::Deserializer::from_str(payload).into_iter().next().and_then(Result::ok);
@@ -131,7 +132,7 @@ impl Credentials {
             if bytes.first() == Some(&0) && bytes.get(PLACE_OF_MAGIC) == Some(&2) {
                 self.read_batches(bytes)
             } else {
-                self.read_dump(&crate::settings::properties::decode(&bytes)?)
+                self.read_dump(&minikafka_types::text::decode(&bytes))
             }
         };
         load().with_context(|| format!("cannot read {}", path.display()))

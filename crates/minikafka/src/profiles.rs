@@ -48,8 +48,8 @@ pub fn in_use() -> Result<Option<String>> {
     let Some(path) = directory().ok().map(|directory| directory.join(IN_USE)).filter(|path| path.exists()) else {
         return Ok(None);
     };
-    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    name(text.trim_start_matches('\u{feff}').trim()).map(Some).map_err(|cause| anyhow!("{}: {cause}", path.display()))
+    let text = properties::read_text(&path)?;
+    name(text.trim()).map(Some).map_err(|cause| anyhow!("{}: {cause}", path.display()))
 }
 
 fn existing(name: &str) -> Result<PathBuf> {

@@ -83,8 +83,8 @@ impl Directory {
             .map_err(|cause| refuse(cause.to_string()))?;
         let is_new = text.is_none();
         let fresh = || format!("version=1\nproduct=minikafka\nnode.id={node}\ndirectory.id={:016x}", random());
-        let text = text.map_or_else(fresh, |text| String::from_utf8_lossy(&text).into_owned());
-        let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+        let text = text.map_or_else(fresh, |text| minikafka_types::text::decode(&text));
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
         let fields: BTreeMap<String, String> =
             pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
         let field = |key: &str| fields.get(key).map_or("", String::as_str);

@@ -1,6 +1,28 @@
-//! Wording that messages share.
+//! Bytes as text, and wording that messages share.
 
+use std::borrow::Cow;
 use std::fmt::Display;
+
+/// A file that a person has saved: UTF-8, or UTF-16 where a byte order mark says so.
+///
+/// A byte that does not decode becomes U+FFFD. That is harmless in a comment, and [`check_decoded`] refuses it in a value.
+pub fn decode(bytes: &[u8]) -> String {
+    // Files that were joined have a mark in the middle too.
+    encoding_rs::UTF_8.decode(bytes).0.replace('\u{feff}', "")
+}
+
+/// For records, which must arrive exactly.
+pub fn decode_utf8(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, has_errors) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
+    (!has_errors).then_some(text)
+}
+
+/// `name` says whose value it is. The value is not shown, since it may be a secret.
+pub fn check_decoded(name: impl Display, value: &str) -> crate::Result<()> {
+    let is_sound = !value.contains([char::REPLACEMENT_CHARACTER, '\0']);
+    crate::ensure!(is_sound, InvalidConfig, "{name} has bytes that are not text in UTF-8; save the file as UTF-8");
+    Ok(())
+}
 
 /// Joins `items` with commas, or says "none".
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {

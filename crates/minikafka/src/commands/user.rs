@@ -6,7 +6,7 @@ use minikafka_client::api::*;
 use minikafka_types::scram::MECHANISMS;
 use minikafka_types::text::sample;
 use serde_json::{Value, json};
-use std::io::{BufRead, IsTerminal, Read};
+use std::io::{IsTerminal, Read};
 
 /// Manage the users that log in with a password
 #[derive(clap::Subcommand)]
@@ -43,9 +43,13 @@ impl Command {
                     !std::io::stdin().is_terminal(),
                     "pipe the password in, so that it is not shown: minikafka user create {name} < FILE"
                 );
-                let password = std::io::stdin().lock().take(4096).lines().next().transpose()?.unwrap_or_default();
+                let mut input = Vec::new();
+                std::io::stdin().lock().take(4096).read_to_end(&mut input)?;
+                let input = minikafka_types::text::decode(&input);
+                let password = input.lines().next().unwrap_or_default();
+                minikafka_types::text::check_decoded("the password", password)?;
                 ensure!(!password.is_empty(), "the first line of stdin must be the password");
-                client.set_password(&name, password.trim_start_matches('\u{feff}')).await?;
+                client.set_password(&name, password).await?;
                 done(as_json, json!({ "name": name }), format!("user {name} can log in"))
             }
             Self::Import { files, replace } => {

@@ -45,7 +45,7 @@ fn translate(variables: &Pairs) -> Result<Pairs> {
     let mut pairs = Vec::new();
     let jaas_file = get("KAFKA_OPTS").into_iter().flat_map(str::split_whitespace);
     for path in jaas_file.filter_map(|option| option.strip_prefix("-Djava.security.auth.login.config=")) {
-        let text = std::fs::read_to_string(path).with_context(|| format!("KAFKA_OPTS: cannot read {path}"))?;
+        let text = super::properties::read_text(path.as_ref()).context("KAFKA_OPTS")?;
         for (name, options) in jaas::sections(&text).context(path.to_owned())? {
             let key = match name.strip_suffix("KafkaServer") {
                 Some("") => "sasl.jaas.config".into(),
@@ -97,8 +97,8 @@ fn from_secrets(key: String, value: String, secrets: &Path) -> Result<(String, S
     match key.rsplit_once('.').filter(|_| key.starts_with("ssl.")) {
         Some((store, "filename")) => Ok((format!("{store}.location"), path.display().to_string())),
         Some((store, "credentials")) => {
-            let text = std::fs::read_to_string(&path).with_context(|| format!("{key}: cannot read {path:?}"))?;
-            Ok((format!("{store}.password"), text.trim_start_matches('\u{feff}').trim().into()))
+            let text = super::properties::read_value(&path).map_err(|cause| anyhow::anyhow!("{key}: {cause:#}"))?;
+            Ok((format!("{store}.password"), text.trim().into()))
         }
         _ => Ok((key, value)),
     }

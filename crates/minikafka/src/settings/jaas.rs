@@ -38,7 +38,7 @@ fn quoted(characters: &mut Peekable<Chars>, quote: char) -> Result<String> {
 
 fn tokens(text: &str) -> Result<Vec<Token>> {
     const MARKS: &str = "=;{}";
-    let mut characters = text.trim_start_matches('\u{feff}').chars().peekable();
+    let mut characters = text.chars().peekable();
     let mut tokens = Vec::new();
     while let Some(first) = characters.find(|character| !character.is_whitespace()) {
         match first {
@@ -62,7 +62,10 @@ fn options_in(tokens: &[Token]) -> Result<Options> {
     let mut options = Options::new();
     for place in (0..tokens.len()).filter(|place| tokens[*place] == Token::Mark('=')) {
         match (tokens[..place].last(), tokens.get(place + 1)) {
-            (Some(Token::Text(name)), Some(Token::Text(value))) => options.insert(name.clone(), value.clone()),
+            (Some(Token::Text(name)), Some(Token::Text(value))) => {
+                minikafka_types::text::check_decoded(format_args!("option {name:?}"), &format!("{name}{value}"))?;
+                options.insert(name.clone(), value.clone())
+            }
             _ => bail!("an option is not NAME=\"VALUE\""),
         };
     }
@@ -97,8 +100,9 @@ fn values_read_as_in_java() {
     assert_eq!(Vec::from_iter(read.values()), ["ab\"c\\dA\t;", "x=y", "ann"]);
     assert_eq!(options(&line(&read)).unwrap(), read);
     assert!(options("Module required password=\"open").is_err());
+    assert!(options("Module required password=\"caf\u{fffd}\"").unwrap_err().to_string().contains("\"password\""));
 
     let file =
-        "\u{feff}// note\r\nClient { Module required a=1; };\r\nKafkaServer {\r\n Module required\r\n b=\"2\";\r\n};";
+        "// not\u{fffd}\r\nClient { Module required a=1; };\r\nKafkaServer {\r\n Module required\r\n b=\"2\";\r\n};";
     assert_eq!(sections(file).unwrap()["KafkaServer"], [("b".into(), "2".into())].into());
 }

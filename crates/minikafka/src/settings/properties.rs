@@ -1,6 +1,7 @@
 //! Java properties files, as people really save them.
 
 use anyhow::{Context, Result, bail};
+use minikafka_types::text::{check_decoded, decode};
 use std::{io::Read, path::Path};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -10,13 +11,20 @@ pub fn read_text(path: &Path) -> Result<String> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         anyhow::ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
-        decode(&bytes)
+        Ok(with_plain_line_ends(&decode(&bytes)))
     };
     load().with_context(|| cannot_read(path))
 }
 
+/// A file that is one value as a whole.
+pub fn read_value(path: &Path) -> Result<String> {
+    let value = read_text(path)?;
+    check_decoded(path.display(), &value)?;
+    Ok(value)
+}
+
 fn cannot_read(path: &Path) -> String {
-    format!("cannot read the settings in {}", path.display())
+    format!("cannot read {}", path.display())
 }
 
 pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
@@ -28,18 +36,8 @@ pub fn read_secrets(path: &Path) -> Result<Vec<(String, String)>> {
     parse_text(&read_text(path)?, |_| true).with_context(|| cannot_read(path))
 }
 
-/// UTF-8, UTF-16 with a byte order mark, or else Latin-1, which is Java's own.
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    let units = |read: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|unit| read(*unit)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => units(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => units(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).unwrap_or_else(|_| bytes.iter().map(|byte| char::from(*byte)).collect()),
-    };
-    anyhow::ensure!(!text.contains('\0'), "it holds NUL bytes; save it as UTF-8 text");
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', ""))
+fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', "")
 }
 
 /// A `#` can be part of these values.
@@ -54,7 +52,7 @@ fn without_comment(line: &str) -> &str {
 
 #[allow(dead_code, reason = "for tests and fuzzing")]
 pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
-    parse_text(&decode(bytes)?, is_verbatim)
+    parse_text(&with_plain_line_ends(&decode(bytes)), is_verbatim)
 }
 
 fn parse_text(text: &str, is_verbatim: fn(&str) -> bool) -> Result<Vec<(String, String)>> {
@@ -63,6 +61,7 @@ fn parse_text(text: &str, is_verbatim: fn(&str) -> bool) -> Result<Vec<(String, 
     while let Some((line, number)) = lines.find(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!'])) {
         let (key, rest) =
             line.split_at(line.find(|c: char| "=:".contains(c) || c.is_whitespace()).unwrap_or(line.len()));
+        check_decoded(format_args!("line {number}"), key)?;
         if key.is_empty() || rest.is_empty() {
             bail!("line {number} is not KEY=VALUE");
         }
@@ -73,6 +72,7 @@ fn parse_text(text: &str, is_verbatim: fn(&str) -> bool) -> Result<Vec<(String, 
             value.pop();
             value.push_str(lines.next().map_or("", |(next, _)| clean(next)));
         }
+        check_decoded(format_args!("line {number} ({key})"), &value)?;
         pairs.push((
             key.into(),
             unescape(&value).with_context(|| format!("line {number} ({key}) has a malformed \\u escape"))?,
@@ -128,6 +128,13 @@ mod tests {
         ] {
             assert_eq!(parse(&bytes).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_byte_that_does_not_decode_is_harmless_in_a_comment_and_named_in_a_value() {
+        assert_eq!(parse(b"# caf\xe9\na=1 # caf\xe9").unwrap(), [("a".into(), "1".into())]);
+        assert!(parse(b"a=1\nb=caf\xe9").unwrap_err().to_string().starts_with("line 2 (b) has bytes"));
+        assert!(parse(b"a\0=\x001\0").unwrap_err().to_string().starts_with("line 1 has bytes"));
     }
 
     #[test]

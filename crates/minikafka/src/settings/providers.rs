@@ -67,7 +67,7 @@ impl Provider {
                 ensure!(!key.contains('/'), "{key} is no file name");
                 allowed.check(path)?;
                 // Editors and `echo` end a file with a line break, which is no part of a secret.
-                Ok(properties::read_text(&path.join(key))?.trim_end_matches('\n').into())
+                Ok(properties::read_value(&path.join(key))?.trim_end_matches('\n').into())
             }
             (_, None) => bail!("it needs a path, as in ${{file:/etc/secrets.properties:password}}"),
         }

@@ -48,15 +48,11 @@ fn protocol_of(values: &Values, listener: &str) -> Result<SecurityProtocol> {
 /// The value of `key`, or the first line of the file that `KEY.location` names.
 fn secret(values: &Values, key: &str) -> Result<Option<String>> {
     let Some(path) = values.text(&format!("{key}.location")) else { return Ok(values.text(key)) };
-    let text = std::fs::read_to_string(&path).with_context(|| format!("{key}.location: cannot read {path}"))?;
-    Ok(Some(
-        text.trim_start_matches('\u{feff}')
-            .lines()
-            .next()
-            .filter(|line| !line.is_empty())
-            .with_context(|| format!("{key}.location: {path} is empty"))?
-            .into(),
-    ))
+    let text = super::properties::read_text(path.as_ref()).with_context(|| format!("{key}.location"))?;
+    let first_line = text.lines().next().filter(|line| !line.is_empty());
+    let secret = first_line.with_context(|| format!("{key}.location: {path} is empty"))?;
+    minikafka_types::text::check_decoded(format_args!("{key}.location: {path}"), secret)?;
+    Ok(Some(secret.into()))
 }
 
 fn access(values: &Values, node: &mut NodeConfig) -> Result<()> {

@@ -72,7 +72,7 @@ fn in_canonical_form(jwk: &Value) -> Value {
 
 /// Keys of other kinds, or for other uses, are passed over.
 fn parse_keys(text: &[u8]) -> Result<Vec<Key>> {
-    let set: Value = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+    let set: Value = serde_json::from_str(&minikafka_types::text::decode(text))
         .map_err(|cause| error!(InvalidConfig, "it is not JSON: {cause}"))?;
     let usable = |jwk: &Value| {
         let jwk: Jwk = serde_json::from_value(in_canonical_form(jwk)).ok()?;
