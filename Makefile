@@ -14,7 +14,7 @@ CA_BUNDLES := /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.cr
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
 
-.PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade kubernetes fuzz bench picture
+.PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade kubernetes fuzz bench picture references
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -37,7 +37,7 @@ $(BROWSER)/eslint: tests/browser/package-lock.json
 demo: release ## Stream a file through three nodes while the leader is killed (FILE=...)
 	deploy/demo.sh $(BINARY) "$(FILE)"
 
-test: ## Unit, simulator and real-process tests; needs only Rust
+test: ## Unit, simulator and real-process tests; needs openssl, ip and unshare
 	cargo test --workspace --locked
 
 test-outside: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class ## The Java client, kcat, grpcio, Prometheus and Chromium
@@ -113,6 +113,9 @@ fuzz: ## Fuzz the parsers, all at once, for SECONDS=600; needs cargo-fuzz and ni
 	cp Cargo.lock fuzz/
 	cargo +nightly fuzz build --sanitizer none --target-dir target/fuzz
 	cargo fuzz list | xargs -P 0 -I {} sh -c 'mkdir -p fuzz/corpus/{} && exec target/fuzz/*/release/{} fuzz/corpus/{} -max_total_time=$(or $(SECONDS),600)'
+
+references: ## Write the pages in docs/reference anew
+	WRITE_REFERENCES=1 cargo test --workspace --locked --test usage --test cluster -- references::
 
 picture: release $(PYTHON)/ruff $(BROWSER)/eslint ## Redraw the pictures in docs from real runs; needs tmux and Chromium
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg

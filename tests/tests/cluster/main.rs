@@ -20,6 +20,7 @@ mod operations;
 mod oracle;
 mod quotas;
 mod records;
+mod references;
 mod rolling;
 mod security;
 mod shares;
