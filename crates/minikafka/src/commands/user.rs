@@ -6,7 +6,7 @@ use minikafka_client::api::*;
 use minikafka_types::scram::MECHANISMS;
 use minikafka_types::text::sample;
 use serde_json::{Value, json};
-use std::io::{IsTerminal, Read};
+use std::io::{BufRead, IsTerminal, Read};
 
 /// Manage the users that log in with a password
 #[derive(clap::Subcommand)]
@@ -44,7 +44,7 @@ impl Command {
                     "pipe the password in, so that it is not shown: minikafka user create {name} < FILE"
                 );
                 let mut input = Vec::new();
-                std::io::stdin().lock().take(4096).read_to_end(&mut input)?;
+                std::io::stdin().lock().take(4096).read_until(b'\n', &mut input)?;
                 let input = minikafka_types::text::decode(&input);
                 let password = input.lines().next().unwrap_or_default();
                 minikafka_types::text::check_decoded("the password", password)?;
