@@ -1,19 +1,16 @@
 //! prost's codec, with a bound on what one request may decode to.
 
-use minikafka_types::bounded::{self, CLIENT_READS, NODE_READS};
+use minikafka_types::bounded::{self, CLIENT_READS};
 use prost::{Message, bytes::Buf};
 use std::marker::PhantomData;
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
 
-pub type ForClients<Out, In> = Bounded<Out, In, CLIENT_READS>;
-pub type ForNodes<Out, In> = Bounded<Out, In, NODE_READS>;
-
 #[derive(Default)]
-pub struct Bounded<Out, In, const READS: usize>(PhantomData<(Out, In)>);
+pub struct Bounded<Out, In>(PhantomData<(Out, In)>);
 
-impl<Out: Message + 'static, In: Message + Default + 'static, const READS: usize> Codec for Bounded<Out, In, READS> {
+impl<Out: Message + 'static, In: Message + Default + 'static> Codec for Bounded<Out, In> {
     type Encode = Out;
     type Decode = In;
     type Encoder = ProstEncoder<Out>;
@@ -28,11 +25,11 @@ impl<Out: Message + 'static, In: Message + Default + 'static, const READS: usize
     }
 }
 
-impl<Out, In: Message + Default, const READS: usize> Decoder for Bounded<Out, In, READS> {
+impl<Out, In: Message + Default> Decoder for Bounded<Out, In> {
     type Item = In;
     type Error = Status;
 
     fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
-        bounded::decode(message.copy_to_bytes(message.remaining()), READS).map(Some).map_err(crate::to_status)
+        bounded::decode(message.copy_to_bytes(message.remaining()), CLIENT_READS).map(Some).map_err(crate::to_status)
     }
 }

@@ -12,12 +12,6 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/server/minikafka.v1.rs"));
 }
 
-#[doc(hidden)]
-pub mod internal {
-    include!(concat!(env!("OUT_DIR"), "/client/minikafka.internal.v1.rs"));
-    include!(concat!(env!("OUT_DIR"), "/peer/minikafka.internal.v1.rs"));
-}
-
 /// A call that carries this header is refused by the nodes of every other cluster.
 pub const CLUSTER_ID_HEADER: &str = "minikafka-cluster-id";
 const CODE_TRAILER: &str = "minikafka-error-code";

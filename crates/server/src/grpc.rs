@@ -8,7 +8,7 @@ use minikafka_node::{Caller, Node};
 use minikafka_proto::to_status;
 use minikafka_proto::v1::{mini_kafka_server::*, *};
 use minikafka_runtime::{now_ms, sleep_ms};
-use minikafka_types::{Code, DESCRIPTORS, Error, MAX_MESSAGE_BYTES, rpc};
+use minikafka_types::{Code, DESCRIPTORS, Error, rpc};
 use std::{sync::Arc, task::Poll};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
@@ -27,9 +27,8 @@ pub fn routes(node: &Arc<Node>, request_bytes: usize) -> std::io::Result<Routes>
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let peers = minikafka_proto::internal::peer_server::PeerServer::new(service.clone());
+
     Ok(Routes::new(MiniKafkaServer::new(service.clone()).max_decoding_message_size(request_bytes))
-        .add_service(peers.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health_server::HealthServer::new(service))
         .add_service(reflection().build_v1().map_err(std::io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(std::io::Error::other)?)

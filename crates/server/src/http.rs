@@ -110,7 +110,7 @@ async fn answer(
     let node = &login.listener.node;
     let path = request.uri().path();
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
-    let from_node = path.starts_with("/minikafka.internal.");
+    let from_node = path == peer::PATH;
     login.introduce(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default());
     let Visitor { caller, identity } = match (path, probation) {
         ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
@@ -136,7 +136,7 @@ async fn answer(
     } else if peer::asks_for_frames(&request) {
         *course.upgrade.lock() = Some(hyper::upgrade::on(request));
         return Ok(peer::agreement());
-    } else if !is_grpc(&request) {
+    } else if from_node || !is_grpc(&request) {
         return Ok(page(StatusCode::NOT_FOUND, format!("the routes are {ROUTES}\n")));
     }
     // Without TLS a page in a browser could otherwise get here, under a host name of its own.
@@ -145,10 +145,9 @@ async fn answer(
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(Tenure { listener: login.listener.clone(), identity });
     request.extensions_mut().insert(meter.clone());
-    // Nodes are outside the budgets, so that no client can hold up replication.
-    let request = if from_node { request } else { request.map(|body| meter.grpc_request(body)) };
+    let request = request.map(|body| meter.grpc_request(body));
     let Ok(response) = login.listener.routes.clone().oneshot(request).await;
-    Ok(if from_node { response } else { response.map(|body| meter.http_answer(body)) })
+    Ok(response.map(|body| meter.http_answer(body)))
 }
 
 fn verdict(state: &str, why_not: Option<&str>) -> Response<Body> {

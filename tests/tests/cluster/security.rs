@@ -1,6 +1,6 @@
 use crate::*;
-use minikafka_client::transport::connect;
 use minikafka_client::{Client, ClientOptions, Code, Security, api::*};
+use minikafka_server::PeerNetwork;
 use minikafka_tests::connection::Connection;
 use minikafka_tests::secured;
 use minikafka_types::rpc::{Request, Response};
@@ -129,12 +129,8 @@ async fn every_call_has_a_rule_and_only_nodes_speak_as_nodes() {
     for (security, is_node) in
         [(cluster.security.clone(), false), (bearing("a guess"), false), (bearing(&secret), true)]
     {
-        let mut peer = minikafka_proto::internal::peer_client::PeerClient::new(
-            connect(&cluster.address(1), &security).await.unwrap(),
-        );
-        let opened =
-            peer.exchange(tokio_stream::empty()).await.map_err(|status| minikafka_proto::from_status(status).code);
-        assert_eq!(opened.err(), (!is_node).then_some(Code::ClusterAuthorizationFailed));
+        let dialled = minikafka_node::Network::dial(&PeerNetwork::new(security.clone()), &cluster.address(1)).await;
+        assert_eq!(dialled.err().map(|refusal| refusal.code), (!is_node).then_some(Code::ClusterAuthorizationFailed));
 
         let mut frames = Connection::to(&cluster.address(1)).0;
         let proof = security.authorization.unwrap_or_default();
