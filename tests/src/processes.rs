@@ -117,6 +117,12 @@ impl Cluster {
         self.dir.path().join(format!("node-{id}"))
     }
 
+    /// Gives node 1 the directory that the release of that format level left.
+    pub fn unpack_fixture(&self, level: u32) {
+        let archive = project_path(&format!("tests/fixtures/level-{level}.tar.gz"));
+        succeeded(run(Command::new("tar").arg("-xzf").arg(archive).current_dir(self.dir.path()), b""));
+    }
+
     pub fn log(&self, id: NodeNumber) -> String {
         std::fs::read_to_string(self.data(id).with_extension("log")).unwrap_or_default()
     }

@@ -290,7 +290,7 @@ impl Coordinator {
                 InvalidRequest,
                 "the member's metadata is over 1 MiB"
             );
-            if group.takes_classic_members(around, &limits) {
+            if group.takes_classic_members(&limits) {
                 return group.join_mixed(join, around, &limits, now.ms, effects).map(Some);
             }
             group.join(join, ticket, &limits, now.ms, effects)

@@ -84,7 +84,7 @@ impl Group {
         ensure!(
             fits,
             InconsistentGroupProtocol,
-            "the group's members use {theirs}; mixing the two needs format level 4, and group.consumer.migration.policy"
+            "the group's members use {theirs}; mixing the two needs group.consumer.migration.policy"
         );
         self.stored.server_assigns = server_assigns;
         self.stored.kind = kind;

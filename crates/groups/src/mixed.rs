@@ -42,8 +42,8 @@ fn first_protocol(member: &Member) -> String {
 }
 
 impl Group {
-    pub(crate) fn takes_classic_members(&self, around: &Surroundings, limits: &Limits) -> bool {
-        let is_allowed = around.may_mix && (limits.migration.up || limits.migration.down);
+    pub(crate) fn takes_classic_members(&self, limits: &Limits) -> bool {
+        let is_allowed = limits.migration.up || limits.migration.down;
         let stored = &self.stored;
         is_allowed && stored.server_assigns && stored.kind == GroupKind::Consumer && !stored.members.is_empty()
     }
@@ -56,7 +56,7 @@ impl Group {
         now: Millis,
         effects: &mut Effects,
     ) -> Result<bool> {
-        if self.stored.server_assigns || self.stored.members.is_empty() || !around.may_mix || !limits.migration.up {
+        if self.stored.server_assigns || self.stored.members.is_empty() || !limits.migration.up {
             return Ok(false);
         }
         let is_plain = |member: &Member| !consumer_protocol::has_user_data(&member.assignment);

@@ -29,8 +29,6 @@ pub struct Surroundings<'a> {
     pub host: &'a str,
     pub resolve: Resolve<'a>,
     pub timing: Timing,
-    /// The format level lets one group have members of both protocols.
-    pub may_mix: bool,
 }
 
 /// A heartbeat in a group of any kind.

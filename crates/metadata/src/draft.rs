@@ -113,9 +113,7 @@ impl Draft {
     /// The very first decision of a cluster.
     pub fn found(&mut self, cluster_id: String, level: FormatLevel) {
         self.put(Change::ClusterId(cluster_id));
-        if level > FormatLevel::FIRST {
-            self.put(Change::FormatLevel(level.number()));
-        }
+        self.put(Change::FormatLevel(level.number()));
     }
 
     /// The first decision of a new active controller.

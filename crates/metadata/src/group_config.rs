@@ -3,7 +3,6 @@
 use crate::Image;
 use crate::runtime_settings::Scope;
 use crate::setting::{INT_MAX, Kind, Kind::*};
-use minikafka_types::format::FormatLevel;
 use minikafka_types::{Millis, Result, ensure, error, text::list};
 use std::collections::BTreeMap;
 
@@ -112,7 +111,7 @@ fn iso_millis(text: &str) -> Option<Millis> {
     (days.is_empty() && time.is_empty()).then_some((seconds * 1000.0) as Millis)
 }
 
-pub fn check(name: &str, value: &str, level: FormatLevel) -> Result<()> {
+pub fn check(name: &str, value: &str) -> Result<()> {
     let unknown = || {
         error!(
             InvalidConfig,
@@ -133,10 +132,6 @@ pub fn check(name: &str, value: &str, level: FormatLevel) -> Result<()> {
     } else if name == DEAD_LETTER_TOPIC.name && !value.is_empty() {
         crate::check_topic_name(value).map_err(|refusal| error!(InvalidConfig, "{name}: {refusal}"))?;
         ensure!(!value.starts_with("__"), InvalidConfig, "{name} cannot begin with __, as internal topics do");
-    }
-    if !name.starts_with("consumer.") {
-        let allowed = level.allows("share and streams groups", FormatLevel::FOURTH);
-        allowed.map_err(|refusal| error!(InvalidConfig, "{refusal}"))?;
     }
     Ok(())
 }

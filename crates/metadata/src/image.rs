@@ -46,6 +46,7 @@ pub struct TopicImage {
     pub inherited: Vec<String>,
     pub retry_token: u64,
     pub(crate) default_replicas: bool,
+    pub(crate) predates_transactions: bool,
     pub mirroring: Option<Arc<Mirroring>>,
     pub partitions: Vec<Arc<Partition>>,
     /// Only what the topic itself sets, without any node's defaults.
@@ -91,6 +92,7 @@ impl TopicImage {
             inherited: self.inherited.clone(),
             retry_token: self.retry_token,
             default_replicas: self.default_replicas,
+            predates_transactions: self.predates_transactions,
             mirroring: self.mirroring.as_deref().cloned(),
         }
     }
@@ -188,7 +190,16 @@ impl Image {
             Change::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Change::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Change::NextProducerId(id) => self.next_producer_id = id,
-            Change::Topic(Topic { id, name, configs, inherited, retry_token, default_replicas, mirroring }) => {
+            Change::Topic(Topic {
+                id,
+                name,
+                configs,
+                inherited,
+                retry_token,
+                default_replicas,
+                predates_transactions,
+                mirroring,
+            }) => {
                 let mirroring = mirroring.map(Arc::new);
                 self.names.insert_mut(name.clone(), id);
                 let own_config = TopicConfig::resolve([&configs]);
@@ -200,6 +211,7 @@ impl Image {
                     inherited,
                     retry_token,
                     default_replicas,
+                    predates_transactions,
                     mirroring,
                     partitions,
                     own_config,
@@ -248,8 +260,7 @@ impl Image {
             Change::Voters(Voters { voters: self.voters.clone() }),
             Change::NextProducerId(self.next_producer_id),
         ];
-        let level = (self.format_level > FormatLevel::FIRST).then(|| Change::FormatLevel(self.format_level.number()));
-        let changes = level
+        let changes = [Change::FormatLevel(self.format_level.number())]
             .into_iter()
             .chain(cluster)
             .chain(self.brokers.values().cloned().map(Change::Broker))

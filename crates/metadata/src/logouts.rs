@@ -21,7 +21,7 @@ impl Image {
     }
 
     pub fn allows_logouts(&self) -> Result<()> {
-        self.format_level.allows("logouts that hold on every node", FormatLevel::SIXTH)
+        self.format_level.allows("logouts that hold on every node", FormatLevel::WHOLE_MIRRORS)
     }
 }
 

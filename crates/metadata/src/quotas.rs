@@ -2,7 +2,6 @@
 
 use crate::{Draft, Image};
 use minikafka_types::api::{AlterQuotaRequest, EntityPart, Quota};
-use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::metadata_record::Change;
 use minikafka_types::{Result, ensure, error, text::list};
 use std::collections::BTreeMap;
@@ -198,7 +197,6 @@ impl Image {
 
 impl Draft {
     pub fn alter_quota(&mut self, request: &AlterQuotaRequest) -> Result<()> {
-        self.image.format_level.allows("quotas", FormatLevel::FOURTH)?;
         let entity = Entity::parse(&request.entity)?;
         let old = self.image.quotas.get(&entity).cloned().unwrap_or_default();
         let mut values: BTreeMap<String, f64> = old.clone();
@@ -237,7 +235,7 @@ fn quotas_bind_in_kafka_s_order_and_a_default_is_not_shared() {
         vec![part(CLIENT_ID, "*")],
     ];
     let mut draft = Draft::new(&Image::default(), 0);
-    draft.image.format_level = FormatLevel::FOURTH;
+
     let ann = Spender { user: "ann", client_id: "app", ip: "" };
     for (rank, entity) in in_order.into_iter().enumerate().rev() {
         let has_client_id = entity.iter().any(|part| part.kind == CLIENT_ID);

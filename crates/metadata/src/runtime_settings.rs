@@ -4,7 +4,6 @@ use crate::setting::Kind;
 use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Image, Policy, TopicImage, setting};
 use minikafka_types::api::{AlterSettingsRequest, Event};
-use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{RuntimeSettings, metadata_record::Change};
 use minikafka_types::{NodeId, Result, ensure, error, text::list};
 use std::collections::BTreeMap;
@@ -40,9 +39,9 @@ impl Scope {
         Change::RuntimeSettings(record)
     }
 
-    fn check(&self, name: &str, value: &str, level: FormatLevel) -> Result<()> {
+    fn check(&self, name: &str, value: &str) -> Result<()> {
         if matches!(self, Self::Group(_)) {
-            return crate::group_config::check(name, value, level);
+            return crate::group_config::check(name, value);
         }
         if RATES.contains(&name) {
             return Kind::Long(0).check(name, value);
@@ -126,18 +125,14 @@ impl Draft {
         let mut values = old.clone();
         values.retain(|name, _| !request.replace && !request.unset.contains(name));
         for (name, value) in &request.set {
-            scope.check(name, value, self.image.format_level)?;
+            scope.check(name, value)?;
             ensure!(value.len() < 256, InvalidConfig, "the value of {name} is too long");
             values.insert(name.clone(), value.trim().into());
         }
         if values == old {
             return Ok(());
         }
-        ensure!(
-            self.image.format_level >= FormatLevel::SECOND,
-            InvalidRequest,
-            "settings change at run time from format level 2 on: run `minikafka cluster upgrade`"
-        );
+
         let has_room = !old.is_empty() || self.image.runtime_settings.len() < MAX_SCOPES;
         ensure!(has_room, PolicyViolation, "at most {MAX_SCOPES} brokers and groups can have settings of their own");
         let shown = list(values.iter().map(|(name, value)| format!("{name}={value}")));

@@ -233,7 +233,7 @@ impl Sessions {
     }
 
     pub fn reports(&self, now: Millis) -> Vec<NodeReport> {
-        self.live(now).map(|session| session.heartbeat.report_or_first()).collect()
+        self.live(now).filter_map(|session| session.heartbeat.report.clone()).collect()
     }
 
     /// What became of a node's latest session, if it has ended.

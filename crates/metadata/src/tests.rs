@@ -365,25 +365,28 @@ fn pinned_replicas_stay_and_a_dead_broker_is_replaced_only_after_a_while() {
 }
 
 fn supporting(node: i32, max_format_level: u32) -> Heartbeat {
-    Heartbeat { report: Some(NodeReport { max_format_level, ..Default::default() }), ..beat(node, 0) }
+    Heartbeat {
+        report: Some(NodeReport { max_format_level, release: "0.2.0".into(), ..Default::default() }),
+        ..beat(node, 0)
+    }
 }
 
 #[test]
 fn c9_the_level_rises_only_once_every_node_is_heard_to_support_it() {
     let mut draft = cluster();
     let mut sessions = Sessions::new(&Policy::default(), 0);
-    sessions.hear(1, supporting(1, 2), 0);
-    sessions.hear(2, supporting(2, 2), 0);
-    let mut raise = |sessions: &Sessions| draft.raise_format_level(FormatLevel::SECOND, sessions, 0);
+    sessions.hear(1, supporting(1, 6), 0);
+    sessions.hear(2, supporting(2, 6), 0);
+    let mut raise = |sessions: &Sessions| draft.raise_format_level(FormatLevel::WHOLE_MIRRORS, sessions, 0);
     assert!(raise(&sessions).unwrap_err().message.contains("node 3 is down"));
-    sessions.hear(3, beat(3, 0), 0);
-    assert!(raise(&sessions).unwrap_err().message.contains("node 3 runs release 0.1.0"));
-    sessions.hear(3, supporting(3, 2), 0);
+    sessions.hear(3, supporting(3, 5), 0);
+    assert!(raise(&sessions).unwrap_err().message.contains("node 3 runs release 0.2.0"));
+    sessions.hear(3, supporting(3, 6), 0);
     raise(&sessions).unwrap();
 
     let image = Image::from_snapshot(&draft.image.snapshot());
-    assert!(image.check_release(&supporting(4, 2)).is_ok());
-    assert!(image.check_release(&beat(4, 0)).unwrap_err().message.contains("format level 1 and not 2"));
+    assert!(image.check_release(&supporting(4, 6)).is_ok());
+    assert!(image.check_release(&supporting(4, 5)).unwrap_err().message.contains("format level 5 and not 6"));
 }
 
 #[test]
@@ -430,7 +433,7 @@ fn a_topic_keeps_the_cluster_s_minimum_isr_unless_it_sets_its_own() {
     let setting = |value: &str| std::collections::BTreeMap::from([(KEY_NAME.to_owned(), value.to_owned())]);
     let policy = Policy { copied_defaults: setting("3"), ..Policy::default() };
     let mut draft = brokers(3, 0);
-    draft.found("cluster".into(), FormatLevel::SECOND);
+    draft.found("cluster".into(), FormatLevel::NEWEST);
     draft.create_topic(&CreateTopicRequest { name: "t".into(), ..Default::default() }, &policy, KEY.topic_id).unwrap();
     let standing = |draft: &Draft| {
         let topic = draft.image.topic("t").unwrap();
@@ -458,8 +461,7 @@ fn a_move_goes_at_the_lower_rate_of_its_throttled_ends() {
     let mut draft = cluster();
     let set = [(LEADER_RATE.into(), "900".into()), (FOLLOWER_RATE.into(), "500".into())].into();
     let rates = AlterSettingsRequest { set, ..Default::default() };
-    assert!(draft.alter_settings(&rates, &policy).unwrap_err().message.contains("format level 2"));
-    draft.found("cluster".into(), FormatLevel::SECOND);
+
     draft.alter_settings(&rates, &policy).unwrap();
     let lists = [("leader.replication.throttled.replicas", "0:1"), ("follower.replication.throttled.replicas", "0:3")];
     let set = lists.map(|(name, list)| (name.into(), list.into())).into();

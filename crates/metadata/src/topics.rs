@@ -3,8 +3,8 @@
 use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Image, Policy, TopicConfig, placement};
 use minikafka_types::api::*;
-use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{Partition, Topic, metadata_record::Change};
+use minikafka_types::is_reserved_topic;
 use minikafka_types::{NodeId, OFFSETS_TOPIC, Result, TRANSACTIONS_TOPIC, TopicId, ensure, text::list};
 
 const MAX_NAME_BYTES: usize = 249;
@@ -26,7 +26,7 @@ pub fn check_topic_name(name: &str) -> Result<()> {
 impl Image {
     /// Whether only coordinators write to the topic. Before transactions, any user could take their topic's name.
     pub fn is_internal(&self, topic: &str) -> bool {
-        topic == OFFSETS_TOPIC || (topic == TRANSACTIONS_TOPIC && self.format_level >= FormatLevel::THIRD)
+        is_reserved_topic(topic) && !self.topic(topic).is_ok_and(|known| known.predates_transactions)
     }
 
     /// Gives a topic a copy of the default for each of `names` that it has no value for.
@@ -169,8 +169,8 @@ impl Draft {
         let replication_factor = request.replication_factor.unwrap_or(replication_factor);
         let layout = self.image.lay_out(name, partitions.into(), replication_factor, assignment, policy)?;
 
-        let chosen = request.replication_factor.or(policy.default_replication_factor).is_some() || given.is_some();
-        let default_replicas = !chosen && self.image.format_level >= FormatLevel::SECOND;
+        let default_replicas =
+            request.replication_factor.or(policy.default_replication_factor).is_none() && given.is_none();
         let mut topic = Topic {
             id: fresh_id,
             name: name.clone(),
@@ -179,6 +179,7 @@ impl Draft {
             retry_token: *retry_token,
             default_replicas,
             mirroring: None,
+            predates_transactions: false,
         };
         TopicConfig::resolve([&topic.configs]).check_together()?;
         self.image.inherit(&mut topic, &COPIED_DEFAULTS, policy);

@@ -2,7 +2,7 @@
 
 use crate::{Draft, Image, Sessions};
 use minikafka_types::format::FormatLevel;
-use minikafka_types::internal::{Heartbeat, Voter, metadata_record::Change};
+use minikafka_types::internal::{Heartbeat, Topic, Voter, metadata_record::Change};
 use minikafka_types::{Millis, Result, TRANSACTIONS_TOPIC, ensure};
 
 fn check_supports(heartbeat: &Heartbeat, level: FormatLevel) -> Result<()> {
@@ -11,7 +11,7 @@ fn check_supports(heartbeat: &Heartbeat, level: FormatLevel) -> Result<()> {
         UnsupportedVersion,
         "node {} runs release {}, which supports format level {} and not {level}: run a newer release there",
         heartbeat.node,
-        heartbeat.report_or_first().release,
+        heartbeat.release(),
         heartbeat.max_format_level()
     );
     Ok(())
@@ -31,12 +31,7 @@ impl Draft {
         if level == current {
             return Ok(());
         }
-        let takes_name = current < FormatLevel::THIRD && level >= FormatLevel::THIRD;
-        ensure!(
-            !takes_name || self.image.topic(TRANSACTIONS_TOPIC).is_err(),
-            InvalidRequest,
-            "format level {level} needs the name of your topic {TRANSACTIONS_TOPIC}: copy its records, and delete it"
-        );
+
         for id in self.image.brokers.keys().copied().chain(self.image.voters.iter().map(Voter::node)) {
             ensure!(
                 sessions.live(now).any(|session| session.heartbeat.node == id),
@@ -47,9 +42,22 @@ impl Draft {
         for session in sessions.live(now) {
             check_supports(&session.heartbeat, level)?;
         }
+        self.set_format_level(level);
+        Ok(())
+    }
+
+    /// For a cluster that was stopped below [`FormatLevel::OLDEST_RUNNING`]. No older release may be running.
+    pub fn raise_old_cluster(&mut self) {
+        let namesake = self.image.topic(TRANSACTIONS_TOPIC).ok();
+        if let Some(namesake) = namesake.filter(|_| self.image.format_level < FormatLevel::TRANSACTIONS) {
+            self.put(Change::Topic(Topic { predates_transactions: true, ..namesake.record() }));
+        }
+        self.set_format_level(FormatLevel::NEWEST);
+    }
+
+    fn set_format_level(&mut self, level: FormatLevel) {
         self.put(Change::FormatLevel(level.number()));
         self.seal_mirrors();
         self.add_event("format_level_raised", "", || format!("the format level is now {level}"));
-        Ok(())
     }
 }

@@ -69,7 +69,7 @@ impl Node {
     /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
     pub fn start(config: NodeConfig, seams: Seams) -> BoxFuture<'static, Result<Arc<Self>, StartError>> {
         Box::pin(async move {
-            let Seams { network, sources, disk, raft_lookups, control } = seams;
+            let Seams { network, sources, disk, control } = seams;
             let path = config.directory.clone();
             let id = config.id;
             let directory = blocking(move || Directory::open(disk, path, id)).await?;
@@ -81,7 +81,7 @@ impl Node {
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {
-                let started = spawn_on(&control, Controller::start(context.clone(), raft_lookups)).await?;
+                let started = spawn_on(&control, Controller::start(context.clone())).await?;
                 tasks.push(spawn_on(&control, started.clone().run()));
                 controller = Some(started);
             }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use minikafka_metadata::{Batch, Image, RoundTrip, health::problem};
 use minikafka_quorum::LONG_WORK_BYTES;
 use minikafka_runtime::{Task, blocking, compute, now_ms, sleep_ms, spawn, within};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, NodeId, Result, ensure, error, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
@@ -280,6 +281,13 @@ fn advance(context: &Context, snapshot: Option<Bytes>, batches: &[Bytes]) -> Res
     Ok(image)
 }
 
+/// A controller of this release raises such a level before it becomes active.
+fn refuse_old_level(image: Arc<Image>) -> Result<Arc<Image>> {
+    let is_served = image.version == 0 || image.format_level >= FormatLevel::OLDEST_RUNNING;
+    ensure!(is_served, UnsupportedVersion, "{}", image.format_level.too_old_to_roll());
+    Ok(image)
+}
+
 async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
     let SessionUpdate {
         cluster_id,
@@ -298,7 +306,7 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         Some(cause) => Err(error!(InvalidRequest, "{cause}")),
         None => compute(is_long, || advance(context, snapshot, &batches)),
     };
-    let advanced = advanced.inspect_err(|error| context.fail(error.message.clone()))?;
+    let advanced = advanced.and_then(refuse_old_level).inspect_err(|error| context.fail(error.message.clone()))?;
     if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
         let context = context.clone();
         let id = cluster_id.clone();

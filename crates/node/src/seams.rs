@@ -2,14 +2,14 @@
 
 use crate::{mirrors::Sources, peers::Network};
 use minikafka_log::Disk;
-use minikafka_quorum::Lookups;
+
 use std::sync::Arc;
 
 pub struct Seams {
     pub network: Arc<dyn Network>,
     pub sources: Arc<dyn Sources>,
     pub disk: Arc<dyn Disk>,
-    pub raft_lookups: Lookups,
+
     /// Runs heartbeats and Raft, so that neither clients nor a slow disk can starve them.
     pub control: tokio::runtime::Handle,
 }

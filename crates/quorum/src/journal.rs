@@ -16,7 +16,7 @@ pub const FILE: &str = "journal";
 const DRAFT: &str = "journal.tmp";
 /// Its last byte is the version.
 const HEADER: &[u8; 8] = b"mkraft\0\x01";
-const RECORD_MARK: &[u8; 4] = b"\xe5rec";
+pub const RECORD_MARK: &[u8; 4] = b"\xe5rec";
 /// The file is replaced once it has doubled and grown by this much more.
 const SLACK_BYTES: u64 = 128 << 10;
 

@@ -3,16 +3,20 @@
 mod codec;
 mod decoded;
 mod journal;
+mod keys;
+mod level_1;
 mod log_store;
 mod machine;
 mod network;
 mod runtime;
 mod storage;
+#[cfg(test)]
+mod storage_suite;
 
 pub use decoded::{Decoded, LONG_WORK_BYTES};
 pub use machine::Applied;
 pub use network::RaftTransport;
-pub use storage::{Lookups, Storage};
+pub use storage::Storage;
 
 use futures::future::BoxFuture;
 use minikafka_metadata::{Batch, Fit};

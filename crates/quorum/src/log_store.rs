@@ -1,13 +1,13 @@
 //! The Raft log: written through to storage, and read from memory. Snapshots keep it short.
 
-use crate::storage::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, Storage, VERSION_KEY, VOTE_KEY, put};
+use crate::keys::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, SNAPSHOT_KEY, VERSION_KEY, VOTE_KEY, entry_key};
+use crate::storage::{Storage, put};
 use crate::{Types, codec};
 use minikafka_types::format::FormatLevel;
-use minikafka_types::internal::{JournalRecord, JournalWrite, RaftEntry, RaftLogId, RaftVote};
+use minikafka_types::internal::{JournalRecord, JournalWrite, RaftEntry, RaftSnapshot};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use parking_lot::Mutex;
-use prost::Message;
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::{io, sync::Arc};
@@ -22,23 +22,29 @@ pub struct LogStore {
     /// The highest format level that was applied here. It keeps older releases out.
     version: Arc<Mutex<FormatLevel>>,
     entries: Arc<Mutex<BTreeMap<u64, EntryOf<Types>>>>,
-}
-
-fn entry_key(index: u64) -> Vec<u8> {
-    [ENTRY_PREFIX, &index.to_be_bytes()].concat()
+    vote: Arc<Mutex<Option<VoteOf<Types>>>>,
+    last_purged: Arc<Mutex<Option<LogIdOf<Types>>>>,
 }
 
 impl LogStore {
     pub fn open(storage: Storage) -> io::Result<Self> {
-        let version = FormatLevel::new(storage.get(VERSION_KEY)?.unwrap_or_default());
+        let stored = storage.read()?;
+        let version = FormatLevel::new(stored.get(VERSION_KEY)?.unwrap_or_default());
         if version > FormatLevel::NEWEST {
             return Err(io::Error::other(format!("the metadata log has version {version}, from a newer release")));
         }
         let identity =
-            storage.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
-        let entries = storage.scan::<RaftEntry>(ENTRY_PREFIX)?.into_iter().map(codec::get_entry);
+            stored.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
+        let entries = stored.scan::<RaftEntry>(ENTRY_PREFIX)?.into_iter().map(codec::get_entry);
         let entries = Arc::new(Mutex::new(entries.map(|entry| (entry.log_id.index, entry)).collect()));
-        Ok(Self { storage: Arc::new(storage), identity, version: Arc::new(Mutex::new(version)), entries })
+        Ok(Self {
+            storage: Arc::new(storage),
+            identity,
+            version: Arc::new(Mutex::new(version)),
+            entries,
+            vote: Arc::new(Mutex::new(stored.get(VOTE_KEY)?.map(codec::get_vote))),
+            last_purged: Arc::new(Mutex::new(stored.get(PURGED_KEY)?.map(codec::get_id))),
+        })
     }
 
     pub async fn raise_version(&self, level: FormatLevel) -> io::Result<()> {
@@ -62,8 +68,9 @@ impl LogStore {
         self.identity
     }
 
-    pub fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
-        self.storage.get(key)
+    /// It can be large, so it is not kept in memory.
+    pub fn read_snapshot(&self) -> io::Result<Option<RaftSnapshot>> {
+        self.storage.read()?.get(SNAPSHOT_KEY)
     }
 
     /// Waits out a full disk. Meanwhile this voter answers nobody, so the others go on without it.
@@ -108,7 +115,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.get::<RaftVote>(VOTE_KEY)?.map(codec::get_vote))
+        Ok(*self.vote.lock())
     }
 }
 
@@ -116,7 +123,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last_purged_log_id = self.get::<RaftLogId>(PURGED_KEY)?.map(codec::get_id);
+        let last_purged_log_id = *self.last_purged.lock();
         let last = self.entries.lock().last_key_value().map(|(_, entry)| entry.log_id);
         Ok(LogState { last_purged_log_id, last_log_id: last.or(last_purged_log_id) })
     }
@@ -126,7 +133,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.write(vec![put(VOTE_KEY, &codec::put_vote(vote))]).await
+        self.write(vec![put(VOTE_KEY, &codec::put_vote(vote))]).await?;
+        *self.vote.lock() = Some(*vote);
+        Ok(())
     }
 
     async fn append<I: IntoIterator<Item = EntryOf<Types>> + Send>(
@@ -147,37 +156,8 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        self.remove(..=last.index, Some(put(PURGED_KEY, &codec::put_id(&last)))).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Lookups, machine::Machine};
-    use minikafka_log::{MemoryDisk, OsDisk};
-    use openraft::testing::log::{StoreBuilder, Suite};
-
-    struct OnSled;
-
-    impl StoreBuilder<Types, LogStore, Machine, tempfile::TempDir> for OnSled {
-        async fn build(&self) -> Result<(tempfile::TempDir, LogStore, Machine), openraft::StorageError<Types>> {
-            let dir = tempfile::tempdir().unwrap();
-            let log =
-                LogStore::open(Storage::open(Arc::new(OsDisk), dir.path().into(), Lookups::Sled).unwrap()).unwrap();
-            Ok((dir, log.clone(), Machine::open(log, Arc::default()).unwrap().0))
-        }
-    }
-
-    #[tokio::test]
-    async fn the_sled_store_passes_the_storage_suite_of_openraft() {
-        Suite::test_all(OnSled).await.unwrap();
-    }
-
-    #[test]
-    fn a_newer_format_is_refused_by_name() {
-        let storage = Storage::open(Arc::new(MemoryDisk::default()), "/raft".into(), Lookups::JournalOnly).unwrap();
-        storage.write(&JournalRecord { writes: vec![put(VERSION_KEY, &99u64)] }).unwrap();
-        assert!(LogStore::open(storage).err().unwrap().to_string().contains("version 99"));
+        self.remove(..=last.index, Some(put(PURGED_KEY, &codec::put_id(&last)))).await?;
+        *self.last_purged.lock() = Some(last);
+        Ok(())
     }
 }

@@ -3,13 +3,13 @@
 use crate::Types;
 use crate::codec::{self, Snapshot};
 use crate::decoded::{Decoded, LONG_WORK_BYTES};
+use crate::keys::SNAPSHOT_KEY;
 use crate::log_store::LogStore;
-use crate::storage::{SNAPSHOT_KEY, put};
+use crate::storage::put;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use minikafka_metadata::{Batch, Fit, Image};
 use minikafka_runtime::compute;
-use minikafka_types::internal::RaftSnapshot;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, StoredMembership};
@@ -78,7 +78,7 @@ fn read_snapshot(encoded: &[u8]) -> io::Result<Arc<Image>> {
 
 impl Machine {
     pub fn open(log: LogStore, decoded: Arc<Decoded>) -> io::Result<(Self, watch::Receiver<Applied>)> {
-        let Snapshot { meta, snapshot } = codec::get_snapshot(log.get(SNAPSHOT_KEY)?.unwrap_or_default());
+        let Snapshot { meta, snapshot } = codec::get_snapshot(log.read_snapshot()?.unwrap_or_default());
         let image = read_snapshot(&snapshot)?;
         let stored = Arc::new(Mutex::new(meta.last_log_id));
         let (applied, receiver) = watch::channel(Applied::of_snapshot(image.clone(), &meta));
@@ -157,6 +157,6 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(compute(self.image.is_large(), || self.log.get::<RaftSnapshot>(SNAPSHOT_KEY))?.map(codec::get_snapshot))
+        Ok(compute(self.image.is_large(), || self.log.read_snapshot())?.map(codec::get_snapshot))
     }
 }

@@ -4,7 +4,6 @@
 //! gets every other message, so that the rest need not wait for it.
 
 use bytes::Bytes;
-use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{replica_chunk::Content, *};
 use minikafka_types::when_broken;
 use std::collections::{BTreeSet, VecDeque};
@@ -151,10 +150,10 @@ impl Outbox {
     }
 
     /// Absent if the batches must wait for another partition's parts. The partition then comes up again by itself.
-    pub fn admit(&mut self, key: PartitionKey, batches: &Bytes, level: FormatLevel) -> Option<Packing> {
+    pub fn admit(&mut self, key: PartitionKey, batches: &Bytes) -> Option<Packing> {
         when_broken!(SendInParts => return Some(Packing::Whole));
         let needs_parts = batches.len() > 2 * MESSAGE_BYTES;
-        if !needs_parts || level < FormatLevel::SECOND {
+        if !needs_parts {
             return Some(Packing::Whole);
         }
         let Some(other) = &mut self.oversized else { return Some(Packing::InParts) };
@@ -232,7 +231,7 @@ mod tests {
             while let Some(key) = outbox.next_partition() {
                 let Some(size) = unsent[&key].clone().next() else { continue };
                 let batches = Bytes::from(vec![0; *size]);
-                let Some(packing) = outbox.admit(key, &batches, FormatLevel::SECOND) else { continue };
+                let Some(packing) = outbox.admit(key, &batches) else { continue };
                 unsent.get_mut(&key).unwrap().next();
                 outbox.add_batches(key, ReplicaChunk { key: Some(key), ..Default::default() }, batches, packing);
                 outbox.add_to_backlog(key);

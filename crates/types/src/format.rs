@@ -3,41 +3,44 @@
 //! A new kind of record or message needs a new level. So does a new field, unless every older release does right by
 //! ignoring it and by dropping it.
 
-use crate::internal::{Heartbeat, NodeReport};
+use crate::internal::Heartbeat;
 
 /// The version of this build.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
-/// The only release that does not say which one it is.
-const FIRST_RELEASE: &str = "0.1.0";
 
 /// A set of stored formats and messages. Each level includes the ones below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FormatLevel(u32);
 
 impl FormatLevel {
-    pub const FIRST: Self = Self(1);
-    /// Topics remember that they asked for the default number of replicas, large batches are copied in parts, and
-    /// brokers and groups have settings that change while they run.
-    pub const SECOND: Self = Self(2);
-    /// Transactions.
-    pub const THIRD: Self = Self(3);
-    /// Quotas, reading from followers, share and streams groups, and groups whose members mix two protocols.
-    pub const FOURTH: Self = Self(4);
-    /// Mirrors.
-    pub const FIFTH: Self = Self(5);
-    /// Mirrors' logins are sealed, more than topics and offsets follows them, and a logout from the console holds on every
-    /// node.
-    pub const SIXTH: Self = Self(6);
+    pub const LOGS: Self = Self(1);
+    pub const TRANSACTIONS: Self = Self(3);
+    pub const MIRRORS: Self = Self(5);
+    /// Mirrors' logins are sealed, and more than topics and offsets follows them. A logout from the console holds on
+    /// every node, and the tasks of a streams group are stored as tasks.
+    pub const WHOLE_MIRRORS: Self = Self(6);
+
+    /// That of the last release. A cluster below it is raised when it starts, so nothing asks for a lower one.
+    pub const OLDEST_RUNNING: Self = Self::MIRRORS;
     /// The highest that this release supports.
-    pub const NEWEST: Self = Self::SIXTH;
+    pub const NEWEST: Self = Self::WHOLE_MIRRORS;
 
     /// The first level predates the fields that name one, so 0 stands for it too.
     pub fn new(number: u32) -> Self {
         Self(number.max(1))
     }
 
-    pub fn number(self) -> u32 {
+    pub const fn number(self) -> u32 {
         self.0
+    }
+
+    /// Why a node of this release cannot run beside older ones in a cluster at this level.
+    pub fn too_old_to_roll(self) -> String {
+        format!(
+            "the cluster is at format level {self}, and nodes of an older release run in it; a rolling upgrade to \
+         {RELEASE} begins at level {}: raise it with the last release, or stop every node and then start them all with this one",
+            Self::OLDEST_RUNNING
+        )
     }
 
     /// Refuses `what`, a plural, in a cluster that is below `needed`.
@@ -53,7 +56,7 @@ impl FormatLevel {
 
 impl Default for FormatLevel {
     fn default() -> Self {
-        Self::FIRST
+        Self::LOGS
     }
 }
 
@@ -64,14 +67,8 @@ impl std::fmt::Display for FormatLevel {
 }
 
 impl Heartbeat {
-    /// What the node says of itself, or would if it were not of the first release.
-    pub fn report_or_first(&self) -> NodeReport {
-        self.report.clone().unwrap_or_else(|| NodeReport {
-            node: self.node,
-            release: FIRST_RELEASE.into(),
-            max_format_level: FormatLevel::FIRST.number(),
-            ..Default::default()
-        })
+    pub fn release(&self) -> &str {
+        self.report.as_ref().map_or("?", |report| &report.release)
     }
 
     pub fn max_format_level(&self) -> FormatLevel {

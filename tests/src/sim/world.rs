@@ -10,7 +10,7 @@ use minikafka_client::{Client, ClientOptions};
 use minikafka_log::MemoryDisk;
 use minikafka_metadata::Image;
 use minikafka_node::{Caller, Node, NodeConfig, Seams};
-use minikafka_quorum::Lookups;
+
 use minikafka_runtime::Host;
 use minikafka_types::NodeId;
 use parking_lot::Mutex;
@@ -146,7 +146,7 @@ impl World {
             network: Arc::new(Socket(self.net.clone(), id)),
             sources: Arc::new(Neighbour(self.source.clone())),
             disk: Arc::new(machine.disk.clone()),
-            raft_lookups: Lookups::JournalOnly,
+
             control: tokio::runtime::Handle::current(),
         };
         let world = self.clone();

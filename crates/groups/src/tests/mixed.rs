@@ -188,14 +188,12 @@ fn a_group_changes_its_protocol_and_back_and_no_partition_ever_has_two_readers()
 }
 
 #[test]
-fn members_do_not_mix_below_the_format_level_or_against_the_policy() {
-    for (may_mix, up) in [(false, true), (true, false)] {
-        let limits = Limits { migration: Migration { up, down: true }, ..Limits::default() };
-        let coordinator = &mut Coordinator::new(limits);
-        join(coordinator, "a", false, None, 0);
-        let topics = Some(TopicNames::default());
-        let request = GroupHeartbeatRequest { group: "g".into(), member_id: "b".into(), topics, ..Default::default() };
-        let refusal = coordinator.heartbeat(request, &Surroundings { may_mix, ..AROUND }, at(0)).unwrap_err();
-        assert_eq!(refusal.code, Code::InconsistentGroupProtocol);
-    }
+fn members_do_not_mix_against_the_policy() {
+    let limits = Limits { migration: Migration { up: false, down: true }, ..Limits::default() };
+    let coordinator = &mut Coordinator::new(limits);
+    join(coordinator, "a", false, None, 0);
+    let topics = Some(TopicNames::default());
+    let request = GroupHeartbeatRequest { group: "g".into(), member_id: "b".into(), topics, ..Default::default() };
+    let refusal = coordinator.heartbeat(request, &AROUND, at(0)).unwrap_err();
+    assert_eq!(refusal.code, Code::InconsistentGroupProtocol);
 }

@@ -13,7 +13,6 @@ const AROUND: Surroundings = Surroundings {
     host: "",
     resolve: &|_, _| Ok(vec![Subscribed { topic_id: TopicId(1), name: "t".into(), partitions: 12 }]),
     timing: Timing { heartbeat_ms: 1000, session_ms: 10_000 },
-    may_mix: true,
 };
 
 fn lookup(_: &str, index: i32) -> Result<Arc<Partition>> {

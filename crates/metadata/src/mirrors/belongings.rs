@@ -116,7 +116,7 @@ impl Following<'_> {
         let label = at_source.label();
         at_source.values.retain(|name, value| {
             *value = value.trim().into();
-            let refusal = group_config::check(name, value, self.draft.image.format_level).err();
+            let refusal = group_config::check(name, value).err();
             refusal.inspect(|cause| self.left_behind.push(format!("one of {label}: {cause}"))).is_none()
         });
         let group = at_source.group.clone();

@@ -127,13 +127,9 @@ impl TopicImage {
 }
 
 impl Image {
-    pub fn allows_mirrors(&self) -> Result<()> {
-        self.format_level.allows("mirrors", FormatLevel::FIFTH)
-    }
-
     /// For all that goes beyond topics, ACLs and the offsets of consumers.
     pub fn allows_whole_mirrors(&self) -> Result<()> {
-        self.format_level.allows("these parts of mirrors", FormatLevel::SIXTH)
+        self.format_level.allows("these parts of mirrors", FormatLevel::WHOLE_MIRRORS)
     }
 
     /// Refuses terms that a node of an earlier release would pass over.
@@ -182,7 +178,6 @@ impl Draft {
         policy: &Policy,
         fresh_id: impl FnMut() -> TopicId,
     ) -> Result<()> {
-        self.image.allows_mirrors()?;
         let known = self.image.mirror(&change.name).cloned();
         match change.kind.as_ref().ok_or_else(|| error!(UnsupportedVersion, "unknown change of a mirror"))? {
             Kind::Create(mirror) => return self.create_mirror(mirror),
@@ -211,7 +206,7 @@ impl Draft {
     }
 
     fn put_mirror(&mut self, mut mirror: Mirror) {
-        if let Some(key) = self.sealing_key.as_ref().filter(|_| self.image.format_level >= FormatLevel::SIXTH) {
+        if let Some(key) = self.sealing_key.as_ref().filter(|_| self.image.format_level >= FormatLevel::WHOLE_MIRRORS) {
             mirror.source.seal(key);
         }
         if self.image.mirrors.get(&mirror.name).is_none_or(|known| **known != mirror) {

@@ -102,7 +102,7 @@ impl Args {
             network: Arc::new(minikafka_server::PeerNetwork::new(dialling)),
             sources: Arc::new(minikafka_server::kafka::KafkaSources),
             disk: Arc::new(minikafka_log::OsDisk),
-            raft_lookups: minikafka_quorum::Lookups::Sled,
+
             control: control.clone(),
         };
         let node = Node::start(config, seams).await?;

@@ -126,8 +126,8 @@ impl<'a> Feeder<'a> {
             Outgoing::AfterRead { chunk, read, traffic } => (chunk, read, traffic),
         };
         let Ok(batches) = replica.finish_read(read).await else { return self.postpone(key) };
-        let level = self.broker.context().image().format_level;
-        let Some(packing) = self.outbox.admit(key, &batches, level) else { return };
+
+        let Some(packing) = self.outbox.admit(key, &batches) else { return };
         let end = batch::headers(&batches).last().map_or(Offset::ZERO, |last| last.end_offset());
         match replica.on_sent(&self.feed, end) {
             Sent::Void => return,

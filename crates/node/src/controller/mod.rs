@@ -8,13 +8,14 @@ mod recovery;
 mod sessions;
 mod succession;
 mod transport;
+mod upgrade;
 
 pub use admin::{Admin, Intent};
 pub use succession::Suspicion;
 
 use crate::{context::Context, directory::StartError, directory::fresh_cluster_id, peers::Peers};
 use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep, Verdicts};
-use minikafka_quorum::{Lookups, Quorum, Storage};
+use minikafka_quorum::{Quorum, Storage};
 use minikafka_runtime::{blocking, compute, now_ms, random, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
@@ -50,14 +51,14 @@ struct Decided<T> {
 }
 
 impl Controller {
-    pub async fn start(context: Arc<Context>, lookups: Lookups) -> Result<Arc<Self>, StartError> {
+    pub async fn start(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
         let sessions = Arc::new(Mutex::new(Sessions::new(&context.config.policy, now_ms())));
         let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id(), &context.config);
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
         let disk = context.directory.disk.clone();
         let dir = context.directory.path.join(METADATA_DIR);
-        let storage = blocking(move || Storage::open(disk, dir, lookups)).await.map_err(unusable)?;
+        let storage = blocking(move || Storage::open(disk, dir)).await.map_err(unusable)?;
         Ok(Arc::new(Self {
             quorum: Quorum::start(context.config.id, storage, transport, context.decoded_metadata.clone())
                 .await
@@ -170,15 +171,17 @@ impl Controller {
     async fn take_over(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {
         self.set_active(None);
         self.sessions.lock().on_take_over(now_ms());
-        let mut founding_level = FormatLevel::FIRST;
-        if self.image().cluster_id.is_empty() {
-            founding_level = self.common_level(&raft_status.voters).await;
+        let mut common_level = FormatLevel::NEWEST;
+        if self.image().format_level < FormatLevel::OLDEST_RUNNING {
+            common_level = self.common_level(&raft_status.voters).await;
         }
         let decision = |draft: &mut Draft, upkeep: &mut Upkeep| {
             let last_words = self.sessions.lock().last_words(draft.image.controller.id, now_ms());
             *upkeep = Upkeep::default();
             if draft.image.cluster_id.is_empty() {
-                draft.found(fresh_cluster_id(), founding_level);
+                draft.found(fresh_cluster_id(), common_level.max(FormatLevel::OLDEST_RUNNING));
+            } else if draft.image.format_level < FormatLevel::OLDEST_RUNNING {
+                self.raise_old_cluster(draft, common_level)?;
             }
             draft.take_over(self.context.config.id, raft_status.term, last_words);
             draft.set_voters(raft_status.voters.clone());
@@ -197,13 +200,6 @@ impl Controller {
         self.commit(decision).await?;
         self.set_active(Some(raft_status.term));
         Ok(())
-    }
-
-    /// The highest format level that all of `voters` which answer support.
-    async fn common_level(&self, voters: &[Voter]) -> FormatLevel {
-        let asked = voters.iter().map(|voter| self.context.control_peers.identify(&voter.address));
-        let answers = futures::future::join_all(asked).await.into_iter().flatten();
-        answers.map(|voter| FormatLevel::new(voter.max_format_level)).fold(FormatLevel::NEWEST, Ord::min)
     }
 
     async fn govern(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::peers::Reception;
 use minikafka_metadata::{Draft, Heard, Upkeep};
 use minikafka_runtime::{compute, now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Code, Error, NodeId, Result, ensure};
+use minikafka_types::{NodeId, Result, ensure};
 use std::sync::atomic::Ordering;
 
 /// What the other end of a session has been told.
@@ -16,11 +16,7 @@ struct Sent {
 }
 
 /// Tells a node to stop.
-fn dismiss(peer: &mut Reception, cause: String, reads_dismissals: bool) -> Result<()> {
-    if !reads_dismissals {
-        // The first release stops, and shows the message, on this code alone.
-        return Err(Error::new(Code::DuplicateNodeId, cause));
-    }
+fn dismiss(peer: &mut Reception, cause: String) -> Result<()> {
     let update = SessionUpdate { dismissal: Some(cause), ..Default::default() };
     let _ = peer.sender.try_send(PeerResponse { body: Some(Answer::Session(update)) });
     Ok(())
@@ -32,7 +28,7 @@ impl Controller {
         let mut applied = self.quorum.applied.clone();
         let mut active = self.active.subscribe();
         let node = first.node;
-        let reads_dismissals = first.report.is_some();
+
         let mut seen = HistoryMark::default();
         let mut heartbeat = Some(first);
         let mut sent = Sent::default();
@@ -41,7 +37,7 @@ impl Controller {
             let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
             if let Some(heartbeat) = heartbeat.take() {
                 if let Err(refusal) = self.image().check_release(&heartbeat) {
-                    return dismiss(peer, refusal.message, reads_dismissals);
+                    return dismiss(peer, refusal.message);
                 }
                 sent.version = heartbeat.metadata_version.max(sent.version);
                 seen = heartbeat.seen.unwrap_or_default();
@@ -51,7 +47,7 @@ impl Controller {
             if active_epoch.is_some()
                 && let Some(alarm) = self.check_history(node, &seen).await?
             {
-                return dismiss(peer, alarm, reads_dismissals);
+                return dismiss(peer, alarm);
             }
             let latest = applied.borrow_and_update().clone();
             let update = self.update(active_epoch, &latest, &mut sent);

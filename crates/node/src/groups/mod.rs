@@ -24,7 +24,6 @@ use minikafka_metadata::{Image, TopicImage};
 use minikafka_runtime::random;
 use minikafka_runtime::{Task, spawn};
 use minikafka_types::api::*;
-use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{Partition, PartitionKey, Subscribed};
 use minikafka_types::{NodeId, Result, TopicId, error};
 use std::collections::BTreeSet;
@@ -176,13 +175,7 @@ impl Groups {
             host: &caller.host,
             resolve: &|names, pattern| self.subscription(caller, &image, names, pattern),
             timing: Timing { heartbeat_ms: config.number(&heartbeat), session_ms: config.number(&session) },
-            may_mix: image.format_level >= FormatLevel::FOURTH,
         })
-    }
-
-    pub(crate) fn check_kind_is_on(&self, kind: GroupKind) -> Result<()> {
-        let image = self.context.known_image().map_err(|cause| error!(CoordinatorNotAvailable, "{cause}"))?;
-        image.format_level.allows(&format!("{} groups", kind.name()), FormatLevel::FOURTH)
     }
 
     /// For the calls that only Kafka's clients make, which are never passed on.

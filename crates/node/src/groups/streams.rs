@@ -48,7 +48,6 @@ impl Groups {
     pub async fn streams_heartbeat(&self, caller: &Caller, heartbeat: Heartbeat) -> Result<Answer> {
         let group = heartbeat.member.group.clone();
         self.authorizer.require(caller, Operation::Read, Resource::Group, &group)?;
-        self.check_kind_is_on(GroupKind::Streams)?;
         heartbeat.topology.as_ref().map_or(Ok(()), |topology| self.permit_topology(caller, topology))?;
         let shard = self.shard_for_member(caller, &group).await?;
         let beat = shard.run(|groups, now| {

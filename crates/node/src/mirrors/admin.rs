@@ -82,7 +82,7 @@ impl MirrorAdmin {
             exclude_regex,
             prefix,
         } = request;
-        self.context.known_image()?.allows_mirrors()?;
+        self.context.known_image()?;
         if acls {
             self.authorizer.check_is_on()?;
         }

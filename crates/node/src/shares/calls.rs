@@ -20,7 +20,6 @@ impl Serve for ShareGroupHeartbeatRequest {
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupHeartbeatResponse> {
-        groups.check_kind_is_on(GroupKind::Share)?;
         let group = self.group.clone();
         groups
             .take_heartbeat(caller, &group, GroupKind::Share, |all, around, now| all.share_heartbeat(self, around, now))
@@ -69,7 +68,6 @@ impl Serve for ResetShareOffsetsRequest {
     }
 
     async fn serve(self, shares: &Shares, caller: &Caller) -> Result<OffsetOutcomes> {
-        shares.groups.check_kind_is_on(GroupKind::Share)?;
         let group = self.group.clone();
         let lookup = shares.groups.lookup(caller, Read);
         let topic = |key| topic_of(&shares.context.image(), key);

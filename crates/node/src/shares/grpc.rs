@@ -39,7 +39,6 @@ impl Shares {
         caller: &Caller,
         mut request: ShareFetchRequest,
     ) -> Result<ShareFetchResponse> {
-        self.groups.check_kind_is_on(GroupKind::Share)?;
         ensure!(!request.partitions.is_empty(), InvalidRequest, "name the partitions to take records from");
         let leader_of = |at: &TopicPartition| self.forwarder.other_leader(caller, &at.topic, at.partition);
         let leader = leader_of(&request.partitions[0]);

@@ -308,7 +308,6 @@ impl Shares {
     }
 
     async fn share(&self, caller: &Caller, mut request: ShareRequest) -> Result<ShareAnswer> {
-        self.groups.check_kind_is_on(GroupKind::Share)?;
         minikafka_groups::check_name(&request.group)?;
         let image = self.context.image();
         let config = self.context.config.of_group(&image, &request.group);
@@ -400,7 +399,6 @@ impl Shares {
 
     /// On the coordinator.
     pub(crate) async fn serve_queues(&self, call: QueueCall) -> Result<QueueOutcomes> {
-        self.groups.check_kind_is_on(GroupKind::Share)?;
         let shard = self.groups.coordinators()?.shard(partition_of::<Coordinator>(&call.group)).await?;
         let work = shard.run(|groups, now| {
             let image = self.context.image();

@@ -21,18 +21,16 @@ use markers::Markers;
 use minikafka_runtime::{Task, detach, spawn};
 use minikafka_runtime::{now_ms, within};
 use minikafka_txn::{Coordinator, Now, Progress};
+use minikafka_types::TRANSACTIONS_TOPIC;
 use minikafka_types::api::*;
-use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
 use minikafka_types::transaction::{Outcome, Protocol};
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// How long a call waits for an id's markers. Kafka answers at once, and its clients then pause for 20 ms or more.
 const MARKERS_WAIT_MS: Millis = 2000;
 const DEFAULT_TIMEOUT_MS: u32 = 60_000;
-const LOG_REFUSALS_EVERY_MS: Millis = 10_000;
 
 pub(crate) fn given(producer: &Option<ProducerIdentity>) -> Result<&ProducerIdentity> {
     producer.as_ref().ok_or_else(|| error!(InvalidRequest, "the request names no producer"))
@@ -47,8 +45,6 @@ pub struct Transactions {
     groups: Arc<Groups>,
     /// Absent on a node that is only a controller.
     on_broker: Option<OnBroker>,
-    /// When the log may next say that transactions need a higher format level.
-    next_level_warning: AtomicU64,
 }
 
 struct OnBroker {
@@ -65,16 +61,7 @@ impl Transactions {
             let deliver = Arc::new(move |shard, decision| drop(detach(sender.clone().deliver(shard, decision))));
             OnBroker { coordinators: Coordinators::new(context.clone(), broker, deliver), markers }
         });
-        Self {
-            context,
-            authorizer,
-            forwarder: locator.forwarder.clone(),
-            locator,
-            replicas,
-            groups,
-            on_broker,
-            next_level_warning: 0.into(),
-        }
+        Self { context, authorizer, forwarder: locator.forwarder.clone(), locator, replicas, groups, on_broker }
     }
 
     pub(crate) fn spawn_tasks(self: &Arc<Self>) -> Vec<Task> {
@@ -97,13 +84,12 @@ impl Transactions {
 
     pub(crate) fn check_transactions_are_on(&self) -> Result<()> {
         let image = self.context.known_image().map_err(|cause| error!(CoordinatorNotAvailable, "{cause}"))?;
-        image.format_level.allows("transactions", FormatLevel::THIRD).inspect_err(|refusal| {
-            let now = now_ms();
-            let is_due = |next: Millis| (now >= next).then_some(now + LOG_REFUSALS_EVERY_MS);
-            if self.next_level_warning.try_update(Relaxed, Relaxed, is_due).is_ok() {
-                tracing::warn!("a client was refused: {refusal}");
-            }
-        })
+        ensure!(
+            image.is_internal(TRANSACTIONS_TOPIC),
+            UnsupportedVersion,
+            "transactions need the name of your topic {TRANSACTIONS_TOPIC}: copy its records, and delete it"
+        );
+        Ok(())
     }
 
     pub async fn find_transaction_coordinator(&self, caller: &Caller, id: &str) -> Result<NodeId> {

@@ -268,8 +268,10 @@ async fn api_versions(exchange: Exchange, request: ApiVersionsRequest) -> ApiVer
             min_version: 1,
             max_version: newest
         }));
-        response.finalized_features.extend(level.map(|level| {
-            wire::build!(FinalizedFeatureKey { name: name, min_version_level: level, max_version_level: level })
+        response.finalized_features.push(wire::build!(FinalizedFeatureKey {
+            name: name,
+            min_version_level: level,
+            max_version_level: level
         }));
         response.finalized_features_epoch = image.version as i64;
     }

@@ -12,21 +12,23 @@ const FORMAT_LEVEL: &str = "minikafka.format.level";
 
 pub struct Feature {
     pub name: &'static str,
-    /// Absent while it is off.
-    pub level: Option<i16>,
+    pub level: i16,
     pub newest: i16,
 }
 
 pub fn of(format_level: FormatLevel) -> Vec<Feature> {
-    let since = |needed, name, newest| Feature { name, level: (format_level >= needed).then_some(newest), newest };
-    let level = Some(format_level.number() as i16);
+    let fixed = |name, level| Feature { name, level, newest: level };
     vec![
-        since(FormatLevel::FIRST, "eligible.leader.replicas.version", 1),
-        since(FormatLevel::FIRST, "group.version", 1),
-        Feature { name: FORMAT_LEVEL, level, newest: FormatLevel::NEWEST.number() as i16 },
-        since(FormatLevel::FOURTH, "share.version", 2),
-        since(FormatLevel::FOURTH, "streams.version", 1),
-        since(FormatLevel::THIRD, "transaction.version", 2),
+        fixed("eligible.leader.replicas.version", 1),
+        fixed("group.version", 1),
+        Feature {
+            name: FORMAT_LEVEL,
+            level: format_level.number() as i16,
+            newest: FormatLevel::NEWEST.number() as i16,
+        },
+        fixed("share.version", 2),
+        fixed("streams.version", 1),
+        fixed("transaction.version", 2),
     ]
 }
 
@@ -47,7 +49,7 @@ fn level_after(updates: &[FeatureUpdateKey], current: FormatLevel) -> Result<For
             let names = list(features.iter().map(|feature| feature.name));
             error!(InvalidUpdateVersion, "{name:?} is no feature here; there are {names}")
         })?;
-        let level = known.level.unwrap_or(0);
+        let level = known.level;
         ensure!(*asked == level, InvalidUpdateVersion, "{name} is {level}, and changes only with {FORMAT_LEVEL}");
     }
     Ok(wanted)
@@ -57,13 +59,7 @@ async fn apply(exchange: &Exchange, request: &UpdateFeaturesRequest) -> Result<(
     exchange.node.authorizer.require_on_cluster(&exchange.caller, Operation::Alter)?;
     let current = exchange.node.image().format_level;
     let level = level_after(&request.feature_updates, current)?;
-    if request.validate_only {
-        // An older controller would not know that this is a trial.
-        let nodes = exchange.call(minikafka_types::api::ClusterStatusRequest {}).await?.nodes;
-        let older = nodes.iter().filter(|node| FormatLevel::new(node.max_format_level) < FormatLevel::FOURTH);
-        let older = Vec::from_iter(older.map(|node| node.id));
-        ensure!(older.is_empty(), InvalidUpdateVersion, "node {} is down, or runs an older release", list(&older));
-    }
+
     let raised = exchange.call(RaiseFormatLevelRequest { level: level.number(), validate_only: request.validate_only });
     raised.await.map(drop).map_err(|error| match error.code {
         Code::InvalidRequest | Code::UnsupportedVersion => Error { code: Code::InvalidUpdateVersion, ..error },

@@ -3,6 +3,7 @@
 mod bench;
 mod chaos;
 mod firewall;
+mod fixture;
 mod middle_box;
 mod network;
 mod power;
@@ -30,6 +31,8 @@ enum Lab {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// Have an earlier release fill tests/fixtures/level-LEVEL.tar.gz
+    Fixture { level: u32, old: std::path::PathBuf },
     /// Measure the release binary
     Bench(bench::Args),
 }
@@ -89,10 +92,12 @@ fn main() {
         Lab::Sim { first, seeds } => simulate(first..first + seeds),
         Lab::Chaos(chaos) => block_on(chaos.run()),
         Lab::Upgrade { old, seed } => {
+            block_on(upgrade::refuse_lower_level(&old));
             for shape in SHAPES {
                 block_on(upgrade::run(shape, &old, seed));
             }
         }
+        Lab::Fixture { level, old } => block_on(fixture::make(level, &old)),
         Lab::Bench(args) => block_on(args.run()),
     }
 }

@@ -7,7 +7,7 @@ use minikafka_tests::{bank::Bank, jobs::Jobs};
 use minikafka_types::format::FormatLevel;
 use std::path::Path;
 
-const OLD_LEVEL: u32 = 5;
+const OLD_LEVEL: u32 = FormatLevel::OLDEST_RUNNING.number();
 
 /// Until a restarted node's first report has gone round, the others show the release that it ran before.
 async fn await_known_releases(cluster: &Cluster) {
@@ -39,6 +39,17 @@ async fn roll(cluster: &mut Cluster, load: &Workload, to: &Path, random: &mut fa
             cluster.refuses("cluster upgrade --execute", b"", "run the new release on every node first");
         }
     }
+}
+
+/// The last release runs a cluster that was never raised to its level, and a node of this one comes along.
+pub async fn refuse_lower_level(old: &Path) {
+    let mut cluster = Cluster::new(Shape::Single);
+    cluster.unpack_fixture(OLD_LEVEL - 1);
+    cluster.binaries.insert(1, old.into());
+    cluster.start_all().await;
+    fails_with(&mut cluster.node_command(4), b"", &format!("begins at level {OLD_LEVEL}"));
+    assert_eq!(cluster.json("cluster upgrade")["format_level"], OLD_LEVEL - 1);
+    println!("a cluster below level {OLD_LEVEL} is left as it is");
 }
 
 pub async fn run(shape: Shape, old: &Path, seed: u64) {
