@@ -1,12 +1,20 @@
 //! Reading and writing what classic consumers tell each other. This is the only place that looks inside those bytes.
 
 use bytes::{Buf, BufMut, Bytes};
-use minikafka_types::{api::TopicPartition, internal::Member};
+use minikafka_types::{api::TopicPartition, internal::Protocol};
 use std::cell::Cell;
 
 /// What members tell each other is up to them, and a few bytes of it can name a partition. No more items than this
 /// are read from it for one group.
 pub const MAX_ITEMS: usize = 250_000;
+
+/// The protocol type under which members speak this.
+pub const CONSUMER: &str = "consumer";
+
+/// What a member that offers `protocols` says under that one.
+pub fn metadata(protocols: &[Protocol], name: &str) -> Option<Bytes> {
+    protocols.iter().find(|offer| offer.name == name).map(|offer| offer.metadata.clone())
+}
 
 /// Reads an array of Kafka's consumer protocol, as far as it makes sense and there is `room`.
 fn array<T>(data: &mut &[u8], room: &Cell<usize>, mut item: impl FnMut(&mut &[u8]) -> Option<T>) -> Vec<T> {
@@ -82,8 +90,4 @@ pub fn assignment(partitions: &[TopicPartition]) -> Bytes {
     }
     out.put_i32(0);
     out.into()
-}
-
-pub fn metadata(member: &Member, protocol: &str) -> Option<Bytes> {
-    member.protocols.iter().find(|offer| offer.name == protocol).map(|offer| offer.metadata.clone())
 }

@@ -1,295 +1,404 @@
-//! Assignment by the server (KIP-848), for Kafka's new consumers and for gRPC members alike.
+//! Assignment by the server (KIP-848), of partitions or of tasks.
 //!
-//! A partition goes to its next owner only after the last one has handed it back or has been evicted.
+//! Each goes to its next owner only after the last one has handed it back or has been evicted.
 
-use crate::news::Departure;
-use crate::{Coordinator, Effects, Limits, Now, assignment_epochs, assignor, group::Group, streams};
-use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse, GroupKind, Partitions};
-use minikafka_types::internal::{Member, PartitionKey, StreamsMember, Subscribed};
-use minikafka_types::{Millis, Result, TopicId, ensure, error};
-use std::collections::BTreeSet;
+use crate::change::Change;
+use crate::roster::{Departure, Member, Profile, Roster, Sender};
+use crate::surroundings::{Surroundings, Timing};
+use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse, GroupInfo, GroupKind};
+use minikafka_types::internal::{self, PartitionKey, StoredGroup};
+use minikafka_types::{Millis, Result, ensure, text};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The epoch of a static member that will be back.
-pub(crate) const AWAY: i32 = -2;
+pub const AWAY: i32 = -2;
 /// While a member waits for partitions.
 const EAGER_HEARTBEAT_MS: Millis = 100;
+const DEFAULT_REBALANCE_TIMEOUT_MS: Millis = 300_000;
 
-/// Gives the topics that a member's names and pattern stand for.
-pub type Resolve<'a> = &'a dyn Fn(&[String], &str) -> Result<Vec<Subscribed>>;
-
-#[derive(Clone, Copy)]
-pub struct Timing {
-    pub heartbeat_ms: Millis,
-    pub session_ms: Millis,
+/// How far one member has come towards its target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment<Unit> {
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    pub target: Vec<Unit>,
+    pub assigned: Vec<Unit>,
+    /// No longer assigned, but not yet handed back.
+    pub revoking: Vec<Unit>,
 }
 
-/// What a member's call needs to know of the cluster.
-#[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
-    pub host: &'a str,
-    pub resolve: Resolve<'a>,
-    pub timing: Timing,
+impl<Unit> Default for Assignment<Unit> {
+    fn default() -> Self {
+        Self { epoch: 0, previous_epoch: 0, target: Vec::new(), assigned: Vec::new(), revoking: Vec::new() }
+    }
 }
 
-/// A heartbeat in a group of any kind.
-pub(crate) struct Beat {
-    pub request: GroupHeartbeatRequest,
-    pub kind: GroupKind,
-    pub rack: Option<String>,
-    pub streams: Option<StreamsMember>,
+impl<Unit: Copy> Assignment<Unit> {
+    pub fn held(&self) -> impl Iterator<Item = Unit> {
+        self.assigned.iter().chain(&self.revoking).copied()
+    }
+
+    fn give_all_up(&mut self, epoch: i32) {
+        self.epoch = epoch;
+        self.assigned.clear();
+        self.revoking.clear();
+    }
 }
 
-pub(crate) fn keys(owned: &Partitions) -> BTreeSet<PartitionKey> {
-    owned.partitions.iter().map(|at| PartitionKey { topic_id: TopicId(at.topic_id), index: at.partition }).collect()
-}
-
-pub(crate) fn check_form(request: &GroupHeartbeatRequest) -> Result<()> {
-    ensure!((1..=1024).contains(&request.member_id.len()), InvalidRequest, "a member id has 1 to 1024 bytes");
-    ensure!(prost::Message::encoded_len(request) <= 4 << 20, InvalidRequest, "the heartbeat is over 4 MiB");
-    let known = request.assignor.as_deref().is_none_or(|assignor| ["uniform", "range"].contains(&assignor));
-    ensure!(known, UnsupportedAssignor, "the assignors are uniform and range");
-    Ok(())
-}
-
-impl Group {
-    pub(crate) fn retarget(&mut self, reason: &str) {
-        self.tell_rebalance(reason);
-        self.stored.epoch = self.stored.epoch.checked_add(1).unwrap_or(1);
-        self.changed = true;
-        let mut members: Vec<&mut Member> = self.stored.members.values_mut().collect();
-        match (self.stored.kind, &mut self.stored.streams) {
-            (GroupKind::Streams, Some(application)) => {
-                application.shut_down_by.take_if(|_| members.is_empty());
-                streams::assign(&mut members, application);
-            }
-            (GroupKind::Share, _) => assignor::overlapping(&mut members),
-            _ if self.stored.protocol == "range" => assignor::range(&mut members),
-            _ => assignor::uniform(&mut members),
+impl Assignment<PartitionKey> {
+    pub fn restored(stored: &internal::Member) -> Self {
+        Self {
+            epoch: stored.epoch,
+            previous_epoch: stored.previous_epoch,
+            target: stored.target.clone(),
+            assigned: stored.assigned.clone(),
+            revoking: stored.revoking.clone(),
         }
     }
 
-    /// The member as it stands before this heartbeat.
-    pub(crate) fn identify(
-        &self,
-        request: &GroupHeartbeatRequest,
-        kind: GroupKind,
-        owned: Option<&BTreeSet<PartitionKey>>,
-        limits: &Limits,
-    ) -> Result<Member> {
-        let id = &request.member_id;
-        let instance = request.instance_id.as_deref();
-        let epoch = request.member_epoch;
-        self.check_can_be(kind)?;
-        if epoch != 0 {
-            ensure!(self.stored.server_assigns, UnknownMemberId, "member {id:?} is not in the group");
-            let member = self.member(id, instance)?;
-            ensure!(!member.is_classic(), UnknownMemberId, "member {id:?} uses the classic protocol");
-            let owns_no_more = |owned: &BTreeSet<_>| owned.iter().all(|key| member.assigned.contains(key));
-            let missed_answer =
-                epoch == member.previous_epoch && (kind == GroupKind::Share || owned.is_some_and(owns_no_more));
-            ensure!(
-                epoch < 0 || epoch == member.epoch || missed_answer,
-                FencedMemberEpoch,
-                "the member is in epoch {}, not {epoch}",
-                member.epoch
-            );
-            return Ok(member.clone());
+    pub fn stored(&self, rest: internal::Member) -> internal::Member {
+        let Self { epoch, previous_epoch, target, assigned, revoking } = self.clone();
+        internal::Member { epoch, previous_epoch, target, assigned, revoking, ..rest }
+    }
+}
+
+/// A member that the server assigns to.
+pub trait Assignee: Member + Clone + Default + PartialEq {
+    type Unit: Copy + Ord;
+    /// What one member has, no other may have at the same time.
+    const IS_EXCLUSIVE: bool = true;
+
+    fn profile_mut(&mut self) -> &mut Profile;
+    fn assignment(&self) -> &Assignment<Self::Unit>;
+    fn assignment_mut(&mut self) -> &mut Assignment<Self::Unit>;
+
+    /// It sends no heartbeats of this kind.
+    fn is_classic(&self) -> bool {
+        false
+    }
+
+    /// Takes out of `free` what this member may not have while `other` has `held`.
+    fn rule_out(&self, _other: &Self, held: Self::Unit, free: &mut BTreeSet<Self::Unit>) {
+        free.remove(&held);
+    }
+
+    fn on_reconciled(&mut self, _before: &Self) {}
+}
+
+pub trait Assignor {
+    type Member: Assignee;
+    const KIND: GroupKind;
+
+    fn name(&self) -> &str;
+
+    /// Sets every member's target.
+    fn assign(&mut self, members: &mut [&mut Self::Member]);
+}
+
+type UnitOf<A> = <<A as Assignor>::Member as Assignee>::Unit;
+
+/// What the heartbeats of all three protocols say. What is absent is unchanged.
+pub struct Heartbeat<Unit> {
+    pub member_id: String,
+    pub member_epoch: i32,
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub rack: Option<String>,
+    pub rebalance_timeout_ms: Option<Millis>,
+    pub owned: Option<BTreeSet<Unit>>,
+}
+
+impl<Unit> Heartbeat<Unit> {
+    pub fn of(request: &GroupHeartbeatRequest, rack: Option<String>, owned: Option<BTreeSet<Unit>>) -> Self {
+        Self {
+            member_id: request.member_id.clone(),
+            member_epoch: request.member_epoch,
+            instance_id: request.instance_id.clone(),
+            client_id: request.client_id.clone(),
+            rack,
+            rebalance_timeout_ms: request.rebalance_timeout_ms.map(Millis::from),
+            owned,
         }
-        let known = self.by_instance(instance).or(self.stored.members.get(id));
+    }
+
+    pub fn is_joining(&self) -> bool {
+        self.member_epoch == 0
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.member_epoch < 0
+    }
+}
+
+/// Whether a heartbeat calls for new targets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Targets {
+    Hold,
+    Outdated,
+}
+
+impl Targets {
+    pub fn outdated_if(has_changed: bool) -> Self {
+        if has_changed { Self::Outdated } else { Self::Hold }
+    }
+}
+
+#[derive(Default)]
+pub struct Reconciler<A: Assignor> {
+    pub roster: Roster<A::Member>,
+    pub assignor: A,
+    /// By when members must have handed partitions back.
+    revocations: BTreeMap<String, Millis>,
+    /// Those among them that had never taken what they must hand back, as after a lost answer. Kafka's clients name
+    /// their partitions only when those change, so these will not say it again.
+    empty_handed: BTreeSet<String>,
+}
+
+impl<A: Assignor> Reconciler<A> {
+    pub fn new(roster: Roster<A::Member>, assignor: A) -> Self {
+        Self { roster, assignor, revocations: BTreeMap::new(), empty_handed: BTreeSet::new() }
+    }
+
+    pub fn restored(stored: StoredGroup, assignor: A, now: Millis) -> Self {
+        let roster = Roster::<A::Member>::restored(stored.epoch, stored.members, now);
+        let revoking = roster.members.iter().filter(|(_, member)| !member.assignment().revoking.is_empty());
+        let revocations =
+            revoking.map(|(id, member)| (id.clone(), now + member.profile().rebalance_timeout_ms)).collect();
+        Self { roster, assignor, revocations, empty_handed: BTreeSet::new() }
+    }
+
+    pub fn stored(&self) -> StoredGroup {
+        StoredGroup {
+            server_assigns: true,
+            kind: A::KIND,
+            protocol_type: A::KIND.name().into(),
+            protocol: self.assignor.name().into(),
+            ..self.roster.stored()
+        }
+    }
+
+    pub fn outline(&self) -> GroupInfo {
+        let is_moving = |member: &A::Member| {
+            let own = member.assignment();
+            own.epoch != self.roster.epoch || own.assigned.len() != own.target.len()
+        };
+        let is_reconciling = A::Member::IS_EXCLUSIVE && self.roster.members.values().any(is_moving);
+        GroupInfo {
+            state: if is_reconciling { "Reconciling" } else { "Stable" }.into(),
+            protocol_type: A::KIND.name().into(),
+            assignor: self.assignor.name().into(),
+            epoch: self.roster.epoch,
+            kind: A::KIND.into(),
+            ..Default::default()
+        }
+    }
+
+    /// `oldest_good` gives the first of a member's epochs in which its requests still count.
+    pub fn check_current(&self, sender: &Sender, oldest_good: impl FnOnce(&A::Member) -> i32) -> Result<()> {
+        let member = self.roster.member(sender.member, sender.instance)?;
+        let current = member.assignment().epoch;
+        if member.is_classic() {
+            return sender.check_generation(current);
+        }
+        let epoch = sender.generation;
+        let is_good = (oldest_good(member).min(current)..=current).contains(&epoch);
+        ensure!(is_good, StaleMemberEpoch, "the member is in epoch {current}, not {epoch}");
+        Ok(())
+    }
+
+    pub fn retarget(&mut self, reason: &str, change: &mut Change) {
+        self.roster.tell_rebalance(reason, change);
+        self.roster.begin_next_epoch(change);
+        self.assignor.assign(&mut Vec::from_iter(self.roster.members.values_mut()));
+    }
+
+    /// Takes a member out without any consequence for the others.
+    pub fn remove(&mut self, id: &str, change: &mut Change) -> Option<A::Member> {
+        self.revocations.remove(id);
+        self.empty_handed.remove(id);
+        self.roster.remove(id, change)
+    }
+
+    pub fn evict(&mut self, ids: &[String], departure: Departure, change: &mut Change) {
+        let mut reasons = Vec::new();
+        for id in ids {
+            reasons.extend(self.roster.tell_departure(id, departure, "hand partitions back", change));
+            self.remove(id, change);
+        }
+        if !reasons.is_empty() {
+            self.retarget(&text::sample(&reasons), change);
+        }
+    }
+
+    pub fn overdue(&self, now: Millis) -> Vec<String> {
+        let slow = self.revocations.iter().filter(|(_, ends)| now >= **ends).map(|(id, _)| id);
+        self.roster.lapsed(now).chain(slow).cloned().collect()
+    }
+
+    /// Starts the member's time for handing back, unless that runs already.
+    pub fn await_revocation(&mut self, member: &Profile, now: Millis) {
+        self.revocations.entry(member.id.clone()).or_insert(now + member.rebalance_timeout_ms);
+    }
+
+    /// The member as it stands before this heartbeat. A new one has no id yet.
+    pub fn identify(&self, heartbeat: &Heartbeat<UnitOf<A>>, change: &Change) -> Result<A::Member> {
+        if heartbeat.is_joining() {
+            return self.identify_joining(heartbeat, change.limits.max_members);
+        }
+        let id = &heartbeat.member_id;
+        let epoch = heartbeat.member_epoch;
+        let member = self.roster.member(id, heartbeat.instance_id.as_deref())?;
+        ensure!(!member.is_classic(), UnknownMemberId, "member {id:?} uses the classic protocol");
+        let own = member.assignment();
+        let owns_no_more = |owned: &BTreeSet<_>| owned.iter().all(|unit| own.assigned.contains(unit));
+        let is_harmless = !A::Member::IS_EXCLUSIVE || heartbeat.owned.as_ref().is_some_and(owns_no_more);
+        let missed_answer = epoch == own.previous_epoch && is_harmless;
         ensure!(
-            known.is_none_or(|known| known.id == *id || known.epoch == AWAY || known.is_classic()),
-            UnreleasedInstanceId,
-            "another member still holds this instance id"
+            heartbeat.is_leaving() || epoch == own.epoch || missed_answer,
+            FencedMemberEpoch,
+            "the member is in epoch {}, not {epoch}",
+            own.epoch
         );
-        let max = limits.max_members;
-        ensure!(
-            known.is_some() || self.stored.members.len() < max,
-            GroupMaxSizeReached,
-            "the group has the {max} members that group.max.size allows"
-        );
-        ensure!(
-            request.topics.is_some() || request.topic_regex.is_some(),
-            InvalidRequest,
-            "a member joins with its topics"
-        );
-        let fresh = || Member { rebalance_timeout_ms: 300_000, ..Member::default() };
-        let known = known.cloned().unwrap_or_else(fresh);
-        Ok(Member { epoch: 0, assigned: Vec::new(), revoking: Vec::new(), protocols: Vec::new(), ..known })
+        Ok(member.clone())
+    }
+
+    fn identify_joining(&self, heartbeat: &Heartbeat<UnitOf<A>>, max: usize) -> Result<A::Member> {
+        let id = &heartbeat.member_id;
+        let members = &self.roster.members;
+        let Some(known) = self.roster.by_instance(heartbeat.instance_id.as_deref()).or(members.get(id)) else {
+            ensure!(
+                members.len() < max,
+                GroupMaxSizeReached,
+                "the group has the {max} members that group.max.size allows"
+            );
+            let mut fresh = A::Member::default();
+            fresh.profile_mut().rebalance_timeout_ms = DEFAULT_REBALANCE_TIMEOUT_MS;
+            return Ok(fresh);
+        };
+        let is_released = known.profile().id == *id || known.assignment().epoch == AWAY || known.is_classic();
+        ensure!(is_released, UnreleasedInstanceId, "another member still holds this instance id");
+        let mut member = known.clone();
+        member.assignment_mut().give_all_up(0);
+        Ok(member)
+    }
+
+    /// A static member that will be back keeps its target.
+    pub fn let_leave(&mut self, mut member: A::Member, heartbeat: &Heartbeat<UnitOf<A>>, change: &mut Change) {
+        let id = heartbeat.member_id.clone();
+        if heartbeat.member_epoch != AWAY || member.profile().instance_id.is_none() {
+            return self.evict(&[id], Departure::Left(""), change);
+        }
+        self.revocations.remove(&id);
+        member.assignment_mut().give_all_up(AWAY);
+        self.roster.members.insert(id, member);
+        change.must_be_stored = true;
+    }
+
+    /// `member` is what [`Self::identify`] gave, with all that is particular to its protocol brought up to date.
+    pub fn take_heartbeat(
+        &mut self,
+        mut member: A::Member,
+        heartbeat: &Heartbeat<UnitOf<A>>,
+        targets: Targets,
+        around: &Surroundings,
+        change: &mut Change,
+    ) {
+        let id = &heartbeat.member_id;
+        let profile = member.profile_mut();
+        let is_new = profile.id.is_empty();
+        profile.rebalance_timeout_ms = heartbeat.rebalance_timeout_ms.unwrap_or(profile.rebalance_timeout_ms);
+        profile.session_timeout_ms = around.timing.session_ms;
+        profile.rack = heartbeat.rack.clone().or(profile.rack.take());
+        let mut reason = String::from("a member's topics, or their partitions, changed");
+        if heartbeat.is_joining() {
+            self.remove(&profile.id, change);
+            profile.id.clone_from(id);
+            profile.instance_id.clone_from(&heartbeat.instance_id);
+            profile.client_id.clone_from(&heartbeat.client_id);
+            profile.host = around.host.into();
+            reason = profile.tell_join(change);
+        }
+        change.must_be_stored |= self.roster.members.insert(id.clone(), member.clone()) != Some(member);
+        self.roster.renew(id, change.now);
+        if is_new || targets == Targets::Outdated {
+            self.retarget(&reason, change);
+        }
+        self.reconcile(id, heartbeat.owned.as_ref(), change);
     }
 
     /// Those of the member's target that nobody else still holds.
-    pub(crate) fn free_for(&self, member: &Member) -> BTreeSet<PartitionKey> {
-        let mut free: BTreeSet<PartitionKey> = member.target.iter().copied().collect();
-        for other in self.stored.members.values().filter(|other| other.id != member.id) {
-            for held in other.assigned.iter().chain(&other.revoking) {
-                match self.stored.kind {
-                    GroupKind::Streams => streams::rule_out(&mut free, member, other, *held),
-                    _ => drop(free.remove(held)),
-                }
+    pub fn free_for(&self, member: &A::Member) -> BTreeSet<UnitOf<A>> {
+        let mut free = BTreeSet::from_iter(member.assignment().target.iter().copied());
+        for other in self.roster.members.values().filter(|other| other.profile().id != member.profile().id) {
+            for held in other.assignment().held() {
+                member.rule_out(other, held, &mut free);
             }
         }
         free
     }
 
     /// Moves one member a step towards its target.
-    pub(crate) fn reconcile(&mut self, id: &str, owned: Option<&BTreeSet<PartitionKey>>, now: Millis) {
-        let Some(mut member) = self.stored.members.get(id).cloned() else { return };
-        let was_revoking = !member.revoking.is_empty();
-        let holds_none = |revoking: &[PartitionKey]| owned.map(|owned| revoking.iter().all(|key| !owned.contains(key)));
+    pub fn reconcile(&mut self, id: &str, owned: Option<&BTreeSet<UnitOf<A>>>, change: &mut Change) {
+        let Some(before) = self.roster.members.get(id) else { return };
+        let holds_none = |units: &[UnitOf<A>]| owned.map(|owned| units.iter().all(|unit| !owned.contains(unit)));
         let was_empty_handed = self.empty_handed.remove(id);
-        if was_revoking && !holds_none(&member.revoking).unwrap_or(was_empty_handed) {
+        let was_revoking = &before.assignment().revoking;
+        if !was_revoking.is_empty() && !holds_none(was_revoking).unwrap_or(was_empty_handed) {
             return;
         }
-        let held_since = assignment_epochs::held_since(&member);
-        if self.stored.kind == GroupKind::Share {
-            member.assigned.clone_from(&member.target);
+        let mut member = before.clone();
+        let own = member.assignment_mut();
+        if !A::Member::IS_EXCLUSIVE {
+            own.assigned.clone_from(&own.target);
         }
-        let target: BTreeSet<PartitionKey> = member.target.iter().copied().collect();
-        (member.assigned, member.revoking) = member.assigned.iter().partition(|key| target.contains(key));
-        let is_first = member.epoch == 0;
-        if member.revoking.is_empty() {
+        let target = BTreeSet::from_iter(own.target.iter().copied());
+        (own.assigned, own.revoking) = own.assigned.iter().partition(|unit| target.contains(unit));
+        if own.revoking.is_empty() {
             self.revocations.remove(id);
-            if member.epoch != self.stored.epoch {
-                member.previous_epoch = member.epoch;
-                member.epoch = self.stored.epoch;
+            if own.epoch != self.roster.epoch {
+                own.previous_epoch = std::mem::replace(&mut own.epoch, self.roster.epoch);
             }
-            if member.assigned.len() < target.len() {
-                member.assigned = self.free_for(&member).into_iter().collect();
+            if own.assigned.len() < target.len() {
+                own.assigned = self.free_for(before).into_iter().collect();
             }
         } else {
-            self.revocations.insert(id.into(), now + member.rebalance_timeout_ms);
+            self.revocations.insert(id.into(), change.now + before.profile().rebalance_timeout_ms);
             // They go on only at its next heartbeat, since it may be taking them until it gets this answer.
-            if holds_none(&member.revoking) == Some(true) {
+            if holds_none(&own.revoking) == Some(true) {
                 self.empty_handed.insert(id.into());
             }
         }
-        if self.stored.kind == GroupKind::Consumer {
-            assignment_epochs::renew(&mut member, &held_since);
-        }
-        if let Some(streams) = member.streams.as_mut().filter(|_| was_revoking || is_first) {
-            streams.steady_since = member.epoch;
-        }
-        self.changed |= self.stored.members.insert(id.into(), member.clone()) != Some(member);
+        debug_assert!(own.assigned.iter().all(|unit| target.contains(unit)), "a member is given only its target");
+        member.on_reconciled(before);
+        change.must_be_stored |= member != *before;
+        self.roster.members.insert(id.into(), member);
     }
 
-    pub(crate) fn first_assignor(kind: GroupKind) -> &'static str {
-        match kind {
-            GroupKind::Consumer => "uniform",
-            GroupKind::Share => "simple",
-            GroupKind::Streams => "sticky",
-        }
+    pub fn is_settled(&self, member: &A::Member) -> bool {
+        let own = member.assignment();
+        own.epoch == self.roster.epoch && own.assigned.len() == own.target.len() && own.revoking.is_empty()
     }
 
-    pub(crate) fn beat(
-        &mut self,
-        beat: Beat,
-        around: &Surroundings,
-        limits: &Limits,
-        now: Millis,
-        effects: &mut Effects,
-    ) -> Result<()> {
-        let Beat { request, kind, rack, streams } = beat;
-        let owned = request.owned.as_ref().map(keys);
-        let id = request.member_id.clone();
-        let mut member = self.identify(&request, kind, owned.as_ref(), limits)?;
-        if request.member_epoch == AWAY && member.instance_id.is_some() {
-            self.revocations.remove(&id);
-            self.stored
-                .members
-                .insert(id, Member { epoch: AWAY, assigned: Vec::new(), revoking: Vec::new(), ..member });
-            self.changed = true;
-            return Ok(());
-        } else if request.member_epoch < 0 {
-            self.evict(&[id], Departure::Left(""), now, effects);
-            return Ok(());
-        }
-        member.topics = request.topics.map_or(member.topics, |topics| topics.names);
-        member.topic_regex = request.topic_regex.unwrap_or(member.topic_regex);
-        member.rebalance_timeout_ms = request.rebalance_timeout_ms.map_or(member.rebalance_timeout_ms, Millis::from);
-        let subscribed = (around.resolve)(&member.topics, &member.topic_regex)?;
-        let is_converted = kind == GroupKind::Consumer && self.take_over_assigning(around, limits, now, effects)?;
-        self.adopt_protocol(kind, true)?;
-
-        let process = |streams: &Option<StreamsMember>| streams.as_ref().map(|streams| streams.process_id.clone());
-        let mut stale = member.id.is_empty()
-            || is_converted
-            || member.subscribed != subscribed
-            || process(&member.streams) != process(&streams);
-        if request.member_epoch == 0 {
-            // One that takes a classic member's instance id goes on towards the same partitions.
-            let replaced = self.take(
-                &member.id,
-                effects,
-                error!(FencedInstanceId, "another member has taken over this instance id"),
-            );
-            member.target = replaced.map_or(member.target, |replaced| replaced.target);
-            let assignor = request
-                .assignor
-                .or(self.stored.members.is_empty().then(|| Self::first_assignor(kind).into()))
-                .unwrap_or(self.stored.protocol.clone());
-            stale |= std::mem::replace(&mut self.stored.protocol, assignor) != self.stored.protocol;
-            self.stored.protocol_type = kind.name().into();
-            member = Member {
-                id: id.clone(),
-                instance_id: request.instance_id,
-                client_id: request.client_id,
-                host: around.host.into(),
-                ..member
-            };
-        }
-        let rack = rack.or(member.rack);
-        member = Member { subscribed, session_timeout_ms: around.timing.session_ms, rack, streams, ..member };
-        let joining = (request.member_epoch == 0).then(|| self.tell_join(&member));
-        self.changed |= self.stored.members.insert(id.clone(), member.clone()) != Some(member);
-        self.renew(&id, now);
-        if stale {
-            self.retarget(joining.as_deref().unwrap_or("a member's topics, or their partitions, changed"));
-        }
-        self.reconcile(&id, owned.as_ref(), now);
-        Ok(())
+    /// The sender of a heartbeat that has been taken, unless it has left with that.
+    pub fn staying(&self, heartbeat: &Heartbeat<UnitOf<A>>) -> Option<&A::Member> {
+        self.roster.members.get(&heartbeat.member_id).filter(|_| !heartbeat.is_leaving())
     }
 
-    /// For a member that has sent a heartbeat in `asked_epoch`.
-    pub(crate) fn answer_beat(&self, member_id: String, asked_epoch: i32, timing: Timing) -> GroupHeartbeatResponse {
-        let Some(member) = self.stored.members.get(&member_id).filter(|_| asked_epoch >= 0) else {
-            return GroupHeartbeatResponse { member_id, member_epoch: asked_epoch, ..Default::default() };
+    /// Without what is assigned.
+    pub fn answer(&self, heartbeat: &Heartbeat<UnitOf<A>>, timing: Timing) -> GroupHeartbeatResponse {
+        let member_id = heartbeat.member_id.clone();
+        let Some(member) = self.staying(heartbeat) else {
+            return GroupHeartbeatResponse { member_id, member_epoch: heartbeat.member_epoch, ..Default::default() };
         };
         let settled = self.is_settled(member);
         let longest_ms = if settled { timing.session_ms / 2 } else { EAGER_HEARTBEAT_MS };
         GroupHeartbeatResponse {
             member_id,
-            member_epoch: member.epoch,
+            member_epoch: member.assignment().epoch,
             heartbeat_interval_ms: timing.heartbeat_ms.min(longest_ms) as u32,
             session_timeout_ms: timing.session_ms as u32,
-            assigned: crate::describe::named(member, &member.assigned),
+            assigned: Vec::new(),
             settled,
         }
-    }
-
-    pub(crate) fn is_settled(&self, member: &Member) -> bool {
-        member.epoch == self.stored.epoch && member.assigned.len() == member.target.len() && member.revoking.is_empty()
-    }
-}
-
-impl Coordinator {
-    pub fn heartbeat(
-        &mut self,
-        request: GroupHeartbeatRequest,
-        around: &Surroundings,
-        now: Now,
-    ) -> Result<GroupHeartbeatResponse> {
-        self.take_beat(Beat { request, kind: GroupKind::Consumer, rack: None, streams: None }, around, now)
-    }
-
-    pub(crate) fn take_beat(&mut self, beat: Beat, around: &Surroundings, now: Now) -> Result<GroupHeartbeatResponse> {
-        check_form(&beat.request)?;
-        let limits = self.limits;
-        let name = beat.request.group.clone();
-        let member_id = beat.request.member_id.clone();
-        let asked_epoch = beat.request.member_epoch;
-        self.change(&name, now, |group, effects| {
-            group.beat(beat, around, &limits, now.ms, effects)?;
-            Ok(group.answer_beat(member_id, asked_epoch, around.timing))
-        })
     }
 }

@@ -48,7 +48,7 @@ pub use config::{Access, NodeConfig};
 pub use directory::StartError;
 pub use fetch::{Naming, PartitionRef, SessionAnswer, SessionRequest, Terms, TopicRef, Wanted};
 pub use groups::{fresh_member_id, whole_name_pattern};
-pub use minikafka_groups::{Assignments, Join, Joined, Migration, Reply, Sender, streams};
+pub use minikafka_groups::{Assignments, Join, Joined, Migration, Profile, Reply, Sender, streams};
 pub use mirrors::{SourceBroker, Sources};
 pub use node::{Inspection, Node};
 pub use peers::{Conversation, Network, Reception};

@@ -122,12 +122,6 @@ impl api::GroupInfo {
     }
 }
 
-impl internal::Member {
-    pub fn is_classic(&self) -> bool {
-        !self.protocols.is_empty()
-    }
-}
-
 impl Ord for internal::PartitionKey {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         (self.topic_id, self.index).cmp(&(other.topic_id, other.index))

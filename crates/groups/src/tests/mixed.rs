@@ -115,16 +115,16 @@ impl Play {
                 client.owned.retain(|_| style == Style::Cooperative);
                 let owned = assignment(&client.owned);
                 let metadata = [&[0, 1, 0, 0, 0, 1, 0, 1, b't', 0, 0, 0, 0], &owned[2..]].concat().into();
-                let member = Member {
+                let profile = Profile {
                     id: if std::mem::replace(&mut client.is_known, true) { client.id.clone() } else { String::new() },
                     session_timeout_ms: 5000,
                     rebalance_timeout_ms: 5000,
-                    protocols: vec![Protocol { name: "range".into(), metadata }],
                     ..Default::default()
                 };
                 let fresh_id = client.id.clone();
                 let join = Join {
-                    member,
+                    profile,
+                    protocols: vec![Protocol { name: "range".into(), metadata }],
                     protocol_type: "consumer".into(),
                     fresh_id,
                     can_retry: false,

@@ -2,9 +2,10 @@ mod mixed;
 mod streams;
 
 use crate::*;
+use minikafka_types::Result;
 use minikafka_types::api::*;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::internal::{Member, Partition, Protocol, Subscribed};
+use minikafka_types::internal::{Partition, Protocol, Subscribed};
 use minikafka_types::{Code, TopicId};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -49,19 +50,14 @@ fn join(coordinator: &mut Coordinator, id: &str, known: bool, instance: Option<&
     let protocols = vec![Protocol { name: "range".into(), ..Default::default() }];
     let own = if known { id.into() } else { String::new() };
     let instance_id = instance.map(Into::into);
-    let member = Member {
-        id: own,
-        instance_id,
-        session_timeout_ms: 5000,
-        rebalance_timeout_ms: 9000,
-        protocols,
-        ..Default::default()
-    };
+    let profile =
+        Profile { id: own, instance_id, session_timeout_ms: 5000, rebalance_timeout_ms: 9000, ..Default::default() };
     coordinator.join(
         "g",
         Join {
             reason: String::new(),
-            member,
+            profile,
+            protocols,
             protocol_type: "consumer".into(),
             fresh_id: id.into(),
             can_retry: false,
@@ -399,7 +395,7 @@ fn a_large_group_is_stored_once_for_many_changes() {
     }
     assert!(coordinator.has_postponed());
     coordinator.store_postponed();
-    assert_eq!(coordinator.effects.records.len(), STORED_AT_ONCE_MEMBERS + 1);
+    assert_eq!(coordinator.effects.records.len(), crate::coordinator::STORED_AT_ONCE_MEMBERS + 1);
     let successor = reloaded(&mut coordinator, &mut Vec::new(), 0);
-    assert!(successor.groups["g"].stored == coordinator.groups["g"].stored);
+    assert!(successor.groups["g"].stored() == coordinator.groups["g"].stored());
 }

@@ -161,3 +161,31 @@ fn a_lost_task_goes_to_the_process_that_stood_by_for_it() {
         assert!(Thread::all(&now.tasks.active).iter().all(|task| task.0 == "0" || had.contains(task)));
     }
 }
+
+#[test]
+fn c9_tasks_are_stored_as_the_last_release_reads_them_until_the_level_is_raised() {
+    use minikafka_types::internal::{PartitionKey, StoredGroup};
+    use minikafka_types::{Typed, format::FormatLevel};
+    let last_stored = |log: &[Record]| StoredGroup::decode(log.last().unwrap().value.clone().unwrap()).unwrap();
+    let tasks = |coordinator: &Coordinator| {
+        Vec::from_iter(coordinator.streams_group("g").unwrap().members.into_iter().map(|member| member.assigned))
+    };
+    let mut log = Vec::new();
+    let mut coordinator = Coordinator::default();
+    coordinator.set_format_level(FormatLevel::MIRRORS);
+    let mut threads = Vec::from_iter([0, 2].map(|id| Thread { id, ..Thread::default() }));
+    settle(&mut coordinator, &mut threads);
+    let expected = Vec::from_iter(threads.iter().map(|thread| thread.tasks.clone()));
+
+    coordinator = reloaded(&mut coordinator, &mut log, 0);
+    let standby = PartitionKey { topic_id: TopicId((1 << 32) + 1), index: threads[0].tasks.standby["1"][0] };
+    assert!(last_stored(&log).members["0"].assigned.contains(&standby));
+    assert_eq!(tasks(&coordinator), expected);
+
+    coordinator.set_format_level(FormatLevel::WHOLE_MIRRORS);
+    coordinator = reloaded(&mut coordinator, &mut log, 0);
+    assert!(last_stored(&log).members.values().all(|member| member.assigned.is_empty() && member.target.is_empty()));
+    assert_eq!(tasks(&coordinator), expected);
+    coordinator.set_format_level(FormatLevel::WHOLE_MIRRORS);
+    assert!(coordinator.effects.records.is_empty(), "it is stored anew only once");
+}

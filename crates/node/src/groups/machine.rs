@@ -56,6 +56,7 @@ impl Machine for Coordinator {
     }
 
     fn clean_up(&mut self, image: &Image, now: Now) {
+        self.set_format_level(image.format_level);
         Coordinator::clean_up(self, |id| image.topics.contains_key(&id), now);
     }
 }

@@ -8,7 +8,7 @@ use minikafka_groups::streams::{self, Answer, Condition, ConfiguredTopology, Gro
 use minikafka_metadata::group_config::STREAMS_STANDBYS;
 use minikafka_metadata::{Image, check_topic_name};
 use minikafka_types::api::*;
-use minikafka_types::internal::{StoredGroup, StreamsTopic, Topology};
+use minikafka_types::internal::{StreamsTopic, Topology};
 use minikafka_types::{Code, Result, ensure, error};
 
 /// The heartbeat waits for this, and the next one tries again.
@@ -53,6 +53,7 @@ impl Groups {
         let beat = shard.run(|groups, now| {
             let image = self.context.image();
             let standbys = self.context.config.of_group(&image, &group).number(&STREAMS_STANDBYS) as u32;
+            groups.set_format_level(image.format_level);
             let ground = Ground { sizes: &|topic| size(&image, topic), standbys };
             self.around(caller, &group, GroupKind::Streams, |around| {
                 groups.streams_heartbeat(heartbeat, around, &ground, now)
@@ -76,14 +77,13 @@ impl Groups {
         &self,
         caller: &Caller,
         name: &str,
-    ) -> Result<(StoredGroup, Option<ConfiguredTopology>)> {
+    ) -> Result<(streams::Description, Option<ConfiguredTopology>)> {
         self.find_coordinator(caller, name).await?;
         let index = partition_of::<Coordinator>(name);
         let group = self.coordinators()?.read(index, Reading::Description, |groups| groups.streams_group(name)).await?;
-        let topology = group.streams.as_ref().map(|application| &application.topology);
-        topology.map_or(Ok(()), |topology| self.permit_topology(caller, topology))?;
+        self.permit_topology(caller, &group.topology)?;
         let image = self.context.image();
-        let layout = topology.and_then(|topology| streams::lay_out(topology, &|topic| size(&image, topic)).ok());
+        let layout = streams::lay_out(&group.topology, &|topic| size(&image, topic)).ok();
         Ok((group, layout))
     }
 }

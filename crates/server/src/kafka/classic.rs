@@ -4,30 +4,30 @@ use super::{Exchange, wire::*};
 use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{join_group_response::JoinGroupResponseMember, leave_group_response::MemberResponse, *};
+use minikafka_node::Profile;
 use minikafka_node::{Assignments, Join, Reply, Sender, fresh_member_id};
-use minikafka_types::internal::{Member, Protocol};
+use minikafka_types::internal::Protocol;
 use minikafka_types::{Code, api::Resource};
 
 pub async fn join_group(exchange: Exchange, request: JoinGroupRequest) -> JoinGroupResponse {
     let rebalance_ms =
         if request.rebalance_timeout_ms < 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
-    let member = Member {
+    let profile = Profile {
         id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         client_id: exchange.client_id.to_string(),
         host: exchange.caller.host.clone(),
         session_timeout_ms: request.session_timeout_ms.max(0) as u64,
         rebalance_timeout_ms: rebalance_ms.max(0) as u64,
-        protocols: request
-            .protocols
-            .iter()
-            .map(|offer| Protocol { name: offer.name.to_string(), metadata: Bytes::copy_from_slice(&offer.metadata) })
-            .collect(),
-        ..Member::default()
+        rack: None,
     };
-    let fresh_id = fresh_member_id(member.instance_id.as_ref().unwrap_or(&member.client_id));
+    let protocols = request.protocols.iter();
+    let protocols = protocols
+        .map(|offer| Protocol { name: offer.name.to_string(), metadata: Bytes::copy_from_slice(&offer.metadata) });
+    let fresh_id = fresh_member_id(profile.instance_id.as_ref().unwrap_or(&profile.client_id));
     let join = Join {
-        member,
+        profile,
+        protocols: protocols.collect(),
         protocol_type: request.protocol_type.to_string(),
         fresh_id,
         can_retry: exchange.version >= 4,

@@ -218,25 +218,26 @@ fn describe_topology(topology: &Topology, layout: Option<&ConfiguredTopology>) -
     DescribedTopology { epoch: topology.epoch, subtopologies: Some(parts.collect()) }
 }
 
-fn describe_member(topology: &Topology, member: Member) -> DescribedMember {
-    let assignment = |keys: &[PartitionKey]| {
-        let Tasks { active, standby } = Tasks::of(topology, keys);
-        Assignment { active_tasks: task_ids(active), standby_tasks: task_ids(standby), warmup_tasks: Vec::new() }
+fn describe_member(member: rules::MemberDescription) -> DescribedMember {
+    let assignment = |Tasks { active, standby }| Assignment {
+        active_tasks: task_ids(active),
+        standby_tasks: task_ids(standby),
+        warmup_tasks: Vec::new(),
     };
-    let streams = member.streams.unwrap_or_default();
+    let rules::MemberDescription { profile, process, epoch, assigned, target } = member;
     DescribedMember {
-        member_id: text(member.id),
-        member_epoch: member.epoch,
-        instance_id: member.instance_id.map(text),
-        rack_id: member.rack.map(text),
-        client_id: text(member.client_id),
-        client_host: text(format!("/{}", member.host)),
-        topology_epoch: streams.topology_epoch,
-        process_id: text(streams.process_id),
-        user_endpoint: streams.endpoint.map(user_endpoint),
-        client_tags: pairs_of(&streams.tags),
-        assignment: assignment(&member.assigned),
-        target_assignment: assignment(&member.target),
+        member_id: text(profile.id),
+        member_epoch: epoch,
+        instance_id: profile.instance_id.map(text),
+        rack_id: profile.rack.map(text),
+        client_id: text(profile.client_id),
+        client_host: text(format!("/{}", profile.host)),
+        topology_epoch: process.topology_epoch,
+        process_id: text(process.id),
+        user_endpoint: process.endpoint.map(user_endpoint),
+        client_tags: pairs_of(&process.tags),
+        assignment: assignment(assigned),
+        target_assignment: assignment(target),
         ..Default::default()
     }
 }
@@ -244,18 +245,18 @@ fn describe_member(topology: &Topology, member: Member) -> DescribedMember {
 async fn describe_one(exchange: &Exchange, id: &str, request: &StreamsGroupDescribeRequest) -> Result<DescribedGroup> {
     let info = exchange.describe_group_of_type(id, GroupKind::Streams.name()).await?;
     let (group, layout) = exchange.node.groups.describe_streams_group(&exchange.caller, id).await?;
-    let topology = group.streams.unwrap_or_default().topology;
+    let topology = group.topology;
     exchange.keep(4 * prost::Message::encoded_len(&topology));
     let is_asked = request.include_authorized_operations;
     Ok(DescribedGroup {
         group_state: text(info.state),
         group_epoch: group.epoch,
         assignment_epoch: group.epoch,
-        members: group.members.into_values().map(|member| describe_member(&topology, member)).collect(),
+        members: group.members.into_iter().map(describe_member).collect(),
         topology: Some(describe_topology(&topology, layout.as_ref())),
         authorized_operations: if is_asked { exchange.operations(Resource::Group, id) } else { NOT_ASKED },
         topology_description_status: if request.include_topology_description { DESCRIPTION_NOT_STORED } else { 0 },
-        assignor_name: Some(text(group.protocol)),
+        assignor_name: Some(text(info.assignor)),
         ..Default::default()
     })
 }

@@ -1,10 +1,12 @@
 //! A share group's progress, from a mirror's source.
 
-use super::{Naming, Queue};
-use crate::offsets::{Lookup, trails};
-use crate::{Coordinator, Now};
+use super::Coordinator;
+use super::offsets::trails;
+use crate::share::{Naming, Queue};
+use crate::surroundings::Lookup;
 use minikafka_types::Result;
-use minikafka_types::api::{GroupKind, GroupOffset};
+use minikafka_types::api::GroupOffset;
+use minikafka_types::coordinator::Now;
 
 impl Coordinator {
     /// A queue from which a member has taken records here wins, and is an error if it lies behind.
@@ -16,8 +18,7 @@ impl Coordinator {
         naming: Naming,
         now: Now,
     ) -> Result<()> {
-        self.change(name, now, |group, _| {
-            group.check_can_be(GroupKind::Share)?;
+        self.change_queues(name, now, |group| {
             let mut outcome = Ok(());
             for GroupOffset { topic, partition, offset, .. } in starts {
                 let state = lookup(topic, *partition)?;
@@ -29,12 +30,12 @@ impl Coordinator {
                         queue.is_followed = true;
                         let partitions = naming(state.key())?.partitions;
                         queue.first_partitions = group.queues.first_partitions(state.topic_id).or(Some(partitions));
-                        group.become_share_group()?;
+
                         group.queues.insert(state.key(), queue);
                     }
                 }
             }
             outcome
-        })
+        })?
     }
 }

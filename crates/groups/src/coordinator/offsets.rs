@@ -1,18 +1,18 @@
 //! Committed offsets, and the end of groups.
 
+use super::Coordinator;
+use crate::group::Membership;
 use crate::pending::Place;
-use crate::{Coordinator, Now};
+use crate::roster::Sender;
+use crate::surroundings::Lookup;
 use minikafka_types::Typed;
 use minikafka_types::api::{CommitOffsetsRequest, GroupKind, GroupOffset, MemberInfo, TopicPartition};
-use minikafka_types::internal::{Partition, PartitionKey, Phase, StoredOffset};
+use minikafka_types::coordinator::Now;
+use minikafka_types::internal::{PartitionKey, StoredOffset};
 use minikafka_types::losses::rewound;
 use minikafka_types::{LeaderEpoch, Offset, Result, TopicId, ensure, error};
-use std::sync::Arc;
 
 const MAX_METADATA_BYTES: usize = 4096;
-
-/// Gives a topic's partition, if it exists and the caller may use it.
-pub type Lookup<'a> = &'a dyn Fn(&str, i32) -> Result<Arc<Partition>>;
 
 pub(crate) fn checked_offset(
     group: &str,
@@ -46,8 +46,12 @@ pub(crate) fn check_all<T>(checked: &[Result<T>], all_or_none: bool) -> Result<(
     refusal.map_or(Ok(()), |refusal| Err(refusal.clone()))
 }
 
-pub(crate) fn keys_of(checked: &[Result<(Place, StoredOffset)>]) -> impl Iterator<Item = PartitionKey> {
-    checked.iter().flatten().map(|(place, stored)| PartitionKey { topic_id: stored.topic_id, index: place.partition })
+pub(crate) fn keys_of(checked: &[Result<(Place, StoredOffset)>]) -> Vec<PartitionKey> {
+    checked
+        .iter()
+        .flatten()
+        .map(|(place, stored)| PartitionKey { topic_id: stored.topic_id, index: place.partition })
+        .collect()
 }
 
 fn reads(members: &[MemberInfo], topic: &String) -> bool {
@@ -66,7 +70,7 @@ pub(crate) fn trails(topic: &str, partition: i32) -> minikafka_types::Error {
 impl Coordinator {
     pub(crate) fn store_offset(&mut self, place: Place, stored: StoredOffset) {
         let Place { group, topic, partition } = place;
-        self.effects.store(&group, (&topic, partition), Some(stored.clone().encode()));
+        self.effects.store_offset(&group, &topic, partition, Some(stored.clone().encode()));
         self.groups.entry(group).or_default().offsets.insert((topic, partition), stored);
     }
 
@@ -74,21 +78,20 @@ impl Coordinator {
         let CommitOffsetsRequest { group: name, member_id, member_epoch, instance_id, offsets, all_or_none } = request;
         let checked: Vec<_> = offsets.into_iter().map(|given| checked_offset(&name, given, lookup, now)).collect();
         check_all(&checked, all_or_none)?;
-        self.change(&name, now, |group, _| {
+        self.change(&name, now, |group, change| {
             group.check_has_offsets()?;
             // A consumer that assigns partitions to itself may still send an id.
-            if member_id.is_empty() || (member_epoch < 0 && group.stored.members.is_empty()) {
-                ensure!(
-                    group.stored.members.is_empty(),
-                    UnknownMemberId,
-                    "group {name:?} has members; stop them first"
-                );
+            if member_id.is_empty() || (member_epoch < 0 && !group.has_members()) {
+                ensure!(!group.has_members(), UnknownMemberId, "group {name:?} has members; stop them first");
             } else {
-                group.check_commit(&member_id, instance_id.as_deref(), member_epoch, keys_of(&checked))?;
-                ensure!(group.stored.phase != Phase::Syncing, RebalanceInProgress, "the group is rebalancing");
+                let sender = Sender { member: &member_id, instance: instance_id.as_deref(), generation: member_epoch };
+                group.check_commit(&sender, &keys_of(&checked))?;
+                if let Membership::Classic(classic) = &group.membership {
+                    classic.check_is_not_syncing()?;
+                }
             }
             if checked.iter().any(Result::is_ok) {
-                group.record_if_new();
+                group.record_if_new(change);
             }
             Ok(())
         })?;
@@ -120,8 +123,8 @@ impl Coordinator {
             }
         }
         if !news.is_empty() {
-            self.change(name, now, |group, _| {
-                group.record_if_new();
+            self.change(name, now, |group, change| {
+                group.record_if_new(change);
                 Ok(())
             })?;
         }
@@ -129,11 +132,6 @@ impl Coordinator {
             self.store_offset(place, stored);
         }
         trailing.map_or(Ok(()), |place| Err(trails(&place.topic, place.partition)))
-    }
-
-    pub fn check_member(&self, name: &str, member: &str, epoch: i32) -> Result<()> {
-        let group = self.groups.get(name).filter(|group| group.stored.server_assigns);
-        group.map_or(Ok(()), |group| group.check_current(member, None, epoch))
     }
 
     /// Those of a deleted topic do not apply to a new one of the same name.
@@ -163,42 +161,46 @@ impl Coordinator {
         now: Now,
     ) -> Result<Vec<Result<()>>> {
         let members = self.describe(name, lookup)?.members;
-        let outcomes: Vec<_> = self.change(name, now, |group, effects| {
-            let delete = |TopicPartition { topic, partition, .. }: &TopicPartition| {
-                let topic_id = lookup(topic, *partition)?.topic_id;
-                ensure!(!reads(&members, topic), GroupSubscribedToTopic, "group {name:?} is reading {topic}");
-                group.queues.remove(PartitionKey { topic_id, index: *partition });
-                group
-                    .offsets
-                    .remove(&(topic.clone(), *partition))
-                    .inspect(|_| effects.store(name, (topic, *partition), None));
-                Ok(())
-            };
-            Ok(partitions.iter().map(delete).collect())
+        let check = |TopicPartition { topic, partition, .. }: &TopicPartition| {
+            let key = lookup(topic, *partition)?.key();
+            ensure!(!reads(&members, topic), GroupSubscribedToTopic, "group {name:?} is reading {topic}");
+            Ok(key)
+        };
+        let checked = Vec::from_iter(partitions.iter().map(check));
+        self.change(name, now, |group, _| {
+            if let Some(queues) = group.queues_mut() {
+                checked.iter().flatten().for_each(|key| queues.remove(*key));
+            }
+            Ok(())
         })?;
-        for (deleted, _) in partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()) {
-            let place = Place { group: name.into(), topic: deleted.topic.clone(), partition: deleted.partition };
+        for (TopicPartition { topic, partition, .. }, _) in
+            partitions.iter().zip(&checked).filter(|(_, key)| key.is_ok())
+        {
+            let known = self.groups.get_mut(name).and_then(|group| group.offsets.remove(&(topic.clone(), *partition)));
+            if known.is_some() {
+                self.effects.store_offset(name, topic, *partition, None);
+            }
+            let place = Place { group: name.into(), topic: topic.clone(), partition: *partition };
             self.pending.supersede(&place, u64::MAX, &mut self.effects);
         }
-        Ok(outcomes)
+        self.forget_if_blank(name);
+        Ok(checked.into_iter().map(|key| key.map(drop)).collect())
     }
 
     pub fn delete(&mut self, name: &str) -> Result<()> {
-        ensure!(
-            self.existing(name)?.stored.members.is_empty(),
-            NonEmptyGroup,
-            "group {name:?} has members; stop them first"
-        );
+        ensure!(!self.existing(name)?.has_members(), NonEmptyGroup, "group {name:?} has members; stop them first");
         let mut group = self.groups.remove(name).unwrap_or_default();
-        group.queues.keep_topics(|_| false);
-        group.queues.store_changes(name, Now::default(), &mut self.effects);
+        if let Some(queues) = group.queues_mut() {
+            queues.keep_topics(|_| false);
+            queues.store_changes(name, Now::default(), &mut self.effects);
+        }
         for (topic, partition) in group.offsets.into_keys() {
-            self.effects.store(name, (&topic, partition), None);
+            self.effects.store_offset(name, &topic, partition, None);
         }
         for place in self.pending.places_of(name).cloned().collect::<Vec<_>>() {
             self.pending.supersede(&place, u64::MAX, &mut self.effects);
         }
-        self.effects.store(name, ("", 0), None);
+        self.effects.store_group(name, None);
         Ok(())
     }
 
@@ -207,14 +209,15 @@ impl Coordinator {
         let mut dead = Vec::new();
         for (name, group) in &mut self.groups {
             for ((topic, partition), _) in group.offsets.extract_if(.., |_, stored| !topic_exists(stored.topic_id)) {
-                self.effects.store(name, (&topic, partition), None);
+                self.effects.store_offset(name, &topic, partition, None);
             }
-            group.queues.keep_topics(&topic_exists);
-            group.queues.store_changes(name, now, &mut self.effects);
-            let last_used =
-                group.offsets.values().map(|stored| stored.committed_at).fold(group.stored.emptied_at, i64::max);
-            if group.sessions.is_empty()
-                && group.stored.kind != GroupKind::Share
+            if let Some(queues) = group.queues_mut() {
+                queues.keep_topics(&topic_exists);
+                queues.store_changes(name, now, &mut self.effects);
+            }
+            let last_used = group.offsets.values().map(|stored| stored.committed_at).fold(group.emptied_at, i64::max);
+            if group.roster().sessions().is_empty()
+                && group.kind() != GroupKind::Share
                 && self.pending.places_of(name).next().is_none()
                 && now.wall_ms.saturating_sub(last_used) >= self.limits.offset_retention_ms as i64
             {
