@@ -8,6 +8,7 @@ mod net;
 mod random_run;
 mod source;
 mod standby_run;
+mod streams_app;
 mod world;
 
 pub use mirrored_run::{create_mirror, mirrored_run, promote};
@@ -15,6 +16,7 @@ pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
 pub use standby_run::standby_run;
 pub use world::World;
+pub use streams_app::StreamsApp;
 
 use crate::Shape;
 use minikafka_runtime::Host;

@@ -1,6 +1,6 @@
 //! One seed's worth of random faults under load.
 
-use super::{CLIENT, Trace, World, simulate};
+use super::{CLIENT, StreamsApp, Trace, World, simulate};
 use crate::Shape;
 use crate::bank::Bank;
 use crate::history::History;
@@ -55,7 +55,8 @@ async fn run(world: Arc<World>) {
     let load = Workload::start(&clients, durability, 60).await;
     let bank = Bank::start(&clients, durability, 200).await;
     let jobs = Jobs::start(&clients, durability, 100).await;
-    if grows {
+    let application = StreamsApp::start(&world, &clients[0]).await;
+if grows {
         for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
             world.start(id);
         }
@@ -72,14 +73,14 @@ async fn run(world: Arc<World>) {
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
     world.settle().await;
-    let (history, books, jobs) =
-        tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]), jobs.finish(&clients[0]));
+    let (history, books, jobs, tasks) =
+        tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]), jobs.finish(&clients[0]), application.finish());
     await_no_problems(&clients[0]).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);
     books.hash(&mut digest);
     world.note(format!(
-        "{} writes were acknowledged; {books}; {jobs}; history {:x}",
+        "{} writes were acknowledged; {books}; {jobs}; {tasks}; history {:x}",
         history.acknowledged(),
         digest.finish()
     ));

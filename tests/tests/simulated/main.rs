@@ -12,6 +12,7 @@ mod quotas;
 mod racks;
 mod replication;
 mod shares;
+mod streams;
 mod transactions;
 
 use minikafka_client::api::*;
