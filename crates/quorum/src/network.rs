@@ -4,6 +4,7 @@ use crate::codec::*;
 use crate::{Quorum, Types, codec::Snapshot};
 use minikafka_types::internal::{raft_request::Call, *};
 use minikafka_types::{Result, ensure, error};
+use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption, RaftNetworkFactory, v2::RaftNetworkV2};
 use openraft::raft::*;
@@ -54,7 +55,7 @@ impl Link {
         let ballot = RaftBallot {
             last: request.last_log_id.as_ref().map(put_id),
             pre_vote,
-            transfer: request.leadership_transfer,
+            transfer: request.leadership_transfer_from.is_some(),
         };
         let answer = self.call(&request.vote, Call::Ballot(ballot), &option).await?;
         Ok(VoteResponse::new(get_vote(answer.vote.unwrap_or_default()), answer.last.map(get_id), answer.accepted))
@@ -68,18 +69,21 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         option: RPCOption,
-    ) -> Answer<AppendEntriesResponse<Types>> {
+    ) -> Answer<AppendResult<Types>> {
         let append = RaftAppend {
             previous: request.prev_log_id.as_ref().map(put_id),
             entries: request.entries.iter().map(put_entry).collect(),
             committed: request.leader_commit.as_ref().map(put_id),
         };
-        Ok(match self.call(&request.vote, Call::Append(append), &option).await? {
-            RaftResponse { vote: Some(vote), .. } => AppendEntriesResponse::HigherVote(get_vote(vote)),
-            RaftResponse { partial: true, last, .. } => AppendEntriesResponse::PartialSuccess(last.map(get_id)),
-            RaftResponse { accepted: true, .. } => AppendEntriesResponse::Success,
-            _ => AppendEntriesResponse::Conflict,
-        })
+        let answer = self.call(&request.vote, Call::Append(append), &option).await?;
+        match (answer.vote, request.prev_log_id) {
+            (Some(vote), _) => Ok(Err(AppendError::HigherVote(get_vote(vote)))),
+            (None, previous) if answer.accepted => Ok(Ok(request.entries.last().map(|last| last.log_id).or(previous))),
+            (None, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+            (None, None) => {
+                Err(Unreachable::new(&error!(InvalidRequest, "a voter refused a log's first entries")).into())
+            }
+        }
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, option: RPCOption) -> Answer<VoteResponse<Types>> {
@@ -145,17 +149,17 @@ impl Quorum {
                     leader_commit,
                 };
                 match self.raft.append_entries(append).await.map_err(|cause| stopped(&cause))? {
-                    AppendEntriesResponse::Success => response.accepted = true,
-                    AppendEntriesResponse::PartialSuccess(last) => {
-                        response.partial = true;
-                        response.last = last.as_ref().map(put_id);
-                    }
-                    AppendEntriesResponse::HigherVote(vote) => response.vote = Some(put_vote(&vote)),
-                    AppendEntriesResponse::Conflict => {}
+                    Ok(_) => response.accepted = true,
+                    Err(AppendError::HigherVote(vote)) => response.vote = Some(put_vote(&vote)),
+                    Err(AppendError::Conflict { .. }) => {}
                 }
             }
             Call::Ballot(RaftBallot { last, pre_vote, transfer }) => {
-                let ballot = VoteRequest { vote, last_log_id: last.map(get_id), leadership_transfer: transfer };
+                // A term has one leader, and only that of the term before can have handed over to this candidate.
+                let followed = self.raft.metrics().borrow_watched().vote;
+                let has_handed_over = transfer && followed.leader_id.term.checked_add(1) == Some(vote.leader_id.term);
+                let leadership_transfer_from = has_handed_over.then_some(followed);
+                let ballot = VoteRequest { vote, last_log_id: last.map(get_id), leadership_transfer_from };
                 let answer = if pre_vote { self.raft.pre_vote(ballot).await } else { self.raft.vote(ballot).await };
                 let answer = answer.map_err(|cause| stopped(&cause))?;
                 response.accepted = answer.vote_granted;

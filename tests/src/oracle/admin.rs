@@ -6,7 +6,6 @@ use super::settings::{alter, describe};
 use kafka_protocol::messages::alter_client_quotas_request::EntityData;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::*;
-use minikafka_server::kafka::messages::UnregisterControllerRequest;
 
 const BROKER_LOGGER: i8 = 8;
 
@@ -98,7 +97,9 @@ pub fn ask(script: &mut Script) {
     script.case("an unknown logger", |_, _| describe(BROKER_LOGGER, "1", &["colour"]));
     script.case("an unknown broker", |_, _| message!(UnregisterBrokerRequest { broker_id: 7.into() }));
     for controller_id in [1, 7] {
-        script.case(&format!("controller {controller_id}"), |_, _| UnregisterControllerRequest { controller_id });
+        script.case(&format!("controller {controller_id}"), |_, _| {
+            message!(UnregisterControllerRequest { controller_id: controller_id })
+        });
     }
     script
         .case("another cluster", |_, _| message!(AddRaftVoterRequest { cluster_id: Some(text("other")), voter_id: 7 }));

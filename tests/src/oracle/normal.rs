@@ -1,8 +1,8 @@
 //! Takes out of an answer what differs between any two runs, and the fields that differ by choice.
 
 use super::value::Value;
-use kafka_protocol::messages::FetchResponse;
-use minikafka_server::kafka::{Api, messages::share::ShareFetchResponse};
+use kafka_protocol::messages::{FetchResponse, ShareFetchResponse};
+use minikafka_server::kafka::Api;
 use minikafka_types::{batch, transaction::Marker};
 use std::any::Any;
 
@@ -71,10 +71,10 @@ pub fn text(api: Api, mut response: impl std::fmt::Debug + 'static) -> String {
     }
     if let Some(shared) = (&mut response as &mut dyn Any).downcast_mut::<ShareFetchResponse>() {
         for data in shared.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-            data.records = String::from_iter(
-                batch::headers(&data.records).map(|one| format!("{}+{};", one.base_offset, one.count)),
-            )
-            .into();
+            let Some(records) = &mut data.records else { continue };
+            *records =
+                String::from_iter(batch::headers(records).map(|one| format!("{}+{};", one.base_offset, one.count)))
+                    .into();
         }
     }
     let mut answer = Value::of(&response);

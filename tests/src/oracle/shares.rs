@@ -4,7 +4,7 @@ use super::make::*;
 use super::script::{Script, commit, join, wait_until};
 use super::settings::alter;
 use kafka_protocol::messages::{AlterShareGroupOffsetsRequest, GroupId, ShareGroupHeartbeatRequest};
-use minikafka_server::kafka::messages::share::*;
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
 
 const GROUP: i8 = 32;
 const ACCEPT: i8 = 1;
@@ -50,28 +50,29 @@ fn joined(script: &mut Script) -> (GroupId, i32) {
     (group, epoch)
 }
 
-fn asked(script: &Script, batches: &[(i64, i64, &[i8])]) -> Vec<AskedTopic> {
-    let batch = |&(first_offset, last_offset, kinds): &(i64, i64, &[i8])| AcknowledgementBatch {
-        first_offset,
-        last_offset,
-        acknowledge_types: kinds.into(),
-    };
-    let partition = AskedPartition { partition_index: 0, acknowledgement_batches: batches.iter().map(batch).collect() };
-    vec![AskedTopic { topic_id: script.filled.id, partitions: vec![partition] }]
+/// The two calls each have types of their own, with the same fields.
+macro_rules! asked {
+    ($script:ident, $batches:ident, $module:ident) => {{
+        let batch = |&(first, last, kinds): &(i64, i64, &[i8])| {
+            let batch = kafka_protocol::messages::$module::AcknowledgementBatch::default();
+            batch.with_first_offset(first).with_last_offset(last).with_acknowledge_types(kinds.into())
+        };
+        let batches = Vec::from_iter($batches.iter().map(batch));
+        list![{ topic_id: $script.filled.id, partitions: list![{ acknowledgement_batches: batches.clone() }] }]
+    }};
 }
 
 pub fn fetch(script: &Script, group: &GroupId, epoch: i32, batches: &[(i64, i64, &[i8])]) -> ShareFetchRequest {
-    ShareFetchRequest {
-        group_id: Some(group.0.clone()),
+    message!(ShareFetchRequest {
+        group_id: Some(group.clone()),
         member_id: Some(text("AAAAAAAAAAAAAAAAAAAAAg")),
         share_session_epoch: epoch,
         max_wait_ms: 3000,
         min_bytes: 1,
         max_records: 3,
         batch_size: 3,
-        topics: asked(script, batches),
-        ..Default::default()
-    }
+        topics: asked!(script, batches, share_fetch_request)
+    })
 }
 
 /// A member holds offsets 3 to 5, and its session is in epoch 1.
@@ -100,13 +101,19 @@ const VERDICTS: [(&str, Verdicts); 9] = [
 ];
 
 fn acknowledge(script: &Script, group: &GroupId, epoch: i32, verdicts: Verdicts) -> ShareAcknowledgeRequest {
-    let ShareFetchRequest { group_id, member_id, topics, .. } = fetch(script, group, epoch, verdicts);
-    ShareAcknowledgeRequest { group_id, member_id, share_session_epoch: epoch, topics, ..Default::default() }
+    let ShareFetchRequest { group_id, member_id, .. } = fetch(script, group, epoch, verdicts);
+    message!(ShareAcknowledgeRequest {
+        group_id: group_id,
+        member_id: member_id,
+        share_session_epoch: epoch,
+        topics: asked!(script, verdicts, share_acknowledge_request)
+    })
 }
 
 fn offsets(group: &GroupId, topic: Option<&str>) -> DescribeShareGroupOffsetsRequest {
-    let topics = topic.map(|topic| vec![OffsetsOfTopic { topic_name: text(topic), partitions: vec![0, 1] }]);
-    DescribeShareGroupOffsetsRequest { groups: vec![OffsetsOfGroup { group_id: group.0.clone(), topics }] }
+    use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestTopic as Topic;
+    let topics = topic.map(|topic| vec![Topic::default().with_topic_name(name(topic)).with_partitions(vec![0, 1])]);
+    message!(DescribeShareGroupOffsetsRequest { groups: list![{ group_id: group.clone(), topics: topics.clone() }] })
 }
 
 fn records(script: &mut Script) {

@@ -275,7 +275,11 @@ fn offsets(script: &mut Script, topic: &Topic) {
         script.case(case, |script, version| {
             let Member { group, id, generation } = join(script);
             let request = with_group(script, &group).offsets(&group);
-            if version < 3 { request } else { request.with_member_id(id).with_generation_id(generation) }
+            if version < 3 {
+                request
+            } else {
+                request.with_member_id(id).with_generation_id_or_member_epoch(generation)
+            }
         });
     }
     script.case("an unknown topic", |script, _| {

@@ -3,7 +3,7 @@
 use super::make::*;
 use super::script::{Script, Topic, join, wait_until};
 use super::{groups, logs, shares, topics};
-use minikafka_server::kafka::messages::share::ShareFetchRequest;
+use kafka_protocol::messages::ShareFetchRequest;
 use minikafka_types::compression::Compression;
 
 const PATIENCE_MS: i32 = 50_000;
@@ -47,7 +47,7 @@ fn share_fetches(script: &mut Script) {
     let prepare = |script: &mut Script| {
         let (group, topic) = (shares::positioned(script), script.topic(&[]));
         assert_eq!(script.admin.call(0, &shares::reset(&group, &topic.name, 0, 0)).error_code, 0);
-        let mut request = ShareFetchRequest { max_wait_ms: 10_000, ..shares::fetch(script, &group, 0, &[]) };
+        let mut request = shares::fetch(script, &group, 0, &[]).with_max_wait_ms(10_000);
         request.topics[0].topic_id = topic.id;
         (request, topic)
     };

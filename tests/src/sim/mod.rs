@@ -15,8 +15,8 @@ pub use mirrored_run::{create_mirror, mirrored_run, promote};
 pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
 pub use standby_run::standby_run;
-pub use world::World;
 pub use streams_app::StreamsApp;
+pub use world::World;
 
 use crate::Shape;
 use minikafka_runtime::Host;

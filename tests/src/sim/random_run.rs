@@ -56,7 +56,7 @@ async fn run(world: Arc<World>) {
     let bank = Bank::start(&clients, durability, 200).await;
     let jobs = Jobs::start(&clients, durability, 100).await;
     let application = StreamsApp::start(&world, &clients[0]).await;
-if grows {
+    if grows {
         for id in [4, 14].into_iter().filter(|id| *id < 10 || world.shape == Shape::Split) {
             world.start(id);
         }
@@ -73,8 +73,12 @@ if grows {
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
     world.settle().await;
-    let (history, books, jobs, tasks) =
-        tokio::join!(load.finish(&clients[0]), bank.finish(&clients[0]), jobs.finish(&clients[0]), application.finish());
+    let (history, books, jobs, tasks) = tokio::join!(
+        load.finish(&clients[0]),
+        bank.finish(&clients[0]),
+        jobs.finish(&clients[0]),
+        application.finish()
+    );
     await_no_problems(&clients[0]).await;
     let mut digest = std::hash::DefaultHasher::new();
     history.hash(&mut digest);

@@ -120,7 +120,8 @@ impl Thread {
         let request = FetchOffsetsRequest { group: GROUP.into() };
         let stored = self.call(|node| async move { node.call(&caller(), request).await }).await?.offsets;
         for partition in partitions(&self.tasks.active) {
-            let counter = stored.iter().find(|at| at.partition == partition).map_or(0, |at| at.metadata.parse().unwrap());
+            let counter =
+                stored.iter().find(|at| at.partition == partition).map_or(0, |at| at.metadata.parse().unwrap());
             self.counters.entry(partition).or_insert(counter);
         }
         Ok(())
@@ -195,7 +196,8 @@ impl StreamsApp {
     /// Waits until every thread counts on one task, for which the other process stands by.
     pub async fn finish(self) -> String {
         self.ledger.lock().is_finishing = true;
-        let counts = || Vec::from_iter((0..PARTITIONS).map(|at| self.ledger.lock().counted.get(&at).map_or(0, BTreeSet::len)));
+        let counts =
+            || Vec::from_iter((0..PARTITIONS).map(|at| self.ledger.lock().counted.get(&at).map_or(0, BTreeSet::len)));
         let before = counts();
         until(120_000, async || {
             let tasks = self.ledger.lock().tasks.clone();

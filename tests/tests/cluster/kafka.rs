@@ -2,14 +2,12 @@
 
 use crate::*;
 use bytes::Bytes;
+use kafka_protocol::messages::UnregisterControllerRequest;
 use kafka_protocol::messages::*;
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
+use kafka_protocol::messages::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Header, Record};
-use minikafka_server::kafka::messages::UnregisterControllerRequest;
-use minikafka_server::kafka::messages::share::{
-    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
-};
-use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use minikafka_tests::connection::Connection;
 use minikafka_types::{Offset, batch, records};
 use std::io::Write;

@@ -2,15 +2,13 @@
 
 use crate::kafka::{fetch, produce};
 use crate::*;
+use kafka_protocol::messages::UnregisterControllerRequest;
 use kafka_protocol::messages::*;
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
+use kafka_protocol::messages::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record};
 use minikafka_server::kafka::API_VERSIONS;
-use minikafka_server::kafka::messages::UnregisterControllerRequest;
-use minikafka_server::kafka::messages::share::{
-    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
-};
-use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use minikafka_tests::connection::Connection;
 use minikafka_types::records;
 
@@ -108,13 +106,13 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         AlterUserScramCredentialsRequest 0 |it| one(&mut it.deletions, |user| (user.name, user.mechanism) = (StrBytes::from("admin"), 1));
         ShareGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g(), "m".into(), 1);
         ShareGroupDescribeRequest 1 |it| it.group_ids.push(g());
-        ShareFetchRequest 2 |it| it.group_id = Some(g().0);
-        ShareAcknowledgeRequest 2 |it| (it.group_id, it.share_session_epoch) = (Some(g().0), 1);
-        DescribeShareGroupOffsetsRequest 1 |it| one(&mut it.groups, |group| group.group_id = g().0);
+        ShareFetchRequest 2 |it| it.group_id = Some(g());
+        ShareAcknowledgeRequest 2 |it| (it.group_id, it.share_session_epoch) = (Some(g()), 1);
+        DescribeShareGroupOffsetsRequest 1 |it| one(&mut it.groups, |group| group.group_id = g());
         AlterShareGroupOffsetsRequest 0 |it| it.group_id = g();
         DeleteShareGroupOffsetsRequest 0 |it| it.group_id = g();
-        StreamsGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g().0, "m".into(), 1);
-        StreamsGroupDescribeRequest 1 |it| it.group_ids.push(g().0);
+        StreamsGroupHeartbeatRequest 1 |it| (it.group_id, it.member_id, it.member_epoch) = (g(), "m".into(), 1);
+        StreamsGroupDescribeRequest 1 |it| it.group_ids.push(g());
         DescribeClientQuotasRequest 1 |it| it.strict = false;
         AlterClientQuotasRequest 1 |it| one(&mut it.entries, |_| ());
         UpdateFeaturesRequest 2 |it| it.validate_only = true;

@@ -2,17 +2,15 @@
 //! Meanwhile another client writes, and must not be kept waiting.
 
 use crate::*;
+use kafka_protocol::messages::streams_group_heartbeat_request::{Subtopology, TopicInfo, Topology};
 use kafka_protocol::messages::*;
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
+use kafka_protocol::messages::{
+    StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest, StreamsGroupHeartbeatResponse,
+};
 use kafka_protocol::protocol::StrBytes;
 use minikafka_client::{Compression, Record, api, transport::connect};
 use minikafka_server::kafka::API_VERSIONS;
-use minikafka_server::kafka::messages::share::{
-    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
-};
-use minikafka_server::kafka::messages::streams::{
-    GivenSubtopology, GivenTopology, StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest,
-    StreamsGroupHeartbeatResponse, TopicInfo,
-};
 use minikafka_tests::connection::{Connection, encode};
 use minikafka_tests::floods::{self, Flood};
 use minikafka_tests::grpc::Raw;
@@ -101,28 +99,26 @@ async fn g7_no_api_in_the_table_ends_or_stalls_a_node() {
 async fn g7_a_topology_that_is_chained_against_the_order_of_its_ids_stalls_nobody() {
     let cluster = capped().await;
     let bystander = Bystander::beside(&cluster);
-    let link = |number: usize, copy: usize| StrBytes::from(format!("{:x<40}-{number:03}-{copy}", ""));
+    let link = |number: usize, copy: usize| TopicName(format!("{:x<40}-{number:03}-{copy}", "").into());
     let part = |number: usize| {
-        let mut part = GivenSubtopology { subtopology_id: format!("{number:03}").into(), ..Default::default() };
+        let mut part = Subtopology::default().with_subtopology_id(format!("{number:03}").into());
         part.repartition_sink_topics = (0..8).map(|copy| link(number, copy)).collect();
         if number == 999 {
-            part.source_topics = vec!["missing".into()];
+            part.source_topics = vec![TopicName("missing".into())];
         } else {
-            let source = |copy| TopicInfo { name: link(number + 1, copy), ..Default::default() };
+            let source = |copy| TopicInfo::default().with_name(link(number + 1, copy));
             part.repartition_source_topics = (0..8).map(source).collect();
         }
         part
     };
-    let join = StreamsGroupHeartbeatRequest {
-        group_id: "chain".into(),
-        member_id: "m".into(),
-        rebalance_timeout_ms: 1000,
-        topology: Some(GivenTopology { epoch: 0, subtopologies: (0..1000).map(part).collect() }),
-        active_tasks: Some(Vec::new()),
-        standby_tasks: Some(Vec::new()),
-        warmup_tasks: Some(Vec::new()),
-        ..Default::default()
-    };
+    let join = StreamsGroupHeartbeatRequest::default()
+        .with_group_id(kafka_protocol::messages::GroupId("chain".into()))
+        .with_member_id("m".into())
+        .with_rebalance_timeout_ms(1000)
+        .with_topology(Some(Topology::default().with_subtopologies((0..1000).map(part).collect())))
+        .with_active_tasks(Some(Vec::new()))
+        .with_standby_tasks(Some(Vec::new()))
+        .with_warmup_tasks(Some(Vec::new()));
     // One for each thread that serves clients.
     let mut members =
         Vec::from_iter((0..available_parallelism().unwrap().get()).map(|_| Connection::to(&cluster.address(1))));
@@ -217,13 +213,13 @@ async fn g7_no_kafka_request_that_is_served_takes_much_memory() {
         DescribeTransactionsRequest 0 1000 |it| it.transactional_ids = vec![g().0.into(); n];
         ShareGroupHeartbeatRequest 1 100_000 |it| (it.group_id, it.member_id, it.subscribed_topic_names) = (g(), "m".into(), Some(vec![t(); n]));
         ShareGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g(); n];
-        ShareFetchRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, it.member_id) = (Some(g().0), Some(t().0))));
-        ShareAcknowledgeRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| it.group_id = Some(g().0)));
-        DescribeShareGroupOffsetsRequest 1 3000 |it| many(&mut it.groups, n, |group| group.group_id = g().0);
+        ShareFetchRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, it.member_id) = (Some(g()), Some(t().0))));
+        ShareAcknowledgeRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| it.group_id = Some(g())));
+        DescribeShareGroupOffsetsRequest 1 3000 |it| many(&mut it.groups, n, |group| group.group_id = g());
         AlterShareGroupOffsetsRequest 0 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| (it.group_id, topic.topic_name) = (GroupId("shared".into()), t())));
         DeleteShareGroupOffsetsRequest 0 1000 |it| many(&mut it.topics, n, |topic| (it.group_id, topic.topic_name) = (GroupId("shared".into()), t()));
-        StreamsGroupHeartbeatRequest 1 100_000 |it| many(it.client_tags.insert(Vec::new()), n, |_| (it.group_id, it.member_id, it.member_epoch) = (g().0, "m".into(), 1));
-        StreamsGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g().0; n];
+        StreamsGroupHeartbeatRequest 1 100_000 |it| many(it.client_tags.insert(Vec::new()), n, |_| (it.group_id, it.member_id, it.member_epoch) = (g(), "m".into(), 1));
+        StreamsGroupDescribeRequest 1 3000 |it| it.group_ids = vec![g(); n];
         DescribeClientQuotasRequest 1 100_000 |it| many(&mut it.components, n, |part| part.entity_type = t().0);
         AlterClientQuotasRequest 1 10 |it| many(&mut it.entries, 1, |entry| many(&mut entry.entity, n, |part| part.entity_type = t().0));
         UpdateFeaturesRequest 1 100_000 |it| many(&mut it.feature_updates, n, |update| update.feature = t().0);

@@ -1,8 +1,8 @@
 //! What earlier releases stored, as `lab fixture` had them store it. `make upgrade` runs the last one beside this one.
 
 use crate::*;
+use kafka_protocol::messages::{GroupId, StreamsGroupDescribeRequest, streams_group_describe_response::TaskIds};
 use minikafka_client::api::DescribeSettingsRequest;
-use minikafka_server::kafka::messages::streams::{StreamsGroupDescribeRequest, TaskIds};
 use minikafka_tests::connection::Connection;
 use minikafka_types::format::{FormatLevel, RELEASE};
 use serde_json::json;
@@ -19,7 +19,7 @@ fn assert_logs_are_whole(cluster: &Cluster) {
 }
 
 fn assert_tasks_are_whole(cluster: &Cluster) {
-    let request = StreamsGroupDescribeRequest { group_ids: vec!["counter".into()], ..Default::default() };
+    let request = StreamsGroupDescribeRequest::default().with_group_ids(vec![GroupId("counter".into())]);
     let members = Connection::to(&cluster.address(1)).call(0, &request).groups.remove(0).members;
     let named = |tasks: &[TaskIds]| {
         Vec::from_iter(tasks.iter().map(|ids| format!("{}{:?}", ids.subtopology_id, ids.partitions))).join(" ")

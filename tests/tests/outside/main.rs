@@ -2,7 +2,6 @@
 
 mod browser;
 mod defaults;
-mod definitions;
 mod drivers;
 mod grpc;
 mod java_groups;

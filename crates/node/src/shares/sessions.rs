@@ -1,6 +1,6 @@
 //! Kafka's share sessions: the broker remembers which partitions a member takes from.
 
-use super::{ShareAnswer, SharePartitionRequest, ShareRequest, Shares};
+use super::{ShareAnswer, SharePartitionAnswer, SharePartitionRequest, ShareRequest, Shares};
 use crate::{caller::Caller, fetch::PartitionRef};
 use minikafka_metadata::quotas::Allowance;
 use minikafka_runtime::{now_ms, random};
@@ -143,7 +143,8 @@ impl Shares {
         table.put(owner, session, self.context.config.share_session_slots)
     }
 
-    /// Kafka's ShareFetch and ShareAcknowledge. It answers for the partitions that were named, or that have news.
+    /// Kafka's ShareFetch and ShareAcknowledge. A first fetch is answered for all its partitions. Later
+    /// calls are for those that they acknowledge, and those with news.
     pub async fn share_in_session(
         &self,
         caller: &Caller,
@@ -152,9 +153,10 @@ impl Shares {
         forgotten: &[PartitionRef],
     ) -> Result<ShareAnswer> {
         self.authorizer.require(caller, Operation::Read, Resource::Group, &request.group)?;
-        let named = BTreeSet::from_iter(
-            request.partition_requests.iter().map(|partition_request| partition_request.partition_ref.clone()),
-        );
+        let is_first_fetch = epoch == OPENING_EPOCH && request.max_records > 0;
+        let owed =
+            request.partition_requests.iter().filter(|asked| is_first_fetch || !asked.acknowledgements.is_empty());
+        let owed = BTreeSet::from_iter(owed.map(|asked| asked.partition_ref.clone()));
         self.enter_session(caller, &mut request, epoch, forgotten)?;
         // Each partition gets to go first.
         let first = random() as usize % request.partition_requests.len().max(1);
@@ -163,9 +165,10 @@ impl Shares {
         let outcome = self.share(caller, ShareRequest { retry_token: random(), ..request }).await;
         self.context.metrics.answered("ShareFetch", began, &outcome);
         let mut answer = outcome?;
-        answer
-            .partitions
-            .retain(|one| named.contains(&one.partition_ref) || !one.deliveries.is_empty() || one.fetched.is_err());
+        let has_news = |one: &SharePartitionAnswer| {
+            !one.deliveries.is_empty() || one.fetched.is_err() || one.acknowledged.is_err()
+        };
+        answer.partitions.retain(|one| owed.contains(&one.partition_ref) || has_news(one));
         answer.partitions.sort_by(|one, other| one.partition_ref.cmp(&other.partition_ref));
         let bytes: usize = answer.partitions.iter().map(|one| one.batches.len()).sum();
         self.quotas.charge(caller, Allowance::FetchedBytes, bytes as f64);

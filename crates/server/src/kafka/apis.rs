@@ -2,12 +2,9 @@
 
 use super::features::{self, Feature};
 use super::layout::Layout;
-use super::messages::UnregisterControllerRequest;
-use super::messages::share::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
-use super::messages::streams::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use super::{
     Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, membership, metadata, offsets, produce,
-    quotas, share, share_groups, streams, topics, transaction_admin, transactions, wire,
+    quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions, wire,
 };
 use crate::metering::Meter;
 use bytes::{Buf, Bytes};
@@ -211,7 +208,7 @@ apis! {
     AlterShareGroupOffsets AlterShareGroupOffsetsRequest 0 0 in_turn share_groups::alter_offsets;
     DeleteShareGroupOffsets DeleteShareGroupOffsetsRequest 0 0 in_turn share_groups::delete_offsets;
     StreamsGroupHeartbeat StreamsGroupHeartbeatRequest 0 1 in_turn streams::heartbeat;
-    StreamsGroupDescribe StreamsGroupDescribeRequest 0 1 in_turn streams::describe;
+    StreamsGroupDescribe StreamsGroupDescribeRequest 0 1 in_turn streams_describe::describe;
     ListGroups ListGroupsRequest 0 5 in_turn groups::list_groups;
     DeleteGroups DeleteGroupsRequest 0 2 in_turn groups::delete_groups;
     OffsetCommit OffsetCommitRequest 2 9 in_turn offsets::commit;

@@ -1,8 +1,8 @@
 //! UnregisterBroker, UnregisterController, AddRaftVoter and RemoveRaftVoter.
 
-use super::messages::{UnregisterControllerRequest, UnregisterControllerResponse};
 use super::{Exchange, wire::*};
 use kafka_protocol::messages::*;
+use kafka_protocol::messages::{UnregisterControllerRequest, UnregisterControllerResponse};
 use kafka_protocol::protocol::StrBytes;
 use minikafka_types::api::{self, ChangeQuorumRequest, Operation, QuorumMember};
 use minikafka_types::{Code, NodeId, Result, ensure, error};
@@ -38,7 +38,7 @@ pub async fn unregister_controller(
     exchange: Exchange,
     request: UnregisterControllerRequest,
 ) -> UnregisterControllerResponse {
-    let id = request.controller_id;
+    let id = request.controller_id.into();
     let refusal = async {
         ensure!(voter(&exchange, None, id).await?.is_none(), InvalidRequest, "node {id} is a voter; remove it as that");
         Err(error!(ControllerIdNotRegistered, "nothing is kept of node {id}, or of any controller that does not vote"))

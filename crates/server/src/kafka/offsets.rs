@@ -14,7 +14,7 @@ pub fn results(answer: OffsetOutcomes) -> Vec<Result<()>> {
 
 /// Both commits have these fields, in types of their own.
 macro_rules! given_offsets {
-    ($request:expr, $epoch:ident) => {{
+    ($request:expr) => {{
         let given = $request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|at| (&topic.name, at)));
         let offsets = given.map(|(topic, at)| GroupOffset {
             topic: topic.to_string(),
@@ -27,7 +27,7 @@ macro_rules! given_offsets {
         api::CommitOffsetsRequest {
             group: $request.group_id.to_string(),
             member_id: $request.member_id.to_string(),
-            member_epoch: $request.$epoch,
+            member_epoch: $request.generation_id_or_member_epoch,
             instance_id: owned(&$request.group_instance_id),
             offsets: offsets.collect(),
             all_or_none: false,
@@ -50,7 +50,7 @@ macro_rules! outcomes_by_topic {
 }
 
 pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let answer = exchange.call(given_offsets!(request, generation_id_or_member_epoch)).await;
+    let answer = exchange.call(given_offsets!(request)).await;
     let topics =
         outcomes_by_topic!(exchange, request, answer, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
     build!(OffsetCommitResponse { topics: topics })
@@ -59,7 +59,7 @@ pub async fn commit(exchange: Exchange, request: OffsetCommitRequest) -> OffsetC
 pub async fn commit_in_transaction(exchange: Exchange, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
     let commit = api::CommitOffsetsInTransactionRequest {
         producer: Some(identity(&request.transactional_id, request.producer_id, request.producer_epoch)),
-        offsets: Some(given_offsets!(request, generation_id)),
+        offsets: Some(given_offsets!(request)),
     };
     let answer = exchange
         .node

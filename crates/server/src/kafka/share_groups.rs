@@ -1,15 +1,21 @@
 //! ShareGroupHeartbeat, ShareGroupDescribe, and the calls for a share group's offsets.
 
 use super::groups::{grouped, is_blank};
-use super::messages::share::*;
 use super::{Exchange, offsets::results, wire::*};
 use kafka_protocol::messages::alter_share_group_offsets_response::*;
 use kafka_protocol::messages::delete_share_group_offsets_response::*;
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup as OffsetsOfGroup;
+use kafka_protocol::messages::describe_share_group_offsets_response::{
+    DescribeShareGroupOffsetsResponseGroup as DescribedOffsets,
+    DescribeShareGroupOffsetsResponsePartition as DescribedPartition,
+    DescribeShareGroupOffsetsResponseTopic as DescribedTopic,
+};
 use kafka_protocol::messages::{
     AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest, ShareGroupDescribeRequest,
     ShareGroupDescribeResponse, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
     share_group_describe_response as described, share_group_heartbeat_response as assigned,
 };
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse};
 use minikafka_inspect::Place;
 use minikafka_inspect::lag::{self, PartitionLag};
 use minikafka_types::api::{self, GroupInfo, GroupKind, Operation, Resource};
@@ -132,20 +138,22 @@ async fn offsets_of(exchange: &Exchange, asked: &OffsetsOfGroup) -> Result<Vec<D
         let PartitionLag { committed, records, .. } = lags.get(&place).cloned().unwrap_or_default();
         let allowed =
             exchange.node.authorizer.require(&exchange.caller, Operation::Describe, Resource::Topic, &place.topic);
-        let partition = DescribedPartition {
+        let partition = build!(DescribedPartition {
             partition_index: place.partition,
             start_offset: committed.unwrap_or(-1),
             leader_epoch: 0,
             lag: records.unwrap_or(-1),
             error_code: exchange.code(&allowed),
-            error_message: message(&allowed),
-        };
+            error_message: message(&allowed)
+        });
         (place.topic, partition)
     });
-    let topic = |(name, partitions): (String, _)| DescribedTopic {
-        topic_id: exchange.topic_uuid(&name),
-        topic_name: text(name),
-        partitions,
+    let topic = |(topic, partitions): (String, _)| {
+        build!(DescribedTopic {
+            topic_id: exchange.topic_uuid(&topic),
+            topic_name: name(topic),
+            partitions: partitions
+        })
     };
     Ok(by_topic(partitions).map(topic).collect())
 }
@@ -157,12 +165,12 @@ pub async fn describe_offsets(
     let mut response = DescribeShareGroupOffsetsResponse::default();
     for asked in request.groups {
         let topics = offsets_of(&exchange, &asked).await;
-        response.groups.push(DescribedOffsets {
+        response.groups.push(build!(DescribedOffsets {
             group_id: asked.group_id,
             error_code: exchange.code(&topics),
             error_message: message(&topics),
-            topics: topics.unwrap_or_default(),
-        });
+            topics: topics.unwrap_or_default()
+        }));
     }
     response
 }

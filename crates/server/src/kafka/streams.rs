@@ -1,11 +1,16 @@
-//! StreamsGroupHeartbeat and StreamsGroupDescribe.
+//! StreamsGroupHeartbeat.
 
 use super::groups::{MemberForm, check_member_form};
-use super::messages::streams::*;
 use super::{Exchange, wire::*};
-use kafka_protocol::protocol::StrBytes;
-use minikafka_node::streams::{self as rules, Answer, ConfiguredTopology, Heartbeat, Host, Tasks};
-use minikafka_types::api::{GroupHeartbeatRequest, GroupKind, Resource, TopicPartition};
+use kafka_protocol::messages::streams_group_heartbeat_request::{
+    KeyValue, Subtopology as GivenSubtopology, TaskIds as HeldTasks, TopicInfo, Topology as GivenTopology,
+};
+use kafka_protocol::messages::streams_group_heartbeat_response::{
+    Endpoint, EndpointToPartitions, Status, TaskIds, TopicPartition as HostedTopic,
+};
+use kafka_protocol::messages::{StreamsGroupHeartbeatRequest, StreamsGroupHeartbeatResponse, TopicName};
+use minikafka_node::streams::{self as rules, Answer, Heartbeat, Host, Tasks};
+use minikafka_types::api::{GroupHeartbeatRequest, TopicPartition};
 use minikafka_types::internal::*;
 use minikafka_types::{Result, ensure, error};
 use std::collections::BTreeMap;
@@ -14,20 +19,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 /// Kafka's defaults. They steer only warm-up tasks, which are never given.
 const ACCEPTABLE_RECOVERY_LAG: i64 = 10_000;
 const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
-const DESCRIPTION_NOT_STORED: i8 = 1;
 
-fn sorted(names: &[StrBytes]) -> Vec<String> {
-    let mut names = Vec::from_iter(names.iter().map(ToString::to_string));
+fn sorted(names: &[TopicName]) -> Vec<String> {
+    let mut names = Vec::from_iter(names.iter().map(|name| name.to_string()));
     names.sort();
     names
 }
 
 fn map_of(pairs: &[KeyValue]) -> BTreeMap<String, String> {
     pairs.iter().map(|pair| (pair.key.to_string(), pair.value.to_string())).collect()
-}
-
-fn pairs_of(map: &BTreeMap<String, String>) -> Vec<KeyValue> {
-    map.iter().map(|(key, value)| KeyValue { key: text(key), value: text(value) }).collect()
 }
 
 fn internal_topics(given: &[TopicInfo]) -> Vec<StreamsTopic> {
@@ -84,7 +84,7 @@ fn topology(given: &GivenTopology) -> Result<Topology> {
     Ok(Topology { epoch: given.epoch, subtopologies })
 }
 
-fn by_subtopology<'a>(lists: impl IntoIterator<Item = &'a TaskIds>) -> rules::TaskIds {
+fn by_subtopology<'a>(lists: impl IntoIterator<Item = &'a HeldTasks>) -> rules::TaskIds {
     let mut all = rules::TaskIds::new();
     for list in lists {
         all.entry(list.subtopology_id.to_string()).or_default().extend(&list.partitions);
@@ -93,7 +93,10 @@ fn by_subtopology<'a>(lists: impl IntoIterator<Item = &'a TaskIds>) -> rules::Ta
 }
 
 fn task_ids(tasks: rules::TaskIds) -> Vec<TaskIds> {
-    tasks.into_iter().map(|(id, partitions)| TaskIds { subtopology_id: text(id), partitions }).collect()
+    tasks
+        .into_iter()
+        .map(|(id, partitions)| build!(TaskIds { subtopology_id: text(id), partitions: partitions }))
+        .collect()
 }
 
 fn translate(exchange: &Exchange, request: &StreamsGroupHeartbeatRequest) -> Result<Heartbeat> {
@@ -142,19 +145,19 @@ fn translate(exchange: &Exchange, request: &StreamsGroupHeartbeatRequest) -> Res
 }
 
 fn user_endpoint(endpoint: StreamsEndpoint) -> Endpoint {
-    Endpoint { host: text(endpoint.host), port: endpoint.port as u16 }
+    build!(Endpoint { host: text(endpoint.host), port: endpoint.port as u16 })
 }
 
 fn hosted(host: Host) -> EndpointToPartitions {
     let topics = |partitions: Vec<TopicPartition>| {
         let topics = by_topic(partitions.into_iter().map(|at| (at.topic, at.partition)));
-        topics.map(|(topic, partitions)| HostedTopic { topic: text(topic), partitions }).collect()
+        topics.map(|(topic, partitions)| build!(HostedTopic { topic: name(topic), partitions: partitions })).collect()
     };
-    EndpointToPartitions {
+    build!(EndpointToPartitions {
         user_endpoint: user_endpoint(host.endpoint),
         active_partitions: topics(host.active),
-        standby_partitions: topics(host.standby),
-    }
+        standby_partitions: topics(host.standby)
+    })
 }
 
 /// Clients only compare it with the last, so a hash serves and needs no storing.
@@ -169,23 +172,18 @@ fn epoch_of(hosts: &[Host]) -> i32 {
 pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest) -> StreamsGroupHeartbeatResponse {
     let answer =
         async { exchange.node.groups.streams_heartbeat(&exchange.caller, translate(&exchange, &request)?).await }.await;
-    let mut response = StreamsGroupHeartbeatResponse {
-        error_code: exchange.code(&answer),
-        error_message: message(&answer),
-        ..Default::default()
-    };
+    let response =
+        build!(StreamsGroupHeartbeatResponse { error_code: exchange.code(&answer), error_message: message(&answer) });
     let Ok(Answer { member, tasks, statuses, hosts, .. }) = answer else { return response };
-    response.member_id = text(member.member_id);
-    response.member_epoch = member.member_epoch;
+    let response = response.with_member_id(text(member.member_id)).with_member_epoch(member.member_epoch);
     if member.member_epoch < 0 {
         return response;
     }
-    let status = |status: rules::Status| MemberStatus {
-        status_code: status.condition as i8,
-        status_detail: text(status.detail),
+    let status = |status: rules::Status| {
+        build!(Status { status_code: status.condition as i8, status_detail: text(status.detail) })
     };
     let epoch = epoch_of(&hosts);
-    StreamsGroupHeartbeatResponse {
+    build!(StreamsGroupHeartbeatResponse {
         heartbeat_interval_ms: member.heartbeat_interval_ms as i32,
         acceptable_recovery_lag: ACCEPTABLE_RECOVERY_LAG,
         task_offset_interval_ms: TASK_OFFSET_INTERVAL_MS,
@@ -196,81 +194,7 @@ pub async fn heartbeat(exchange: Exchange, request: StreamsGroupHeartbeatRequest
         endpoint_information_epoch: epoch,
         partitions_by_user_endpoint: (epoch != request.endpoint_information_epoch)
             .then(|| hosts.into_iter().map(hosted).collect()),
-        ..response
-    }
-}
-
-fn describe_topology(topology: &Topology, layout: Option<&ConfiguredTopology>) -> DescribedTopology {
-    let names = |names: &[String]| names.iter().map(text).collect();
-    let topic = |topic: &StreamsTopic| TopicInfo {
-        name: text(&topic.name),
-        partitions: layout.and_then(|layout| layout.partitions.get(&topic.name)).copied().unwrap_or(topic.partitions),
-        replication_factor: topic.replication_factor as i16,
-        topic_configs: pairs_of(&topic.configs),
-    };
-    let parts = topology.subtopologies.iter().map(|part| DescribedSubtopology {
-        subtopology_id: text(&part.id),
-        source_topics: names(&part.sources),
-        repartition_sink_topics: names(&part.repartition_sinks),
-        state_changelog_topics: part.changelogs.iter().map(topic).collect(),
-        repartition_source_topics: part.repartition_sources.iter().map(topic).collect(),
-    });
-    DescribedTopology { epoch: topology.epoch, subtopologies: Some(parts.collect()) }
-}
-
-fn describe_member(member: rules::MemberDescription) -> DescribedMember {
-    let assignment = |Tasks { active, standby }| Assignment {
-        active_tasks: task_ids(active),
-        standby_tasks: task_ids(standby),
-        warmup_tasks: Vec::new(),
-    };
-    let rules::MemberDescription { profile, process, epoch, assigned, target } = member;
-    DescribedMember {
-        member_id: text(profile.id),
-        member_epoch: epoch,
-        instance_id: profile.instance_id.map(text),
-        rack_id: profile.rack.map(text),
-        client_id: text(profile.client_id),
-        client_host: text(format!("/{}", profile.host)),
-        topology_epoch: process.topology_epoch,
-        process_id: text(process.id),
-        user_endpoint: process.endpoint.map(user_endpoint),
-        client_tags: pairs_of(&process.tags),
-        assignment: assignment(assigned),
-        target_assignment: assignment(target),
-        ..Default::default()
-    }
-}
-
-async fn describe_one(exchange: &Exchange, id: &str, request: &StreamsGroupDescribeRequest) -> Result<DescribedGroup> {
-    let info = exchange.describe_group_of_type(id, GroupKind::Streams.name()).await?;
-    let (group, layout) = exchange.node.groups.describe_streams_group(&exchange.caller, id).await?;
-    let topology = group.topology;
-    exchange.keep(4 * prost::Message::encoded_len(&topology));
-    let is_asked = request.include_authorized_operations;
-    Ok(DescribedGroup {
-        group_state: text(info.state),
-        group_epoch: group.epoch,
-        assignment_epoch: group.epoch,
-        members: group.members.into_iter().map(describe_member).collect(),
-        topology: Some(describe_topology(&topology, layout.as_ref())),
-        authorized_operations: if is_asked { exchange.operations(Resource::Group, id) } else { NOT_ASKED },
-        topology_description_status: if request.include_topology_description { DESCRIPTION_NOT_STORED } else { 0 },
-        assignor_name: Some(text(info.assignor)),
-        ..Default::default()
+        member_id: response.member_id,
+        member_epoch: response.member_epoch
     })
-}
-
-pub async fn describe(exchange: Exchange, request: StreamsGroupDescribeRequest) -> StreamsGroupDescribeResponse {
-    let mut response = StreamsGroupDescribeResponse::default();
-    for id in &request.group_ids {
-        let described = describe_one(&exchange, id, &request).await;
-        response.groups.push(DescribedGroup {
-            error_code: exchange.code(&described),
-            error_message: message(&described),
-            group_id: id.clone(),
-            ..described.unwrap_or_default()
-        });
-    }
-    response
 }

@@ -1,15 +1,14 @@
 //! Getting a mirror's token, by OAuth's grant for a client's credentials.
 
-use super::web::{exchange, failed};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Request;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use super::web::{body_of, client, failed};
+use http::header::ACCEPT;
 use minikafka_client::Pem;
 use minikafka_runtime::now_ms;
 use minikafka_types::api::MirrorSource;
-use minikafka_types::{Error, Millis, Result, ensure};
+use minikafka_types::{Error, Millis, Result};
 use parking_lot::Mutex;
-use serde_json::Value;
+use reqwest::redirect::Policy;
+use serde::Deserialize;
 
 /// A source that fails is dialled several times a second, which its identity provider must not feel.
 const REUSE_MS: Millis = 5000;
@@ -21,24 +20,20 @@ struct Recent {
     at: Millis,
 }
 
+#[derive(Deserialize)]
+struct Grant {
+    access_token: String,
+}
+
 async fn request_token(source: &MirrorSource) -> Result<String> {
     let scope = Some(("scope", source.scope.as_str())).filter(|_| !source.scope.is_empty());
-    let fields = [("grant_type", "client_credentials")].into_iter().chain(scope);
-    let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    let request = Request::post(&source.token_endpoint)
-        .header(
-            AUTHORIZATION,
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", source.user, source.password))),
-        )
-        .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-        .header(ACCEPT, "application/json")
-        .body(form.into());
+    let form = Vec::from_iter([("grant_type", "client_credentials")].into_iter().chain(scope));
     let trust = Pem { authorities: source.authorities.to_vec(), ..Pem::default() };
-    let response = exchange(request.map_err(failed)?, || trust.web_connector()).await?;
-    // Its text is left out, since it could quote the secret.
-    ensure!(response.status().is_success(), InvalidConfig, "it answered {}", response.status());
-    let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    answer["access_token"].as_str().map(Into::into).ok_or_else(|| failed("its answer has no access_token"))
+    let request = client(&source.token_endpoint, trust.web_connector(), Policy::none())?.post(&source.token_endpoint);
+    let request =
+        request.basic_auth(&source.user, Some(&source.password)).header(ACCEPT, "application/json").form(&form);
+    let grant = serde_json::from_slice::<Grant>(&body_of(request).await?);
+    grant.map(|grant| grant.access_token).map_err(|_| failed("its answer has no access_token"))
 }
 
 pub async fn token_for(source: &MirrorSource) -> Result<String> {

@@ -1,12 +1,8 @@
 //! One request to an identity provider.
 
-use bytes::Bytes;
-use http::{Request, Response, header::HOST};
-use http_body_util::{BodyExt, Full, Limited};
-use minikafka_client::{Tls, transport::Socket};
-use minikafka_runtime::spawn;
-use minikafka_types::{Error, Result, error};
-use tokio::net::TcpStream;
+use minikafka_client::Tls;
+use minikafka_types::{Error, Result, ensure, error};
+use reqwest::{Client, RequestBuilder, redirect};
 use tokio_rustls::TlsConnector;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -15,29 +11,39 @@ pub fn failed(cause: impl std::fmt::Display) -> Error {
     error!(InvalidConfig, "{}", Tls::explain(&cause))
 }
 
-/// `request` has a whole address. The caller bounds the wait.
-pub async fn exchange(
-    mut request: Request<Bytes>,
-    connector: impl FnOnce() -> Result<TlsConnector>,
-) -> Result<Response<Bytes>> {
-    let address = std::mem::take(request.uri_mut());
-    let has_tls = address.scheme_str() == Some("https");
-    let host = address.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let port = address.port_u16().unwrap_or(if has_tls { 443 } else { 80 });
-    let stream = TcpStream::connect((host.as_str(), port)).await.map_err(failed)?;
-    let socket: Box<dyn Socket> = if has_tls {
-        Box::new(connector()?.connect(host.try_into().map_err(failed)?, stream).await.map_err(failed)?)
-    } else {
-        Box::new(stream)
-    };
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(socket)).await.map_err(failed)?;
-    let _connection = spawn(connection);
+fn explained(cause: reqwest::Error) -> Error {
+    failed(format!("{:#}", anyhow::Error::new(cause.without_url())))
+}
 
-    *request.uri_mut() = address.path_and_query().map_or("/", |path| path.as_str()).parse().map_err(failed)?;
-    let authority = address.authority().map_or("", |authority| authority.as_str());
-    request.headers_mut().insert(HOST, authority.parse().map_err(failed)?);
-    let (head, body) = sender.send_request(request.map(Full::new)).await.map_err(failed)?.into_parts();
-    let body = Limited::new(body, MAX_BYTES).collect().await.map_err(failed)?;
-    Ok(Response::from_parts(head, body.to_bytes()))
+/// Once it has begun with `https` it never goes on to `http`, where anyone on the path could answer.
+pub fn client(address: &str, connector: Result<TlsConnector>, redirects: redirect::Policy) -> Result<Client> {
+    let has_tls = address.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+    let builder = Client::builder().no_proxy().redirect(redirects).https_only(has_tls);
+    let builder = match connector {
+        Ok(connector) => builder.use_preconfigured_tls(connector.config().as_ref().clone()),
+        Err(cause) if has_tls => return Err(cause),
+        Err(_) => builder,
+    };
+    builder.build().map_err(explained)
+}
+
+/// The caller bounds the wait.
+pub async fn body_of(request: RequestBuilder) -> Result<Vec<u8>> {
+    let mut response = request.send().await.map_err(explained)?;
+    // Its text is left out, since it could quote a secret.
+    ensure!(response.status().is_success(), InvalidConfig, "it answered {}", response.status());
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(explained)? {
+        ensure!(body.len() + chunk.len() <= MAX_BYTES, InvalidConfig, "its answer is over 1 MiB");
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+#[tokio::test]
+async fn a_client_for_https_asks_nothing_over_http() {
+    let client =
+        client("https://127.0.0.1:1", minikafka_client::Pem::default().web_connector(), Default::default()).unwrap();
+    let refusal = body_of(client.get("http://127.0.0.1:1/keys")).await.unwrap_err();
+    assert!(refusal.message.contains("scheme is not allowed"), "{refusal}");
 }

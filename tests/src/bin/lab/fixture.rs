@@ -1,6 +1,7 @@
 //! Has an earlier release fill a data directory with all that it can store, for `tests/cluster/upgrade.rs` to open.
 
-use minikafka_server::kafka::messages::streams::*;
+use kafka_protocol::messages::streams_group_heartbeat_request::{Subtopology, TaskIds, TopicInfo, Topology};
+use kafka_protocol::messages::{GroupId, StreamsGroupHeartbeatRequest, TopicName, streams_group_heartbeat_response};
 use minikafka_tests::connection::Connection;
 use minikafka_tests::processes::{Cluster, project_path, run, succeeded};
 use minikafka_tests::{Shape, until};
@@ -14,6 +15,13 @@ struct OldNode<'a> {
 
 fn lines(numbers: std::ops::RangeInclusive<u32>, prefix: &str) -> String {
     numbers.map(|number| format!("{prefix}{number}\n")).collect()
+}
+
+fn held(given: Vec<streams_group_heartbeat_response::TaskIds>) -> Vec<TaskIds> {
+    given
+        .into_iter()
+        .map(|ids| TaskIds::default().with_subtopology_id(ids.subtopology_id).with_partitions(ids.partitions))
+        .collect()
 }
 
 impl<'a> OldNode<'a> {
@@ -67,24 +75,21 @@ impl<'a> OldNode<'a> {
     /// Two processes, each with one task of either subtopology, and standing by for the other's store.
     async fn store_streams_group(&self) {
         self.run("topic create words -p 2", "");
-        let part = |id: &'static str, state_changelog_topics| GivenSubtopology {
-            subtopology_id: id.into(),
-            source_topics: vec![if id == "0" { "bills" } else { "words" }.into()],
-            state_changelog_topics,
-            ..Default::default()
+        let part = |id: &'static str, source: &'static str| {
+            Subtopology::default().with_subtopology_id(id.into()).with_source_topics(vec![TopicName(source.into())])
         };
-        let store = TopicInfo { name: "counter-store".into(), ..Default::default() };
-        let topology = GivenTopology { epoch: 0, subtopologies: vec![part("0", Vec::new()), part("1", vec![store])] };
-        let mut heartbeats = ["a", "b"].map(|id| StreamsGroupHeartbeatRequest {
-            group_id: "counter".into(),
-            member_id: id.into(),
-            rebalance_timeout_ms: 60_000,
-            topology: Some(topology.clone()),
-            active_tasks: Some(Vec::new()),
-            standby_tasks: Some(Vec::new()),
-            warmup_tasks: Some(Vec::new()),
-            process_id: Some(id.into()),
-            ..Default::default()
+        let store = TopicInfo::default().with_name(TopicName("counter-store".into()));
+        let parts = vec![part("0", "bills"), part("1", "words").with_state_changelog_topics(vec![store])];
+        let mut heartbeats = ["a", "b"].map(|id| {
+            StreamsGroupHeartbeatRequest::default()
+                .with_group_id(GroupId("counter".into()))
+                .with_member_id(id.into())
+                .with_rebalance_timeout_ms(60_000)
+                .with_topology(Some(Topology::default().with_subtopologies(parts.clone())))
+                .with_active_tasks(Some(Vec::new()))
+                .with_standby_tasks(Some(Vec::new()))
+                .with_warmup_tasks(Some(Vec::new()))
+                .with_process_id(Some(id.into()))
         });
         let mut connection = Connection::to(&self.cluster.address(1));
         until(30_000, async || {
@@ -93,8 +98,8 @@ impl<'a> OldNode<'a> {
                 assert_eq!(answer.error_code, 0, "{:?}", answer.error_message);
                 heartbeat.topology = None;
                 heartbeat.member_epoch = answer.member_epoch;
-                heartbeat.active_tasks = answer.active_tasks;
-                heartbeat.standby_tasks = answer.standby_tasks;
+                heartbeat.active_tasks = answer.active_tasks.map(held);
+                heartbeat.standby_tasks = answer.standby_tasks.map(held);
             }
             let stands_by = |heartbeat: &StreamsGroupHeartbeatRequest| heartbeat.standby_tasks != Some(Vec::new());
             heartbeats.iter().all(stands_by).then_some(()).ok_or("a member has no standby task".to_owned())

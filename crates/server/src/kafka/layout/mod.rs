@@ -1,4 +1,5 @@
-//! Checks a request's array counts before it is decoded, because the decoder reserves whatever they claim.
+//! Weighs a request before it is decoded: one byte on the wire can become a struct of a hundred, and the decoder reserves
+//! that for every byte that is left.
 //!
 //! That takes the request's layout. None is written down here: `learn` finds each one out from the decoder itself.
 

@@ -4,8 +4,10 @@
 
 use super::connection::{Connection, check};
 use super::in_order;
-use crate::kafka::messages::share::{DescribeShareGroupOffsetsRequest, DescribedOffsets, OffsetsOfGroup};
 use crate::kafka::wire::{build, text};
+use kafka_protocol::messages::DescribeShareGroupOffsetsRequest;
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup as OffsetsOfGroup;
+use kafka_protocol::messages::describe_share_group_offsets_response::DescribeShareGroupOffsetsResponseGroup as DescribedOffsets;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::{
     DescribeTransactionsRequest, GroupId, ListGroupsRequest, ListTransactionsRequest, OffsetFetchRequest,
@@ -73,12 +75,12 @@ async fn share_offsets(connection: &mut Connection, groups: &[GroupId]) -> Resul
     if let Err(too_old) = connection.version_of::<DescribeShareGroupOffsetsRequest>(0..=1) {
         return Ok(vec![Err(minikafka_types::Error { code: Code::InvalidRequest, ..too_old }); groups.len()]);
     }
-    let whole = |group: &GroupId| OffsetsOfGroup { group_id: group.0.clone(), topics: None };
+    let whole = |group: &GroupId| build!(OffsetsOfGroup { group_id: group.clone(), topics: None });
     let requests = groups
         .chunks(NAMES_PER_REQUEST)
-        .map(|some| DescribeShareGroupOffsetsRequest { groups: some.iter().map(whole).collect() });
+        .map(|some| build!(DescribeShareGroupOffsetsRequest { groups: some.iter().map(whole).collect() }));
     let answers = connection.ask_all(&Vec::from_iter(requests), 0..=1).await?;
-    let found = answers.iter().flat_map(|answer| &answer.groups).map(|group| (&group.group_id, starts(group)));
+    let found = answers.iter().flat_map(|answer| &answer.groups).map(|group| (&group.group_id.0, starts(group)));
     Ok(in_order(groups.iter().map(|group| &group.0), found))
 }
 
