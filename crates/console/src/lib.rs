@@ -16,6 +16,7 @@ mod rights;
 mod tail;
 mod widgets;
 
+pub use pages::{ADDRESSES, Address};
 pub use params::Params;
 
 use futures::future::BoxFuture;
@@ -67,6 +68,9 @@ pub struct PageRequest<'a> {
     pub calls: OnBehalf<'a>,
     /// What follows [`ROOT`].
     pub path: &'a str,
+    pub address: &'static Address,
+    /// Empty unless the path names one.
+    pub topic: &'a str,
     pub query: Params,
     /// What was posted, if anything.
     pub form: Option<Params>,
@@ -87,7 +91,7 @@ impl PageRequest<'_> {
     async fn change(&self, form: &Params) -> Result<String> {
         ensure!(self.is_writable(), ClusterAuthorizationFailed, "this console is read-only, as console.mode says");
         let late = || Err(error!(TimedOut, "no answer came within {CHANGE_MS} ms"));
-        let change = async { within(CHANGE_MS, pages::change(self, form)).await.unwrap_or_else(late) };
+        let change = async { within(CHANGE_MS, (self.address.change)(self, form)).await.unwrap_or_else(late) };
         self.console.repeats.once(self, form, change).await
     }
 
@@ -116,7 +120,7 @@ impl PageRequest<'_> {
                 }
             }
             let late = || Err(error!(TimedOut, "the cluster did not answer within {PAGE_MS} ms"));
-            let page = within(PAGE_MS, pages::show(self)).await.unwrap_or_else(late);
+            let page = within(PAGE_MS, (self.address.show)(self)).await.unwrap_or_else(late);
             self.frame(page, refusal.as_ref())
         })
     }
@@ -202,12 +206,29 @@ pub fn login_page(next: &str, user: &str, refusal: Option<&Error>) -> Response<S
 }
 
 /// These hold nothing of the cluster, so anyone may have them.
-pub fn asset(path: &str) -> Option<Response<String>> {
-    let (content_type, text) = match path.strip_prefix("/assets/")? {
-        "console.css" => ("text/css; charset=utf-8", include_str!("../assets/console.css")),
-        "console.js" => ("text/javascript; charset=utf-8", include_str!("../assets/console.js")),
-        "icon.svg" => ("image/svg+xml", include_str!("../assets/icon.svg")),
-        _ => return None,
-    };
-    Some(response(StatusCode::OK, content_type, text.into()))
+pub struct Asset {
+    /// What follows [`ROOT`].
+    pub path: &'static str,
+    content_type: &'static str,
+    text: &'static str,
+}
+
+pub static ASSETS: &[Asset] = &[
+    Asset {
+        path: "/assets/console.css",
+        content_type: "text/css; charset=utf-8",
+        text: include_str!("../assets/console.css"),
+    },
+    Asset {
+        path: "/assets/console.js",
+        content_type: "text/javascript; charset=utf-8",
+        text: include_str!("../assets/console.js"),
+    },
+    Asset { path: "/assets/icon.svg", content_type: "image/svg+xml", text: include_str!("../assets/icon.svg") },
+];
+
+impl Asset {
+    pub fn response(&self) -> Response<String> {
+        response(StatusCode::OK, self.content_type, self.text.into())
+    }
 }

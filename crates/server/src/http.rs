@@ -2,6 +2,7 @@
 
 use crate::listener::{HANDSHAKE_MS, Listener};
 use crate::login::{Login, Tenure, Visitor};
+use crate::routes::{self, Route, Target};
 use crate::{metering::Meter, peer, seats::Probation, web};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
@@ -16,8 +17,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tonic::body::Body;
 use tower::ServiceExt;
-
-const ROUTES: &str = "/console, /v1/topics/TOPIC/records, /metrics, /healthz, /readyz and /readyz/caught-up";
 
 /// What a connection's requests have made of it.
 #[derive(Default)]
@@ -108,19 +107,28 @@ async fn answer(
     course: &Course,
 ) -> Result<Response<Body>> {
     let node = &login.listener.node;
-    let path = request.uri().path();
+    let Target { route, topic } = routes::find(request.uri().path());
     let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
-    let from_node = path == peer::PATH;
     login.introduce(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default());
-    let Visitor { caller, identity } = match (path, probation) {
-        ("/healthz", _) => return Ok(page(StatusCode::OK, "alive\n".into())),
-        ("/readyz", _) => return Ok(verdict("ready", node.readiness.unreadiness())),
-        ("/readyz/caught-up", _) => return Ok(verdict("caught up", node.readiness.arrears().as_deref())),
-        _ if from_node => Visitor { caller: login.member(authorization)?, identity: None },
+    let Visitor { caller, identity } = match (route, probation) {
+        (Route::Alive, _) => return Ok(page(StatusCode::OK, "alive\n".into())),
+        (Route::Ready, _) => return Ok(verdict("ready", node.readiness.unreadiness())),
+        (Route::CaughtUp, _) => return Ok(verdict("caught up", node.readiness.arrears().as_deref())),
+        (Route::Peer, _) => Visitor { caller: login.member(authorization)?, identity: None },
         // Worth another try, here or at another broker.
         (_, Some(probation)) => return Err(Error::new(Code::Overloaded, probation.refusal.message.clone())),
         _ if let Err(refusal) = course.count_once(login).await => return Err(refusal),
-        _ if web::is_for_it(path) => return Ok(web::answer(login, meter, request, &course.is_welcome).await),
+        (Route::Web(route), _) => {
+            let exchange = web::Exchange {
+                login,
+                meter,
+                request,
+                topic,
+                charge: meter.requests.charge(0),
+                is_welcome: &course.is_welcome,
+            };
+            return Ok(exchange.answer(route).await);
+        }
         _ => login.visitor(authorization).await?,
     };
     if let Some(probation) = probation {
@@ -130,14 +138,17 @@ async fn answer(
     if let Some(expected) = request.headers().get(minikafka_proto::CLUSTER_ID_HEADER) {
         node.check_cluster(&String::from_utf8_lossy(expected.as_bytes()))?;
     }
-    if path == "/metrics" {
-        let metrics = web::stage::METRICS.run(node, minikafka_node::metrics_page(node, &caller)).await??;
-        return Ok(page(StatusCode::OK, metrics).map(|body| meter.http_answer(body)));
-    } else if peer::asks_for_frames(&request) {
-        *course.upgrade.lock() = Some(hyper::upgrade::on(request));
-        return Ok(peer::agreement());
-    } else if from_node || !is_grpc(&request) {
-        return Ok(page(StatusCode::NOT_FOUND, format!("the routes are {ROUTES}\n")));
+    match route {
+        Route::Metrics => {
+            let metrics = web::stage::METRICS.run(node, minikafka_node::metrics_page(node, &caller)).await??;
+            return Ok(page(StatusCode::OK, metrics).map(|body| meter.http_answer(body)));
+        }
+        Route::Peer if peer::asks_for_frames(&request) => {
+            *course.upgrade.lock() = Some(hyper::upgrade::on(request));
+            return Ok(peer::agreement());
+        }
+        Route::Other if is_grpc(&request) => {}
+        _ => return Ok(page(StatusCode::NOT_FOUND, format!("the routes are {}\n", routes::SUMMARY))),
     }
     // Without TLS a page in a browser could otherwise get here, under a host name of its own.
     let from_page = request.version() < Version::HTTP_2 && request.headers().contains_key(ORIGIN);

@@ -11,6 +11,7 @@ pub mod oauth;
 mod outflow;
 mod peer;
 mod principal_rules;
+mod routes;
 pub mod sasl;
 mod seats;
 mod tls;

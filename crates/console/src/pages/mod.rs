@@ -23,42 +23,59 @@ use crate::{PageRequest, Params, layout::Page};
 use futures::future::{BoxFuture, FutureExt};
 use minikafka_types::{Result, error};
 
-fn segments<'a>(page_request: &PageRequest<'a>) -> Vec<&'a str> {
-    page_request.path.split('/').filter(|segment| !segment.is_empty()).collect()
-}
-
-pub fn show<'a>(page_request: &'a PageRequest) -> BoxFuture<'a, Result<Page>> {
-    match segments(page_request)[..] {
-        [] => cluster::show(page_request).boxed(),
-        ["topics"] => topics::show(page_request).boxed(),
-        ["new-topic"] => async { Ok(topic_settings::show_new(page_request)) }.boxed(),
-        ["topics", name] => topic::show(page_request, name).boxed(),
-        ["topics", name, "records"] => records::show(page_request, name).boxed(),
-        ["topics", name, "write"] => write::show(page_request, name).boxed(),
-        ["topics", name, "settings"] => topic_settings::show(page_request, name).boxed(),
-        ["groups"] => groups::show(page_request).boxed(),
-        ["group"] => group::show(page_request).boxed(),
-        ["reset"] => reset::show(page_request).boxed(),
-        ["events"] => events::show(page_request).boxed(),
-        ["transactions"] => transactions::show(page_request).boxed(),
-        ["moves"] => moves::show(page_request).boxed(),
-        ["mirrors"] => mirrors::show(page_request).boxed(),
-        ["access"] => access::show(page_request).boxed(),
-        ["quotas"] => quotas::show(page_request).boxed(),
-        ["tree"] => tree::show(page_request).boxed(),
-        _ => async { Err(error!(ResourceNotFound, "there is no page at this address")) }.boxed(),
-    }
-}
-
+type Show = for<'a> fn(&'a PageRequest<'a>) -> BoxFuture<'a, Result<Page>>;
 /// Returns where to go next.
-pub fn change<'a>(page_request: &'a PageRequest, form: &'a Params) -> BoxFuture<'a, Result<String>> {
-    match segments(page_request)[..] {
-        [] => dev::obey(page_request, form).boxed(),
-        ["new-topic"] => topic_settings::create(page_request, form).boxed(),
-        ["topics", name, "write"] => write::produce(page_request, name, form).boxed(),
-        ["topics", name, "settings"] => topic_settings::change(page_request, name, form).boxed(),
-        ["reset"] => reset::commit(page_request, form).boxed(),
-        ["transactions"] => transactions::abort(page_request, form).boxed(),
-        _ => async { Err(error!(InvalidRequest, "nothing can be posted to this address")) }.boxed(),
-    }
+type Change = for<'a> fn(&'a PageRequest<'a>, &'a Params) -> BoxFuture<'a, Result<String>>;
+
+/// One line of the listener's table of routes.
+pub struct Address {
+    /// What follows [`crate::ROOT`].
+    pub path: &'static str,
+    pub(crate) show: Show,
+    pub(crate) change: Change,
 }
+
+const fn page(path: &'static str, show: Show) -> Address {
+    form(path, show, |_, _| async { Err(error!(InvalidRequest, "nothing can be posted to this address")) }.boxed())
+}
+
+const fn form(path: &'static str, show: Show, change: Change) -> Address {
+    Address { path, show, change }
+}
+
+pub static ADDRESSES: &[Address] = &[
+    form("", |asked| cluster::show(asked).boxed(), |asked, form| dev::obey(asked, form).boxed()),
+    page("/topics", |asked| topics::show(asked).boxed()),
+    form(
+        "/new-topic",
+        |asked| async { Ok(topic_settings::show_new(asked)) }.boxed(),
+        |asked, form| topic_settings::create(asked, form).boxed(),
+    ),
+    page("/topics/{topic}", |asked| topic::show(asked, asked.topic).boxed()),
+    page("/topics/{topic}/records", |asked| records::show(asked, asked.topic).boxed()),
+    form(
+        "/topics/{topic}/write",
+        |asked| write::show(asked, asked.topic).boxed(),
+        |asked, form| write::produce(asked, asked.topic, form).boxed(),
+    ),
+    form(
+        "/topics/{topic}/settings",
+        |asked| topic_settings::show(asked, asked.topic).boxed(),
+        |asked, form| topic_settings::change(asked, asked.topic, form).boxed(),
+    ),
+    page("/groups", |asked| groups::show(asked).boxed()),
+    page("/group", |asked| group::show(asked).boxed()),
+    form("/reset", |asked| reset::show(asked).boxed(), |asked, form| reset::commit(asked, form).boxed()),
+    page("/events", |asked| events::show(asked).boxed()),
+    form(
+        "/transactions",
+        |asked| transactions::show(asked).boxed(),
+        |asked, form| transactions::abort(asked, form).boxed(),
+    ),
+    page("/moves", |asked| moves::show(asked).boxed()),
+    page("/mirrors", |asked| mirrors::show(asked).boxed()),
+    page("/access", |asked| access::show(asked).boxed()),
+    page("/quotas", |asked| quotas::show(asked).boxed()),
+    page("/tree", |asked| tree::show(asked).boxed()),
+    page("/{*unknown}", |_| async { Err(error!(ResourceNotFound, "there is no page at this address")) }.boxed()),
+];

@@ -75,7 +75,7 @@ impl Network for PeerNetwork {
 }
 
 pub fn asks_for_frames(request: &Request<Body>) -> bool {
-    request.uri().path() == PATH && request.headers().get(UPGRADE).is_some_and(|asked| asked == PROTOCOL)
+    request.headers().get(UPGRADE).is_some_and(|asked| asked == PROTOCOL)
 }
 
 pub fn agreement() -> Response<Body> {

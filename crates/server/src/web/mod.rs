@@ -7,6 +7,7 @@ pub mod stage;
 
 use crate::login::Login;
 use crate::metering::{Meter, take_in};
+use crate::routes::{Console, Web};
 use futures::future::BoxFuture;
 use http::header::{ALLOW, AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -17,12 +18,11 @@ use minikafka_runtime::within;
 use minikafka_types::api::{MetadataRequest, TopicInfo};
 use minikafka_types::internal::ConsoleSession;
 use minikafka_types::{Code, Error, Millis, Result, ensure, error, rpc::Calls};
-use serde_json::json;
+use serde::Serialize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tonic::body::Body;
 
-const RECORDS_ROOT: &str = "/v1/topics/";
 const LINES: &str = "application/x-ndjson";
 const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_LOGIN_BYTES: usize = 32 << 10;
@@ -31,41 +31,30 @@ const BODY_MS: Millis = 60_000;
 const PATIENCE_MS: Millis = 10_000;
 const RETRY_MS: Millis = 20;
 
-fn console_path(path: &str) -> Option<&str> {
-    path.strip_prefix(ROOT)
-        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-        .map(|rest| rest.trim_end_matches('/'))
-}
-
-pub fn is_for_it(path: &str) -> bool {
-    path == "/" || path.starts_with(RECORDS_ROOT) || console_path(path).is_some()
-}
-
-struct Exchange<'a> {
-    login: &'a Login,
-    meter: &'a Meter,
-    request: Request<Body>,
-    charge: Charge,
+pub struct Exchange<'a> {
+    pub login: &'a Login,
+    pub meter: &'a Meter,
+    pub request: Request<Body>,
+    /// The one that its path names, if any.
+    pub topic: String,
+    pub charge: Charge,
     /// Set once the caller is known.
-    is_welcome: &'a AtomicBool,
+    pub is_welcome: &'a AtomicBool,
 }
 
-pub fn answer<'a>(
-    login: &'a Login,
-    meter: &'a Meter,
-    request: Request<Body>,
-    is_welcome: &'a AtomicBool,
-) -> BoxFuture<'a, Response<Body>> {
-    Box::pin(async move {
-        let mut exchange = Exchange { login, meter, request, charge: meter.requests.charge(0), is_welcome };
-        let response = exchange.route().await.unwrap_or_else(|error| refusal(&error).map(Body::new));
-        response.map(|body| meter.http_answer(body))
-    })
+#[derive(Serialize)]
+struct ErrorLine<'a> {
+    error: &'a str,
+    code: String,
+    outcome_unknown: bool,
 }
 
 fn error_line(error: &Error) -> String {
-    let Error { code, message, outcome_unknown } = error;
-    json!({ "error": message, "code": format!("{code:?}"), "outcome_unknown": outcome_unknown }).to_string() + "\n"
+    let line =
+        ErrorLine { error: &error.message, code: format!("{:?}", error.code), outcome_unknown: error.outcome_unknown };
+    serde_json::to_string(&line).unwrap_or_default()
+        + "
+"
 }
 
 fn refusal(error: &Error) -> Response<String> {
@@ -86,8 +75,15 @@ fn is_worth_retrying(error: &Error) -> bool {
     error.code.is_retriable() && error.code != Code::UnknownTopicOrPartition
 }
 
-impl Exchange<'_> {
-    async fn route(&mut self) -> Result<Response<Body>> {
+impl<'a> Exchange<'a> {
+    pub fn answer(mut self, route: Web) -> BoxFuture<'a, Response<Body>> {
+        Box::pin(async move {
+            let response = self.serve(route).await.unwrap_or_else(|error| refusal(&error).map(Body::new));
+            response.map(|body| self.meter.http_answer(body))
+        })
+    }
+
+    async fn serve(&mut self, route: Web) -> Result<Response<Body>> {
         let listener = &self.login.listener;
         let settings = &listener.options.console;
         guard::check_host(&self.request, &listener.node, settings)?;
@@ -97,19 +93,19 @@ impl Exchange<'_> {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST"));
             return Ok(response.map(Body::new));
         }
-        let path = self.request.uri().path().to_owned();
-        if let Some(rest) = path.strip_prefix(RECORDS_ROOT) {
-            guard::check_site(&self.request)?;
-            return self.records(rest).await;
+        match route {
+            Web::Records => self.records().await,
+            Web::BesideRecords => Err(error!(ResourceNotFound, "the route is /v1/topics/TOPIC/records")),
+            _ if settings.mode == Mode::Off => {
+                Err(error!(ResourceNotFound, "this listener has no console: see console.mode"))
+            }
+            Web::Root => Ok(console::redirect(ROOT).map(Body::new)),
+            Web::Asset(asset) => {
+                self.is_welcome.fetch_or(listener.options.mechanisms.is_empty(), Relaxed);
+                Ok(asset.response().map(Body::new))
+            }
+            Web::Console(route) => self.console(route).await,
         }
-        ensure!(settings.mode != Mode::Off, ResourceNotFound, "this listener has no console: see console.mode");
-        let Some(path) = console_path(&path) else { return Ok(console::redirect(ROOT).map(Body::new)) };
-        if let Some(asset) = console::asset(path) {
-            self.is_welcome.fetch_or(listener.options.mechanisms.is_empty(), Relaxed);
-            return Ok(asset.map(Body::new));
-        }
-        guard::check_site(&self.request)?;
-        self.console(path).await
     }
 
     fn query(&self) -> Params {
@@ -153,14 +149,12 @@ impl Exchange<'_> {
         caller
     }
 
-    async fn records(&mut self, rest: &str) -> Result<Response<Body>> {
+    async fn records(&mut self) -> Result<Response<Body>> {
+        guard::check_site(&self.request)?;
         let caller = self.by_header().await?;
         self.is_welcome.store(true, Relaxed);
-        let name = rest
-            .strip_suffix("/records")
-            .ok_or_else(|| error!(ResourceNotFound, "the route is {RECORDS_ROOT}TOPIC/records"))?;
         let calls = self.login.listener.node.on_behalf_of(&caller);
-        let topic = find_topic(&calls, name).await?;
+        let topic = find_topic(&calls, &self.topic).await?;
         if self.is_post() {
             let body = self.body(MAX_BODY_BYTES).await?;
             produce::answer(&calls, &topic, &self.query(), &body, &mut self.charge)
@@ -204,14 +198,15 @@ impl Exchange<'_> {
         Ok(response)
     }
 
-    async fn console(&mut self, path: &str) -> Result<Response<Body>> {
+    async fn console(&mut self, route: Console) -> Result<Response<Body>> {
+        guard::check_site(&self.request)?;
         let listener = &self.login.listener;
         let has_logins = !listener.options.mechanisms.is_empty();
         let session = session::current(listener, self.request.headers()).filter(|_| has_logins);
-        let caller = match (path, &session) {
-            ("/login", _) if has_logins && self.is_post() => return Ok(self.log_in().await?.map(Body::new)),
-            ("/login", _) => return Ok(console::redirect(ROOT).map(Body::new)),
-            ("/logout", _) if self.is_post() => return Ok(self.log_out(session).await?.map(Body::new)),
+        let caller = match (route, &session) {
+            (Console::Login, _) if has_logins && self.is_post() => return Ok(self.log_in().await?.map(Body::new)),
+            (Console::Logout, _) if self.is_post() => return Ok(self.log_out(session).await?.map(Body::new)),
+            (Console::Login | Console::Logout, _) => return Ok(console::redirect(ROOT).map(Body::new)),
             (_, Some(session)) => self.login.as_user(&session.user),
             (_, None) => match self.by_header().await {
                 Ok(caller) => caller,
@@ -225,10 +220,11 @@ impl Exchange<'_> {
         self.is_welcome.store(true, Relaxed);
         let form = if self.is_post() { Some(Params::parse(&self.body(MAX_BODY_BYTES).await?)) } else { None };
         let calls = listener.node.on_behalf_of(&caller);
-        if let Some(name) = path.strip_prefix("/topics/").and_then(|rest| rest.strip_suffix("/download")) {
-            let topic = find_topic(&calls, name).await?;
+        let Console::Page(address) = route else {
+            let topic = find_topic(&calls, &self.topic).await?;
             return self.reader(caller.clone(), &topic).download(&self.query()).await;
-        }
+        };
+        let path = self.request.uri().path().strip_prefix(ROOT).unwrap_or_default().trim_end_matches('/');
         let stage = match path {
             _ if form.is_some() => &stage::CHANGES,
             "" => &stage::OVERVIEW,
@@ -238,6 +234,8 @@ impl Exchange<'_> {
             console: &listener.console,
             calls,
             path,
+            address,
+            topic: &self.topic,
             query: self.query(),
             form,
             can_log_out: session.is_some(),
