@@ -1,6 +1,6 @@
 //! What `dev` and the consoles of its nodes tell each other: one line for a command, and one for the state after it.
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {
@@ -43,7 +43,7 @@ impl std::fmt::Display for Command {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Process {
     Running,
     Paused,
@@ -60,7 +60,7 @@ impl Process {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// By node id, from 1.
     pub processes: Vec<Process>,
@@ -79,31 +79,10 @@ impl State {
     }
 
     pub fn to_line(&self) -> String {
-        let state = json!({
-            "processes": Value::from_iter(self.processes.iter().map(|process| process.name())),
-            "is_writing": self.is_writing,
-            "acknowledged": self.acknowledged,
-            "failed": self.failed,
-            "longest_pause_ms": self.longest_pause_ms,
-            "lost": self.lost,
-            "doubled": self.doubled,
-        });
-        state.to_string()
+        serde_json::to_string(self).unwrap_or_default()
     }
 
     pub fn from_line(line: &str) -> Option<Self> {
-        let state: Value = serde_json::from_str(line).ok()?;
-        let process = |name: &Value| {
-            [Process::Running, Process::Paused, Process::Dead].into_iter().find(|one| name == one.name())
-        };
-        Some(Self {
-            processes: state["processes"].as_array()?.iter().map(process).collect::<Option<_>>()?,
-            is_writing: state["is_writing"].as_bool()?,
-            acknowledged: state["acknowledged"].as_u64()?,
-            failed: state["failed"].as_u64()?,
-            longest_pause_ms: state["longest_pause_ms"].as_u64()?,
-            lost: state["lost"].as_u64(),
-            doubled: state["doubled"].as_u64(),
-        })
+        serde_json::from_str(line).ok()
     }
 }

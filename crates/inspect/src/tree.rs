@@ -2,10 +2,30 @@
 
 use minikafka_types::api::*;
 use minikafka_types::{Code, Result, error, rpc::Calls, text::host_and_port};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 type Name<'a> = dyn ToString + Sync + 'a;
+
+/// What ZooKeeper held under a path, with Kafka's names for the fields.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Znode<'a> {
+    Config { config: BTreeMap<String, String> },
+    Topic { partitions: BTreeMap<i32, Vec<i32>> },
+    Partition { controller_epoch: u64, leader: i32, leader_epoch: i32, isr: Vec<i32> },
+    Consumer { subscription: &'a [String], pattern: Option<&'a str> },
+    Controller { brokerid: i32, timestamp: String },
+    Broker { host: &'a str, port: u16, timestamp: String },
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    version: u32,
+    #[serde(flatten)]
+    znode: Znode<'a>,
+}
 
 #[derive(Default)]
 pub struct Tree {
@@ -23,17 +43,24 @@ impl Tree {
         })
     }
 
+    fn set(&mut self, znode: Znode) {
+        self.value = serde_json::to_value(Versioned { version: 1, znode }).unwrap_or_default();
+    }
+
     fn add_topic(&mut self, TopicInfo { name, configs, partitions, .. }: TopicInfo) {
-        self.at(&[&"config", &"topics", &name]).value = json!({ "version": 1, "config": configs });
+        self.at(&[&"config", &"topics", &name]).set(Znode::Config { config: configs });
         let topic = self.at(&[&"brokers", &"topics", &name]);
-        let mut replicas = Map::new();
+        let mut replicas = BTreeMap::new();
         for state in partitions {
-            replicas.insert(state.partition.to_string(), state.replicas.into());
-            topic.at(&[&"partitions", &state.partition, &"state"]).value = json!({
-                "version": 1, "controller_epoch": state.controller_epoch, "leader": state.leader.unwrap_or(-1), "leader_epoch": state.leader_epoch, "isr": state.isr,
+            replicas.insert(state.partition, state.replicas);
+            topic.at(&[&"partitions", &state.partition, &"state"]).set(Znode::Partition {
+                controller_epoch: state.controller_epoch,
+                leader: state.leader.unwrap_or(-1),
+                leader_epoch: state.leader_epoch,
+                isr: state.isr,
             });
         }
-        topic.value = json!({ "version": 1, "partitions": replicas });
+        topic.set(Znode::Topic { partitions: replicas });
     }
 
     /// The names of all, and the whole of the one that `path` leads into.
@@ -56,8 +83,9 @@ impl Tree {
         let group = self.at(&[&"consumers", &info.group]);
         group.children.extend(["ids", "owners", "offsets"].map(|name| (name.into(), Self::default())));
         for member in info.members {
-            group.at(&[&"ids", &member.id]).value =
-                json!({ "version": 1, "subscription": member.topics, "pattern": member.topic_regex });
+            group
+                .at(&[&"ids", &member.id])
+                .set(Znode::Consumer { subscription: &member.topics, pattern: member.topic_regex.as_deref() });
             for at in member.partitions.iter() {
                 group.at(&[&"owners", &at.topic, &at.partition]).value = member.id.clone().into();
             }
@@ -105,15 +133,18 @@ impl Tree {
                 metadata.brokers.retain(|broker| nodes.iter().all(|node| node.id != broker.id || node.alive));
                 root.at(&[&"controller_epoch"]).value = controller_epoch.into();
                 if let Some(id) = controller {
-                    root.at(&[&"controller"]).value =
-                        json!({ "version": 1, "brokerid": id, "timestamp": controller_since.to_string() });
+                    root.at(&[&"controller"])
+                        .set(Znode::Controller { brokerid: id, timestamp: controller_since.to_string() });
                 }
             }
         }
         for broker in metadata.brokers {
             let (host, port) = host_and_port(&broker.address).unwrap_or_default();
-            root.at(&[&"brokers", &"ids", &broker.id]).value =
-                json!({ "version": 1, "host": host, "port": port, "timestamp": broker.registered_at.to_string() });
+            root.at(&[&"brokers", &"ids", &broker.id]).set(Znode::Broker {
+                host,
+                port,
+                timestamp: broker.registered_at.to_string(),
+            });
         }
         root.add_topics(calls, metadata.topics, path).await?;
         root.add_groups(calls, path).await?;

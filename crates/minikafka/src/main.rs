@@ -6,6 +6,7 @@ mod commands;
 mod credentials;
 mod data_directory;
 mod dev_controls;
+mod json;
 mod kafka_metadata;
 mod lines;
 mod load;

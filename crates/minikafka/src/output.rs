@@ -1,12 +1,21 @@
 //! Printing. Unlike `println!`, these report a closed pipe instead of panicking.
 
 use minikafka_types::text::printable;
-use serde_json::Value;
+use serde::Serialize;
 use std::io::{self, Write};
 
 /// A line of data on stdout.
 pub fn line(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{text}")
+}
+
+pub fn json_line(value: impl Serialize) -> io::Result<()> {
+    line(serde_json::to_string(&value)?)
+}
+
+/// A list of `items`, each in its shape `T`.
+pub fn json_list<T: Serialize + From<Item>, Item>(items: impl IntoIterator<Item = Item>) -> io::Result<()> {
+    json_line(Vec::from_iter(items.into_iter().map(T::from)))
 }
 
 /// A line for a person on stderr.
@@ -15,9 +24,9 @@ pub fn note(text: impl std::fmt::Display) {
 }
 
 /// The outcome of a change: JSON on stdout if that was asked for, otherwise a note.
-pub fn done(as_json: bool, json: Value, text: String) -> io::Result<()> {
+pub fn done(as_json: bool, json: impl Serialize, text: String) -> io::Result<()> {
     if as_json {
-        return line(json);
+        return json_line(json);
     }
     note(text);
     Ok(())

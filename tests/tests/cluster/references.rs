@@ -92,6 +92,64 @@ fn the_pages_on_grpc_are_what_reflection_tells() {
     check_page("grpc", &page);
 }
 
+fn in_json(rust: &str) -> String {
+    let rust = rust.trim_start_matches("&'a ");
+    let inside = |opening: &str, closing| rust.strip_prefix(opening)?.strip_suffix(closing);
+    if let Some(inner) = inside("Option<", '>') {
+        format!("{}, or null", in_json(inner))
+    } else if let Some(item) = inside("Vec<", '>').or(inside("[", ']')) {
+        format!("list of {}", in_json(item))
+    } else if let Some((_, value)) = inside("BTreeMap<", '>').and_then(|pair| pair.split_once(", ")) {
+        format!("object of {}", in_json(value))
+    } else {
+        match rust.trim_end_matches("<'a>") {
+            "str" | "String" => "string".into(),
+            "bool" => "boolean".into(),
+            "i32" | "i64" | "u32" | "u64" | "usize" | "f64" => "number".into(),
+            shape => shape.into(),
+        }
+    }
+}
+
+/// rustfmt gives each comment, struct and field a line of its own.
+fn shapes_in(source: &str) -> String {
+    let mut page = String::new();
+    let mut comment = Vec::new();
+    for line in source.lines().map(str::trim).filter(|line| !line.starts_with("#[")) {
+        if let Some(words) = line.strip_prefix("/// ") {
+            comment.push(words);
+            continue;
+        }
+        let meaning = std::mem::take(&mut comment).join(" ");
+        if let Some(shape) = line.strip_prefix("pub struct ") {
+            page += format!("\n## {}\n\n{meaning}", in_json(shape.trim_end_matches(" {"))).trim_end();
+            page += "\n\n| field | type | |\n|---|---|---|\n";
+        } else if let Some((name, kind)) =
+            line.strip_prefix("pub ").and_then(|field| field.strip_suffix(',')?.split_once(": "))
+        {
+            page += &format!("| `{}` | {} | {meaning} |\n", name.trim_start_matches("r#"), in_json(kind));
+        }
+    }
+    page
+}
+
+#[test]
+fn the_pages_on_json_are_the_types_that_the_commands_print() {
+    let source =
+        |name: &str| std::fs::read_to_string(project_path(&format!("crates/minikafka/src/json/{name}.rs"))).unwrap();
+    let mut index =
+        "# JSON\n\nWhat the commands print under `--json`. [Records](../commands.md) have a form of their own.\n\n"
+            .to_owned();
+    for subject in source("mod").lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')) {
+        let source = source(subject);
+        let title = source.lines().next().unwrap().trim_start_matches("//! ").trim_end_matches('.');
+        index += &format!("- [{title}](json-{subject}.md)\n");
+        let heading = format!("# JSON: {subject}\n\nMade from `crates/minikafka/src/json/{subject}.rs`.\n");
+        check_page(&format!("json-{subject}"), &(heading + &shapes_in(&source)));
+    }
+    check_page("json", &index);
+}
+
 fn metrics_table(scraped: &str) -> String {
     let mut page =
         "# Metrics\n\nMade from a node's `/metrics`. [Operations](../operations.md#monitoring) says what is \

@@ -1,8 +1,9 @@
 use crate::args::Common;
-use crate::output::{done, line, table};
+use crate::json::access as json;
+use crate::output::json_line;
+use crate::output::{done, table};
 use anyhow::Result;
 use minikafka_client::api::*;
-use serde_json::{Value, json};
 
 /// Manage who may do what
 #[derive(clap::Subcommand)]
@@ -102,7 +103,7 @@ impl Command {
         client.call(AlterAclsRequest { add, remove }).await?;
         Ok(done(
             common.json,
-            json!({ "added": added, "removed": removed }),
+            json::AclsChanged { added, removed },
             format!("rules added: {added}, removed: {removed}"),
         )?)
     }
@@ -115,11 +116,24 @@ fn list(acls: Vec<Acl>, as_json: bool) -> std::io::Result<()> {
         let resource = format!("{:?}", acl.resource());
         let permission = if acl.deny { "deny" } else { "allow" };
         let pattern = if acl.prefixed { "prefixed" } else { "literal" };
-        [acl.principal, permission.into(), operation, resource, pattern.into(), acl.name, acl.host]
+        json::Acl { principal: acl.principal, permission, operation, resource, pattern, name: acl.name, host: acl.host }
     });
     if as_json {
-        line(Value::from_iter(rows.map(|row| Value::from_iter(COLUMNS.map(str::to_lowercase).into_iter().zip(row)))))
+        json_line(Vec::from_iter(rows))
     } else {
-        table(COLUMNS, rows)
+        table(
+            COLUMNS,
+            rows.map(|acl| {
+                [
+                    acl.principal,
+                    acl.permission.into(),
+                    acl.operation,
+                    acl.resource,
+                    acl.pattern.into(),
+                    acl.name,
+                    acl.host,
+                ]
+            }),
+        )
     }
 }

@@ -1,9 +1,10 @@
 use crate::args::{Common, duration, interrupted};
+use crate::json::tools::{Benchmark, Latency, Speed};
+use crate::output::json_line;
 use crate::output::line;
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use minikafka_client::{Acks, Client, ConsumerOptions, Delivery, ProducerOptions, Record};
-use serde_json::json;
 use std::time::{Duration, Instant};
 
 /// Measure writing to a fresh topic and reading it back. The topic is deleted afterwards
@@ -106,10 +107,14 @@ impl Args {
             [0.5, 0.99, 0.999, 1.0].map(|share| micros.value_at_quantile(share) as f64 / 1000.0);
         let megabytes = |rate: f64| rate * f64::from(self.size) / 1e6;
         if as_json {
-            let speed = |rate: f64| json!({ "records_per_second": rate.round(), "mb_per_second": megabytes(rate) });
-            return Ok(line(
-                json!({ "records": count, "produce": speed(written), "consume": speed(read), "latency_ms": { "p50": p50, "p99": p99, "p999": p999, "max": max } }),
-            )?);
+            let speed = |rate: f64| Speed { records_per_second: rate.round(), mb_per_second: megabytes(rate) };
+            let latency_ms = Latency { p50, p99, p999, max };
+            return Ok(json_line(Benchmark {
+                records: count,
+                produce: speed(written),
+                consume: speed(read),
+                latency_ms,
+            })?);
         }
         line(format!(
             "wrote {count} records at {written:.0} a second ({:.1} MB/s), and read them at {read:.0} ({:.1} MB/s)",

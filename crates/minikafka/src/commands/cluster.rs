@@ -1,5 +1,7 @@
 use super::{exit_code, moves, upgrade};
 use crate::args::Common;
+use crate::json::cluster as json;
+use crate::output::json_line;
 use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
@@ -7,7 +9,6 @@ use minikafka_inspect::words::{from_metadata, headline, node_state, plainly, sta
 use minikafka_runtime::{sleep_ms, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
-use serde_json::{Value, json};
 use std::process::ExitCode;
 
 /// See how the cluster is, and even it out
@@ -69,7 +70,7 @@ impl Command {
         match self {
             Self::Status => {
                 let status = client.cluster_status().await?;
-                if as_json { line(status_json(&status)) } else { print_status(&status) }?;
+                if as_json { json_line(json::Status::from(&status)) } else { print_status(&status) }?;
                 return Ok(exit_code(status.healthy));
             }
             Self::Watch if crate::view::is_possible() && !as_json => crate::view::show(&client, None).await?,
@@ -96,38 +97,7 @@ async fn log_levels(client: &Client, broker: i32, mut changes: Vec<(String, Stri
     let unset = changes.extract_if(.., |(_, level)| level.is_empty()).map(|(logger, _)| logger).collect();
     let request = LogLevelsRequest { broker, unset, set: changes.into_iter().collect(), validate_only: false };
     let levels = client.call(request).await?.levels;
-    Ok(if as_json { line(json!(levels)) } else { table(["LOGGER", "LEVEL"], levels.into_iter().map(Into::into)) }?)
-}
-
-fn status_json(status: &ClusterStatusResponse) -> Value {
-    let node = |node: &NodeStatus| {
-        json!({
-            "id": node.id,
-            "roles": node.roles,
-            "address": node.address,
-            "alive": node.alive,
-            "draining": node.draining,
-            "replicas": node.replicas,
-            "leaders": node.leaders,
-            "release": upgrade::release(node),
-            "max_format_level": upgrade::max_format_level(node),
-        })
-    };
-    let problem = |found: &Problem| json!({ "what": found.what, "risk": found.risk, "advice": found.advice });
-    json!({
-        "cluster_id": status.cluster_id,
-        "format_level": FormatLevel::new(status.format_level).number(),
-        "healthy": status.healthy,
-        "controller": status.controller.map(|id| json!({ "id": id, "epoch": status.controller_epoch })),
-        "stale_ms": status.stale_ms,
-        "under_replicated": from_metadata(status, status.under_replicated).known(),
-        "under_min_isr": from_metadata(status, status.under_min_isr).known(),
-        "offline": from_metadata(status, status.offline).known(),
-        "moving": from_metadata(status, status.moving).known(),
-        "nodes": Value::from_iter(status.nodes.iter().map(node)),
-        "problems": Value::from_iter(status.problems.iter().map(problem)),
-        "warnings": Value::from_iter(status.warnings.iter().map(problem)),
-    })
+    Ok(if as_json { json_line(levels) } else { table(["LOGGER", "LEVEL"], levels.into_iter().map(Into::into)) }?)
 }
 
 fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
@@ -141,7 +111,7 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
             node_state(node).into(),
             plainly(from_metadata(status, node.replicas)),
             plainly(from_metadata(status, node.leaders)),
-            upgrade::release(node).unwrap_or("?").into(),
+            json::NodeRelease::from(node).release.unwrap_or("?").into(),
         ]
     });
     table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS", "RELEASE"], rows)?;
@@ -158,12 +128,8 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
 fn print_events(events: Vec<Event>, seen: u64, as_json: bool) -> std::io::Result<u64> {
     events.into_iter().try_fold(seen, |_, Event { sequence, time, kind, text, .. }| {
         let plain = format!("{} {}", clock(time), printable(&text));
-        line(if as_json {
-            json!({ "time": time, "kind": kind, "text": text, "sequence": sequence }).to_string()
-        } else {
-            plain
-        })
-        .map(|()| sequence)
+        if as_json { json_line(json::Event { time, kind: &kind, text: &text, sequence }) } else { line(plain) }
+            .map(|()| sequence)
     })
 }
 
@@ -180,7 +146,7 @@ pub async fn watch_plainly(client: &Client, as_json: bool) -> Result<()> {
         let summary = status.as_ref().map_or("no node answers".into(), ageless);
         if std::mem::replace(&mut shown, summary) != shown {
             match status {
-                Some(status) if as_json => line(status_json(&status))?,
+                Some(status) if as_json => json_line(json::Status::from(&status))?,
                 None if as_json => note(&shown),
                 _ => line(format!("{} {}", clock(wall_ms()), status.as_ref().map_or(shown.clone(), headline)))?,
             }

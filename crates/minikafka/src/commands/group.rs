@@ -1,12 +1,13 @@
 use crate::args::{Common, pair, start};
+use crate::json::groups as json;
 use crate::output::{done, line, note, or_dash, table};
+use crate::output::{json_line, json_list};
 use anyhow::Result;
 use minikafka_client::{Client, Start, api::*};
-use minikafka_inspect::lag::{self, GroupLag, PartitionLag};
+use minikafka_inspect::lag::{self, GroupLag};
+use minikafka_inspect::reset;
 use minikafka_inspect::words::{ago, or_unknown, plainly, source, span};
-use minikafka_inspect::{Place, reset};
 use minikafka_types::{Millis, text::printable};
-use serde_json::{Value, json};
 
 /// After this, a lag is shown as unknown.
 const LAG_PATIENCE_MS: Millis = 10_000;
@@ -69,13 +70,13 @@ impl Command {
             Self::Describe { group } => {
                 let info = client.call(DescribeGroupRequest { group }).await?;
                 let group = lag::measure(&client, vec![info], LAG_PATIENCE_MS).await.remove(0);
-                if as_json { line(as_object(&group)) } else { describe(&group) }?
+                if as_json { json_line(json::Group::from(&group)) } else { describe(&group) }?
             }
             Self::Reset(reset) => reset.run(&client, common).await?,
             Self::Config { group, config } => configure(&client, group, config, as_json).await?,
             Self::Delete { group } => {
                 client.call(DeleteGroupRequest { group: group.clone() }).await?;
-                done(as_json, json!({ "group": group }), format!("deleted group {group}"))?;
+                done(as_json, json::Deleted { group: &group }, format!("deleted group {group}"))?;
             }
         }
         Ok(())
@@ -94,8 +95,7 @@ impl Reset {
                 .await?;
         }
         if common.json {
-            let object = |reset::Step { place, old, new }| json!({ "topic": place.topic, "partition": place.partition, "offset": new, "old_offset": old });
-            line(Value::from_iter(steps.into_iter().map(object)))?;
+            json_list::<json::Reset, _>(&steps)?;
         } else {
             let rows = steps.iter().map(|step| [step.place.to_string(), or_dash(step.old), step.new.to_string()]);
             table(["PARTITION", "OLD OFFSET", "NEW OFFSET"], rows)?;
@@ -116,7 +116,7 @@ async fn configure(client: &Client, group: String, mut changes: Vec<(String, Str
     }
     let settings = client.call(DescribeSettingsRequest { group, ..Default::default() }).await?.settings.into_iter();
     if as_json {
-        return Ok(line(Value::from_iter(settings.map(|setting| (setting.name, setting.value))))?);
+        return Ok(json_line(serde_json::Value::from_iter(settings.map(|setting| (setting.name, setting.value))))?);
     }
     let row = |setting: SettingValue| {
         let from = source(setting.source()).into();
@@ -126,19 +126,8 @@ async fn configure(client: &Client, group: String, mut changes: Vec<(String, Str
 }
 
 fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
-    let object = |group: &GroupLag| {
-        json!({
-            "group": group.info.group,
-            "type": group.info.type_name(),
-            "state": group.info.state,
-            "members": group.info.members.len(),
-            "lag": group.records().known(),
-            "lag_ms": group.millis().known(),
-            "committed_at": group.last_commit(),
-        })
-    };
     if as_json {
-        return line(Value::from_iter(groups.iter().map(object)));
+        return json_list::<json::Listed, _>(&groups);
     }
     let rows = groups.iter().map(|group| {
         let GroupInfo { group: name, state, members, .. } = &group.info;
@@ -154,34 +143,6 @@ fn list(groups: Vec<GroupLag>, as_json: bool) -> std::io::Result<()> {
         ]
     });
     table(["GROUP", "STATE", "MEMBERS", "LAG", "BEHIND BY", "LAST COMMIT", "TYPE"], rows)
-}
-
-fn as_object(group: &GroupLag) -> Value {
-    let place = |at: &TopicPartition| json!({ "topic": at.topic, "partition": at.partition });
-    let member = |member: &MemberInfo| {
-        let partitions = Value::from_iter(member.partitions.iter().map(place));
-        json!({ "id": member.id, "client_id": member.client_id, "host": member.host, "partitions": partitions })
-    };
-    let offset = |(place, partition): (&Place, &PartitionLag)| {
-        json!({
-            "topic": place.topic,
-            "partition": place.partition,
-            "committed": partition.committed,
-            "lag": partition.records,
-            "end_offset": partition.end,
-            "lag_ms": partition.millis,
-            "committed_at": partition.committed_at,
-        })
-    };
-    json!({
-        "group": group.info.group,
-        "type": group.info.type_name(),
-        "state": group.info.state,
-        "coordinator": group.info.coordinator,
-        "is_partly_hidden": group.info.is_partly_hidden,
-        "members": Value::from_iter(group.info.members.iter().map(member)),
-        "offsets": Value::from_iter(group.partitions.iter().map(offset)),
-    })
 }
 
 fn describe(group: &GroupLag) -> std::io::Result<()> {

@@ -1,3 +1,5 @@
+use crate::json::tools as json;
+use crate::output::json_line;
 use crate::{args::Common, output::line, output::note};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -10,7 +12,6 @@ use minikafka_types::batch::{HEADER_BYTES, Header};
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::transaction::{Aborted, Marker, Outcome};
 use minikafka_types::{Offset, records, text::printable};
-use serde_json::{Map, json};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -60,7 +61,7 @@ impl Command {
                     let count = restore(&client, &dir, &target).await?;
                     let Target { topic, partition } = target;
                     let text = format!("wrote {count} records from {} to {topic}/{partition}", dir.display());
-                    let json = json!({ "topic": topic, "partition": partition, "records": count });
+                    let json = json::Restored { topic: &topic, partition, records: count };
                     crate::output::done(common.json, json, text)?;
                 }
                 Ok(())
@@ -226,23 +227,32 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
             None => header.is_transactional().then_some("records"),
         };
         let part = transaction.map(|part| format!(", a transaction's {part}")).unwrap_or_default();
-        line(match as_json {
-            true => json!({
-                "segment": name, "position": position, "base_offset": base_offset.0, "last_offset": last.0, "count": count, "bytes": bytes,
-                "leader_epoch": leader_epoch.0, "codec": codec, "producer_id": producer_id, "sequence": base_sequence, "max_timestamp": max_timestamp,
-                "transaction": transaction,
-            })
-            .to_string(),
-            false => printable(&format!(
+        if as_json {
+            json_line(json::Batch {
+                segment: &name,
+                position,
+                base_offset: base_offset.0,
+                last_offset: last.0,
+                count,
+                bytes,
+                leader_epoch: leader_epoch.0,
+                codec,
+                producer_id,
+                sequence: base_sequence,
+                max_timestamp,
+                transaction,
+            })?;
+        } else {
+            line(printable(&format!(
                 "{name} at {position}: offsets {base_offset}-{last}, {count} records, {bytes} bytes, epoch {leader_epoch}, codec {codec}, producer {producer_id}, sequence {base_sequence}{part}"
-            )),
-        })?;
+            )))?;
+        }
         for record in if with_records && !header.is_control() {
             records::decode(&header, &batch, Offset::ZERO).with_context(place)?
         } else {
             Vec::new()
         } {
-            let json = record_json::describe(Map::new(), &record).to_string();
+            let json = record_json::describe(Default::default(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }
     }

@@ -1,8 +1,8 @@
+use crate::output::json_line;
 use crate::{args::Common, output::line};
 use anyhow::Result;
 use minikafka_inspect::tree::Tree;
 use minikafka_types::text::printable;
-use serde_json::{Value, json};
 
 /// Browse the live state, in the layout that Kafka kept in ZooKeeper
 #[derive(clap::Subcommand)]
@@ -36,9 +36,9 @@ impl Command {
         let tree = root.find(path)?;
         let names = tree.names();
         Ok(match (&self, &tree.value) {
-            (Self::Ls { .. }, _) if common.json => line(json!(names)),
+            (Self::Ls { .. }, _) if common.json => json_line(names),
             (Self::Ls { .. }, _) => names.into_iter().try_for_each(|name| line(printable(name))),
-            (_, Value::String(text)) if !common.json => line(printable(text)),
+            (_, serde_json::Value::String(text)) if !common.json => line(printable(text)),
             (_, value) => line(value),
         }?)
     }

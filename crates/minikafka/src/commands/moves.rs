@@ -1,6 +1,8 @@
 //! Showing moves of replicas, and waiting for them.
 
-use crate::output::{done, ids, line, note, table};
+use crate::json::{cluster::Drained, topics as json};
+use crate::output::{done, ids, note, table};
+use crate::output::{json_line, json_list};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
@@ -8,26 +10,10 @@ use minikafka_inspect::Figure;
 use minikafka_inspect::moves::{MeasuredMove, measure_moves};
 use minikafka_runtime::sleep_ms;
 use minikafka_types::text::bytes;
-use serde_json::{Value, json};
-
-fn moves_json(moves: &[MeasuredMove]) -> Value {
-    let each = |MeasuredMove { step, total, copied, hindrance }: &MeasuredMove| {
-        json!({
-            "topic": step.topic,
-            "partition": step.partition,
-            "from": step.from,
-            "to": step.to,
-            "bytes": total.known(),
-            "copied_bytes": copied.known(),
-            "hindrance": hindrance,
-        })
-    };
-    moves.iter().map(each).collect()
-}
 
 pub fn print(moves: &[MeasuredMove], as_json: bool) -> std::io::Result<()> {
     if as_json {
-        return line(moves_json(moves));
+        return json_list::<json::Move, _>(moves);
     }
     let rows = moves.iter().map(|MeasuredMove { step, total, copied, hindrance }| {
         let [total, copied] = [total, copied].map(|figure| figure.in_words(bytes));
@@ -74,7 +60,7 @@ pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: b
     let moves = measure_moves(client, remaining().await?).await;
     let total = sum(&moves, |one| one.total.known());
     if as_json {
-        line(json!({ "moves": moves_json(&moves), "bytes": total.known() }))?;
+        json_line(json::Plan { moves: moves.iter().map(Into::into).collect(), bytes: total.known() })?;
     } else if !moves.is_empty() {
         print(&moves, false)?;
     }
@@ -97,7 +83,7 @@ pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: b
 pub async fn drain(client: &Client, id: i32, no_wait: bool, as_json: bool) -> Result<()> {
     client.call(DrainRequest { broker: id }).await?;
     if no_wait {
-        return Ok(done(as_json, json!({ "id": id, "removed": false }), format!("broker {id} is being drained"))?);
+        return Ok(done(as_json, Drained { id, removed: false }, format!("broker {id} is being drained"))?);
     }
     let remaining = async || {
         let plan = client.call(RebalanceRequest { execute: false }).await?;
@@ -108,7 +94,7 @@ pub async fn drain(client: &Client, id: i32, no_wait: bool, as_json: bool) -> Re
     wait(client, remaining).await?;
     Ok(done(
         as_json,
-        json!({ "id": id, "removed": true }),
+        Drained { id, removed: true },
         format!("broker {id} is empty and has left the cluster; it can be stopped"),
     )?)
 }

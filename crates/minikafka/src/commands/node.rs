@@ -1,4 +1,5 @@
 use crate::args::{interrupted, pair};
+use crate::json::cluster::CheckedSettings;
 use crate::output::{done, note};
 use crate::settings::{Given, Listener, Settings, environment, properties};
 use crate::{data_directory, logging, systemd};
@@ -176,8 +177,7 @@ fn report_check(settings: Settings, as_json: bool) -> Result<()> {
         list(&listeners),
         directory.display()
     );
-    let json =
-        serde_json::json!({ "node_id": node.id.0, "listeners": listeners, "warnings": warnings, "ignored": ignored });
+    let json = CheckedSettings { node_id: node.id.0, listeners: &listeners, warnings: &warnings, ignored: &ignored };
     Ok(done(as_json, json, text)?)
 }
 

@@ -1,10 +1,11 @@
 use super::moves;
 use crate::args::Common;
+use crate::json::topics as json;
+use crate::output::json_list;
 use crate::output::{done, ids, line, note};
 use anyhow::{Result, ensure};
 use minikafka_client::{Code, api::*};
 use minikafka_inspect::moves::{measure_moves, running_moves};
-use serde_json::{Value, json};
 
 /// Move partitions between brokers, and elect their leaders
 #[derive(clap::Subcommand)]
@@ -78,7 +79,7 @@ impl Command {
                     if no_wait { "moving to" } else { "now on" },
                     ids(&to)
                 );
-                done(as_json, json!({ "topic": topic, "partition": partition, "to": to }), text)?;
+                done(as_json, json::Reassigned { topic: &topic, partition, to: &to }, text)?;
             }
             Self::ListMoves => {
                 moves::print(&measure_moves(&client, running_moves(&client.topics().await?)).await, as_json)?
@@ -87,7 +88,7 @@ impl Command {
                 client.call(ReassignRequest { topic: topic.clone(), partition, to: Vec::new(), cancel: true }).await?;
                 done(
                     as_json,
-                    json!({ "topic": topic, "partition": partition }),
+                    json::Place { topic: &topic, partition },
                     format!("cancelled the move of {topic}/{partition}"),
                 )?;
             }
@@ -108,8 +109,7 @@ impl Command {
 
 fn print_elected(elected: Vec<Elected>, as_json: bool) -> std::io::Result<()> {
     if as_json {
-        let each = |one: Elected| json!({ "topic": one.topic, "partition": one.partition, "leader": one.leader, "lost_from": one.lost_from });
-        return line(Value::from_iter(elected.into_iter().map(each)));
+        return json_list::<json::Elected, _>(&elected);
     }
     if elected.is_empty() {
         note("no leader changed");

@@ -1,8 +1,9 @@
 use crate::args::{Common, DEFAULT_BROKER};
-use crate::output::{done, line, table};
+use crate::json::tools as json;
+use crate::output::json_line;
+use crate::output::{done, table};
 use crate::profiles::{self, Profile};
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
 
 /// Keep the brokers and the security flags of a cluster under a name
 #[derive(clap::Subcommand)]
@@ -64,7 +65,7 @@ impl Command {
                 (Some(name.clone()), format!("deleted the profile {name}"))
             }
         };
-        Ok(done(common.json, json!({ "name": name }), outcome)?)
+        Ok(done(common.json, json::ChosenProfile { name: name.as_deref() }, outcome)?)
     }
 }
 
@@ -87,8 +88,13 @@ fn list(as_json: bool) -> Result<()> {
         let Profile { brokers, mut properties } = profiles::read(&name)?;
         let user = properties.remove("sasl.username");
         let is_in_use = in_use.as_ref() == Some(&name);
-        objects.push(json!({ "name": name, "in_use": is_in_use, "brokers": brokers, "user": user }));
+        objects.push(json::Profile {
+            name: name.clone(),
+            in_use: is_in_use,
+            brokers: brokers.clone(),
+            user: user.clone(),
+        });
         rows.push([name, if is_in_use { "yes" } else { "" }.into(), brokers.join(","), user.unwrap_or_default()]);
     }
-    Ok(if as_json { line(Value::from(objects)) } else { table(["PROFILE", "IN USE", "BROKERS", "USER"], rows) }?)
+    Ok(if as_json { json_line(objects) } else { table(["PROFILE", "IN USE", "BROKERS", "USER"], rows) }?)
 }

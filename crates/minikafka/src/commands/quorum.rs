@@ -1,8 +1,9 @@
+use crate::json::cluster as json;
+use crate::output::json_line;
 use crate::output::{done, line, table};
 use crate::{args::Common, settings::address};
 use anyhow::Result;
 use minikafka_client::{Code, api::*};
-use serde_json::{Value, json};
 
 /// See and change who votes in the controller quorum
 #[derive(clap::Subcommand)]
@@ -41,19 +42,15 @@ impl Command {
             outcome => drop(outcome?),
         }
         let text = format!("node {id} is {} a voter", if votes { "now" } else { "no longer" });
-        Ok(done(common.json, json!({ "id": id, "voter": votes }), text)?)
+        Ok(done(common.json, json::Vote { id, voter: votes }, text)?)
     }
 }
 
-fn print(
-    QuorumStatusResponse { leader, epoch, voters, observers, .. }: QuorumStatusResponse,
-    as_json: bool,
-) -> std::io::Result<()> {
+fn print(status: QuorumStatusResponse, as_json: bool) -> std::io::Result<()> {
     if as_json {
-        let each = |member: &QuorumMember| json!({ "id": member.id, "lag": member.lag, "address": member.address, "alive": member.alive });
-        let [voters, observers] = [voters, observers].map(|members| Value::from_iter(members.iter().map(each)));
-        return line(json!({ "leader": leader, "epoch": epoch, "voters": voters, "observers": observers }));
+        return json_line(json::Quorum::from(&status));
     }
+    let QuorumStatusResponse { leader, epoch, voters, observers, .. } = status;
     line(format!("node {leader} leads the quorum in epoch {epoch}"))?;
     let members = voters
         .into_iter()

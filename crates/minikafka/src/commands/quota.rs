@@ -1,10 +1,11 @@
 use crate::args::{Common, amount, pair};
-use crate::output::{done, line, table};
+use crate::json::access as json;
+use crate::output::json_list;
+use crate::output::{done, table};
 use anyhow::{Result, ensure};
 use minikafka_client::api::*;
 use minikafka_metadata::quotas::{Allowance, CLIENT_ID, IP, USER, label};
 use minikafka_types::text::list;
-use serde_json::{Map, Value, json};
 
 /// Limit what users, client ids and addresses may take of each broker
 #[derive(clap::Subcommand)]
@@ -71,11 +72,6 @@ fn quota(text: &str) -> Result<(String, f64), String> {
     Ok((key, amount(&value)?))
 }
 
-/// A default has the name null.
-fn entity_json(entity: &[EntityPart]) -> Value {
-    Map::from_iter(entity.iter().map(|part| (part.kind.clone(), json!(part.name)))).into()
-}
-
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
         let client = common.connect().await?;
@@ -85,16 +81,16 @@ impl Command {
                 let entity = entity.without_principal_type().parts();
                 let set = quotas.into_iter().collect();
                 client.call(AlterQuotaRequest { entity: entity.clone(), set, ..Default::default() }).await?;
-                done(as_json, json!({ "entity": entity_json(&entity) }), format!("set quotas for {}", label(&entity)))
+                done(as_json, json::QuotaChanged::from(&entity[..]), format!("set quotas for {}", label(&entity)))
             }
             Self::List => {
                 let quotas = client.call(ListQuotasRequest {}).await?.quotas;
-                let object = |quota: &Quota| json!({ "entity": entity_json(&quota.entity), "quotas": quota.values });
+
                 let row = |Quota { entity, values }: &Quota| {
                     [label(entity), list(values.iter().map(|(key, value)| format!("{key}={value}")))]
                 };
                 if as_json {
-                    line(Value::from_iter(quotas.iter().map(object)))
+                    json_list::<json::Quota, _>(&quotas)
                 } else {
                     table(["ENTITY", "QUOTAS"], quotas.iter().map(row))
                 }
@@ -114,11 +110,7 @@ impl Command {
                     unset.extend(own.map(|one| one.key().to_owned()));
                 }
                 client.call(AlterQuotaRequest { entity: entity.clone(), unset, ..Default::default() }).await?;
-                done(
-                    as_json,
-                    json!({ "entity": entity_json(&entity) }),
-                    format!("removed quotas of {}", label(&entity)),
-                )
+                done(as_json, json::QuotaChanged::from(&entity[..]), format!("removed quotas of {}", label(&entity)))
             }
         }?)
     }

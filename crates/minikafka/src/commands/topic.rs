@@ -1,9 +1,11 @@
 use crate::args::{Common, pair};
+use crate::json::tools::Named;
+use crate::json::topics as json;
+use crate::output::json_line;
 use crate::output::{done, ids, line, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
 use minikafka_inspect::words::source;
-use serde_json::json;
 
 /// Create, inspect, change and delete topics
 #[derive(clap::Subcommand)]
@@ -109,26 +111,26 @@ impl Command {
                     Err(error) if if_exists && error.code == Code::UnknownTopicOrPartition => error.message,
                     deleted => deleted.map(|()| format!("deleted topic {topic}"))?,
                 };
-                done(as_json, json!({ "name": topic }), outcome)?;
+                done(as_json, Named { name: &topic }, outcome)?;
             }
             Self::Alter { topic, config } => {
                 let (unset, set): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_empty());
                 let set = set.into_iter().collect();
                 let unset = unset.into_iter().map(|(key, _)| key).collect();
                 client.call(AlterTopicRequest { name: topic.clone(), set, unset, ..Default::default() }).await?;
-                done(as_json, json!({ "name": topic }), format!("changed the settings of topic {topic}"))?;
+                done(as_json, Named { name: &topic }, format!("changed the settings of topic {topic}"))?;
             }
             Self::AddPartitions { topic, total } => {
                 client.call(AddPartitionsRequest { name: topic.clone(), total, ..Default::default() }).await?;
                 done(
                     as_json,
-                    json!({ "name": topic, "partitions": total }),
+                    json::Grown { name: &topic, partitions: total },
                     format!("topic {topic} now has {total} partitions"),
                 )?;
             }
             Self::Trim { topic, partition, before } => {
                 let start = client.call(TrimRequest { topic: topic.clone(), partition, before }).await?.start_offset;
-                let json = json!({ "name": topic, "partition": partition, "start_offset": start });
+                let json = json::Trimmed { name: &topic, partition, start_offset: start };
                 done(as_json, json, format!("{topic}/{partition} now starts at offset {start}"))?;
             }
         }
@@ -154,24 +156,21 @@ async fn create(client: &Client, request: CreateTopicRequest, may_exist: bool, a
             (format!("topic {name} exists already"), old.partitions.len(), replication_factor(&old))
         }
     };
-    let json =
-        json!({ "name": name, "partitions": partitions, "replication_factor": replicas, "created": made.is_some() });
+    let json = json::Created { name: &name, partitions, replication_factor: replicas, created: made.is_some() };
     Ok(done(as_json, json, format!("{outcome} (partitions: {partitions}, replicas: {replicas})"))?)
 }
 
 fn list(topics: impl Iterator<Item = TopicInfo>, as_json: bool) -> std::io::Result<()> {
-    let rows = topics.map(|topic| {
-        let factor = replication_factor(&topic);
-        (topic.name, topic.partitions.len(), factor)
+    let listed = topics.map(|topic| json::Listed {
+        partitions: topic.partitions.len(),
+        replication_factor: replication_factor(&topic),
+        name: topic.name,
     });
     if as_json {
-        let topics = rows.map(|(name, partitions, factor)| json!({ "name": name, "partitions": partitions, "replication_factor": factor }));
-        return line(serde_json::Value::from_iter(topics));
+        return json_line(Vec::from_iter(listed));
     }
-    table(
-        ["TOPIC", "PARTITIONS", "REPLICAS"],
-        rows.map(|(name, partitions, factor)| [name, partitions.to_string(), factor.to_string()]),
-    )
+    let rows = listed.map(|topic| [topic.name, topic.partitions.to_string(), topic.replication_factor.to_string()]);
+    table(["TOPIC", "PARTITIONS", "REPLICAS"], rows)
 }
 
 async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::Result<()> {
@@ -183,19 +182,25 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
     let mut settings = client.call(request).await.unwrap_or_default().settings;
     settings.retain(|setting| !setting.no_effect);
     if as_json {
-        let described =
-            |one: &SettingValue| (one.name.clone(), json!({ "value": one.value, "source": source(one.source()) }));
-        let settings = serde_json::Map::from_iter(settings.iter().map(described));
-        let partitions = topic.partitions.iter().map(|state| {
-            json!({
-                "partition": state.partition, "leader": state.leader, "leader_epoch": state.leader_epoch, "replicas": state.replicas, "isr": state.isr,
-                "start_offset": log(state).map(|log| log.start_offset), "high_watermark": log(state).map(|log| log.high_watermark),
-                "bytes": log(state).map(|log| log.bytes),
-            })
+        let settings = settings
+            .iter()
+            .map(|one| (one.name.as_str(), json::Setting { value: &one.value, source: source(one.source()) }));
+        let partitions = topic.partitions.iter().map(|state| json::Partition {
+            partition: state.partition,
+            leader: state.leader,
+            leader_epoch: state.leader_epoch,
+            replicas: &state.replicas,
+            isr: &state.isr,
+            start_offset: log(state).map(|log| log.start_offset),
+            high_watermark: log(state).map(|log| log.high_watermark),
+            bytes: log(state).map(|log| log.bytes),
         });
-        return line(
-            json!({ "name": topic.name, "configs": topic.configs, "settings": settings, "partitions": partitions.collect::<Vec<_>>() }),
-        );
+        return json_line(json::Topic {
+            name: &topic.name,
+            configs: &topic.configs,
+            settings: settings.collect(),
+            partitions: partitions.collect(),
+        });
     }
     let own = minikafka_types::text::list(topic.configs.iter().map(|(key, value)| format!("{key}={value}")));
     line(minikafka_types::text::printable(&format!("topic {}, own settings: {own}", topic.name)))?;

@@ -1,11 +1,12 @@
 use crate::args::Common;
+use crate::json::transactions as json;
+use crate::output::json_line;
 use crate::output::{done, line, or_dash, table};
 use anyhow::{Result, ensure};
 use futures::StreamExt;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{wall_ms, within};
 use minikafka_types::{Millis, OFFSETS_TOPIC, text::printable};
-use serde_json::{Value, json};
 
 const LOOKUP_MS: Millis = 1000;
 
@@ -48,7 +49,7 @@ impl Command {
             Self::Abort { id, .. } => {
                 let id = id.unwrap_or_default();
                 client.call(AbortTransactionRequest { transactional_id: id.clone(), started_at: None }).await?;
-                Ok(done(as_json, json!({ "id": id }), format!("the transaction of {id} is aborted"))?)
+                Ok(done(as_json, json::Aborted { id: &id }, format!("the transaction of {id} is aborted"))?)
             }
         }
     }
@@ -63,24 +64,11 @@ fn seconds(millis: i64) -> String {
     format!("{:.1} s", millis as f64 / 1000.0)
 }
 
-fn as_object(info: &TransactionInfo) -> Value {
-    let producer = info.producer.clone().unwrap_or_default();
-    json!({
-        "id": producer.transactional_id,
-        "state": info.state().name(),
-        "producer_id": producer.producer_id,
-        "producer_epoch": producer.epoch,
-        "coordinator": info.coordinator,
-        "timeout_ms": info.timeout_ms,
-        "open_ms": open_ms(info),
-    })
-}
-
 async fn list(client: &Client, as_json: bool) -> Result<()> {
     let mut all = client.call(ListTransactionsRequest::default()).await?.transactions;
     all.sort_by_cached_key(|info| info.producer.as_ref().map(|producer| producer.transactional_id.clone()));
     if as_json {
-        return Ok(line(Value::from_iter(all.iter().map(as_object)))?);
+        return Ok(json_line(Vec::from_iter(all.iter().map(|info| json::Transaction::of(info, open_ms(info)))))?);
     }
     let rows = all.into_iter().map(|info| {
         let state = info.state().name();
@@ -108,13 +96,13 @@ async fn describe(client: &Client, id: String, as_json: bool) -> Result<()> {
     });
     let parts: Vec<_> = futures::stream::iter(lookups).buffered(64).collect().await;
     if as_json {
-        let mut object = as_object(&info);
-        object["partitions"] = Value::from_iter(
-            parts
-                .iter()
-                .map(|(at, first)| json!({ "topic": at.topic, "partition": at.partition, "first_offset": first })),
-        );
-        return Ok(line(object)?);
+        let partitions = parts.iter().map(|(at, first)| json::Partition {
+            topic: &at.topic,
+            partition: at.partition,
+            first_offset: *first,
+        });
+        let partitions = Some(partitions.collect());
+        return Ok(json_line(json::Transaction { partitions, ..json::Transaction::of(&info, open_ms(&info)) })?);
     }
     let open_for = open_ms(&info).map(|millis| format!(" for {}", seconds(millis))).unwrap_or_default();
     let state = info.state().name();
@@ -136,7 +124,7 @@ async fn abort_in(client: &Client, at: TopicPartition, producer_id: i64, as_json
     let is_open = first_offset(client, &at, producer_id).await?.is_some();
     ensure!(is_open, "producer {producer_id} has no transaction open in {label}");
     let TopicPartition { topic, partition, .. } = at;
-    let json = json!({ "topic": topic, "partition": partition, "producer_id": producer_id });
-    client.call(AbortInPartitionRequest { topic, partition, producer_id, ..Default::default() }).await?;
+    let json = json::AbortedInPartition { topic: &topic, partition, producer_id };
+    client.call(AbortInPartitionRequest { topic: topic.clone(), partition, producer_id, ..Default::default() }).await?;
     Ok(done(as_json, json, format!("the transaction of producer {producer_id} in {label} is aborted"))?)
 }

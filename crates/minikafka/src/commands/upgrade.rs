@@ -1,11 +1,12 @@
 //! `cluster upgrade`.
 
+use crate::json::cluster as json;
+use crate::output::json_line;
 use crate::output::{line, table};
 use anyhow::{Result, ensure};
 use minikafka_client::{Client, api::*};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::list;
-use serde_json::{Value, json};
 
 pub async fn run(client: &Client, execute: bool, as_json: bool) -> Result<()> {
     let status = client.cluster_status().await?;
@@ -21,14 +22,17 @@ pub async fn run(client: &Client, execute: bool, as_json: bool) -> Result<()> {
         level = newest;
     }
 
+    let nodes = status.nodes.iter().map(json::NodeRelease::from);
     if as_json {
-        let node = |node: &NodeStatus| json!({ "id": node.id, "release": release(node), "max_format_level": max_format_level(node) });
-        let nodes = Value::from_iter(status.nodes.iter().map(node));
-        return Ok(line(json!({ "format_level": level.number(), "newest_level": newest.number(), "nodes": nodes }))?);
+        return Ok(json_line(json::Upgrade {
+            format_level: level.number(),
+            newest_level: newest.number(),
+            nodes: nodes.collect(),
+        })?);
     }
-    let rows = status.nodes.iter().map(|node| {
-        let level = max_format_level(node).map_or("?".into(), |level| level.to_string());
-        [node.id.to_string(), release(node).unwrap_or("?").into(), level]
+    let rows = nodes.map(|node| {
+        let level = node.max_format_level.map_or("?".into(), |level| level.to_string());
+        [node.id.to_string(), node.release.unwrap_or("?").into(), level]
     });
     table(["NODE", "RELEASE", "SUPPORTS"], rows)?;
     let next = if level == newest {
@@ -39,12 +43,4 @@ pub async fn run(client: &Client, execute: bool, as_json: bool) -> Result<()> {
         format!("and cannot be raised yet: {obstacle}")
     };
     Ok(line(format!("the cluster is at format level {level}, {next}"))?)
-}
-
-pub fn release(node: &NodeStatus) -> Option<&str> {
-    Some(node.release.as_str()).filter(|release| !release.is_empty())
-}
-
-pub fn max_format_level(node: &NodeStatus) -> Option<u32> {
-    Some(node.max_format_level).filter(|level| *level > 0)
 }

@@ -1,11 +1,13 @@
 use crate::args::Common;
+use crate::json::access as json;
+use crate::json::tools::Named;
 use crate::kafka_metadata::Credentials;
-use crate::output::{done, line, note, table};
+use crate::output::json_line;
+use crate::output::{done, note, table};
 use anyhow::{Result, ensure};
 use minikafka_client::api::*;
 use minikafka_types::scram::MECHANISMS;
 use minikafka_types::text::sample;
-use serde_json::{Value, json};
 use std::io::{BufRead, IsTerminal, Read};
 
 /// Manage the users that log in with a password
@@ -50,7 +52,7 @@ impl Command {
                 minikafka_types::text::check_decoded("the password", password)?;
                 ensure!(!password.is_empty(), "the first line of stdin must be the password");
                 client.set_password(&name, password).await?;
-                done(as_json, json!({ "name": name }), format!("user {name} can log in"))
+                done(as_json, Named { name: &name }, format!("user {name} can log in"))
             }
             Self::Import { files, replace } => {
                 let mut found = Credentials::default();
@@ -71,14 +73,14 @@ impl Command {
                 }
                 done(
                     as_json,
-                    json!({ "imported": imported, "kept": kept }),
+                    json::Imported { imported: &imported, kept: &kept },
                     format!("imported {} users: {}", imported.len(), sample(&imported)),
                 )
             }
             Self::List => {
                 let names = client.call(ListUsersRequest {}).await?.users.into_iter().map(|user| user.name);
                 if as_json {
-                    line(Value::from_iter(names.map(|name| json!({ "name": name }))))
+                    json_line(Vec::from_iter(Vec::from_iter(names).iter().map(|name| Named { name })))
                 } else {
                     table(["USER"], names.map(|name| [name]))
                 }
@@ -91,7 +93,7 @@ impl Command {
                         remove: MECHANISMS.map(Into::into).into(),
                     })
                     .await?;
-                done(as_json, json!({ "name": name }), format!("deleted user {name}"))
+                done(as_json, Named { name: &name }, format!("deleted user {name}"))
             }
         }?)
     }

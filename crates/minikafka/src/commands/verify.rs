@@ -1,9 +1,10 @@
 use crate::args::{Common, duration, interrupted};
+use crate::json::tools::Verified;
 use crate::load::{Load, MIN_RECORD_BYTES, Report};
+use crate::output::json_line;
 use crate::output::{line, note};
 use anyhow::Result;
 use minikafka_client::Code;
-use serde_json::json;
 use std::{process::ExitCode, time::Duration};
 
 /// Write a steady numbered load, read it back and report on it. Exits 1 on any fault or failed write
@@ -46,14 +47,11 @@ impl Args {
         let Report { acknowledged, failed, lost, duplicated, reordered, unexpected, longest_pause_ms, last_error } =
             report;
         let ok = acknowledged > 0 && failed + lost + duplicated + reordered + unexpected == 0;
-        let json = json!({
-            "ok": ok, "acknowledged": acknowledged, "failed": failed, "lost": lost, "duplicated": duplicated,
-            "reordered": reordered, "unexpected": unexpected, "longest_pause_ms": longest_pause_ms,
-        });
+        let json = Verified { ok, acknowledged, failed, lost, duplicated, reordered, unexpected, longest_pause_ms };
         let plain = format!(
             "acknowledged {acknowledged}, failed {failed}, lost {lost}, duplicated {duplicated}, reordered {reordered}, unexpected {unexpected}, longest pause {longest_pause_ms} ms"
         );
-        line(if common.json { json.to_string() } else { plain })?;
+        if common.json { json_line(json) } else { line(plain) }?;
         if let Some(error) = last_error {
             note(format!("the last failed write: {error}"));
         }

@@ -1,15 +1,11 @@
 //! Showing what a mirror would bring, and what it would not.
 
+use crate::json::mirrors as json;
+use crate::output::json_list;
 use crate::output::line;
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_types::text::printable;
-use serde_json::{Value, json};
-
-pub fn json(findings: &[MirrorFinding]) -> Value {
-    let object = |finding: &MirrorFinding| json!({ "fate": finding.fate().name(), "text": finding.text, "line": Some(&finding.line).filter(|line| !line.is_empty()) });
-    findings.iter().map(object).collect()
-}
 
 pub fn print(finding: &MirrorFinding) -> std::io::Result<()> {
     line(format!("{:10}{}", finding.fate().name(), printable(&finding.text)))
@@ -18,7 +14,7 @@ pub fn print(finding: &MirrorFinding) -> std::io::Result<()> {
 pub async fn run(client: &Client, mirror: CreateMirrorRequest, as_json: bool) -> Result<()> {
     let findings = client.call(CheckMirrorRequest { mirror: Some(mirror) }).await?.findings;
     if as_json {
-        return Ok(line(json(&findings))?);
+        return Ok(json_list::<json::Finding, _>(&findings)?);
     }
     findings.iter().try_for_each(print)?;
     let lines = Vec::from_iter(findings.iter().map(|finding| &finding.line).filter(|line| !line.is_empty()));

@@ -7,11 +7,13 @@ mod status;
 mod verify;
 
 use crate::args::{Common, amount, pair};
-use crate::output::{done, line, note};
+use crate::json::mirrors as json;
+use crate::json::tools::Named;
+use crate::output::{done, note};
+use crate::output::{json_line, json_list};
 use crate::settings::address;
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
-use serde_json::{Value, json};
 use std::path::PathBuf;
 
 /// Copy topics and group offsets from Kafka or another minikafka, at the same offsets
@@ -196,7 +198,7 @@ async fn create(client: &Client, request: CreateMirrorRequest, as_json: bool) ->
         "created mirror {name}; topics: {}. `minikafka mirror status {name}` shows its progress",
         mirror.summary()
     );
-    Ok(done(as_json, status::json(&mirror), text)?)
+    Ok(done(as_json, json::Mirror::from(&mirror), text)?)
 }
 
 impl Command {
@@ -213,14 +215,14 @@ impl Command {
                 client
                     .call(AlterMirrorRequest { unset, accept_late, ..terms.alteration(&client, &name, from).await? })
                     .await?;
-                done(as_json, json!({ "name": name }), format!("altered mirror {name}"))?;
+                done(as_json, Named { name: &name }, format!("altered mirror {name}"))?;
             }
             Self::List => match client.call(DescribeMirrorsRequest::default()).await?.mirrors {
-                mirrors if as_json => line(Value::from_iter(mirrors.iter().map(status::json)))?,
+                mirrors if as_json => json_list::<json::Mirror, _>(&mirrors)?,
                 mirrors => status::print_list(&mirrors)?,
             },
             Self::Status { name } => match status::describe(&client, &name).await? {
-                mirror if as_json => line(status::json(&mirror))?,
+                mirror if as_json => json_line(json::Mirror::from(&mirror))?,
                 mirror => status::print(&mirror)?,
             },
             Self::Promote { name, only, force, leave_hidden } => {
@@ -233,7 +235,7 @@ impl Command {
                     Err(error) if error.code == Code::ResourceNotFound && error.outcome_unknown => {}
                     outcome => drop(outcome?),
                 }
-                done(as_json, json!({ "name": name }), format!("deleted mirror {name}; its topics stay"))?;
+                done(as_json, Named { name: &name }, format!("deleted mirror {name}; its topics stay"))?;
             }
         }
         Ok(())

@@ -2,13 +2,13 @@
 
 use super::status::describe;
 use crate::args::Common;
+use crate::json::mirrors as json;
 use crate::output::{done, note};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::text::{printable, sample};
-use serde_json::json;
 
 const HOLDUPS_SHOWN: usize = 10;
 /// Between attempts that fail at once.
@@ -73,5 +73,9 @@ pub async fn run(client: &Client, request: PromoteMirrorRequest, common: &Common
         true => "no topic was left to promote".into(),
         false => format!("promoted, and taking writes: {}", sample(&response.topics)),
     };
-    Ok(done(common.json, json!({ "name": request.name, "promoted": response.topics, "warnings": warnings }), text)?)
+    Ok(done(
+        common.json,
+        json::Promoted { name: &request.name, promoted: &response.topics, warnings: &warnings },
+        text,
+    )?)
 }

@@ -5,67 +5,12 @@ use anyhow::{Context, Result};
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::words::{ago, span};
 use minikafka_types::text::{bytes, list, printable};
-use serde_json::{Value, json};
 
 const BAR_WIDTH: usize = 20;
 
 pub async fn describe(client: &Client, name: &str) -> Result<MirrorInfo> {
     let mirrors = client.call(DescribeMirrorsRequest { name: name.into(), local: false }).await?.mirrors;
     mirrors.into_iter().find(|mirror| mirror.name == name).with_context(|| format!("mirror {name:?} does not exist"))
-}
-
-fn seconds(millis: Option<u64>) -> Option<f64> {
-    millis.map(|millis| millis as f64 / 1000.0)
-}
-
-fn topic_json(topic: &MirroredTopic) -> Value {
-    let partition = |one: &MirroredPartition| {
-        json!({
-            "partition": one.partition,
-            "start_offset": one.start_offset,
-            "end_offset": one.end_offset,
-            "source_end_offset": one.source_end_offset,
-            "lag_records": one.lag_records(),
-            "lag_seconds": seconds(one.lag_ms),
-            "trouble": one.trouble,
-        })
-    };
-    json!({
-        "name": topic.name,
-        "state": topic.state().name(),
-        "reason": topic.reason,
-    "late_records": topic.late_records,
-        "lag_records": topic.lag_records(),
-        "lag_seconds": seconds(topic.lag_ms()),
-        "partitions": Value::from_iter(topic.partitions.iter().map(partition)),
-    })
-}
-
-pub fn json(mirror: &MirrorInfo) -> Value {
-    json!({
-        "name": mirror.name,
-        "from": mirror.brokers,
-        "source_cluster_id": mirror.source_cluster_id,
-        "security_protocol": mirror.security_protocol,
-        "user": mirror.user,
-        "topic_regex": mirror.topic_regex,
-        "bytes_per_second": mirror.bytes_per_second,
-        "acls": mirror.acls,
-        "configs": mirror.configs,
-        "promoted": mirror.promoted,
-        "lag_records": mirror.lag_records(),
-        "lag_seconds": seconds(mirror.lag_ms()),
-        "groups": mirror.groups,
-        "groups_followed_at": mirror.groups_followed_at,
-        "groups_wait_for": Some(&mirror.groups_wait_for).filter(|topic| !topic.is_empty()),
-    "exclude_regex": mirror.exclude_regex,
-    "prefix": mirror.prefix,
-    "late_records": mirror.late_records(),
-    "late_topics": mirror.late_topics,
-    "findings": super::check::json(&mirror.findings),
-    "problems": mirror.problems,
-        "topics": Value::from_iter(mirror.topics.iter().map(topic_json)),
-    })
 }
 
 /// It is full only when nothing is left.

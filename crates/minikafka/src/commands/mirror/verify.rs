@@ -2,26 +2,17 @@
 
 use super::reader::{Partition, Side};
 use super::status::describe;
-use crate::output::{line, table};
+use crate::json::mirrors::Verdict;
+use crate::output::json_line;
+use crate::output::table;
 use anyhow::{Context, Result, ensure};
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::Place;
 use minikafka_inspect::places::locate;
 use minikafka_mirror::comparison::{Comparison, Difference, Likeness, Mismatch};
 use minikafka_types::Start;
-use serde_json::{Value, json};
 
 const PATIENCE_MS: u64 = 30_000;
-
-#[derive(Default)]
-struct Verdict {
-    topic: String,
-    same: u64,
-    differing: u64,
-    /// Offsets of the source that lie before the copy's start or after its end.
-    not_copied: i64,
-    remark: Option<String>,
-}
 
 impl Verdict {
     fn add(&mut self, index: i32, Likeness { same, differing, first }: Likeness) {
@@ -119,8 +110,7 @@ pub async fn run(client: &Client, mirror: &str, named: &[String], as_json: bool)
         verdicts.push(verdict);
     }
     if as_json {
-        let object = |Verdict { topic, same, differing, not_copied, remark }: &Verdict| json!({ "topic": topic, "same": same, "differing": differing, "not_copied": not_copied, "remark": remark });
-        line(Value::from_iter(verdicts.iter().map(object)))?;
+        json_line(&verdicts)?;
     } else {
         let row = |Verdict { topic, same, differing, not_copied, remark }: &Verdict| {
             [
