@@ -1,7 +1,10 @@
 #![no_main]
 
 use minikafka_log::{Disk, Limits, Log, MemoryDisk, Store};
-use minikafka_types::{LeaderEpoch, Offset, TopicId, api::Record, batch, compression::Compression, records};
+use minikafka_record::compression::{Compression};
+use minikafka_record::{batch, records};
+use minikafka_types::api::{Record};
+use minikafka_types::{LeaderEpoch, Offset, TopicId};
 use std::{path::Path, sync::Arc};
 
 // Every five bytes name a file of a good log, a place in it, and a change. The log must open and be read without a panic.

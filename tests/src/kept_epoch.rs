@@ -4,8 +4,10 @@ use crate::connection::Connection;
 use crate::oracle::make::{list, message, name, text};
 use crate::oracle::script::{Topic, produce, wait_until};
 use kafka_protocol::messages::*;
+use minikafka_record::compression::Compression;
+use minikafka_record::records;
+use minikafka_types::api::Record;
 use minikafka_types::internal::ProducerIdAndEpoch;
-use minikafka_types::{api::Record, compression::Compression, records};
 
 /// It writes to partition 0 of one topic, on a cluster of one node.
 pub struct KeptEpoch {
@@ -50,7 +52,7 @@ impl KeptEpoch {
         let record =
             Record { key: Some(key.to_owned().into()), value: Some(value.to_owned().into()), ..Record::default() };
         let mut batch = records::encode(&[record], Compression::None, minikafka_runtime::wall_ms());
-        self.producer.claim(&mut batch, self.sequence).unwrap();
+        minikafka_record::control::claim(&mut batch, self.producer, self.sequence).unwrap();
         self.sequence += 1;
         let request = produce(&self.topic, 0, batch.into()).with_transactional_id(Some(self.id.clone()));
         assert_eq!(self.broker.call(9, &request).responses[0].partition_responses[0].error_code, 0);

@@ -3,11 +3,12 @@
 use crate::{Client, backoff::backoff_ms};
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use minikafka_record::batch::Header;
+use minikafka_record::records;
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn};
 use minikafka_types::api::*;
-use minikafka_types::batch::Header;
 use minikafka_types::losses::rewound;
-use minikafka_types::{Code, Error, Millis, Offset, Result, Start, ensure, records};
+use minikafka_types::{Code, Error, Millis, Offset, Result, Start, ensure};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Poll;
 
@@ -304,7 +305,7 @@ impl Consumer {
             Ok(()) => cursor.failing = None,
         }
         cursor.preferred_replica = part.preferred_replica.or(cursor.preferred_replica);
-        if let Some(last) = minikafka_types::batch::headers(&part.batches).last() {
+        if let Some(last) = minikafka_record::batch::headers(&part.batches).last() {
             let wanted = cursor.next..cursor.end;
             self.ready.push_back(Arrived { partition, wanted, as_of_epoch: cursor.as_of_epoch, batches: part.batches });
             cursor.next = last.end_offset().0;

@@ -171,7 +171,7 @@ impl Tls {
 
     /// `protocol` may be empty, for one that TLS has no name for.
     pub fn connector_for(&self, protocol: &[u8], host_check: HostCheck) -> Result<tokio_rustls::TlsConnector> {
-        connector(Trust::new(self.trusted()?, host_check), self.identity()?, protocol)
+        connector(trust(self.trusted()?, host_check), self.identity()?, protocol)
     }
 
     /// The authorities, and the identity with its key, for a machine that does not have the files.
@@ -203,7 +203,7 @@ impl Pem {
     pub fn connector(&self, host_check: HostCheck) -> Result<tokio_rustls::TlsConnector> {
         let trusted =
             if self.authorities.is_empty() { Tls::default().trusted() } else { certificates_in(&self.authorities) };
-        let trust = Trust::new(trusted?, host_check);
+        let trust = trust(trusted?, host_check);
         if self.identity.is_empty() {
             return connector(trust, None, b"");
         }
@@ -215,8 +215,12 @@ impl Pem {
     /// For a web service beside a cluster, whose certificate may be from that cluster's authorities or from a public one.
     pub fn web_connector(&self) -> Result<tokio_rustls::TlsConnector> {
         let trusted = [certificates_in(&self.authorities)?, Tls::default().trusted().unwrap_or_default()].concat();
-        connector(Trust::new(trusted, HostCheck::Https), None, b"http/1.1")
+        connector(trust(trusted, HostCheck::Https), None, b"http/1.1")
     }
+}
+
+fn trust(certificates: Vec<CertificateDer<'static>>, host_check: HostCheck) -> Trust {
+    Trust::new(certificates, host_check, Tls::provider().signature_verification_algorithms)
 }
 
 fn connector(trust: Trust, identity: Option<Identity>, protocol: &[u8]) -> Result<tokio_rustls::TlsConnector> {

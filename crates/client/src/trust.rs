@@ -1,9 +1,9 @@
 //! Which servers to trust. It is those that a Java client with the same settings trusts.
 
-use crate::Tls;
 use crate::subject::common_name;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+
 use tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
@@ -28,10 +28,14 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
-    pub fn new(certificates: Vec<CertificateDer<'static>>, host_check: HostCheck) -> Self {
+    pub fn new(
+        certificates: Vec<CertificateDer<'static>>,
+        host_check: HostCheck,
+        algorithms: WebPkiSupportedAlgorithms,
+    ) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        Self { certificates, roots, host_check, algorithms: Tls::provider().signature_verification_algorithms }
+        Self { certificates, roots, host_check, algorithms }
     }
 }
 

@@ -8,6 +8,7 @@ mod chart;
 pub mod guard;
 mod layout;
 mod memory;
+mod numbers;
 mod pages;
 mod params;
 mod payload;

@@ -74,7 +74,7 @@ impl Params {
 /// Takes them out only where the pages put them, so that `1,5` is no number.
 fn without_commas(text: &str) -> String {
     let digits = text.replace(',', "");
-    if crate::widgets::count(&digits) == text { digits } else { text.into() }
+    if crate::numbers::count(&digits) == text { digits } else { text.into() }
 }
 
 pub fn link(path: &str, name: &str, value: impl ToString) -> String {

@@ -1,6 +1,7 @@
 //! Parts that many pages have.
 
 use crate::PageRequest;
+pub use crate::numbers::count;
 use crate::params::{Params, group_link, topic_link};
 use maud::{Markup, Render, html};
 use minikafka_inspect::{Figure, Health, Place};
@@ -13,12 +14,6 @@ pub const ROWS_PER_PAGE: usize = 100;
 /// For what users have chosen. The template escapes it, and this spells out what could turn the text around it.
 pub fn text(given: &str) -> String {
     printable(given)
-}
-
-pub fn count(number: impl ToString) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    Vec::from_iter(groups).join(",").replace("-,", "-")
 }
 
 pub fn byte_rate(per_second: u64) -> String {

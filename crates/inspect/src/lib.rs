@@ -10,6 +10,7 @@ pub mod places;
 pub mod record_json;
 pub mod reset;
 pub mod retention;
+mod time;
 pub mod tree;
 pub mod words;
 

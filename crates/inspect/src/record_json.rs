@@ -187,7 +187,9 @@ pub fn from_line(line: &[u8]) -> Result<Option<Outgoing>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use minikafka_types::{Offset, batch, compression::Compression, records};
+    use minikafka_record::compression::Compression;
+    use minikafka_record::{batch, records};
+    use minikafka_types::Offset;
 
     #[test]
     fn any_record_comes_back_as_it_was() {

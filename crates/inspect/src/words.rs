@@ -1,7 +1,7 @@
 //! Wording for people.
 
 use crate::Figure;
-use minikafka_runtime::wall_ms;
+pub use crate::time::{ago, span};
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, SettingSource};
 
 pub fn headline(status: &ClusterStatusResponse) -> String {
@@ -51,23 +51,6 @@ pub fn node_state(node: &NodeStatus) -> &'static str {
         (true, true) => "draining",
         (true, false) => "up",
     }
-}
-
-/// A span of time, to two or three digits.
-pub fn span(millis: i64) -> String {
-    let seconds = millis as f64 / 1000.0;
-    match millis {
-        ..1000 => format!("{millis} ms"),
-        1000..10_000 => format!("{seconds:.1} s"),
-        10_000..120_000 => format!("{seconds:.0} s"),
-        120_000..7_200_000 => format!("{:.0} min", seconds / 60.0),
-        7_200_000..172_800_000 => format!("{:.1} h", seconds / 3600.0),
-        _ => format!("{:.0} days", seconds / 86_400.0),
-    }
-}
-
-pub fn ago(time: Option<i64>) -> String {
-    time.map_or("never".into(), |time| format!("{} ago", span(wall_ms().saturating_sub(time).max(0))))
 }
 
 pub fn or_unknown(value: Option<impl ToString>) -> String {

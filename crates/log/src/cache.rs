@@ -2,7 +2,8 @@
 
 use crate::Store;
 use bytes::Bytes;
-use minikafka_types::{Offset, batch};
+use minikafka_record::batch;
+use minikafka_types::Offset;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, atomic::Ordering::Relaxed};

@@ -1,8 +1,10 @@
 //! The checkpoint file. It describes synced data only, so recovery need not read what it covers.
 
 use crate::{Disk, Fault, Result};
+use minikafka_record::batch::crc32c;
+use minikafka_types::Offset;
 use minikafka_types::Typed;
-use minikafka_types::{Offset, batch::crc32c, internal::LogCheckpoint};
+use minikafka_types::internal::LogCheckpoint;
 use std::path::Path;
 
 pub const FILE: &str = "checkpoint";

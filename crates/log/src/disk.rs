@@ -1,6 +1,6 @@
 //! The few file operations that logs need.
 
-use minikafka_types::buffers::Buffer;
+use minikafka_record::buffers::Buffer;
 use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;

@@ -5,10 +5,11 @@
 
 use crate::checkpoint::{seal, unseal};
 use crate::{Result, segments::Segments};
+use minikafka_record::batch;
 use minikafka_replica::Epochs;
+use minikafka_types::LeaderEpoch;
 use minikafka_types::Typed;
 use minikafka_types::internal::LogSummary;
-use minikafka_types::{LeaderEpoch, batch};
 
 const FILE: &str = "epochs";
 const VERSION: u8 = 1;

@@ -2,7 +2,8 @@
 
 use crate::{File, Result};
 use bytes::{Buf, BufMut};
-use minikafka_types::{Offset, batch::crc32c};
+use minikafka_record::batch::crc32c;
+use minikafka_types::Offset;
 
 pub const INTERVAL_BYTES: u64 = 32 << 10;
 pub const ENTRY_BYTES: u64 = 28;

@@ -1,7 +1,7 @@
 //! A disk in memory that loses, tears and refuses writes on demand.
 
 use crate::{Disk, File, Space};
-use minikafka_types::buffers::Buffer;
+use minikafka_record::buffers::Buffer;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};

@@ -3,11 +3,12 @@
 use crate::segment::View;
 use crate::{Fault, Result};
 use bytes::Bytes;
+use minikafka_record::batch::Header;
+use minikafka_record::buffers::Buffer;
+use minikafka_record::records;
 use minikafka_replica::Epochs;
-use minikafka_types::batch::Header;
-use minikafka_types::buffers::Buffer;
+use minikafka_types::Offset;
 use minikafka_types::when_broken;
-use minikafka_types::{Offset, records};
 use std::ops::Range;
 
 /// Whole batches from the one that holds the first offset: at least one, however large.

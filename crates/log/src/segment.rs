@@ -3,7 +3,7 @@
 use crate::index::{self, Entry};
 use crate::{Fault, File, Result, Store, store::Handle};
 use bytes::Bytes;
-use minikafka_types::batch::{HEADER_BYTES, Header};
+use minikafka_record::batch::{HEADER_BYTES, Header};
 use minikafka_types::when_broken;
 use minikafka_types::{Offset, internal::SegmentInfo};
 use std::{path::Path, sync::Arc};

@@ -81,7 +81,7 @@ impl Store {
 
 /// The checksum keeps a flipped bit from passing for a deleted topic, whose files would be removed.
 pub(crate) fn identity(topic: TopicId) -> String {
-    let crc = minikafka_types::batch::crc32c(&topic.0.to_be_bytes());
+    let crc = minikafka_record::batch::crc32c(&topic.0.to_be_bytes());
     format!("version: {IDENTITY_VERSION}\ntopic_id: {:016x}\ncrc: {crc:08x}\n", topic.0)
 }
 

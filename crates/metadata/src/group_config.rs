@@ -1,7 +1,7 @@
 //! The settings of a group.
 
 use crate::Image;
-use crate::runtime_settings::Scope;
+use crate::scope::Scope;
 use crate::setting::{INT_MAX, Kind, Kind::*};
 use minikafka_types::{Millis, Result, ensure, error, text::list};
 use std::collections::BTreeMap;

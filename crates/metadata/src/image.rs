@@ -1,7 +1,7 @@
 //! The state that the metadata log builds.
 
 use crate::batch::{Batch, Edit};
-use crate::{TopicConfig, runtime_settings::Scope, tally::Tally};
+use crate::{TopicConfig, scope::Scope, tally::Tally};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{BrokerEpoch, Error, NodeId, Result, TopicId, api::Event, error};
@@ -30,7 +30,7 @@ pub struct Image {
     pub(crate) logouts: Arc<BTreeMap<String, Logouts>>,
     pub acls: Arc<Vec<minikafka_types::api::Acl>>,
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
-    pub quotas: Arc<BTreeMap<crate::quotas::Entity, BTreeMap<String, f64>>>,
+    pub quotas: Arc<BTreeMap<crate::quota_entity::Entity, BTreeMap<String, f64>>>,
     pub mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,

@@ -1,10 +1,10 @@
 //! Settings of brokers and groups that change while the cluster runs.
 
+pub use crate::scope::Scope;
 use crate::setting::Kind;
 use crate::topic_config::{self, COPIED_DEFAULTS};
 use crate::{Draft, Image, Policy, TopicImage, setting};
 use minikafka_types::api::{AlterSettingsRequest, Event};
-use minikafka_types::internal::{RuntimeSettings, metadata_record::Change};
 use minikafka_types::{NodeId, Result, ensure, error, text::list};
 use std::collections::BTreeMap;
 
@@ -17,28 +17,7 @@ pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
 pub const DISK_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
 pub const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, DISK_RATE];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    AllBrokers,
-    Broker(NodeId),
-    Group(String),
-}
-
 impl Scope {
-    pub(crate) fn new(broker: Option<NodeId>, group: Option<String>) -> Self {
-        group.map(Self::Group).or(broker.map(Self::Broker)).unwrap_or(Self::AllBrokers)
-    }
-
-    pub(crate) fn record(&self, values: BTreeMap<String, String>) -> Change {
-        let mut record = RuntimeSettings { values, ..Default::default() };
-        match self {
-            Self::AllBrokers => {}
-            Self::Broker(id) => record.broker = Some(*id),
-            Self::Group(name) => record.group = Some(name.clone()),
-        }
-        Change::RuntimeSettings(record)
-    }
-
     fn check(&self, name: &str, value: &str) -> Result<()> {
         if matches!(self, Self::Group(_)) {
             return crate::group_config::check(name, value);
@@ -53,16 +32,6 @@ impl Scope {
         ensure!(is_agreed, InvalidConfig, "all brokers must agree on {name}, so set it for all of them");
         // The code is the one that Kafka gives for brokers.
         setting.check(name, value).map_err(|refusal| error!(InvalidRequest, "{refusal}"))
-    }
-}
-
-impl std::fmt::Display for Scope {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::AllBrokers => write!(out, "all brokers"),
-            Self::Broker(id) => write!(out, "broker {id}"),
-            Self::Group(name) => write!(out, "group {name}"),
-        }
     }
 }
 

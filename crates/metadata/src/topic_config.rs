@@ -1,8 +1,8 @@
 //! The settings of a topic: all that Kafka has.
 
 use crate::setting::{INT_MAX, Kind, Kind::*, items};
-use minikafka_types::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
-use minikafka_types::intake::Rules;
+use minikafka_record::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
+use minikafka_record::intake::Rules;
 use minikafka_types::when_broken;
 use minikafka_types::{Result, api::MirrorState, ensure, error, internal::Mirroring};
 use std::{collections::BTreeMap, sync::Arc};

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Buf, Bytes};
 use minikafka_client::api::ScramCredential;
-use minikafka_types::{batch, records};
+use minikafka_record::{batch, records};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;

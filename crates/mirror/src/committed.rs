@@ -3,8 +3,10 @@
 use crate::Fetched;
 use crate::fit::{Whole, whole_batches};
 use bytes::Bytes;
-use minikafka_types::transaction::{Marker, Outcome};
-use minikafka_types::{Result, batch};
+use minikafka_record::batch;
+use minikafka_record::control::Marker;
+use minikafka_types::Result;
+use minikafka_types::transaction::Outcome;
 use std::collections::BTreeSet;
 
 impl Fetched {

@@ -2,8 +2,8 @@
 
 use crate::OpenTransactions;
 use bytes::Bytes;
-use minikafka_types::batch::{self, HEADER_BYTES, Header};
-use minikafka_types::buffers::Buffer;
+use minikafka_record::batch::{self, HEADER_BYTES, Header};
+use minikafka_record::buffers::Buffer;
 use minikafka_types::mirrors::mirrored_producer;
 use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure};

@@ -1,8 +1,9 @@
 //! Telling whether the source still holds the batch that a copy ends with.
 
-use minikafka_types::batch::{Header, crc32c};
+use minikafka_record::batch::{Header, crc32c};
+use minikafka_record::records;
 use minikafka_types::mirrors::mirrored_producer;
-use minikafka_types::{Offset, Result, records};
+use minikafka_types::{Offset, Result};
 use std::collections::BTreeMap;
 
 /// Of a larger batch, the last ones are compared.

@@ -1,10 +1,11 @@
 //! Noticing a transaction whose marker the source compacted away. It would take the outcome of its producer's next one.
 
+use minikafka_record::batch::Header;
+use minikafka_record::control::Marker;
 use minikafka_types::Offset;
-use minikafka_types::batch::Header;
 use minikafka_types::internal::{ProducerIdAndEpoch, TransactionSpan};
 use minikafka_types::mirrors::mirrored_producer;
-use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::transaction::Outcome;
 use std::collections::BTreeMap;
 
 struct Open {

@@ -1,11 +1,12 @@
 use super::*;
 
+use minikafka_record::batch::{self, Header};
+use minikafka_record::compression::Compression;
+use minikafka_record::records;
 use minikafka_types::api::{GroupOffset, HoldupKind, Record};
-use minikafka_types::batch::{self, Header};
-use minikafka_types::compression::Compression;
 use minikafka_types::guards::{Guard, proven_by};
 use minikafka_types::internal::{Resumption, copy_report::Finding};
-use minikafka_types::{LeaderEpoch, Offset, records};
+use minikafka_types::{LeaderEpoch, Offset};
 use std::collections::BTreeMap;
 
 const EPOCH: LeaderEpoch = LeaderEpoch(3);

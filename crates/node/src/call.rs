@@ -29,6 +29,13 @@ pub struct Declaration<'a> {
     pub cost: Cost<'a>,
 }
 
+impl<'a> Declaration<'a> {
+    /// Of a call about one group, which its coordinator serves.
+    pub fn of_group(operation: Operation, group: &'a str, cost: Cost<'a>) -> Self {
+        Self { needs: Permission::Group(operation, group), served_by: Route::GroupCoordinator(group), cost }
+    }
+}
+
 pub enum Permission<'a> {
     Topic(Operation, &'a str),
     Group(Operation, &'a str),

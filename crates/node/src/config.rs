@@ -3,7 +3,7 @@
 use crate::caller::Caller;
 use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_types::sealing::SealingKey;
-use minikafka_types::{Millis, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use minikafka_types::{Millis, NodeId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -84,8 +84,7 @@ impl NodeConfig {
 
     /// These win over all others. Coordinators answer for records in any topic, so their own never opt out of syncs.
     pub(crate) fn fixed_settings(topic: &str) -> BTreeMap<String, String> {
-        let is_of_coordinators = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic);
-        is_of_coordinators.then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
+        minikafka_types::is_reserved_topic(topic).then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
     }
 }
 

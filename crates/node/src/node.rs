@@ -176,7 +176,7 @@ impl Node {
                 sleep_ms(HOUSEKEEPING_MS).await;
                 context.metrics.tick((now_ms() - began).max(1));
                 context.decoded_metadata.trim();
-                minikafka_types::buffers::trim();
+                minikafka_record::buffers::trim();
                 fetch.sessions.drop_idle();
                 shares.sessions.drop_idle();
                 quotas.forget_idle();
@@ -223,11 +223,6 @@ impl Node {
     /// Returns once the users are no longer `known`.
     pub async fn users_change(&self, known: &Arc<std::collections::BTreeMap<String, User>>) {
         let _ = self.context.applied.subscribe().wait_for(|image| !Arc::ptr_eq(&image.users, known)).await;
-    }
-
-    /// Absent unless it is a controller.
-    pub fn raft_id(&self) -> Option<u64> {
-        self.admin.controller.as_ref().map(|controller| controller.quorum.raft_id)
     }
 
     pub fn inspect(&self) -> Inspection {

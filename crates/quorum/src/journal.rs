@@ -4,7 +4,7 @@
 //! that the file began with, and each later one holds one write.
 
 use minikafka_log::{Disk, File};
-use minikafka_types::batch::crc32c;
+use minikafka_record::batch::crc32c;
 use minikafka_types::internal::{JournalRecord, JournalWrite};
 use prost::Message;
 use std::collections::BTreeMap;

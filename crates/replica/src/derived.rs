@@ -1,9 +1,10 @@
 //! What a log's batches imply. It can be saved at any batch, so that nothing before that need be read again.
 
 use crate::{Admission, Beginning, Epochs, Producers, Transactions};
-use minikafka_types::batch::Header;
-use minikafka_types::internal::{AbortedRange, LogSummary, ProducerIdAndEpoch};
-use minikafka_types::transaction::{Gate, Marker, Outcome};
+use minikafka_record::batch::Header;
+use minikafka_record::control::Marker;
+use minikafka_types::internal::{AbortedRange, LogSummary};
+use minikafka_types::transaction::{Gate, Outcome};
 use minikafka_types::when_broken;
 use minikafka_types::{Offset, Result, ensure};
 
@@ -26,7 +27,7 @@ impl DerivedState {
 
     /// On the leader: whether a producer's batch may be appended.
     pub fn admit(&self, batch: &Header, beginning: Beginning, gate: &Gate) -> Result<Admission> {
-        let producer = ProducerIdAndEpoch::of(batch);
+        let producer = batch.producer();
         if batch.is_transactional() {
             self.producers.check_epoch(producer)?;
             if !self.transactions.continues(producer) {
@@ -79,6 +80,7 @@ mod tests {
     use super::*;
     use minikafka_types::guards::{Guard, proven_by};
     use minikafka_types::internal::FencingToken;
+    use minikafka_types::internal::ProducerIdAndEpoch;
     use minikafka_types::{Code, LeaderEpoch};
 
     const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 0 };

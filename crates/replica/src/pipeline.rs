@@ -4,7 +4,7 @@
 //! on with its sequence. Or it is new, and its first batch was refused while the second was on its way behind it. Taking
 //! that second one would put the two out of order.
 
-use minikafka_types::batch::Header;
+use minikafka_record::batch::Header;
 use minikafka_types::when_broken;
 use std::collections::BTreeSet;
 

@@ -1,9 +1,9 @@
 //! The sequences of idempotent producers. Followers keep them too, so a retry is known after a failover.
 
 use crate::Beginning;
-use minikafka_types::batch::Header;
+use minikafka_record::batch::Header;
+use minikafka_record::control::Marker;
 use minikafka_types::internal::{ProducerBatch, ProducerHistory, ProducerIdAndEpoch};
-use minikafka_types::transaction::Marker;
 use minikafka_types::when_broken;
 use minikafka_types::{LeaderEpoch, Offset, Result, ensure};
 use std::collections::BTreeMap;

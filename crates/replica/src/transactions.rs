@@ -1,7 +1,7 @@
 //! The transactions in one partition that readers must not pass yet.
 
+use minikafka_record::batch::Header;
 use minikafka_types::Offset;
-use minikafka_types::batch::Header;
 use minikafka_types::internal::{ProducerIdAndEpoch, TransactionSpan};
 use minikafka_types::when_broken;
 use std::collections::{BTreeMap, VecDeque};
@@ -48,7 +48,7 @@ impl Transactions {
         if !batch.is_transactional() {
             return None;
         }
-        let producer = ProducerIdAndEpoch::of(batch);
+        let producer = batch.producer();
         if batch.is_control() {
             let ended = TransactionSpan { marker_offset: Some(batch.base_offset), ..self.open.remove(&producer.id)? };
             self.ended.push_back(ended);

@@ -3,6 +3,7 @@
 mod accept;
 mod grpc;
 mod http;
+mod identity;
 pub mod kafka;
 mod listener;
 mod login;

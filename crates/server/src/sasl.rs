@@ -1,5 +1,6 @@
 //! The server's side of SASL PLAIN and SCRAM, without any I/O.
 
+pub use crate::identity::Identity;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_types::internal::{Credential, User};
 use minikafka_types::scram::{ITERATIONS, MECHANISMS, same_secret, secure_random};
@@ -8,14 +9,6 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub type Users = BTreeMap<String, User>;
-
-/// Who has logged in.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
-    pub user: String,
-    /// Absent for a password.
-    pub token: Option<crate::oauth::Lifetime>,
-}
 
 pub fn refused() -> Error {
     error!(AuthenticationFailed, "authentication failed: the user or the password is wrong")

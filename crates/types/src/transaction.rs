@@ -1,12 +1,9 @@
 //! What logs, coordinators and clients all know of transactions.
 
-use crate::api::{ProducerIdentity, Record, TransactionState};
-use crate::batch::{self, Header};
-use crate::compression::Compression;
-use crate::internal::{AbortedRange, FencingToken, ProducerIdAndEpoch};
+use crate::api::{ProducerIdentity, TransactionState};
+use crate::internal::{FencingToken, ProducerIdAndEpoch};
 use crate::when_broken;
-use crate::{LeaderEpoch, Offset, Result, ensure, error, records};
-use bytes::{Buf, Bytes};
+use crate::{Result, ensure, error};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
@@ -36,22 +33,8 @@ impl Outcome {
 }
 
 impl ProducerIdAndEpoch {
-    pub fn of(batch: &Header) -> Self {
-        Self { id: batch.producer_id, epoch: batch.producer_epoch.into() }
-    }
-
     pub fn holding(self, transactional_id: &str) -> ProducerIdentity {
         ProducerIdentity { transactional_id: transactional_id.into(), producer_id: self.id, epoch: self.epoch }
-    }
-
-    /// Makes `batch` part of this producer's transaction.
-    pub fn claim(self, batch: &mut [u8], base_sequence: i32) -> Result<()> {
-        let producer_epoch =
-            i16::try_from(self.epoch).map_err(|_| error!(InvalidRequest, "no producer has that epoch"))?;
-        let mut header = Header { producer_id: self.id, producer_epoch, base_sequence, ..Header::parse(batch)? };
-        header.set_transactional();
-        header.seal(batch);
-        Ok(())
     }
 }
 
@@ -88,93 +71,6 @@ impl Ord for FencingToken {
 impl PartialOrd for FencingToken {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-/// The batch that ends a transaction in one partition.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Marker {
-    pub producer: ProducerIdAndEpoch,
-    pub outcome: Outcome,
-    pub coordinator_epoch: LeaderEpoch,
-}
-
-impl Marker {
-    /// Its key and its value each begin with a version of two bytes.
-    pub fn encode(&self, wall_ms: i64) -> Vec<u8> {
-        let key = vec![0, 0, 0, self.outcome as u8];
-        let value = [&[0, 0], &self.coordinator_epoch.0.to_be_bytes()[..]].concat();
-        let record = Record { key: Some(key.into()), value: Some(value.into()), ..Record::default() };
-        let mut data = records::encode(&[record], Compression::None, wall_ms);
-        let mut header = Header {
-            producer_id: self.producer.id,
-            producer_epoch: self.producer.epoch as i16,
-            base_timestamp: wall_ms,
-            max_timestamp: wall_ms,
-            count: 1,
-            ..Header::default()
-        };
-        header.set_control();
-        header.seal(&mut data);
-        data
-    }
-
-    /// Absent for any other batch. `batch` begins with `header`.
-    pub fn parse(header: &Header, batch: &[u8]) -> Option<Self> {
-        if !header.is_control() || batch.len() < header.bytes {
-            return None;
-        }
-        let read = |record: records::View| {
-            let outcome = match record.key?.get(2..)? {
-                [0, 0] => Outcome::Abort,
-                [0, 1] => Outcome::Commit,
-                _ => return None,
-            };
-            let coordinator_epoch = LeaderEpoch(record.value?.get(2..)?.try_get_i32().ok()?);
-            Some(Self { producer: ProducerIdAndEpoch::of(header), outcome, coordinator_epoch })
-        };
-        let mut marker = None;
-        records::each(header, batch, |record| marker = read(record)).ok()?;
-        marker
-    }
-}
-
-/// Tells the batches of aborted transactions from the rest.
-#[derive(Default)]
-pub struct Aborted {
-    /// By producer and first offset.
-    markers: BTreeMap<(i64, Offset), Offset>,
-}
-
-impl Aborted {
-    pub fn new(ranges: &[AbortedRange]) -> Self {
-        let markers = ranges.iter().map(|range| ((range.producer_id, range.first_offset), range.marker_offset));
-        Self { markers: markers.collect() }
-    }
-
-    pub fn covers(&self, batch: &Header) -> bool {
-        let id = batch.producer_id;
-        let mut begun = self.markers.range((id, Offset::ZERO)..=(id, batch.base_offset));
-        batch.is_transactional() && begun.next_back().is_some_and(|(_, marker)| batch.base_offset < *marker)
-    }
-
-    /// Puts empty batches in the place of markers and aborted records, for readers that know nothing of either.
-    pub fn blank_out(&self, batches: Bytes) -> Bytes {
-        let is_hidden = |header: &Header| header.is_control() || self.covers(header);
-        if !batch::headers(&batches).any(|header| is_hidden(&header)) {
-            return batches;
-        }
-        let mut shown = Vec::with_capacity(batches.len());
-        let mut position = 0;
-        for header in batch::headers(&batches) {
-            if is_hidden(&header) {
-                shown.extend(batch::filler(header.base_offset..header.end_offset(), header.leader_epoch));
-            } else {
-                shown.extend_from_slice(&batches[position..position + header.bytes]);
-            }
-            position += header.bytes;
-        }
-        shown.into()
     }
 }
 
@@ -246,14 +142,6 @@ mod tests {
     use super::*;
 
     const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 3 };
-
-    #[test]
-    fn a_marker_has_the_size_of_kafkas_and_reads_back() {
-        let marker = Marker { producer: PRODUCER, outcome: Outcome::Commit, coordinator_epoch: LeaderEpoch(9) };
-        let batch = marker.encode(1000);
-        assert_eq!(batch.len(), 78);
-        assert_eq!(Marker::parse(&Header::verify(&batch).unwrap(), &batch), Some(marker));
-    }
 
     #[test]
     fn the_gate_is_bounded_and_keeps_the_latest() {

@@ -4,8 +4,9 @@ use super::make::*;
 use super::script::{Script, Topic, produce};
 use bytes::Bytes;
 use kafka_protocol::messages::*;
+use minikafka_record::compression::Compression;
+use minikafka_record::records;
 use minikafka_types::api::Record;
-use minikafka_types::{compression::Compression, records};
 
 pub fn fetch(topic: &Topic, partition: i32, offset: i64) -> FetchRequest {
     message!(FetchRequest {

@@ -3,8 +3,10 @@
 use bytes::Bytes;
 use kafka_protocol::messages::{GroupId, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use minikafka_record::batch::Header;
+use minikafka_record::compression::Compression;
+use minikafka_record::records;
 use minikafka_types::api::Record;
-use minikafka_types::{batch::Header, compression::Compression, records};
 
 /// The first timestamp of every batch that does not say otherwise.
 pub const TIME: i64 = 1_700_000_000_000;

@@ -2,8 +2,9 @@
 
 use super::value::Value;
 use kafka_protocol::messages::{FetchResponse, ShareFetchResponse};
+use minikafka_record::batch;
+use minikafka_record::control::Marker;
 use minikafka_server::kafka::Api;
-use minikafka_types::{batch, transaction::Marker};
 use std::any::Any;
 
 pub const FRESH: &str = "fresh-";

@@ -6,7 +6,7 @@ use super::transactions::{ONE_SEGMENT, Writer};
 use super::{groups, logs, settings, topics};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
-use minikafka_types::compression::Compression;
+use minikafka_record::compression::Compression;
 
 const STEPS: usize = 150;
 

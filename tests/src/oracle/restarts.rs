@@ -5,7 +5,7 @@ use super::make::*;
 use super::script::{Script, Topic, produce, wait_until};
 use super::{logs, topics};
 use kafka_protocol::messages::*;
-use minikafka_types::compression::Compression;
+use minikafka_record::compression::Compression;
 
 fn await_leader(script: &mut Script, leader: i32) {
     wait_until(&format!("led by {leader}"), || {

@@ -4,7 +4,7 @@ use super::make::*;
 use super::script::{Script, Topic, join, wait_until};
 use super::{groups, logs, shares, topics};
 use kafka_protocol::messages::ShareFetchRequest;
-use minikafka_types::compression::Compression;
+use minikafka_record::compression::Compression;
 
 const PATIENCE_MS: i32 = 50_000;
 

@@ -2,10 +2,11 @@
 
 use super::World;
 use minikafka_node::{Replica, ReplicaFacts};
+use minikafka_record::batch;
 use minikafka_runtime::sleep_ms;
 use minikafka_types::api::LogLoss;
 use minikafka_types::internal::PartitionKey;
-use minikafka_types::{BrokerEpoch, LeaderEpoch, NodeId, Offset, batch};
+use minikafka_types::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 use crate::*;
 use minikafka_client::{Code, Compression, api::*};
-use minikafka_types::records;
+use minikafka_record::records;
 
 #[tokio::test]
 async fn bad_requests_name_their_cause_and_lose_nothing() {

@@ -8,8 +8,9 @@ use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledg
 use kafka_protocol::messages::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Header, Record};
+use minikafka_record::{batch, records};
 use minikafka_tests::connection::Connection;
-use minikafka_types::{Offset, batch, records};
+use minikafka_types::Offset;
 use std::io::Write;
 
 fn name(name: &'static str) -> TopicName {

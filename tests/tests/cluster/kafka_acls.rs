@@ -8,9 +8,9 @@ use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, ShareAcknowledg
 use kafka_protocol::messages::{StreamsGroupDescribeRequest, StreamsGroupHeartbeatRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
 use minikafka_client::{Compression, Record};
+use minikafka_record::records;
 use minikafka_server::kafka::API_VERSIONS;
 use minikafka_tests::connection::Connection;
-use minikafka_types::records;
 
 /// A list of one element with its defaults, changed by `edit`.
 fn one<T: Default>(list: &mut Vec<T>, edit: impl FnOnce(&mut T)) {

@@ -2,11 +2,11 @@
 
 use crate::*;
 use kafka_protocol::messages::*;
+use minikafka_record::batch;
 use minikafka_tests::connection::Connection;
 use minikafka_tests::oracle::logs::fetch;
 use minikafka_tests::oracle::make::{name, sequenced};
 use minikafka_tests::oracle::script::{Topic, produce};
-use minikafka_types::batch;
 
 fn topic() -> Topic {
     Topic { name: name("t"), ..Topic::unknown() }

@@ -10,11 +10,11 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use minikafka_client::{Compression, Record, api, transport::connect};
+use minikafka_record::records;
 use minikafka_server::kafka::API_VERSIONS;
 use minikafka_tests::connection::{Connection, encode};
 use minikafka_tests::floods::{self, Flood};
 use minikafka_tests::grpc::Raw;
-use minikafka_types::records;
 use prost::Message;
 use prost_types::{FileDescriptorSet, field_descriptor_proto::Label};
 use std::io::{Read, Write};

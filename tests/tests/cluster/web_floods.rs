@@ -6,7 +6,7 @@ use crate::*;
 use futures::StreamExt;
 use minikafka_client::api::{GroupOffset, ProduceRequest};
 use minikafka_client::{Compression, Record};
-use minikafka_types::records;
+use minikafka_record::records;
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -18,10 +18,11 @@ mod transactions;
 use minikafka_client::api::*;
 use minikafka_client::{Client, Compression, Result};
 use minikafka_node::Caller;
+use minikafka_record::{batch, records};
 use minikafka_tests::NodeNumber;
 use minikafka_tests::sim::{World, random_run, simulate};
 use minikafka_tests::{OPTED_OUT, Shape, pinned, until, workload::read_all};
-use minikafka_types::{batch, internal::Partition, records};
+use minikafka_types::internal::Partition;
 use std::{sync::Arc, time::Duration};
 
 /// Runs `script` on a cluster with the topic `t`, whose one partition is on brokers 1, 2 and 3 and led by 1.

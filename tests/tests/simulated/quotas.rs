@@ -63,3 +63,24 @@ fn topic_changes_beyond_the_quota_are_refused_until_it_is_paid_off() {
         world.host(1).unwrap().spawn(create).await.unwrap();
     });
 }
+
+#[test]
+fn an_address_gets_its_rate_of_connections_and_a_flood_is_turned_away() {
+    scenario(Shape::Combined, &[], async |world, client| {
+        let entity = vec![EntityPart { kind: "ip".into(), name: Some("10.0.0.9".into()) }];
+        let set = [("connection_creation_rate".into(), 2.0)].into();
+        client.call(AlterQuotaRequest { entity, set, ..Default::default() }).await.unwrap();
+        let node = world.node(1).unwrap();
+        let connect = async move {
+            let caller = Caller { host: "10.0.0.9".into(), ..caller("") };
+            let began = now_ms();
+            for _ in 0..42 {
+                node.quotas.admit_connection(&caller).await.unwrap();
+            }
+            assert!((19_500..=21_000).contains(&(now_ms() - began)), "{}", now_ms() - began);
+            let flood = futures::future::join_all((0..20).map(|_| node.quotas.admit_connection(&caller))).await;
+            assert_eq!(flood.iter().flatten().count(), 2, "only those that would wait a second at most");
+        };
+        world.host(1).unwrap().spawn(connect).await.unwrap();
+    });
+}

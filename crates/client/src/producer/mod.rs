@@ -8,11 +8,13 @@ pub use transactional::{TransactionOptions, TransactionalProducer};
 
 use crate::{Client, client::closed};
 use futures::future::BoxFuture;
+use minikafka_record::batch::HEADER_BYTES;
+use minikafka_record::compression::{Compression, MAX_DECOMPRESSED_BYTES};
+use minikafka_record::partition_for_key;
+use minikafka_record::records::Builder;
 use minikafka_runtime::{Task, now_ms, random, spawn, wall_ms};
 use minikafka_types::api::{Acks, ProducerIdentity, Record};
-use minikafka_types::batch::HEADER_BYTES;
-use minikafka_types::compression::{Compression, MAX_DECOMPRESSED_BYTES};
-use minikafka_types::{Error, Result, ensure, partition_for_key, records::Builder};
+use minikafka_types::{Error, Result, ensure};
 use parking_lot::Mutex;
 use partition_queue::PartitionQueue;
 use std::collections::BTreeMap;

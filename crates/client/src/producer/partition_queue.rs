@@ -3,9 +3,12 @@
 use super::{Delivery, Outcome, Stored};
 use crate::{backoff::backoff_ms, client::closed};
 use bytes::Bytes;
-use minikafka_types::batch::Header;
+use minikafka_record::batch::Header;
+use minikafka_record::compression::Compression;
+use minikafka_record::records::Builder;
+use minikafka_types::api::Record;
 use minikafka_types::internal::ProducerIdAndEpoch;
-use minikafka_types::{Code, Error, Millis, api::Record, compression::Compression, error, records::Builder};
+use minikafka_types::{Code, Error, Millis, error};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -153,7 +156,7 @@ impl PartitionQueue {
             let mut data = Vec::from(std::mem::take(&mut batch.data));
             let base_sequence = self.next_sequence;
             match self.transaction {
-                Some(producer) => producer.claim(&mut data, base_sequence).ok()?,
+                Some(producer) => minikafka_record::control::claim(&mut data, producer, base_sequence).ok()?,
                 None => Header { producer_id, producer_epoch: self.epoch, base_sequence, ..Header::parse(&data).ok()? }
                     .seal(&mut data),
             }

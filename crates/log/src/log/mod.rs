@@ -18,8 +18,8 @@ use crate::producer_share::ProducerShare;
 use crate::segments::Segments;
 use crate::{Fault, Result};
 use bytes::Bytes;
+use minikafka_record::batch::{self, Header};
 use minikafka_replica::{DerivedState, LogCondition, LogView, Marks};
-use minikafka_types::batch::{self, Header};
 use minikafka_types::when_broken;
 use minikafka_types::{Offset, error};
 

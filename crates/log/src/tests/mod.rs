@@ -2,11 +2,13 @@ mod transactions;
 
 use crate::*;
 use bytes::Bytes;
+use minikafka_record::batch::{self, Header};
+use minikafka_record::compression::Compression;
+use minikafka_record::records;
 use minikafka_replica::Admission;
-use minikafka_types::batch::{self, Header};
-use minikafka_types::compression::Compression;
+use minikafka_types::api::Record;
 use minikafka_types::guards::{Guard, proven_by};
-use minikafka_types::{LeaderEpoch, Offset, TopicId, api::Record, records};
+use minikafka_types::{LeaderEpoch, Offset, TopicId};
 use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
@@ -163,7 +165,7 @@ fn d2_no_flipped_bit_is_ever_served() {
 
 #[test]
 fn d2_no_flipped_bit_makes_a_truncation_take_more_than_it_should() {
-    for bit in 0..8 * minikafka_types::batch::HEADER_BYTES {
+    for bit in 0..8 * minikafka_record::batch::HEADER_BYTES {
         let (disk, mut log) = filled(5);
         disk.tamper(Path::new(FIRST), |bytes| {
             let second = bytes.len() / 5;

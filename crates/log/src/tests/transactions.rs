@@ -1,6 +1,7 @@
 use super::*;
+use minikafka_record::control::{Aborted, Marker};
 use minikafka_types::internal::ProducerIdAndEpoch;
-use minikafka_types::transaction::{Aborted, Marker, Outcome};
+use minikafka_types::transaction::Outcome;
 
 const SMALL: Limits = Limits { segment_bytes: 400, ..LIMITS };
 

@@ -5,9 +5,9 @@
 use crate::credentials::users_of;
 use crate::runtime_settings::Scope;
 use crate::{Draft, Policy, group_config, quotas};
+use minikafka_record::batch::crc32c;
 use minikafka_types::Result;
 use minikafka_types::api::{AlterQuotaRequest, AlterSettingsRequest, Quota};
-use minikafka_types::batch::crc32c;
 use minikafka_types::internal::{Belongings, GroupSettings, Mirror, User};
 use prost::Message;
 use std::collections::BTreeMap;

@@ -6,8 +6,9 @@ use minikafka_client::{Acks, Client, Code, Compression, Delivery, Error, Header,
 use minikafka_client::{Producer, ProducerOptions, TransactionOptions};
 use minikafka_inspect::record_json::{self, MAX_GROWTH, Outgoing};
 use minikafka_inspect::retention::Retention;
+use minikafka_record::compression::MAX_DECOMPRESSED_BYTES;
 use minikafka_runtime::{now_ms, random, within};
-use minikafka_types::{Millis, compression::MAX_DECOMPRESSED_BYTES, error};
+use minikafka_types::{Millis, error};
 use std::io::{self, Seek, Write};
 use std::time::Duration;
 use tokio::sync::mpsc;

@@ -66,8 +66,14 @@ fn voters(values: &Values) -> Result<Vec<(NodeId, String)>> {
     Ok(voters)
 }
 
-/// Fills in how `config` is reached and whom it reaches, and returns what to listen on.
-pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>> {
+/// What a node is in the quorum.
+struct ControllerRole {
+    is_controller: bool,
+    /// Its own address among the voters.
+    own_entry: Option<String>,
+}
+
+fn roles_and_quorum(values: &Values, config: &mut NodeConfig) -> Result<ControllerRole> {
     let roles: Vec<String> = values.list("process.roles").iter().map(|role| role.to_lowercase()).collect();
     if let Some(role) = roles.iter().find(|role| !["broker", "controller"].contains(&role.as_str())) {
         bail!("process.roles must be broker, controller or both, not {role:?}");
@@ -98,13 +104,18 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
         "node.id {id} is not in controller.quorum.voters ({}), but process.roles has controller",
         list(config.voters.iter().map(|(id, _)| id))
     );
+    Ok(ControllerRole { is_controller, own_entry })
+}
 
-    let mut names: Vec<String> =
-        values.list("controller.listener.names").iter().map(|name| name.to_uppercase()).collect();
-    names.extend(names.is_empty().then(|| "CONTROLLER".into()));
-    let mut bound = listeners(values, "listeners", &names)?;
-    let advertised = listeners(values, "advertised.listeners", &names)?;
-    let (host, port) = own_entry.as_deref().and_then(host_and_port).unwrap_or(("127.0.0.1", 9093));
+/// Those for both roles, with defaults for what is not given.
+fn bound_listeners(
+    values: &Values,
+    names: &[String],
+    advertised: &[Listener],
+    own_entry: Option<&str>,
+) -> Result<Vec<Listener>> {
+    let mut bound = listeners(values, "listeners", names)?;
+    let (host, port) = own_entry.and_then(host_and_port).unwrap_or(("127.0.0.1", 9093));
     // Such a file has always meant the default listener, which may be on loopback alone.
     let names_the_default = advertised.iter().all(|public| public.for_controllers || public.name == "PLAINTEXT");
     if bound.is_empty() && !names_the_default {
@@ -120,6 +131,35 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
     if let Some(stray) = advertised.iter().find(|listener| bound.iter().all(|other| other.name != listener.name)) {
         bail!("advertised.listeners names {}, which is not in listeners", stray.name);
     }
+    Ok(bound)
+}
+
+fn choose_peer_listener(values: &Values, config: &mut NodeConfig, bound: &[Listener]) -> Result<()> {
+    let first = bound
+        .iter()
+        .find(|listener| !listener.for_controllers)
+        .context("listeners has none for clients, which a broker needs")?;
+    let by_protocol = values
+        .text("security.inter.broker.protocol")
+        .filter(|name| name != "PLAINTEXT" || config.addresses.contains_key(name));
+    let named = values.text("inter.broker.listener.name").or(by_protocol);
+    config.peer_listener = named.map_or(first.name.clone(), |name| name.to_uppercase());
+    ensure!(
+        config.addresses.contains_key(&config.peer_listener),
+        "inter.broker.listener.name must be one of {}",
+        list(config.addresses.keys())
+    );
+    Ok(())
+}
+
+/// Fills in how `config` is reached and whom it reaches, and returns what to listen on.
+pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>> {
+    let ControllerRole { is_controller, own_entry } = roles_and_quorum(values, config)?;
+    let mut names: Vec<String> =
+        values.list("controller.listener.names").iter().map(|name| name.to_uppercase()).collect();
+    names.extend(names.is_empty().then(|| "CONTROLLER".into()));
+    let advertised = listeners(values, "advertised.listeners", &names)?;
+    let mut bound = bound_listeners(values, &names, &advertised, own_entry.as_deref())?;
     bound.retain(|listener| if listener.for_controllers { is_controller } else { config.is_broker });
 
     for listener in &bound {
@@ -134,27 +174,14 @@ pub fn resolve(values: &Values, config: &mut NodeConfig) -> Result<Vec<Listener>
         }
     }
     if config.is_broker {
-        let first = bound
-            .iter()
-            .find(|listener| !listener.for_controllers)
-            .context("listeners has none for clients, which a broker needs")?;
-        let by_protocol = values
-            .text("security.inter.broker.protocol")
-            .filter(|name| name != "PLAINTEXT" || config.addresses.contains_key(name));
-        let named = values.text("inter.broker.listener.name").or(by_protocol);
-        config.peer_listener = named.map_or(first.name.clone(), |name| name.to_uppercase());
-        ensure!(
-            config.addresses.contains_key(&config.peer_listener),
-            "inter.broker.listener.name must be one of {}",
-            list(config.addresses.keys())
-        );
+        choose_peer_listener(values, config, &bound)?;
     }
     // Kafka's own sample settings name the node itself as the only bootstrap server.
     let plain = |address: &str| address.replace("localhost:", "127.0.0.1:");
     if let Some(own) = config.controller_address.clone().filter(|_| config.voters.is_empty())
         && config.bootstrap_servers.iter().all(|server| plain(server) == plain(&own))
     {
-        config.voters = vec![(id, own)];
+        config.voters = vec![(config.id, own)];
         config.bootstrap_servers = Vec::new();
     }
     Ok(bound)

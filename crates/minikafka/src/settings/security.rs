@@ -122,46 +122,55 @@ fn cluster_secret(values: &Values, node: &NodeConfig) -> Result<Option<String>> 
     Ok(given.or(password.map(|password| BASE64_STANDARD.encode(password))))
 }
 
-/// The options of each listener, and how this node dials the others.
-pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -> Result<(Vec<Options>, Security)> {
-    access(values, node)?;
-    let files = Tls {
-        authorities: values.text("ssl.truststore.location").map(Into::into),
-        certificate: values.text("ssl.keystore.location").map(Into::into),
-        key: None,
-    };
-    keystore::unlock(&files, |key| values.text(key));
-    files.identity().context("ssl.keystore.location")?;
-    for key in ["ssl.keystore.type", "ssl.truststore.type"] {
-        values.parsed(key, "PEM, JKS or PKCS12", |kind| {
-            ["PEM", "JKS", "PKCS12"].contains(&kind.to_uppercase().as_str()).then_some(())
-        })?;
-    }
-    let choices =
-        [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
-    let client_auth = values.parsed("ssl.client.auth", "none, requested or required", |given| {
-        choices.into_iter().find(|(name, _)| given.eq_ignore_ascii_case(name))
-    })?;
-    let client_auth = client_auth.map_or(ClientAuth::None, |(_, choice)| choice);
-    ensure!(
-        client_auth == ClientAuth::None || files.authorities.is_some(),
-        "ssl.client.auth needs ssl.truststore.location"
-    );
-    let limits = limits(values)?;
-    let console = console(values)?;
+/// The node's `ssl.*`, which all its listeners share.
+struct TlsSettings {
+    files: Tls,
+    client_auth: ClientAuth,
+}
 
-    let mut all = Vec::new();
-    let mut secured = node.access.is_some();
-    for listener in listeners {
+impl TlsSettings {
+    fn read(values: &Values) -> Result<Self> {
+        let files = Tls {
+            authorities: values.text("ssl.truststore.location").map(Into::into),
+            certificate: values.text("ssl.keystore.location").map(Into::into),
+            key: None,
+        };
+        keystore::unlock(&files, |key| values.text(key));
+        files.identity().context("ssl.keystore.location")?;
+        for key in ["ssl.keystore.type", "ssl.truststore.type"] {
+            values.parsed(key, "PEM, JKS or PKCS12", |kind| {
+                ["PEM", "JKS", "PKCS12"].contains(&kind.to_uppercase().as_str()).then_some(())
+            })?;
+        }
+        let choices =
+            [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
+        let client_auth = values.parsed("ssl.client.auth", "none, requested or required", |given| {
+            choices.into_iter().find(|(name, _)| given.eq_ignore_ascii_case(name))
+        })?;
+        let client_auth = client_auth.map_or(ClientAuth::None, |(_, choice)| choice);
+        ensure!(
+            client_auth == ClientAuth::None || files.authorities.is_some(),
+            "ssl.client.auth needs ssl.truststore.location"
+        );
+        Ok(Self { files, client_auth })
+    }
+
+    fn authenticates(&self, values: &Values, listener: &Listener) -> Result<bool> {
+        let SecurityProtocol { tls, sasl } = protocol_of(values, &listener.name)?;
+        Ok(sasl || (tls && self.client_auth == ClientAuth::Required))
+    }
+
+    fn options_of(&self, values: &Values, listener: &Listener, limits: Limits, console: &Console) -> Result<Options> {
         let SecurityProtocol { tls, sasl } = protocol_of(values, &listener.name)?;
         let name = listener.name.clone();
         // As in Kafka, a listener with passwords asks for no certificate.
         let acceptor = tls
-            .then(|| Acceptor::new(files.clone(), if sasl { ClientAuth::None } else { client_auth }).map(Arc::new))
+            .then(|| {
+                Acceptor::new(self.files.clone(), if sasl { ClientAuth::None } else { self.client_auth }).map(Arc::new)
+            })
             .transpose()?;
-        let authenticates = sasl || (tls && client_auth == ClientAuth::Required);
-        secured |= authenticates;
-        if !authenticates && !listener.is_loopback() {
+
+        if !self.authenticates(values, listener)? && !listener.is_loopback() {
             values.warn(format!(
                 "listener {name} is open beyond this machine, at {}, and does not ask who is calling",
                 listener.address()
@@ -182,7 +191,22 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
         if sasl {
             own.ask_for_logins(&mut options)?;
         }
-        all.push(options);
+        Ok(options)
+    }
+}
+
+/// The options of each listener, and how this node dials the others.
+pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -> Result<(Vec<Options>, Security)> {
+    access(values, node)?;
+    let tls = TlsSettings::read(values)?;
+    let limits = limits(values)?;
+    let console = console(values)?;
+
+    let mut all = Vec::new();
+    let mut secured = node.access.is_some();
+    for listener in listeners {
+        secured |= tls.authenticates(values, listener)?;
+        all.push(tls.options_of(values, listener, limits, &console)?);
     }
 
     let controllers =
@@ -197,7 +221,7 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
     let given = cluster_secret(values, node)?;
     node.sealing_key = given.as_deref().map(SealingKey::from_secret);
     let alone = node.voters.len() == 1 && node.controller_address.is_some();
-    let by_certificate = with_tls && client_auth == ClientAuth::Required && node.access.is_some();
+    let by_certificate = with_tls && tls.client_auth == ClientAuth::Required && node.access.is_some();
     ensure!(
         !secured || given.is_some() || alone || by_certificate,
         "a secured cluster needs the same cluster.secret on every node, or mutual TLS with the nodes in super.users"
@@ -210,7 +234,7 @@ pub fn resolve(values: &Values, node: &mut NodeConfig, listeners: &[Listener]) -
     Ok((
         all,
         Security {
-            tls: with_tls.then_some(files),
+            tls: with_tls.then_some(tls.files),
             authorization: secret.map(|secret| format!("Bearer {secret}")),
             ..Security::default()
         },

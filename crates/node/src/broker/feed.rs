@@ -3,10 +3,11 @@
 use super::replica::{Feed, Outgoing, Placement, Sent};
 use super::{Broker, Contact};
 use crate::peers::Reception;
+use minikafka_record::batch;
 use minikafka_replica::{Carrying, Outbox, Room, Stream, Traffic};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Millis, Offset, Result, batch, ensure};
+use minikafka_types::{Millis, Offset, Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 

@@ -26,7 +26,7 @@ const TICK_MS: u64 = 200;
 const CLEAN_UP_TICKS: u64 = 300;
 
 pub fn partition_of<M: Machine>(owner: &str) -> i32 {
-    minikafka_types::partition_for_key(owner.as_bytes(), M::PARTITIONS)
+    minikafka_record::partition_for_key(owner.as_bytes(), M::PARTITIONS)
 }
 
 pub struct Coordinators<M: Machine> {

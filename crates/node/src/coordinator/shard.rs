@@ -3,11 +3,13 @@
 use super::machine::{Effects, Machine, now};
 use crate::broker::Replica;
 use crate::config::NodeConfig;
+use minikafka_record::compression::Compression;
+use minikafka_record::{intake, records};
 use minikafka_runtime::{random, sleep_ms, wall_ms, within};
 use minikafka_types::api::Acks;
 use minikafka_types::coordinator::{Now, Ticket};
 use minikafka_types::when_broken;
-use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, compression::Compression, error, intake, records};
+use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, error};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -4,10 +4,11 @@ use super::Fetch;
 use crate::broker::{Asked, DirtySet, Replica, Served, ServedBy, Watcher};
 use crate::metrics::Direction;
 use crate::{call::MAX_WAIT_MS, caller::Caller, context::Context};
+use minikafka_record::batch;
+use minikafka_record::control::Aborted;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{AbortedTransaction, Isolation, Operation, PartitionBatches};
-use minikafka_types::transaction::Aborted;
-use minikafka_types::{Code, LeaderEpoch, NodeId, Offset, Result, TopicId, batch, error};
+use minikafka_types::{Code, LeaderEpoch, NodeId, Offset, Result, TopicId, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -14,11 +14,7 @@ impl Serve for GroupHeartbeatRequest {
     fn declare(&self) -> Declaration<'_> {
         let topics = self.topics.as_ref().map_or(0, |topics| topics.names.len());
         let owned = self.owned.as_ref().map_or(0, |owned| owned.partitions.len());
-        Declaration {
-            needs: Permission::Group(Read, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::items(topics + owned),
-        }
+        Declaration::of_group(Read, &self.group, Cost::items(topics + owned))
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupHeartbeatResponse> {
@@ -35,11 +31,7 @@ impl Serve for CommitOffsetsRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Read, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::items_of(&self.group, self.offsets.len()),
-        }
+        Declaration::of_group(Read, &self.group, Cost::items_of(&self.group, self.offsets.len()))
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<OffsetOutcomes> {
@@ -52,11 +44,7 @@ impl Serve for FetchOffsetsRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Describe, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::LONG_ANSWER,
-        }
+        Declaration::of_group(Describe, &self.group, Cost::LONG_ANSWER)
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<FetchOffsetsResponse> {
@@ -73,11 +61,7 @@ impl Serve for DeleteOffsetsRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Delete, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::items_of(&self.group, self.partitions.len()),
-        }
+        Declaration::of_group(Delete, &self.group, Cost::items_of(&self.group, self.partitions.len()))
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<OffsetOutcomes> {
@@ -91,11 +75,7 @@ impl Serve for DescribeGroupRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Describe, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::LONG_ANSWER,
-        }
+        Declaration::of_group(Describe, &self.group, Cost::LONG_ANSWER)
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupInfo> {
@@ -119,11 +99,7 @@ impl Serve for DeleteGroupRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Delete, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::FIXED,
-        }
+        Declaration::of_group(Delete, &self.group, Cost::FIXED)
     }
 
     async fn serve(self, groups: &Groups, _: &Caller) -> Result<Done> {

@@ -3,7 +3,10 @@
 use super::Groups;
 use crate::caller::Caller;
 use minikafka_groups::{Assignments, Join, Reply, Sender};
-use minikafka_types::{Result, api::GroupKind};
+use minikafka_types::{
+    Result,
+    api::{GroupKind, Operation, Resource},
+};
 
 impl Groups {
     pub async fn join_group(&self, caller: &Caller, group: &str, join: Join) -> Result<Reply> {
@@ -29,14 +32,11 @@ impl Groups {
     }
 
     pub async fn classic_heartbeat(&self, caller: &Caller, group: &str, sender: Sender<'_>) -> Result<()> {
-        self.shard_for_member(caller, group)
-            .await?
-            .run(|groups, now| {
-                self.around(caller, group, GroupKind::Consumer, |around| {
-                    groups.classic_heartbeat(group, &sender, around, now)
-                })
-            })
-            .await
+        self.authorizer.require(caller, Operation::Read, Resource::Group, group)?;
+        self.take_heartbeat(caller, group, GroupKind::Consumer, |all, around, now| {
+            all.classic_heartbeat(group, &sender, around, now)
+        })
+        .await
     }
 
     pub async fn leave_group(

@@ -49,15 +49,12 @@ impl Groups {
         let group = heartbeat.member.group.clone();
         self.authorizer.require(caller, Operation::Read, Resource::Group, &group)?;
         heartbeat.topology.as_ref().map_or(Ok(()), |topology| self.permit_topology(caller, topology))?;
-        let shard = self.shard_for_member(caller, &group).await?;
-        let beat = shard.run(|groups, now| {
+        let beat = self.take_heartbeat(caller, &group, GroupKind::Streams, |groups, around, now| {
             let image = self.context.image();
             let standbys = self.context.config.of_group(&image, &group).number(&STREAMS_STANDBYS) as u32;
             groups.set_format_level(image.format_level);
             let ground = Ground { sizes: &|topic| size(&image, topic), standbys };
-            self.around(caller, &group, GroupKind::Streams, |around| {
-                groups.streams_heartbeat(heartbeat, around, &ground, now)
-            })
+            groups.streams_heartbeat(heartbeat, around, &ground, now)
         });
         let mut answer = beat.await?;
         if answer.missing.is_empty() || answer.member.member_epoch < 0 {

@@ -2,16 +2,16 @@
 
 use super::Destination;
 use super::Link;
-use super::groups::{Backlog, Followed};
 use super::inventory::Inventory;
 use super::questions::NAMES_PER_CALL;
+use super::round::{Agenda, Round};
 use minikafka_metadata::{Draft, access::check_acl};
 use minikafka_mirror::{Selection, SettingsOf, SourceMetadata, plan};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::api::{Fate, MirrorFinding};
 use minikafka_types::internal::{Mirror, MirrorPlan, SourceAcls, mirror_change::Kind};
 use minikafka_types::{Error, Millis, Result};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// Between rounds. A large source is asked less often.
@@ -19,25 +19,6 @@ const PAUSE_MS: std::ops::RangeInclusive<Millis> = 1000..=10_000;
 /// Kafka logs each call that it denies, so those that it may deny are made less often.
 const INVENTORY_MS: Millis = 10_000;
 const MAX_FINDINGS: usize = 50;
-
-/// What came of the latest rounds.
-#[derive(Clone, Default)]
-pub struct Round {
-    pub problems: Vec<String>,
-    /// Since when rounds have had problems.
-    pub troubled_since: Option<Millis>,
-    pub followed: Followed,
-    pub findings: Vec<MirrorFinding>,
-    /// By topic.
-    pub late_records: BTreeMap<String, i64>,
-}
-
-/// What one round leaves for the next.
-#[derive(Default)]
-pub struct Agenda {
-    pub backlog: Backlog,
-    next_inventory: Millis,
-}
 
 #[derive(Clone, Copy)]
 pub struct MirrorCoordinator<'a> {

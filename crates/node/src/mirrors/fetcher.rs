@@ -7,7 +7,6 @@ use futures::future::join_all;
 use minikafka_mirror::{
     Copier, FetchLimits, Fetched, Held, Next, Outcome, SettingsOf, SourceFetch, SourcePartition, settings,
 };
-use minikafka_replica::Throttle;
 use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::Isolation;
 use minikafka_types::internal::{CopyReport, CopyReports, PartitionKey, copy_report::Finding, mirror_change::Kind};
@@ -40,23 +39,6 @@ pub struct Route {
 impl PartialEq for Route {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.replica, &other.replica) && self.epoch == other.epoch && self.source == other.source
-    }
-}
-
-/// The throttle that a link's fetchers share.
-#[derive(Default)]
-pub struct Pace {
-    bytes_per_second: u64,
-    throttle: Throttle,
-}
-
-impl Pace {
-    /// What was owed at another rate is forgiven, so that a new one holds at once.
-    fn at(&mut self, bytes_per_second: u64) -> &mut Throttle {
-        if self.bytes_per_second != bytes_per_second {
-            *self = Self { bytes_per_second, throttle: Throttle::default() };
-        }
-        &mut self.throttle
     }
 }
 

@@ -1,6 +1,7 @@
 //! Making the offsets of groups, and finished transactions, follow a mirror's source. [`Snapshot`] says when they may.
 
 use super::MirrorCoordinator;
+use super::round::{Backlog, Followed};
 use crate::caller::Caller;
 use crate::coordinator::partition_of;
 use futures::{StreamExt, stream};
@@ -18,26 +19,6 @@ const TRANSACTIONS_PER_CALL: usize = 2000;
 const MAX_REFUSALS: usize = 10;
 /// No transaction stays open for longer, by Kafka's default.
 const LONG_WAIT_MS: i64 = 900_000;
-
-/// What one round leaves for the next.
-#[derive(Default)]
-pub struct Backlog {
-    /// The oldest that waits. On a busy source, a new one is never reached at once.
-    waiting: Option<Snapshot>,
-    /// Those that their coordinators have taken, by id.
-    transactions: BTreeMap<String, FinishedTransaction>,
-}
-
-#[derive(Clone, Default)]
-pub struct Followed {
-    pub groups: u32,
-    /// When what has last followed was read.
-    pub as_of: Option<i64>,
-    /// Of single groups, which asking again would not mend.
-    pub refusals: Vec<String>,
-    /// The topic for whose copy the offsets wait.
-    pub awaited: Option<String>,
-}
 
 impl MirrorCoordinator<'_> {
     /// Of a promoted topic, they are where its own records may begin.

@@ -10,17 +10,22 @@ mod groups;
 mod inventory;
 mod late;
 mod link;
+mod pace;
 mod prefix;
 mod promotion;
 mod questions;
+mod round;
+mod routing;
 mod source;
+mod source_broker;
 mod status;
 
 pub use admin::MirrorAdmin;
 pub use coordinator::MirrorCoordinator;
 pub use destination::Destination;
 pub use link::Link;
-pub use source::{SourceBroker, SourceCluster, Sources};
+pub use source::SourceCluster;
+pub use source_broker::{SourceBroker, Sources};
 
 use crate::findings::Concern;
 use crate::{broker::Broker, context::Context};

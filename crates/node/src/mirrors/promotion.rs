@@ -1,7 +1,7 @@
 //! Promoting topics: a last look at the source, and then one change of the metadata.
 
 use super::MirrorCoordinator;
-use super::groups::Backlog;
+use super::round::Backlog;
 use futures::future::join_all;
 use minikafka_metadata::{Image, mirrors::Tied};
 use minikafka_mirror::promotion::{Standing, WATCH_MS, holdup};
@@ -154,6 +154,9 @@ impl MirrorCoordinator<'_> {
         let mut open = Vec::from_iter(self.find_commits(Vec::new()).await.into_iter().flat_map(|found| found.open));
         open.sort_by_key(|transaction| (transaction.id, transaction.epoch));
         open.dedup();
+        if open.is_empty() {
+            return open;
+        }
         self.find_commits(open).await.into_iter().flat_map(|found| found.committed).collect()
     }
 

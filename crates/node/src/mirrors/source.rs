@@ -1,13 +1,13 @@
 //! Talking to the brokers of a source. Nothing here can write to it.
 
 use super::prefix::Prefixed;
-use async_trait::async_trait;
+use super::{SourceBroker, Sources};
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use minikafka_mirror::*;
 use minikafka_runtime::{now_ms, within};
-use minikafka_types::api::{Acl, MirrorSource, Quota, Resource};
-use minikafka_types::internal::{FinishedTransaction, Mirror};
+use minikafka_types::api::MirrorSource;
+use minikafka_types::internal::Mirror;
 use minikafka_types::sealing::SealingKey;
 use minikafka_types::{Code, Error, Millis, Result, ensure, error};
 use parking_lot::Mutex;
@@ -26,32 +26,6 @@ const IDLE_PER_BROKER: usize = 3;
 const RECENT_MS: Millis = 2000;
 /// With these a broker has answered, and its connection is as good as before.
 const REFUSALS: [Code; 3] = [Code::ClusterAuthorizationFailed, Code::SecurityDisabled, Code::UnsupportedVersion];
-
-#[async_trait]
-pub trait Sources: Send + Sync {
-    /// Connects and logs in.
-    async fn dial(&self, address: &str, source: &MirrorSource) -> Result<Box<dyn SourceBroker>>;
-}
-
-/// One connection, which is dropped after an error. Lists of answers are in the order of the questions.
-#[async_trait]
-pub trait SourceBroker: Send {
-    async fn layout(&mut self) -> Result<SourceMetadata>;
-    async fn settings(&mut self, of: SettingsOf, names: Vec<String>) -> Result<Vec<Result<Vec<SourceSetting>>>>;
-    async fn bounds(&mut self, partitions: Vec<SourcePartition>) -> Result<Vec<Result<Bounds>>>;
-    /// Empty if the source has held the answer back for a quota.
-    async fn fetch(&mut self, wanted: Vec<SourceFetch>, limits: FetchLimits) -> Result<Vec<Result<Fetched>>>;
-    /// Those that this broker coordinates.
-    async fn groups(&mut self) -> Result<Vec<SourceGroup>>;
-    async fn groups_with_settings(&mut self) -> Result<Vec<String>>;
-    /// Those that this broker coordinates.
-    async fn transactions(&mut self) -> Result<Vec<FinishedTransaction>>;
-    /// Those of `names` that may not be described, whether or not they exist.
-    async fn denied(&mut self, resource: Resource, names: Vec<String>) -> Result<Vec<String>>;
-    async fn acls(&mut self) -> Result<Vec<Acl>>;
-    async fn quotas(&mut self) -> Result<Vec<Quota>>;
-    async fn users(&mut self) -> Result<Vec<SourceUser>>;
-}
 
 struct Seen {
     layout: Arc<SourceMetadata>,

@@ -1,8 +1,10 @@
 //! Telling a connection what became of a producer's first batch, so that no later one overtakes it.
 
 use crate::caller::Caller;
+use minikafka_record::batch::Header;
 use minikafka_replica::{Beginning, Pipeline};
-use minikafka_types::{Code, Result, api::ProduceRequest, batch::Header};
+use minikafka_types::api::ProduceRequest;
+use minikafka_types::{Code, Result};
 use parking_lot::Mutex;
 
 pub struct Attempt<'a> {

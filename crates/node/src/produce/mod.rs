@@ -17,15 +17,17 @@ use crate::transactions::Transactions;
 use attempt::Attempt;
 use futures::{Stream, StreamExt};
 use minikafka_metadata::quotas::Allowance;
+use minikafka_record::batch::Header;
+use minikafka_record::compression::Compression;
+use minikafka_record::intake::Unchecked;
+use minikafka_record::{intake, partition_for_key, records};
 use minikafka_replica::Beginning;
 use minikafka_runtime::{random, wall_ms, within};
 use minikafka_types::api::*;
-use minikafka_types::batch::Header;
-use minikafka_types::internal::ProducerIdAndEpoch;
+use minikafka_types::is_reserved_topic;
 use minikafka_types::transaction::Protocol;
 use minikafka_types::{Code, Error, Offset};
-use minikafka_types::{Millis, Result, compression::Compression, ensure, error, intake, partition_for_key, records};
-use minikafka_types::{intake::Unchecked, is_reserved_topic};
+use minikafka_types::{Millis, Result, ensure, error};
 use std::sync::Arc;
 use tokio::{sync::oneshot, time::Instant};
 
@@ -70,7 +72,7 @@ fn batch_of(request: &ProduceRequest) -> Result<Vec<u8>> {
         let sequence = request.sequence.filter(|_| request.partition.is_some());
         let sequence =
             sequence.ok_or_else(|| error!(InvalidRequest, "in a transaction, give a partition and a sequence"))?;
-        producer.id_and_epoch().claim(&mut batch, sequence)?;
+        minikafka_record::control::claim(&mut batch, producer.id_and_epoch(), sequence)?;
     }
     Ok(batch)
 }
@@ -200,7 +202,7 @@ impl Produce {
     ) -> Result<()> {
         let nameless = || error!(TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id");
         let producer = request.producer.as_ref().ok_or_else(nameless)?;
-        let agrees = batch.is_transactional() && ProducerIdAndEpoch::of(batch) == producer.id_and_epoch();
+        let agrees = batch.is_transactional() && batch.producer() == producer.id_and_epoch();
         ensure!(agrees, InvalidRecord, "the batch's header does not put it in this producer's transaction");
         self.transactions
             .enlist(caller, producer, &[Named { topic: &request.topic, partition }], Protocol::Second)

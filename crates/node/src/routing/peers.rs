@@ -68,7 +68,7 @@ impl Node {
         let has_raft_state = || self.admin.controller().is_ok_and(|controller| controller.quorum.raft_status().formed);
         Identity {
             node: self.config().id,
-            raft_id: self.raft_id().unwrap_or(0),
+            raft_id: self.readiness.raft_id.unwrap_or(0),
             formed: !cluster_id.is_empty() || has_raft_state(),
             cluster_id,
             max_format_level: FormatLevel::NEWEST.number(),

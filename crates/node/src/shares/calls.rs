@@ -12,11 +12,11 @@ impl Serve for ShareGroupHeartbeatRequest {
     type Service = Groups;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Read, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::items(self.topics.as_ref().map_or(0, |topics| topics.names.len())),
-        }
+        Declaration::of_group(
+            Read,
+            &self.group,
+            Cost::items(self.topics.as_ref().map_or(0, |topics| topics.names.len())),
+        )
     }
 
     async fn serve(self, groups: &Groups, caller: &Caller) -> Result<GroupHeartbeatResponse> {
@@ -60,11 +60,7 @@ impl Serve for ResetShareOffsetsRequest {
     type Service = Shares;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Group(Read, &self.group),
-            served_by: Route::GroupCoordinator(&self.group),
-            cost: Cost::items_of(&self.group, self.offsets.len()),
-        }
+        Declaration::of_group(Read, &self.group, Cost::items_of(&self.group, self.offsets.len()))
     }
 
     async fn serve(self, shares: &Shares, caller: &Caller) -> Result<OffsetOutcomes> {

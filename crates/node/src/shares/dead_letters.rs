@@ -4,10 +4,12 @@ use super::Shares;
 use crate::{caller::Caller, produce::Enlisting, produce::Write};
 use minikafka_groups::share::DeadLetters;
 use minikafka_metadata::group_config::{COPIES_DEAD_RECORDS, DEAD_LETTER_TOPIC};
+use minikafka_record::records::Builder;
 use minikafka_runtime::sleep_ms;
 use minikafka_types::api::*;
 use minikafka_types::internal::Death;
-use minikafka_types::{Code, Millis, Result, ensure, records::Builder, text::printable};
+use minikafka_types::text::printable;
+use minikafka_types::{Code, Millis, Result, ensure};
 use std::sync::Arc;
 
 const LOOK_MS: Millis = 500;
@@ -132,7 +134,7 @@ impl Shares {
             }
             let place = fetched.records.binary_search_by_key(&offset, |record| record.offset);
             let copy = letter(dead, offset, place.ok().map(|place| fetched.records[place].clone()));
-            let size = |letter: &Record| Builder::size_bound(letter) + minikafka_types::batch::HEADER_BYTES;
+            let size = |letter: &Record| Builder::size_bound(letter) + minikafka_record::batch::HEADER_BYTES;
             let letter = if size(&copy) <= max_bytes { copy } else { letter(dead, offset, None) };
             bytes += size(&letter);
             if bytes > max_bytes && !letters.is_empty() {

@@ -3,9 +3,10 @@
 use super::{SharePartitionAnswer, SharePartitionRequest, ShareRequest, Shares};
 use crate::fetch::{PartitionRef, TopicRef};
 use crate::{caller::Caller, groups::outcomes};
+use minikafka_record::{batch, records};
 use minikafka_runtime::random;
 use minikafka_types::api::*;
-use minikafka_types::{Offset, Result, batch, ensure, records};
+use minikafka_types::{Offset, Result, ensure};
 
 const DEFAULT_RECORDS: u32 = 500;
 

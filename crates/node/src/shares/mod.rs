@@ -19,15 +19,16 @@ use crate::groups::Groups;
 use crate::local_replicas::LocalReplicas;
 use crate::produce::Produce;
 use crate::quotas::Quotas;
-use crate::{call::MAX_WAIT_MS, coordinator::partition_of, groups::topic_of, metrics::Direction, peers::unexpected};
+use crate::{call::MAX_WAIT_MS, groups::topic_of, metrics::Direction, peers::unexpected};
 use bytes::Bytes;
 use minikafka_groups::{Coordinator, share::Rules};
 use minikafka_metadata::group_config::*;
+use minikafka_record::batch;
+use minikafka_record::control::Aborted;
 use minikafka_runtime::{now_ms, sleep_ms, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::transaction::Aborted;
-use minikafka_types::{Code, Error, Millis, Offset, Result, batch};
+use minikafka_types::{Code, Error, Millis, Offset, Result};
 use packing::Packing;
 use sessions::ShareSessions;
 use std::sync::Arc;
@@ -64,7 +65,7 @@ pub struct ShareRequest {
     pub retry_token: u64,
 }
 
-/// The outcome of an [`SharePartitionRequest`].
+/// The outcome of a [`SharePartitionRequest`].
 pub struct SharePartitionAnswer {
     pub partition_ref: PartitionRef,
     pub acknowledged: Result<()>,
@@ -399,7 +400,7 @@ impl Shares {
 
     /// On the coordinator.
     pub(crate) async fn serve_queues(&self, call: QueueCall) -> Result<QueueOutcomes> {
-        let shard = self.groups.coordinators()?.shard(partition_of::<Coordinator>(&call.group)).await?;
+        let shard = self.groups.shard(&call.group).await?;
         let work = shard.run(|groups, now| {
             let image = self.context.image();
             let config = self.context.config.of_group(&image, &call.group);

@@ -1,10 +1,11 @@
 //! Fitting the offsets that a member has taken to the batches that hold them.
 
 use bytes::Bytes;
-use minikafka_types::batch::Header;
-use minikafka_types::compression::{Compression, Levels};
+use minikafka_record::batch::Header;
+use minikafka_record::compression::{Compression, Levels};
+use minikafka_record::records;
+use minikafka_types::Result;
 use minikafka_types::internal::Delivery;
-use minikafka_types::{Result, records};
 use std::collections::VecDeque;
 
 #[derive(Default)]
@@ -91,7 +92,9 @@ impl Packing {
 
 #[test]
 fn only_taken_records_are_sent_and_offsets_without_one_are_void() {
-    use minikafka_types::{LeaderEpoch, Offset, api::Record, batch};
+    use minikafka_record::batch;
+    use minikafka_types::api::Record;
+    use minikafka_types::{LeaderEpoch, Offset};
     let ten = Bytes::from(records::encode(&vec![Record::default(); 10], Compression::None, 0));
     let filler = Bytes::from(batch::filler(Offset(10)..Offset(12), LeaderEpoch(0)).to_vec());
     let delivery = |first_offset, end_offset, count| Delivery { first_offset, end_offset, count };

@@ -3,9 +3,10 @@
 use super::{ShareAnswer, SharePartitionAnswer, SharePartitionRequest, ShareRequest, Shares};
 use crate::{caller::Caller, fetch::PartitionRef};
 use minikafka_metadata::quotas::Allowance;
+use minikafka_record::partition_for_key;
 use minikafka_runtime::{now_ms, random};
 use minikafka_types::api::{Operation, Resource};
-use minikafka_types::{Millis, Result, ensure, error, partition_for_key};
+use minikafka_types::{Millis, Result, ensure, error};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak, atomic::AtomicU64};

@@ -106,11 +106,7 @@ impl Serve for CommitOffsetsInTransactionRequest {
         // The handler checks the transactional id, since Kafka's front end comes in there too.
         let group = self.offsets.as_ref().map_or("", |commit| &commit.group);
         let items = self.offsets.as_ref().map_or(0, |commit| commit.offsets.len());
-        Declaration {
-            needs: Permission::Group(Read, group),
-            served_by: Route::GroupCoordinator(group),
-            cost: Cost::items_of(group, items),
-        }
+        Declaration::of_group(Read, group, Cost::items_of(group, items))
     }
 
     async fn serve(self, transactions: &Transactions, caller: &Caller) -> Result<OffsetOutcomes> {

@@ -3,8 +3,8 @@
 use super::features::{self, Feature};
 use super::layout::Layout;
 use super::{
-    Answer, Exchange, access, classic, cluster, configs, fetch, groups, login, membership, metadata, offsets, produce,
-    quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions, wire,
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, late_login, membership, metadata, offsets,
+    produce, quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions, wire,
 };
 use crate::metering::Meter;
 use bytes::{Buf, Bytes};
@@ -226,8 +226,8 @@ apis! {
     ElectLeaders ElectLeadersRequest 0 2 in_turn cluster::elect_leaders;
     AlterPartitionReassignments AlterPartitionReassignmentsRequest 0 1 in_turn cluster::reassign;
     ListPartitionReassignments ListPartitionReassignmentsRequest 0 0 in_turn cluster::list_reassignments;
-    SaslHandshake SaslHandshakeRequest 0 1 unthrottled login::late_handshake;
-    SaslAuthenticate SaslAuthenticateRequest 0 2 unthrottled login::late_authenticate;
+    SaslHandshake SaslHandshakeRequest 0 1 unthrottled late_login::handshake;
+    SaslAuthenticate SaslAuthenticateRequest 0 2 unthrottled late_login::authenticate;
     CreateAcls CreateAclsRequest 1 3 in_turn access::create_acls;
     DescribeAcls DescribeAclsRequest 1 3 in_turn access::describe_acls;
     DeleteAcls DeleteAclsRequest 1 3 in_turn access::delete_acls;

@@ -31,11 +31,20 @@ const OF_TRANSACTIONS: &[Code] = &[
 ];
 const OF_ACKS: &[Code] = &[InvalidRequiredAcks, NotEnoughReplicas, NotEnoughReplicasAfterAppend, TimedOut];
 
-fn handled(api: Api) -> Handled {
-    let to_leader = |codes| Handled { codes, try_again: NotLeader };
-    let to_coordinator = |codes| Handled { codes, try_again: CoordinatorNotAvailable };
-    let to_controller = |codes| Handled { codes, try_again: TimedOut };
-    match api {
+fn to_leader(codes: &'static [&'static [Code]]) -> Handled {
+    Handled { codes, try_again: NotLeader }
+}
+
+fn to_coordinator(codes: &'static [&'static [Code]]) -> Handled {
+    Handled { codes, try_again: CoordinatorNotAvailable }
+}
+
+fn to_controller(codes: &'static [&'static [Code]]) -> Handled {
+    Handled { codes, try_again: TimedOut }
+}
+
+fn for_logs(api: Api) -> Option<Handled> {
+    Some(match api {
         Produce => to_leader(&[OF_PARTITIONS, OF_TOPICS, OF_BATCHES, OF_PRODUCERS, OF_TRANSACTIONS, OF_ACKS]),
         Fetch => to_leader(&[
             OF_PARTITIONS,
@@ -52,6 +61,12 @@ fn handled(api: Api) -> Handled {
             codes: &[OF_TOPICS, &[InvalidReplicationFactor, InvalidRequest, PolicyViolation]],
             try_again: LeaderNotAvailable,
         },
+        _ => return None,
+    })
+}
+
+fn for_transactions(api: Api) -> Option<Handled> {
+    Some(match api {
         InitProducerId => Handled {
             codes: &[
                 OF_TRANSACTIONS,
@@ -88,6 +103,12 @@ fn handled(api: Api) -> Handled {
             OF_PARTITIONS,
             &[ClusterAuthorizationFailed, InvalidProducerEpoch, TransactionCoordinatorFenced, InvalidTxnState],
         ]),
+        _ => return None,
+    })
+}
+
+fn for_groups(api: Api) -> Option<Handled> {
+    Some(match api {
         FindCoordinator => to_coordinator(&[&[
             UnsupportedVersion,
             GroupAuthorizationFailed,
@@ -146,6 +167,12 @@ fn handled(api: Api) -> Handled {
         DescribeGroups | ConsumerGroupDescribe | ShareGroupDescribe | StreamsGroupDescribe | ListGroups => {
             to_coordinator(&[OF_COORDINATORS, &[GroupIdNotFound, InvalidRequest, TopicAuthorizationFailed]])
         }
+        _ => return None,
+    })
+}
+
+fn for_admins(api: Api) -> Handled {
+    match api {
         CreateTopics => {
             to_controller(&[OF_ADMINS, OF_TOPICS, OF_LAYOUTS, &[TopicAlreadyExists, InvalidConfig, Overloaded]])
         }
@@ -176,6 +203,10 @@ fn handled(api: Api) -> Handled {
         }
         _ => to_controller(&[OF_ADMINS]),
     }
+}
+
+fn handled(api: Api) -> Handled {
+    for_logs(api).or_else(|| for_transactions(api)).or_else(|| for_groups(api)).unwrap_or_else(|| for_admins(api))
 }
 
 /// An older client gets the code that stood for the same thing in its day.

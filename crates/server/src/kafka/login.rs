@@ -1,7 +1,7 @@
 //! Logging in on a SASL listener, and doing so again on the same connection (KIP-368).
 
 use super::apis::{self, Head};
-use super::{Exchange, FrameReader, wire::*};
+use super::{FrameReader, wire::*};
 use crate::oauth::{self, Offer};
 use crate::sasl::{Identity, Sasl};
 use crate::{listener::Listener, login::slowly, metering::Meter};
@@ -14,7 +14,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 /// Tokens with many claims are long.
 const MAX_BYTES: usize = 64 << 10;
-const ILLEGAL_SASL_STATE: i16 = 34;
 
 /// A login that is under way.
 enum Attempt {
@@ -168,15 +167,4 @@ impl<'a> Login<'a> {
         let of_token = self.identity.as_ref()?.token.map(oauth::Lifetime::left_ms).filter(|left| *left > 0);
         of_token.into_iter().chain(self.ends_at.map(|ends_at| ends_at.saturating_sub(now_ms()))).min()
     }
-}
-
-pub async fn late_handshake(_: Exchange, _: SaslHandshakeRequest) -> SaslHandshakeResponse {
-    build!(SaslHandshakeResponse { error_code: ILLEGAL_SASL_STATE })
-}
-
-pub async fn late_authenticate(_: Exchange, _: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
-    build!(SaslAuthenticateResponse {
-        error_code: ILLEGAL_SASL_STATE,
-        error_message: Some(text("this connection needs no login, or has had one"))
-    })
 }

@@ -10,6 +10,7 @@ mod features;
 mod fetch;
 mod frames;
 mod groups;
+mod late_login;
 pub mod layout;
 mod login;
 mod membership;

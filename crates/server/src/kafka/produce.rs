@@ -6,9 +6,10 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::*;
 use minikafka_node::{Enlisting, Named, PendingProduce, Write};
+use minikafka_record::batch::Header;
+use minikafka_record::compression::Compression;
 use minikafka_types::api::{self, Acks, Isolation, Seek};
-use minikafka_types::internal::ProducerIdAndEpoch;
-use minikafka_types::{Code, Error, Offset, Result, batch::Header, compression::Compression, ensure, error};
+use minikafka_types::{Code, Error, Offset, Result, ensure, error};
 
 /// A batch that has been handed to the node.
 struct Begun {
@@ -53,7 +54,7 @@ async fn enlist(exchange: &Exchange, request: &ProduceRequest, transactional_id:
             if let (Ok(header), Ok(name)) = (header, name)
                 && header.is_transactional()
             {
-                producer.get_or_insert(ProducerIdAndEpoch::of(&header));
+                producer.get_or_insert(header.producer());
                 partitions.push(Named { topic: name, partition: data.index });
             }
         }

@@ -7,7 +7,7 @@ mod web;
 pub use grant::token_for;
 pub use source::JwksSource;
 
-use crate::sasl::Identity;
+use crate::identity::{Identity, Lifetime};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Validation, errors::ErrorKind};
@@ -175,24 +175,6 @@ fn identity(claims: &Value, subject_claim: &str, skew_seconds: u64) -> Result<Id
     let user = user.ok_or_else(|| refused(format!("it lacks the claim {subject_claim}")))?;
     let expires_at = (claims["exp"].as_f64().unwrap_or(0.0) * 1000.0) as i64;
     Ok(Identity { user: user.into(), token: Some(Lifetime { expires_at, grace_ms: skew_seconds * 1000 }) })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lifetime {
-    /// Milliseconds since 1970.
-    pub expires_at: i64,
-    /// For clocks that differ.
-    pub grace_ms: Millis,
-}
-
-impl Lifetime {
-    pub fn left_ms(self) -> Millis {
-        self.expires_at.saturating_sub(minikafka_runtime::wall_ms()).max(0) as Millis
-    }
-
-    pub fn left_with_grace_ms(self) -> Millis {
-        Self { expires_at: self.expires_at.saturating_add_unsigned(self.grace_ms), ..self }.left_ms()
-    }
 }
 
 /// The client's first message, by RFC 7628.

@@ -9,12 +9,13 @@ use minikafka_inspect::record_json::{self, Outgoing};
 use minikafka_inspect::retention::Retention;
 use minikafka_node::Charge;
 use minikafka_node::weight::{self, ITEM_BYTES};
+use minikafka_record::compression::Compression;
+use minikafka_record::records::Builder;
+use minikafka_record::{batch, partition_for_key};
 use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms};
 use minikafka_types::api::{ProduceRequest, Record, TopicInfo};
-use minikafka_types::records::Builder;
-use minikafka_types::{
-    Error, Millis, Result, batch, compression::Compression, ensure, error, partition_for_key, rpc::Calls,
-};
+use minikafka_types::rpc::Calls;
+use minikafka_types::{Error, Millis, Result, ensure, error};
 use std::collections::BTreeMap;
 
 const MAX_RECORDS: usize = 100_000;

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use minikafka_client::{Client, api::*};
-use minikafka_types::{Offset, batch, records};
+use minikafka_record::{batch, records};
+use minikafka_types::Offset;
 use std::collections::VecDeque;
 use std::ops::Range;
 

@@ -3,8 +3,9 @@
 use super::storage::PlannedRead;
 use super::{Replica, Role};
 use minikafka_log::{Basis, Cleaning, Compaction, Rewritten};
+use minikafka_record::batch;
 use minikafka_runtime::{in_background, wall_ms};
-use minikafka_types::{Offset, Result, batch};
+use minikafka_types::{Offset, Result};
 use std::sync::Arc;
 
 const SCRUB_BYTES: usize = 1 << 20;

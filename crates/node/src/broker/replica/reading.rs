@@ -4,11 +4,12 @@ use super::storage::PlannedRead;
 use super::{Replica, Role, State, Watcher};
 use bytes::Bytes;
 use minikafka_log::{Basis, Found, Log};
+use minikafka_record::batch::Header;
+use minikafka_record::{batch, records};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
-use minikafka_types::batch::Header;
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::when_broken;
-use minikafka_types::{LeaderEpoch, Offset, Result, batch, ensure, error, records};
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 use std::ops::Range;
 use std::sync::Arc;
 

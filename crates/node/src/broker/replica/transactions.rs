@@ -1,11 +1,12 @@
 //! A leading replica's part in transactions: letting them begin, and ending them with markers.
 
 use super::{Replica, State};
+use minikafka_record::control::Marker;
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::ProducerInfo;
 use minikafka_types::internal::{FencingToken, ProducerHistory, ProducerIdAndEpoch, TransactionSpan};
 use minikafka_types::mirrors::is_mirrored_producer;
-use minikafka_types::transaction::{Marker, Outcome};
+use minikafka_types::transaction::Outcome;
 use minikafka_types::{LeaderEpoch, Result, Typed};
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! The four codecs of a record batch, in the framings that Kafka clients use.
 
-use crate::{Result, ensure, error};
+use minikafka_types::{Result, ensure, error};
 use std::io::{self, Read, Write};
 
 /// The most that the records of one batch may take once decompressed.

@@ -1,12 +1,9 @@
 //! The records inside a batch.
 
 use crate::batch::{HEADER_BYTES, Header};
-use crate::{
-    Offset, Result, api,
-    compression::{Compression, Levels},
-    ensure, error,
-};
+use crate::compression::{Compression, Levels};
 use bytes::Bytes;
+use minikafka_types::{Offset, Result, api, ensure, error};
 use std::borrow::Cow;
 
 /// One record, borrowed from its batch.
@@ -170,18 +167,6 @@ pub fn pack(header: &Header, unpacked: &[u8], levels: Levels) -> Result<Vec<u8>>
         .map_err(|cause| error!(Unknown, "cannot compress: {cause}"))?;
     header.seal(&mut batch);
     Ok(batch)
-}
-
-impl api::Header {
-    /// A header whose key is text.
-    pub fn new(key: impl Into<String>, value: Option<Bytes>) -> Self {
-        Self { key: key.into(), value, raw_key: None }
-    }
-
-    /// The key as it is stored.
-    pub fn key_bytes(&self) -> &[u8] {
-        self.raw_key.as_deref().unwrap_or(self.key.as_bytes())
-    }
 }
 
 /// Collects records into one batch.

@@ -1,5 +1,7 @@
+use minikafka_record::compression::Compression;
+use minikafka_record::{batch, intake, records};
+use minikafka_types::Offset;
 use minikafka_types::api::{Header, Record};
-use minikafka_types::{Offset, batch, compression::Compression, intake, records};
 
 fn random_batch(random: &mut fastrand::Rng) -> (Vec<Record>, Vec<u8>) {
     let field = |random: &mut fastrand::Rng| random.bool().then(|| vec![random.u8(..); random.usize(..200)].into());

@@ -3,8 +3,9 @@
 use crate::batch::{HEADER_BYTES, Header};
 use crate::buffers::Buffer;
 use crate::compression::{Compression, Levels};
-use crate::{Result, ensure, error, records};
+use crate::records;
 use bytes::Bytes;
+use minikafka_types::{Result, ensure, error};
 
 /// No more of a batch's bad records are named.
 const MAX_NAMED: usize = 100;
@@ -111,7 +112,7 @@ fn check_header(parsed: Result<Header>, data: &[u8]) -> Result<Header> {
     ensure!(!header.is_control(), InvalidRecord, "only a coordinator writes markers");
     ensure!(header.producer_id >= 0 || !header.is_transactional(), InvalidRecord, "a transaction needs a producer id");
     let id = header.producer_id;
-    ensure!(!crate::mirrors::is_mirrored_producer(id), InvalidRecord, "producer id {id} is kept for mirrors");
+    ensure!(!minikafka_types::mirrors::is_mirrored_producer(id), InvalidRecord, "producer id {id} is kept for mirrors");
     let counts_agree = header.count - 1 == header.last_offset_delta;
     ensure!(counts_agree, InvalidRecord, "the batch's record count and offsets disagree");
     let sequenced = header.producer_epoch >= 0 && header.base_sequence >= 0;

@@ -1,7 +1,9 @@
 //! The Kafka v2 record batch, as it travels and as it is stored.
 
-use crate::{LeaderEpoch, Offset, Result, compression::Compression, ensure, error};
+use crate::compression::Compression;
 use bytes::{Buf, BufMut, Bytes};
+use minikafka_types::internal::ProducerIdAndEpoch;
+use minikafka_types::{LeaderEpoch, Offset, Result, ensure, error};
 
 pub const HEADER_BYTES: usize = 61;
 
@@ -76,7 +78,7 @@ impl Header {
             base_sequence: data.get_i32(),
             count: data.get_i32(),
         };
-        let plausible = (HEADER_BYTES..=crate::MAX_MESSAGE_BYTES).contains(&header.bytes)
+        let plausible = (HEADER_BYTES..=minikafka_types::MAX_MESSAGE_BYTES).contains(&header.bytes)
             && (0..1 << 62).contains(&base_offset.0)
             && header.last_offset_delta >= 0
             && header.count >= 0;
@@ -101,7 +103,12 @@ impl Header {
         Ok(())
     }
 
+    pub fn producer(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch.into() }
+    }
+
     /// The offset after its last record.
+
     pub fn end_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta) + 1
     }
