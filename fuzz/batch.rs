@@ -1,7 +1,7 @@
 #![no_main]
 
 use minikafka_record::{batch, intake, records};
-use minikafka_types::{Offset};
+use minikafka_types::Offset;
 
 // The CRC is made right first, or nothing would get past it.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -1,9 +1,9 @@
 #![no_main]
 
 use minikafka_log::{Disk, Limits, Log, MemoryDisk, Store};
-use minikafka_record::compression::{Compression};
+use minikafka_record::compression::Compression;
 use minikafka_record::{batch, records};
-use minikafka_types::api::{Record};
+use minikafka_types::api::Record;
 use minikafka_types::{LeaderEpoch, Offset, TopicId};
 use std::{path::Path, sync::Arc};
 

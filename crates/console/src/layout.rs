@@ -3,7 +3,7 @@
 use crate::widgets::{error_box, lasting, text};
 use crate::{Mode, PageRequest, Peer, ROOT};
 use maud::{DOCTYPE, Markup, html};
-use minikafka_inspect::words::span;
+use minikafka_inspect::wording::words::span;
 use minikafka_types::Error;
 use minikafka_types::api::Operation::{self, Describe, DescribeConfigs};
 

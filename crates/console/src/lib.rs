@@ -5,6 +5,7 @@
 
 mod browse;
 mod chart;
+pub mod dev;
 pub mod guard;
 mod layout;
 mod memory;

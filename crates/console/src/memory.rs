@@ -1,6 +1,7 @@
 //! What the console has seen while somebody was looking, for its charts.
 
-use minikafka_inspect::{Place, lag::GroupLag};
+use minikafka_inspect::Place;
+use minikafka_inspect::groups::lag::GroupLag;
 use minikafka_types::api::TrafficSample;
 use std::collections::{BTreeMap, VecDeque};
 

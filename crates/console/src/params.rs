@@ -38,7 +38,7 @@ impl Params {
         let at = self.typed_start();
         let time = || {
             let refusal = |cause| error!(InvalidRequest, "{at:?} is no offset and no time: {cause}");
-            minikafka_inspect::places::time(at.trim_start_matches('@')).map(Start::Time).map_err(refusal)
+            minikafka_inspect::partitions::places::time(at.trim_start_matches('@')).map(Start::Time).map_err(refusal)
         };
         Ok(match (self.get("from"), without_commas(&at).parse::<i64>()) {
             (_, Ok(offset @ 0..)) => Some(Start::Offset(offset)),

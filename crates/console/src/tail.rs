@@ -1,6 +1,6 @@
 //! Where a tail goes on. It passes over nothing without saying so.
 
-use minikafka_inspect::places::Located;
+use minikafka_inspect::partitions::places::Located;
 use std::ops::Range;
 
 /// In one partition. A tail that is further behind jumps ahead, to the last few.

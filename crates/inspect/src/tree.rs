@@ -127,7 +127,7 @@ impl Tree {
             Err(error) if error.code == Code::ClusterAuthorizationFailed => {}
             status => {
                 let status = status?;
-                root.staleness = crate::words::staleness(&status);
+                root.staleness = crate::wording::words::staleness(&status);
                 let ClusterStatusResponse { controller, controller_epoch, controller_since, nodes, .. } = status;
                 // Without a quorum nobody is fenced.
                 metadata.brokers.retain(|broker| nodes.iter().all(|node| node.id != broker.id || node.alive));

@@ -150,7 +150,7 @@ pub fn start(text: &str) -> Result<Start, String> {
             "warning: {at} is taken as milliseconds, so as a time in 1970; for seconds, write {at}000"
         ));
     }
-    minikafka_inspect::places::start(text)
+    minikafka_inspect::partitions::places::start(text)
 }
 
 /// Resolves on Ctrl-C, SIGTERM or SIGHUP. They are caught from the moment of this call.

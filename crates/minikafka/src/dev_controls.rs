@@ -5,7 +5,7 @@ use crate::local::LocalCluster;
 use anyhow::Result;
 use minikafka_client::api::{MetadataRequest, TopicInfo};
 use minikafka_client::{Client, Code, Error};
-use minikafka_inspect::dev::{Command, Process, State};
+use minikafka_console::dev::{Command, Process, State};
 use minikafka_runtime::{Task, sleep_ms, spawn, within};
 use parking_lot::Mutex;
 use rustix::process::Signal;

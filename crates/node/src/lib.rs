@@ -19,8 +19,6 @@ mod findings;
 mod foreign_cluster;
 mod forwarding;
 mod groups;
-#[cfg(test)]
-mod layers;
 mod local_replicas;
 mod metrics;
 mod mirrors;

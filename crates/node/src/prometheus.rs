@@ -2,8 +2,9 @@
 
 use crate::metrics::{Label, label, process, register_counted};
 use crate::{caller::Caller, node::Node};
-use minikafka_inspect::lag::{self, GroupLag};
-use minikafka_inspect::{Figure, words::from_metadata};
+use minikafka_inspect::Figure;
+use minikafka_inspect::groups::lag::{self, GroupLag};
+use minikafka_inspect::wording::words::from_metadata;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::{Millis, Result, error};

@@ -14,7 +14,7 @@ pub struct Readiness {
     pub(crate) context: Arc<Context>,
     pub(crate) broker: Option<Arc<Broker>>,
     /// Absent unless the node is a controller.
-    pub(crate) raft_id: Option<u64>,
+    pub raft_id: Option<u64>,
 }
 
 impl Readiness {

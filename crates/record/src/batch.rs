@@ -108,7 +108,6 @@ impl Header {
     }
 
     /// The offset after its last record.
-
     pub fn end_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta) + 1
     }

@@ -1,8 +1,10 @@
 //! Accepting connections, and finding out what each one speaks.
 
+use crate::http::grpc;
+use crate::listener::metering::Meter;
+use crate::listener::seats::{Probation, Seats};
 use crate::listener::{ANONYMOUS, HANDSHAKE_MS, Listener, Options, Seat};
-use crate::seats::{Probation, Seats};
-use crate::{grpc, http, kafka, metering::Meter};
+use crate::{http, kafka};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use minikafka_client::transport::Socket;

@@ -1,26 +1,16 @@
 //! A node's listeners, and the protocols that they speak. These translate; every rule of the broker is in the node.
 
 mod accept;
-mod grpc;
+mod auth;
 mod http;
-mod identity;
 pub mod kafka;
 mod listener;
-mod login;
-mod metering;
-pub mod oauth;
-mod outflow;
 mod peer;
-mod principal_rules;
-mod routes;
-pub mod sasl;
-mod seats;
-mod tls;
-mod web;
 
 pub use accept::serve;
+pub use auth::principal_rules::PrincipalRules;
+pub use auth::tls::{Acceptor, ClientAuth};
+pub use auth::{oauth, sasl};
+pub use listener::seats::Seats;
 pub use listener::{Limits, Options};
 pub use peer::PeerNetwork;
-pub use principal_rules::PrincipalRules;
-pub use seats::Seats;
-pub use tls::{Acceptor, ClientAuth};

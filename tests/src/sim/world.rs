@@ -314,8 +314,10 @@ impl World {
             if self.machines.lock()[&id].is_terminated {
                 return Some(format!("node {id} is stopping"));
             }
-            let stale_voter =
-                image.voters.iter().any(|voter| voter.node() == NodeId(id) && Some(voter.raft_id) != node.raft_id());
+            let stale_voter = image
+                .voters
+                .iter()
+                .any(|voter| voter.node() == NodeId(id) && Some(voter.raft_id) != node.readiness.raft_id);
             let damaged =
                 node.inspect().replicas.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
             let why = node

@@ -147,7 +147,7 @@ async fn a_lag_counts_partitions_without_a_commit_and_is_never_0_where_it_is_hid
     let in_other = cluster.text("consume t -p 1 -e").lines().count();
     assert!(in_other > 0 && cluster.json("group list")[0]["lag"] == in_other);
 
-    cluster.cli("user create ann", b"password\n");
+    cluster.cli("user create ann", b"password\r\nonly the first line counts\n");
     cluster.text("acl add --principal ann --operation describe --group g");
     let _open = open_transaction(&cluster.client().await, 1).await;
     let ann = format!("Authorization: Basic {}", BASE64_STANDARD.encode("ann:password"));

@@ -3,13 +3,14 @@
 use super::events::{is_cause, newest_changes};
 use super::{dev, map};
 use crate::chart::{Chart, Line};
+use crate::dev::State;
 use crate::layout::Page;
 use crate::params::link;
 use crate::widgets::*;
 use crate::{GLANCE_MS, PageRequest, ROOT};
 use maud::{Markup, html};
-use minikafka_inspect::words::{from_metadata, node_state};
-use minikafka_inspect::{Figure, Place, ask_each, dev::State};
+use minikafka_inspect::wording::words::{from_metadata, node_state};
+use minikafka_inspect::{Figure, Place, ask_each};
 use minikafka_runtime::wall_ms;
 use minikafka_types::Result;
 use minikafka_types::api::*;

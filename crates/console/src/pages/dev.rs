@@ -1,10 +1,10 @@
 //! Under `dev` alone: the buttons that break the cluster, and the load that shows what that costs.
 
+use crate::dev::{Command, Process, State};
 use crate::widgets::{count, figure, measured};
 use crate::{GLANCE_MS, PageRequest, Params, ROOT};
 use maud::{Markup, html};
 use minikafka_inspect::Figure;
-use minikafka_inspect::dev::{Command, Process, State};
 use minikafka_runtime::within;
 use minikafka_types::{Result, ensure, error};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -5,8 +5,8 @@ use crate::params::group_link;
 use crate::widgets::*;
 use crate::{GLANCE_MS, PageRequest};
 use maud::{Markup, html};
-use minikafka_inspect::lag::{self, GroupLag};
-use minikafka_inspect::words::{ago, span};
+use minikafka_inspect::groups::lag::{self, GroupLag};
+use minikafka_inspect::wording::words::{ago, span};
 use minikafka_types::Result;
 use minikafka_types::api::{GroupInfo, ListGroupsRequest};
 

@@ -5,7 +5,7 @@ use crate::widgets::*;
 use crate::{PageRequest, layout::Page};
 use maud::{Markup, html};
 use minikafka_inspect::Figure;
-use minikafka_inspect::words::{ago, span};
+use minikafka_inspect::wording::words::{ago, span};
 use minikafka_types::Result;
 use minikafka_types::api::{DescribeMirrorsRequest, MirrorInfo, MirrorState, MirroredTopic};
 use std::cmp::Reverse;

@@ -4,7 +4,7 @@ use crate::widgets::*;
 use crate::{PageRequest, layout::Page};
 use maud::html;
 use minikafka_inspect::Place;
-use minikafka_inspect::moves::{MeasuredMove, measure_moves, running_moves};
+use minikafka_inspect::partitions::moves::{MeasuredMove, measure_moves, running_moves};
 use minikafka_types::text::{bytes, list};
 use minikafka_types::{Result, api::MetadataRequest};
 

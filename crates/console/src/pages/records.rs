@@ -9,7 +9,7 @@ use crate::widgets::*;
 use crate::{PageRequest, Params};
 use maud::{Markup, html};
 use minikafka_inspect::Place;
-use minikafka_inspect::places::{Located, locate};
+use minikafka_inspect::partitions::places::{Located, locate};
 use minikafka_types::api::{Isolation, TopicInfo};
 use minikafka_types::{Error, Millis, Result, Start, error};
 use std::collections::BTreeMap;

@@ -6,7 +6,7 @@ use crate::widgets::*;
 use crate::{PageRequest, Params};
 use maud::{Markup, html};
 use minikafka_inspect::Place;
-use minikafka_inspect::reset::{self, Plan, Step, Wish};
+use minikafka_inspect::groups::reset::{self, Plan, Step, Wish};
 use minikafka_types::api::{Operation, Resource};
 use minikafka_types::{Millis, Result, error};
 

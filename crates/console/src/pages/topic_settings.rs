@@ -6,7 +6,7 @@ use crate::params::link;
 use crate::widgets::*;
 use crate::{PageRequest, Params};
 use maud::{Markup, html};
-use minikafka_inspect::words::source;
+use minikafka_inspect::wording::words::source;
 use minikafka_types::api::*;
 use minikafka_types::{Result, ensure, error};
 

@@ -5,7 +5,7 @@ use crate::output::json_line;
 use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
-use minikafka_inspect::words::{from_metadata, headline, node_state, plainly, staleness};
+use minikafka_inspect::wording::words::{from_metadata, headline, node_state, plainly, staleness};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;

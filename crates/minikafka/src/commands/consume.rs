@@ -4,7 +4,7 @@ use crate::template::{FIELDS, Piece, Template};
 use anyhow::{Result, ensure};
 use futures::stream::{FuturesUnordered, StreamExt};
 use minikafka_client::{Client, ConsumerOptions, Fetched, Isolation, ShareOptions, Start, Verdict};
-use minikafka_inspect::record_json;
+use minikafka_inspect::records::record_json;
 use minikafka_runtime::sleep_ms;
 use minikafka_types::{Millis, text::printable};
 use std::cell::RefCell;

@@ -4,9 +4,9 @@ use crate::output::{done, line, note, or_dash, table};
 use crate::output::{json_line, json_list};
 use anyhow::Result;
 use minikafka_client::{Client, Start, api::*};
-use minikafka_inspect::lag::{self, GroupLag};
-use minikafka_inspect::reset;
-use minikafka_inspect::words::{ago, or_unknown, plainly, source, span};
+use minikafka_inspect::groups::lag::{self, GroupLag};
+use minikafka_inspect::groups::reset;
+use minikafka_inspect::wording::words::{ago, or_unknown, plainly, source, span};
 use minikafka_types::{Millis, text::printable};
 
 /// After this, a lag is shown as unknown.

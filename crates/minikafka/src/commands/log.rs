@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use minikafka_client::api::DescribeSettingsRequest;
 use minikafka_client::{Client, api::Seek};
-use minikafka_inspect::record_json;
+use minikafka_inspect::records::record_json;
 use minikafka_log::STRAY_NOTE;
 use minikafka_record::batch::{HEADER_BYTES, Header};
 use minikafka_record::control::{Aborted, Marker};

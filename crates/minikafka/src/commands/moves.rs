@@ -7,7 +7,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::Figure;
-use minikafka_inspect::moves::{MeasuredMove, measure_moves};
+use minikafka_inspect::partitions::moves::{MeasuredMove, measure_moves};
 use minikafka_runtime::sleep_ms;
 use minikafka_types::text::bytes;
 

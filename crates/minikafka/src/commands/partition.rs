@@ -5,7 +5,7 @@ use crate::output::json_list;
 use crate::output::{done, ids, line, note};
 use anyhow::{Result, ensure};
 use minikafka_client::{Code, api::*};
-use minikafka_inspect::moves::{measure_moves, running_moves};
+use minikafka_inspect::partitions::moves::{measure_moves, running_moves};
 
 /// Move partitions between brokers, and elect their leaders
 #[derive(clap::Subcommand)]

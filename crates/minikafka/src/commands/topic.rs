@@ -5,7 +5,7 @@ use crate::output::json_line;
 use crate::output::{done, ids, line, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
-use minikafka_inspect::words::source;
+use minikafka_inspect::wording::words::source;
 
 /// Create, inspect, change and delete topics
 #[derive(clap::Subcommand)]

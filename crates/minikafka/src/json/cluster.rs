@@ -1,6 +1,6 @@
 //! The cluster, its quorum and its nodes.
 
-use minikafka_inspect::words::from_metadata;
+use minikafka_inspect::wording::words::from_metadata;
 use minikafka_types::api::{self, ClusterStatusResponse, NodeStatus, QuorumMember, QuorumStatusResponse};
 use minikafka_types::format::FormatLevel;
 use serde::Serialize;

@@ -1,8 +1,8 @@
 //! Groups and their offsets.
 
 use super::topics::Place;
-use minikafka_inspect::lag::GroupLag;
-use minikafka_inspect::reset::Step;
+use minikafka_inspect::groups::lag::GroupLag;
+use minikafka_inspect::groups::reset::Step;
 use minikafka_types::api::MemberInfo;
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! Topics, partitions and moves.
 
-use minikafka_inspect::moves::MeasuredMove;
+use minikafka_inspect::partitions::moves::MeasuredMove;
 use minikafka_types::api::{self, TopicPartition};
 use serde::Serialize;
 use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 use crate::dev_controls::DevControls;
 use crate::output::or_dash;
 use anyhow::Result;
-use minikafka_inspect::dev::{Command, Process, State};
+use minikafka_console::dev::{Command, Process, State};
 
 pub struct Controls<'a> {
     dev: &'a DevControls,

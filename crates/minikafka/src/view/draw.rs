@@ -4,7 +4,7 @@ use super::{Choices, scene::Scene};
 use crate::output::{clock, ids, or_dash};
 use minikafka_client::api::{PartitionInfo, TopicInfo};
 use minikafka_inspect::Health;
-use minikafka_inspect::words::{headline, node_state, plainly, staleness};
+use minikafka_inspect::wording::words::{headline, node_state, plainly, staleness};
 use minikafka_types::text::printable;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::*;
@@ -141,7 +141,7 @@ fn partitions(frame: &mut Frame, area: Rect, scene: &Scene, choices: &mut Choice
 mod tests {
     use super::*;
     use minikafka_client::api::*;
-    use minikafka_inspect::lag::GroupLag;
+    use minikafka_inspect::groups::lag::GroupLag;
     use ratatui::{backend::TestBackend, crossterm::event::KeyCode};
 
     fn scene() -> Scene {

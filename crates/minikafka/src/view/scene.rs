@@ -2,8 +2,8 @@
 
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::Figure;
-use minikafka_inspect::lag::{self, GroupLag};
-use minikafka_inspect::moves::{MeasuredMove, measure_moves, running_moves};
+use minikafka_inspect::groups::lag::{self, GroupLag};
+use minikafka_inspect::partitions::moves::{MeasuredMove, measure_moves, running_moves};
 use minikafka_runtime::{Task, now_ms, sleep_ms, spawn, within};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

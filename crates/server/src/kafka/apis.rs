@@ -6,7 +6,7 @@ use super::{
     Answer, Exchange, access, classic, cluster, configs, fetch, groups, late_login, membership, metadata, offsets,
     produce, quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions, wire,
 };
-use crate::metering::Meter;
+use crate::listener::metering::Meter;
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::{api_versions_response::*, *};

@@ -1,8 +1,8 @@
 //! Requests off a connection, and answers onto it.
 
 use super::Answer;
-use crate::metering::{Meter, take_in};
-use crate::outflow::Outflow;
+use crate::listener::metering::{Meter, take_in};
+use crate::listener::outflow::Outflow;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
 use minikafka_node::Charge;

@@ -2,9 +2,12 @@
 
 use super::apis::{self, Head};
 use super::{FrameReader, wire::*};
-use crate::oauth::{self, Offer};
-use crate::sasl::{Identity, Sasl};
-use crate::{listener::Listener, login::slowly, metering::Meter};
+use crate::auth::identity::Lifetime;
+use crate::auth::oauth::{self, Offer};
+use crate::auth::sasl::{Identity, Sasl};
+use crate::listener::Listener;
+use crate::listener::login::slowly;
+use crate::listener::metering::Meter;
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -154,7 +157,7 @@ impl<'a> Login<'a> {
         };
         let is_same = self.identity.as_ref().is_none_or(|old| old.user == identity.user);
         ensure!(is_same, AuthenticationFailed, "a connection cannot change its user");
-        let of_token = identity.token.map(oauth::Lifetime::left_with_grace_ms);
+        let of_token = identity.token.map(Lifetime::left_with_grace_ms);
         self.ends_at =
             of_token.into_iter().chain(self.listener.options.max_reauth_ms).min().map(|left| now_ms() + left);
         self.identity = Some(identity);
@@ -164,7 +167,7 @@ impl<'a> Login<'a> {
 
     /// Within this the client is to log in again.
     fn lifetime_ms(&self) -> Option<Millis> {
-        let of_token = self.identity.as_ref()?.token.map(oauth::Lifetime::left_ms).filter(|left| *left > 0);
+        let of_token = self.identity.as_ref()?.token.map(Lifetime::left_ms).filter(|left| *left > 0);
         of_token.into_iter().chain(self.ends_at.map(|ends_at| ends_at.saturating_sub(now_ms()))).min()
     }
 }

@@ -31,8 +31,8 @@ mod wire;
 pub use apis::{API_VERSIONS, Api, Head, Layouts, layouts, parses};
 pub use source::KafkaSources;
 
+use crate::listener::metering::Meter;
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::metering::Meter;
 use bytes::Bytes;
 use frames::{FrameReader, write_answers};
 use futures::future::BoxFuture;

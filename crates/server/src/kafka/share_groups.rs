@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse};
 use minikafka_inspect::Place;
-use minikafka_inspect::lag::{self, PartitionLag};
+use minikafka_inspect::groups::lag::{self, PartitionLag};
 use minikafka_types::api::{self, GroupInfo, GroupKind, Operation, Resource};
 use minikafka_types::{Code, Millis, Result, ensure};
 use uuid::Uuid;

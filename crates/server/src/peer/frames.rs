@@ -1,7 +1,7 @@
 //! Carrying a conversation in frames: four bytes of length, then a message. An empty frame is a sign of life.
 
 use super::encoding::Framed;
-use crate::outflow::Outflow;
+use crate::listener::outflow::Outflow;
 use bytes::Bytes;
 use minikafka_client::transport::Socket;
 use minikafka_record::buffers::Buffer;

@@ -4,7 +4,7 @@ use super::reader::{Partition, Side};
 use super::status::describe;
 use anyhow::{Result, ensure};
 use minikafka_client::{Client, Code, api::MirrorState};
-use minikafka_inspect::record_json;
+use minikafka_inspect::records::record_json;
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 

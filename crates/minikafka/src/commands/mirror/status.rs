@@ -3,7 +3,7 @@
 use crate::output::{line, or_dash, table};
 use anyhow::{Context, Result};
 use minikafka_client::{Client, api::*};
-use minikafka_inspect::words::{ago, span};
+use minikafka_inspect::wording::words::{ago, span};
 use minikafka_types::text::{bytes, list, printable};
 
 const BAR_WIDTH: usize = 20;

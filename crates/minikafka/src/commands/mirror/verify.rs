@@ -8,7 +8,7 @@ use crate::output::table;
 use anyhow::{Context, Result, ensure};
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::Place;
-use minikafka_inspect::places::locate;
+use minikafka_inspect::partitions::places::locate;
 use minikafka_mirror::comparison::{Comparison, Difference, Likeness, Mismatch};
 use minikafka_types::Start;
 

@@ -1,8 +1,8 @@
 //! The client's side of SASL PLAIN, SCRAM and OAUTHBEARER.
 
 use super::connection::{Connection, check};
+use crate::auth::oauth;
 use crate::kafka::wire::{build, text};
-use crate::oauth;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use minikafka_types::api::{Mechanism, MirrorSource};

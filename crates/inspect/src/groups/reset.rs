@@ -1,7 +1,7 @@
 //! Moving a group's offsets: first the plan, then the commit.
 
 use crate::Place;
-use crate::places::locate;
+use crate::partitions::places::locate;
 use minikafka_types::api::*;
 use minikafka_types::{Code, Error, Millis, Result, Start, ensure, rpc::Calls, text::list};
 use std::collections::{BTreeMap, BTreeSet};

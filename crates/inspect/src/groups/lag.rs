@@ -1,6 +1,6 @@
 //! How far groups are behind.
 
-use crate::places::{look_up, query};
+use crate::partitions::places::{look_up, query};
 use crate::{Figure, Place, ask};
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::{GroupInfo, Isolation, ListGroupsRequest, MemberInfo, MetadataRequest, Seek, TopicInfo};

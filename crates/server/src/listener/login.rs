@@ -1,7 +1,7 @@
 //! Who is behind an HTTP or gRPC request.
 
+use crate::auth::sasl::{Identity, Users, check_password, refused};
 use crate::listener::{ANONYMOUS, Listener};
-use crate::sasl::{Identity, Users, check_password, refused};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_node::Caller;
 use minikafka_runtime::sleep_ms;
@@ -102,7 +102,7 @@ impl Listener {
     }
 
     pub fn takes_passwords(&self) -> bool {
-        self.options.mechanisms.iter().any(|name| name != crate::oauth::MECHANISM)
+        self.options.mechanisms.iter().any(|name| name != crate::auth::oauth::MECHANISM)
     }
 }
 

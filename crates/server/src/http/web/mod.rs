@@ -5,9 +5,9 @@ mod produce;
 mod session;
 pub mod stage;
 
-use crate::login::Login;
-use crate::metering::{Meter, take_in};
-use crate::routes::{Console, Web};
+use crate::http::routes::{Console, Web};
+use crate::listener::login::Login;
+use crate::listener::metering::{Meter, take_in};
 use futures::future::BoxFuture;
 use http::header::{ALLOW, AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};

@@ -1,6 +1,6 @@
 //! The server's side of SASL PLAIN and SCRAM, without any I/O.
 
-pub use crate::identity::Identity;
+pub use crate::auth::identity::Identity;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minikafka_types::internal::{Credential, User};
 use minikafka_types::scram::{ITERATIONS, MECHANISMS, same_secret, secure_random};

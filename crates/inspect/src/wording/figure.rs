@@ -1,6 +1,6 @@
 //! A number, with how far it can be trusted. It has no `Display`, so it cannot pass for a plain one by accident.
 
-use crate::time::span;
+use crate::wording::time::span;
 use minikafka_types::Millis;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,12 +1,12 @@
 //! `POST /v1/topics/T/records`: lines of JSON in, and one line out for each.
 
 use super::{LINES, PATIENCE_MS, RETRY_MS, error_line, is_worth_retrying};
-use crate::metering::take_in;
+use crate::listener::metering::take_in;
 use futures::StreamExt;
 use http::{Response, StatusCode};
 use minikafka_console::{Params, response, status_of};
-use minikafka_inspect::record_json::{self, Outgoing};
-use minikafka_inspect::retention::Retention;
+use minikafka_inspect::records::record_json::{self, Outgoing};
+use minikafka_inspect::records::retention::Retention;
 use minikafka_node::Charge;
 use minikafka_node::weight::{self, ITEM_BYTES};
 use minikafka_record::compression::Compression;

@@ -1,7 +1,7 @@
 //! The gRPC service `minikafka.v1.MiniKafka`, with reflection and health.
 
-use crate::login::Tenure;
-use crate::metering::{Meter, take_in};
+use crate::listener::login::Tenure;
+use crate::listener::metering::{Meter, take_in};
 use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt};
 use minikafka_node::{Caller, Node};

@@ -1,6 +1,7 @@
 //! Warning of a record that will expire as it arrives.
 
-use crate::{ask, words::span};
+use crate::ask;
+use crate::wording::words::span;
 use minikafka_runtime::wall_ms;
 use minikafka_types::api::DescribeSettingsRequest;
 use minikafka_types::{Millis, rpc::Calls};

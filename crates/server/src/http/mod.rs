@@ -1,9 +1,15 @@
 //! HTTP connections: gRPC, and which of the plain routes a request is for.
 
+pub mod grpc;
+mod routes;
+mod web;
+
+use crate::http::routes::{Route, Target};
+use crate::listener::login::{Login, Tenure, Visitor};
+use crate::listener::metering::Meter;
+use crate::listener::seats::Probation;
 use crate::listener::{HANDSHAKE_MS, Listener};
-use crate::login::{Login, Tenure, Visitor};
-use crate::routes::{self, Route, Target};
-use crate::{metering::Meter, peer, seats::Probation, web};
+use crate::peer;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::{body::Incoming, service::service_fn};

@@ -1,7 +1,7 @@
 //! Wording for people.
 
 use crate::Figure;
-pub use crate::time::{ago, span};
+pub use crate::wording::time::{ago, span};
 use minikafka_types::api::{ClusterStatusResponse, NodeStatus, SettingSource};
 
 pub fn headline(status: &ClusterStatusResponse) -> String {

@@ -42,7 +42,7 @@ pub fn begin(listener: &Listener, user: &str) -> Result<HeaderValue> {
         generation: listener.node.image().session_generation(user),
         expires_at: wall_ms() + LASTS_SECONDS * 1000,
     };
-    let token = token(listener, &session).ok_or_else(crate::sasl::refused)?;
+    let token = token(listener, &session).ok_or_else(crate::auth::sasl::refused)?;
     cookie(listener, &token, LASTS_SECONDS)
 }
 

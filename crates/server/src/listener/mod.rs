@@ -1,7 +1,14 @@
 //! One port: its settings, and the count of its connections.
 
-use crate::sasl::Users;
-use crate::{Acceptor, PrincipalRules, oauth::Validator, seats::Seats};
+pub mod login;
+pub mod metering;
+pub mod outflow;
+pub mod seats;
+
+use crate::auth::oauth::Validator;
+use crate::auth::sasl::Users;
+use crate::listener::seats::Seats;
+use crate::{Acceptor, PrincipalRules};
 use minikafka_console::Console;
 use minikafka_node::{Budget, Node};
 use minikafka_runtime::now_ms;

@@ -7,7 +7,7 @@ mod web;
 pub use grant::token_for;
 pub use source::JwksSource;
 
-use crate::identity::{Identity, Lifetime};
+use crate::auth::identity::{Identity, Lifetime};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Validation, errors::ErrorKind};

@@ -1,0 +1,4 @@
+//! Records as people write and read them.
+
+pub mod record_json;
+pub mod retention;
