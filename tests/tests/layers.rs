@@ -53,8 +53,8 @@ struct Crate {
 }
 
 impl Crate {
-    /// The module that defines what `user` calls `path`, if it is in this crate.
-    fn home(&self, user: &ModulePath, path: &[String]) -> Option<ModulePath> {
+    /// The module that defines what `user` calls `path`, if it is in this crate. So many may have passed it on.
+    fn home(&self, user: &ModulePath, path: &[String], hops: u32) -> Option<ModulePath> {
         let mut module = user.clone();
         for (place, name) in path.iter().enumerate() {
             let inner = [&module[..], std::slice::from_ref(name)].concat();
@@ -65,8 +65,8 @@ impl Crate {
                 _ if place == 0 => return None,
                 _ if module == *user => break,
                 _ => {
-                    let mut passed_on = self.paths.get(&module)?.iter().filter(|other| other.last() == Some(name));
-                    return passed_on.find_map(|other| self.home(&module, other)).or(Some(module));
+                    let mut alike = self.paths.get(&module)?.iter().filter(|other| other.last() == Some(name));
+return alike.find_map(|other| self.home(&module, other, hops.checked_sub(1)?)).or(Some(module));
                 }
             }
         }
@@ -77,7 +77,7 @@ impl Crate {
     fn neighbours_used(&self) -> BTreeMap<ModulePath, BTreeSet<ModulePath>> {
         let mut uses = BTreeMap::<_, BTreeSet<_>>::new();
         for (user, paths) in &self.paths {
-            for home in paths.iter().filter_map(|path| self.home(user, path)) {
+            for home in paths.iter().filter_map(|path| self.home(user, path, 3)) {
                 if let Some(depth) = user.iter().zip(&home).position(|(ours, theirs)| ours != theirs) {
                     uses.entry(user[..=depth].to_vec()).or_default().insert(home[..=depth].to_vec());
                 }

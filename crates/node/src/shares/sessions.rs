@@ -154,7 +154,7 @@ impl Shares {
         forgotten: &[PartitionRef],
     ) -> Result<ShareAnswer> {
         self.authorizer.require(caller, Operation::Read, Resource::Group, &request.group)?;
-        let is_first_fetch = epoch == OPENING_EPOCH && request.max_records > 0;
+        let is_first_fetch = epoch == OPENING_EPOCH && request.max_bytes > 0;
         let owed =
             request.partition_requests.iter().filter(|asked| is_first_fetch || !asked.acknowledgements.is_empty());
         let owed = BTreeSet::from_iter(owed.map(|asked| asked.partition_ref.clone()));

@@ -38,7 +38,7 @@ pub async fn unregister_controller(
     exchange: Exchange,
     request: UnregisterControllerRequest,
 ) -> UnregisterControllerResponse {
-    let id = request.controller_id.into();
+    let id = request.controller_id;
     let refusal = async {
         ensure!(voter(&exchange, None, id).await?.is_none(), InvalidRequest, "node {id} is a voter; remove it as that");
         Err(error!(ControllerIdNotRegistered, "nothing is kept of node {id}, or of any controller that does not vote"))

@@ -101,7 +101,7 @@ pub async fn fetch(exchange: Exchange, request: ShareFetchRequest) -> ShareFetch
         member_id: owned(&request.member_id).unwrap_or_default(),
         partition_requests: partition_requests!(request, wants_records: true),
         max_records: if takes_nothing { 0 } else { request.max_records.max(0) as u32 },
-        max_bytes: request.max_bytes.max(1) as u32,
+        max_bytes: if takes_nothing { 0 } else { request.max_bytes.max(1) as u32 },
         max_wait_ms: request.max_wait_ms.max(0) as u32,
         ..Default::default()
     };
