@@ -5,6 +5,8 @@
 
 use crate::aborts::AbortLookup;
 use crate::segment::{self, Segment, View};
+use crate::spill::SpillFault;
+use crate::superseded::{Found, KeySearch, Superseded, each_record};
 use crate::{Fault, Result, Store};
 use bytes::Bytes;
 use minikafka_record::batch::{self, Header};
@@ -12,14 +14,11 @@ use minikafka_record::compression::Compression;
 use minikafka_record::control::Aborted;
 use minikafka_record::records;
 use minikafka_types::{LeaderEpoch, Offset};
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::{path::PathBuf, sync::Arc};
 
 pub const SWAP: &str = ".swap";
-/// About 12 MB. A log with more new keys takes several passes.
-const MAX_KEYS: usize = if cfg!(test) { 7 } else { 400_000 };
 
 /// One pass over the closed segments of a log that lie before its last stable offset.
 pub struct Compaction {
@@ -27,10 +26,9 @@ pub struct Compaction {
     pub(crate) dir: PathBuf,
     pub(crate) views: VecDeque<View>,
     pub(crate) segment_bytes: u64,
-    /// New since the last pass. It shrinks to what `latest` has room for.
+    /// New since the last pass. It shrinks to what the search for keys has covered.
     pub(crate) dirty: Range<Offset>,
-    pub(crate) latest: Option<HashMap<[u64; 2], Offset>>,
-    pub(crate) hasher: RandomState,
+    pub(crate) superseded: Option<Superseded>,
     /// Batches whose headers a new follower needs in order to know their producers.
     pub(crate) sequenced: BTreeSet<Offset>,
     pub(crate) aborted: AbortLookup,
@@ -87,44 +85,21 @@ impl Output {
     }
 }
 
-fn each_record(header: &Header, batch: &[u8], each: impl FnMut(records::View)) -> Result<()> {
-    records::each(header, batch, each).map_err(|cause| Fault::Damaged(cause.message))
-}
-
 impl Compaction {
-    fn fingerprint(&self, key: &[u8]) -> [u64; 2] {
-        [0u8, 1].map(|salt| self.hasher.hash_one((salt, key)))
-    }
-
     fn aborted_in(&self, view: &View) -> Result<Aborted> {
         Ok(Aborted::new(&self.aborted.run(view.info.base_offset..view.info.end_offset)?))
     }
 
-    fn map_keys(&mut self) -> Result<HashMap<[u64; 2], Offset>> {
-        let mut latest = HashMap::new();
-        for view in self.views.iter().filter(|view| view.info.end_offset > self.dirty.start) {
-            let mut walk = view.locate(self.dirty.start, true)?;
-            let aborted = self.aborted_in(view)?;
-            while let Some((header, batch)) = walk.next_batch()? {
-                if header.is_control() || aborted.covers(&header) {
-                    continue;
-                }
-                each_record(&header, &batch, |record| {
-                    latest.extend(record.key.map(|key| (self.fingerprint(key), record.offset)))
-                })?;
-                if latest.len() >= MAX_KEYS {
-                    self.dirty.end = header.end_offset();
-                    return Ok(latest);
-                }
-            }
-        }
-        Ok(latest)
-    }
-
     /// Rewrites the next few segments into one, unless the pass is over.
     pub fn step(&mut self) -> Result<Option<Rewritten>> {
-        if self.latest.is_none() {
-            self.latest = Some(self.map_keys()?);
+        if self.superseded.is_none() {
+            // Recovery removes what has this ending.
+            let scratch = &self.dir.join(format!("keys{SWAP}"));
+            let Self { views, aborted, .. } = &*self;
+            let search = KeySearch { disk: &*self.store.disk, scratch, views, aborted, dirty: self.dirty.clone() };
+            let Found { superseded, end } = search.run()?;
+            self.superseded = Some(superseded);
+            self.dirty.end = end;
             self.views.retain(|view| view.info.base_offset < self.dirty.end);
         }
         let Some(first) = self.views.front().map(|view| view.info) else { return Ok(None) };
@@ -132,7 +107,7 @@ impl Compaction {
         segment.data.open(true)?.resize(0)?;
         let mut output = Output { segment, pending: Vec::new(), gap: None };
         while let Some(view) = self.views.pop_front() {
-            let held_tombstones = self.copy(&view, &mut output)?;
+            let Some(held_tombstones) = self.copy(&view, &mut output)? else { return Ok(None) };
             let fresh = view.info.tombstones_since == 0 || view.info.end_offset > self.dirty.start;
             if held_tombstones {
                 output.segment.info.tombstones_since = if fresh { self.wall_ms } else { view.info.tombstones_since };
@@ -153,8 +128,8 @@ impl Compaction {
         Ok(Some(Rewritten { segment: output.segment, compacted_to: self.views.is_empty().then_some(self.dirty.end) }))
     }
 
-    /// Returns whether a tombstone was kept.
-    fn copy(&self, view: &View, output: &mut Output) -> Result<bool> {
+    /// Returns whether a tombstone was kept, or nothing if the pass has lost its list and must be given up.
+    fn copy(&mut self, view: &View, output: &mut Output) -> Result<Option<bool>> {
         let mut walk = view.walk()?;
         let aborted = self.aborted_in(view)?;
         let mut held_tombstones = false;
@@ -169,6 +144,11 @@ impl Compaction {
                 }
                 continue;
             }
+            match self.superseded.as_mut().map(|superseded| superseded.turn_to(&header)) {
+                Some(Err(SpillFault::Io(cause))) => return Err(cause.into()),
+                Some(Err(SpillFault::NoRoom | SpillFault::Damaged)) => return Ok(None),
+                Some(Ok(())) | None => {}
+            }
             let kept =
                 if aborted.covers(&header) { Survivors::default() } else { self.survivors(view, &header, &batch)? };
             held_tombstones |= kept.has_tombstone;
@@ -178,17 +158,18 @@ impl Compaction {
                 output.omit(&header)?;
             }
         }
-        Ok(held_tombstones)
+        Ok(Some(held_tombstones))
     }
 
     fn survivors(&self, view: &View, header: &Header, batch: &[u8]) -> Result<Survivors> {
         let tombstones_are_due = (1..=self.horizon).contains(&view.info.tombstones_since);
         let mut kept = Survivors::default();
         each_record(header, batch, |record| {
-            let newest = record.key.and_then(|key| self.latest.as_ref()?.get(&self.fingerprint(key)));
+            let is_superseded =
+                record.key.zip(self.superseded.as_ref()).is_some_and(|(key, all)| all.covers(key, record.offset));
             let is_tombstone = record.key.is_some() && record.value.is_none();
             let has_expired = is_tombstone && tombstones_are_due && record.offset < self.dirty.start;
-            if newest.is_none_or(|newest| *newest <= record.offset) && !has_expired {
+            if !is_superseded && !has_expired {
                 kept.encoded.extend_from_slice(record.encoded);
                 kept.count += 1;
                 kept.has_tombstone |= is_tombstone;

@@ -19,7 +19,9 @@ mod producer_share;
 mod read;
 mod segment;
 mod segments;
+mod spill;
 mod store;
+mod superseded;
 #[cfg(test)]
 mod tests;
 

@@ -393,6 +393,42 @@ fn a_backfill_outlasts_its_timestamps_for_a_while() {
     assert_eq!([start_after(50, 50), start_after(50, 51)], [0, 1], "the grace is no longer than the retention");
 }
 
+/// The number of passes that it takes, when all are checked against a map.
+fn passes_over_many_keys(seed: u64, records: usize) -> usize {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (_, mut log) = filled(0);
+    let mut latest = BTreeMap::new();
+    let mut passes = 0;
+    for _ in 0..2 {
+        for _ in 0..records {
+            let key = format!("k{}", random.usize(..records));
+            latest.insert(key.clone(), log.end().0);
+            put(&mut log, 1, &key, Some(vec![1; 500].into())).unwrap();
+        }
+        log.segments.roll(1).unwrap();
+        log.commit(log.end());
+        while let Some(mut pass) = log.compaction(EAGER, 1) {
+            passes += 1;
+            while let Some(rewritten) = pass.step().unwrap() {
+                let change = log.swap_in(rewritten).unwrap().unwrap();
+                carry_out(&mut log, change).unwrap();
+            }
+        }
+        let mut expected = Vec::from_iter(latest.values().copied());
+        expected.sort_unstable();
+        assert_eq!(Vec::from_iter(contents(&log).unwrap().iter().map(|record| record.offset)), expected);
+    }
+    passes
+}
+
+#[test]
+fn far_more_keys_than_fit_in_memory_are_compacted_in_one_pass() {
+    for seed in 0..20 {
+        assert_eq!(passes_over_many_keys(seed, 250), 2);
+    }
+    assert_eq!(passes_over_many_keys(0, 500), 4, "beyond all bins, a pass covers what they hold");
+}
+
 #[test]
 fn compaction_keeps_both_lags() {
     let (_, mut log) = filled(45);
