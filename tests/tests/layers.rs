@@ -66,7 +66,7 @@ impl Crate {
                 _ if module == *user => break,
                 _ => {
                     let mut alike = self.paths.get(&module)?.iter().filter(|other| other.last() == Some(name));
-return alike.find_map(|other| self.home(&module, other, hops.checked_sub(1)?)).or(Some(module));
+                    return alike.find_map(|other| self.home(&module, other, hops.checked_sub(1)?)).or(Some(module));
                 }
             }
         }

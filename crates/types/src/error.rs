@@ -207,7 +207,7 @@ impl From<api::Error> for Error {
 /// Builds an [`Error`] from a [`Code`] and a format string.
 #[macro_export]
 macro_rules! error {
-    ($code:ident, $($format:tt)*) => { $crate::Error::new($crate::Code::$code, $crate::text::abridged(format_args!($($format)*))) };
+    ($code:ident, $($format:tt)*) => { $crate::Error::new($crate::Code::$code, $crate::abridged(format_args!($($format)*))) };
 }
 
 /// Returns an [`Error`] unless the condition holds.
@@ -218,4 +218,20 @@ macro_rules! ensure {
             return Err($crate::error!($($error)*));
         }
     };
+}
+
+/// The first 2,000 bytes of a message, which may quote input of any length. The rest is never formatted.
+#[doc(hidden)]
+pub fn abridged(message: std::fmt::Arguments) -> String {
+    struct Abridged(String);
+    impl std::fmt::Write for Abridged {
+        fn write_str(&mut self, more: &str) -> std::fmt::Result {
+            let fitting = more.floor_char_boundary(2000 - self.0.len());
+            self.0.push_str(&more[..fitting]);
+            if fitting == more.len() { Ok(()) } else { Err(std::fmt::Error) }
+        }
+    }
+    let mut text = Abridged(String::new());
+    let _ = std::fmt::write(&mut text, message);
+    text.0
 }

@@ -25,7 +25,7 @@ pub mod text;
 pub mod transaction;
 mod typed;
 
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Result, abridged};
 pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, TopicId};
 pub use start::Start;
 pub use typed::Typed;

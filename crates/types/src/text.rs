@@ -39,21 +39,6 @@ pub fn sample<T: Display>(items: &[T]) -> String {
     }
 }
 
-/// The first 2,000 bytes of a message, which may quote input of any length. The rest is never formatted.
-pub fn abridged(message: std::fmt::Arguments) -> String {
-    struct Abridged(String);
-    impl std::fmt::Write for Abridged {
-        fn write_str(&mut self, more: &str) -> std::fmt::Result {
-            let fitting = more.floor_char_boundary(2000 - self.0.len());
-            self.0.push_str(&more[..fitting]);
-            if fitting == more.len() { Ok(()) } else { Err(std::fmt::Error) }
-        }
-    }
-    let mut text = Abridged(String::new());
-    let _ = std::fmt::write(&mut text, message);
-    text.0
-}
-
 /// Spells out characters that could steer a terminal or break a log line.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
