@@ -73,7 +73,7 @@ impl Client {
         leaders_only: bool,
     ) -> BTreeMap<(String, i32, i32), ReplicaInfo> {
         let asked = brokers.into_iter().map(|broker| async move {
-            let request = DescribeReplicasRequest { broker, topic: topic.into(), leaders_only, topics: Vec::new() };
+            let request = DescribeReplicasRequest { broker, topic: topic.into(), leaders_only, ..Default::default() };
             let address =
                 self.cluster.known.borrow().brokers.get(&broker).cloned().unwrap_or_else(|| self.cluster.any_address());
             let replicas =

@@ -14,8 +14,8 @@ impl Conditions {
         self.0.get(&broker).is_some_and(|condition| condition.disk_full)
     }
 
-    pub fn any_full(&self) -> bool {
-        self.0.values().any(|condition| condition.disk_full)
+    pub fn full(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(|(_, condition)| condition.disk_full).map(|(id, _)| *id)
     }
 
     pub fn is_in_touch(&self, leader: NodeId, follower: NodeId) -> bool {

@@ -18,6 +18,8 @@ pub struct Session {
     pub opened: Millis,
     heard: Millis,
     closed: Option<Millis>,
+    /// Nothing listens at its address any more.
+    is_gone: bool,
     stream: u64,
 }
 
@@ -58,12 +60,15 @@ impl Sessions {
         if old.is_some_and(|old| old.stream > stream) {
             return Heard::NothingNew;
         }
-        let same = |old: &Session| {
-            (old.heartbeat.caught_up, &old.heartbeat.sickness) == (heartbeat.caught_up, &heartbeat.sickness)
+        let is_full = |beat: &Heartbeat| beat.condition.as_ref().is_some_and(|condition| condition.disk_full);
+        let same = |Session { heartbeat: old, .. }: &Session| {
+            old.caught_up == heartbeat.caught_up
+                && old.sickness == heartbeat.sickness
+                && is_full(old) == is_full(&heartbeat)
         };
         let is_known = old.is_some_and(|old| same(old) && self.silence(old, now).is_none());
         let opened = old.map_or(now, |old| old.opened);
-        self.sessions.insert(key, Session { heartbeat, opened, heard: now, closed: None, stream });
+        self.sessions.insert(key, Session { heartbeat, opened, heard: now, closed: None, is_gone: false, stream });
         if is_known { Heard::NothingNew } else { Heard::News }
     }
 
@@ -73,6 +78,13 @@ impl Sessions {
         session.closed = Some(now);
         let round_trip_ms = session.heartbeat.round_trip_ms;
         now + self.grace(round_trip_ms)
+    }
+
+    /// Notes that the node of a closed stream refuses connections, so that no grace will bring it back.
+    pub fn confirm_gone(&mut self, stream: u64) {
+        if let Some(session) = self.sessions.values_mut().find(|session| session.stream == stream) {
+            session.is_gone = true;
+        }
     }
 
     fn grace(&self, round_trip_ms: Millis) -> Millis {
@@ -114,7 +126,7 @@ impl Sessions {
     fn silence(&self, session: &Session, now: Millis) -> Option<String> {
         let quiet = now.saturating_sub(session.heard);
         match session.closed.map(|closed| now.saturating_sub(closed)) {
-            Some(gone) if gone >= self.grace(session.heartbeat.round_trip_ms) => {
+            Some(gone) if session.is_gone || gone >= self.grace(session.heartbeat.round_trip_ms) => {
                 Some(format!("its connection closed {gone} ms before"))
             }
             _ => (quiet >= self.timeout_ms).then(|| format!("it was silent for {quiet} ms")),

@@ -526,8 +526,35 @@ fn the_balancer_moves_no_coordinator_while_ordinary_topics_can_even_the_brokers_
             create(&mut draft, name, if name == "t" { 48 } else { 16 }, 3).unwrap();
         }
         join(&mut draft, 4, 0);
-        let plan = placement::plan(&draft.image, &BTreeSet::new(), true);
+        let plan = placement::plan(&draft.image, &BTreeSet::new(), true, &Sizes::default());
         let ordinary = draft.image.topic("t").unwrap().id;
         assert!(!plan.is_empty() && plan.iter().all(|(key, _)| key.topic_id == ordinary), "{plan:?}");
+    }
+}
+
+#[test]
+fn a_rebalance_evens_out_bytes_and_ends_although_its_moves_begin_one_at_a_time() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let count = random.i32(3..7);
+        let mut draft = brokers(count, 0);
+        create(&mut draft, "t", 12 * count, random.i32(1..3)).unwrap();
+        let mut sizes = Sizes::default();
+        for (_, partition) in draft.image.partitions() {
+            let megabytes = if partition.replicas.contains(&NodeId(1)) { random.u64(..5) } else { random.u64(..400) };
+            sizes.0.insert(partition.key(), megabytes << 20);
+        }
+        assert!(sizes.are_uneven(&draft.image));
+        let plan = |draft: &Draft| placement::plan(&draft.image, &BTreeSet::new(), true, &sizes);
+        let mut steps = 0;
+        while let Some((key, to)) = plan(&draft).into_iter().next() {
+            draft.start_move(key, to.clone(), false);
+            draft.revise(key, "it has arrived", |partition| partition.isr = to);
+            steps += 1;
+            assert!(steps < 40 * count, "seed {seed} does not end");
+        }
+        assert!(!sizes.are_uneven(&draft.image), "seed {seed}");
+        let replicas = BTreeSet::from_iter((1..=count).map(|id| draft.image.tally.share(NodeId(id)).replicas));
+        assert!(replicas.last().unwrap() - replicas.first().unwrap() <= 1, "seed {seed}: {replicas:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! What the active controller does unasked. Its memory here is only about timing, and starts afresh at a failover.
 
-use crate::{Draft, Image, Policy, Sessions, placement, tally::Share};
+use crate::{Conditions, Draft, Image, Policy, Sessions, Sizes, placement, tally::Share};
 use minikafka_types::api::RebalanceResponse;
 use minikafka_types::internal::{Broker, Partition, PartitionKey};
 use minikafka_types::{Millis, NodeId};
@@ -26,6 +26,10 @@ pub struct Upkeep {
     is_unsettled: bool,
     reviewed_version: u64,
     rebalancing: bool,
+    /// As they were when an operator began the rebalance that runs.
+    sizes: Sizes,
+    /// Brokers that were taken out of ISRs for their full disks, and when.
+    withdrawn: BTreeMap<NodeId, Millis>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +89,14 @@ impl Upkeep {
         self.demoted_until.insert(id, now + DEMOTION_MS);
     }
 
-    pub fn is_due(&mut self, image: &Image, now: Millis) -> bool {
+    fn newly_full(&self, conditions: &Conditions) -> impl Iterator<Item = NodeId> {
+        conditions.full().filter(|id| !self.withdrawn.contains_key(id))
+    }
+
+    pub fn is_due(&mut self, image: &Image, conditions: &Conditions, now: Millis) -> bool {
+        if self.newly_full(conditions).next().is_some() {
+            return true;
+        }
         let changed = image.version != self.reviewed_version;
         let waiting = !self.stuck.is_empty() || now >= self.next_preferred;
         now >= self.next_review && (changed || waiting || now >= self.next_review + 3 * REVIEW_MS)
@@ -106,8 +117,14 @@ impl Upkeep {
         } else {
             self.stuck.clear();
         }
-        if draft.conditions.any_full() {
+        if draft.conditions.full().next().is_some() {
             Self::relieve_full_leaders(draft);
+        }
+        // A disk that hovers at its limit must not have every partition revised several times a second.
+        self.withdrawn.retain(|id, since| draft.conditions.is_full(*id) || now < *since + policy.replica_lag_ms);
+        for id in Vec::from_iter(self.newly_full(&draft.conditions)) {
+            Self::withdraw(draft, id);
+            self.withdrawn.insert(id, now);
         }
         if now >= self.next_preferred {
             self.next_preferred = now + policy.preferred_election_ms.unwrap_or(DEMOTION_MS);
@@ -144,6 +161,20 @@ impl Upkeep {
             };
             let reason = format!("the disk of broker {leader} is full");
             draft.revise(key, &reason, |partition| partition.leader = Some(successor));
+        }
+    }
+
+    /// Writes would wait for a follower with a full disk until it had fallen behind. It stays where the minimum needs it.
+    fn withdraw(draft: &mut Draft, id: NodeId) {
+        let reason = format!("the disk of broker {id} is full");
+        for key in draft.image.keys_where(|partition| partition.leader != Some(id) && partition.isr.contains(&id)) {
+            if draft
+                .image
+                .partition(key)
+                .is_some_and(|(topic, partition)| partition.isr.len() > topic.min_isr(partition))
+            {
+                draft.revise(key, &reason, |partition| partition.isr.retain(|member| *member != id));
+            }
         }
     }
 
@@ -201,11 +232,18 @@ impl Upkeep {
         draft.remove_drained();
         let image = draft.image.clone();
         let (copies, reorders): (Vec<_>, Vec<_>) =
-            placement::plan(&image, &circumstances.abandoned, even_out).into_iter().partition(|(key, to)| {
-                image.partition(*key).is_some_and(|(_, partition)| !to.iter().all(|id| partition.replicas.contains(id)))
-            });
+            placement::plan(&image, &circumstances.abandoned, even_out, &self.sizes).into_iter().partition(
+                |(key, to)| {
+                    image
+                        .partition(*key)
+                        .is_some_and(|(_, partition)| !to.iter().all(|id| partition.replicas.contains(id)))
+                },
+            );
         self.is_unsettled = running + copies.len() + reorders.len() > 0;
         self.rebalancing &= self.is_unsettled;
+        if !self.rebalancing {
+            self.sizes = Sizes::default();
+        }
         if copies.is_empty() && running == 0 {
             for (key, to) in reorders {
                 draft.start_move(key, to, false);
@@ -223,18 +261,35 @@ impl Upkeep {
         self.last_planned = Some(circumstances);
     }
 
+    fn moves(&self, image: &Image, policy: &Policy, even_out: bool, sizes: &Sizes, now: Millis) -> RebalanceResponse {
+        let plan = placement::plan(image, &self.abandoned(policy, now), even_out, sizes);
+        let planned = plan.into_iter().filter_map(|(key, to)| image.describe_move(key, to)).collect();
+        RebalanceResponse { planned, running: image.running_moves() }
+    }
+
+    /// The moves that empty brokers.
+    pub fn evacuation(&self, image: &Image, policy: &Policy, now: Millis) -> RebalanceResponse {
+        self.moves(image, policy, false, &Sizes::default(), now)
+    }
+
     /// The moves that remain. With `execute` they are carried out, a few at a time, even if that is not automatic.
+    ///
+    /// A rebalance that runs keeps to the sizes that it began with, or it might never end.
     pub fn rebalance(
         &mut self,
         image: &Image,
         policy: &Policy,
-        even_out: bool,
+        measured: Option<Sizes>,
         execute: bool,
         now: Millis,
     ) -> RebalanceResponse {
-        self.rebalancing |= execute;
-        let plan = placement::plan(image, &self.abandoned(policy, now), even_out);
-        let planned = plan.into_iter().filter_map(|(key, to)| image.describe_move(key, to)).collect();
-        RebalanceResponse { planned, running: image.running_moves() }
+        let measured = measured.filter(|sizes| self.sizes.0.is_empty() && sizes.are_uneven(image));
+        let moves = self.moves(image, policy, true, measured.as_ref().unwrap_or(&self.sizes), now);
+        if execute {
+            self.rebalancing = true;
+            self.last_planned = None;
+            self.sizes = measured.unwrap_or_else(|| std::mem::take(&mut self.sizes));
+        }
+        moves
     }
 }

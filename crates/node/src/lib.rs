@@ -49,7 +49,7 @@ pub use groups::{fresh_member_id, whole_name_pattern};
 pub use minikafka_groups::{Assignments, Join, Joined, Migration, Profile, Reply, Sender, streams};
 pub use mirrors::{SourceBroker, Sources};
 pub use node::{Inspection, Node};
-pub use peers::{Conversation, Network, Reception};
+pub use peers::{Conversation, Network, Probe, Reception};
 pub use produce::{Enlisting, PendingProduce, Write};
 pub use prometheus::metrics_page;
 pub use routing::{OnBehalf, weight_of};

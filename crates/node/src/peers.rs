@@ -21,6 +21,17 @@ pub type Reception = Duplex<PeerResponse, PeerRequest>;
 pub trait Network: Send + Sync {
     /// Each conversation has a connection of its own, and ends when that closes.
     async fn dial(&self, address: &str) -> Result<Conversation>;
+
+    /// Opens a connection, and closes it again.
+    async fn probe(&self, address: &str) -> Probe;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Probe {
+    Accepted,
+    /// The machine is there, and says that nothing listens.
+    Refused,
+    Unclear,
 }
 
 pub struct Peers {
@@ -98,6 +109,17 @@ impl Peers {
             pool.idle.lock().clear();
             Err(error!(TimedOut, "{address} did not answer within {timeout_ms} ms"))
         })
+    }
+
+    /// Whether the process at `address` has ended. A dying one may close its listener a moment after its connections.
+    pub async fn is_gone(&self, address: &str) -> bool {
+        for pause_ms in [1, 3, 0] {
+            if self.network.probe(address).await == Probe::Refused {
+                return true;
+            }
+            minikafka_runtime::sleep_ms(pause_ms).await;
+        }
+        false
     }
 
     pub async fn identify(&self, address: &str) -> Result<Identity> {

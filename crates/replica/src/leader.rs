@@ -62,6 +62,8 @@ pub struct Peer {
     pub live_epoch: Option<BrokerEpoch>,
     /// It answers, and has room for records. If it is behind, it is only slow.
     pub is_copying: bool,
+    /// Its disk was full when it last asked for records.
+    pub is_full: bool,
 }
 
 impl Leader {
@@ -256,7 +258,9 @@ impl Leader {
         let mut floor = high_watermark.max(self.epoch_start);
         when_broken!(JoinAtEpochStart => floor = high_watermark);
         let current = follower.position.is_some_and(|position| position.partition_epoch == self.state.partition_epoch);
-        current && follower.safe_offset() >= floor && peer.live_epoch == Some(follower.broker_epoch)
+        // With a full disk it would hold up the next write, unless the minimum lets none through anyway.
+        let is_of_use = !peer.is_full || self.state.isr.len() < self.min_isr;
+        current && is_of_use && follower.safe_offset() >= floor && peer.live_epoch == Some(follower.broker_epoch)
     }
 
     /// The followers that should be in the ISR.
@@ -343,7 +347,11 @@ mod tests {
 
     fn proposed(leader: &mut Leader, high_watermark: i64, now: Millis) -> Option<Vec<i32>> {
         leader
-            .propose(Offset(high_watermark), 1000, now, |_| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: true })
+            .propose(Offset(high_watermark), 1000, now, |_| Peer {
+                live_epoch: Some(BrokerEpoch(1)),
+                is_copying: true,
+                is_full: false,
+            })
             .map(|change| change.isr.iter().map(|member| member.id.0).collect())
     }
 

@@ -224,7 +224,7 @@ impl Cluster {
     fn review(&mut self) {
         let now = self.now;
         let full = self.full.clone();
-        let peer = |id| Peer { live_epoch: Some(BrokerEpoch(1)), is_copying: !full.contains(&id) };
+        let peer = |id| Peer { live_epoch: Some(BrokerEpoch(1)), is_full: false, is_copying: !full.contains(&id) };
         let (leader, log) = self.leading();
         let Some(change) = leader.propose(log.high_watermark, MAX_LAG_MS, now, peer) else { return };
         self.proposal = change.isr.iter().map(|member| member.id).collect();

@@ -180,6 +180,11 @@ impl Network for Socket {
     async fn dial(&self, address: &str) -> Result<Conversation> {
         self.0.connect(self.1, address, Node::serve_peer).await
     }
+
+    async fn probe(&self, address: &str) -> minikafka_node::Probe {
+        let connected = self.0.connect::<(), (), _>(self.1, address, async |_, _| ()).await;
+        if connected.is_ok() { minikafka_node::Probe::Accepted } else { minikafka_node::Probe::Refused }
+    }
 }
 
 #[async_trait::async_trait]

@@ -200,3 +200,24 @@ async fn a_restore_leaves_trimmed_records_out_and_keeps_header_keys_exactly() {
     let restored = cluster.json("consume new -e");
     assert_eq!((restored["value"].as_str(), restored["headers"].to_string()), (Some("kept"), headers.into()));
 }
+
+#[tokio::test]
+async fn a_rebalance_evens_out_bytes_where_the_numbers_of_replicas_are_even() {
+    let cluster = Cluster::start(Shape::Combined, &[]).await;
+    cluster.text("topic create t -p 6 -r 1");
+    let partitions = cluster.client().await.topic("t").await.unwrap().partitions;
+    let megabytes_10 = format!("{}\n", "x".repeat(99_999)).repeat(100);
+    for partition in partitions.iter().filter(|partition| partition.replicas == [1]) {
+        cluster.cli(&format!("produce t -p {}", partition.partition), megabytes_10.as_bytes());
+    }
+    let held = || {
+        let nodes = cluster.json("cluster status")["nodes"].as_array().unwrap().clone();
+        assert!(nodes.iter().all(|node| node["free_bytes"].as_u64().unwrap() > 0));
+        Vec::from_iter(nodes.iter().map(|node| node["bytes"].as_u64().unwrap() / 1_000_000))
+    };
+    assert_eq!(held(), [20, 0, 0]);
+    assert_eq!(cluster.json("topic list")[0]["bytes"].as_u64().unwrap() / 1_000_000, 20);
+    cluster.text("cluster rebalance --execute");
+    eventually("the old copy is gone", || held().iter().filter(|held| **held == 10).count() == 2).await;
+    assert_eq!(cluster.json("cluster rebalance")["moves"], serde_json::json!([]));
+}

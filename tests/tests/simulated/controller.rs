@@ -32,6 +32,20 @@ fn c1_c5_a_paused_controller_is_replaced_and_harms_nothing_when_it_wakes() {
 }
 
 #[test]
+fn a_broker_that_refuses_connections_is_fenced_without_its_grace_and_one_that_takes_them_is_not() {
+    simulate(1, Shape::Split, async |world| {
+        world.edit_settings(|config| config.policy.reconnect_grace_ms = 1500);
+        with_topic(&world, &[]).await;
+        world.break_connections(2);
+        sleep_ms(3000).await;
+        assert_eq!(fencings(&world), 0);
+        world.kill(2);
+        sleep_ms(100).await;
+        assert_eq!(fencings(&world), 1);
+    });
+}
+
+#[test]
 fn c2_a_voter_that_was_cut_off_does_not_unseat_the_controller() {
     proven_by(Guard::PreVote, "left: Controller", || {
         scenario(Shape::Split, &[], async |world, _| {

@@ -30,6 +30,26 @@ fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
 }
 
 #[test]
+fn d7_writes_do_not_wait_for_a_replica_whose_disk_has_filled_and_it_returns_only_with_room() {
+    for full in [1, 3] {
+        scenario(Shape::Combined, &[], async |world, client| {
+            client.create_topic_with(pinned("idle", &[2, 1, 3], &[])).await.unwrap();
+            write(client, "before").await;
+            sleep_ms(1000).await;
+            world.disk(full).set_full(true);
+            let began = minikafka_runtime::now_ms();
+            write(client, "after").await;
+            let waited = minikafka_runtime::now_ms() - began;
+            assert!(waited < 150, "the write waited {waited} ms for broker {full}");
+            sleep_ms(20_000).await;
+            assert!(!client.topic("idle").await.unwrap().partitions[0].isr.contains(&full));
+            world.heal();
+            healthy(client, 3).await;
+        });
+    }
+}
+
+#[test]
 fn d7_a_leader_with_a_full_disk_hands_over() {
     scenario(Shape::Combined, &[], async |world, client| {
         sleep_ms(1000).await;

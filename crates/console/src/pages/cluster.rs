@@ -9,11 +9,13 @@ use crate::params::link;
 use crate::widgets::*;
 use crate::{GLANCE_MS, PageRequest, ROOT};
 use maud::{Markup, html};
+use minikafka_inspect::partitions::sizes::{self, DiskUse};
 use minikafka_inspect::wording::words::{from_metadata, node_state};
 use minikafka_inspect::{Figure, Place, ask_each};
 use minikafka_runtime::wall_ms;
 use minikafka_types::Result;
 use minikafka_types::api::*;
+use minikafka_types::text::bytes;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -29,7 +31,9 @@ pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
         page_request.call(MetadataRequest { brokers_only: true, ..Default::default() }).await.unwrap_or_default();
     let brokers = Vec::from_iter(listed.brokers.iter().map(|broker| broker.id));
     let request = |broker| DescribeTrafficRequest { broker, topic: String::new() };
-    let traffic = ask_each(&page_request.calls, &brokers, request, GLANCE_MS).await;
+    let calls = &page_request.calls;
+    let (traffic, disks) =
+        futures::join!(ask_each(calls, &brokers, request, GLANCE_MS), sizes::of_brokers(calls, &brokers));
     let silent = Vec::from_iter(brokers.into_iter().filter(|broker| !traffic.contains_key(broker)));
     // After the wait for those, so that it is as fresh as it can be.
     let status = page_request.call(ClusterStatusRequest {}).await?;
@@ -38,7 +42,7 @@ pub async fn show(page_request: &PageRequest<'_>) -> Result<Page> {
     let mut events = page_request.call(ListEventsRequest::default()).await?.events;
     events.retain(|event| event.group.is_empty());
     let dev = dev::look(page_request).await;
-    let card = |node: &NodeStatus| node_card(page_request, &status, node, &silent, dev.as_ref());
+    let card = |node: &NodeStatus| node_card(page_request, &status, node, &silent, disks.get(&node.id), dev.as_ref());
     let body = html! {
         div #cluster .stack data-live {
             (headline(page_request, &status, metadata.as_ref()))
@@ -115,6 +119,7 @@ fn node_card(
     status: &ClusterStatusResponse,
     node: &NodeStatus,
     silent: &[i32],
+    disk: Option<&DiskUse>,
     dev: Option<&State>,
 ) -> Markup {
     let is_silent = node.alive && silent.contains(&node.id);
@@ -128,6 +133,7 @@ fn node_card(
                 @if status.controller == Some(node.id) { " " span.badge.accent { "active controller" } }
             }
             p { "Leads: " (measured(duties, |node| format!("{} of {} replicas", count(node.leaders), count(node.replicas)))) }
+            @if let Some(disk) = disk { p { "Holds: " (measured(disk.stored, bytes)) ", with " (measured(disk.free, bytes)) " free" } }
             p.quiet { (text(&node.address)) " · " (node.roles.join(", ")) @if !node.release.is_empty() { " · " (text(&node.release)) } }
             @if let Some(state) = dev { (dev::buttons(page_request, state, node.id)) }
         }

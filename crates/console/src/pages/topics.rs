@@ -42,8 +42,13 @@ pub struct Reports {
 pub async fn ask_leaders(page_request: &PageRequest<'_>, metadata: &MetadataResponse, topic: &str) -> Reports {
     let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.id));
     let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
-    let logs =
-        |broker| DescribeReplicasRequest { broker, topic: topic.into(), leaders_only: true, topics: names.clone() };
+    let logs = |broker| DescribeReplicasRequest {
+        broker,
+        topic: topic.into(),
+        leaders_only: true,
+        topics: names.clone(),
+        totals_only: false,
+    };
     let traffic = |broker| DescribeTrafficRequest { broker, topic: topic.into() };
     let (logs, traffic) = futures::join!(
         ask_each(&page_request.calls, &brokers, logs, GLANCE_MS),

@@ -7,7 +7,7 @@ use crate::consumer::{ConsumerGroup, PartitionAssignor};
 use crate::group::{Group, Membership};
 use crate::replies::Reply;
 use crate::roster::{Departure, Roster, Sender, unknown_member};
-use crate::streams::{self, Ground, StreamsGroup};
+use crate::streams::{self, StreamsContext, StreamsGroup};
 use crate::surroundings::Surroundings;
 use minikafka_types::api::{GroupHeartbeatRequest, GroupHeartbeatResponse, GroupKind, ShareGroupHeartbeatRequest};
 use minikafka_types::coordinator::{Now, Ticket};
@@ -115,13 +115,13 @@ impl Coordinator {
         &mut self,
         heartbeat: streams::Heartbeat,
         around: &Surroundings,
-        ground: &Ground,
+        streams_context: &StreamsContext,
         now: Now,
     ) -> Result<streams::Answer> {
         check_form(&heartbeat.member)?;
         self.change(&heartbeat.member.group.clone(), now, |group, change| {
             group.check_can_be(GroupKind::Streams)?;
-            let call = |threads: &mut StreamsGroup| threads.heartbeat(heartbeat, around, ground, change);
+            let call = |threads: &mut StreamsGroup| threads.heartbeat(heartbeat, around, streams_context, change);
             match &mut group.membership {
                 Membership::Streams(threads) => call(threads),
                 _ => group.succeed(StreamsGroup::succeeding(group.roster()), Membership::Streams, call),

@@ -71,7 +71,7 @@ pub struct Answer {
 }
 
 /// What a streams group needs to know of the cluster, beside its [`Surroundings`].
-pub struct Ground<'a> {
+pub struct StreamsContext<'a> {
     pub sizes: Sizes<'a>,
     pub standbys: u32,
 }
@@ -169,7 +169,7 @@ impl StreamsGroup {
         &mut self,
         mut given: Heartbeat,
         around: &Surroundings,
-        ground: &Ground,
+        streams_context: &StreamsContext,
         change: &mut Change,
     ) -> Result<Answer> {
         let topology = self.topology_for(given.topology.take())?;
@@ -177,13 +177,13 @@ impl StreamsGroup {
         let heartbeat = reconcile::Heartbeat::of(&given.member, given.rack.clone(), owned);
         let process = given.process_after(&self.members.identify(&heartbeat, change)?.process, &topology)?;
 
-        let layout = lay_out(&topology, ground.sizes);
+        let layout = lay_out(&topology, streams_context.sizes);
         let ready = layout.as_ref().ok().filter(|layout| layout.missing.is_empty());
         let stopper = given.shuts_application_down.then(|| heartbeat.member_id.clone());
         let application = StreamsApplication {
             topology,
             task_counts: ready.map(|layout| layout.task_counts.clone()).unwrap_or_default(),
-            standbys: ground.standbys,
+            standbys: streams_context.standbys,
             shut_down_by: self.application().shut_down_by.clone().or(stopper),
         };
         self.set_application(application, change);
@@ -202,7 +202,7 @@ impl StreamsGroup {
             member: self.members.answer(&heartbeat, around.timing),
             statuses: statuses(&layout, self.application().shut_down_by.as_ref()),
             missing: layout.map(|layout| layout.missing).unwrap_or_default(),
-            hosts: self.hosts(ground.sizes),
+            hosts: self.hosts(streams_context.sizes),
         })
     }
 

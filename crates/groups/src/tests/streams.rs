@@ -93,8 +93,8 @@ fn step(coordinator: &mut Coordinator, threads: &mut [Thread], place: usize) {
         process_id: Some(thread.process().to_string()),
         ..Default::default()
     };
-    let ground = Ground { sizes: &|_| Some(6), standbys: 1 };
-    let answer = coordinator.streams_heartbeat(heartbeat, &AROUND, &ground, at(0)).unwrap();
+    let streams_context = StreamsContext { sizes: &|_| Some(6), standbys: 1 };
+    let answer = coordinator.streams_heartbeat(heartbeat, &AROUND, &streams_context, at(0)).unwrap();
     (thread.epoch, thread.tasks) = (answer.member.member_epoch, answer.tasks);
     let mut active = BTreeSet::new();
     let mut in_process = BTreeSet::new();

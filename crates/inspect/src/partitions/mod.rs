@@ -2,6 +2,7 @@
 
 pub mod moves;
 pub mod places;
+pub mod sizes;
 
 use minikafka_types::api::{PartitionInfo, TopicPartition};
 

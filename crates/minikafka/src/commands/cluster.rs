@@ -5,10 +5,12 @@ use crate::output::json_line;
 use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
+use minikafka_inspect::partitions::sizes::{self, DiskUse};
 use minikafka_inspect::wording::words::{from_metadata, headline, node_state, plainly, staleness};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::text::printable;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 /// See how the cluster is, and even it out
@@ -70,7 +72,13 @@ impl Command {
         match self {
             Self::Status => {
                 let status = client.cluster_status().await?;
-                if as_json { json_line(json::Status::from(&status)) } else { print_status(&status) }?;
+                let brokers = status.nodes.iter().filter(|node| node.alive && is_broker(node));
+                let disks = sizes::of_brokers(&client, &Vec::from_iter(brokers.map(|node| node.id))).await;
+                if as_json {
+                    json_line(json::Status::from(&status).with_disks(&disks))
+                } else {
+                    print_status(&status, &disks)
+                }?;
                 return Ok(exit_code(status.healthy));
             }
             Self::Watch if crate::view::is_possible() && !as_json => crate::view::show(&client, None).await?,
@@ -100,10 +108,17 @@ async fn log_levels(client: &Client, broker: i32, mut changes: Vec<(String, Stri
     Ok(if as_json { json_line(levels) } else { table(["LOGGER", "LEVEL"], levels.into_iter().map(Into::into)) }?)
 }
 
-fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
+fn is_broker(node: &NodeStatus) -> bool {
+    node.roles.iter().any(|role| role == "broker")
+}
+
+fn print_status(status: &ClusterStatusResponse, disks: &BTreeMap<i32, DiskUse>) -> std::io::Result<()> {
     let level = FormatLevel::new(status.format_level);
     line(printable(&format!("cluster {} is {}; format level {level}", status.cluster_id, headline(status))))?;
     let rows = status.nodes.iter().map(|node| {
+        let disk = disks.get(&node.id).copied().unwrap_or_default();
+        let [stored, free] = [disk.stored, disk.free]
+            .map(|size| if is_broker(node) { size.in_words(minikafka_types::text::bytes) } else { "-".into() });
         [
             node.id.to_string(),
             node.roles.join(","),
@@ -112,9 +127,11 @@ fn print_status(status: &ClusterStatusResponse) -> std::io::Result<()> {
             plainly(from_metadata(status, node.replicas)),
             plainly(from_metadata(status, node.leaders)),
             json::NodeRelease::from(node).release.unwrap_or("?").into(),
+            stored,
+            free,
         ]
     });
-    table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS", "RELEASE"], rows)?;
+    table(["NODE", "ROLES", "ADDRESS", "STATE", "REPLICAS", "LEADS", "RELEASE", "HOLDS", "FREE"], rows)?;
     for (kind, found) in [("problem", &status.problems), ("warning", &status.warnings)] {
         for Problem { what, risk, advice, .. } in found {
             let [what, risk, advice] = [what, risk, advice].map(|text| printable(text));

@@ -54,10 +54,15 @@ pub async fn wait(client: &Client, remaining: impl AsyncFn() -> Result<Option<Ve
 }
 
 pub async fn rebalance(client: &Client, execute: bool, no_wait: bool, as_json: bool) -> Result<()> {
-    // Asking again each time also lets a new controller carry on.
-    let remaining =
-        async || client.call(RebalanceRequest { execute }).await.map(|plan| [plan.running, plan.planned].concat());
-    let moves = measure_moves(client, remaining().await?).await;
+    let ask = async |progress_only| {
+        client.call(RebalanceRequest { execute, progress_only }).await.map(|plan| [plan.running, plan.planned].concat())
+    };
+    // Asking again each time lets a new controller carry on. It knows no sizes, so the end is measured anew.
+    let remaining = async || match ask(true).await {
+        Ok(moves) if moves.is_empty() => ask(false).await,
+        answer => answer,
+    };
+    let moves = measure_moves(client, ask(false).await?).await;
     let total = sum(&moves, |one| one.total.known());
     if as_json {
         json_line(json::Plan { moves: moves.iter().map(Into::into).collect(), bytes: total.known() })?;
@@ -86,7 +91,7 @@ pub async fn drain(client: &Client, id: i32, no_wait: bool, as_json: bool) -> Re
         return Ok(done(as_json, Drained { id, removed: false }, format!("broker {id} is being drained"))?);
     }
     let remaining = async || {
-        let plan = client.call(RebalanceRequest { execute: false }).await?;
+        let plan = client.call(RebalanceRequest { execute: false, progress_only: true }).await?;
         let draining = client.cluster_status().await?.nodes.iter().any(|node| node.id == id && node.draining);
         Ok(draining
             .then(|| plan.running.into_iter().chain(plan.planned).filter(|step| step.from.contains(&id)).collect()))

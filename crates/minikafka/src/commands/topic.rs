@@ -6,6 +6,7 @@ use crate::output::{done, ids, line, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
 use minikafka_inspect::wording::words::source;
+use minikafka_inspect::{Figure, partitions::sizes};
 
 /// Create, inspect, change and delete topics
 #[derive(clap::Subcommand)]
@@ -103,7 +104,8 @@ impl Command {
                 create(&client, request, if_not_exists, as_json).await?;
             }
             Self::List { all } => {
-                list(client.topics().await?.into_iter().filter(|topic| all || !topic.internal), as_json)?
+                let topics = Vec::from_iter(client.topics().await?.into_iter().filter(|topic| all || !topic.internal));
+                list(&topics, sizes::of_topics(&client, &topics).await, as_json)?
             }
             Self::Describe { topic } => describe(&client, client.topic(&topic).await?, as_json).await?,
             Self::Delete { topic, if_exists } => {
@@ -160,17 +162,26 @@ async fn create(client: &Client, request: CreateTopicRequest, may_exist: bool, a
     Ok(done(as_json, json, format!("{outcome} (partitions: {partitions}, replicas: {replicas})"))?)
 }
 
-fn list(topics: impl Iterator<Item = TopicInfo>, as_json: bool) -> std::io::Result<()> {
-    let listed = topics.map(|topic| json::Listed {
-        partitions: topic.partitions.len(),
-        replication_factor: replication_factor(&topic),
-        name: topic.name,
-    });
+fn list(topics: &[TopicInfo], sizes: Vec<Figure<u64>>, as_json: bool) -> std::io::Result<()> {
+    let measured = topics.iter().zip(sizes);
     if as_json {
+        let listed = measured.map(|(topic, size)| json::Listed {
+            name: topic.name.clone(),
+            partitions: topic.partitions.len(),
+            replication_factor: replication_factor(topic),
+            bytes: size.known(),
+        });
         return json_line(Vec::from_iter(listed));
     }
-    let rows = listed.map(|topic| [topic.name, topic.partitions.to_string(), topic.replication_factor.to_string()]);
-    table(["TOPIC", "PARTITIONS", "REPLICAS"], rows)
+    let rows = measured.map(|(topic, size)| {
+        [
+            topic.name.clone(),
+            topic.partitions.len().to_string(),
+            replication_factor(topic).to_string(),
+            size.in_words(minikafka_types::text::bytes),
+        ]
+    });
+    table(["TOPIC", "PARTITIONS", "REPLICAS", "SIZE"], rows)
 }
 
 async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::Result<()> {

@@ -1,9 +1,11 @@
 //! The cluster, its quorum and its nodes.
 
+use minikafka_inspect::partitions::sizes::DiskUse;
 use minikafka_inspect::wording::words::from_metadata;
 use minikafka_types::api::{self, ClusterStatusResponse, NodeStatus, QuorumMember, QuorumStatusResponse};
 use minikafka_types::format::FormatLevel;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 /// `cluster status`, and each change of health in `cluster watch`. A count is null where it is not known.
 #[derive(Serialize)]
@@ -61,6 +63,20 @@ pub struct Node<'a> {
     pub leaders: u32,
     pub release: Option<&'a str>,
     pub max_format_level: Option<u32>,
+    /// In its replicas. These two are null unless it is a broker that has answered.
+    pub bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+}
+
+impl<'a> Status<'a> {
+    pub fn with_disks(mut self, disks: &BTreeMap<i32, DiskUse>) -> Self {
+        for node in &mut self.nodes {
+            let disk = disks.get(&node.id).copied().unwrap_or_default();
+            node.bytes = disk.stored.known();
+            node.free_bytes = disk.free.known();
+        }
+        self
+    }
 }
 
 impl<'a> From<&'a NodeStatus> for Node<'a> {
@@ -75,6 +91,8 @@ impl<'a> From<&'a NodeStatus> for Node<'a> {
             leaders: node.leaders,
             release: NodeRelease::from(node).release,
             max_format_level: NodeRelease::from(node).max_format_level,
+            bytes: None,
+            free_bytes: None,
         }
     }
 }

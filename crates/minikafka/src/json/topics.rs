@@ -21,6 +21,8 @@ pub struct Listed {
     pub name: String,
     pub partitions: usize,
     pub replication_factor: usize,
+    /// Of one copy. Null unless all its leaders have answered.
+    pub bytes: Option<u64>,
 }
 
 /// `topic describe`.

@@ -61,6 +61,14 @@ impl<'a> Feeder<'a> {
         self.outbox.on_answers(fetch.answers);
         self.room = if fetch.disk_full { Room::Full } else { Room::Enough };
         self.follower_version = fetch.metadata_version;
+        if image.brokers.contains_key(&follower) {
+            let mut full = self.broker.full_followers.lock();
+            if fetch.disk_full {
+                full.insert(follower)
+            } else {
+                full.remove(&follower)
+            };
+        }
         if fetch.answers > 0 && image.brokers.contains_key(&follower) {
             self.broker.contacts.lock().insert(follower, Contact { answered_at: now_ms(), room: self.room });
         }

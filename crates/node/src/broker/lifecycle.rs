@@ -108,6 +108,7 @@ impl Broker {
             clean_epoch: clean.map(|stop| stop.broker_epoch),
             producer_ids: Default::default(),
             contacts: Default::default(),
+            full_followers: Default::default(),
             stream_numbers: Default::default(),
             move_throttle: Default::default(),
             layout: Default::default(),

@@ -42,6 +42,8 @@ pub struct Broker {
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
     stream_numbers: AtomicU64,
     contacts: Mutex<BTreeMap<NodeId, Contact>>,
+    /// The followers whose disks were full when they last asked for records.
+    full_followers: Mutex<BTreeSet<NodeId>>,
     move_throttle: Mutex<Throttle>,
     /// Held while replica directories are made, renamed or closed. True once the broker has stopped.
     layout: tokio::sync::Mutex<bool>,
@@ -49,7 +51,7 @@ pub struct Broker {
     quarantined: Mutex<BTreeSet<PartitionKey>>,
     /// The names of the directories that the metadata does not know.
     strays: Mutex<BTreeSet<String>>,
-    /// Rings when a replica has been set aside and must be made again.
+    /// Notified when a replica has been set aside and must be made again.
     remake: tokio::sync::Notify,
 }
 

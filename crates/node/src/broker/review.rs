@@ -41,7 +41,9 @@ impl Broker {
         let now = now_ms();
         let mut contacts = self.contacts.lock().clone();
         contacts.retain(|_, contact| now < contact.answered_at + max_lag);
+        let full = self.full_followers.lock().clone();
         let peer = |id: NodeId| Peer {
+            is_full: full.contains(&id),
             live_epoch: image.live_epoch(id),
             is_copying: contacts.get(&id).is_some_and(|contact| contact.room == Room::Enough),
         };

@@ -93,12 +93,14 @@ impl Cluster {
         let directory = &self.context.directory;
         let minikafka_log::Space { total_bytes: disk_total_bytes, free_bytes: disk_free_bytes } =
             directory.disk.space(&directory.path).unwrap_or_default();
-        let replicas = wanted
-            .filter(|replica| self.authorizer.sees(caller, &replica.topic))
-            .filter_map(|replica| replica.describe(request.leaders_only))
-            .collect();
+        let (seen, hidden): (Vec<_>, Vec<_>) = wanted.partition(|replica| self.authorizer.sees(caller, &replica.topic));
+        let mut stored_bytes = 0;
+        let described = seen.iter().filter_map(|replica| replica.describe(request.leaders_only));
+        let replicas =
+            described.inspect(|replica| stored_bytes += replica.bytes).filter(|_| !request.totals_only).collect();
         Ok(DescribeReplicasResponse {
             replicas,
+            stored_bytes: hidden.is_empty().then_some(stored_bytes),
             directory: directory.path.display().to_string(),
             disk_total_bytes,
             disk_free_bytes,

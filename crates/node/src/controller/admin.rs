@@ -83,15 +83,9 @@ impl Admin {
         let controller = self.active()?;
         controller.decide(|draft, _| draft.drain(broker)).await?;
         let policy = &self.context.config.policy;
-        let moves = controller.turn.lock().await.rebalance(&controller.image(), policy, false, false, now_ms());
+        let moves = controller.turn.lock().await.evacuation(&controller.image(), policy, now_ms());
         controller.await_brokers(controller.image().version).await;
         Ok(moves)
-    }
-
-    pub async fn rebalance(&self, request: &RebalanceRequest) -> Result<RebalanceResponse> {
-        let controller = self.active()?;
-        let mut upkeep = controller.turn.lock().await;
-        Ok(upkeep.rebalance(&controller.image(), &self.context.config.policy, true, request.execute, now_ms()))
     }
 
     pub async fn change_quorum(&self, request: &ChangeQuorumRequest) -> Result<Done> {

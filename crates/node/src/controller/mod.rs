@@ -4,6 +4,7 @@ mod admin;
 mod calls;
 mod founding;
 mod membership;
+mod rebalance;
 mod recovery;
 mod sessions;
 mod succession;
@@ -205,7 +206,8 @@ impl Controller {
     async fn govern(&self, raft_status: &minikafka_quorum::RaftStatus) -> Result<()> {
         let image = self.image();
         let now = now_ms();
-        let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, now));
+        let conditions = self.sessions.lock().conditions();
+        let due = self.turn.try_lock().is_ok_and(|mut upkeep| upkeep.is_due(&image, &conditions, now));
         let voters_moved = !raft_status.changing && raft_status.voters != image.voters;
         if !due && !voters_moved && Verdicts::find(&image, &self.sessions.lock(), now).is_empty() {
             return Ok(());

@@ -1,8 +1,10 @@
 //! The controller's end of sessions.
 
 use super::Controller;
-use crate::peers::Reception;
+use crate::peers::{Probe, Reception};
+use minikafka_metadata::Image;
 use minikafka_metadata::{Draft, Heard, Upkeep};
+use minikafka_runtime::{Task, spawn};
 use minikafka_runtime::{compute, now_ms, sleep_ms, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{NodeId, Result, ensure};
@@ -32,6 +34,7 @@ impl Controller {
         let mut seen = HistoryMark::default();
         let mut heartbeat = Some(first);
         let mut sent = Sent::default();
+        let mut first_probe = None;
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
             let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
@@ -50,6 +53,9 @@ impl Controller {
                 return dismiss(peer, alarm);
             }
             let latest = applied.borrow_and_update().clone();
+            if first_probe.is_none() {
+                first_probe = self.probe_broker(&latest.image, node);
+            }
             let update = self.update(active_epoch, &latest, &mut sent);
             let update = SessionUpdate { answers, ..update };
             if within(patience, peer.sender.send(PeerResponse { body: Some(Answer::Session(update)) })).await.is_none()
@@ -68,9 +74,28 @@ impl Controller {
             }
         }
         let dead_at = self.sessions.lock().close(stream, now_ms());
-        sleep_ms(dead_at.saturating_sub(now_ms()) + 1).await;
+        let is_gone = async {
+            if let Some(first) = first_probe
+                && let Some(address) = first.await
+                && self.context.control_peers.is_gone(&address).await
+            {
+                return;
+            }
+            std::future::pending().await
+        };
+        if within(dead_at.saturating_sub(now_ms()) + 1, is_gone).await.is_some() {
+            self.sessions.lock().confirm_gone(stream);
+        }
         self.news.notify_one();
         Ok(())
+    }
+
+    /// Gives the broker's address if it takes connections from here. Only then does a refusal there mean anything.
+    fn probe_broker(&self, image: &Image, id: NodeId) -> Option<Task<Option<String>>> {
+        let broker = image.brokers.get(&id).filter(|broker| !broker.fenced)?;
+        let address = broker.addresses.get(&broker.peer_listener)?.clone();
+        let network = self.context.network.clone();
+        Some(spawn(async move { (network.probe(&address).await == Probe::Accepted).then_some(address) }))
     }
 
     /// Says what is wrong if `node` has seen metadata that the quorum has lost.

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 /// Lets every voter stop waiting for the leader before the first of them stands.
 const GIVE_UP_MS: Millis = 15;
+/// The same for an early try, after which the usual one follows.
+const EARLY_GIVE_UP_MS: Millis = 1;
 /// Survivors stand one after the other, so that they do not split the vote.
 const CAMPAIGN_TURN_MS: Millis = 60;
 
@@ -45,6 +47,18 @@ impl Controller {
         self.context.view.borrow().0.values().filter(|link| !link.is_silent).map(|link| link.node).collect()
     }
 
+    /// A leader that refuses connections will not be heard again, so the first in turn need not wait for that.
+    async fn campaign_if_gone(&self, dead: NodeId) {
+        let is_first = self.heard_controllers().iter().all(|node| *node >= self.context.config.id);
+        let voter = self.quorum.raft_status().voters.into_iter().find(|voter| voter.node() == dead);
+        if let Some(voter) = voter.filter(|_| is_first)
+            && self.context.control_peers.is_gone(&voter.address).await
+        {
+            sleep_ms(EARLY_GIVE_UP_MS).await;
+            self.quorum.campaign().await;
+        }
+    }
+
     pub(super) async fn replace_dead_leaders(self: Arc<Self>) {
         let mut suspicions = self.suspicion.subscribe();
         while suspicions.changed().await.is_ok() {
@@ -57,7 +71,8 @@ impl Controller {
                 continue;
             }
             self.quorum.give_up_on(dead).await;
-            sleep_ms(GIVE_UP_MS).await;
+            let early = minikafka_runtime::within(GIVE_UP_MS, self.campaign_if_gone(dead));
+            futures::join!(early, sleep_ms(GIVE_UP_MS));
             // A dial, a pre-vote and a vote.
             let turn_ms = CAMPAIGN_TURN_MS + 4 * round_trip_ms;
             for _ in 0..2 {

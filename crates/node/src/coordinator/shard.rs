@@ -26,7 +26,7 @@ pub struct Shard<M: Machine> {
     /// A refused write leaves the machine ahead of its log. It is then dropped, and the next call loads another.
     state: Mutex<Option<State<M>>>,
     runner: Runner<M>,
-    /// Rings when the machine has written something, or is gone.
+    /// Notified when the machine has written something, or is gone.
     pub changed: Notify,
 }
 

@@ -4,7 +4,7 @@ use super::Groups;
 use crate::caller::Caller;
 use crate::coordinator::{Reading, partition_of};
 use minikafka_groups::Coordinator;
-use minikafka_groups::streams::{self, Answer, Condition, ConfiguredTopology, Ground, Heartbeat};
+use minikafka_groups::streams::{self, Answer, Condition, ConfiguredTopology, Heartbeat, StreamsContext};
 use minikafka_metadata::group_config::STREAMS_STANDBYS;
 use minikafka_metadata::{Image, check_topic_name};
 use minikafka_types::api::*;
@@ -53,8 +53,8 @@ impl Groups {
             let image = self.context.image();
             let standbys = self.context.config.of_group(&image, &group).number(&STREAMS_STANDBYS) as u32;
             groups.set_format_level(image.format_level);
-            let ground = Ground { sizes: &|topic| size(&image, topic), standbys };
-            groups.streams_heartbeat(heartbeat, around, &ground, now)
+            let streams_context = StreamsContext { sizes: &|topic| size(&image, topic), standbys };
+            groups.streams_heartbeat(heartbeat, around, &streams_context, now)
         });
         let mut answer = beat.await?;
         if answer.missing.is_empty() || answer.member.member_epoch < 0 {

@@ -42,14 +42,14 @@ impl Link {
         let (found, mut layouts) = watch::channel(Err(error!(LeaderNotAvailable, "the source has not answered yet")));
         let mut applied = self.context.applied.subscribe();
         let mut fetchers = BTreeMap::new();
-        let mut scout = None;
+        let mut watching = None;
         loop {
             let image = applied.borrow_and_update().clone();
             let due = self.due(&image);
             if due.is_empty() {
-                scout = None;
-            } else if scout.is_none() {
-                scout = Some(spawn(self.clone().scout(found.clone())));
+                watching = None;
+            } else if watching.is_none() {
+                watching = Some(spawn(self.clone().watch_layout(found.clone())));
             }
             let layout = layouts.borrow_and_update().clone();
             self.assign(self.routes(&image, &due, &layout), &mut fetchers);
@@ -61,7 +61,7 @@ impl Link {
     }
 
     /// Keeps the layout fresh. Fetchers go on by the last one while the source does not tell.
-    async fn scout(self: Arc<Self>, found: watch::Sender<Result<Arc<SourceMetadata>>>) {
+    async fn watch_layout(self: Arc<Self>, found: watch::Sender<Result<Arc<SourceMetadata>>>) {
         loop {
             let began = now_ms();
             let layout = self.source.layout().await;

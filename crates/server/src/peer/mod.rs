@@ -11,7 +11,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use minikafka_client::Security;
 use minikafka_client::transport::dial;
-use minikafka_node::{Conversation, Network, Node, Reception};
+use minikafka_node::{Conversation, Network, Node, Probe, Reception};
 use minikafka_runtime::{detach, duplex, spawn};
 use minikafka_types::{Error, Result, error, text};
 use std::sync::Arc;
@@ -71,6 +71,14 @@ impl Network for PeerNetwork {
         let (near, far): (Conversation, Reception) = duplex(QUEUED_MESSAGES);
         detach(frames::carry(TokioIo::new(socket), far));
         Ok(near)
+    }
+
+    async fn probe(&self, address: &str) -> Probe {
+        match tokio::net::TcpStream::connect(address).await {
+            Ok(_) => Probe::Accepted,
+            Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionRefused => Probe::Refused,
+            Err(_) => Probe::Unclear,
+        }
     }
 }
 

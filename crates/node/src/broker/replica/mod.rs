@@ -40,7 +40,7 @@ pub struct Replica {
     pub(super) origin: Origin,
     shared: Arc<ReplicaContext>,
     state: Mutex<State>,
-    /// Rings when the high watermark, the start, the role or the files change.
+    /// Notified when the high watermark, the start, the role or the files change.
     pub changed: Notify,
 }
 

@@ -1,6 +1,8 @@
 //! Where replicas belong: evenly over brokers, on as many racks as possible, with as few moves as possible.
 
-use crate::{Image, tally::final_replicas};
+mod by_bytes;
+
+use crate::{Image, Sizes, tally::final_replicas};
 use minikafka_types::NodeId;
 use minikafka_types::internal::PartitionKey;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -18,6 +20,8 @@ struct Slot {
 /// The partitions where they will be once running moves end, and the load of the brokers that can take more.
 struct Placement<'a> {
     image: &'a Image,
+    /// Empty unless an operator is rebalancing.
+    sizes: &'a Sizes,
     slots: Vec<Slot>,
     load: Counts,
     /// The preferred leaderships of partitions that have no slot here.
@@ -29,16 +33,17 @@ impl<'a> Placement<'a> {
     fn beside(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
         let load: Counts = brokers.map(|id| (id, image.tally.share(id).replicas)).collect();
         let led_elsewhere = load.keys().map(|id| (*id, image.tally.share(*id).preferred)).collect();
-        Self { image, slots: Vec::new(), load, led_elsewhere }
+        static UNKNOWN: Sizes = Sizes(BTreeMap::new());
+        Self { image, sizes: &UNKNOWN, slots: Vec::new(), load, led_elsewhere }
     }
 
-    fn of_all(image: &'a Image, brokers: impl Iterator<Item = NodeId>) -> Self {
+    fn of_all(image: &'a Image, sizes: &'a Sizes, brokers: impl Iterator<Item = NodeId>) -> Self {
         let slots = image.partitions().map(|(_, partition)| Slot {
             key: partition.key(),
             replicas: final_replicas(partition).clone(),
             movable: partition.target.is_empty() && !partition.pinned && partition.leader.is_some(),
         });
-        Self { slots: slots.collect(), led_elsewhere: Counts::new(), ..Self::beside(image, brokers) }
+        Self { slots: slots.collect(), sizes, led_elsewhere: Counts::new(), ..Self::beside(image, brokers) }
     }
 
     fn leaderships(&self, id: NodeId, led: &BTreeMap<NodeId, BTreeSet<usize>>) -> usize {
@@ -74,6 +79,17 @@ impl<'a> Placement<'a> {
         *self.load.entry(to).or_default() += 1;
     }
 
+    fn is_internal(&self, slot: &Slot) -> bool {
+        self.image.is_internal(&self.image.topics[&slot.key.topic_id].name)
+    }
+
+    /// Without crowding a rack.
+    fn can_shift(&self, slot: usize, from: NodeId, to: NodeId) -> bool {
+        let Slot { replicas, movable, .. } = &self.slots[slot];
+        let crowd = |id| self.neighbours(replicas, Some(from), id);
+        *movable && replicas.contains(&from) && !replicas.contains(&to) && crowd(to) <= crowd(from)
+    }
+
     fn spread_racks(&mut self) {
         for slot in 0..self.slots.len() {
             for from in self.slots[slot].replicas.clone() {
@@ -91,10 +107,9 @@ impl<'a> Placement<'a> {
 
     /// Runs `even_out` on ordinary topics first. A coordinator that moves fails the calls of its groups for a moment.
     fn sparing_coordinators(&mut self, even_out: fn(&mut Self)) {
-        let image = self.image;
-        let is_internal = |slot: &Slot| image.is_internal(&image.topics[&slot.key.topic_id].name);
-        let spared =
-            Vec::from_iter((0..self.slots.len()).filter(|at| self.slots[*at].movable && is_internal(&self.slots[*at])));
+        let spared = Vec::from_iter(
+            (0..self.slots.len()).filter(|at| self.slots[*at].movable && self.is_internal(&self.slots[*at])),
+        );
         for movable in [false, true] {
             for at in &spared {
                 self.slots[*at].movable = movable;
@@ -120,15 +135,15 @@ impl<'a> Placement<'a> {
             brokers.sort_unstable();
             let pairs = brokers.iter().rev().flat_map(|heavy| brokers.iter().map(move |light| (heavy, light)));
             let found = pairs.filter(|(heavy, light)| heavy.0 > light.0 + 1).find_map(|(&(_, from), &(_, to))| {
-                let fits = |index: &usize| {
-                    let Slot { replicas, movable, .. } = &self.slots[*index];
-                    let crowd = |id| self.neighbours(replicas, Some(from), id);
-                    *movable && replicas.contains(&from) && !replicas.contains(&to) && crowd(to) <= crowd(from)
-                };
+                let fits = |index: &usize| self.can_shift(*index, from, to);
                 let count =
                     |index: usize, id| by_topic.get(&(self.slots[index].key.topic_id, id)).copied().unwrap_or(0);
                 let candidates = (cursor..self.slots.len()).chain(0..cursor).filter(fits).take(LOOKAHEAD);
-                candidates.max_by_key(|index| count(*index, from) - count(*index, to)).map(|slot| (slot, from, to))
+                // The smallest, so that this does not undo a trade of bytes of which only one half has begun.
+                let merit = |index: &usize| {
+                    (std::cmp::Reverse(self.sizes.of(self.slots[*index].key)), count(*index, from) - count(*index, to))
+                };
+                candidates.max_by_key(merit).map(|slot| (slot, from, to))
             });
             let Some((slot, from, to)) = found else { return };
             self.shift(slot, Some(from), to);
@@ -204,9 +219,14 @@ pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
 }
 
 /// The changes that empty draining and `abandoned` brokers and, if asked to, even out the others.
-pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<(PartitionKey, Vec<NodeId>)> {
+pub fn plan(
+    image: &Image,
+    abandoned: &BTreeSet<NodeId>,
+    even_out: bool,
+    sizes: &Sizes,
+) -> Vec<(PartitionKey, Vec<NodeId>)> {
     let mut layout =
-        Placement::of_all(image, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
+        Placement::of_all(image, sizes, image.live_brokers().filter(|broker| !broker.draining).map(|broker| broker.id));
     let draining = |id: &NodeId| image.brokers.get(id).is_some_and(|broker| broker.draining);
     for (slot, (topic, partition)) in image.partitions().enumerate().filter(|(_, (_, state))| state.leader.is_some()) {
         let idle = partition.target.is_empty();
@@ -230,7 +250,10 @@ pub fn plan(image: &Image, abandoned: &BTreeSet<NodeId>, even_out: bool) -> Vec<
         && image.brokers.values().all(|broker| !broker.fenced || broker.draining || abandoned.contains(&broker.id))
     {
         layout.spread_racks();
+        // Also first, to finish a trade of which only the smaller half has begun.
+        layout.even_out_bytes();
         layout.sparing_coordinators(Placement::even_out_replicas);
+        layout.even_out_bytes();
         layout.sparing_coordinators(Placement::even_out_leaders);
     }
     let changed = layout
