@@ -4,6 +4,7 @@ mod promote;
 mod reader;
 mod source;
 mod status;
+mod unexplained;
 mod verify;
 
 use crate::args::{Common, amount, pair};

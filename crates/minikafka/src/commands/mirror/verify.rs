@@ -2,6 +2,7 @@
 
 use super::reader::{Partition, Side};
 use super::status::describe;
+use super::unexplained::SpillingKeys;
 use crate::json::mirrors::Verdict;
 use crate::output::json_line;
 use crate::output::table;
@@ -39,7 +40,7 @@ async fn compare(partition: Partition<'_>, is_compacted_here: bool, verdict: &mu
     let end = copy_end.max(start);
     verdict.not_copied += (start - there.start_offset) + (there.last_stable_offset - end).max(0);
 
-    let mut comparison = Comparison::new(is_compacted_here || there.is_compacted);
+    let mut comparison = Comparison::new(is_compacted_here || there.is_compacted, SpillingKeys::default());
     let mut source = partition.read(Side::Source, start..end.min(there.last_stable_offset));
     let mut copy = partition.read(Side::Copy, start..end);
     let (mut theirs, mut ours) = (source.next().await?, copy.next().await?);
@@ -48,7 +49,7 @@ async fn compare(partition: Partition<'_>, is_compacted_here: bool, verdict: &mu
         let [original, copied] =
             [&mut theirs, &mut ours].map(|next| next.take_if(|record| Some(record.offset) == lowest));
         match (&original, &copied) {
-            (Some(original), Some(copied)) => comparison.on_both(original, copied),
+            (Some(original), Some(copied)) => comparison.on_both(original, copied)?,
             (Some(original), None) => comparison.on_lone(original, Mismatch::OnlyAtSource)?,
             (None, Some(copied)) => comparison.on_lone(copied, Mismatch::OnlyInCopy)?,
             (None, None) => {}
@@ -68,10 +69,10 @@ async fn compare(partition: Partition<'_>, is_compacted_here: bool, verdict: &mu
         while comparison.has_unexplained()
             && let Some(record) = beyond.next().await?
         {
-            comparison.on_beyond(&record);
+            comparison.on_beyond(&record)?;
         }
     }
-    verdict.add(partition.index, comparison.finish());
+    verdict.add(partition.index, comparison.finish()?);
     Ok(())
 }
 
