@@ -5,7 +5,8 @@ use minikafka_runtime::{sleep_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::rpc::Call;
 use minikafka_types::{Code, Error, Millis, Result, ensure, error};
-use std::collections::BTreeMap;
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use tokio::sync::watch;
@@ -112,7 +113,14 @@ impl Cluster {
     }
 
     /// Long-polls the brokers in turn, so that changes are pushed and one stale broker cannot hide them.
+    ///
+    /// Two are asked at a time, so that one which hangs does not hold back the news of that.
     pub async fn follow(self: Arc<Self>) {
+        let asked = Mutex::default();
+        futures::join!(self.poll_in_turn(&asked), self.poll_in_turn(&asked));
+    }
+
+    async fn poll_in_turn(&self, asked: &Mutex<BTreeSet<String>>) {
         let mut failures = 0;
         for turn in 0.. {
             let (request, addresses) = {
@@ -138,8 +146,13 @@ impl Cluster {
             } else {
                 addresses
             };
-            let address = &addresses[turn % addresses.len()];
+            let mut in_turn = addresses.iter().cycle().skip(turn % addresses.len()).take(addresses.len());
+            let Some(address) = in_turn.find(|address| asked.lock().insert(address.to_string())) else {
+                sleep_ms(POLL_MS).await;
+                continue;
+            };
             let answer = self.ask(address, request, POLL_MS + POLL_SLACK_MS).await;
+            asked.lock().remove(address);
             match answer.and_then(|answer| self.learn(address, answer)) {
                 Ok(()) => failures = 0,
                 Err(error) if error.code == Code::TimedOut => self.move_on(),
