@@ -13,6 +13,9 @@ use std::process::{Child, Command, Output, Stdio};
 pub const CLIENT_PORT: u16 = 19092;
 pub const CONTROLLER_PORT: u16 = 19093;
 
+/// The setting that gives each node both of its [`Cluster::disks`].
+pub const SECOND_DISK: &str = "log.dirs={data},{data}-b";
+
 pub fn binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let beside = own.ancestors().skip(1).take(2).map(|dir| dir.join("minikafka")).find(|path| path.is_file());
@@ -54,7 +57,7 @@ pub fn memory_mb(pid: u32, field: &str) -> f64 {
 pub struct Cluster {
     pub shape: Shape,
     pub dir: tempfile::TempDir,
-    /// For every node, as `KEY=VALUE`. `{ip}` stands for its address.
+    /// For every node, as `KEY=VALUE`. `{ip}` stands for its address, and `{data}` for its directory.
     pub settings: Vec<String>,
     /// Gives each node a group id of its own, by which a firewall can tell their packets apart.
     pub own_groups: bool,
@@ -117,6 +120,10 @@ impl Cluster {
         self.dir.path().join(format!("node-{id}"))
     }
 
+    pub fn disks(&self, id: NodeNumber) -> [PathBuf; 2] {
+        [self.data(id), self.dir.path().join(format!("node-{id}-b"))]
+    }
+
     /// Gives node 1 the directory that the release of that format level left.
     pub fn unpack_fixture(&self, level: u32) {
         let archive = project_path(&format!("tests/fixtures/level-{level}.tar.gz"));
@@ -134,6 +141,7 @@ impl Cluster {
         let voters: Vec<String> = self.shape.voters().into_iter().map(|id| self.voter(id)).collect();
         let servers: Vec<&str> = voters.iter().filter_map(|voter| voter.split('@').nth(1)).collect();
         let founder = self.shape.nodes().contains(&id);
+        let data = self.data(id).display().to_string();
         let own = [
             format!("node.id={id}"),
             // Most tests that stop a second node do so on purpose.
@@ -144,7 +152,7 @@ impl Cluster {
                 if controller { "controller" } else { "" }
             ),
             format!("listeners=PLAINTEXT://{ip}:{CLIENT_PORT},CONTROLLER://{ip}:{CONTROLLER_PORT}"),
-            format!("log.dirs={}", self.data(id).display()),
+            format!("log.dirs={data}"),
             if founder {
                 format!("controller.quorum.voters={}", voters.join(","))
             } else {
@@ -152,9 +160,11 @@ impl Cluster {
             },
         ];
         let mut command = Command::new(self.binaries.get(&id).cloned().unwrap_or_else(binary));
-        command
-            .arg("node")
-            .args(own.iter().chain(&self.settings).flat_map(|setting| ["--set".into(), setting.replace("{ip}", &ip)]));
+        command.arg("node").args(
+            own.iter()
+                .chain(&self.settings)
+                .flat_map(|setting| ["--set".into(), setting.replace("{ip}", &ip).replace("{data}", &data)]),
+        );
         if self.own_groups {
             command.gid(Self::group(id));
         }

@@ -7,7 +7,8 @@ use crate::aborts::AbortLookup;
 use crate::segment::{self, Segment, View};
 use crate::spill::SpillFault;
 use crate::superseded::{Found, KeySearch, Superseded, each_record};
-use crate::{Fault, Result, Store};
+use crate::write_queue::WriteQueue;
+use crate::{Fault, File, Result, Store};
 use bytes::Bytes;
 use minikafka_record::batch::{self, Header};
 use minikafka_record::compression::Compression;
@@ -19,11 +20,14 @@ use std::ops::Range;
 use std::{path::PathBuf, sync::Arc};
 
 pub const SWAP: &str = ".swap";
+/// The output is synced this often, so that no producer's sync waits behind much of it.
+const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
 /// One pass over the closed segments of a log that lie before its last stable offset.
 pub struct Compaction {
     pub(crate) store: Arc<Store>,
     pub(crate) dir: PathBuf,
+    pub(crate) log_queue: Arc<WriteQueue>,
     pub(crate) views: VecDeque<View>,
     pub(crate) segment_bytes: u64,
     /// New since the last pass. It shrinks to what the search for keys has covered.
@@ -41,6 +45,8 @@ pub struct Compaction {
 /// A compacted file that is ready to replace some segments.
 pub struct Rewritten {
     pub(crate) segment: Segment,
+    /// Its data and its index.
+    pub(crate) open_files: [Arc<dyn File>; 2],
     pub(crate) compacted_to: Option<Offset>,
 }
 
@@ -59,7 +65,12 @@ impl Output {
 
     fn drain(&mut self) -> Result<()> {
         let position = self.segment.info.bytes - self.pending.len() as u64;
-        Ok(self.segment.data.open(true)?.write_at(position, &std::mem::take(&mut self.pending))?)
+        let file = self.segment.data.open(true)?;
+        file.write_at(position, &std::mem::take(&mut self.pending))?;
+        if position / SYNC_EVERY_BYTES != self.segment.info.bytes / SYNC_EVERY_BYTES {
+            file.sync()?;
+        }
+        Ok(())
     }
 
     fn close_gap(&mut self) -> Result<()> {
@@ -103,7 +114,11 @@ impl Compaction {
             self.views.retain(|view| view.info.base_offset < self.dirty.end);
         }
         let Some(first) = self.views.front().map(|view| view.info) else { return Ok(None) };
-        let segment = Segment::new(&self.store, &self.dir, segment::empty(first.base_offset, first.created_at), SWAP);
+        // An earlier pass may have left the removal of a file with this name.
+        self.log_queue.drain()?;
+        let queue = WriteQueue::new(&self.store);
+        let info = segment::empty(first.base_offset, first.created_at);
+        let segment = Segment::new(&self.store, &self.dir, &queue, info, SWAP);
         segment.data.open(true)?.resize(0)?;
         let mut output = Output { segment, pending: Vec::new(), gap: None };
         while let Some(view) = self.views.pop_front() {
@@ -121,11 +136,16 @@ impl Compaction {
         }
         output.close_gap()?;
         output.drain()?;
-        output.segment.write_index()?;
-        output.segment.data.open(false)?.sync()?;
-        output.segment.index.open(true)?.sync()?;
+        output.segment.queue_index();
+        queue.drain()?;
+        let open_files = [output.segment.data.open(false)?, output.segment.index.open(true)?];
+        open_files.iter().try_for_each(|file| file.sync())?;
         self.store.disk.sync_dir(&self.dir)?;
-        Ok(Some(Rewritten { segment: output.segment, compacted_to: self.views.is_empty().then_some(self.dirty.end) }))
+        Ok(Some(Rewritten {
+            segment: output.segment,
+            open_files,
+            compacted_to: self.views.is_empty().then_some(self.dirty.end),
+        }))
     }
 
     /// Returns whether a tombstone was kept, or nothing if the pass has lost its list and must be given up.

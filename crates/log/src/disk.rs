@@ -11,7 +11,7 @@ use std::{fs, io};
 /// Of a file that is read whole.
 const MAX_READ_BYTES: u64 = 1 << 28;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,

@@ -7,7 +7,8 @@
 use crate::aborts::AbortUpkeep;
 use crate::segment::Segment;
 use crate::store::{Handle, IDENTITY};
-use crate::{Result, Store, checkpoint};
+use crate::write_queue::WriteQueue;
+use crate::{Fault, Result, Store, checkpoint};
 use minikafka_types::when_broken;
 use minikafka_types::{Offset, internal::LogCheckpoint};
 use parking_lot::Mutex;
@@ -35,11 +36,16 @@ pub struct CheckpointFile {
 }
 
 pub struct Durability {
+    /// The files have this much, so it outlasts the process.
+    pub written_end: Offset,
     pub synced_end: Offset,
     /// Nothing new counts until this much is synced.
     pub sync_required_to: Offset,
     /// The directory is synced with the segments up to this base offset in it. Absent until it is synced at all.
     pub synced_base: Option<Offset>,
+    /// A killed process may have left a truncation unsynced. A power cut would then bring old batches back, in the way of
+    /// the journal's.
+    pub is_in_doubt: bool,
     pub checkpointed: Extent,
     /// What recovery would have to read.
     pub bytes_since_checkpoint: u64,
@@ -52,7 +58,7 @@ pub struct Durability {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Changing {
-    /// Nothing can be appended meanwhile.
+    /// Nothing can be appended meanwhile. A log that is about to change disks is held still in the same way.
     TheEnd,
     ClosedSegments,
 }
@@ -61,9 +67,11 @@ impl Durability {
     /// Of a log of which nothing is known to be on disk.
     pub fn none(base: Offset) -> Self {
         Self {
+            written_end: base,
             synced_end: base,
             sync_required_to: Offset::ZERO,
             synced_base: None,
+            is_in_doubt: false,
             checkpointed: Extent { start: base, high_watermark: base, end: base },
             bytes_since_checkpoint: 0,
             generation: Generation::default(),
@@ -83,8 +91,27 @@ impl Durability {
         }
     }
 
+    /// For a log that takes the place of the one with `earlier`.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.generation.0 = self.generation.0.max(earlier.generation.0) + 1;
+    }
+
     pub fn void_jobs(&mut self) {
         self.generation.0 += 1;
+    }
+}
+
+/// The job that hands a log's queued bytes to the kernel.
+pub struct Write {
+    pub(crate) queue: Arc<WriteQueue>,
+    pub(crate) generation: Generation,
+    pub(crate) end: Offset,
+}
+
+impl Write {
+    /// After a shortage it may be run again.
+    pub fn run(&self) -> Result<()> {
+        Ok(self.queue.drain()?)
     }
 }
 
@@ -100,10 +127,14 @@ pub enum Depth {
 pub struct Flush {
     pub(crate) store: Arc<Store>,
     pub(crate) dir: PathBuf,
+    pub(crate) queue: Arc<WriteQueue>,
     pub(crate) number: u64,
     pub(crate) generation: Generation,
     pub(crate) files: Vec<Arc<Handle>>,
+    /// Those with new records, each with the length of its part that is far from the log's end.
+    pub(crate) far_parts: Vec<(Arc<Handle>, u64)>,
     pub(crate) synced_base: Option<Offset>,
+    pub(crate) is_in_doubt: bool,
     pub(crate) active_base: Offset,
     pub(crate) extent: Extent,
     pub(crate) bytes_since_checkpoint: u64,
@@ -118,6 +149,13 @@ pub struct Flush {
 impl Flush {
     /// After a shortage it may be run again.
     pub fn run(&mut self) -> Result<()> {
+        match self.queue.drain().map_err(Fault::from) {
+            Err(Fault::Full) if self.checkpoint.is_some() && !self.expired.is_empty() => {
+                self.delete_expired_early()?;
+                self.queue.drain()?;
+            }
+            drained => drained?,
+        }
         self.sync_files()?;
         let file = self.file.clone();
         let mut file = file.lock();
@@ -125,6 +163,31 @@ impl Flush {
             self.record(&mut file)?;
         }
         Ok(())
+    }
+
+    /// After a run, for a log that nobody reads: leaves the page cache to the others, and to its own next appends.
+    pub fn uncache(&self) {
+        for (file, length) in &self.far_parts {
+            if let Ok(file) = file.open(false) {
+                file.uncache(0, *length);
+            }
+        }
+    }
+
+    /// The new checkpoint waits for room that only it would free. So the last one gives up its expired segments.
+    fn delete_expired_early(&self) -> Result<()> {
+        let file = self.file.lock();
+        let disk = &*self.store.disk;
+        let saved = if file.last_flush <= self.number { checkpoint::load(disk, &self.dir)? } else { None };
+        let Some(mut saved) = saved else { return Ok(()) };
+        let expired_to = self.expired.last().map_or(Offset::ZERO, |segment| segment.info.end_offset);
+        let count = saved.segments.partition_point(|info| info.base_offset <= expired_to).saturating_sub(1);
+        saved.segments.drain(..count);
+        let first = saved.segments[0].base_offset;
+        saved.start_offset = saved.start_offset.max(first);
+        checkpoint::store(disk, &self.dir, &saved)?;
+        let mut gone = self.expired.iter().filter(|segment| segment.info.base_offset < first);
+        gone.try_for_each(|segment| segment.remove(&self.store))
     }
 
     pub(crate) fn sync_files(&self) -> Result<()> {
@@ -146,7 +209,7 @@ impl Flush {
             disk.open(&self.dir.join(IDENTITY), false)?.sync()?;
             disk.sync_dir(&self.store.root)?;
         }
-        if self.synced_base != Some(self.active_base) {
+        if self.synced_base != Some(self.active_base) || self.is_in_doubt {
             disk.sync_dir(&self.dir)?;
         }
         if let Some(checkpoint) = &self.checkpoint {
@@ -165,11 +228,15 @@ impl Flush {
 }
 
 /// The job that must run before a log's directory is renamed or removed.
-pub struct Closing(pub(crate) Arc<Mutex<CheckpointFile>>);
+pub struct Closing {
+    pub(crate) file: Arc<Mutex<CheckpointFile>>,
+    pub(crate) queue: Arc<WriteQueue>,
+}
 
 impl Closing {
     /// Waits for a job that is changing the directory, and keeps all later ones from it.
     pub fn run(&self) {
-        self.0.lock().last_flush = u64::MAX;
+        self.file.lock().last_flush = u64::MAX;
+        self.queue.discard();
     }
 }

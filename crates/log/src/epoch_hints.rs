@@ -4,7 +4,7 @@
 //! puts it right from here. The copy is never synced, so it counts only if the machine stayed up.
 
 use crate::checkpoint::{seal, unseal};
-use crate::{Result, segments::Segments};
+use crate::{Result, segments::Segments, write_queue::PieceKind};
 use minikafka_record::batch;
 use minikafka_replica::Epochs;
 use minikafka_types::LeaderEpoch;
@@ -27,26 +27,18 @@ impl EpochHints {
         self.current = None;
     }
 
-    /// Must come before `batches` are written to a log that has `known`.
-    pub fn announce(&mut self, batches: &[u8], known: &Epochs, segments: &Segments) -> Result<()> {
+    /// Must come before `batches` are queued for a log that has `known`.
+    pub fn announce(&mut self, batches: &[u8], known: &Epochs, segments: &Segments) {
         if batch::headers(batches).all(|header| Some(header.leader_epoch) == self.current) {
-            return Ok(());
+            return;
         }
         let mut epochs = Epochs(known.0[known.0.len().saturating_sub(EPOCHS_KEPT)..].to_vec());
         for header in batch::headers(batches) {
             epochs.observe(header.leader_epoch, header.base_offset);
         }
-        let last = epochs.last();
+        self.current = Some(epochs.last());
         let content = seal(VERSION, &LogSummary { epochs: epochs.0, ..Default::default() }.encode());
-        self.invalidate();
-        let file = segments.store.disk.open(&segments.dir.join(FILE), true)?;
-        file.write_at(0, &content)?;
-        file.resize(content.len() as u64)?;
-        // Until its first batch is written, the epoch may still come to begin elsewhere.
-        if last == known.last() {
-            self.current = Some(last);
-        }
-        Ok(())
+        segments.queue_file(FILE, content.into(), PieceKind::Required);
     }
 }
 

@@ -3,6 +3,7 @@
 //! The checkpoint always goes first, and recovery can finish or undo whatever follows it.
 
 use crate::durability::{CheckpointFile, Flush};
+use crate::journal::Ticket;
 use crate::segment::Segment;
 use crate::store::Handle;
 use crate::{File, Result};
@@ -13,6 +14,8 @@ use std::sync::Arc;
 pub struct FileChange {
     pub(crate) flush: Flush,
     pub(crate) work: Work,
+    /// Of the record that keeps the journal from bringing back what is taken off.
+    pub(crate) void: Ticket,
     /// Segments that are no longer part of the log.
     pub(crate) dropped: Vec<Segment>,
 }
@@ -43,8 +46,15 @@ impl FileChange {
             return Ok(());
         }
         file.last_flush = self.flush.number;
+        self.flush.store.journal.commit_to(self.void)?;
+        minikafka_types::when_broken!(DrainBeforeChange => return self.carry_out(&mut file));
+        self.flush.queue.drain()?;
+        self.carry_out(&mut file)
+    }
+
+    fn carry_out(&mut self, file: &mut CheckpointFile) -> Result<()> {
         if !self.flush.took_effect {
-            self.write_checkpoint(&mut file)?;
+            self.write_checkpoint(file)?;
         }
         let store = self.flush.store.clone();
         for segment in self.dropped.iter().rev() {
@@ -74,7 +84,7 @@ impl FileChange {
                 if let Some(checkpoint) = &mut self.flush.checkpoint {
                     checkpoint.swap = None;
                 }
-                self.flush.record(&mut file)?;
+                self.flush.record(file)?;
             }
         }
         Ok(())

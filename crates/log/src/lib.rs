@@ -1,7 +1,7 @@
 //! Partition logs: segment files of Kafka v2 batches, with no gaps in their offsets.
 //!
-//! A [`Log`] changes under its owner's lock, and there touches only the page cache. Whatever can wait for the disk is
-//! handed out as a job ([`Read`], [`Flush`], [`Compaction`], [`FileChange`] and others) to run without that lock.
+//! A [`Log`] changes under its owner's lock, and there touches no file. Whatever can wait for the disk is handed out as
+//! a job ([`Write`], [`Flush`], [`Read`], [`Compaction`], [`FileChange`] and others) to run without that lock.
 
 mod aborts;
 mod cache;
@@ -12,9 +12,11 @@ mod durability;
 mod epoch_hints;
 mod file_change;
 mod index;
+mod journal;
 mod log;
 #[cfg(any(test, feature = "memory-disk"))]
 mod memory;
+mod placement;
 mod producer_share;
 mod read;
 mod segment;
@@ -24,16 +26,19 @@ mod store;
 mod superseded;
 #[cfg(test)]
 mod tests;
+mod write_queue;
 
 pub use aborts::AbortLookup;
 pub use checkpoint::stored_start;
 pub use compaction::{Compaction, Rewritten};
 pub use disk::{Disk, File, OsDisk, Space, is_shortage};
-pub use durability::{Closing, Depth, Flush};
+pub use durability::{Closing, Depth, Flush, Write};
 pub use file_change::FileChange;
-pub use log::{Basis, Caching, Cleaning, Limits, Log, TruncationPoint, TruncationSearch};
+pub use journal::journaled_batches;
+pub use log::{Basis, Caching, Cleaning, Limits, Log, Need, TruncationPoint, TruncationSearch};
 #[cfg(any(test, feature = "memory-disk"))]
-pub use memory::MemoryDisk;
+pub use memory::{Failing, MemoryDisk};
+pub use placement::{Placement, Standing};
 pub use read::{Found, Read, Search};
 pub use store::{Budgets, STRAY_NOTE, Store};
 
@@ -50,8 +55,11 @@ pub enum Fault {
     #[error("there are too many open files")]
     NoFiles,
     /// Likewise, in a moment.
-    #[error("the log is being truncated")]
+    #[error("the log is being truncated or moved")]
     Truncating,
+    /// Likewise, once the disk has caught up.
+    #[error("too much is waiting to be written to the disk")]
+    Backlog,
     /// The data is not in memory, and the caller did not want to wait.
     #[error("the read would wait for the disk")]
     Cold,
@@ -67,7 +75,7 @@ pub enum Fault {
 impl Fault {
     /// Whether nothing was changed, and the same may work later.
     pub fn is_shortage(&self) -> bool {
-        matches!(self, Self::Full | Self::NoFiles | Self::Truncating)
+        matches!(self, Self::Full | Self::NoFiles | Self::Truncating | Self::Backlog)
     }
 
     /// For a change that stopped halfway: only a reopening can sort that out.

@@ -3,21 +3,31 @@
 use crate::{Disk, File, Space};
 use minikafka_record::buffers::Buffer;
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::{path::Path, sync::Arc};
 
 #[derive(Clone, Default)]
 pub struct MemoryDisk(Arc<Mutex<State>>);
 
+/// What a disk can be made to fail at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Failing {
+    Reads,
+    Writes,
+    Creations,
+    Syncs,
+}
+
 #[derive(Default)]
 struct State {
     /// The root is number 0. Each is as it reads now, and as it was last synced.
     inodes: BTreeMap<usize, (Content, Content)>,
     boots: u64,
+    syncs: u64,
     /// How many bytes its files can hold, if that is limited.
     capacity: Option<usize>,
-    failing_syncs: bool,
+    failing: BTreeSet<Failing>,
     out_of_files: bool,
     changes_left: Option<usize>,
 }
@@ -66,8 +76,13 @@ impl State {
         if more_bytes > self.free() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
+    fn check(&self, kind: Failing) -> io::Result<()> {
+        if self.failing.contains(&kind) { Err(io::Error::other(format!("the disk fails at {kind:?}"))) } else { Ok(()) }
+    }
+
     fn create(&mut self, path: &Path) -> io::Result<usize> {
         self.find(path).or_else(|_| {
+            self.check(Failing::Creations)?;
             self.change(1)?;
             let inode = self.inodes.last_key_value().map_or(1, |(last, _)| last + 1);
             self.siblings(path)?.insert(name(path), inode);
@@ -78,9 +93,8 @@ impl State {
 
     fn sync(&mut self, inode: usize) -> io::Result<()> {
         self.change(0)?;
-        if self.failing_syncs {
-            return Err(io::Error::other("a sync failed"));
-        }
+        self.check(Failing::Syncs)?;
+        self.syncs += 1;
         let (live, synced) = self.inodes.entry(inode).or_default();
         synced.clone_from(live);
         Ok(())
@@ -96,11 +110,16 @@ impl MemoryDisk {
         for (live, synced) in state.inodes.values_mut() {
             let common = live.bytes.iter().zip(&synced.bytes).take_while(|(new, old)| new == old).count();
             let tear = random.usize(common..=live.bytes.len());
-            match random.u8(..6) {
+            // Where a file was written over, either part may keep its old bytes.
+            let overlap = tear.min(synced.bytes.len());
+            let old_end = live.bytes.len().min(synced.bytes.len());
+            match random.u8(..8) {
                 0 | 1 => live.clone_from(synced),
                 2 => live.bytes.truncate(tear),
                 3 => live.bytes[tear..].fill(0),
                 4 => live.bytes[common..tear].fill(0),
+                5 => live.bytes[..overlap].copy_from_slice(&synced.bytes[..overlap]),
+                6 => live.bytes[overlap..old_end].copy_from_slice(&synced.bytes[overlap..old_end]),
                 _ => {}
             }
             synced.clone_from(live);
@@ -113,12 +132,16 @@ impl MemoryDisk {
         state.capacity = full.then(|| state.used(0));
     }
 
+    pub fn sync_count(&self) -> u64 {
+        self.0.lock().syncs
+    }
+
     pub fn set_out_of_files(&self, out: bool) {
         self.0.lock().out_of_files = out;
     }
 
-    pub fn set_failing_syncs(&self, failing: bool) {
-        self.0.lock().failing_syncs = failing;
+    pub fn set_failing(&self, kinds: &[Failing]) {
+        self.0.lock().failing = kinds.iter().copied().collect();
     }
 
     /// Lets this many changes through and fails the rest, as a crash at that point would.
@@ -198,6 +221,7 @@ impl File for MemoryFile {
             return Err(ErrorKind::WouldBlock.into());
         }
         let mut state = self.0.0.lock();
+        state.check(Failing::Reads)?;
         let rest = state.live(self.1).bytes.get(position as usize..).unwrap_or_default();
         Ok(Buffer::joining(&[&rest[..length.min(rest.len())]]))
     }
@@ -205,7 +229,7 @@ impl File for MemoryFile {
     fn write_at(&self, position: u64, data: &[u8]) -> io::Result<()> {
         let mut state = self.0.0.lock();
         let more_bytes = (position as usize + data.len()).saturating_sub(state.live(self.1).bytes.len());
-        let outcome = state.change(more_bytes);
+        let outcome = state.check(Failing::Writes).and_then(|()| state.change(more_bytes));
         let written = &data[..if outcome.is_ok() { data.len() } else { data.len() / 2 }];
         let bytes = &mut state.live(self.1).bytes;
         let end = position as usize + written.len();

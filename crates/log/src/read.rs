@@ -1,10 +1,10 @@
 //! Finding and reading batches. What comes from a file is checked before anyone gets it.
 
 use crate::segment::View;
+use crate::write_queue::join;
 use crate::{Fault, Result};
 use bytes::Bytes;
 use minikafka_record::batch::Header;
-use minikafka_record::buffers::Buffer;
 use minikafka_record::records;
 use minikafka_replica::Epochs;
 use minikafka_types::Offset;
@@ -83,13 +83,6 @@ struct Run {
     end: Offset,
 }
 
-fn join(parts: &[Bytes]) -> Bytes {
-    match parts {
-        [only] => only.clone(),
-        _ => Buffer::joining(parts).into(),
-    }
-}
-
 impl Read {
     /// Without `wait` it fails with [`Fault::Cold`] sooner than wait for the disk.
     pub fn run(&self, wait: bool) -> Result<Bytes> {
@@ -103,12 +96,17 @@ impl Read {
 
     /// Like [`Self::run`], but what it brings in from the disk does not push other data out of the page cache.
     pub fn run_in_passing(&self) -> Result<Bytes> {
+        if let Location::Files(stretch) = &self.0 {
+            stretch.first.open_files();
+        }
         let (view, offsets) = match (self.run(false), &self.0) {
             (Err(Fault::Cold), Location::Files(stretch)) => (&stretch.first, &stretch.offsets),
             (outcome, _) => return outcome,
         };
         let batches = self.run(true)?;
-        view.data.open(false)?.uncache(view.locate(offsets.start, true)?.at.position, batches.len() as u64);
+        if let Ok(file) = view.data.open(false) {
+            file.uncache(view.locate(offsets.start, true)?.at.position, batches.len() as u64);
+        }
         Ok(batches)
     }
 }

@@ -1,7 +1,8 @@
 //! One segment: its two files, and a way to walk its batches.
 
 use crate::index::{self, Entry};
-use crate::{Fault, File, Result, Store, store::Handle};
+use crate::write_queue::{Piece, PieceKind, Reader, WriteQueue};
+use crate::{Fault, Result, Store, store::Handle};
 use bytes::Bytes;
 use minikafka_record::batch::{HEADER_BYTES, Header};
 use minikafka_types::when_broken;
@@ -13,10 +14,11 @@ const LARGE_BATCH_BYTES: usize = 64 << 10;
 const SEEK_AHEAD_BYTES: usize = 4 << 10;
 
 pub struct Segment {
-    /// `index_entries` counts only those that are in the file.
+    /// `index_entries` counts only those that are in the file, or queued for it.
     pub info: SegmentInfo,
     pub data: Arc<Handle>,
     pub index: Arc<Handle>,
+    queue: Arc<WriteQueue>,
     pub unwritten: Vec<Entry>,
     pub indexed_position: u64,
     /// The time of the last append in this run, or 0.
@@ -38,12 +40,13 @@ pub fn empty(base_offset: Offset, created_at: i64) -> SegmentInfo {
 }
 
 impl Segment {
-    pub fn new(store: &Arc<Store>, dir: &Path, info: SegmentInfo, suffix: &str) -> Self {
+    pub fn new(store: &Arc<Store>, dir: &Path, queue: &Arc<WriteQueue>, info: SegmentInfo, suffix: &str) -> Self {
         let handle = |kind| Arc::new(Handle::new(store, dir, format!("{:020}.{kind}{suffix}", info.base_offset)));
         Self {
             info,
             data: handle("log"),
             index: handle("index"),
+            queue: queue.clone(),
             unwritten: Vec::new(),
             indexed_position: 0,
             appended_at: 0,
@@ -76,14 +79,25 @@ impl Segment {
         self.info.index_entries = index.count;
     }
 
-    pub fn write_index(&mut self) -> Result<()> {
-        if !self.unwritten.is_empty() {
-            self.index
-                .open(true)?
-                .write_at(self.info.index_entries * index::ENTRY_BYTES, &index::encode(&self.unwritten))?;
-            self.info.index_entries += std::mem::take(&mut self.unwritten).len() as u64;
+    /// Queues batches for the end of the file. They must then be observed.
+    pub fn queue_batches(&self, bytes: Bytes) {
+        self.queue.push(Piece { file: self.data.clone(), position: self.info.bytes, bytes, kind: PieceKind::Required });
+    }
+
+    pub fn queue_index(&mut self) {
+        let entries = std::mem::take(&mut self.unwritten);
+        if !entries.is_empty() {
+            let position = self.info.index_entries * index::ENTRY_BYTES;
+            let bytes = index::encode(&entries).into();
+            self.queue.push(Piece { file: self.index.clone(), position, bytes, kind: PieceKind::Hint });
+            self.info.index_entries += entries.len() as u64;
         }
-        Ok(())
+    }
+
+    pub fn queue_removal(&self, queue: &WriteQueue) {
+        for file in [self.data.clone(), self.index.clone()] {
+            queue.push(Piece { file, position: 0, bytes: Bytes::new(), kind: PieceKind::Removal });
+        }
     }
 
     pub fn remove(&self, store: &Store) -> Result<()> {
@@ -98,7 +112,7 @@ impl Segment {
     /// The segment as it is now, for a search that begins at the last `early` index entry.
     pub fn view(&self, early: impl Fn(&Entry) -> bool) -> View {
         let hint = self.unwritten[..self.unwritten.partition_point(early)].last().copied();
-        View { info: self.info, data: self.data.clone(), index: self.index.clone(), hint }
+        View { info: self.info, data: self.data.clone(), index: self.index.clone(), queue: self.queue.clone(), hint }
     }
 }
 
@@ -107,6 +121,7 @@ pub struct View {
     pub info: SegmentInfo,
     pub data: Arc<Handle>,
     index: Arc<Handle>,
+    queue: Arc<WriteQueue>,
     hint: Option<Entry>,
 }
 
@@ -116,17 +131,25 @@ impl View {
     }
 
     pub fn walk_from(&self, at: Entry, wait: bool, read_ahead: usize) -> Result<Walk> {
-        Ok(Walk { file: self.data.open(false)?, at, end: self.info.bytes, buffer: Bytes::new(), wait, read_ahead })
+        let file = Reader::open(&self.queue, &self.data, wait)?;
+        Ok(Walk { file, at, end: self.info.bytes, buffer: Bytes::new(), read_ahead })
+    }
+
+    /// Opens what a read needs, so that only the page cache decides whether that is cold.
+    pub fn open_files(&self) {
+        // The read reports what is wrong.
+        let _ = [&self.data, &self.index].map(|file| file.open(false));
     }
 
     /// A walk from the last `early` index entry that the segment bears out.
     pub fn seek(&self, wait: bool, early: impl Fn(&Entry) -> bool) -> Result<Walk> {
         let mut hint = self.hint;
-        if hint.is_none()
-            && self.info.index_entries > 0
-            && let Ok(index) = self.index.open(false)
-        {
-            hint = index::search(&*index, self.info.index_entries, wait, early)?.last;
+        if hint.is_none() && self.info.index_entries > 0 {
+            match self.index.open_to_read(wait) {
+                Ok(index) => hint = index::search(&*index, self.info.index_entries, wait, early)?.last,
+                Err(_) if !wait => return Err(Fault::Cold),
+                Err(_) => {}
+            }
         }
         if let Some(hint) = hint {
             let mut walk = self.walk_from(hint, wait, SEEK_AHEAD_BYTES)?;
@@ -157,11 +180,10 @@ impl View {
 }
 
 pub struct Walk {
-    file: Arc<dyn File>,
+    file: Reader,
     pub at: Entry,
     pub end: u64,
     buffer: Bytes,
-    wait: bool,
     read_ahead: usize,
 }
 
@@ -177,7 +199,7 @@ impl Walk {
     pub fn look(&mut self, length: usize) -> Result<Bytes> {
         let left = self.end.saturating_sub(self.at.position).min(usize::MAX as u64) as usize;
         if self.buffer.len() < length.min(left) {
-            self.buffer = self.file.read_at(self.at.position, length.max(self.read_ahead).min(left), self.wait)?.into();
+            self.buffer = self.file.read_at(self.at.position, length.max(self.read_ahead).min(left))?;
         }
         Ok(self.buffer.slice(..length.min(self.buffer.len())))
     }
@@ -191,7 +213,7 @@ impl Walk {
             if length >= max_bytes || position >= self.end {
                 return length;
             }
-            let front = self.file.read_at(position, HEADER_BYTES, self.wait).ok();
+            let front = self.file.read_at(position, HEADER_BYTES).ok();
             let Some(next) = front.and_then(|front| Header::parse(&front).ok()) else { break };
             if length + next.bytes > max_bytes {
                 return length;

@@ -1,7 +1,10 @@
 //! The segments of one log, in order.
 
+use crate::Store;
 use crate::segment::{self, Segment, View};
-use crate::{Result, Store};
+use crate::store::Handle;
+use crate::write_queue::{Piece, PieceKind, WriteQueue};
+use bytes::Bytes;
 use minikafka_types::{Offset, internal::SegmentInfo};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +12,7 @@ use std::sync::Arc;
 pub struct Segments {
     pub store: Arc<Store>,
     pub dir: PathBuf,
+    pub queue: Arc<WriteQueue>,
     /// Never empty. The last one takes the appends.
     pub list: Vec<Segment>,
     /// Before the start, and deleted once a checkpoint says so.
@@ -17,13 +21,25 @@ pub struct Segments {
 
 impl Segments {
     pub fn starting_at(store: &Arc<Store>, dir: PathBuf, base: Offset) -> Self {
-        let list = vec![Segment::new(store, &dir, segment::empty(base, 0), "")];
-        Self { store: store.clone(), dir, list, expired: Vec::new() }
+        let queue = WriteQueue::new(store);
+        let list = vec![Segment::new(store, &dir, &queue, segment::empty(base, 0), "")];
+        Self { store: store.clone(), dir, queue, list, expired: Vec::new() }
+    }
+
+    /// Of the directory.
+    pub fn name(&self) -> &str {
+        self.dir.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// Queues the whole of a small file beside the segments.
+    pub fn queue_file(&self, name: &str, bytes: Bytes, kind: PieceKind) {
+        let file = Arc::new(Handle::new(&self.store, &self.dir, name.into()));
+        self.queue.push(Piece { file, position: 0, bytes, kind });
     }
 
     /// A segment in this directory. Its files are not touched.
     pub fn describe(&self, info: SegmentInfo) -> Segment {
-        Segment::new(&self.store, &self.dir, info, "")
+        Segment::new(&self.store, &self.dir, &self.queue, info, "")
     }
 
     pub fn first_offset(&self) -> Offset {
@@ -58,11 +74,10 @@ impl Segments {
     }
 
     /// Begins a new active segment.
-    pub fn roll(&mut self, wall_ms: i64) -> Result<()> {
+    pub fn roll(&mut self, wall_ms: i64) {
         let next = self.describe(segment::empty(self.end(), wall_ms));
-        next.data.open(true)?.resize(0)?;
+        next.queue_batches(Bytes::new());
         self.list.push(next);
-        Ok(())
     }
 
     /// Gives up the segments that lie wholly before `offset`.

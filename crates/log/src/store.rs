@@ -1,23 +1,30 @@
-//! What all logs of a node share: the disk, and budgets of open files, cached bytes and producers.
+//! What all logs in one directory share: the disk, its journal, and budgets of open files, cached bytes and producers.
 
+use crate::journal::Journal;
 use crate::{Disk, Fault, File, Result, checkpoint};
 use minikafka_types::TopicId;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak, atomic::AtomicUsize};
+use std::sync::{Arc, Weak, atomic::AtomicUsize, atomic::Ordering::Relaxed};
 
 pub(crate) const IDENTITY: &str = "partition.metadata";
 /// In a directory that was set aside as a stray: the name that it had.
 pub const STRAY_NOTE: &str = "former-name";
 const IDENTITY_VERSION: u32 = 1;
+/// Beyond this, those who can wait for the queued bytes to be written should.
+const CONGESTED_BYTES: usize = 16 << 20;
+/// Beyond this, appends are refused.
+const MAX_QUEUED_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Budgets {
     pub open_files: usize,
     /// One for each producer in each log.
     pub producer_states: usize,
+    /// Of each of the journal's files.
+    pub journal_bytes: u64,
 }
 
 pub struct Store {
@@ -25,7 +32,9 @@ pub struct Store {
     pub root: PathBuf,
     /// The machine has not restarted since these files were last written.
     pub intact: bool,
+    pub journal: Journal,
     pub(crate) budgets: Budgets,
+    pub(crate) queued_bytes: AtomicUsize,
     open_files: Mutex<VecDeque<Arc<dyn File>>>,
     pub(crate) cached_bytes: AtomicUsize,
     pub(crate) producer_states: AtomicUsize,
@@ -33,8 +42,11 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, intact: bool, budgets: Budgets) -> Arc<Self> {
-        Arc::new(Self {
+    /// It waits for the disk. `seed` must be random.
+    pub fn open(disk: Arc<dyn Disk>, root: PathBuf, intact: bool, budgets: Budgets, seed: u64) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            journal: Journal::open(disk.clone(), &root, budgets.journal_bytes, seed)?,
+            queued_bytes: AtomicUsize::new(0),
             disk,
             root,
             intact,
@@ -43,7 +55,19 @@ impl Store {
             logs: AtomicUsize::new(0),
             open_files: Mutex::default(),
             cached_bytes: AtomicUsize::new(0),
-        })
+        }))
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.queued_bytes.load(Relaxed) > CONGESTED_BYTES
+    }
+
+    pub(crate) fn check_backlog(&self) -> Result<()> {
+        if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES { Err(Fault::Backlog) } else { Ok(()) }
+    }
+
+    pub fn log_count(&self) -> usize {
+        self.logs.load(Relaxed)
     }
 
     /// The topic that the partition directory `name` belongs to, if it says so legibly.
@@ -104,6 +128,14 @@ impl Handle {
         *self.file.lock() = Some(Arc::downgrade(file));
     }
 
+    /// Without `wait` it fails with `WouldBlock` unless the file is open, since opening can wait for the disk.
+    pub fn open_to_read(&self, wait: bool) -> io::Result<Arc<dyn File>> {
+        if wait {
+            return self.open(false);
+        }
+        self.file.try_lock().and_then(|slot| slot.as_ref()?.upgrade()).ok_or_else(|| io::ErrorKind::WouldBlock.into())
+    }
+
     pub fn open(&self, create: bool) -> io::Result<Arc<dyn File>> {
         let mut slot = self.file.lock();
         if let Some(file) = slot.as_ref().and_then(Weak::upgrade) {
@@ -123,7 +155,8 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         if let Some(file) = self.file.get_mut().as_ref().and_then(Weak::upgrade) {
-            self.store.open_files.lock().retain(|open| !Arc::ptr_eq(open, &file));
+            let mut open = self.store.open_files.lock();
+            open.iter().rposition(|other| Arc::ptr_eq(other, &file)).map(|place| open.remove(place));
         }
     }
 }

@@ -124,6 +124,26 @@ impl Draft {
         Ok(())
     }
 
+    /// Acts on all that broker `id` says of its replicas.
+    pub fn take_reports(&mut self, id: NodeId, reports: &ReplicaReports) -> Leadership {
+        let ReplicaReports { changes, damaged, group_events, offline, unwritable } = reports;
+        self.add_group_events(group_events);
+        self.report_offline(id, offline);
+        for key in damaged {
+            self.report_damage(id, *key);
+        }
+        let mut gave_way = false;
+        for key in unwritable {
+            let reason = format!("a disk of broker {id} takes no records");
+            gave_way |= self.hand_over(id, *key, &reason) == Leadership::GaveWay;
+            self.withdraw(id, *key, &reason);
+        }
+        for change in changes {
+            gave_way |= self.change_isr(id, change) == Leadership::GaveWay;
+        }
+        if gave_way { Leadership::GaveWay } else { Leadership::Unchanged }
+    }
+
     /// Decides on a leader's proposal.
     ///
     /// A current proposal always raises the partition epoch, even if refused: that is how its leader learns the outcome.
@@ -166,6 +186,40 @@ impl Draft {
             partition.partition_epoch += 1;
         });
         if gives_way { Leadership::GaveWay } else { Leadership::Unchanged }
+    }
+
+    /// Stops counting on replicas whose disk has failed. A partition that has no other complete one goes offline.
+    fn report_offline(&mut self, id: NodeId, keys: &[PartitionKey]) {
+        if !keys.is_empty() {
+            self.add_event("disk_failed", "", || format!("broker {id} has lost a disk with {} replicas", keys.len()));
+        }
+        let reason = format!("a disk of broker {id} has failed");
+        for key in keys {
+            self.revise(*key, &reason, |partition| {
+                revoke_eligibility(partition, id);
+                // Voids a proposal to add it that is still on its way.
+                partition.partition_epoch += 1;
+            });
+        }
+    }
+
+    /// Passes the leadership of a replica that can take no writes to a follower that may.
+    pub(crate) fn hand_over(&mut self, id: NodeId, key: PartitionKey, reason: &str) -> Leadership {
+        let led = self.image.partition(key).filter(|(_, partition)| partition.leader == Some(id));
+        let is_fit = |other: &NodeId| *other != id && self.conditions.may_succeed(id, *other);
+        let Some(successor) = led.and_then(|(_, partition)| partition.isr.iter().copied().find(is_fit)) else {
+            return Leadership::Unchanged;
+        };
+        self.revise(key, reason, |partition| partition.leader = Some(successor));
+        Leadership::GaveWay
+    }
+
+    /// Writes would wait for such a follower until it had fallen behind. It stays where the minimum needs it.
+    pub(crate) fn withdraw(&mut self, id: NodeId, key: PartitionKey, reason: &str) {
+        let Some((topic, partition)) = self.image.partition(key) else { return };
+        if partition.leader != Some(id) && partition.isr.len() > topic.min_isr(partition) {
+            self.revise(key, reason, |partition| partition.isr.retain(|member| *member != id));
+        }
     }
 
     /// Takes a damaged replica out of the ISR so that it can be copied afresh, unless no live one could take over.

@@ -19,6 +19,7 @@ mod logouts;
 pub mod mirrors;
 mod moves;
 mod partition;
+mod patience;
 mod placement;
 mod quota_entity;
 pub mod quotas;
@@ -46,6 +47,7 @@ pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;
 pub use image::{Fit, Image, TopicChange, TopicImage};
+pub use patience::Patience;
 pub use round_trip::{RoundTrip, reconnect_ms};
 pub use sessions::{Heard, Session, Sessions};
 pub use sizes::Sizes;
@@ -71,6 +73,8 @@ pub struct Policy {
     pub max_topics: usize,
     pub max_partitions: usize,
     pub session_timeout_ms: Millis,
+    /// A node that has always been punctual, and that two controllers miss, is given up before that timeout.
+    pub judges_hangs_early: bool,
     /// How long a node on a local network has to restore a connection that broke.
     pub reconnect_grace_ms: Millis,
     pub replica_lag_ms: Millis,
@@ -93,6 +97,7 @@ impl Default for Policy {
             max_topics: 20_000,
             max_partitions: 100_000,
             session_timeout_ms: 2000,
+            judges_hangs_early: true,
             reconnect_grace_ms: 40,
             replica_lag_ms: 5000,
             preferred_election_ms: Some(5000),

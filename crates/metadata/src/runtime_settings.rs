@@ -13,7 +13,7 @@ const MAX_GROUP_NAME_BYTES: usize = 1024;
 
 pub const LEADER_RATE: &str = "leader.replication.throttled.rate";
 pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
-/// For moves between the disks of one broker. It has no effect, but Kafka's tool for moves sets it.
+/// For moves between the disks of one broker.
 pub const DISK_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
 pub const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, DISK_RATE];
 
@@ -59,6 +59,10 @@ impl Image {
     /// The default that a topic takes a copy of.
     pub(crate) fn default_to_copy(&self, name: &str, policy: &Policy) -> Option<String> {
         self.runtime_setting(&Scope::AllBrokers, name).or(policy.copied_defaults.get(name)).cloned()
+    }
+
+    pub fn disk_move_rate(&self, broker: NodeId) -> Option<u64> {
+        self.broker_setting(broker, DISK_RATE)?.parse().ok()
     }
 
     /// The bytes a second at which a move may copy, if an operator has throttled either end of it.

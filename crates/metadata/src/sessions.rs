@@ -1,6 +1,6 @@
 //! Who is alive, as one controller hears it. Standbys listen too, so a new controller knows at once who is dead.
 
-use crate::{Conditions, Image, Policy, reconnect_ms};
+use crate::{Conditions, Image, Patience, Policy, reconnect_ms};
 use minikafka_types::internal::{Broker, Heartbeat, NodeReport, Voter};
 use minikafka_types::when_broken;
 use minikafka_types::{Millis, NodeId, Result, ensure, error};
@@ -20,7 +20,15 @@ pub struct Session {
     closed: Option<Millis>,
     /// Nothing listens at its address any more.
     is_gone: bool,
+    patience: Patience,
     stream: u64,
+}
+
+impl Session {
+    fn is_overdue(&self, now: Millis) -> bool {
+        let Heartbeat { interval_ms, round_trip_ms, .. } = self.heartbeat;
+        now >= self.heard + self.patience.limit_ms(interval_ms.unwrap_or(Millis::MAX), round_trip_ms)
+    }
 }
 
 pub struct Sessions {
@@ -32,6 +40,9 @@ pub struct Sessions {
     last_tick: Millis,
     /// Silence proves nothing before this.
     deaf_until: Millis,
+    /// Nor, before this, does a silence that another controller confirms.
+    stalled_until: Millis,
+    fresh_patience: Patience,
 }
 
 /// Whether a heartbeat may change how a broker is judged.
@@ -50,6 +61,8 @@ impl Sessions {
             started: now,
             last_tick: now,
             deaf_until: now + DISCOVERY_MS,
+            stalled_until: now + DISCOVERY_MS,
+            fresh_patience: Patience::new(policy),
         }
     }
 
@@ -64,11 +77,15 @@ impl Sessions {
         let same = |Session { heartbeat: old, .. }: &Session| {
             old.caught_up == heartbeat.caught_up
                 && old.sickness == heartbeat.sickness
+                && old.misses == heartbeat.misses
                 && is_full(old) == is_full(&heartbeat)
         };
-        let is_known = old.is_some_and(|old| same(old) && self.silence(old, now).is_none());
+        let is_known = old.is_some_and(|old| same(old) && self.silence(old, now).is_none() && !old.is_overdue(now));
         let opened = old.map_or(now, |old| old.opened);
-        self.sessions.insert(key, Session { heartbeat, opened, heard: now, closed: None, is_gone: false, stream });
+        let patience =
+            old.map_or(self.fresh_patience, |old| old.patience.after_gap(now.saturating_sub(old.heard), now));
+        self.sessions
+            .insert(key, Session { heartbeat, opened, heard: now, closed: None, is_gone: false, patience, stream });
         if is_known { Heard::NothingNew } else { Heard::News }
     }
 
@@ -112,6 +129,7 @@ impl Sessions {
             self.extend_graces(gap - HICCUP_MS / 2, now);
             if gap > STALL_MS {
                 self.deaf_until = now + self.timeout_ms;
+                self.stalled_until = self.deaf_until;
             }
         }
         self.last_tick = now;
@@ -133,6 +151,24 @@ impl Sessions {
         }
     }
 
+    /// The nodes that are later than they have been, for this node's heartbeats to tell the other controllers.
+    pub fn misses(&self, now: Millis) -> Vec<NodeId> {
+        let is_heard = |node| self.live(now).any(|other| other.heartbeat.node == node && !other.is_overdue(now));
+        let overdue = self.live(now).filter(|session| now >= self.stalled_until && session.is_overdue(now));
+        overdue.map(|session| session.heartbeat.node).filter(|node| !is_heard(*node)).collect()
+    }
+
+    /// One controller's silence may be its own link's fault, so it takes two.
+    fn is_missed_by_two(&self, session: &Session, now: Millis) -> bool {
+        if now < self.stalled_until || !session.is_overdue(now) {
+            return false;
+        }
+        when_broken!(CorroborateHang => return true);
+        let misses_it =
+            |witness: &&Session| !witness.is_overdue(now) && witness.heartbeat.misses.contains(&session.heartbeat.node);
+        self.live(now).filter(misses_it).count() >= 2
+    }
+
     pub fn last_heard(&self, node: NodeId) -> Option<Millis> {
         self.sessions.values().filter(|session| session.heartbeat.node == node).map(|session| session.heard).max()
     }
@@ -145,6 +181,9 @@ impl Sessions {
             .any(|live| live.heartbeat.node == broker.id && live.heartbeat.incarnation != broker.incarnation);
         match self.sessions.get(&(broker.id, broker.incarnation)) {
             Some(session) if !session.heartbeat.sickness.is_empty() => Some(session.heartbeat.sickness.clone()),
+            Some(session) if session.closed.is_none() && self.is_missed_by_two(session, now) => {
+                Some(format!("it was silent for {} ms", now - session.heard))
+            }
             // After a stall of ours, a node that gave up on us is about to dial again.
             Some(session)
                 if deaf && (session.closed.is_none() || now < self.deaf_until.saturating_sub(DISCOVERY_MS)) =>
@@ -162,7 +201,7 @@ impl Sessions {
     pub fn is_ready(&self, broker: &Broker, now: Millis) -> bool {
         self.sessions.get(&(broker.id, broker.incarnation)).is_some_and(|session| {
             let healthy = session.heartbeat.caught_up && session.heartbeat.sickness.is_empty();
-            healthy && session.closed.is_none() && self.silence(session, now).is_none() && !broker.stopping
+            healthy && session.closed.is_none() && !session.is_overdue(now) && !broker.stopping
         })
     }
 
@@ -228,7 +267,11 @@ impl Sessions {
     pub fn outlives(&self, voter: &Voter, newcomer: &Heartbeat, now: Millis) -> bool {
         let Some(second) = self.sessions.get(&(newcomer.node, newcomer.incarnation)) else { return false };
         self.live(now).any(|first| {
-            first.heartbeat.controller.as_ref() == Some(voter) && first.heard > second.opened + DISCOVERY_MS
+            // One process changes its voter when the disk of its metadata log fails.
+            let is_another = first.heartbeat.incarnation != newcomer.incarnation;
+            is_another
+                && first.heartbeat.controller.as_ref() == Some(voter)
+                && first.heard > second.opened + DISCOVERY_MS
         })
     }
 

@@ -117,13 +117,17 @@ impl Upkeep {
         } else {
             self.stuck.clear();
         }
-        if draft.conditions.full().next().is_some() {
-            Self::relieve_full_leaders(draft);
+        for id in Vec::from_iter(draft.conditions.full()) {
+            for key in draft.image.keys_where(|partition| partition.leader == Some(id)) {
+                draft.hand_over(id, key, &format!("the disk of broker {id} is full"));
+            }
         }
         // A disk that hovers at its limit must not have every partition revised several times a second.
         self.withdrawn.retain(|id, since| draft.conditions.is_full(*id) || now < *since + policy.replica_lag_ms);
         for id in Vec::from_iter(self.newly_full(&draft.conditions)) {
-            Self::withdraw(draft, id);
+            for key in draft.image.keys_where(|partition| partition.isr.contains(&id)) {
+                draft.withdraw(id, key, &format!("the disk of broker {id} is full"));
+            }
             self.withdrawn.insert(id, now);
         }
         if now >= self.next_preferred {
@@ -147,34 +151,6 @@ impl Upkeep {
         });
         for key in keys {
             draft.elect_preferred(key);
-        }
-    }
-
-    /// A leader with a full disk can take no writes, but one of its followers may.
-    fn relieve_full_leaders(draft: &mut Draft) {
-        let is_led_by_full = |partition: &Partition| partition.leader.is_some_and(|id| draft.conditions.is_full(id));
-        for key in draft.image.keys_where(is_led_by_full) {
-            let Some((_, Partition { leader: Some(leader), isr, .. })) = draft.image.partition(key) else { continue };
-            let Some(&successor) = isr.iter().find(|successor| draft.conditions.may_succeed(*leader, **successor))
-            else {
-                continue;
-            };
-            let reason = format!("the disk of broker {leader} is full");
-            draft.revise(key, &reason, |partition| partition.leader = Some(successor));
-        }
-    }
-
-    /// Writes would wait for a follower with a full disk until it had fallen behind. It stays where the minimum needs it.
-    fn withdraw(draft: &mut Draft, id: NodeId) {
-        let reason = format!("the disk of broker {id} is full");
-        for key in draft.image.keys_where(|partition| partition.leader != Some(id) && partition.isr.contains(&id)) {
-            if draft
-                .image
-                .partition(key)
-                .is_some_and(|(topic, partition)| partition.isr.len() > topic.min_isr(partition))
-            {
-                draft.revise(key, &reason, |partition| partition.isr.retain(|member| *member != id));
-            }
         }
     }
 

@@ -1,7 +1,6 @@
-//! Choosing, checking and locking down the directory that `log.dirs` names.
+//! Checking and locking down the directories that `log.dirs` names.
 
 use anyhow::{Result, bail, ensure};
-use minikafka_types::text::list;
 use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -11,18 +10,22 @@ const GROUP_AND_OTHERS: u32 = 0o077;
 /// On a directory that many users share, such as the temporary one.
 const STICKY: u32 = 0o1000;
 
-fn holds_a_node(dir: &Path) -> bool {
-    fs::read_to_string(dir.join("meta.properties")).is_ok_and(|text| text.contains("product=minikafka"))
-}
-
-/// The one that holds a node's data, wherever it stands in the list, or else the first.
-pub fn choose(given: &[String]) -> Result<Option<PathBuf>> {
-    let mut used = Vec::from_iter(given.iter().filter(|dir| holds_a_node(dir.as_ref())));
-    used.dedup_by_key(|dir| fs::canonicalize(dir).ok());
-    if used.len() > 1 {
-        bail!("log.dirs names {}, which each hold a node's data, and a node uses one: name only that", list(used));
+/// The node tells disks apart by their ids, but two paths to one empty directory have none yet.
+pub fn refuse_twins(paths: &[PathBuf]) -> Result<()> {
+    let place = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        let (facts, rest) =
+            path.ancestors().find_map(|part| Some((part.metadata().ok()?, path.strip_prefix(part).ok()?)))?;
+        Some((facts.dev(), facts.ino(), rest.to_owned()))
+    };
+    for (number, path) in paths.iter().enumerate() {
+        if let Some(twin) =
+            paths[..number].iter().find(|earlier| place(earlier).is_some_and(|at| Some(at) == place(path)))
+        {
+            bail!("log.dirs names one directory twice, as {} and as {}", twin.display(), path.display());
+        }
     }
-    Ok(used.first().copied().or(given.first()).map(PathBuf::from))
+    Ok(())
 }
 
 /// `mounts` is as in `/proc/self/mountinfo`.
@@ -76,18 +79,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_directory_with_the_data_is_used_wherever_it_stands() {
+    fn j4_two_paths_to_one_directory_are_refused_by_name() {
         let root = tempfile::tempdir().unwrap();
-        let [a, b] = ["a", "b"].map(|name| root.path().join(name).display().to_string());
-        let format = |dir: &str| {
-            fs::create_dir(dir).and_then(|()| fs::write(format!("{dir}/meta.properties"), "product=minikafka")).unwrap()
-        };
-        let given = [b.clone(), a.clone()];
-        assert_eq!(choose(&given).unwrap(), Some(b.clone().into()));
-        format(&a);
-        assert_eq!(choose(&given).unwrap(), Some(a.into()));
-        format(&b);
-        assert!(choose(&given).unwrap_err().to_string().contains("each hold a node's data"));
+        let at = |name: &str| root.path().join(name);
+        fs::create_dir(at("a")).and_then(|()| std::os::unix::fs::symlink(at("a"), at("link"))).unwrap();
+        refuse_twins(&["a", "b", "c"].map(at)).unwrap();
+        for twins in [["a", "link"], ["b", "b/"], ["a/new", "link/new"]] {
+            assert!(refuse_twins(&twins.map(at)).unwrap_err().to_string().contains("one directory twice"));
+        }
     }
 
     #[test]

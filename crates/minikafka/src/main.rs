@@ -15,6 +15,7 @@ mod logging;
 mod output;
 mod profiles;
 mod settings;
+mod stored_log;
 mod systemd;
 mod template;
 mod view;

@@ -24,7 +24,10 @@ pub struct NodeConfig {
     pub rack: Option<String>,
     /// Whether consumers are sent to followers in their own rack.
     pub selects_by_rack: bool,
-    pub directory: PathBuf,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    /// Of each file of a directory's shared journal.
+    pub journal_bytes: u64,
     pub policy: Policy,
     /// By the names that topics use.
     pub topic_defaults: BTreeMap<String, String>,
@@ -122,7 +125,8 @@ impl Default for NodeConfig {
             peer_listener: String::new(),
             rack: None,
             selects_by_rack: true,
-            directory: "minikafka-data".into(),
+            log_dirs: vec!["minikafka-data".into()],
+            journal_bytes: 16 << 20,
             policy: Policy::default(),
             topic_defaults: BTreeMap::new(),
             access: None,

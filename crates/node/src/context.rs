@@ -1,17 +1,18 @@
 //! What all parts of a node share.
 
+use crate::config::NodeConfig;
 use crate::findings::{Concern, Finding, Findings};
+use crate::log_dirs::{LogDir, LogDirs};
 use crate::peers::{Network, Peers};
-use crate::{config::NodeConfig, directory::Directory};
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, random, sleep_ms, within};
+use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{
     BrokerCondition, NodeReport, Voter, peer_request::Body, peer_response::Body as Answer,
 };
 use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, ensure, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::sync::watch;
 
 /// Long enough for an election.
@@ -22,7 +23,7 @@ const CONTROLLER_CALL_MS: Millis = 30_000;
 
 pub struct Context {
     pub config: NodeConfig,
-    pub directory: Directory,
+    pub log_dirs: LogDirs,
     pub incarnation: u64,
     pub metrics: Arc<crate::metrics::Metrics>,
     pub network: Arc<dyn Network>,
@@ -41,8 +42,6 @@ pub struct Context {
     /// Since when that has had no active controller.
     pub adrift_since: parking_lot::Mutex<Option<Millis>>,
     pub status: watch::Sender<Status>,
-    /// As in `status`, for the path of every write.
-    disk_full: AtomicBool,
     stranger: parking_lot::Mutex<Option<Stranger>>,
 }
 
@@ -61,6 +60,8 @@ pub struct Status {
     pub failure: Option<String>,
     pub findings: Findings,
     pub condition: BrokerCondition,
+    /// The nodes that its controller has not heard from in time.
+    pub misses: Vec<NodeId>,
 }
 
 /// The controllers that this node is in touch with, by address.
@@ -96,8 +97,8 @@ impl View {
 }
 
 impl Context {
-    pub fn new(config: NodeConfig, directory: Directory, network: Arc<dyn Network>) -> Self {
-        let peers = || Peers::new(network.clone(), directory.shared_cluster_id(), &config);
+    pub fn new(config: NodeConfig, log_dirs: LogDirs, network: Arc<dyn Network>) -> Self {
+        let peers = || Peers::new(network.clone(), log_dirs.shared_cluster_id(), &config);
         Self {
             control_peers: peers(),
             data_peers: peers(),
@@ -105,7 +106,7 @@ impl Context {
             decoded_metadata: Default::default(),
             answer_budget: crate::budget::Budget::new(config.queued_answer_bytes),
             config,
-            directory,
+            log_dirs,
             network,
             incarnation: random(),
             metrics: Default::default(),
@@ -114,7 +115,6 @@ impl Context {
             view: Default::default(),
             adrift_since: Default::default(),
             status: Default::default(),
-            disk_full: AtomicBool::new(false),
             stranger: Default::default(),
         }
     }
@@ -174,13 +174,36 @@ impl Context {
         self.edit_status(|status| status.failure = status.failure.take().or(Some(cause)));
     }
 
-    pub fn is_disk_full(&self) -> bool {
-        self.disk_full.load(Relaxed)
+    /// Whether the cluster's format level allows that, and the shared journal.
+    pub fn uses_several_disks(&self) -> bool {
+        let has_level = |level| level >= FormatLevel::SEVERAL_DISKS;
+        has_level(self.received.borrow().format_level) || has_level(self.log_dirs.format_level())
     }
 
-    pub fn set_disk_full(&self, full: bool) {
-        self.disk_full.store(full, Relaxed);
-        self.edit_status(|status| status.condition.disk_full = full);
+    /// Whether the node could go on without `dir`.
+    pub fn can_spare(&self, dir: &LogDir) -> bool {
+        self.log_dirs.has_other_than(dir) && self.uses_several_disks()
+    }
+
+    /// Takes `dir` out of service, or the whole node if it has no other.
+    pub fn fail_disk(&self, dir: &LogDir, cause: String) {
+        if self.uses_several_disks() && self.log_dirs.give_up(dir, &cause) {
+            self.tell_of_room();
+        } else {
+            self.fail(cause);
+        }
+    }
+
+    pub fn set_disk_full(&self, dir: &LogDir, is_full: bool) {
+        self.log_dirs.set_full(dir, is_full);
+        self.tell_of_room();
+    }
+
+    /// To the controller a broker is full if no disk that it uses has room.
+    fn tell_of_room(&self) {
+        let is_used = |dir: &&Arc<LogDir>| self.uses_several_disks() || dir.id == self.log_dirs.storage_id;
+        let is_full = self.log_dirs.working().iter().filter(is_used).all(|dir| dir.is_full.get());
+        self.edit_status(|status| status.condition.disk_full = is_full);
     }
 
     pub fn has_failed(&self) -> bool {
@@ -196,7 +219,7 @@ impl Context {
     pub fn calling_cluster(&self) -> Option<String> {
         let stranger = self.stranger.lock();
         let recent = stranger.as_ref().filter(|stranger| now_ms() < stranger.last_call + STRANGER_MS)?;
-        Some(recent.cluster_id.clone()).filter(|id| *id != self.directory.cluster_id())
+        Some(recent.cluster_id.clone()).filter(|id| *id != self.log_dirs.cluster_id())
     }
 
     /// The voters, from the best source that there is so far.
@@ -206,7 +229,7 @@ impl Context {
             .voters
             .iter()
             .map(|(id, address)| Voter { raft_id: Voter::raft_id_of(*id, 0), address: address.clone() });
-        let sources = [self.received.borrow().voters.clone(), self.directory.voters(), configured.collect()];
+        let sources = [self.received.borrow().voters.clone(), self.log_dirs.voters(), configured.collect()];
         sources.into_iter().find(|voters| !voters.is_empty()).unwrap_or_default()
     }
 

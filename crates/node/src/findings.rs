@@ -18,6 +18,8 @@ pub enum Concern {
     Strays,
     Damage,
     DiskFull,
+    DiskStalled,
+    DiskFailed,
     SlowFollowers,
     LongTransaction,
     /// No coordinator knows of it.

@@ -1,13 +1,14 @@
 //! Starting a node's services, each with what it needs, and stopping them.
 
 use crate::broker::{Broker, Replica};
-use crate::controller::{Admin, Controller};
-use crate::directory::{Directory, StartError};
+use crate::controller::{Admin, CurrentController};
+use crate::disks::{self, Disks};
+use crate::log_dirs::{LogDirs, StartError};
 use crate::mirrors::{Destination, MirrorAdmin, Mirrors, Sources};
 use crate::settings::{Loggers, Settings};
 use crate::{access::Authorizer, budget::Budget, cluster::Cluster, config::NodeConfig, context::Context};
 use crate::{coordinator::Locator, fetch::Fetch, forwarding::Forwarder, groups::Groups, local_replicas::LocalReplicas};
-use crate::{observer, produce::Produce, quotas::Quotas, readiness::Readiness, seams::Seams, shares::Shares, space};
+use crate::{observer, produce::Produce, quotas::Quotas, readiness::Readiness, seams::Seams, shares::Shares};
 use crate::{topics::Topics, transactions::Transactions};
 use futures::future::BoxFuture;
 use minikafka_metadata::Image;
@@ -33,6 +34,7 @@ pub struct Node {
     pub(crate) admin: Admin,
     pub(crate) cluster: Cluster,
     pub(crate) context: Arc<Context>,
+    pub(crate) disks: Disks,
     pub(crate) forwarder: Forwarder,
     pub(crate) mirrors: MirrorAdmin,
     pub(crate) replicas: LocalReplicas,
@@ -52,7 +54,7 @@ macro_rules! services_with_calls {
 }
 
 services_with_calls! {
-    admin: Admin, authorizer: Authorizer, cluster: Cluster, fetch: Fetch, groups: Groups, loggers: Loggers,
+    admin: Admin, authorizer: Authorizer, cluster: Cluster, disks: Disks, fetch: Fetch, groups: Groups, loggers: Loggers,
     mirrors: MirrorAdmin, produce: Produce, quotas: Quotas, settings: Settings, shares: Shares, topics: Topics,
     transactions: Transactions
 }
@@ -63,25 +65,26 @@ pub struct Inspection {
     pub image: Arc<Image>,
     pub broker_epoch: Option<BrokerEpoch>,
     pub replicas: Vec<Arc<Replica>>,
+    pub lacks_a_disk: bool,
 }
 
 impl Node {
-    /// Opens the data directory and starts the node's roles. It does not wait for the cluster.
+    /// Opens the data directories and starts the node's roles. It does not wait for the cluster.
     pub fn start(config: NodeConfig, seams: Seams) -> BoxFuture<'static, Result<Arc<Self>, StartError>> {
         Box::pin(async move {
-            let Seams { network, sources, disk, control } = seams;
-            let path = config.directory.clone();
+            let Seams { network, sources, disk_at, control } = seams;
+            let paths = config.log_dirs.clone();
             let id = config.id;
-            let directory = blocking(move || Directory::open(disk, path, id)).await?;
-            let context = Arc::new(Context::new(config, directory, network));
+            let log_dirs = blocking(move || LogDirs::open(&disk_at, &paths, id)).await?;
+            let context = Arc::new(Context::new(config, log_dirs, network));
             observer::refuse_foreign_cluster_at_start(&context).await?;
-            space::make_room_to_start(&context).await;
+            disks::make_room_to_start(&context).await;
 
-            let mut tasks = vec![spawn(space::watch(context.clone()))];
+            let mut tasks = disks::spawn_tasks(&context);
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {
-                let started = spawn_on(&control, Controller::start(context.clone())).await?;
+                let started = spawn_on(&control, CurrentController::start(context.clone())).await?;
                 tasks.push(spawn_on(&control, started.clone().run()));
                 controller = Some(started);
             }
@@ -102,7 +105,7 @@ impl Node {
     /// Each service is made from those above it.
     fn wire(
         context: Arc<Context>,
-        controller: Option<Arc<Controller>>,
+        controller: Option<CurrentController>,
         broker: Option<Arc<Broker>>,
         sources: Arc<dyn Sources>,
     ) -> Self {
@@ -112,7 +115,6 @@ impl Node {
                 $service { $($given: $given.clone(),)* $($($field: $value),*)? }
             };
         }
-        let raft_id = controller.as_ref().map(|controller| controller.quorum.raft_id);
         let authorizer = made!(Authorizer { context });
         let forwarder = made!(Forwarder { context });
         let admin = made!(Admin { context, controller });
@@ -134,7 +136,8 @@ impl Node {
         Self {
             mirrors: made!(MirrorAdmin { context, authorizer, forwarder, replicas, settings, destination, running }),
             cluster: made!(Cluster { context, authorizer, replicas }),
-            readiness: made!(Readiness { context, broker; raft_id: raft_id }),
+            disks: made!(Disks { context, replicas }),
+            readiness: made!(Readiness { context, broker, controller }),
             loggers: Loggers::new(&context.config.log_filter),
             tasks: Vec::new(),
             authorizer,
@@ -192,7 +195,7 @@ impl Node {
     /// Refuses a client that has been talking to another cluster.
     pub fn check_cluster(&self, expected: &str) -> Result<()> {
         let id = self.config().id;
-        let ours = self.context.directory.cluster_id();
+        let ours = self.context.log_dirs.cluster_id();
         ensure!(
             ours.is_empty() || ours == expected,
             InconsistentClusterId,
@@ -229,6 +232,7 @@ impl Node {
         let broker = self.replicas.broker.as_ref();
         Inspection {
             image: self.context.received.borrow().clone(),
+            lacks_a_disk: self.context.log_dirs.lacks_any(),
             broker_epoch: broker.and_then(|broker| broker.epoch()),
             replicas: broker.map_or(Vec::new(), |broker| broker.all_replicas()),
         }
@@ -248,13 +252,13 @@ impl Node {
 
     /// Hands over every leadership, then syncs the logs.
     pub async fn stop(&self) {
-        if let Some(controller) = &self.admin.controller {
+        if let Ok(controller) = self.admin.controller() {
             controller.step_aside().await;
         }
         if let Some(broker) = &self.replicas.broker {
             broker.stop().await;
         }
-        if let Some(controller) = &self.admin.controller {
+        if let Ok(controller) = self.admin.controller() {
             controller.step_aside().await;
             controller.quorum.stop().await;
         }

@@ -3,13 +3,13 @@
 use crate::context::{Context, Link};
 use crate::peers::{receive, unexpected};
 use crate::{
-    controller::Controller, controller::Suspicion, directory::StartError, findings::Concern, foreign_cluster,
+    controller::CurrentController, controller::Suspicion, findings::Concern, foreign_cluster, log_dirs::StartError,
     voter_settings,
 };
 use bytes::Bytes;
-use minikafka_metadata::{Batch, Image, RoundTrip, health::problem};
+use minikafka_metadata::{Batch, Image, Patience, RoundTrip, health::problem};
 use minikafka_quorum::LONG_WORK_BYTES;
-use minikafka_runtime::{Task, blocking, compute, now_ms, sleep_ms, spawn, within};
+use minikafka_runtime::{Task, compute, now_ms, sleep_ms, spawn, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Code, NodeId, Result, ensure, error, text::printable};
@@ -28,7 +28,7 @@ fn configured(context: &Context) -> impl Iterator<Item = &String> {
 
 /// The configured and the remembered controllers that answer, apart from this node.
 async fn ask_around(context: &Context) -> Vec<(String, Identity)> {
-    let remembered = context.directory.voters().into_iter().filter(|voter| voter.node() != context.config.id);
+    let remembered = context.log_dirs.voters().into_iter().filter(|voter| voter.node() != context.config.id);
     let mut others = BTreeSet::from_iter(configured(context).cloned().chain(remembered.map(|voter| voter.address)));
     others.retain(|address| Some(address) != context.config.controller_address.as_ref());
     let ask = async |address: String| context.data_peers.identify(&address).await.ok().map(|other| (address, other));
@@ -37,7 +37,7 @@ async fn ask_around(context: &Context) -> Vec<(String, Identity)> {
 
 /// Does not wait long: the question is put again until the node has found its cluster.
 pub async fn refuse_foreign_cluster_at_start(context: &Context) -> Result<(), StartError> {
-    if context.directory.cluster_id().is_empty() {
+    if context.log_dirs.cluster_id().is_empty() {
         return Ok(());
     }
     foreign_cluster::refuse(context, &within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default())
@@ -69,7 +69,7 @@ async fn watch_for_other_clusters(context: Arc<Context>) {
 }
 
 /// Keeps a session with every voter, and with every configured address while no controller is active.
-pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
+pub async fn run(context: Arc<Context>, controller: Option<CurrentController>) {
     let mut view = context.view.subscribe();
     let mut received = context.received.subscribe();
     let mut sessions = BTreeMap::<String, Task>::new();
@@ -87,7 +87,7 @@ pub async fn run(context: Arc<Context>, controller: Option<Arc<Controller>>) {
         voters.extend(view.borrow().0.values().filter(|_| active.is_none()).flat_map(|link| link.voters.clone()));
         if active.is_none() {
             // The controllers that call this one may be all that it knows of its cluster.
-            voters.extend(controller.iter().flat_map(|controller| controller.live_controllers()));
+            voters.extend(controller.iter().flat_map(|controller| controller.get().live_controllers()));
         }
         let address =
             |voter: Voter| own.filter(|_| voter.node() == context.config.id).cloned().unwrap_or(voter.address);
@@ -134,7 +134,7 @@ async fn remember_changes(context: Arc<Context>) {
     let mut received = context.received.subscribe();
     while received.changed().await.is_ok() {
         // A node that restarts without them may never find the voters.
-        if received.borrow().voters == context.directory.voters() {
+        if received.borrow().voters == context.log_dirs.voters() {
             sleep_ms(REMEMBER_DELAY_MS).await;
         }
         received.mark_unchanged();
@@ -145,17 +145,17 @@ async fn remember_changes(context: Arc<Context>) {
 /// Notes on disk what a later run must know of the metadata.
 pub async fn remember(context: &Arc<Context>) {
     let image = context.received.borrow().clone();
-    let context = context.clone();
-    if let Err(cause) = blocking(move || context.directory.remember(&image)).await {
+    if let Err(cause) = context.log_dirs.remember(&image).await {
         tracing::warn!("cannot update meta.properties: {cause}");
     }
 }
 
-async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>, address: String) {
+async fn keep_session(context: Arc<Context>, controller: Option<CurrentController>, address: String) {
     let mut reported = None;
     let mut round_trip = RoundTrip::default();
+    let mut patience = Patience::new(&context.config.policy);
     loop {
-        let Err(error) = converse(&context, controller.as_deref(), &address, &mut round_trip).await;
+        let Err(error) = converse(&context, controller.as_ref(), &address, &mut round_trip, &mut patience).await;
         let mut lost = None;
         context.view.send_if_modified(|view| {
             lost = view.0.remove(&address);
@@ -171,9 +171,9 @@ async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>
             tracing::warn!("no session with the controller at {address}: {}", printable(&error.message));
         }
         match (lost, &controller) {
-            (Some(link), Some(controller)) if error.code == Code::Network => {
-                controller.suspect(Suspicion::connection_closed(link.node, round_trip.ms(), &context.config.policy))
-            }
+            (Some(link), Some(controller)) if error.code == Code::Network => controller
+                .get()
+                .suspect(Suspicion::connection_closed(link.node, round_trip.ms(), &context.config.policy)),
             (Some(_), _) => {}
             (None, _) => sleep_ms(REDIAL_MS).await,
         }
@@ -182,9 +182,10 @@ async fn keep_session(context: Arc<Context>, controller: Option<Arc<Controller>>
 
 async fn converse(
     context: &Arc<Context>,
-    controller: Option<&Controller>,
+    controller: Option<&CurrentController>,
     address: &str,
     round_trip: &mut RoundTrip,
+    patience: &mut Patience,
 ) -> Result<std::convert::Infallible> {
     let peers = &context.control_peers;
     let config = &context.config;
@@ -201,7 +202,7 @@ async fn converse(
         let own = status.borrow_and_update().clone();
         let received = context.received.borrow().mark();
         let heartbeat = Heartbeat {
-            seen: Some(std::cmp::max_by_key(context.directory.seen(), received, |mark| mark.version)),
+            seen: Some(std::cmp::max_by_key(context.log_dirs.seen(), received, |mark| mark.version)),
             sent_at: Some(now_ms()),
             round_trip_ms: round_trip.ms(),
             node: config.id,
@@ -215,7 +216,9 @@ async fn converse(
                 .failure
                 .or(own.stalled.then(|| "its disk or its request threads have stalled".into()))
                 .unwrap_or_default(),
-            controller: controller.map(Controller::voter),
+            controller: controller.map(|controller| controller.get().voter()),
+            misses: own.misses,
+            interval_ms: Some(config.heartbeat_ms),
             broker: config.is_broker,
             founds_alone: config.founds_alone(),
         };
@@ -230,6 +233,7 @@ async fn converse(
                         round_trip.observe(now_ms().saturating_sub(sent_at));
                     }
                     take_in(context, address, update).await?;
+                    *patience = patience.after_gap(now_ms() - heard, now_ms());
                     heard = now_ms();
                 }
                 _ = status.changed() => break,
@@ -242,11 +246,11 @@ async fn converse(
         // Early enough for a new controller to be in place when the silent one's brokers must be fenced.
         let suspicious_ms =
             (config.policy.session_timeout_ms * 3 / 5).max(3 * config.heartbeat_ms) + 2 * round_trip.ms();
-        if quiet >= suspicious_ms
+        if quiet >= suspicious_ms.min(patience.limit_ms(config.heartbeat_ms, round_trip.ms()))
             && let Some(node) = mark_silent(context, address)
             && let Some(controller) = controller
         {
-            controller.suspect(Suspicion::silent(node, round_trip.ms()));
+            controller.get().suspect(Suspicion::silent(node, round_trip.ms()));
         }
     }
 }
@@ -307,13 +311,11 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         None => compute(is_long, || advance(context, snapshot, &batches)),
     };
     let advanced = advanced.and_then(refuse_old_level).inspect_err(|error| context.fail(error.message.clone()))?;
-    if active_epoch.is_some() && context.directory.cluster_id().is_empty() {
-        let context = context.clone();
-        let id = cluster_id.clone();
-        let joined = blocking(move || context.directory.join_cluster(id)).await;
+    if active_epoch.is_some() && context.log_dirs.cluster_id().is_empty() {
+        let joined = context.log_dirs.join_cluster(cluster_id.clone()).await;
         joined.map_err(|cause| error!(Storage, "cannot note the cluster id on disk: {cause}"))?;
     }
-    let foreign = active_epoch.is_some() && cluster_id != context.directory.cluster_id();
+    let foreign = active_epoch.is_some() && cluster_id != context.log_dirs.cluster_id();
     ensure!(!foreign, InconsistentClusterId, "it runs another cluster, {cluster_id}");
     context.received.send_if_modified(|image| {
         let is_newer = advanced.version > image.version;

@@ -112,7 +112,7 @@ pub async fn metrics_page(node: &Node, caller: &Caller) -> Result<String> {
 }
 
 fn register_state(node: &Node, page: &mut Registry, status: &ClusterStatusResponse) {
-    let active = node.admin.controller.as_ref().filter(|_| status.controller == Some(status.node));
+    let active = node.admin.controller().ok().filter(|_| status.controller == Some(status.node));
     let voters = active.map(|controller| controller.quorum_status().voters).unwrap_or_default();
     let quorum_lag = voters.iter().map(|voter| voter.lag).max().unwrap_or(0);
     let nodes_down = status.nodes.iter().filter(|node| !node.alive).count() as u64;
@@ -138,14 +138,21 @@ fn register_state(node: &Node, page: &mut Registry, status: &ClusterStatusRespon
 
 fn register_logs(node: &Node, page: &mut Registry, caller: &Caller) {
     let replicas = node.replicas.all().into_iter();
-    let logs: Vec<ReplicaInfo> = replicas.filter_map(|replica| replica.describe(false)).collect();
-    let space = node.context.directory.disk.space(&node.context.directory.path).unwrap_or_default();
+    let logs: Vec<ReplicaInfo> = replicas.filter_map(|replica| replica.describe(false, &[])).collect();
+    let dirs = node.context.log_dirs.all();
+    let disks = Vec::from_iter(dirs.iter().map(|dir| crate::disks::describe(&node.context, dir)));
+    let out_of_service = dirs.iter().filter(|dir| !dir.is_online()).count() as u64;
     let worst_lag = logs.iter().map(|log| log.follower_lag as u64).max().unwrap_or(0);
     for (name, help, value) in [
         ("replica_lag_records", "What this broker's slowest follower lacks", worst_lag),
         ("log_bytes", "The size of this broker's logs", logs.iter().map(|log| log.bytes).sum()),
-        ("disk_size_bytes", "The size of the file system under log.dirs", space.total_bytes),
-        ("disk_free_bytes", "Its free space", space.free_bytes),
+        (
+            "disk_size_bytes",
+            "The size of the file systems under log.dirs",
+            disks.iter().filter_map(|disk| disk.total_bytes).sum(),
+        ),
+        ("disk_free_bytes", "Their free space", disks.iter().filter_map(|disk| disk.free_bytes).sum()),
+        ("disks_offline", "Paths of log.dirs that have failed, are missing or do not answer", out_of_service),
     ] {
         page.register(name, help, ConstGauge::new(value as i64));
     }

@@ -1,6 +1,6 @@
 //! Whether a node serves, whether the next one may stop, and whether this one may.
 
-use crate::{broker::Broker, context::Context};
+use crate::{broker::Broker, context::Context, controller::CurrentController};
 use minikafka_metadata::rolling::{self, Hindrance};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::Millis;
@@ -13,11 +13,14 @@ const RESTART_MS: Millis = 3000;
 pub struct Readiness {
     pub(crate) context: Arc<Context>,
     pub(crate) broker: Option<Arc<Broker>>,
-    /// Absent unless the node is a controller.
-    pub raft_id: Option<u64>,
+    pub(crate) controller: Option<CurrentController>,
 }
 
 impl Readiness {
+    /// Absent unless the node is a controller.
+    pub fn raft_id(&self) -> Option<u64> {
+        self.controller.as_ref().map(|controller| controller.get().quorum.raft_id)
+    }
     /// For how long the node has known no active controller.
     pub fn adrift_ms(&self) -> Option<Millis> {
         self.context.adrift_ms()
@@ -30,7 +33,7 @@ impl Readiness {
     /// Whether it has never been in a cluster, and has met none: not even one that turned it away.
     pub fn awaits_founding(&self) -> bool {
         let context = &self.context;
-        context.directory.cluster_id().is_empty() && !context.status.borrow().was_refused
+        context.log_dirs.cluster_id().is_empty() && !context.status.borrow().was_refused
     }
 
     /// Why the node cannot do its work now, if it cannot.
@@ -50,7 +53,7 @@ impl Readiness {
     /// What the node has yet to catch up on before another may stop, if anything.
     pub fn arrears(&self) -> Option<String> {
         let not_ready = self.unreadiness().map(String::from);
-        not_ready.or_else(|| rolling::arrears(&self.context.image(), self.context.config.id, self.raft_id))
+        not_ready.or_else(|| rolling::arrears(&self.context.image(), self.context.config.id, self.raft_id()))
     }
 
     /// Waits, within its limit, while this broker's leaving would stop writes that another replica could keep going.

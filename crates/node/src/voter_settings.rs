@@ -59,7 +59,7 @@ pub fn check_for_founders(context: &Context, answers: &[(String, Identity)]) {
     if !config.voters.is_empty() {
         return;
     }
-    let nothing_there = context.directory.cluster_id().is_empty() && answers.iter().all(|(_, other)| !other.formed);
+    let nothing_there = context.log_dirs.cluster_id().is_empty() && answers.iter().all(|(_, other)| !other.formed);
     let finding = nothing_there.then(|| {
         let others = answers.iter().map(|(address, other)| (other.node, address));
         let mut founders: Vec<_> = others.chain(config.controller_address.iter().map(|own| (config.id, own))).collect();

@@ -274,6 +274,16 @@ impl Quorum {
         }
     }
 
+    /// Whether it has stopped because its disk did not take a write.
+    pub fn has_disk_failed(&self) -> bool {
+        self.log.storage.has_failed()
+    }
+
+    /// After a stop. Once this returns, its files can be copied. It waits for the disk.
+    pub fn close_storage(&self) {
+        self.log.storage.close();
+    }
+
     pub async fn stop(&self) {
         // openraft panics in every later call if its shutdown is dropped halfway.
         let raft = self.raft.clone();

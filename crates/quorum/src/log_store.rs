@@ -1,6 +1,6 @@
 //! The Raft log: written through to storage, and read from memory. Snapshots keep it short.
 
-use crate::keys::{ENTRY_PREFIX, IDENTITY_KEY, PURGED_KEY, SNAPSHOT_KEY, VERSION_KEY, VOTE_KEY, entry_key};
+use crate::keys::{ENTRY_PREFIX, PURGED_KEY, SNAPSHOT_KEY, VERSION_KEY, VOTE_KEY, entry_key};
 use crate::storage::{Storage, put};
 use crate::{Types, codec};
 use minikafka_types::format::FormatLevel;
@@ -17,7 +17,7 @@ const RETRY_MS: u64 = 100;
 
 #[derive(Clone)]
 pub struct LogStore {
-    storage: Arc<Storage>,
+    pub storage: Arc<Storage>,
     identity: u64,
     /// The highest format level that was applied here. It keeps older releases out.
     version: Arc<Mutex<FormatLevel>>,
@@ -33,8 +33,7 @@ impl LogStore {
         if version > FormatLevel::NEWEST {
             return Err(io::Error::other(format!("the metadata log has version {version}, from a newer release")));
         }
-        let identity =
-            stored.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))?;
+        let identity = stored.identity()?;
         let entries = stored.scan::<RaftEntry>(ENTRY_PREFIX)?.into_iter().map(codec::get_entry);
         let entries = Arc::new(Mutex::new(entries.map(|entry| (entry.log_id.index, entry)).collect()));
         Ok(Self {

@@ -8,19 +8,25 @@ use minikafka_types::internal::{JournalRecord, JournalWrite};
 use parking_lot::Mutex;
 use prost::Message;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub struct Storage {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     journal: Mutex<Journal>,
+    is_closed: AtomicBool,
+    has_failed: AtomicBool,
 }
 
 /// All that is stored, as it was read from the disk.
 pub struct Stored(Contents);
 
 impl Stored {
+    pub fn identity(&self) -> io::Result<u64> {
+        self.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))
+    }
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
         Ok(self.0.get(key).map(|value| M::decode(&value[..])).transpose()?)
     }
@@ -60,7 +66,39 @@ impl Storage {
         for name in disk.list(&dir)?.into_iter().filter(|name| name != journal::FILE) {
             disk.remove(&dir.join(name))?;
         }
-        Ok(Self { disk, dir, journal: Mutex::new(journal) })
+        Ok(Self { disk, dir, journal: Mutex::new(journal), is_closed: false.into(), has_failed: false.into() })
+    }
+
+    /// The random part of the Raft id.
+    pub fn identity(&self) -> io::Result<u64> {
+        self.read()?.identity()
+    }
+
+    /// Durably makes the same store in `dir`. Only one of the two may be used afterwards.
+    pub fn copy_to(&self, disk: Arc<dyn Disk>, dir: &Path) -> io::Result<()> {
+        disk.create_dir(dir)?;
+        Journal::create(disk, dir, &self.read()?.0)?.sync_name()
+    }
+
+    /// Waits for a write that is under way, and refuses all later ones.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        drop(self.journal.lock());
+    }
+
+    /// Whether a write has failed, and not for a shortage.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(SeqCst)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Journal) -> io::Result<()>) -> io::Result<()> {
+        let mut journal = self.journal.lock();
+        if self.is_closed.load(SeqCst) {
+            return Err(io::Error::other("the metadata log is closed"));
+        }
+        change(&mut journal).inspect_err(|cause| {
+            self.has_failed.fetch_or(!minikafka_log::is_shortage(cause), SeqCst);
+        })
     }
 
     /// Reads and checks the whole journal, so it is for a start and for the rare sending of a snapshot.
@@ -70,10 +108,11 @@ impl Storage {
 
     /// Replaces the journal with one that holds no value that was removed or overwritten.
     pub fn rewrite(&self) -> io::Result<()> {
-        let mut journal = self.journal.lock();
-        // The next write syncs its name, or fails for that.
-        *journal = Journal::create(self.disk.clone(), &self.dir, &journal.contents()?)?;
-        Ok(())
+        self.change(|journal| {
+            // The next write syncs its name, or fails for that.
+            *journal = Journal::create(self.disk.clone(), &self.dir, &journal.contents()?)?;
+            Ok(())
+        })
     }
 
     /// All or nothing, and synced before it returns.
@@ -81,6 +120,6 @@ impl Storage {
         if record.writes.is_empty() {
             return Ok(());
         }
-        self.journal.lock().append(record)
+        self.change(|journal| journal.append(record))
     }
 }

@@ -102,9 +102,9 @@ impl Cursor {
             Next::From(next) if next >= log.first_stored => return self.copy(chunk, next, log, traffic, carrying),
             Next::From(_) | Next::Reset => {
                 let offset = log.first_stored;
-                let mut summary = Some(log.derived.snapshot_before(offset));
-                when_broken!(ResetKeepsProducers => summary = None);
-                Content::Reset(Reset { offset, summary })
+                let mut summary = log.derived.snapshot_before(offset);
+                when_broken!(ResetKeepsProducers => summary.producers.clear());
+                Content::Reset(Reset { offset, summary: Some(summary) })
             }
             Next::Diverging(common) => Content::Diverging(common),
         };

@@ -2,11 +2,27 @@
 
 use crate::HOST;
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::Instant;
+
+/// What a job mostly asks of a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DiskAccess {
+    Read,
+    Write,
+    Sync,
+    /// Making, renaming and removing files.
+    Create,
+}
+
+impl DiskAccess {
+    pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Sync, Self::Create];
+}
 
 /// Owns every task spawned from within it, with their randomness and wall clock.
 pub struct Host {
@@ -18,6 +34,7 @@ struct State {
     random: fastrand::Rng,
     wall_at_birth: i64,
     disk_stalled_until: Instant,
+    accesses_stalled_until: BTreeMap<(PathBuf, DiskAccess), Instant>,
     tasks: Vec<AbortHandle>,
     killed: bool,
     /// While paused: the tasks that wanted to run.
@@ -41,6 +58,7 @@ impl Host {
             random: fastrand::Rng::with_seed(seed),
             wall_at_birth: wall_ms,
             disk_stalled_until: born,
+            accesses_stalled_until: BTreeMap::new(),
             tasks: Vec::new(),
             killed: false,
             parked: None,
@@ -102,9 +120,16 @@ impl Host {
         self.state.lock().disk_stalled_until = Instant::now() + span;
     }
 
-    pub(crate) fn job_timing(&self) -> JobTiming {
+    /// The same for one kind of work on one disk.
+    pub fn stall_access(&self, disk: &Path, access: DiskAccess, span: Duration) {
+        self.state.lock().accesses_stalled_until.insert((disk.into(), access), Instant::now() + span);
+    }
+
+    pub(crate) fn job_timing(&self, job: Option<(&Path, DiskAccess)>) -> JobTiming {
         let mut state = self.state.lock();
-        let stall = state.disk_stalled_until.duration_since(Instant::now());
+        let of_access = job.and_then(|(disk, access)| state.accesses_stalled_until.get(&(disk.into(), access)));
+        let stall =
+            state.disk_stalled_until.max(of_access.copied().unwrap_or(self.born)).duration_since(Instant::now());
         let random = &mut state.random;
         let mut draw = |usual: std::ops::Range<u64>| {
             let is_slow = random.u32(..SLOW_JOB_ODDS) == 0;

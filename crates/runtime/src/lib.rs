@@ -5,8 +5,9 @@
 
 mod host;
 
-pub use host::Host;
+pub use host::{DiskAccess, Host};
 
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
@@ -68,7 +69,20 @@ pub fn spawn_on<F: Future<Output: Send> + Send + 'static>(runtime: &Handle, futu
 
 /// Runs `work`, which may wait for the disk, away from the runtime's threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match HOST.try_with(|host| host.job_timing()) {
+    run_job(None, work).await
+}
+
+/// Like [`blocking`], for work that the simulator can hold up by its disk and its kind.
+pub async fn blocking_on<T: Send + 'static>(
+    disk: &Path,
+    access: DiskAccess,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    run_job(Some((disk, access)), work).await
+}
+
+async fn run_job<T: Send + 'static>(job: Option<(&Path, DiskAccess)>, work: impl FnOnce() -> T + Send + 'static) -> T {
+    match HOST.try_with(|host| host.job_timing(job)) {
         Ok(timing) => {
             tokio::time::sleep(timing.before).await;
             let outcome = work();

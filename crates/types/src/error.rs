@@ -53,6 +53,7 @@ codes! {
     LeaderNotAvailable = 5, UNAVAILABLE, true;
     NotLeader = 6, UNAVAILABLE, true;
     TimedOut = 7, DEADLINE, true;
+    ReplicaNotAvailable = 9, NOT_FOUND, false;
     MessageTooLarge = 10, INVALID, false;
     OffsetMetadataTooLarge = 12, INVALID, false;
     Network = 13, UNAVAILABLE, true;
@@ -95,6 +96,7 @@ codes! {
     SecurityDisabled = 54, PRECONDITION, false;
     OperationNotAttempted = 55, PRECONDITION, false;
     Storage = 56, UNAVAILABLE, true;
+    LogDirNotFound = 57, NOT_FOUND, false;
     AuthenticationFailed = 58, UNAUTHENTICATED, false;
     UnknownProducerId = 59, PRECONDITION, false;
     NonEmptyGroup = 68, PRECONDITION, false;

@@ -73,6 +73,26 @@ pub enum Guard {
     VerifyReads,
     /// What must be synced counts towards a commit only once it is.
     SyncBeforeAck,
+    /// Nothing is acknowledged while only the process has it.
+    WriteBeforeAck,
+    /// Queued appends are written before a truncation, or they would land after it.
+    DrainBeforeChange,
+    /// The shared journal is synced before what it holds counts.
+    SyncJournal,
+    /// The journal is told of truncations and of new directories, or its replay would bring old records back.
+    VoidJournal,
+    /// A file of the journal is written over only once every log has synced what it put there.
+    LeaseJournal,
+    /// Each pass of the journal has checksums of its own, so that what an earlier one left is no record.
+    SaltJournal,
+    /// An empty path is not formatted while the disk that was there is missing, since it may only be unmounted.
+    KeepUnmountedPath,
+    /// The only complete copy of a partition is not replaced by an empty one because its disk is gone.
+    AwaitLostReplicas,
+    /// Of two directories of one partition, the one that was placed later is the replica.
+    PreferLaterPlacement,
+    /// A hang is judged early only if a second controller misses the node too, and its delays were short before.
+    CorroborateHang,
     /// A checkpoint is written after what it vouches for is synced, since recovery trusts it.
     SyncBeforeCheckpoint,
     /// A voter syncs entries and votes before it answers for them.

@@ -56,6 +56,8 @@ macro_rules! with_unary_calls {
             Rebalance rebalance RebalanceRequest RebalanceResponse;
             Drain drain DrainRequest RebalanceResponse;
             Elect elect ElectRequest ElectResponse;
+            AlterDisk alter_disk AlterDiskRequest Done;
+            MoveReplica move_replica MoveReplicaRequest Done;
             AlterUser alter_user AlterUserRequest Done;
             ListUsers list_users ListUsersRequest ListUsersResponse;
             AlterAcls alter_acls AlterAclsRequest Done;

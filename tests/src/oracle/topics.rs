@@ -102,6 +102,11 @@ fn describing(script: &mut Script) {
         script.case(topic, |_, _| {
             message!(DescribeLogDirsRequest { topics: Some(list![{ topic: name(topic), partitions: vec![0, 1, 2] }]) })
         });
+        script.case(topic, |_, _| {
+            message!(AlterReplicaLogDirsRequest {
+                dirs: list![{ path: "/nowhere".into(), topics: list![{ name: name(topic), partitions: vec![0] }] }]
+            })
+        });
     }
     for topic in ["__cluster_metadata", "filled"] {
         script.case(topic, |_, _| {

@@ -81,7 +81,7 @@ pub async fn run(world: Arc<World>) {
         }
         told = newest.last_event();
         for (id, node) in world.ids().into_iter().filter_map(|id| Some((NodeId(id), world.node(id)?))) {
-            let minikafka_node::Inspection { image, broker_epoch: epoch, replicas } = node.inspect();
+            let minikafka_node::Inspection { image, broker_epoch: epoch, replicas, .. } = node.inspect();
             if image.version > 0 {
                 assert_eq!(
                     cluster.get_or_insert_with(|| image.cluster_id.clone()),

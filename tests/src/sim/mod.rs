@@ -16,7 +16,7 @@ pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
 pub use standby_run::standby_run;
 pub use streams_app::StreamsApp;
-pub use world::World;
+pub use world::{DISK_PATHS, World};
 
 use crate::Shape;
 use minikafka_runtime::Host;

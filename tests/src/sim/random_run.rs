@@ -1,6 +1,6 @@
 //! One seed's worth of random faults under load.
 
-use super::{CLIENT, StreamsApp, Trace, World, simulate};
+use super::{CLIENT, DISK_PATHS, StreamsApp, Trace, World, simulate};
 use crate::Shape;
 use crate::bank::Bank;
 use crate::history::History;
@@ -8,8 +8,8 @@ use crate::jobs::Jobs;
 use crate::workload::{Workload, movable};
 use crate::{Durability, NodeNumber};
 use minikafka_client::{Client, api::*};
-use minikafka_log::Disk;
-use minikafka_runtime::{detach, now_ms, sleep_ms};
+use minikafka_log::{Disk, Failing};
+use minikafka_runtime::{DiskAccess, detach, now_ms, sleep_ms};
 use minikafka_types::{Millis, NodeId};
 use parking_lot::Mutex;
 use std::hash::{Hash, Hasher};
@@ -39,6 +39,8 @@ pub(super) struct Faults {
     wounded: bool,
     /// A flipped bit may lie undiscovered, so it counts as a loss for the rest of the run.
     flipped: bool,
+    /// Of each node.
+    disk_count: usize,
 }
 
 pub(super) fn draw_durability(world: &World) -> Durability {
@@ -49,7 +51,11 @@ async fn run(world: Arc<World>) {
     world.edit_settings(|config| config.rack = Some(format!("rack-{}", config.id)));
     let durability = draw_durability(&world);
     let grows = world.draw(|random| random.u8(..3) == 0);
-    world.note(format!("durability: {durability:?}, growing: {grows}"));
+    let disk_count = world.draw(|random| random.usize(1..=DISK_PATHS.len()));
+    if disk_count > 1 {
+        world.use_both_disks();
+    }
+    world.note(format!("durability: {durability:?}, growing: {grows}, disks: {disk_count}"));
     let clients = [world.client(Duration::from_secs(30)).await, world.client(Duration::from_secs(3)).await];
     world.settle().await;
     let load = Workload::start(&clients, durability, 60).await;
@@ -64,7 +70,8 @@ async fn run(world: Arc<World>) {
     if world.draw(|random| random.u8(..8) == 0) {
         bear_a_poor_network(&world).await;
     }
-    let mut faults = Faults { history: Some(load.history.clone()), ..Faults::new(&world, &clients[1], durability) };
+    let mut faults =
+        Faults { history: Some(load.history.clone()), disk_count, ..Faults::new(&world, &clients[1], durability) };
     for _ in 0..FAULTS {
         sleep_ms(world.draw(|random| [random.u64(..30), random.u64(..500), random.u64(..3000)][random.usize(..3)]))
             .await;
@@ -72,7 +79,7 @@ async fn run(world: Arc<World>) {
     }
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
-    world.settle().await;
+    world.settle_with_all_disks().await;
     let (history, books, jobs, tasks) = tokio::join!(
         load.finish(&clients[0]),
         bank.finish(&clients[0]),
@@ -125,6 +132,7 @@ impl Faults {
             stalled_until: 0,
             wounded: false,
             flipped: false,
+            disk_count: 1,
         }
     }
 
@@ -139,7 +147,7 @@ impl Faults {
             // Only a healthy cluster says how long its last seconds are.
             world.heal();
             sleep_ms(self.stalled_until.saturating_sub(now_ms())).await;
-            world.settle().await;
+            world.settle_with_all_disks().await;
             sleep_ms(Durability::LAST_SECONDS_MS).await;
             self.wounded = true;
         }
@@ -163,9 +171,11 @@ impl Faults {
         let world = self.world.clone();
         let ids = self.world.ids();
         let (kind, id, other) =
-            world.draw(|random| (random.u8(..22), ids[random.usize(..ids.len())], ids[random.usize(..ids.len())]));
+            world.draw(|random| (random.u8(..26), ids[random.usize(..ids.len())], ids[random.usize(..ids.len())]));
         let rest = ids.iter().copied().filter(|node| *node != id).collect::<Vec<_>>();
         let host = world.host(id);
+        let place = world.draw(|random| random.usize(..self.disk_count));
+        let (disk, path) = (&world.disks(id)[place], DISK_PATHS[place]);
         let note = |what: &str| world.note(format!("* node {id} {what}"));
         match kind {
             0 | 1 => world.kill(id),
@@ -181,18 +191,20 @@ impl Faults {
             4 | 5 if self.durability == Durability::Default || self.may_lose_data() => world.cut_power(id),
             6 => self.cut_power_everywhere(id).await,
             7 if self.may_lose_data() => world.wipe(id),
-            8 if self.may_lose_data() => {
-                note("cannot sync");
-                world.disk(id).set_failing_syncs(true);
+            8 | 22 if self.may_lose_data() => {
+                let kinds = [Failing::Syncs, Failing::Syncs, Failing::Writes, Failing::Creations, Failing::Reads];
+                let failing = world.draw(|random| random.choice(kinds)).unwrap();
+                note(&format!("has a disk at {path} that fails at {failing:?}"));
+                disk.set_failing(&[failing]);
             }
             9 if id < 10 && self.may_lose_data() => self.flipped = flip_bit(&world, id),
             10 if world.draw(|random| random.u8(..3) == 0) => {
                 note("runs out of files");
-                world.disk(id).set_out_of_files(true);
+                world.disks(id).iter().for_each(|disk| disk.set_out_of_files(true));
             }
             10 => {
-                note("has a full disk");
-                world.disk(id).set_full(true);
+                note(&format!("has a full disk at {path}"));
+                disk.set_full(true);
             }
             11 => world.split(&[id], &rest),
             12 => world.block(&[id], &[other, CLIENT][..world.draw(|random| random.usize(1..3))]),
@@ -217,9 +229,19 @@ impl Faults {
                     .inspect(|host| host.stall_disk(Duration::from_millis(stall)));
             }
             18 => self.administer(id),
+            23 => {
+                let (access, stall) =
+                    world.draw(|random| (random.choice(DiskAccess::ALL).unwrap(), random.u64(..8000)));
+                // A disk that hangs for long is given up.
+                let stall = if self.disk_count > 1 && !self.may_lose_data() { stall.min(3000) } else { stall };
+                self.stalled_until = self.stalled_until.max(now_ms() + stall);
+                note(&format!("sees every {access:?} at {path} stall for {stall} ms"));
+                host.inspect(|host| host.stall_access(path.as_ref(), access, Duration::from_millis(stall)));
+            }
+            24 | 25 if self.disk_count > 1 => self.move_between_disks(id, path),
             19 => {
                 world.heal();
-                world.settle().await;
+                world.settle_with_all_disks().await;
                 self.wounded = false;
             }
             _ => world.heal(),
@@ -230,6 +252,29 @@ impl Faults {
                 world.start(*id);
             }
         }
+    }
+
+    /// Moves a replica to the disk at `path`, or drains that for a while.
+    fn move_between_disks(&self, broker: NodeNumber, path: &'static str) {
+        let world = self.world.clone();
+        let admin = self.admin.clone();
+        let (topic, partition) = world.draw(|random| random.choice(movable())).unwrap();
+        let drain_ms = world.draw(|random| random.bool().then(|| random.u64(..3000)));
+        detach(async move {
+            let alter =
+                |action: DiskAction| admin.call(AlterDiskRequest { broker, path: path.into(), action: action.into() });
+            let outcome = match drain_ms {
+                None => {
+                    admin.call(MoveReplicaRequest { broker, topic: topic.into(), partition, path: path.into() }).await
+                }
+                Some(span_ms) => {
+                    world.note(format!("* node {broker} drains {path}: {:?}", alter(DiskAction::Drain).await));
+                    sleep_ms(span_ms).await;
+                    alter(DiskAction::Resume).await
+                }
+            };
+            world.note(format!("a change to the disks of node {broker} ends with {outcome:?}"));
+        });
     }
 
     /// Moves a partition or changes the voters, whatever else is going on.
@@ -259,8 +304,9 @@ impl Faults {
 }
 
 fn flip_bit(world: &World, id: NodeNumber) -> bool {
-    let disk = world.disk(id);
-    let dir = Path::new("/kept-0");
+    let mut places = world.disks(id).into_iter().zip(DISK_PATHS.map(|root| Path::new(root).join("kept-0")));
+    let Some((disk, dir)) = places.find(|(disk, dir)| disk.list(dir).is_ok()) else { return false };
+    let dir = &dir;
     let segments: Vec<String> =
         disk.list(dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log")).collect();
     let Some(name) = world.draw(|random| random.choice(segments)) else { return false };

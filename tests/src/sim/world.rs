@@ -20,9 +20,12 @@ use tokio::{sync::Notify, time::Instant};
 
 pub const EPOCH_MS: i64 = 1_800_000_000_000;
 
+pub const DISK_PATHS: [&str; 2] = ["/", "/second"];
+
 #[derive(Default)]
 struct Machine {
-    disk: MemoryDisk,
+    /// As in [`DISK_PATHS`]. The second is used only by nodes whose settings name it.
+    disks: [MemoryDisk; 2],
     /// While a process runs: its tasks, and its SIGTERM.
     process: Option<(Arc<Host>, Arc<Notify>)>,
     /// The latest process has been sent SIGTERM, whether or not it has acted on it yet.
@@ -78,6 +81,14 @@ impl World {
         self.trace.lock().push(format!("{:>9.3} {side}{line}", self.born.elapsed().as_secs_f64()));
     }
 
+    /// Waits for a line of the trace that mentions `what`.
+    pub async fn await_note(&self, what: &str) {
+        let find = async || {
+            self.trace.lock().iter().any(|line| line.contains(what)).then_some(()).ok_or(format!("no {what:?}"))
+        };
+        crate::until(30_000, find).await;
+    }
+
     pub fn draw<T>(&self, draw: impl FnOnce(&mut fastrand::Rng) -> T) -> T {
         draw(&mut self.random.lock())
     }
@@ -94,7 +105,8 @@ impl World {
             voters: if founder { voters } else { Vec::new() },
             addresses: [("PLAINTEXT".into(), address(id, 9092))].into(),
             peer_listener: "PLAINTEXT".into(),
-            directory: "/".into(),
+            log_dirs: vec![DISK_PATHS[0].into()],
+            journal_bytes: 16 << 10,
             disk_timeout_ms: 4000,
             max_open_files: 8,
             replica_fetchers: 1 + id as u64 % 2,
@@ -142,10 +154,11 @@ impl World {
         let terminate = Arc::new(Notify::new());
         machine.process = Some((host.clone(), terminate.clone()));
         machine.is_terminated = false;
+        let disks = machine.disks.clone();
         let seams = Seams {
             network: Arc::new(Socket(self.net.clone(), id)),
             sources: Arc::new(Neighbour(self.source.clone())),
-            disk: Arc::new(machine.disk.clone()),
+            disk_at: Box::new(move |path| Arc::new(disks[usize::from(path == DISK_PATHS[1])].clone())),
 
             control: tokio::runtime::Handle::current(),
         };
@@ -186,7 +199,9 @@ impl World {
 
     pub fn cut_power(&self, id: NodeNumber) {
         self.end_process(id, "loses power");
-        self.draw(|random| self.disk(id).power_cut(random));
+        for disk in self.disks(id) {
+            self.draw(|random| disk.power_cut(random));
+        }
     }
 
     pub fn wipe(&self, id: NodeNumber) {
@@ -196,12 +211,26 @@ impl World {
 
     /// For a node that does not run.
     pub fn mount(&self, id: NodeNumber, disk: MemoryDisk) {
-        self.note(format!("* node {id} gets another disk"));
-        self.machines.lock().insert(id, Machine { disk, ..Machine::default() });
+        self.mount_at(id, 0, disk);
+    }
+
+    /// Returns the disk that was at that place in [`DISK_PATHS`].
+    pub fn mount_at(&self, id: NodeNumber, place: usize, disk: MemoryDisk) -> MemoryDisk {
+        self.note(format!("* node {id} gets another disk at {}", DISK_PATHS[place]));
+        std::mem::replace(&mut self.machines.lock().entry(id).or_default().disks[place], disk)
+    }
+
+    /// Every node uses both of its disks, from its next start on.
+    pub fn use_both_disks(&self) {
+        self.edit_settings(|config| config.log_dirs = DISK_PATHS.map(Into::into).into());
     }
 
     pub fn disk(&self, id: NodeNumber) -> MemoryDisk {
-        self.machines.lock()[&id].disk.clone()
+        self.disks(id)[0].clone()
+    }
+
+    pub fn disks(&self, id: NodeNumber) -> [MemoryDisk; 2] {
+        self.machines.lock()[&id].disks.clone()
     }
 
     pub fn host(&self, id: NodeNumber) -> Option<Arc<Host>> {
@@ -265,9 +294,11 @@ impl World {
             *links = Links { resets: std::mem::take(&mut links.resets), max_delay_ms: 1, ..Links::default() }
         });
         for id in self.ids() {
-            self.disk(id).set_full(false);
-            self.disk(id).set_out_of_files(false);
-            self.disk(id).set_failing_syncs(false);
+            for disk in self.disks(id) {
+                disk.set_full(false);
+                disk.set_out_of_files(false);
+                disk.set_failing(&[]);
+            }
             self.host(id).inspect(|host| host.resume());
             self.start(id);
         }
@@ -286,6 +317,22 @@ impl World {
         crate::until(120_000, async || {
             for id in self.ids() {
                 self.start(id);
+            }
+            self.unrest().map_or(Ok(()), Err)
+        })
+        .await;
+    }
+
+    /// Like [`Self::settle`], and restarts each node that has given up a disk, so that it takes that back.
+    pub async fn settle_with_all_disks(self: &Arc<Self>) {
+        crate::until(240_000, async || {
+            for id in self.ids() {
+                self.start(id);
+                if self.node(id).is_some_and(|node| node.inspect().lacks_a_disk)
+                    && !self.machines.lock()[&id].is_terminated
+                {
+                    self.terminate(id);
+                }
             }
             self.unrest().map_or(Ok(()), Err)
         })
@@ -317,7 +364,7 @@ impl World {
             let stale_voter = image
                 .voters
                 .iter()
-                .any(|voter| voter.node() == NodeId(id) && Some(voter.raft_id) != node.readiness.raft_id);
+                .any(|voter| voter.node() == NodeId(id) && Some(voter.raft_id) != node.readiness.raft_id());
             let damaged =
                 node.inspect().replicas.iter().any(|replica| replica.facts().is_none_or(|facts| facts.damaged));
             let why = node

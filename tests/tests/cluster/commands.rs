@@ -68,7 +68,10 @@ async fn topics_are_spread_changed_and_deleted_also_on_a_broker_that_was_down() 
     cluster.text("topic add-partitions t --total 6");
     cluster.text("topic alter t -c retention.ms= -c segment.bytes=4096");
     cluster.text("topic create placed --replica-assignment 3:1,2:3");
-    assert_eq!(cluster.json("topic list")[1], json!({"name": "t", "partitions": 6, "replication_factor": 3}));
+    assert_eq!(
+        cluster.json("topic list")[1],
+        json!({"name": "t", "partitions": 6, "replication_factor": 3, "bytes": 0})
+    );
     assert_eq!(cluster.json("topic describe t")["configs"], json!({"segment.bytes": "4096"}));
     assert_eq!(cluster.json("topic describe placed")["partitions"][0]["replicas"], json!([3, 1]));
     let described = cluster.json("topic describe t");
@@ -132,7 +135,7 @@ fn a_node_without_settings_and_dev_are_working_clusters() {
         );
         assert_eq!(
             alone(&script),
-            format!("hello\n[{{\"name\":\"t\",\"partitions\":1,\"replication_factor\":{replicas}}}]\n")
+            format!("hello\n[{{\"name\":\"t\",\"partitions\":1,\"replication_factor\":{replicas},\"bytes\":73}}]\n")
         );
     }
 }

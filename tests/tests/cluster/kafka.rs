@@ -114,7 +114,7 @@ async fn every_advertised_version_is_answered() {
             DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest DeleteShareGroupOffsetsRequest
             StreamsGroupHeartbeatRequest StreamsGroupDescribeRequest DescribeClientQuotasRequest AlterClientQuotasRequest
             UpdateFeaturesRequest ListConfigResourcesRequest UnregisterBrokerRequest UnregisterControllerRequest
-            AddRaftVoterRequest RemoveRaftVoterRequest
+            AddRaftVoterRequest RemoveRaftVoterRequest AlterReplicaLogDirsRequest
             DescribeLogDirsRequest DescribeQuorumRequest ElectLeadersRequest AlterPartitionReassignmentsRequest
             ListPartitionReassignmentsRequest SaslHandshakeRequest SaslAuthenticateRequest CreateAclsRequest DescribeAclsRequest
             DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest AddPartitionsToTxnRequest

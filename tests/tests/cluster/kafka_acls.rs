@@ -92,6 +92,7 @@ async fn every_api_refuses_a_user_without_acls_or_shows_nothing() {
         AlterConfigsRequest 2 |it| one(&mut it.resources, |of| (of.resource_type, of.resource_name) = (2, t().0));
         IncrementalAlterConfigsRequest 1 |it| one(&mut it.resources, |of| (of.resource_type, of.resource_name) = (2, t().0));
         DescribeLogDirsRequest 4 |it| it.topics = None;
+        AlterReplicaLogDirsRequest 2 |it| one(&mut it.dirs, |dir| one(&mut dir.topics, |topic| (topic.name, topic.partitions) = (t(), vec![0])));
         DescribeQuorumRequest 2 |it| one(&mut it.topics, |log| one(&mut log.partitions, |_| log.topic_name = TopicName("__cluster_metadata".into())));
         ElectLeadersRequest 2 |it| it.topic_partitions = None;
         AlterPartitionReassignmentsRequest 0 |it| one(&mut it.topics, |topic| one(&mut topic.partitions, |_| topic.name = t()));

@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod console;
+mod disks;
 mod failover;
 mod groups;
 mod hidden_names;

@@ -198,6 +198,7 @@ async fn g7_no_kafka_request_that_is_served_takes_much_memory() {
         AlterConfigsRequest 2 10 |it| many(&mut it.resources, 1, |of| many(&mut of.configs, n, |_| of.resource_name = t().0));
         IncrementalAlterConfigsRequest 1 10 |it| many(&mut it.resources, 1, |of| many(&mut of.configs, n, |_| of.resource_name = t().0));
         DescribeLogDirsRequest 4 100_000 |it| many(it.topics.insert(Vec::new()), 1, |topic| (topic.topic, topic.partitions) = (t(), vec![0; n]));
+        AlterReplicaLogDirsRequest 2 10 |it| many(&mut it.dirs, 1, |dir| many(&mut dir.topics, 1, |topic| (topic.name, topic.partitions) = (t(), vec![0; n])));
         DescribeQuorumRequest 2 100_000 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.topic_name = t()));
         ElectLeadersRequest 2 10 |it| many(it.topic_partitions.insert(Vec::new()), 1, |topic| (topic.topic, topic.partitions) = (t(), vec![0; n]));
         AlterPartitionReassignmentsRequest 0 10 |it| many(&mut it.topics, 1, |topic| many(&mut topic.partitions, n, |_| topic.name = t()));

@@ -209,3 +209,38 @@ fn a_voter_that_is_stopped_during_a_disk_stall_refuses_late_calls_without_a_pani
         world.settle().await;
     });
 }
+
+#[test]
+fn a_hang_or_a_silent_split_costs_about_a_second() {
+    for (shape, victim) in [(Shape::Split, 1), (Shape::Combined, 1), (Shape::Combined, 2)] {
+        for is_split in [false, true] {
+            scenario(shape, &[], async |world, _| {
+                sleep_ms(3000).await;
+                let began = minikafka_runtime::now_ms();
+                if is_split {
+                    world.split(&[victim], &world.ids());
+                } else {
+                    world.host(victim).unwrap().pause();
+                }
+                partition_where(world, |partition| !partition.isr.contains(&NodeId(victim))).await;
+                let waited = minikafka_runtime::now_ms() - began;
+                assert!(waited < 1150, "node {victim} was fenced after {waited} ms");
+            });
+        }
+    }
+}
+
+#[test]
+fn c11_a_silence_that_only_one_controller_hears_gets_the_whole_timeout() {
+    proven_by(Guard::CorroborateHang, "broker 1 was fenced", || {
+        scenario(Shape::Split, &[], async |world, _| {
+            sleep_ms(3000).await;
+            let before = world.image().last_event();
+            world.block(&[1], &[world.image().controller.id.0]);
+            sleep_ms(1500).await;
+            world.heal();
+            sleep_ms(3000).await;
+            assert_eq!(world.image().events.iter().find(|event| event.sequence > before), None);
+        });
+    });
+}

@@ -16,7 +16,7 @@ fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
             sleep_ms(1000).await;
             world.disk(3).set_full(true);
             write(client, "missed").await;
-            assert_eq!(partition_where(world, |_| true).await.isr, [1, 2].map(NodeId));
+            partition_where(world, |partition| partition.isr == [1, 2].map(NodeId)).await;
             world.problem(1, "the disk of node 3 is nearly full").await;
             if by_trim {
                 client.call(TrimRequest { topic: "t".into(), partition: 0, before: 10 }).await.unwrap();
@@ -94,6 +94,8 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
             client.set_group_offsets("g", at(7)).await.unwrap();
             sleep_ms(1000).await;
             fault(world, client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().coordinator);
+            // The journal takes small writes until the node sees that the disk is full.
+            sleep_ms(500).await;
             let hasty = world.client(Duration::from_secs(3)).await;
             assert!(hasty.set_group_offsets("g", at(8)).await.is_err());
             let fetched = client.call(FetchOffsetsRequest { group: "g".into() }).await.unwrap().offsets;
@@ -107,14 +109,18 @@ fn d7_offsets_are_read_with_full_disks_and_below_the_minimum() {
 #[test]
 fn d7_a_node_that_runs_out_of_files_stays_up_and_heals() {
     scenario(Shape::Combined, &[("segment.bytes", "1024"), ("flush.messages", "1")], async |world, client| {
-        write(client, &"x".repeat(2000)).await;
+        for _ in 0..2 {
+            write(client, &"x".repeat(2000)).await;
+        }
         let epoch = world.image().brokers[&NodeId(1)].epoch;
         world.disk(1).set_out_of_files(true);
+        write(client, "journaled").await;
+        sleep_ms(1000).await;
         let refusal = write_at(world, 1, write_of("refused")).await.unwrap_err();
         assert!(refusal.message.contains("too many open files") && !refusal.outcome_unknown, "{refusal}");
         sleep_ms(15_000).await;
         world.heal();
         write(client, "b").await;
-        assert_eq!((values(client).await.len(), world.image().brokers[&NodeId(1)].epoch), (2, epoch));
+        assert_eq!((values(client).await.len(), world.image().brokers[&NodeId(1)].epoch), (4, epoch));
     });
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod controller;
+mod disks;
 mod full_disks;
 mod lost_metadata;
 mod mirrors;
@@ -99,7 +100,9 @@ async fn cut_power_everywhere(world: &Arc<World>) {
 async fn await_no_partitions(world: &World, id: NodeNumber) {
     until(5000, async || {
         let names = minikafka_log::Disk::list(&world.disk(id), std::path::Path::new("/")).unwrap();
-        let only_its_own = names.iter().all(|name| ["meta.properties", "reserve"].contains(&name.as_str()));
+        let only_its_own = names
+            .iter()
+            .all(|name| ["meta.properties", "reserve", "shared-journal"].iter().any(|own| name.starts_with(own)));
         only_its_own.then_some(()).ok_or(format!("{names:?}"))
     })
     .await;

@@ -376,7 +376,7 @@ fn a_promoted_copy_survives_a_power_cut_although_its_topic_has_opted_out() {
                 copy.settle().await;
                 create_mirror(&here, "").await;
                 promote(&here).await;
-                let is_synced = |id| copy.node(id).unwrap().inspect().replicas[0].facts().unwrap().synced_end.0 == 1;
+                let is_synced = |id| copy.node(id).unwrap().inspect().replicas[0].facts().unwrap().durable_end.0 == 1;
                 assert!(copy.ids().into_iter().all(is_synced), "the copy lost records, or was lucky");
                 cut_power_everywhere(&copy).await;
                 assert_eq!(values(&here).await, ["a"], "the copy lost records");

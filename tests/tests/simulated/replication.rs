@@ -233,6 +233,7 @@ fn d3_full_disks_refuse_writes_while_reads_go_on_and_then_recover() {
         for id in 1..=3 {
             world.disk(id).set_full(true);
         }
+        world.problem(1, "the disk of node 1 is nearly full").await;
         let error = write_at(world, 1, write_of("refused")).await.unwrap_err();
         assert!(error.message.contains("full") && !error.outcome_unknown, "{error}");
         assert_eq!(values(client).await, ["a"]);
@@ -245,7 +246,7 @@ fn d3_full_disks_refuse_writes_while_reads_go_on_and_then_recover() {
 #[test]
 fn d3_a_failed_sync_is_never_acknowledged_and_ends_the_node() {
     scenario(Shape::Split, &[], async |world, client| {
-        world.disk(1).set_failing_syncs(true);
+        world.disk(1).set_failing(&[minikafka_log::Failing::Syncs]);
         assert!(write_at(world, 1, write_of("a")).await.unwrap_err().outcome_unknown);
         write(client, "b").await;
         until(5000, async || world.node(1).map_or(Ok(()), |_| Err("it still runs".into()))).await;

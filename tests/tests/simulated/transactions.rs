@@ -280,18 +280,20 @@ fn a_power_cut_does_not_let_the_next_commit_take_aborted_records() {
     proven_by(Guard::SyncTransactions, "aborted records were committed", || {
         minikafka_tests::sim::simulate_accepting_loss(1, Shape::Split, async |world| {
             let client = &with_topic(&world, &[OPTED_OUT]).await;
-            for _ in 0..4 {
+            for _ in 0..10 {
                 let mut first = producer(client, "a").await;
                 put(&mut first, "t", "aborted").await;
                 // Long enough for the record to be synced in any case.
                 sleep_ms(11_000).await;
                 first.abort().await.unwrap();
+                // Until the transaction is complete, a new coordinator would send its markers again.
+                sleep_ms(200).await;
                 cut_power_everywhere(&world).await;
                 let mut next = producer(client, "a").await;
                 put(&mut next, "t", "committed").await;
                 next.commit().await.unwrap();
             }
-            assert_eq!(values(client).await, ["committed"; 4], "aborted records were committed");
+            assert_eq!(values(client).await, ["committed"; 10], "aborted records were committed");
         });
     });
 }
@@ -360,7 +362,8 @@ fn t6_the_markers_of_a_compacted_topic_go_once_every_replica_has_compacted() {
         }
         for id in 1..=3 {
             let replicas = world.node(id).unwrap().inspect().replicas;
-            let bytes = replicas.iter().find(|replica| replica.topic == "t").unwrap().describe(false).unwrap().bytes;
+            let bytes =
+                replicas.iter().find(|replica| replica.topic == "t").unwrap().describe(false, &[]).unwrap().bytes;
             assert!(bytes < 100 * 78, "broker {id} has {bytes} bytes, so most markers are still there");
         }
         assert_eq!(values(client).await.last().unwrap(), "199");

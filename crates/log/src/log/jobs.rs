@@ -5,9 +5,9 @@ use crate::aborts::AbortLookup;
 use crate::compaction::{Compaction, Rewritten};
 use crate::durability::{Changing, Generation};
 use crate::file_change::{FileChange, Rename, Work};
+use crate::index;
 use crate::read::{Location, Read, Search, Stretch};
 use crate::segment::{Segment, View};
-use crate::{Result, index};
 use minikafka_types::Offset;
 use minikafka_types::when_broken;
 use std::collections::VecDeque;
@@ -111,6 +111,7 @@ impl Log {
         Some(Compaction {
             store: self.segments.store.clone(),
             dir: self.segments.dir.clone(),
+            log_queue: self.segments.queue.clone(),
             views,
             segment_bytes: self.limits.segment_bytes,
             dirty: self.compacted_to..end,
@@ -125,19 +126,19 @@ impl Log {
 
     /// Puts a compacted file in place, unless its segments have expired or an earlier change has not ended.
     /// The pass's basis must still hold.
-    pub fn swap_in(&mut self, rewritten: Rewritten) -> Result<Option<FileChange>> {
-        let Rewritten { segment: compacted, compacted_to } = rewritten;
+    pub fn swap_in(&mut self, rewritten: Rewritten) -> Option<FileChange> {
+        let Rewritten { segment: compacted, open_files, compacted_to } = rewritten;
         let info = compacted.info;
         let numbers = self.segments.number_at(info.base_offset)..self.segments.number_at(info.end_offset);
         let has_expired = self.segments.list[numbers.start].info.base_offset != info.base_offset || numbers.is_empty();
         if has_expired || self.is_changing() {
-            compacted.remove(&self.segments.store)?;
-            return Ok(None);
+            compacted.queue_removal(&self.segments.queue);
+            return None;
         }
         let placed = self.segments.describe(info);
         let mut renames = Vec::new();
-        for (from, to) in [(&compacted.data, &placed.data), (&compacted.index, &placed.index)] {
-            let file = from.open(false)?;
+        let handles = [(&compacted.data, &placed.data), (&compacted.index, &placed.index)];
+        for ((from, to), file) in handles.into_iter().zip(open_files) {
             to.adopt(&file);
             renames.push(Rename { from: from.path.clone(), to: to.path.clone(), _open: file });
         }
@@ -145,11 +146,11 @@ impl Log {
         let dropped = self.segments.list.splice(numbers, [placed]).skip(1).collect();
         self.compacted_to = compacted_to.unwrap_or(self.compacted_to);
         self.aborts.forget_before(self.compacted_to);
-        let mut change = self.begin_change(Changing::ClosedSegments, Work::Swap { renames }, dropped)?;
+        let mut change = self.begin_change(Changing::ClosedSegments, Work::Swap { renames }, dropped);
         if let Some(checkpoint) = &mut change.flush.checkpoint {
             // Once this is down, recovery completes the swap.
             checkpoint.swap = Some(info.base_offset);
         }
-        Ok(Some(change))
+        Some(change)
     }
 }

@@ -4,9 +4,12 @@
 
 mod flush;
 mod jobs;
+mod journaling;
+mod moving;
 mod recovery;
 mod truncate;
 
+pub use flush::Need;
 pub use jobs::{Basis, Cleaning};
 pub use truncate::{TruncationPoint, TruncationSearch};
 
@@ -16,8 +19,10 @@ use crate::durability::{Changing, Durability, Extent};
 use crate::epoch_hints::EpochHints;
 use crate::producer_share::ProducerShare;
 use crate::segments::Segments;
+use crate::write_queue::PieceKind;
 use crate::{Fault, Result};
 use bytes::Bytes;
+use journaling::Journaling;
 use minikafka_record::batch::{self, Header};
 use minikafka_replica::{DerivedState, LogCondition, LogView, Marks};
 use minikafka_types::when_broken;
@@ -47,6 +52,7 @@ pub struct Log {
     pub limits: Limits,
     pub(crate) segments: Segments,
     durability: Durability,
+    journaling: Journaling,
     derived: DerivedState,
     aborts: AbortIndex,
     producer_share: ProducerShare,
@@ -136,24 +142,6 @@ impl Log {
         Extent { start: self.start, high_watermark: self.high_watermark, end: self.end() }
     }
 
-    pub fn synced_end(&self) -> Offset {
-        self.durability.synced_end
-    }
-
-    /// Keeps all that the log holds now from counting until it is synced, whatever `flush.messages` says.
-    pub fn require_sync(&mut self) {
-        self.durability.sync_required_to = self.end();
-    }
-
-    /// The end of what is as durable as `flush.messages` and [`Self::require_sync`] ask.
-    pub fn safe_end(&self) -> Offset {
-        when_broken!(SyncBeforeAck => return self.end());
-        let synced_end = self.durability.synced_end;
-        let overdue = (self.end() - synced_end) as u64 >= self.limits.flush_messages;
-        let is_required = synced_end < self.durability.sync_required_to;
-        if overdue || is_required { synced_end } else { self.end() }
-    }
-
     pub fn bytes(&self) -> u64 {
         self.segments.bytes()
     }
@@ -186,16 +174,15 @@ impl Log {
 
     /// Remembers, across restarts too, that records are missing from this copy.
     pub fn mark_damaged(&mut self, cause: String) {
-        let note = self.segments.store.disk.open(&self.segments.dir.join(DAMAGE_NOTE), true);
         // Without the note the damage is only found again later.
-        let _ = note.and_then(|note| note.write_at(0, cause.as_bytes()));
+        self.segments.queue_file(DAMAGE_NOTE, cause.clone().into(), PieceKind::Hint);
         self.damage = Some(cause);
     }
 
     /// For after a trim. Damage that is still in the log is found again by the next read of it.
     pub fn forget_damage(&mut self) {
         if self.damage.take().is_some() {
-            let _ = self.segments.store.disk.remove(&self.segments.dir.join(DAMAGE_NOTE));
+            self.segments.queue_file(DAMAGE_NOTE, Bytes::new(), PieceKind::Removal);
         }
     }
 
@@ -222,38 +209,45 @@ impl Log {
         segment.observe(header);
     }
 
-    /// Appends checked batches that begin at the end of the log. After an error, a prefix of them is in it.
+    /// Appends checked batches that begin at the end of the log: all of them, or after an error none.
     pub fn append(&mut self, batches: Bytes, caching: Caching, wall_ms: i64) -> Result<()> {
         if self.is_truncating() {
             return Err(Fault::Truncating);
         }
-        self.epoch_hints.announce(&batches, &self.derived.epochs, &self.segments)?;
+        self.segments.store.check_backlog()?;
+        self.segments.queue.check_flows()?;
+        if self.limits.flush_messages == 1 {
+            self.journaling.on_append(self.end(), &batches);
+        } else {
+            self.journaling.drop_fresh();
+        }
+        self.take(batches, caching, wall_ms);
+        Ok(())
+    }
+
+    fn take(&mut self, batches: Bytes, caching: Caching, wall_ms: i64) {
+        self.epoch_hints.announce(&batches, &self.derived.epochs, &self.segments);
         let first = self.end();
-        let mut rest = &batches[..];
+        let mut rest = batches.clone();
         while !rest.is_empty() {
-            let used = self.segments.active().info.bytes;
-            let fitting = self.fitting_bytes(rest);
-            if used > 0 && (fitting == 0 || self.is_aged(wall_ms)) {
-                self.segments.roll(wall_ms)?;
+            let fitting = self.fitting_bytes(&rest);
+            if self.segments.active().info.bytes > 0 && (fitting == 0 || self.is_aged(wall_ms)) {
+                self.segments.roll(wall_ms);
                 continue;
             }
             assert!(fitting > 0, "only whole batches are appended");
-            let run = &rest[..fitting];
-            let file = self.segments.active().data.open(true)?;
-            if let Err(cause) = file.write_at(used, run) {
-                file.resize(used).map_err(Fault::Io)?;
-                return Err(cause.into());
-            }
-            for header in batch::headers(run) {
+            let run = rest.split_to(fitting);
+            self.segments.active().queue_batches(run.clone());
+            let mut position = 0;
+            for header in batch::headers(&run) {
                 assert_eq!(header.base_offset, self.end(), "a log has no gaps");
-                self.observe(&header, rest, wall_ms);
-                rest = &rest[header.bytes..];
+                self.observe(&header, &run[position..], wall_ms);
+                position += header.bytes;
             }
         }
         if caching == Caching::Keep {
             self.cache.keep(first..self.segments.end(), batches);
         }
-        Ok(())
     }
 
     /// How much of `batches` the active segment takes. An empty one takes a batch of any size.
@@ -294,9 +288,9 @@ impl Log {
             return false;
         }
         self.start = offset;
-        // If there is no room or no time for a new segment, the old one goes at a later attempt.
+        // During a truncation, the old segment goes at a later attempt.
         if offset == self.end() && self.segments.active().info.bytes > 0 && !self.is_truncating() {
-            let _ = self.segments.roll(0);
+            self.segments.roll(0);
         }
         self.segments.expire_before(offset);
         self.derived.epochs.forget_before(self.segments.first_offset());
@@ -326,14 +320,13 @@ impl Log {
     }
 
     /// Lets go of what a quiet log would keep for ever: cached records, old producers and an old open segment.
-    pub fn age(&mut self, wall_ms: i64) -> Result<()> {
+    pub fn age(&mut self, wall_ms: i64) {
         self.cache.drop_before(self.high_watermark);
         self.derived.producers.forget(|history| wall_ms.saturating_sub(history.last_seen) > PRODUCER_EXPIRY_MS);
         self.producer_share.enforce(&mut self.derived.producers);
         if self.is_aged(wall_ms) && !self.is_truncating() {
-            self.segments.roll(wall_ms)?;
+            self.segments.roll(wall_ms);
         }
-        Ok(())
     }
 
     /// Makes batches from a leader fit onto this log: checked, without a gap, and with no offset twice.

@@ -35,6 +35,8 @@ enum Ending {
 
 impl Log {
     /// Makes the directory `name` for a new replica. It is synced with the first flush.
+    ///
+    /// The journal must have forgotten any earlier log of that name.
     pub fn create(store: &Arc<Store>, name: &str, topic: TopicId, limits: Limits) -> Result<Self> {
         let log = Self::blank(store, name, limits, Offset::ZERO);
         store.disk.create_dir(&log.segments.dir)?;
@@ -48,6 +50,7 @@ impl Log {
             limits,
             segments: Segments::starting_at(store, store.root.join(name), base),
             durability: Durability::none(base),
+            journaling: Default::default(),
             derived: DerivedState::default(),
             aborts: AbortIndex::default(),
             producer_share: ProducerShare::new(store),
@@ -99,6 +102,16 @@ impl Log {
             }
         }
         log.scan_tail(bases.into_iter().filter(|base| *base > active_base), tail, wall_ms)?;
+        log.durability.written_end = log.end();
+        log.durability.is_in_doubt = store.intact;
+        log.replay_journal(wall_ms);
+        let write = log.begin_write();
+        match write.run() {
+            Ok(()) => log.finish_write(write),
+            // It stays queued, and the journal keeps what it has.
+            Err(fault) if fault.is_shortage() => {}
+            Err(fault) => return Err(fault),
+        }
         if swapping.is_some() {
             disk.sync_dir(&dir)?;
             log.save()?;
@@ -243,5 +256,5 @@ fn check(segment: &mut Segment) -> Result<()> {
         walk.skip(&header);
     }
     segment.info = SegmentInfo { index_entries: 0, ..info };
-    outcome.and_then(|()| segment.write_index())
+    outcome.map(|()| segment.queue_index())
 }

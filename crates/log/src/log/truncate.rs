@@ -108,10 +108,10 @@ impl Log {
     }
 
     /// Absent if the log has changed since the search was planned, which must then be done again.
-    pub fn truncate(&mut self, point: TruncationPoint) -> Result<Option<FileChange>> {
+    pub fn truncate(&mut self, point: TruncationPoint) -> Option<FileChange> {
         let TruncationPoint { layout, at, index, lost_producers, found } = point;
         if self.is_changing() || layout != self.layout_at(layout.offset) {
-            return Ok(None);
+            return None;
         }
         let dropped = self.segments.list.split_off(self.segments.number_at(at.offset) + 1);
         let active = self.segments.active_mut();
@@ -124,7 +124,10 @@ impl Log {
         self.compacted_to = self.compacted_to.min(at.offset);
         self.all_compacted_to = self.all_compacted_to.min(at.offset);
         self.durability.sync_required_to = self.durability.sync_required_to.min(at.offset);
+        self.durability.written_end = self.durability.written_end.min(at.offset);
         self.durability.synced_end = self.durability.synced_end.min(at.offset);
+        self.journaling.truncate(at.offset);
+        self.journaling.on_files_synced(self.durability.synced_end);
         self.durability.synced_base = self.durability.synced_base.min(Some(active_base));
         self.cache.clear();
         self.derived.truncate(at.offset);
@@ -132,11 +135,12 @@ impl Log {
         self.derived.transactions.reopen(found.transactions);
         self.aborts.truncate(at.offset);
         self.epoch_hints.invalidate();
-        self.begin_change(Changing::TheEnd, work, dropped).map(Some)
+        let void = self.segments.store.journal.void(self.segments.name(), at.offset);
+        Some(FileChange { void, ..self.begin_change(Changing::TheEnd, work, dropped) })
     }
 
     /// Lets a log that holds nothing begin at `offset`, after batches that imply `snapshot`.
-    pub fn restart_at(&mut self, offset: Offset, snapshot: LogSummary) -> Result<FileChange> {
+    pub fn restart_at(&mut self, offset: Offset, snapshot: LogSummary) -> FileChange {
         assert_eq!(self.first_stored(), self.end(), "a log is truncated before it restarts");
         let fresh = self.segments.describe(segment::empty(offset, 0));
         let work = Work::Restart { data: fresh.data.clone() };
@@ -149,19 +153,22 @@ impl Log {
         self.all_compacted_to = self.all_compacted_to.min(offset);
         self.aborts.truncate(Offset::ZERO);
         self.durability.sync_required_to = Offset::ZERO;
+        self.durability.written_end = offset;
         self.durability.synced_end = offset;
+        self.journaling = Default::default();
         self.durability.synced_base = None;
         self.derived = DerivedState::from_snapshot(snapshot);
         self.epoch_hints.invalidate();
-        self.begin_change(Changing::TheEnd, work, dropped)
+        let void = self.segments.store.journal.void(self.segments.name(), Offset::ZERO);
+        FileChange { void, ..self.begin_change(Changing::TheEnd, work, dropped) }
     }
 
-    pub(super) fn begin_change(&mut self, changing: Changing, work: Work, dropped: Vec<Segment>) -> Result<FileChange> {
+    pub(super) fn begin_change(&mut self, changing: Changing, work: Work, dropped: Vec<Segment>) -> FileChange {
         assert!(self.durability.changing.is_none(), "one change to the files at a time");
         self.durability.void_jobs();
         let flush = self.begin_flush(Depth::Checkpoint);
         self.durability.changing = Some(changing);
-        Ok(FileChange { flush: flush.map_err(crate::Fault::into_fatal)?, work, dropped })
+        FileChange { flush, work, dropped, void: Default::default() }
     }
 
     /// Takes note of a change that ran without error.

@@ -1,3 +1,4 @@
+mod journal;
 mod transactions;
 
 use crate::*;
@@ -14,11 +15,12 @@ use std::{path::Path, sync::Arc};
 
 const EAGER: Cleaning = Cleaning { min_dirty_ratio: 0.0, min_lag_ms: 0, max_lag_ms: u64::MAX, tombstone_ms: None };
 const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
-const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100 };
+const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100, journal_bytes: 2000 };
 const FIRST: &str = "/t-0/00000000000000000000.log";
 
 fn store(disk: &MemoryDisk, intact: bool) -> Arc<Store> {
-    Store::new(Arc::new(disk.clone()), "/".into(), intact, BUDGETS)
+    Store::open(Arc::new(disk.clone()), "/".into(), intact, BUDGETS, disk.list(Path::new("/")).unwrap().len() as u64)
+        .unwrap()
 }
 
 fn reopen(disk: &MemoryDisk, intact: bool) -> Log {
@@ -29,8 +31,18 @@ fn sequenced(offset: Offset) -> Header {
     Header { producer_id: 7, producer_epoch: 0, base_sequence: offset.0 as i32, ..Header::default() }
 }
 
-/// Appends one record whose timestamp is ten times its offset.
+/// Appends and writes one record whose timestamp is ten times its offset.
 fn put(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()> {
+    queue(log, epoch, key, value)?;
+    write(log)
+}
+
+fn write(log: &mut Log) -> Result<()> {
+    let write = log.begin_write();
+    write.run().map(|()| log.finish_write(write))
+}
+
+fn queue(log: &mut Log, epoch: i32, key: &str, value: Option<Bytes>) -> Result<()> {
     let record = Record { key: Some(key.to_owned().into()), value, ..Default::default() };
     let mut data = records::encode(&[record], Compression::None, log.end().0 * 10);
     let Header { producer_id, producer_epoch, base_sequence, .. } = sequenced(log.end());
@@ -69,13 +81,13 @@ fn carry_out(log: &mut Log, mut change: FileChange) -> Result<()> {
 }
 
 fn truncate(log: &mut Log, offset: Offset) -> Result<()> {
-    let change = log.truncate(log.find_truncation(offset).run()?)?.unwrap();
+    let change = log.truncate(log.find_truncation(offset).run()?).unwrap();
     carry_out(log, change)
 }
 
 fn restart_at(log: &mut Log, offset: Offset) -> Result<()> {
     truncate(log, log.first_stored())?;
-    let change = log.restart_at(offset, Default::default())?;
+    let change = log.restart_at(offset, Default::default());
     carry_out(log, change)
 }
 
@@ -83,7 +95,7 @@ fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
     log.commit(log.end());
     while let Some(mut pass) = log.compaction(Cleaning { tombstone_ms: Some(tombstone_ms), ..EAGER }, wall_ms) {
         while let Some(rewritten) = pass.step()? {
-            let change = log.swap_in(rewritten)?.unwrap();
+            let change = log.swap_in(rewritten).unwrap();
             carry_out(log, change)?;
         }
     }
@@ -93,7 +105,8 @@ fn compact(log: &mut Log, tombstone_ms: u64, wall_ms: i64) -> Result<()> {
 #[test]
 fn every_offset_and_time_is_found_on_a_real_disk() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::new(Arc::new(OsDisk), dir.path().into(), true, Budgets { open_files: 2, ..BUDGETS });
+    let store =
+        Store::open(Arc::new(OsDisk), dir.path().into(), true, Budgets { open_files: 2, ..BUDGETS }, 1).unwrap();
     let mut log = Log::create(&store, "t-0", TopicId(9), LIMITS).unwrap();
     fill(&mut log, 1, 50).unwrap();
     log.save().unwrap();
@@ -193,13 +206,105 @@ fn d2_damage_is_not_mistaken_for_a_torn_tail() {
 }
 
 #[test]
-fn d3_a_full_disk_leaves_the_log_as_it_was() {
-    let (disk, mut log) = filled(3);
+fn d3_on_a_full_disk_what_is_queued_does_not_count_and_nothing_more_is_taken() {
+    proven_by(Guard::WriteBeforeAck, "left: (4, 4)", || {
+        let (disk, mut log) = filled(3);
+        disk.set_full(true);
+        for _ in 0..2 {
+            assert!(matches!(fill(&mut log, 1, 1), Err(Fault::Full)));
+            assert_eq!((log.safe_end(), contents(&log).unwrap().len()), (Offset(3), 4));
+        }
+        disk.set_full(false);
+        write(&mut log).and_then(|()| fill(&mut log, 1, 1)).unwrap();
+        assert_eq!(contents(&reopen(&disk, true)).unwrap().len(), 5);
+    });
+}
+
+#[test]
+fn d7_expired_segments_free_a_full_disk_although_appends_wait_for_it() {
+    let (disk, mut log) = filled(45);
+    log.save().unwrap();
+    disk.replace(Path::new("/"), "reserve", &[1; 1000]).unwrap();
     disk.set_full(true);
-    assert!(matches!(fill(&mut log, 1, 1), Err(Fault::Full)));
-    disk.set_full(false);
-    fill(&mut log, 1, 1).unwrap();
-    assert_eq!(contents(&reopen(&disk, true)).unwrap().len(), 4);
+    assert!(matches!(put(&mut log, 1, "k", Some(vec![0; 1500].into())), Err(Fault::Full)));
+    disk.set_full(true);
+    disk.tamper(Path::new("/reserve"), |bytes| bytes.truncate(300)).unwrap();
+    log.commit(Offset(45));
+    log.advance_start(Offset(40));
+    log.save().unwrap();
+    assert_eq!(contents(&reopen(&disk, false)).unwrap().len(), 6);
+}
+
+#[test]
+fn queued_batches_read_as_written_ones_do() {
+    let (_, written) = filled(45);
+    for written_count in [0, 7, 19, 30] {
+        let (_, mut log) = filled(written_count);
+        while log.end() < written.end() {
+            log.append(written.read(log.end()..written.end(), 12_000).run(true).unwrap(), Caching::Skip, 1).unwrap();
+        }
+        assert_eq!(contents(&log).unwrap(), contents(&written).unwrap());
+        assert_eq!(log.search(Some(405), log.end()).run().unwrap(), Some(Found { offset: Offset(41), timestamp: 410 }));
+    }
+}
+
+#[test]
+fn w4_an_answer_keeps_its_bytes_through_a_truncation_and_a_read_that_it_overtakes_is_void() {
+    let (_, mut log) = filled(5);
+    let (read, basis) = (log.read(Offset(2)..Offset(5), 1 << 20), log.basis());
+    let answer = read.run(true).unwrap();
+    let planned = answer.to_vec();
+    truncate(&mut log, Offset(2)).and_then(|()| fill(&mut log, 2, 3)).unwrap();
+    assert!(answer == planned && !log.still_holds(basis));
+}
+
+#[test]
+fn w5_a_range_is_checked_at_every_read_and_none_waits_unasked_for_a_file_to_open() {
+    let (disk, mut log) = filled(5);
+    log.save().unwrap();
+    let read = log.read(Offset(0)..Offset(1), 1);
+    read.run(true).unwrap();
+    disk.tamper(Path::new(FIRST), |bytes| bytes[3000] ^= 1).unwrap();
+    assert!(matches!(read.run(true), Err(Fault::Damaged(_))));
+
+    fill(&mut log, 1, 100).unwrap();
+    assert!(matches!(read.run(false), Err(Fault::Cold)), "later segments have pushed its file out");
+}
+
+#[test]
+fn w6_an_answer_that_nobody_takes_holds_no_deleted_segment() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(Arc::new(OsDisk), dir.path().into(), true, BUDGETS, 1).unwrap();
+    let mut log = Log::create(&store, "t-0", TopicId(1), LIMITS).unwrap();
+    fill(&mut log, 1, 25).unwrap();
+    let is_open = || {
+        let mut targets =
+            std::fs::read_dir("/proc/self/fd").unwrap().flat_map(|entry| std::fs::read_link(entry?.path()));
+        targets.any(|target| target.starts_with(dir.path()) && target.to_string_lossy().contains(FIRST))
+    };
+    let answer = log.read(Offset(0)..Offset(5), 1 << 20).run(true).unwrap();
+    assert!(is_open());
+    log.commit(Offset(25));
+    log.advance_start(Offset(20));
+    log.save().unwrap();
+    assert!(!is_open() && batch::split(answer).all(|batch| batch.is_ok()));
+}
+
+#[test]
+fn w1_no_queued_append_lands_after_a_truncation() {
+    proven_by(Guard::DrainBeforeChange, "left: 9", || {
+        let (disk, mut log) = filled(3);
+        for _ in 0..6 {
+            queue(&mut log, 1, "k", None).unwrap();
+        }
+        let late = log.begin_write();
+        truncate(&mut log, Offset(3)).unwrap();
+        late.run().unwrap();
+        log.finish_write(late);
+        assert_eq!(reopen(&disk, true).end(), Offset(3));
+        queue(&mut log, 2, "k", None).unwrap();
+        assert_eq!(log.safe_end(), Offset(3), "the late write does not vouch for a new record");
+    });
 }
 
 #[test]
@@ -207,7 +312,7 @@ fn d3_with_flush_messages_1_only_synced_records_are_safe() {
     proven_by(Guard::SyncBeforeAck, "left: 3", || {
         let (disk, mut log) = filled(3);
         log.limits.flush_messages = 1;
-        disk.set_failing_syncs(true);
+        disk.set_failing(&[Failing::Syncs]);
         assert!(matches!(log.save(), Err(Fault::Io(_))));
         assert_eq!(log.safe_end(), Offset::ZERO);
     });
@@ -277,7 +382,7 @@ fn retention_by_size_keeps_at_least_that_much() {
 fn compaction_keeps_the_latest_value_and_drops_tombstones_in_time() {
     let (disk, mut log) = filled(95);
     put(&mut log, 2, "k3", None).unwrap();
-    log.segments.roll(1).unwrap();
+    log.segments.roll(1);
     let state =
         |log: &Log| contents(log).unwrap().into_iter().map(|record| (record.key, record.value)).collect::<Vec<_>>();
     let expected: BTreeMap<_, _> = state(&log).into_iter().collect();
@@ -334,7 +439,7 @@ fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
     let counts = |logs: &[Log]| logs.iter().map(|log| log.derived().producers.by_id.len()).collect::<Vec<_>>();
     assert!(counts(&logs).iter().sum::<usize>() <= 2 * BUDGETS.producer_states);
     for _ in 0..20 {
-        logs.iter_mut().try_for_each(|log| log.age(1)).unwrap();
+        logs.iter_mut().for_each(|log| log.age(1));
     }
     assert!(counts(&logs).iter().sum::<usize>() <= BUDGETS.producer_states && counts(&logs)[3] == 20);
 }
@@ -343,9 +448,9 @@ fn g7_producers_are_bounded_over_all_logs_and_a_modest_log_keeps_its_own() {
 fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a_full_disk() {
     let (disk, mut log) = filled(45);
     log.commit(Offset(45));
-    let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
+    let mut older_flush = log.begin_flush(Depth::Checkpoint);
     let rewritten = log.compaction(EAGER, 1).unwrap().step().unwrap().unwrap();
-    let mut change = log.swap_in(rewritten).unwrap().unwrap();
+    let mut change = log.swap_in(rewritten).unwrap();
     fill(&mut log, 1, 1).unwrap();
     log.save().unwrap();
     let expected = contents(&log).unwrap();
@@ -362,8 +467,8 @@ fn a_log_is_read_and_written_while_its_files_are_swapped_and_the_swap_outlasts_a
 #[test]
 fn nothing_is_appended_until_a_truncation_is_on_disk_and_no_earlier_checkpoint_undoes_it() {
     let (disk, mut log) = filled(45);
-    let mut older_flush = log.begin_flush(Depth::Checkpoint).unwrap();
-    let change = log.truncate(log.find_truncation(Offset(10)).run().unwrap()).unwrap().unwrap();
+    let mut older_flush = log.begin_flush(Depth::Checkpoint);
+    let change = log.truncate(log.find_truncation(Offset(10)).run().unwrap()).unwrap();
     assert!(matches!(fill(&mut log, 2, 1), Err(Fault::Truncating)));
     carry_out(&mut log, change).unwrap();
     older_flush.run().unwrap();
@@ -377,7 +482,7 @@ fn a_truncation_point_is_void_once_the_log_has_changed() {
     let (_, mut log) = filled(45);
     let point = log.find_truncation(Offset(10)).run().unwrap();
     fill(&mut log, 1, 1).unwrap();
-    assert!(log.truncate(point).unwrap().is_none());
+    assert!(log.truncate(point).is_none());
 }
 
 #[test]
@@ -405,12 +510,12 @@ fn passes_over_many_keys(seed: u64, records: usize) -> usize {
             latest.insert(key.clone(), log.end().0);
             put(&mut log, 1, &key, Some(vec![1; 500].into())).unwrap();
         }
-        log.segments.roll(1).unwrap();
+        log.segments.roll(1);
         log.commit(log.end());
         while let Some(mut pass) = log.compaction(EAGER, 1) {
             passes += 1;
             while let Some(rewritten) = pass.step().unwrap() {
-                let change = log.swap_in(rewritten).unwrap().unwrap();
+                let change = log.swap_in(rewritten).unwrap();
                 carry_out(&mut log, change).unwrap();
             }
         }
@@ -449,8 +554,8 @@ fn a_compaction_ends_if_its_last_swap_was_given_up() {
     }
     log.commit(log.end());
     let mut pass = log.compaction(EAGER, 1).unwrap();
-    let _given_up = log.swap_in(pass.step().unwrap().unwrap()).unwrap().unwrap();
-    assert!(log.swap_in(pass.step().unwrap().unwrap()).unwrap().is_none());
+    let _given_up = log.swap_in(pass.step().unwrap().unwrap()).unwrap();
+    assert!(log.swap_in(pass.step().unwrap().unwrap()).is_none());
 }
 
 #[test]

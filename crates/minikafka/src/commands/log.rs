@@ -1,13 +1,13 @@
 use crate::json::tools as json;
 use crate::output::json_line;
+use crate::stored_log::{Stored, StoredLog};
 use crate::{args::Common, output::line, output::note};
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use minikafka_client::api::DescribeSettingsRequest;
 use minikafka_client::{Client, api::Seek};
 use minikafka_inspect::records::record_json;
 use minikafka_log::STRAY_NOTE;
-use minikafka_record::batch::{HEADER_BYTES, Header};
+use minikafka_record::batch::Header;
 use minikafka_record::control::{Aborted, Marker};
 use minikafka_record::records;
 use minikafka_replica::DerivedState;
@@ -16,8 +16,6 @@ use minikafka_types::internal::AbortedRange;
 use minikafka_types::text::printable;
 use minikafka_types::transaction::Outcome;
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 /// Records of a restore that may be unacknowledged.
@@ -52,7 +50,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
         match self {
-            Self::Dump { dir, records } => segments(&dir)?.iter().try_for_each(|path| dump(path, records, common.json)),
+            Self::Dump { dir, records } => dump(&dir, records, common.json),
             Self::Restore { dirs, topic, append } => {
                 let client = common.connect().await?;
                 for dir in dirs {
@@ -70,53 +68,6 @@ impl Command {
                 Ok(())
             }
         }
-    }
-}
-
-/// The segments of a partition directory in order, or the one segment that `path` is.
-fn segments(path: &Path) -> Result<Vec<PathBuf>> {
-    if path.is_file() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let paths = entries.flatten().map(|entry| entry.path());
-    let mut segments: Vec<_> = paths.filter(|path| path.extension().is_some_and(|kind| kind == "log")).collect();
-    segments.sort();
-    ensure!(
-        !segments.is_empty(),
-        "{} holds no segments; name a partition's directory, such as LOG_DIRS/orders-0",
-        path.display()
-    );
-    Ok(segments)
-}
-
-struct SegmentReader<'a> {
-    path: &'a Path,
-    file: BufReader<File>,
-    /// Where the batch that was read last begins, and where it ends.
-    span: std::ops::Range<usize>,
-}
-
-impl<'a> SegmentReader<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path, file: BufReader::new(file), span: 0..0 })
-    }
-
-    fn damage(&self) -> String {
-        format!("{} is damaged at byte {}", self.path.display(), self.span.start)
-    }
-
-    fn next_batch(&mut self) -> Result<Option<(Header, Bytes)>> {
-        self.span.start = self.span.end;
-        let mut batch = Vec::new();
-        if self.file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut batch)? == 0 {
-            return Ok(None);
-        }
-        let length = Header::parse(&batch).with_context(|| self.damage())?.bytes;
-        self.file.by_ref().take((length - HEADER_BYTES) as u64).read_to_end(&mut batch)?;
-        self.span.end += length;
-        Ok(Some((Header::verify(&batch).with_context(|| self.damage())?, batch.into())))
     }
 }
 
@@ -163,12 +114,10 @@ impl Target {
 fn uncommitted(dir: &Path) -> Result<Aborted> {
     let mut state = DerivedState::default();
     let mut ranges = Vec::new();
-    for path in segments(dir)? {
-        let mut reader = SegmentReader::open(&path)?;
-        while let Ok(Some((header, batch))) = reader.next_batch() {
-            ranges.extend(state.observe(&header, &batch, 0));
-            state.transactions.settle(Offset::MAX);
-        }
+    let mut log = StoredLog::open(dir)?;
+    while let Ok(Some(Stored { header, batch, .. })) = log.next_batch() {
+        ranges.extend(state.observe(&header, &batch, 0));
+        state.transactions.settle(Offset::MAX);
     }
     for open in state.transactions.open() {
         let (producer_id, first_offset) = (open.producer.id, open.first_offset);
@@ -188,20 +137,18 @@ async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
     let mut unacknowledged = VecDeque::new();
     let mut count = 0;
     let sent = async {
-        for path in segments(dir)? {
-            let mut reader = SegmentReader::open(&path)?;
-            while let Some((header, batch)) = reader.next_batch()? {
-                if header.is_control() || uncommitted.covers(&header) {
-                    continue;
-                }
-                for record in records::decode(&header, &batch, start).with_context(|| reader.damage())? {
-                    unacknowledged.push_back(producer.send_to(target.partition, record).await?);
-                    count += 1;
-                    if unacknowledged.len() > RESTORE_WINDOW
-                        && let Some(oldest) = unacknowledged.pop_front()
-                    {
-                        oldest.await?;
-                    }
+        let mut log = StoredLog::open(dir)?;
+        while let Some(Stored { header, batch, place }) = log.next_batch()? {
+            if header.is_control() || uncommitted.covers(&header) {
+                continue;
+            }
+            for record in records::decode(&header, &batch, start).with_context(|| place.damage())? {
+                unacknowledged.push_back(producer.send_to(target.partition, record).await?);
+                count += 1;
+                if unacknowledged.len() > RESTORE_WINDOW
+                    && let Some(oldest) = unacknowledged.pop_front()
+                {
+                    oldest.await?;
                 }
             }
         }
@@ -216,11 +163,11 @@ async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
 }
 
 fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let mut reader = SegmentReader::open(path)?;
-    while let Some((header, batch)) = reader.next_batch()? {
-        let position = reader.span.start;
-        let place = || reader.damage();
+    let mut log = StoredLog::open(path)?;
+    while let Some(Stored { header, batch, place }) = log.next_batch()? {
+        let name = place.path.file_name().unwrap_or_default().to_string_lossy();
+        let position = place.position;
+        let place = || place.damage();
         let Header { base_offset, count, bytes, leader_epoch, producer_id, base_sequence, max_timestamp, .. } = header;
         let last = header.end_offset() - 1;
         let codec = header.compression().with_context(place)?.name();

@@ -5,6 +5,7 @@ mod bench;
 mod cluster;
 mod consume;
 mod dev;
+mod disk;
 mod group;
 mod log;
 mod meta;
@@ -54,6 +55,8 @@ enum Command {
     #[command(subcommand)]
     Partition(partition::Command),
     #[command(subcommand)]
+    Disk(disk::Command),
+    #[command(subcommand)]
     Quorum(quorum::Command),
     #[command(subcommand)]
     Group(group::Command),
@@ -100,7 +103,8 @@ impl Cli {
             _ => tokio::runtime::Builder::new_current_thread(),
         };
         // A task may move megabytes, so tokio's 61 of them between two looks at the sockets would be too long.
-        let runtime = builder.event_interval(7).max_blocking_threads(48).enable_all().build()?;
+        // Each disk bounds its own blocking threads, and must find them free whatever another does.
+        let runtime = builder.event_interval(7).max_blocking_threads(4096).enable_all().build()?;
         let outcome = runtime.block_on(command.run(&common));
         runtime.shutdown_background();
         outcome
@@ -117,6 +121,7 @@ impl Command {
             Self::Consume(args) => args.run(common).await?,
             Self::Cluster(command) => return command.run(common).await,
             Self::Partition(command) => command.run(common).await?,
+            Self::Disk(command) => command.run(common).await?,
             Self::Quorum(command) => command.run(common).await?,
             Self::Group(command) => command.run(common).await?,
             Self::Txn(command) => command.run(common).await?,

@@ -57,7 +57,7 @@ impl Args {
             layers.insert(0, defaults);
         }
         let settings = Settings::resolve(layers)?;
-        data_directory::refuse_private_tmp(&settings.node.directory)?;
+        settings.node.log_dirs.iter().try_for_each(|dir| data_directory::refuse_private_tmp(dir))?;
         Ok(settings)
     }
 
@@ -90,10 +90,7 @@ impl Args {
         }
 
         rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
-        let _lock = lock(&config.directory).await?;
-        if let Err(cause) = data_directory::make_private(&config.directory) {
-            tracing::warn!("cannot keep other users out of {}: {cause}", config.directory.display());
-        }
+        let _locks = lock_all(&config.log_dirs).await?;
         let mut sockets = Vec::new();
         for listener in listeners {
             sockets.push((bind(&listener).await?, listener));
@@ -102,7 +99,7 @@ impl Args {
         let seams = Seams {
             network: Arc::new(minikafka_server::PeerNetwork::new(dialling)),
             sources: Arc::new(minikafka_server::kafka::KafkaSources),
-            disk: Arc::new(minikafka_log::OsDisk),
+            disk_at: Box::new(|_| Arc::new(minikafka_log::OsDisk)),
 
             control: control.clone(),
         };
@@ -154,15 +151,17 @@ fn console_address(config: &NodeConfig, options: &[Options]) -> Option<String> {
 
 fn report_check(settings: Settings, as_json: bool) -> Result<()> {
     let Settings { node, listeners, ignored, warnings, .. } = settings;
-    let directory = std::path::absolute(&node.directory)?;
-    let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(&directory);
-    let is_usable = nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
-    ensure!(
-        is_usable,
-        "log.dirs names {}, but {} is no directory that this user can write to",
-        directory.display(),
-        nearest.display()
-    );
+    let directories = node.log_dirs.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?;
+    for directory in &directories {
+        let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(directory);
+        let is_usable = nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
+        ensure!(
+            is_usable,
+            "log.dirs names {}, but {} is no directory that this user can write to",
+            directory.display(),
+            nearest.display()
+        );
+    }
     for warning in &warnings {
         note(format!("warning: {warning}"));
     }
@@ -175,7 +174,7 @@ fn report_check(settings: Settings, as_json: bool) -> Result<()> {
         "the settings are good: node {} would listen on {}, with its data in {}",
         node.id,
         list(&listeners),
-        directory.display()
+        list(directories.iter().map(|directory| directory.display()))
     );
     let json = CheckedSettings { node_id: node.id.0, listeners: &listeners, warnings: &warnings, ignored: &ignored };
     Ok(done(as_json, json, text)?)
@@ -204,9 +203,25 @@ async fn once_released<T>(busy: io::ErrorKind, attempt: impl Fn() -> io::Result<
     }
 }
 
-async fn lock(dir: &Path) -> Result<std::fs::File> {
-    let file = std::fs::create_dir_all(dir).and_then(|()| std::fs::File::create(dir.join(".lock")));
-    let file = file.with_context(|| format!("cannot use the directory {}, which log.dirs names", dir.display()))?;
+/// Keeps other nodes and other users out.
+async fn lock_all(dirs: &[PathBuf]) -> Result<Vec<std::fs::File>> {
+    let mut locks = Vec::new();
+    for dir in dirs {
+        let path = dir.display();
+        match std::fs::create_dir_all(dir).and_then(|()| std::fs::File::create(dir.join(".lock"))) {
+            Ok(file) => locks.push(lock(file, dir).await?),
+            // The node knows whether this is a disk of its own that has failed, and can do without it.
+            Err(cause) if dirs.len() > 1 => tracing::warn!("cannot lock {path}: {cause}"),
+            Err(cause) => bail!("cannot use the directory {path}, which log.dirs names: {cause}"),
+        }
+        if let Err(cause) = data_directory::make_private(dir) {
+            tracing::warn!("cannot keep other users out of {path}: {cause}");
+        }
+    }
+    Ok(locks)
+}
+
+async fn lock(file: std::fs::File, dir: &Path) -> Result<std::fs::File> {
     match once_released(io::ErrorKind::WouldBlock, || Ok(file.try_lock()?)).await {
         Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
             bail!("the directory {} is in use by another node; give each its own log.dirs", dir.display())

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod cluster;
+pub mod disks;
 pub mod groups;
 pub mod mirrors;
 pub mod tools;

@@ -117,7 +117,7 @@ pub fn defaults_of_images(given: &Pairs) -> Pairs {
 fn volume() -> Option<(String, String)> {
     let device = |path: &str| Path::new(path).metadata().ok().map(|found| found.dev());
     let mounted = VOLUMES.iter().find(|(mount, _)| device(mount).is_some_and(|own| Some(own) != device("/")));
-    let is_new = !minikafka_node::NodeConfig::default().directory.exists();
+    let is_new = !minikafka_node::NodeConfig::default().log_dirs[0].exists();
     mounted.filter(|_| is_new).map(|(_, data)| ("log.dirs".into(), data.to_string()))
 }
 

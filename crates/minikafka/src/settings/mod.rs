@@ -46,11 +46,10 @@ impl Settings {
         node.given.clone_from(&values.given);
         node.rack = values.text("broker.rack");
         node.selects_by_rack = selects_by_rack(&values)?.unwrap_or(node.selects_by_rack);
-        let directories = values.list("log.dirs");
-        node.directory = crate::data_directory::choose(&directories)?.unwrap_or(node.directory);
-        if directories.len() > 1 {
-            let chosen = node.directory.display();
-            values.warn(format!("log.dirs names several directories, but a node keeps all its data in one, {chosen}"));
+        let log_dirs = Vec::from_iter(values.list("log.dirs").into_iter().map(std::path::PathBuf::from));
+        crate::data_directory::refuse_twins(&log_dirs)?;
+        if !log_dirs.is_empty() {
+            node.log_dirs = log_dirs;
         }
         let listeners = network::resolve(&values, &mut node)?;
 
@@ -132,6 +131,7 @@ fn tuning(values: &Values, node: &mut NodeConfig) -> Result<()> {
     values.fill("transactional.id.max.count", 1, &mut transactions.max_ids)?;
     let policy = &mut node.policy;
     values.fill("broker.session.timeout.ms", 100, &mut policy.session_timeout_ms)?;
+    policy.judges_hangs_early = !values.given.contains("broker.session.timeout.ms");
     fit_heartbeat(values, "broker.heartbeat.interval.ms", &mut node.heartbeat_ms, policy.session_timeout_ms);
     values.fill("broker.session.reconnect.grace.ms", 1, &mut policy.reconnect_grace_ms)?;
     values.fill("replica.lag.time.max.ms", 100, &mut policy.replica_lag_ms)?;
@@ -216,7 +216,7 @@ mod tests {
         let settings =
             resolve(&["node.id=5\nlog.dirs=/a\nlog.dir.failure.timeout.ms=2000", "broker.id=0\nlog.dir=/b"]).unwrap();
         assert_eq!(
-            (settings.node.id, settings.node.directory.to_str(), settings.node.disk_timeout_ms),
+            (settings.node.id, settings.node.log_dirs[0].to_str(), settings.node.disk_timeout_ms),
             (NodeId(0), Some("/b"), 2000)
         );
     }
@@ -253,7 +253,6 @@ mod tests {
             "socket.request.max.bytes=2147483647",
             "log.retention.check.interval.ms=1",
             "replica.lag.time.max.ms=9223372036854775807",
-            "log.dirs=/a,/b",
         ];
         for line in adjusted {
             let warnings = resolve(&[line]).unwrap().warnings;

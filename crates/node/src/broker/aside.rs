@@ -1,20 +1,25 @@
 //! Partition directories that are out of service: being deleted, damaged, or unknown to the metadata.
 
+use super::shared::LogDisk;
 use super::{Broker, Replica};
 use crate::findings::Concern;
-use minikafka_log::STRAY_NOTE;
+use minikafka_log::{Fault, STRAY_NOTE, Store};
 use minikafka_metadata::{Fate, Image, health::problem};
-use minikafka_runtime::{detach, random};
+use minikafka_runtime::{DiskAccess, detach, random};
 use minikafka_types::when_broken;
 use minikafka_types::{TopicId, internal::PartitionKey, text::sample};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 /// Why a directory is out of service.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Aside {
     Deleted,
+    /// Deleted, since another disk has a later copy.
+    Superseded,
+    /// A copy that is on its way from another disk.
+    Future,
     /// Kept until its replica is in sync again.
     Corrupt,
     /// Kept until the metadata knows of it, or an operator removes it.
@@ -24,7 +29,8 @@ pub enum Aside {
 impl Aside {
     fn suffix(self) -> &'static str {
         match self {
-            Self::Deleted => ".deleted",
+            Self::Deleted | Self::Superseded => ".deleted",
+            Self::Future => ".future",
             Self::Corrupt => ".corrupt",
             Self::Stray => ".stray",
         }
@@ -51,52 +57,50 @@ impl Broker {
         self.replicas.remove(&replica.key);
         replica.retire();
         when_broken!(CheckTopicId => return);
-        let replica = replica.clone();
-        let store = self.shared.store.clone();
+        self.retire_directory(replica, why).await;
+    }
+
+    pub(super) async fn retire_directory(&self, replica: &Arc<Replica>, why: Aside) {
+        let disk = replica.disk();
         let name = why.name_for(replica.key);
-        let path = store.root.join(&name);
+        let path = disk.store.root.join(&name);
         if why == Aside::Stray {
             tracing::error!("the metadata does not know this {replica}: setting it aside as {name}");
+            let own = replica.clone();
+            // The journal knows it by its old name. If this disk has no room for what it holds, it stays as it is.
+            if let Err(fault) = disk.run(DiskAccess::Sync, move |_| own.sync_for_good()).await {
+                tracing::error!("cannot set {replica} aside: {fault}");
+                self.replicas.insert(replica.key, replica.clone());
+                return;
+            }
         }
         // If the partition can return to this broker, no power cut may put the old log in the place of the new.
-        let durably = self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
-        let renamed = self.shared.on_disk(move || {
+        let durably =
+            why == Aside::Superseded || self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
+        let replica = replica.clone();
+        let rename = move |store: &Arc<Store>| -> Result<(), Fault> {
             replica.release_directory();
-            store.disk.rename(&store.root.join(replica.directory_name()), &path)?;
+            match store.disk.rename(&store.root.join(replica.directory_name()), &path) {
+                // An operator, or an earlier attempt, has been there.
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                renamed => renamed?,
+            }
             if why == Aside::Stray {
                 // Without the note, `log restore` has to be told the topic.
                 let _ = store.disk.replace(&path, STRAY_NOTE, replica.directory_name().as_bytes());
             }
-            if durably {
-                store.disk.sync_dir(&store.root)?;
-            }
-            io::Result::Ok(path)
-        });
-        match renamed.await {
-            Ok(path) if why == Aside::Deleted => self.remove_later(path),
-            Ok(_) if why == Aside::Stray => drop(self.strays.lock().insert(name)),
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                self.context().fail(format!("cannot rename a partition: {cause}"))
-            }
+            if durably { Ok(store.disk.sync_dir(&store.root)?) } else { Ok(()) }
+        };
+        match (disk.insist(self.context(), rename).await, why) {
+            (Ok(()), Aside::Deleted | Aside::Superseded) => disk.remove_later(name),
+            (Ok(()), Aside::Stray) => drop(self.strays.lock().insert(name, disk)),
             _ => {}
         }
-    }
-
-    pub(super) fn remove_later(&self, path: PathBuf) {
-        let shared = self.shared.clone();
-        detach(async move {
-            let _turn = shared.removing.lock().await;
-            let store = shared.store.clone();
-            if let Err(cause) = shared.on_disk(move || store.disk.remove(&path)).await {
-                tracing::warn!("cannot remove the files of a deleted replica: {cause}");
-            }
-        });
     }
 
     /// A damaged copy is of no more use once its replacement is in sync with a healthy set, or is not wanted.
     pub(super) fn drop_quarantines(&self, image: &Image) {
         let id = self.shared.broker_id();
-        let store = &self.shared.store;
         let is_repaired = |key: PartitionKey| {
             let follows = image.partition(key).is_some_and(|(_, now)| now.isr.contains(&id) && now.leader != Some(id));
             follows && self.replica(key).is_some()
@@ -107,28 +111,43 @@ impl Broker {
         if done.is_empty() {
             return;
         }
-        for name in store.disk.list(&store.root).unwrap_or_default() {
-            if Aside::Corrupt.key_of(&name).is_some_and(|key| done.contains(&key)) {
-                self.remove_later(store.root.join(name));
-            }
+        for disk in &self.disks {
+            let (disk, done) = (disk.clone(), done.clone());
+            detach(async move {
+                for name in disk.names().await.unwrap_or_default() {
+                    if Aside::Corrupt.key_of(&name).is_some_and(|key| done.contains(&key)) {
+                        disk.remove_later(name);
+                    }
+                }
+            });
         }
     }
 
     /// Removes the strays that `image` shows to be released after all.
     pub(super) fn drop_released_strays(&self, image: &Image) {
         let id = self.shared.broker_id();
-        let is_released =
-            |name: &String| Aside::Stray.key_of(name).map(|key| image.fate(key, id)) == Some(Fate::Released);
-        for name in self.strays.lock().extract_if(.., is_released) {
-            self.remove_later(self.shared.store.root.join(name));
+        let is_released = |name: &String, _: &mut Arc<LogDisk>| {
+            Aside::Stray.key_of(name).map(|key| image.fate(key, id)) == Some(Fate::Released)
+        };
+        for (name, disk) in self.strays.lock().extract_if(.., is_released) {
+            disk.remove_later(name);
         }
     }
 
-    /// Renames the stray of a partition to `path`, and says whether there was one.
-    pub(super) fn take_back_stray(&self, key: PartitionKey, path: &Path) -> io::Result<bool> {
-        let store = &self.shared.store;
-        let found = self.strays.lock().iter().find(|name| Aside::Stray.key_of(name) == Some(key)).cloned();
-        let Some(name) = found else { return Ok(false) };
+    pub(super) fn stray_of(&self, key: PartitionKey) -> Option<(String, Arc<LogDisk>)> {
+        let strays = self.strays.lock();
+        strays
+            .iter()
+            .find(|(name, _)| Aside::Stray.key_of(name) == Some(key))
+            .map(|(name, disk)| (name.clone(), disk.clone()))
+    }
+
+    /// Renames the stray of a partition to `path`, and says whether `disk` had one.
+    pub(super) fn take_back_stray(&self, disk: &Arc<LogDisk>, key: PartitionKey, path: &Path) -> io::Result<bool> {
+        let store = &disk.store;
+        let Some((name, _)) = self.stray_of(key).filter(|(_, found_on)| Arc::ptr_eq(found_on, disk)) else {
+            return Ok(false);
+        };
         match store.disk.rename(&store.root.join(&name), path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
             renamed => renamed?,
@@ -143,19 +162,22 @@ impl Broker {
     /// Forgets the strays that an operator has removed, and reports the rest.
     pub(super) async fn report_strays(&self) {
         let known = self.strays.lock().clone();
-        if !known.is_empty() {
-            let store = self.shared.store.clone();
-            if let Ok(present) = self.shared.on_disk(move || store.disk.list(&store.root)).await {
-                self.strays.lock().retain(|name| !known.contains(name) || present.binary_search(name).is_ok());
+        for disk in self.disks.iter().filter(|disk| known.values().any(|own| Arc::ptr_eq(own, disk))) {
+            if let Ok(present) = disk.names().await {
+                let is_gone = |name: &String| known.contains_key(name) && present.binary_search(name).is_err();
+                self.strays.lock().retain(|name, own| !Arc::ptr_eq(own, disk) || !is_gone(name));
             }
         }
-        let names = Vec::from_iter(self.strays.lock().iter().cloned());
+        let strays = self.strays.lock().clone();
+        let names = Vec::from_iter(strays.keys().cloned());
+        let paths =
+            std::collections::BTreeSet::from_iter(strays.values().map(|disk| disk.dir.path.display().to_string()));
         let finding = (!names.is_empty()).then(|| {
             problem(
                 format!(
                     "broker {} has set aside partitions that the metadata does not know, in {}: {}",
                     self.shared.broker_id(),
-                    self.shared.store.root.display(),
+                    minikafka_types::text::list(paths),
                     sample(&names)
                 ),
                 "their records cannot be read, and take up room",

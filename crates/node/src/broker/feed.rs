@@ -1,10 +1,10 @@
 //! The leader's end of a replication stream: everything that one follower lacks of the stream's partitions.
 
+use super::Broker;
 use super::replica::{Feed, Outgoing, Placement, Sent};
-use super::{Broker, Contact};
 use crate::peers::Reception;
 use minikafka_record::batch;
-use minikafka_replica::{Carrying, Outbox, Room, Stream, Traffic};
+use minikafka_replica::{Carrying, Outbox, Stream, Traffic};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Millis, Offset, Result, ensure};
@@ -21,7 +21,6 @@ struct Feeder<'a> {
     broker: &'a Broker,
     feed: Arc<Feed>,
     outbox: Outbox,
-    room: Room,
     /// The metadata that the follower has acted on.
     follower_version: u64,
     /// Positions that rest on metadata which this broker does not have yet.
@@ -44,9 +43,8 @@ impl<'a> Feeder<'a> {
         let stream = Stream { number, follower: first.broker, broker_epoch: first.broker_epoch };
         Self {
             broker,
-            feed: Arc::new(Feed { stream, data: Default::default(), marks: Default::default() }),
+            feed: Arc::new(Feed { stream, data: Default::default(), marks: Default::default(), is_full: false.into() }),
             outbox: Outbox::default(),
-            room: Room::Enough,
             follower_version: 0,
             parked: BTreeMap::new(),
             later: BTreeSet::new(),
@@ -59,18 +57,10 @@ impl<'a> Feeder<'a> {
         let is_current = image.brokers.get(&follower).is_none_or(|known| known.epoch <= broker_epoch);
         ensure!(is_current, StaleBrokerEpoch, "broker {follower} has registered again since");
         self.outbox.on_answers(fetch.answers);
-        self.room = if fetch.disk_full { Room::Full } else { Room::Enough };
+        self.feed.is_full.store(fetch.disk_full, Relaxed);
         self.follower_version = fetch.metadata_version;
-        if image.brokers.contains_key(&follower) {
-            let mut full = self.broker.full_followers.lock();
-            if fetch.disk_full {
-                full.insert(follower)
-            } else {
-                full.remove(&follower)
-            };
-        }
         if fetch.answers > 0 && image.brokers.contains_key(&follower) {
-            self.broker.contacts.lock().insert(follower, Contact { answered_at: now_ms(), room: self.room });
+            self.broker.contacts.lock().insert(follower, now_ms());
         }
         for position in fetch.positions {
             self.place(position);
@@ -113,7 +103,7 @@ impl<'a> Feeder<'a> {
     }
 
     fn carrying(&self) -> Carrying {
-        if self.room == Room::Full {
+        if self.feed.is_full.load(Relaxed) {
             Carrying::None
         } else if self.broker.move_throttle.lock().is_paused(now_ms()) {
             Carrying::AllButMoves
@@ -134,7 +124,7 @@ impl<'a> Feeder<'a> {
             Outgoing::Ready(chunk) => return self.outbox.add(chunk),
             Outgoing::AfterRead { chunk, read, traffic } => (chunk, read, traffic),
         };
-        let Ok(batches) = replica.finish_read(read).await else { return self.postpone(key) };
+        let Ok(batches) = replica.finish_read(*read).await else { return self.postpone(key) };
 
         let Some(packing) = self.outbox.admit(key, &batches) else { return };
         let end = batch::headers(&batches).last().map_or(Offset::ZERO, |last| last.end_offset());

@@ -1,6 +1,6 @@
 //! The streams from the other brokers that lead partitions of this one.
 
-use super::{Broker, dirty_set::DirtySet};
+use super::{Broker, Replica, dirty_set::DirtySet};
 use minikafka_metadata::Image;
 use minikafka_runtime::{Task, spawn};
 use minikafka_types::internal::{self, PartitionKey};
@@ -15,6 +15,8 @@ pub struct Fetchers(BTreeMap<FetcherKey, Fetcher>);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct FetcherKey {
     leader: NodeId,
+    /// Each disk has streams of its own, so that one which is full or slow holds up no other.
+    log_dir: u64,
     number: u64,
 }
 
@@ -39,12 +41,13 @@ impl Fetchers {
     }
 
     /// Starts the stream that carries a partition from `leader`, if it is not running.
-    pub fn of(&mut self, broker: &Arc<Broker>, leader: &internal::Broker, key: PartitionKey) -> Arc<DirtySet> {
-        let number = fetcher_id_of(key, broker.context().config.replica_fetchers);
-        let fetcher = self.0.entry(FetcherKey { leader: leader.id, number }).or_insert_with(|| {
+    pub fn of(&mut self, broker: &Arc<Broker>, leader: &internal::Broker, replica: &Replica) -> Arc<DirtySet> {
+        let dir = replica.log_dir();
+        let number = fetcher_id_of(replica.key, broker.context().config.replica_fetchers);
+        let fetcher = self.0.entry(FetcherKey { leader: leader.id, log_dir: dir.id, number }).or_insert_with(|| {
             let address = leader.addresses.get(&leader.peer_listener).cloned().unwrap_or_default();
             let positions_due = Arc::<DirtySet>::default();
-            let task = spawn(broker.clone().follow(leader.id, address, positions_due.clone()));
+            let task = spawn(broker.clone().follow(leader.id, address, dir, positions_due.clone()));
             Fetcher { broker_epoch: leader.epoch, positions_due, _task: task }
         });
         fetcher.positions_due.clone()

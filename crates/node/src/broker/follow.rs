@@ -1,6 +1,7 @@
 //! The follower's end of a replication stream, which carries many partitions of one leader.
 
 use super::{Broker, dirty_set::DirtySet};
+use crate::log_dirs::LogDir;
 use crate::peers::{receive, unexpected};
 use minikafka_replica::{Inbox, Room};
 use minikafka_runtime::sleep_ms;
@@ -12,30 +13,36 @@ const REDIAL_MS: u64 = 50;
 /// After a full disk, whose end nothing announces.
 const ROOM_CHECK_MS: u64 = 500;
 
+fn room_on(dir: &LogDir) -> Room {
+    if dir.takes_records() { Room::Enough } else { Room::Full }
+}
+
 impl Broker {
-    pub(super) async fn follow(self: Arc<Self>, leader: NodeId, address: String, fetcher: Arc<DirtySet>) {
-        loop {
-            if let Err(error) = self.pull(&address, &fetcher).await {
+    pub(super) async fn follow(
+        self: Arc<Self>,
+        leader: NodeId,
+        address: String,
+        dir: Arc<LogDir>,
+        fetcher: Arc<DirtySet>,
+    ) {
+        while !dir.has_failed() {
+            if let Err(error) = self.pull(&address, &dir, &fetcher).await {
                 tracing::debug!("not copying from broker {leader}: {error}");
             }
-            sleep_ms(if self.room() == Room::Full { ROOM_CHECK_MS } else { REDIAL_MS }).await;
+            sleep_ms(if room_on(&dir) == Room::Full { ROOM_CHECK_MS } else { REDIAL_MS }).await;
         }
     }
 
-    fn room(&self) -> Room {
-        if self.context().is_disk_full() { Room::Full } else { Room::Enough }
-    }
-
     /// Returns when the disk fills or has room again: once records have been dropped, later ones no longer fit.
-    async fn pull(&self, address: &str, fetcher: &Arc<DirtySet>) -> Result<()> {
+    async fn pull(&self, address: &str, dir: &LogDir, fetcher: &Arc<DirtySet>) -> Result<()> {
         let peers = &self.context().data_peers;
         let mut conversation = peers.dial(address).await?;
         for replica in self.all_replicas() {
             replica.on_new_stream(fetcher);
         }
         let mut inbox = Inbox::default();
-        let room = self.room();
-        while self.room() == room {
+        let room = room_on(dir);
+        while room_on(dir) == room && !dir.has_failed() {
             if let Some(fetch) = self.next_fetch(fetcher, inbox.take_answers(), room) {
                 peers.send(&conversation, Body::ReplicaFetch(fetch)).await?;
             }
@@ -46,11 +53,12 @@ impl Broker {
                 () = sleep_ms(ROOM_CHECK_MS), if room == Room::Full => continue,
             };
             let Answer::ReplicaData(data) = answer else { return Err(unexpected()) };
-            if self.room() != room {
+            if room_on(dir) != room {
                 break;
             }
             for (key, chunk) in inbox.open(data)? {
                 if let Some(replica) = self.replica(key) {
+                    replica.await_room(self.context().config.policy.replica_lag_ms).await;
                     replica.on_chunk(fetcher, chunk, room)?;
                 }
             }

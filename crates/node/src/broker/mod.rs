@@ -1,7 +1,6 @@
 //! The broker role: replicas, and the tasks that copy, review, sync and clean them.
 
 mod aside;
-mod checkpoints;
 mod cleaner;
 mod create;
 mod dirty_set;
@@ -9,12 +8,16 @@ mod feed;
 mod fetchers;
 mod follow;
 mod lifecycle;
+mod offline;
+mod recovery;
+mod relocation;
 mod replica;
 mod review;
 mod roles;
 mod scrub;
 mod shared;
 mod watchdog;
+mod writer;
 
 pub use dirty_set::DirtySet;
 pub use replica::{Appended, Asked, CommitPoint, Replica, ReplicaFacts, Served, ServedBy, Watcher};
@@ -23,58 +26,64 @@ use crate::context::Context;
 use crate::peers::unexpected;
 use dashmap::DashMap;
 use minikafka_metadata::{Image, TopicImage};
-use minikafka_replica::{Room, Throttle};
+use minikafka_replica::Throttle;
 use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{BrokerEpoch, Millis, NodeId, Result, error};
+use minikafka_types::{BrokerEpoch, LeaderEpoch, Millis, NodeId, Result, error};
+use offline::Offline;
 use parking_lot::Mutex;
-use shared::ReplicaContext;
+use shared::{LogDisk, ReplicaContext};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+use writer::Writer;
 
 pub struct Broker {
     shared: Arc<ReplicaContext>,
+    /// Those that worked at the start.
+    disks: Vec<Arc<LogDisk>>,
     replicas: DashMap<PartitionKey, Arc<Replica>>,
     epoch: OnceLock<BrokerEpoch>,
     /// The epoch of the last run, if it stopped cleanly and all its logs are whole.
     clean_epoch: Option<BrokerEpoch>,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
     stream_numbers: AtomicU64,
-    contacts: Mutex<BTreeMap<NodeId, Contact>>,
-    /// The followers whose disks were full when they last asked for records.
-    full_followers: Mutex<BTreeSet<NodeId>>,
+    /// When each follower last answered, on any of its streams.
+    contacts: Mutex<BTreeMap<NodeId, Millis>>,
     move_throttle: Mutex<Throttle>,
     /// Held while replica directories are made, renamed or closed. True once the broker has stopped.
     layout: tokio::sync::Mutex<bool>,
     /// Replicas whose damaged copy was set aside, and that are not back in sync.
     quarantined: Mutex<BTreeSet<PartitionKey>>,
-    /// The names of the directories that the metadata does not know.
-    strays: Mutex<BTreeSet<String>>,
+    /// Replicas that were, or may have been, on a disk that is out of service, and have not been made again.
+    offline: Mutex<BTreeMap<PartitionKey, Offline>>,
+    /// By name, the directories that the metadata does not know.
+    strays: Mutex<BTreeMap<String, Arc<LogDisk>>>,
+    /// Likewise those that are named as a partition is, and do not say whose they are.
+    unidentified: Mutex<BTreeMap<String, Arc<LogDisk>>>,
+    to_relocate: DirtySet,
     /// Notified when a replica has been set aside and must be made again.
     remake: tokio::sync::Notify,
-}
-
-/// The latest answer of a follower, on any of its streams.
-#[derive(Clone, Copy)]
-struct Contact {
-    answered_at: Millis,
-    room: Room,
 }
 
 impl Broker {
     pub fn spawn_tasks(self: &Arc<Self>, control: &tokio::runtime::Handle) -> Vec<Task> {
         let pulse = watchdog::Pulse::new();
-        vec![
+        let mut tasks = vec![
             spawn_on(control, self.clone().register()),
             spawn_on(control, self.clone().watch_over(pulse.clone())),
             spawn(self.clone().take_roles()),
             spawn(self.clone().review_replicas()),
             spawn(pulse.beat()),
-            spawn(self.clone().save_logs()),
             spawn(self.clone().clean_logs()),
             spawn(self.clone().scrub_logs()),
-        ]
+            spawn(self.clone().tend_disks()),
+            spawn(self.clone().relocate_replicas()),
+        ];
+        tasks.extend(
+            self.disks.iter().flat_map(|disk| Writer { broker: self.clone(), disk: disk.clone() }.spawn_tasks()),
+        );
+        tasks
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -124,6 +133,9 @@ impl Broker {
         match self.context().received.borrow().partition(partition.key()) {
             None => error!(NotLeader, "{label} has been deleted"),
             Some((_, latest)) if latest.leader != Some(id) => error!(NotLeader, "broker {id} no longer leads {label}"),
+            Some(_) if self.offline.lock().contains_key(&partition.key()) => {
+                error!(NotLeader, "broker {id} has lost the disk of {label}")
+            }
             Some(_) => error!(Storage, "broker {id} has no room for {label}"),
         }
     }
@@ -196,10 +208,19 @@ impl Broker {
                 end_offset: state.log.end(),
                 high_watermark: state.log.high_watermark(),
                 lost_data: state.log.damage().is_some() || quarantined.contains(&replica.key),
-                intact: self.shared.store.intact && replica.origin == replica::Origin::Recovered,
+                intact: replica.is_intact,
                 acknowledges_unsynced: state.log.limits.flush_messages > 1,
             }
         });
-        Ok(LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends: ends.collect() })
+        let mut ends = Vec::from_iter(ends);
+        let offline = self.offline.lock();
+        let lost = keys.iter().filter(|key| offline.contains_key(key) && !self.replicas.contains_key(key));
+        ends.extend(lost.map(|key| LogEnd {
+            key: *key,
+            last_epoch: LeaderEpoch::NONE,
+            lost_data: true,
+            ..Default::default()
+        }));
+        Ok(LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends })
     }
 }

@@ -3,7 +3,7 @@
 use super::{Broker, aside::Aside};
 use crate::findings::Concern;
 use minikafka_metadata::{damage, health::problem};
-use minikafka_replica::{Peer, Room};
+use minikafka_replica::Peer;
 use minikafka_runtime::{now_ms, sleep_ms, within};
 use minikafka_types::internal::{controller_request::Call, *};
 use minikafka_types::{NodeId, text::list};
@@ -40,13 +40,7 @@ impl Broker {
         let max_lag = context.config.policy.replica_lag_ms;
         let now = now_ms();
         let mut contacts = self.contacts.lock().clone();
-        contacts.retain(|_, contact| now < contact.answered_at + max_lag);
-        let full = self.full_followers.lock().clone();
-        let peer = |id: NodeId| Peer {
-            is_full: full.contains(&id),
-            live_epoch: image.live_epoch(id),
-            is_copying: contacts.get(&id).is_some_and(|contact| contact.room == Room::Enough),
-        };
+        contacts.retain(|_, answered_at| now < *answered_at + max_lag);
         let mut reports = ReplicaReports::default();
         let mut damaged = 0;
         let mut slow = BTreeSet::new();
@@ -59,6 +53,12 @@ impl Broker {
                 reports.damaged.push(replica.key);
             }
             let high_watermark = state.log.high_watermark();
+            let full = state.full_followers();
+            let peer = |id: NodeId| Peer {
+                is_full: full.contains(&id),
+                live_epoch: image.live_epoch(id),
+                is_copying: contacts.contains_key(&id) && !full.contains(&id),
+            };
             let mut again = is_damaged;
             if let Some(leader) = state.leader() {
                 reports.changes.extend(leader.propose(high_watermark, max_lag, now, peer).cloned());

@@ -1,8 +1,11 @@
 //! Making the replicas on this broker match the metadata.
 
+use super::create::NewReplica;
+use super::offline::Creation;
+use super::shared::LogDisk;
 use super::{Broker, Replica, aside::Aside, fetchers::Fetchers};
 use minikafka_metadata::{Fate, Image, TopicChange, TopicConfig, TopicImage};
-use minikafka_runtime::sleep_ms;
+use minikafka_runtime::{DiskAccess, sleep_ms};
 use minikafka_types::internal::PartitionKey;
 use std::sync::Arc;
 
@@ -32,7 +35,7 @@ impl Broker {
         let mut received = context.received.subscribe();
         let mut fetchers = Fetchers::default();
         let mut acted_on = Arc::<Image>::default();
-        let mut marked_intact = context.directory.intact;
+        let mut marked_intact = self.disks.iter().all(|disk| disk.dir.intact);
         loop {
             let image = received.borrow_and_update().clone();
             let own = image.brokers.get(&id).filter(|broker| broker.incarnation == context.incarnation);
@@ -55,9 +58,7 @@ impl Broker {
                     && image.partitions().any(|(_, partition)| partition.last_known_eligible.contains(&id))
             };
             if !marked_intact && is_registered && !is_doubted() {
-                let context = context.clone();
-                let mark = move || context.has_failed() || context.directory.set_intact(true).is_ok();
-                marked_intact = self.shared.on_disk(mark).await;
+                marked_intact = self.mark_intact().await;
             }
             tokio::select! {
                 _ = received.changed() => {}
@@ -65,6 +66,17 @@ impl Broker {
                 () = sleep_ms(RETRY_MS), if conformity == Conformity::Partial => {}
             }
         }
+    }
+
+    /// Says whether every disk that works has the mark.
+    async fn mark_intact(&self) -> bool {
+        let mut is_done = true;
+        for disk in self.disks.iter().filter(|disk| !disk.dir.intact && !disk.dir.has_failed()) {
+            let (context, dir) = (self.context().clone(), disk.dir.clone());
+            let mark = move |_: &_| if context.has_failed() { Ok(()) } else { Ok(dir.set_intact(true)?) };
+            is_done &= disk.run(DiskAccess::Sync, mark).await.is_ok();
+        }
+        is_done
     }
 
     async fn conform(self: &Arc<Self>, old: &Image, image: &Image, fetchers: &mut Fetchers) -> Conformity {
@@ -107,6 +119,7 @@ impl Broker {
         }
         self.release(&leaving, image).await;
         self.drop_quarantines(image);
+        self.drop_released_offline(image);
         self.create_missing(&missing, image, fetchers).await
     }
 
@@ -129,25 +142,54 @@ impl Broker {
         fetchers: &mut Fetchers,
     ) -> Conformity {
         let mut conformity = Conformity::Complete;
+        let mut chooser = self.disk_chooser();
         for assignments in missing.chunks(CREATED_PER_JOB) {
-            let broker = self.clone();
-            let wanted = assignments.to_vec();
-            let create = move |wanted: Assignment| broker.create(wanted.key, &wanted.topic.name, &wanted.config);
-            let made: Vec<_> = self.shared.on_disk(move || wanted.into_iter().map(create).collect()).await;
-            for (assignment, made) in assignments.iter().zip(made) {
-                match made {
-                    Ok(replica) => {
-                        self.replicas.insert(replica.key, replica.clone());
-                        self.assign(&replica, image, assignment, fetchers);
-                    }
-                    Err(fault) if fault.is_shortage() => conformity = Conformity::Partial,
-                    Err(fault) => {
-                        self.context().fail(format!("cannot create a partition of {}: {fault}", assignment.topic.name))
+            let mut planned = Vec::new();
+            for assignment in assignments {
+                let Assignment { key, topic, config } = assignment;
+                let Creation::Make(replacement) = self.decide_creation(image, &topic.partitions[key.index as usize])
+                else {
+                    continue;
+                };
+                let wanted = NewReplica { key: *key, topic: topic.name.clone(), config: config.clone(), replacement };
+                match self.disk_with_remains_of(&wanted).or_else(|| chooser.choose()) {
+                    Some(disk) => planned.push((disk, assignment, wanted)),
+                    None => conformity = Conformity::Partial,
+                }
+            }
+            for disk in &self.disks {
+                let on_it = planned.extract_if(.., |(chosen, ..)| Arc::ptr_eq(chosen, disk));
+                let (assignments, wanted): (Vec<_>, Vec<_>) =
+                    on_it.map(|(_, assignment, wanted)| (assignment, wanted)).unzip();
+                for (assignment, made) in assignments.into_iter().zip(self.create_on(disk, wanted).await) {
+                    match made {
+                        Some(replica) => self.assign(&replica, image, assignment, fetchers),
+                        None => conformity = Conformity::Partial,
                     }
                 }
             }
         }
         conformity
+    }
+
+    /// In the order asked. One that could not be made is absent.
+    async fn create_on(self: &Arc<Self>, disk: &Arc<LogDisk>, wanted: Vec<NewReplica>) -> Vec<Option<Arc<Replica>>> {
+        let count = wanted.len();
+        if count == 0 {
+            return Vec::new();
+        }
+        let (broker, own) = (self.clone(), disk.clone());
+        let create = move |_: &_| Ok(Vec::from_iter(wanted.iter().map(|wanted| broker.create(&own, wanted))));
+        let Ok(made) = disk.run(DiskAccess::Create, create).await else { return vec![None; count] };
+        for fault in made.iter().filter_map(|made| made.as_ref().err()).filter(|fault| !fault.is_shortage()) {
+            self.context().fail_disk(&disk.dir, format!("cannot create a partition: {fault}"));
+        }
+        let made = Vec::from_iter(made.into_iter().map(Result::ok));
+        for replica in made.iter().flatten() {
+            self.replicas.insert(replica.key, replica.clone());
+            self.offline.lock().remove(&replica.key);
+        }
+        made
     }
 
     fn assign(
@@ -160,7 +202,8 @@ impl Broker {
         let Assignment { key, topic, config } = assignment;
         let partition = &topic.partitions[key.index as usize];
         let other_leader = partition.leader.filter(|leader| *leader != self.shared.broker_id());
-        let fetcher = other_leader.and_then(|id| image.brokers.get(&id)).map(|leader| fetchers.of(self, leader, *key));
+        let fetcher =
+            other_leader.and_then(|id| image.brokers.get(&id)).map(|leader| fetchers.of(self, leader, replica));
         replica.assume(partition, config, topic.min_isr(partition), fetcher);
     }
 }

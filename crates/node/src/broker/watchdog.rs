@@ -1,4 +1,4 @@
-//! Reporting a broker whose heartbeats go on while its disk or its request threads do not.
+//! Noticing a disk that hangs, and a broker whose heartbeats go on while its last disk or its request threads do not.
 
 use super::Broker;
 use minikafka_runtime::{now_ms, sleep_ms};
@@ -25,19 +25,48 @@ impl Pulse {
     }
 }
 
+/// Counted in turns of the watchdog, so that a pause of the whole process is no stall.
+#[derive(Clone, Default)]
+struct Standstill {
+    since: Option<Millis>,
+    lasted_ms: Millis,
+}
+
+impl Standstill {
+    /// `since` is when the work that is under way began.
+    fn observe(&mut self, since: Option<Millis>) -> Millis {
+        self.lasted_ms = if since.is_some() && since == self.since { self.lasted_ms + CHECK_MS } else { 0 };
+        self.since = since;
+        self.lasted_ms
+    }
+}
+
 impl Broker {
     pub(super) async fn watch_over(self: Arc<Self>, pulse: Arc<Pulse>) {
-        let timeout_ms = self.context().config.disk_timeout_ms;
-        let mut last_oldest = 0;
-        // Counted in turns of this loop, so that a pause of the whole process is no stall.
-        let mut stuck_ms = 0;
+        let context = self.context();
+        let timeout_ms = context.config.disk_timeout_ms;
+        let mut of_runtime = Standstill::default();
+        let mut of_disks = vec![Standstill::default(); self.disks.len()];
         loop {
             sleep_ms(CHECK_MS).await;
-            let last_beat = pulse.0.load(Relaxed);
-            let oldest = self.shared.oldest_job_began().map_or(last_beat, |began| began.min(last_beat));
-            stuck_ms = if oldest == last_oldest { stuck_ms + CHECK_MS } else { 0 };
-            last_oldest = oldest;
-            self.context().edit_status(|status| status.stalled = stuck_ms >= timeout_ms);
+            let mut is_stalled = of_runtime.observe(Some(pulse.0.load(Relaxed))) >= timeout_ms;
+            for (disk, standstill) in self.disks.iter().zip(&mut of_disks).filter(|(disk, _)| !disk.dir.has_failed()) {
+                let dir = &disk.dir;
+                let stuck_ms = standstill.observe(dir.oldest_job_began());
+                // If all of them hang, the cause is more likely the machine, and may pass.
+                let others_work = || self.disks.iter().any(|other| other.dir.id != dir.id && other.dir.is_online());
+                let can_spare = stuck_ms > 0 && context.can_spare(dir);
+                context.log_dirs.set_stalled(
+                    dir,
+                    can_spare && stuck_ms >= context.config.policy.replica_lag_ms.min(timeout_ms / 2),
+                );
+                if stuck_ms >= timeout_ms && can_spare && others_work() {
+                    context.fail_disk(dir, format!("it has not answered for {stuck_ms} ms"));
+                } else if stuck_ms >= timeout_ms {
+                    is_stalled = true;
+                }
+            }
+            context.edit_status(|status| status.stalled = is_stalled);
         }
     }
 }

@@ -83,27 +83,31 @@ impl Cluster {
         request: DescribeReplicasRequest,
     ) -> Result<DescribeReplicasResponse> {
         let named = std::collections::BTreeSet::from_iter(&request.topics);
-        let wanted = self
-            .replicas
-            .broker()?
-            .all_replicas()
+        let dirs = self.context.log_dirs.all();
+        let mut disks = Vec::from_iter(dirs.iter().map(|dir| crate::disks::describe(&self.context, dir)));
+        let all = self.replicas.broker()?.all_replicas();
+        for replica in &all {
+            let id = replica.log_dir().id;
+            for (_, disk) in dirs.iter().zip(&mut disks).filter(|(dir, _)| dir.id == id) {
+                disk.replicas += 1;
+            }
+        }
+        let wanted = all
             .into_iter()
             .filter(|replica| request.topic.is_empty() || replica.topic == request.topic)
             .filter(|replica| named.is_empty() || named.contains(&replica.topic));
-        let directory = &self.context.directory;
-        let minikafka_log::Space { total_bytes: disk_total_bytes, free_bytes: disk_free_bytes } =
-            directory.disk.space(&directory.path).unwrap_or_default();
         let (seen, hidden): (Vec<_>, Vec<_>) = wanted.partition(|replica| self.authorizer.sees(caller, &replica.topic));
         let mut stored_bytes = 0;
-        let described = seen.iter().filter_map(|replica| replica.describe(request.leaders_only));
+        let described = seen.iter().filter_map(|replica| replica.describe(request.leaders_only, &dirs));
         let replicas =
             described.inspect(|replica| stored_bytes += replica.bytes).filter(|_| !request.totals_only).collect();
         Ok(DescribeReplicasResponse {
             replicas,
             stored_bytes: hidden.is_empty().then_some(stored_bytes),
-            directory: directory.path.display().to_string(),
-            disk_total_bytes,
-            disk_free_bytes,
+            directory: disks.first().map(|disk| disk.path.clone()).unwrap_or_default(),
+            disk_total_bytes: disks.iter().filter_map(|disk| disk.total_bytes).sum(),
+            disk_free_bytes: disks.iter().filter_map(|disk| disk.free_bytes).sum(),
+            disks,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The changes that callers ask of the active controller. Each returns once every live broker knows of it.
 
-use super::Controller;
+use super::{Controller, CurrentController};
 use crate::{caller::Caller, context::Context};
 use minikafka_metadata::{Draft, Policy};
 use minikafka_runtime::{now_ms, random, wall_ms};
@@ -25,7 +25,7 @@ impl Intent {
 pub struct Admin {
     pub context: Arc<Context>,
     /// Absent on a node that is only a broker.
-    pub controller: Option<Arc<Controller>>,
+    pub controller: Option<CurrentController>,
 }
 
 /// Never 0, which stands for none.
@@ -34,14 +34,17 @@ fn fresh_topic_id() -> TopicId {
 }
 
 impl Admin {
-    pub fn controller(&self) -> Result<&Arc<Controller>> {
+    pub fn controller(&self) -> Result<Arc<Controller>> {
         let id = self.context.config.id;
-        self.controller.as_ref().ok_or_else(|| error!(NotController, "node {id} is not a controller"))
+        self.controller
+            .as_ref()
+            .map(CurrentController::get)
+            .ok_or_else(|| error!(NotController, "node {id} is not a controller"))
     }
 
-    pub fn active(&self) -> Result<&Controller> {
+    pub fn active(&self) -> Result<Arc<Controller>> {
         let controller = self.controller()?;
-        controller.ensure_active().map(|()| &**controller)
+        controller.ensure_active().map(|()| controller)
     }
 
     pub async fn change<T>(&self, intent: Intent, decision: impl Fn(&mut Draft, &Policy) -> Result<T>) -> Result<T> {

@@ -38,9 +38,9 @@ impl Controller {
         let config = &self.context.config;
         let Some(rank) = config.voters.iter().position(|(id, _)| *id == config.id) else { return };
         let is_alone = config.voters.len() == 1 && config.bootstrap_servers.is_empty();
-        let has_cluster = || !self.context.directory.cluster_id().is_empty();
+        let has_cluster = || !self.context.log_dirs.cluster_id().is_empty();
         if has_cluster() && !self.quorum.raft_status().formed && is_alone && self.context.voters().len() == 1 {
-            let path = self.context.directory.path.display();
+            let path = self.context.log_dirs.paths();
             return self
                 .context
                 .fail(format!("the metadata log in {path} is gone; restore it, or empty the directory"));

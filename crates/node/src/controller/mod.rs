@@ -3,6 +3,7 @@
 mod admin;
 mod calls;
 mod founding;
+mod home;
 mod membership;
 mod rebalance;
 mod recovery;
@@ -12,11 +13,14 @@ mod transport;
 mod upgrade;
 
 pub use admin::{Admin, Intent};
+pub use home::CurrentController;
 pub use succession::Suspicion;
 
-use crate::{context::Context, directory::StartError, directory::fresh_cluster_id, peers::Peers};
+use crate::log_dirs::LogDir;
+use crate::{context::Context, log_dirs::StartError, log_dirs::fresh_cluster_id, peers::Peers};
+use home::Home;
 use minikafka_metadata::{Draft, Fit, Image, Leadership, Sessions, Upkeep, Verdicts};
-use minikafka_quorum::{Quorum, Storage};
+use minikafka_quorum::Quorum;
 use minikafka_runtime::{blocking, compute, now_ms, random, sleep_ms, spawn, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{controller_request::Call, *};
@@ -25,13 +29,16 @@ use parking_lot::Mutex;
 use std::sync::{Arc, atomic::AtomicU64};
 use tokio::sync::{Notify, watch};
 
-const METADATA_DIR: &str = "__cluster_metadata";
 const TICK_MS: u64 = 100;
 const SHORTEN_MS: u64 = 3000;
 
 pub struct Controller {
     context: Arc<Context>,
     pub quorum: Quorum,
+    /// Of its log.
+    home: Arc<LogDir>,
+    /// True once another has taken its place in this process.
+    retired: watch::Sender<bool>,
     sessions: Arc<Mutex<Sessions>>,
     streams: AtomicU64,
     /// Held from a decision until its commit, so that each one sees the last.
@@ -52,15 +59,17 @@ struct Decided<T> {
 }
 
 impl Controller {
-    pub async fn start(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
+    async fn start(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
         let sessions = Arc::new(Mutex::new(Sessions::new(&context.config.policy, now_ms())));
-        let peers = Peers::new(context.network.clone(), context.directory.shared_cluster_id(), &context.config);
+        let peers = Peers::new(context.network.clone(), context.log_dirs.shared_cluster_id(), &context.config);
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
-        let disk = context.directory.disk.clone();
-        let dir = context.directory.path.join(METADATA_DIR);
-        let storage = blocking(move || Storage::open(disk, dir)).await.map_err(unusable)?;
+        let own = context.clone();
+        let Home { dir: home, storage } = blocking(move || Home::find(&own)).await.map_err(unusable)?;
+        context.log_dirs.set_metadata_home(&home);
         Ok(Arc::new(Self {
+            home,
+            retired: Default::default(),
             quorum: Quorum::start(context.config.id, storage, transport, context.decoded_metadata.clone())
                 .await
                 .map_err(unusable)?,
@@ -95,7 +104,21 @@ impl Controller {
         self.active.send_if_modified(|active| std::mem::replace(active, epoch) != epoch);
     }
 
-    pub async fn run(self: Arc<Self>) {
+    /// Afterwards its log is not written any more, unless that is on a disk that has failed.
+    async fn retire(&self) {
+        self.set_active(None);
+        self.retired.send_replace(true);
+        self.quorum.stop().await;
+        let quorum = self.quorum.clone();
+        let close = move || {
+            quorum.close_storage();
+            Ok(())
+        };
+        let _ = self.home.run(minikafka_runtime::DiskAccess::Sync, close).await;
+    }
+
+    /// Returns why its log cannot go on.
+    async fn run(self: Arc<Self>) -> String {
         let ticker = self.clone();
         let _tasks = [
             spawn(self.clone().keep_voters()),
@@ -115,7 +138,7 @@ impl Controller {
             let raft_status = self.quorum.raft_status();
             if let Some(cause) = &raft_status.failure {
                 self.set_active(None);
-                return self.context.fail(format!("the metadata log failed: {cause}"));
+                return format!("the metadata log failed: {cause}");
             }
             let outcome = match *self.active.borrow() {
                 _ if !raft_status.leading => None,
@@ -161,7 +184,14 @@ impl Controller {
     }
 
     fn tick(&self) {
-        self.sessions.lock().tick(now_ms());
+        let misses = {
+            let mut sessions = self.sessions.lock();
+            sessions.tick(now_ms());
+            sessions.misses(now_ms())
+        };
+        if self.context.status.borrow().misses != misses {
+            self.context.edit_status(|status| status.misses = misses);
+        }
         if self.is_active() && !self.quorum.raft_status().leading {
             self.set_active(None);
         }
@@ -279,18 +309,10 @@ impl Controller {
                     self.judge_brokers(draft);
                     draft.register(broker.clone(), *clean_epoch);
                 }
-                Call::Reports(ReplicaReports { changes, damaged, group_events }) => {
-                    draft.add_group_events(group_events);
+                Call::Reports(reports) => {
                     // A dead follower is no reason for its leader to give way.
                     self.judge_brokers(draft);
-                    for key in damaged.iter() {
-                        draft.report_damage(id, *key);
-                    }
-                    let mut gave_way = false;
-                    for change in changes {
-                        gave_way |= draft.change_isr(id, change) == Leadership::GaveWay;
-                    }
-                    if gave_way {
+                    if draft.take_reports(id, reports) == Leadership::GaveWay {
                         upkeep.gave_way(id, now_ms());
                     }
                 }

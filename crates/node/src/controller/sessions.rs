@@ -1,6 +1,6 @@
 //! The controller's end of sessions.
 
-use super::Controller;
+use super::{Controller, Suspicion};
 use crate::peers::{Probe, Reception};
 use minikafka_metadata::Image;
 use minikafka_metadata::{Draft, Heard, Upkeep};
@@ -29,14 +29,19 @@ impl Controller {
         let stream = self.streams.fetch_add(1, Ordering::Relaxed);
         let mut applied = self.quorum.applied.clone();
         let mut active = self.active.subscribe();
+        let mut retired = self.retired.subscribe();
         let node = first.node;
 
         let mut seen = HistoryMark::default();
         let mut heartbeat = Some(first);
         let mut sent = Sent::default();
         let mut first_probe = None;
+        let mut voter = None;
         let patience = 2 * self.context.config.policy.session_timeout_ms;
         loop {
+            if *retired.borrow_and_update() {
+                return Ok(());
+            }
             let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
             if let Some(heartbeat) = heartbeat.take() {
                 if let Err(refusal) = self.image().check_release(&heartbeat) {
@@ -44,7 +49,12 @@ impl Controller {
                 }
                 sent.version = heartbeat.metadata_version.max(sent.version);
                 seen = heartbeat.seen.unwrap_or_default();
+                let round_trip_ms = heartbeat.round_trip_ms;
+                let known_voter = std::mem::replace(&mut voter, heartbeat.controller.clone());
                 self.hear(stream, heartbeat)?;
+                if known_voter.is_some() && known_voter != voter && self.leader_has_lost_its_log() {
+                    self.suspect(Suspicion::silent(node, round_trip_ms));
+                }
             }
             let active_epoch = *active.borrow_and_update();
             if active_epoch.is_some()
@@ -70,6 +80,7 @@ impl Controller {
                     _ => return Ok(()),
                 },
                 _ = active.changed() => {}
+                _ = retired.changed() => {}
                 Ok(()) = applied.changed(), if self.is_active() => {}
             }
         }

@@ -43,6 +43,14 @@ impl Controller {
         }
     }
 
+    /// Whether the leader's node is heard, but as another voter, since the disk of its log has failed.
+    pub(super) fn leader_has_lost_its_log(&self) -> bool {
+        let Some(leader) = self.quorum.raft_status().leader else { return false };
+        let mut of_its_node = self.live_controllers();
+        of_its_node.retain(|voter| voter.node() == Voter::node_of(leader));
+        !of_its_node.is_empty() && of_its_node.iter().all(|voter| voter.raft_id != leader)
+    }
+
     fn heard_controllers(&self) -> Vec<NodeId> {
         self.context.view.borrow().0.values().filter(|link| !link.is_silent).map(|link| link.node).collect()
     }
@@ -64,10 +72,11 @@ impl Controller {
         while suspicions.changed().await.is_ok() {
             let Suspicion { node: dead, round_trip_ms, patience_ms } = *suspicions.borrow_and_update();
             let term = self.quorum.raft_status().term;
-            let is_settled = || self.quorum.raft_status().term != term || self.heard_controllers().contains(&dead);
+            let is_back = || self.heard_controllers().contains(&dead) && !self.leader_has_lost_its_log();
+            let is_settled = || self.quorum.raft_status().term != term || is_back();
             let mut view = self.context.view.subscribe();
             let heard_again = async { drop(view.wait_for(|view| view.hears(dead)).await) };
-            if minikafka_runtime::within(patience_ms, heard_again).await.is_some() {
+            if minikafka_runtime::within(patience_ms, heard_again).await.is_some() && !self.leader_has_lost_its_log() {
                 continue;
             }
             self.quorum.give_up_on(dead).await;

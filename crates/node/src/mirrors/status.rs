@@ -51,7 +51,7 @@ impl Link {
 
     fn describe_topic(&self, Tied { topic, mirroring }: Tied) -> MirroredTopic {
         let led = topic.partitions.iter().filter_map(|partition| {
-            let log = self.broker.replica(partition.key())?.describe(true)?;
+            let log = self.broker.replica(partition.key())?.describe(true, &[])?;
             let progress = self.progress.lock().get(&partition.key()).cloned().unwrap_or_default();
             // Until the first records are here, the offsets before the source's start would count as lag.
             let start_offset = log.start_offset.max(mirroring.resumption(partition.index).start.0);

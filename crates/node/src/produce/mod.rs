@@ -180,6 +180,7 @@ impl Produce {
                 Enlisting::IfNeeded => Box::pin(self.enlist_one(caller, &request, partition, &header)).await?,
             }
         }
+        replica.await_room(timeout_ms).await;
         let Appended { base_offset, start, append_time, committed } = replica.append(batch, acks, None, beginning)?;
         metrics.count(Direction::Produced, caller, &request.topic, partition, unchecked.bytes());
         let response = ProduceResponse {

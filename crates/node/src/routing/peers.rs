@@ -49,7 +49,7 @@ impl Node {
 
     /// A node of another cluster may only ask who this is.
     fn check_peer_cluster(&self, request: &PeerRequest) -> Result<()> {
-        let ours = self.context.directory.cluster_id();
+        let ours = self.context.log_dirs.cluster_id();
         let theirs = &request.cluster_id;
         if theirs.is_empty() || ours == *theirs {
             return Ok(());
@@ -64,11 +64,11 @@ impl Node {
     }
 
     fn identity(&self) -> Identity {
-        let cluster_id = self.context.directory.cluster_id();
+        let cluster_id = self.context.log_dirs.cluster_id();
         let has_raft_state = || self.admin.controller().is_ok_and(|controller| controller.quorum.raft_status().formed);
         Identity {
             node: self.config().id,
-            raft_id: self.readiness.raft_id.unwrap_or(0),
+            raft_id: self.readiness.raft_id().unwrap_or(0),
             formed: !cluster_id.is_empty() || has_raft_state(),
             cluster_id,
             max_format_level: FormatLevel::NEWEST.number(),

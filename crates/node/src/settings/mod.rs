@@ -11,7 +11,7 @@ use crate::config::NodeConfig;
 use crate::context::Context;
 use minikafka_metadata::Image;
 use minikafka_metadata::group_config;
-use minikafka_metadata::runtime_settings::{DISK_RATE, RATES, Scope};
+use minikafka_metadata::runtime_settings::{RATES, Scope};
 use minikafka_metadata::topic_config::{COPIED_DEFAULTS, Effect, SETTINGS, Setting};
 use minikafka_types::api::{SettingType::*, *};
 use minikafka_types::{Result, text::list};
@@ -34,7 +34,7 @@ const FIXED: &[Fixed] = &[
     ("group.max.size", Int, |node| node.groups.max_members.to_string()),
     ("group.min.session.timeout.ms", Int, |node| node.groups.min_session_ms.to_string()),
     ("log.cleaner.enable", Boolean, |node| node.compacts.to_string()),
-    ("log.dirs", List, |node| node.directory.display().to_string()),
+    ("log.dirs", List, |node| Vec::from_iter(node.log_dirs.iter().map(|path| path.to_string_lossy())).join(",")),
     ("log.retention.check.interval.ms", Long, |node| node.retention_check_ms.to_string()),
     ("node.id", Int, |node| node.id.to_string()),
     ("num.partitions", Int, |node| node.policy.default_partitions.to_string()),
@@ -128,10 +128,7 @@ impl Layers<'_> {
         let defaults = SETTINGS.iter().filter(|setting| !setting.node_name.is_empty());
         let mut all: Vec<_> =
             defaults.filter_map(|one| described_as(one.node_name, one, self.defaults(one, majority))).collect();
-        for name in RATES {
-            let rate = described(name, Long, self.at_run_time(name));
-            all.extend(rate.map(|rate| SettingValue { no_effect: name == DISK_RATE, ..rate }));
-        }
+        all.extend(RATES.into_iter().filter_map(|name| described(name, Long, self.at_run_time(name))));
         let listeners = list(self.node.addresses.iter().map(|(name, address)| format!("{name}://{address}")));
         let derived = [
             ("advertised.listeners", List, listeners.replace(' ', "")),

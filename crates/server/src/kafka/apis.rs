@@ -3,8 +3,9 @@
 use super::features::{self, Feature};
 use super::layout::Layout;
 use super::{
-    Answer, Exchange, access, classic, cluster, configs, fetch, groups, late_login, membership, metadata, offsets,
-    produce, quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions, wire,
+    Answer, Exchange, access, classic, cluster, configs, fetch, groups, late_login, log_dirs, membership, metadata,
+    offsets, produce, quotas, share, share_groups, streams, streams_describe, topics, transaction_admin, transactions,
+    wire,
 };
 use crate::listener::metering::Meter;
 use bytes::{Buf, Bytes};
@@ -221,7 +222,8 @@ apis! {
     DescribeConfigs DescribeConfigsRequest 1 4 in_turn configs::describe;
     AlterConfigs AlterConfigsRequest 0 2 in_turn configs::replace;
     IncrementalAlterConfigs IncrementalAlterConfigsRequest 0 1 in_turn configs::alter;
-    DescribeLogDirs DescribeLogDirsRequest 1 4 in_turn cluster::describe_log_dirs;
+    DescribeLogDirs DescribeLogDirsRequest 1 4 in_turn log_dirs::describe;
+    AlterReplicaLogDirs AlterReplicaLogDirsRequest 1 2 in_turn log_dirs::alter;
     DescribeQuorum DescribeQuorumRequest 0 2 unthrottled cluster::describe_quorum;
     ElectLeaders ElectLeadersRequest 0 2 in_turn cluster::elect_leaders;
     AlterPartitionReassignments AlterPartitionReassignmentsRequest 0 1 in_turn cluster::reassign;

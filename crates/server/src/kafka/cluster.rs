@@ -1,38 +1,9 @@
-//! DescribeLogDirs, DescribeQuorum, ElectLeaders and the reassignment APIs.
+//! DescribeQuorum, ElectLeaders and the reassignment APIs.
 
 use super::{Exchange, wire::*};
-use kafka_protocol::messages::{
-    alter_partition_reassignments_response::*, describe_log_dirs_response::*, elect_leaders_response::*,
-};
+use kafka_protocol::messages::{alter_partition_reassignments_response::*, elect_leaders_response::*};
 use kafka_protocol::messages::{describe_quorum_response as quorum, list_partition_reassignments_response::*, *};
 use minikafka_types::{Code, api, ensure, error};
-
-pub async fn describe_log_dirs(exchange: Exchange, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-    let answer =
-        exchange.call(api::DescribeReplicasRequest { broker: exchange.node.config().id.0, ..Default::default() }).await;
-    let Ok(answer) = answer else { return build!(DescribeLogDirsResponse { error_code: exchange.code(&answer) }) };
-    let asked = |log: &api::ReplicaInfo| {
-        request.topics.as_ref().is_none_or(|topics| {
-            topics.iter().any(|topic| topic.topic.as_str() == log.topic && topic.partitions.contains(&log.partition))
-        })
-    };
-    let logs = answer.replicas.into_iter().filter(asked);
-    let logs = logs.map(|log| {
-        (
-            log.topic,
-            build!(DescribeLogDirsPartition { partition_index: log.partition, partition_size: log.bytes as i64 }),
-        )
-    });
-    let result = build!(DescribeLogDirsResult {
-        log_dir: text(answer.directory),
-        topics: by_topic(logs)
-            .map(|(topic, partitions)| build!(DescribeLogDirsTopic { name: name(topic), partitions: partitions }))
-            .collect(),
-        total_bytes: answer.disk_total_bytes as i64,
-        usable_bytes: answer.disk_free_bytes as i64,
-    });
-    build!(DescribeLogDirsResponse { results: vec![result] })
-}
 
 /// Offsets here are metadata versions.
 pub async fn describe_quorum(exchange: Exchange, request: DescribeQuorumRequest) -> DescribeQuorumResponse {

@@ -55,6 +55,10 @@ fn for_logs(api: Api) -> Option<Handled> {
         ListOffsets => {
             to_leader(&[OF_PARTITIONS, OF_EPOCHS, &[OffsetNotAvailable, UnsupportedVersion, InvalidRequest]])
         }
+        AlterReplicaLogDirs => Handled {
+            codes: &[&[LogDirNotFound, ReplicaNotAvailable, Storage, ClusterAuthorizationFailed, UnsupportedVersion]],
+            try_again: ReplicaNotAvailable,
+        },
         OffsetForLeaderEpoch => to_leader(&[OF_PARTITIONS, OF_EPOCHS]),
         DeleteRecords => to_leader(&[OF_PARTITIONS, &[OffsetOutOfRange, PolicyViolation, TimedOut, InvalidTopic]]),
         Metadata | DescribeTopicPartitions => Handled {

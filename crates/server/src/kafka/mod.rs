@@ -12,6 +12,7 @@ mod frames;
 mod groups;
 mod late_login;
 pub mod layout;
+mod log_dirs;
 mod login;
 mod membership;
 mod metadata;

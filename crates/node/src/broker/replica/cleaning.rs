@@ -20,10 +20,9 @@ impl Replica {
     pub(crate) fn expire(self: &Arc<Self>) {
         let state = &mut *self.lock();
         let now = wall_ms();
-        if state.role.is_active()
-            && let Err(fault) = state.log.age(now)
-        {
-            self.on_fault(state, fault);
+        if state.role.is_active() {
+            state.log.age(now);
+            self.plan_write(state);
         }
         self.settle_mirroring(state);
         if state.config.delete && matches!(state.role, Role::Leader(_)) {
@@ -43,9 +42,11 @@ impl Replica {
     async fn run_pass(self: &Arc<Self>, mut pass: Compaction, mut basis: Basis) -> Result<()> {
         loop {
             // Not watched: a step over a large segment may rightly take long.
-            let step = in_background(move || pass.step().map(|rewritten| (pass, rewritten))).await;
+            let step = in_background(move || pass.step().map(|rewritten| (pass, rewritten)));
+            let dir = self.log_dir();
+            let step = tokio::select! { step = step => step, () = dir.failure() => return Ok(()) };
             let (rest, Some(rewritten)) = self.check_outcome(step, basis)? else { return Ok(()) };
-            let Some(new_basis) = self.swap_in(rewritten, basis).await? else { return Ok(()) };
+            let Some(new_basis) = self.swap_in(rewritten, basis).await else { return Ok(()) };
             pass = rest;
             basis = new_basis;
         }
@@ -53,7 +54,7 @@ impl Replica {
 
     fn plan_compaction(&self) -> Option<(Compaction, Basis)> {
         let state = self.lock();
-        if !state.role.is_active() || self.shared.context.is_disk_full() {
+        if !state.role.is_active() || !state.disk.dir.takes_records() || state.moving.is_some() {
             return None;
         }
         // A replica that is away would keep the old value for ever if it missed the tombstone.
@@ -69,17 +70,19 @@ impl Replica {
     }
 
     /// Returns the basis on which the pass can go on, if it can.
-    async fn swap_in(self: &Arc<Self>, rewritten: Rewritten, basis: Basis) -> Result<Option<Basis>> {
+    async fn swap_in(self: &Arc<Self>, rewritten: Rewritten, basis: Basis) -> Option<Basis> {
         let (change, new_basis) = {
             let state = &mut *self.lock();
             if !state.log.still_holds(basis) || state.role.is_closed() {
-                return Ok(None);
+                return None;
             }
-            let swapped = state.log.swap_in(rewritten).map_err(|fault| self.on_fault(state, fault))?;
-            let Some(change) = swapped else { return Ok(None) };
-            (self.carry_out(change), state.log.basis())
+            let Some(change) = state.log.swap_in(rewritten) else {
+                self.plan_write(state);
+                return None;
+            };
+            (self.carry_out(state, change), state.log.basis())
         };
-        Ok(change.await.is_ok().then_some(new_basis))
+        change.await.is_ok().then_some(new_basis)
     }
 
     /// Checks some batches from `next` on. Damage is acted on as after any other read.
@@ -87,12 +90,16 @@ impl Replica {
         let PlannedRead { read, basis } = {
             let state = self.lock();
             let offsets = next.max(state.log.start())..end.min(state.log.high_watermark());
-            if offsets.is_empty() || state.role.is_closed() || state.log.damage().is_some() {
+            if offsets.is_empty()
+                || state.role.is_closed()
+                || state.log.damage().is_some()
+                || !state.disk.dir.is_online()
+            {
                 return None;
             }
             PlannedRead::of(&state.log, offsets, SCRUB_BYTES)
         };
-        match self.check_outcome(self.shared.on_disk(move || read.run_in_passing()).await, basis) {
+        match self.check_outcome(self.read_on_disk(move || read.run_in_passing()).await, basis) {
             Ok(batches) => Some(Scrubbed { next: batch::headers(&batches).last()?.end_offset(), bytes: batches.len() }),
             // The log changed beneath the read, or is now known to be damaged.
             Err(_) => Some(Scrubbed { next, bytes: SCRUB_BYTES }),

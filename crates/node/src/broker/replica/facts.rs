@@ -1,11 +1,14 @@
 //! What a replica shows of itself: to status, to the ISR review and to the simulator.
 
 use super::{Replica, Role, State};
+use crate::broker::shared::LogDisk;
+use crate::log_dirs::LogDir;
 use bytes::Bytes;
 use minikafka_replica::{Epochs, Leader};
 use minikafka_types::internal::PartitionKey;
-use minikafka_types::{LeaderEpoch, Offset, api::ReplicaInfo};
+use minikafka_types::{LeaderEpoch, Offset, api::ReplicaCopy, api::ReplicaInfo};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A replica as the simulator's checks see it.
 pub struct ReplicaFacts {
@@ -13,7 +16,7 @@ pub struct ReplicaFacts {
     pub leads_in_epoch: Option<LeaderEpoch>,
     pub stored: Range<Offset>,
     pub high_watermark: Offset,
-    pub synced_end: Offset,
+    pub durable_end: Offset,
     pub epochs: Epochs,
     pub damaged: bool,
 }
@@ -28,7 +31,9 @@ impl State {
 }
 
 impl Replica {
-    pub fn describe(&self, leaders_only: bool) -> Option<ReplicaInfo> {
+    /// Disks are given by their places in `dirs`.
+    pub fn describe(&self, leaders_only: bool, dirs: &[Arc<LogDir>]) -> Option<ReplicaInfo> {
+        let place = |disk: &LogDisk| dirs.iter().position(|dir| dir.id == disk.dir.id).unwrap_or(0) as u32;
         let state = &mut *self.lock();
         let end_offset = state.log.end();
         let lag = state.leader().map(|leader| leader.worst_lag(end_offset));
@@ -40,6 +45,12 @@ impl Replica {
             end_offset: end_offset.0,
             bytes: state.log.bytes(),
             follower_lag: lag.unwrap_or(0),
+            disk: place(&state.disk),
+            copy: state.moving.as_ref().map(|moving| ReplicaCopy {
+                disk: place(&moving.destination),
+                end_offset: moving.copied_to.0,
+                bytes: moving.copied_bytes,
+            }),
         })
     }
 
@@ -50,7 +61,7 @@ impl Replica {
             leads_in_epoch: matches!(role, Role::Leader(_)).then_some(partition.leader_epoch),
             stored: log.first_stored()..log.end(),
             high_watermark: log.high_watermark(),
-            synced_end: log.synced_end(),
+            durable_end: log.durable_end(),
             epochs: log.derived().epochs.clone(),
             damaged: log.damage().is_some(),
         })

@@ -5,9 +5,10 @@ use super::{Replica, Role, State};
 use crate::broker::dirty_set::DirtySet;
 use minikafka_replica::{Carrying, Sending, Stream, Traffic};
 use minikafka_runtime::now_ms;
-use minikafka_types::Offset;
 use minikafka_types::internal::{ReplicaChunk, ReplicaPosition};
+use minikafka_types::{NodeId, Offset};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How replicas wake a stream.
 pub(crate) struct Feed {
@@ -16,6 +17,8 @@ pub(crate) struct Feed {
     pub data: DirtySet,
     /// Partitions whose marks alone have moved.
     pub marks: DirtySet,
+    /// The follower's disk took no records when it last asked for some.
+    pub is_full: AtomicBool,
 }
 
 #[derive(PartialEq)]
@@ -29,7 +32,7 @@ pub(crate) enum Outgoing {
     Nothing,
     Later,
     Ready(ReplicaChunk),
-    AfterRead { chunk: ReplicaChunk, read: PlannedRead, traffic: Traffic },
+    AfterRead { chunk: ReplicaChunk, read: Box<PlannedRead>, traffic: Traffic },
 }
 
 #[derive(PartialEq)]
@@ -38,6 +41,21 @@ pub(crate) enum Sent {
     NotAll,
     /// The replica has stopped leading since the read was planned.
     Void,
+}
+
+impl State {
+    /// Those whose disk for this partition takes no records.
+    pub fn full_followers(&self) -> Vec<NodeId> {
+        let Role::Leader(leading) = &self.role else { return Vec::new() };
+        // A replica that has changed disks has changed streams, so only a follower's latest counts.
+        let latest = |id: NodeId| leading.feeds.iter().rfind(|feed| feed.stream.follower == id);
+        self.partition
+            .replicas
+            .iter()
+            .copied()
+            .filter(|id| latest(*id).is_some_and(|feed| feed.is_full.load(Relaxed)))
+            .collect()
+    }
 }
 
 impl Replica {
@@ -50,9 +68,8 @@ impl Replica {
             return unplaced;
         };
         if effects.send {
-            if !leading.is_fed_by(feed) {
-                leading.feeds.push(feed.clone());
-            }
+            leading.feeds.retain(|known| known.stream != feed.stream);
+            leading.feeds.push(feed.clone());
             feed.data.add(self.key);
         }
         if effects.review {
@@ -75,7 +92,7 @@ impl Replica {
             Sending::Later => Outgoing::Later,
             Sending::Ready(chunk) => Outgoing::Ready(chunk),
             Sending::Batches { chunk, offsets, max_bytes, traffic } => {
-                Outgoing::AfterRead { chunk, read: PlannedRead::of(log, offsets, max_bytes), traffic }
+                Outgoing::AfterRead { chunk, read: PlannedRead::of(log, offsets, max_bytes).into(), traffic }
             }
         }
     }

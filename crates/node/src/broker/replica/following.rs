@@ -1,15 +1,15 @@
 //! What a replica does while it follows: store what the leader sends, and repair a log that has diverged.
 
-use super::storage::RETRY_MS;
 use super::watchers::Watchers;
 use super::{Replica, Role, State};
 use crate::broker::dirty_set::DirtySet;
+use crate::broker::shared::RETRY_MS;
 use bytes::Bytes;
-use minikafka_log::{Caching, Fault, FileChange, Log};
+use minikafka_log::{Caching, FileChange, Log};
 use minikafka_replica::{CatchUp, Follower, Repair, Room, Round, Step};
 use minikafka_runtime::{detach, now_ms, sleep_ms, wall_ms};
 use minikafka_types::internal::{ReplicaChunk, ReplicaPosition};
-use minikafka_types::{Offset, Result, error};
+use minikafka_types::{Offset, Result, ensure, error};
 use std::sync::Arc;
 
 pub(super) struct Following {
@@ -56,7 +56,13 @@ impl Replica {
     /// After an error later chunks no longer fit, so the stream must begin anew.
     pub(crate) fn on_chunk(self: &Arc<Self>, fetcher: &Arc<DirtySet>, chunk: ReplicaChunk, room: Room) -> Result<()> {
         let state = &mut *self.lock();
-        let Some(follower) = state.role.follower_on(fetcher) else { return Ok(()) };
+        let follows_this_leader =
+            matches!(state.role, Role::Follower(_)) && state.partition.leader_epoch == chunk.leader_epoch;
+        let Some(follower) = state.role.follower_on(fetcher) else {
+            // Only the end of the old stream keeps the leader from sending everything twice.
+            ensure!(!follows_this_leader, NotLeader, "{self} has changed streams");
+            return Ok(());
+        };
         match follower.on_chunk(chunk, &state.log.view(), room) {
             Step::Ignore => {}
             Step::Refuse => return Err(error!(InvalidRequest, "the leader of {self} sent a senseless chunk")),
@@ -105,10 +111,13 @@ impl Replica {
         self.files_at_rest().await;
         let begun = match repair {
             Repair::TruncateTo(offset) => self.truncate(offset, round).await,
-            Repair::RestartAt { offset, snapshot } => self.begin_repair(round, |log| {
-                tracing::info!("{self}: starting again at offset {offset}, to match the leader");
-                log.restart_at(offset, snapshot).map(Some)
-            }),
+            Repair::RestartAt { offset, snapshot } => {
+                self.begin_repair(round, |log| {
+                    tracing::info!("{self}: starting again at offset {offset}, to match the leader");
+                    Some(log.restart_at(offset, snapshot))
+                });
+                Ok(())
+            }
         };
         if begun.is_err() {
             sleep_ms(RETRY_MS).await;
@@ -120,7 +129,8 @@ impl Replica {
     }
 
     async fn truncate(self: &Arc<Self>, offset: Offset, round: Round) -> Result<()> {
-        let _turn = self.shared.repairs.acquire().await;
+        let disk = self.disk();
+        let _turn = disk.repairs.acquire().await;
         let (search, basis) = {
             let state = self.lock();
             if !state.role.awaits_repair(round) {
@@ -128,26 +138,22 @@ impl Replica {
             }
             (state.log.find_truncation(offset), state.log.basis())
         };
-        let point = self.check_outcome(self.shared.on_disk(move || search.run()).await, basis)?;
+        let point = self.check_outcome(self.read_on_disk(move || search.run()).await, basis)?;
         self.begin_repair(round, |log| {
             tracing::info!("{self}: truncating the log from offset {} to {offset}, to match the leader", log.end());
             log.truncate(point)
-        })
+        });
+        Ok(())
     }
 
     /// The replica may have come to lead, or to follow another, since the repair was called for. Then it is not made.
-    fn begin_repair(
-        self: &Arc<Self>,
-        round: Round,
-        edit: impl FnOnce(&mut Log) -> Result<Option<FileChange>, Fault>,
-    ) -> Result<()> {
+    fn begin_repair(self: &Arc<Self>, round: Round, edit: impl FnOnce(&mut Log) -> Option<FileChange>) {
         let state = &mut *self.lock();
         if state.role.awaits_repair(round)
             && !state.log.is_changing()
-            && let Some(change) = edit(&mut state.log).map_err(|fault| self.on_fault(state, fault))?
+            && let Some(change) = edit(&mut state.log)
         {
-            self.carry_out(change);
+            self.carry_out(state, change);
         }
-        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What a replica does while it leads: take writes, and commit them.
 
+use super::storage::WritePlan;
 use super::watchers::Watchers;
 use super::{Feed, Replica, Role, State};
 use bytes::Bytes;
@@ -24,6 +25,8 @@ pub(super) struct Leading {
     pub feeds: Vec<Arc<Feed>>,
     /// In the order of their offsets.
     waiters: VecDeque<Waiter>,
+    /// Those with `acks=1`, which wait only until the record would outlast this process.
+    hasty_waiters: VecDeque<Waiter>,
     pub gate: Gate,
     pub watchers: Watchers,
 }
@@ -35,6 +38,18 @@ struct Waiter {
 }
 
 impl Waiter {
+    fn join(queue: &mut VecDeque<Self>, end: Offset) -> oneshot::Receiver<Result<()>> {
+        let (answer, outcome) = oneshot::channel();
+        while queue.pop_front_if(|waiter| waiter.answer.is_closed()).is_some() {}
+        queue.insert(queue.partition_point(|waiter| waiter.end <= end), Self { end, answer });
+        outcome
+    }
+
+    fn release_to(queue: &mut VecDeque<Self>, reached: Offset) {
+        while let Some(waiter) = queue.pop_front_if(|waiter| waiter.end <= reached) {
+            waiter.release(Ok(()));
+        }
+    }
     fn release(self, outcome: Result<()>) {
         // The producer may have given up.
         let _ = self.answer.send(outcome);
@@ -47,6 +62,7 @@ impl Leading {
             rules,
             feeds: Vec::new(),
             waiters: VecDeque::new(),
+            hasty_waiters: VecDeque::new(),
             gate: Gate::default(),
             watchers: Watchers::default(),
         }
@@ -63,15 +79,11 @@ impl Leading {
     }
 
     pub fn wait_for(&mut self, end: Offset) -> oneshot::Receiver<Result<()>> {
-        let (answer, committed) = oneshot::channel();
-        while self.waiters.pop_front_if(|waiter| waiter.answer.is_closed()).is_some() {}
-        let place = self.waiters.partition_point(|waiter| waiter.end <= end);
-        self.waiters.insert(place, Waiter { end, answer });
-        committed
+        Waiter::join(&mut self.waiters, end)
     }
 
     pub fn release_waiters(self, outcome: Result<()>) {
-        for waiter in self.waiters {
+        for waiter in self.waiters.into_iter().chain(self.hasty_waiters) {
             waiter.release(outcome.clone());
         }
     }
@@ -156,7 +168,15 @@ impl Replica {
             }
         };
         let (leading, log) = self.leading(state, epoch)?;
-        let committed = (wait_for_all && log.high_watermark() < offsets.end).then(|| leading.wait_for(offsets.end));
+        let committed = match acks {
+            Acks::All if log.high_watermark() < offsets.end => Some(leading.wait_for(offsets.end)),
+            Acks::Leader if log.kept_end() < offsets.end => {
+                let kept = Waiter::join(&mut leading.hasty_waiters, offsets.end);
+                self.write_soon(state, WritePlan::Now);
+                Some(kept)
+            }
+            _ => None,
+        };
         self.advance(state);
         self.plan_flushes(state);
         Ok(Appended { base_offset: offsets.start, start, append_time, committed })
@@ -178,13 +198,12 @@ impl Replica {
 
     pub(super) fn append_placed(&self, state: &mut State, batches: Bytes) -> Result<Range<Offset>> {
         let id = self.shared.broker_id();
-        let has_room = !self.shared.context.is_disk_full();
+        let has_room = !state.disk.dir.is_full.get();
         ensure!(has_room, Storage, "the disk of broker {id} is nearly full: free some space or delete data");
         let (leading, log) = self.leading(state, None)?;
         let base = log.end();
         if let Err(fault) = log.append(batches, Caching::Keep, wall_ms()) {
-            let unknown = !fault.is_shortage();
-            return Err(self.on_fault(state, fault).with_unknown_outcome(unknown));
+            return Err(self.on_fault(state, fault));
         }
         if !leading.rules.needs_review() {
             self.shared.to_review.add_quietly(self.key);
@@ -198,11 +217,12 @@ impl Replica {
 
     pub fn commit_point(&self, epoch: LeaderEpoch) -> Result<CommitPoint> {
         let state = &mut *self.lock();
+        let has_room = state.disk.dir.takes_records();
         let (leading, log) = self.leading(state, Some(epoch))?;
         Ok(CommitPoint {
             high_watermark: log.high_watermark(),
             in_doubt_to: leading.rules.epoch_start().max(log.high_watermark()),
-            can_advance: leading.rules.has_min_isr() && !self.shared.context.is_disk_full(),
+            can_advance: leading.rules.has_min_isr() && has_room,
         })
     }
 
@@ -224,6 +244,7 @@ impl Replica {
     /// Moves the high watermark as far as the ISR allows, and answers whoever waited for that.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         let Role::Leader(leading) = &mut state.role else { return };
+        Waiter::release_to(&mut leading.hasty_waiters, state.log.kept_end());
         let compacted_to = state.log.compacted_to();
         if compacted_to > Offset::ZERO && state.log.note_all_compacted_to(leading.rules.all_compacted_to(compacted_to))
         {
@@ -239,9 +260,7 @@ impl Replica {
             return;
         };
         if state.log.commit(committed) {
-            while let Some(waiter) = leading.waiters.pop_front_if(|waiter| waiter.end <= committed) {
-                waiter.release(Ok(()));
-            }
+            Waiter::release_to(&mut leading.waiters, committed);
             leading.send_marks(self.key);
             leading.watchers.wake();
             self.changed.notify_waiters();

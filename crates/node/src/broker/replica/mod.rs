@@ -9,6 +9,7 @@ mod following;
 mod leading;
 mod mirroring;
 mod reading;
+mod relocating;
 mod storage;
 mod transactions;
 mod watchers;
@@ -17,10 +18,12 @@ pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
 pub use reading::{Asked, Served, ServedBy};
+pub(crate) use relocating::CopyOrigin;
 pub use watchers::Watcher;
 
 use super::dirty_set::DirtySet;
-use super::shared::ReplicaContext;
+use super::shared::{LogDisk, ReplicaContext};
+use crate::log_dirs::LogDir;
 use following::Following;
 use leading::Leading;
 use minikafka_log::{Limits, Log};
@@ -31,13 +34,16 @@ use minikafka_types::error;
 use minikafka_types::internal::{Partition, PartitionKey};
 use minikafka_types::when_broken;
 use parking_lot::{Mutex, MutexGuard};
+use relocating::Moving;
 use std::sync::Arc;
+use storage::WritePlan;
 use tokio::sync::Notify;
 
 pub struct Replica {
     pub key: PartitionKey,
     pub topic: String,
-    pub(super) origin: Origin,
+    /// It is from before the broker's start, and the machine has kept its unsynced writes.
+    pub(super) is_intact: bool,
     shared: Arc<ReplicaContext>,
     state: Mutex<State>,
     /// Notified when the high watermark, the start, the role or the files change.
@@ -53,12 +59,17 @@ pub(super) enum Origin {
 
 pub(super) struct State {
     pub log: Log,
+    disk: Arc<LogDisk>,
+    moving: Option<Box<Moving>>,
+    /// For the last step of a move between disks.
+    is_held_still: bool,
     pub partition: Arc<Partition>,
     config: Arc<TopicConfig>,
     role: Role,
     /// Of the last time that it followed.
     last_round: Round,
     syncing: bool,
+    write_plan: WritePlan,
     save_planned: bool,
 }
 
@@ -98,6 +109,7 @@ impl std::fmt::Display for Replica {
 impl Replica {
     pub(super) fn new(
         shared: &Arc<ReplicaContext>,
+        disk: &Arc<LogDisk>,
         key: PartitionKey,
         topic: &str,
         log: Log,
@@ -110,12 +122,16 @@ impl Replica {
             role: Role::Idle,
             last_round: Round::default(),
             syncing: false,
+            write_plan: WritePlan::None,
+            disk: disk.clone(),
+            moving: None,
+            is_held_still: false,
             save_planned: false,
         };
         Arc::new(Self {
             key,
             topic: topic.into(),
-            origin,
+            is_intact: disk.store.intact && origin == Origin::Recovered,
             shared: shared.clone(),
             state: Mutex::new(state),
             changed: Notify::new(),
@@ -124,6 +140,14 @@ impl Replica {
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    pub(super) fn disk(&self) -> Arc<LogDisk> {
+        self.lock().disk.clone()
+    }
+
+    pub(crate) fn log_dir(&self) -> Arc<LogDir> {
+        self.lock().disk.dir.clone()
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {
@@ -157,6 +181,8 @@ impl Replica {
             metrics.leader_elections.inc_by((!same_epoch).into());
             metrics.isr_changes.inc_by((old.isr != partition.isr && !old.replicas.is_empty()).into());
         }
+        // A topic that opts out from now on is owed its sync within `flush.ms`.
+        state.save_planned &= state.log.limits.flush_messages == config.unsynced_limit();
         state.log.limits = limits(config);
         state.config = config.clone();
         match (&mut state.role, fetcher) {

@@ -167,7 +167,7 @@ impl Replica {
             log.find_aborted(offsets.clone())
         };
         let found = if lookup.needs_disk() {
-            self.shared.on_disk(move || lookup.run(offsets)).await
+            self.read_on_disk(move || lookup.run(offsets)).await
         } else {
             lookup.run(offsets)
         };
@@ -200,7 +200,8 @@ impl Replica {
     }
 
     async fn first_record_from(&self, offset: Offset, query: &OffsetQuery) -> Result<FoundOffset> {
-        let _turn = self.shared.searches.acquire().await;
+        let disk = self.disk();
+        let _turn = disk.searches.acquire().await;
         let planned = {
             let state = &mut *self.lock();
             let (_, log) = self.leading(state, query.leader_epoch.map(LeaderEpoch))?;
@@ -246,8 +247,9 @@ impl Replica {
             };
             (search, log.basis())
         };
-        let _turn = self.shared.searches.acquire().await;
-        let outcome = self.shared.on_disk(move || search.run()).await;
+        let disk = self.disk();
+        let _turn = disk.searches.acquire().await;
+        let outcome = self.read_on_disk(move || search.run()).await;
         let Some(Found { offset, timestamp }) = self.check_outcome(outcome, basis)? else {
             return Ok(found(Offset::NONE, LeaderEpoch::NONE));
         };
