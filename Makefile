@@ -121,5 +121,5 @@ picture: release $(PYTHON)/ruff $(BROWSER)/eslint ## Redraw the pictures in docs
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
 	MINIKAFKA_TEST_BINARY=$(BINARY) node tests/browser/picture.js docs/console.png
 
-bench: release lab target/java/Driver.class target/kafka-mirror target/go/franz ## The benchmarks (ONLY=section, QUICK=1); ONLY=split needs root
-	$(if $(filter split,$(ONLY)),unshare --net) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)
+bench: release lab target/java/Driver.class target/kafka-mirror target/go/franz ## The benchmarks (ONLY=section, QUICK=1); split and disks need root
+	$(if $(filter split,$(ONLY)),unshare --net) $(if $(filter disks,$(ONLY)),unshare --mount) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)

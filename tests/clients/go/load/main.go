@@ -34,12 +34,13 @@ var (
 	stock    = flag.Int("stock", 1<<40, "records that wait for the workers")
 	batches  = flag.Int("batch-bytes", 1000012, "the most in a produced batch")
 	clientID = flag.String("client-id", "kgo", "for quotas")
+	spread   = flag.Bool("spread", false, "write to each partition in turn")
 	sessions = flag.Bool("sessions", true, "use fetch sessions")
 )
 
 var modes = map[string]func() figures{
 	"create": create, "leader": leader, "topics": topics, "group": group,
-	"produce": produce, "consume": consume, "share": share,
+	"produce": produce, "consume": consume, "skim": skim, "share": share,
 	"latency": latency, "unbatched": unbatched, "transactions": transactions,
 }
 
@@ -57,6 +58,9 @@ func connect(options ...kgo.Opt) *kgo.Client {
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(50000),
 		kgo.MetadataMinAge(50 * time.Millisecond), kgo.UnknownTopicRetries(-1),
 		kgo.ClientID(*clientID), kgo.ProducerBatchMaxBytes(int32(*batches))}
+	if *spread {
+		shared = append(shared, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
+	}
 	if !*sessions {
 		shared = append(shared, kgo.DisableFetchSessions())
 	}

@@ -3,7 +3,7 @@
 use crate::chaos::shell;
 use minikafka_client::{Client, api::*};
 use minikafka_runtime::{now_ms, sleep_ms, within};
-use minikafka_tests::processes::{Cluster, project_path};
+use minikafka_tests::processes::{Cluster, SECOND_DISK, project_path};
 use minikafka_tests::workload::{Workload, movable, read_all};
 use minikafka_tests::{Durability, NodeNumber, OPTED_OUT, Shape, pinned, topic, until};
 use minikafka_tests::{bank::Bank, jobs::Jobs};
@@ -12,18 +12,29 @@ use minikafka_tests::{bank::Bank, jobs::Jobs};
 const OLD_RECORDS: usize = 5000;
 const MOVED: &str = "moved";
 
-fn mount(cluster: &Cluster, id: NodeNumber) {
+fn disks_of(cluster: &Cluster, nodes: &[NodeNumber]) -> Vec<String> {
+    let count = if cluster.settings.iter().any(|setting| setting == SECOND_DISK) { 2 } else { 1 };
+    nodes
+        .iter()
+        .flat_map(|id| cluster.disks(*id).into_iter().take(count))
+        .map(|path| path.display().to_string())
+        .collect()
+}
+
+fn mount(disk: &str) {
     // With a long commit interval the kernel syncs nothing on the node's behalf.
-    shell(&format!("mount -o loop,commit=600 {0}.img {0}", cluster.data(id).display()));
+    shell(&format!("mount -o loop,commit=600 {disk}.img {disk}"));
 }
 
 fn cut_power(cluster: &mut Cluster, victims: &[NodeNumber]) {
-    let disks: Vec<String> = victims.iter().map(|id| cluster.data(*id).display().to_string()).collect();
+    let disks = disks_of(cluster, victims);
     shell(&format!("python3 {} {}", project_path("tests/power_cut.py").display(), disks.join(" ")));
     for id in victims {
         cluster.kill(*id);
-        shell(&format!("umount {}", cluster.data(*id).display()));
-        mount(cluster, *id);
+    }
+    for disk in disks {
+        shell(&format!("umount {disk}"));
+        mount(&disk);
     }
 }
 
@@ -91,10 +102,11 @@ pub async fn run(shape: Shape, durability: Durability, cuts: usize, seed: u64) {
     let mut cluster = Cluster::new(shape);
     let mut random = fastrand::Rng::with_seed(seed);
     let nodes = [shape.nodes(), vec![4]].concat();
-    for id in &nodes {
-        let dir = cluster.data(*id);
-        shell(&format!("mkdir {0}; truncate -s 512M {0}.img; mkfs.ext4 -q -b 4096 {0}.img", dir.display()));
-        mount(&cluster, *id);
+    // One layout has two disks in every node, and the other one.
+    cluster.settings.extend((shape == Shape::Combined).then(|| SECOND_DISK.into()));
+    for disk in disks_of(&cluster, &nodes) {
+        shell(&format!("mkdir {disk}; truncate -s 512M {disk}.img; mkfs.ext4 -q -b 4096 {disk}.img"));
+        mount(&disk);
     }
     cluster.members.extend(&nodes);
     cluster.start_all().await;
@@ -151,6 +163,6 @@ pub async fn run(shape: Shape, durability: Durability, cuts: usize, seed: u64) {
     );
     for id in nodes {
         cluster.kill(id);
-        shell(&format!("umount {}", cluster.data(id).display()));
+        shell(&format!("umount {}", disks_of(&cluster, &[id]).join(" ")));
     }
 }

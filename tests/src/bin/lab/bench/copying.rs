@@ -11,6 +11,15 @@ const BLOCK_BYTES: usize = 1 << 20;
 const SEGMENT_BYTES: usize = 32 << 20;
 const SEGMENTS_KEPT: usize = 24;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syncing {
+    BySegment,
+    /// No more is read while this much is unsynced: about what the benchmark's producer has under way.
+    AsItComes,
+}
+
+const UNSYNCED_BYTES: usize = 8 << 20;
+
 struct Link {
     near: TcpStream,
     far: TcpStream,
@@ -21,7 +30,7 @@ fn link() -> Link {
     Link { near: TcpStream::connect(server.local_addr().unwrap()).unwrap(), far: server.accept().unwrap().0 }
 }
 
-fn store_and_pass_on(directory: &Path, mut from: TcpStream, mut onward: Vec<TcpStream>) {
+fn store_and_pass_on(directory: &Path, mut from: TcpStream, mut onward: Vec<TcpStream>, syncing: Syncing) {
     let (full, to_sync) = std::sync::mpsc::sync_channel::<File>(SEGMENTS_KEPT);
     let syncer = std::thread::spawn(move || {
         let mut kept = std::collections::VecDeque::new();
@@ -33,10 +42,16 @@ fn store_and_pass_on(directory: &Path, mut from: TcpStream, mut onward: Vec<TcpS
     });
     let mut segment = tempfile::tempfile_in(directory).unwrap();
     let mut block = vec![0; BLOCK_BYTES];
+    let mut unsynced = 0;
     while let length @ 1.. = from.read(&mut block).unwrap() {
         segment.write_all(&block[..length]).unwrap();
         for next in &mut onward {
             next.write_all(&block[..length]).unwrap();
+        }
+        unsynced += length;
+        if syncing == Syncing::AsItComes && unsynced >= UNSYNCED_BYTES {
+            segment.sync_data().unwrap();
+            unsynced = 0;
         }
         if segment.stream_position().unwrap() >= SEGMENT_BYTES as u64 {
             full.send(std::mem::replace(&mut segment, tempfile::tempfile_in(directory).unwrap())).unwrap();
@@ -60,12 +75,12 @@ fn send_for(span: Duration, mut to: TcpStream, mut fill: impl FnMut(&mut [u8])) 
 }
 
 /// MB/s through one socket into a file, and on through two more sockets into two more files.
-pub fn producing(directory: &Path, span: Duration) -> f64 {
+pub fn producing(directory: &Path, span: Duration, syncing: Syncing) -> f64 {
     let [client, one, other] = [(); 3].map(|()| link());
     std::thread::scope(|scope| {
-        scope.spawn(|| store_and_pass_on(directory, client.far, vec![one.near, other.near]));
-        scope.spawn(|| store_and_pass_on(directory, one.far, Vec::new()));
-        scope.spawn(|| store_and_pass_on(directory, other.far, Vec::new()));
+        scope.spawn(|| store_and_pass_on(directory, client.far, vec![one.near, other.near], syncing));
+        scope.spawn(|| store_and_pass_on(directory, one.far, Vec::new(), syncing));
+        scope.spawn(|| store_and_pass_on(directory, other.far, Vec::new(), syncing));
         send_for(span, client.near, |_| ())
     })
 }

@@ -45,6 +45,18 @@ pub fn table(results: &mut Results, round: Duration) {
         results
             .add(name, format!("{} | {} | {:.2}", spread(opted_out), spread(default), mean(default) / mean(opted_out)));
     }
+    cluster.load("create narrow");
+    cluster.load("create wide -count 500");
+    // A partition's first write syncs its directory.
+    cluster.load("unbatched wide -count 100 -spread -for 1s");
+    let mut by_width = [Vec::new(), Vec::new()];
+    for width in [0, 1, 1, 0] {
+        let load = format!("unbatched {} -count 100 -spread", ["narrow", "wide"][width]);
+        by_width[width].push(measure(&load, "per_second"));
+    }
+    let [narrow, wide] = &by_width;
+    let name = "synced requests a second over one partition, over 500, and how much longer each takes";
+    results.add(name, format!("{} | {} | {:.2}", spread(narrow), spread(wide), mean(narrow) / mean(wide)));
     let transactions = [(); 2].map(|()| measure("transactions ledger -count 64", "per_second"));
     results.add("transactions a second, which always sync", format!("| {} |", spread(&transactions)));
 }

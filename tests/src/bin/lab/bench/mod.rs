@@ -4,6 +4,7 @@ mod basics;
 mod console;
 mod contender;
 mod copying;
+mod disks;
 mod durability;
 mod failover;
 mod mirror;
@@ -46,15 +47,23 @@ enum Section {
     Transactions,
     /// Needs root and a network namespace, so it runs only when named
     Split,
+    /// Two slow disks against one. Needs root, a mount namespace and the blkio cgroup, so it too must be named
+    Disks,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all but split]
+    /// [default: all but split and disks]
     sections: Vec<Section>,
     /// Fewer and shorter trials
     #[arg(long)]
     quick: bool,
+    /// The length of each of a case's two rounds
+    #[arg(long, default_value_t = 15, conflicts_with = "quick")]
+    seconds: u64,
+    /// The most passes of warming for each side
+    #[arg(long, default_value_t = 24, conflicts_with = "quick")]
+    passes: usize,
 }
 
 /// Named results, in order.
@@ -74,13 +83,13 @@ impl Args {
     fn effort(&self) -> peer::Effort {
         match self.quick {
             true => peer::Effort { round: Duration::from_secs(2), max_warming_passes: 1 },
-            false => peer::Effort { round: Duration::from_secs(15), max_warming_passes: 24 },
+            false => peer::Effort { round: Duration::from_secs(self.seconds), max_warming_passes: self.passes },
         }
     }
 
     pub async fn run(self) {
         let all = <Section as clap::ValueEnum>::value_variants();
-        for section in if self.sections.is_empty() { &all[..all.len() - 1] } else { &self.sections[..] } {
+        for section in if self.sections.is_empty() { &all[..all.len() - 2] } else { &self.sections[..] } {
             println!("\n| {section:?} | result |\n|---|---|");
             let mut results = Results::default();
             match section {
@@ -97,6 +106,7 @@ impl Args {
                 Section::Cli => basics::cli(&mut results).await,
                 Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
                 Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,
+                Section::Disks => disks::table(&mut results, if self.quick { 5 } else { 15 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
                 Section::Tail => tail::table(&mut results, if self.quick { 0.1 } else { 1.0 }).await,

@@ -1,7 +1,8 @@
 //! Apache Kafka and minikafka in turn, both warm, on the same cores and file system, under the same client.
 
 use super::contender::{Contender, Figures, Kind};
-use super::{Results, copying, cpu_seconds, percentile, resident_mb};
+use super::copying::{self, Syncing};
+use super::{Results, cpu_seconds, percentile, resident_mb};
 use minikafka_tests::processes::memory_mb;
 use std::path::Path;
 use std::time::Duration;
@@ -10,11 +11,12 @@ const KINDS: [Kind; 2] = [Kind::Kafka { more_settings: "" }, Kind::Minikafka];
 const TUNED_DOWN: &str = "broker.session.timeout.ms=2000\nbroker.heartbeat.interval.ms=200\ncontroller.quorum.fetch.timeout.ms=800\ncontroller.quorum.election.timeout.ms=500";
 
 /// Each side has its own defaults, so minikafka syncs before it acknowledges and Kafka does not. On `*-unsynced`
-/// neither does, and on `single-synced` both do.
-pub const SETUP: [&str; 10] = [
+/// neither does, and on `*-synced` both do.
+pub const SETUP: [&str; 11] = [
     // Retention lets it be written for minutes on end.
     "create bulk -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0",
     "create bulk-unsynced -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0,flush.messages=9223372036854775807",
+    "create bulk-synced -count 24 -configs segment.bytes=33554432,retention.bytes=16777216,file.delete.delay.ms=0,flush.messages=1",
     "create stock -count 24",
     "produce stock -size 1024 -megabytes 1000",
     "create steady -count 3",
@@ -31,7 +33,7 @@ struct Case {
     rows: &'static [(&'static str, &'static str)],
 }
 
-const CASES: [Case; 11] = [
+const CASES: [Case; 13] = [
     Case {
         load: "produce bulk -size 1024",
         rows: &[("per_second", "produce 1 KiB (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB produced")],
@@ -42,15 +44,26 @@ const CASES: [Case; 11] = [
         load: "consume stock",
         rows: &[("per_second", "consume (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB consumed")],
     },
+    Case {
+        load: "skim stock",
+        rows: &[("per_second", "consume without decoding (MB/s)"), ("cpu_per_gb", "broker CPU seconds per GB of that")],
+    },
     Case { load: "latency steady -count 1000", rows: &[("p99_ms", "end-to-end p99 at 1,000 records a second (ms)")] },
     Case { load: "unbatched single -count 100", rows: &[("per_second", "unbatched requests a second")] },
     Case {
         load: "transactions ledger -count 64",
         rows: &[("per_second", "transactions a second"), ("p99_ms", "p99 of a commit (ms)")],
     },
-    Case { load: "produce bulk-unsynced -size 1024", rows: &[("per_second", "neither syncs: produce 1 KiB (MB/s)")] },
+    Case {
+        load: "produce bulk-unsynced -size 1024",
+        rows: &[
+            ("per_second", "neither syncs: produce 1 KiB (MB/s)"),
+            ("cpu_per_gb", "neither syncs: CPU seconds per GB"),
+        ],
+    },
     Case { load: "latency steady-unsynced -count 1000", rows: &[("p99_ms", "neither syncs: end-to-end p99 (ms)")] },
     Case { load: "unbatched single-unsynced -count 100", rows: &[("per_second", "neither syncs: unbatched requests")] },
+    Case { load: "produce bulk-synced -size 1024", rows: &[("per_second", "both sync: produce 1 KiB (MB/s)")] },
     Case { load: "unbatched single-synced -count 100", rows: &[("per_second", "both sync: unbatched requests")] },
 ];
 
@@ -188,7 +201,10 @@ pub fn table(results: &mut Results, directory: &Path, effort: Effort) {
     race(results, &sides, &SETUP, &CASES, &effort);
     results.add("resident memory at its peak (MB)", compare_once(of_a_node(|pid| memory_mb(pid, "VmHWM"))));
     let_disk_rest();
-    results.add("plain copying, as for produce (MB/s)", copying::producing(directory, effort.round).round());
+    for (name, syncing) in [("synced as it comes", Syncing::AsItComes), ("synced by the segment", Syncing::BySegment)] {
+        let speed = copying::producing(directory, effort.round, syncing).round();
+        results.add(format!("plain copying, as for produce, {name} (MB/s)"), speed);
+    }
     results.add("plain copying, as for consume (MB/s)", copying::consuming(directory, effort.round / 3).round());
 
     in_turns(&sides, 2, |round| format!("topics warming{round} -count 500"));
