@@ -27,6 +27,11 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "Less than a tenth of the disk is free." }
+      - alert: MinikafkaDiskOffline
+        expr: minikafka_disks_offline > 0
+        for: 10s
+        labels: { severity: warning }
+        annotations: { summary: "A disk has failed, is missing or does not answer; `minikafka disk list` names it." }
       - alert: MinikafkaGroupFallingBehind
         expr: max by (group) (minikafka_group_lag_seconds) > 300
         for: 5m
