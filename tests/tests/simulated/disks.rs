@@ -250,6 +250,11 @@ fn a_drained_disk_is_taken_out_with_no_loss_of_a_vote_or_a_record() {
             })
             .await;
 
+            // Something else fills it, and the node has nothing more to do about that.
+            world.disk(1).set_full(true);
+            world.problem(1, "nearly full").await;
+            sleep_ms(3000).await;
+
             world.cut_power(1);
             world.edit_settings(|config| drop(config.log_dirs.remove(0)));
             world.settle().await;

@@ -90,7 +90,8 @@ impl Broker {
         }
         let _layout = self.layout.lock().await;
         let is_idle = on_it().is_empty() && !dir.holds_metadata.get() && self.quarantined.lock().is_empty();
-        if dir.is_draining.get() && is_idle && self.context().log_dirs.release(dir).await.is_ok() {
+        let log_dirs = &self.context().log_dirs;
+        if dir.is_draining.get() && is_idle && log_dirs.counts_on(dir) && log_dirs.release(dir).await.is_ok() {
             tracing::info!("{} is drained, and can be taken out of log.dirs", dir.path.display());
         }
     }

@@ -1,17 +1,17 @@
-//! The keys that a comparison has seen on one side only. Beyond a few, they are kept on disk.
+//! The keys that a comparison has seen on one side only. Those that do not fit in memory are kept on disk.
 
 use minikafka_mirror::comparison::{Difference, Fingerprint, Mismatch, Unexplained};
 use std::collections::HashMap;
 use std::io;
 
-/// About 25 MB.
-const MAX_IN_MEMORY: usize = 400_000;
+/// About 280 MB, just short of where the table would double. sled is far slower, and takes 200 MB itself, so it pays no sooner.
+const MAX_IN_MEMORY: usize = 7_000_000;
 const CACHE_BYTES: u64 = 8 << 20;
 const MISMATCHES: [Mismatch; 3] = [Mismatch::OnlyAtSource, Mismatch::OnlyInCopy, Mismatch::Different];
 
 /// No key is both in memory and on disk.
 pub struct SpillingKeys {
-    recent: HashMap<Fingerprint, Difference>,
+    in_memory: HashMap<Fingerprint, Difference>,
     max_in_memory: usize,
     spilled: Option<Spilled>,
 }
@@ -45,48 +45,41 @@ impl Spilled {
 
 impl Default for SpillingKeys {
     fn default() -> Self {
-        Self { recent: HashMap::new(), max_in_memory: MAX_IN_MEMORY, spilled: None }
-    }
-}
-
-impl SpillingKeys {
-    /// In key order, so that each page of the tree is read and written once.
-    fn spill(&mut self) -> io::Result<()> {
-        let spilled = match &mut self.spilled {
-            Some(spilled) => spilled,
-            none => none.insert(Spilled::new()?),
-        };
-        let mut sorted = Vec::from_iter(self.recent.drain());
-        sorted.sort_unstable();
-        spilled.count += sorted.len();
-        sorted
-            .into_iter()
-            .try_for_each(|(key, difference)| Ok(spilled.tree.insert(key, encode(difference)).map(drop)?))
+        Self { in_memory: HashMap::new(), max_in_memory: MAX_IN_MEMORY, spilled: None }
     }
 }
 
 impl Unexplained for SpillingKeys {
     fn insert(&mut self, key: Fingerprint, difference: Difference) -> io::Result<()> {
         self.remove(&key)?;
-        self.recent.insert(key, difference);
-        if self.recent.len() >= self.max_in_memory { self.spill() } else { Ok(()) }
+        if self.in_memory.len() < self.max_in_memory {
+            self.in_memory.insert(key, difference);
+            return Ok(());
+        }
+        let spilled = match &mut self.spilled {
+            Some(spilled) => spilled,
+            none => none.insert(Spilled::new()?),
+        };
+        spilled.tree.insert(key, encode(difference))?;
+        spilled.count += 1;
+        Ok(())
     }
 
     fn remove(&mut self, key: &Fingerprint) -> io::Result<Option<Difference>> {
-        let recent = self.recent.remove(key);
-        let Some(spilled) = self.spilled.as_mut().filter(|_| recent.is_none()) else { return Ok(recent) };
+        let in_memory = self.in_memory.remove(key);
+        let Some(spilled) = self.spilled.as_mut().filter(|_| in_memory.is_none()) else { return Ok(in_memory) };
         let found = spilled.tree.remove(key)?;
         spilled.count -= usize::from(found.is_some());
         found.map(decode).transpose()
     }
 
     fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.spilled.as_ref().is_none_or(|spilled| spilled.count == 0)
+        self.in_memory.is_empty() && self.spilled.as_ref().is_none_or(|spilled| spilled.count == 0)
     }
 
     fn all(&self) -> impl Iterator<Item = io::Result<Difference>> {
         let spilled = self.spilled.iter().flat_map(|spilled| spilled.tree.iter().values());
-        spilled.map(|value| decode(value?)).chain(self.recent.values().copied().map(Ok))
+        spilled.map(|value| decode(value?)).chain(self.in_memory.values().copied().map(Ok))
     }
 }
 
@@ -104,7 +97,7 @@ fn it_answers_as_a_map_does_while_most_keys_are_on_disk() {
         } else {
             assert_eq!(keys.remove(&key).unwrap(), model.remove(&key));
         }
-        assert!(keys.recent.len() < 10 && keys.is_empty() == model.is_empty());
+        assert!(keys.in_memory.len() <= 10 && keys.is_empty() == model.is_empty());
     }
     let all = std::collections::BTreeSet::from_iter(keys.all().map(Result::unwrap));
     assert_eq!(all, model.into_values().collect());
