@@ -66,11 +66,12 @@ impl Sessions {
         }
     }
 
-    /// Notes a heartbeat. Streams are numbered in the order they opened.
+    /// Notes a heartbeat, unless a later one has come. Streams are numbered in the order they opened here.
     pub fn hear(&mut self, stream: u64, heartbeat: Heartbeat, now: Millis) -> Heard {
         let key = (heartbeat.node, heartbeat.incarnation);
         let old = self.sessions.get(&key);
-        if old.is_some_and(|old| old.stream > stream) {
+        // After a split, a stream that its node has given up can arrive behind the one that replaced it.
+        if old.is_some_and(|old| (old.heartbeat.sent_at, old.stream) > (heartbeat.sent_at, stream)) {
             return Heard::NothingNew;
         }
         let is_full = |beat: &Heartbeat| beat.condition.as_ref().is_some_and(|condition| condition.disk_full);
@@ -315,4 +316,16 @@ impl Sessions {
     pub fn started(&self) -> Millis {
         self.started
     }
+}
+
+#[test]
+fn c11_a_stream_that_arrives_late_does_not_silence_its_successor() {
+    let broker = Broker { id: NodeId(1), ..Default::default() };
+    let beat = |sent_at| Heartbeat { node: broker.id, sent_at: Some(sent_at), ..Default::default() };
+    let mut sessions = Sessions::new(&Policy::default(), 0);
+    sessions.hear(0, beat(3000), 3000);
+    sessions.hear(1, beat(1000), 3100);
+    sessions.close(1, 3100);
+    sessions.hear(0, beat(3200), 3200);
+    assert_eq!(sessions.fault(&broker, 3400), None);
 }

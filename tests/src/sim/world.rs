@@ -28,7 +28,7 @@ struct Machine {
     disks: [MemoryDisk; 2],
     /// While a process runs: its tasks, and its SIGTERM.
     process: Option<(Arc<Host>, Arc<Notify>)>,
-    /// The latest process has been sent SIGTERM, whether or not it has acted on it yet.
+    /// The latest process has failed, or has been sent SIGTERM whether or not it has acted on that yet.
     is_terminated: bool,
 }
 
@@ -169,6 +169,7 @@ impl World {
                 Ok(node) => {
                     world.net.listening.lock().insert(id, (own, node.clone()));
                     tokio::select! { () = terminate.notified() => {}, cause = node.failure() => world.note(format!("node {id} fails: {cause}")) }
+                    world.machines.lock().entry(id).or_default().is_terminated = true;
                     node.stop().await;
                 }
                 Err(cause) => world.note(format!("node {id} does not start: {cause}")),

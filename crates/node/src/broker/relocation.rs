@@ -90,8 +90,7 @@ impl Broker {
         }
         let _layout = self.layout.lock().await;
         let is_idle = on_it().is_empty() && !dir.holds_metadata.get() && self.quarantined.lock().is_empty();
-        let log_dirs = &self.context().log_dirs;
-        if dir.is_draining.get() && is_idle && log_dirs.counts_on(dir) && log_dirs.release(dir).await.is_ok() {
+        if is_idle && dir.is_draining.get() && self.context().log_dirs.end_drain(dir).await {
             tracing::info!("{} is drained, and can be taken out of log.dirs", dir.path.display());
         }
     }

@@ -39,6 +39,8 @@ pub struct LogDirs {
     common: Arc<Mutex<Properties>>,
     /// What some directory has.
     stored: Mutex<Properties>,
+    /// Held while a drain begins, is cancelled or ends, so that no directory in use is released.
+    changing_drains: tokio::sync::Mutex<()>,
 }
 
 impl LogDirs {
@@ -54,6 +56,7 @@ impl LogDirs {
             cluster_id: Arc::new(cluster_id.map_or_else(OnceLock::new, OnceLock::from)),
             common,
             stored: Mutex::new(stored),
+            changing_drains: Default::default(),
         })
     }
 
@@ -120,6 +123,7 @@ impl LogDirs {
     }
 
     pub async fn set_draining(&self, dir: &Arc<LogDir>, is_draining: bool) -> Result<(), Fault> {
+        let _turn = self.changing_drains.lock().await;
         self.edit(|common| common.set_member(dir.id, Some(&dir.path)));
         self.save().await?;
         let own = dir.clone();
@@ -134,6 +138,12 @@ impl LogDirs {
     pub fn counts_on(&self, dir: &LogDir) -> bool {
         let members = self.stored.lock().members();
         members.is_empty() || members.contains_key(&dir.id)
+    }
+
+    /// Releases an empty directory if it is still being drained, and says whether it did.
+    pub async fn end_drain(&self, dir: &Arc<LogDir>) -> bool {
+        let _turn = self.changing_drains.lock().await;
+        dir.is_draining.get() && self.counts_on(dir) && self.release(dir).await.is_ok()
     }
 
     /// For a directory that holds nothing that the node needs.

@@ -25,6 +25,7 @@ impl Replica {
             self.plan_write(state);
         }
         self.settle_mirroring(state);
+        self.ask_again_to_join(state);
         if state.config.delete && matches!(state.role, Role::Leader(_)) {
             let start = state.log.retained_from(state.config.retention_ms, state.config.retention_bytes, now);
             self.advance_start(state, start);

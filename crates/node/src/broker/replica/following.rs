@@ -89,6 +89,15 @@ impl Replica {
         Ok(())
     }
 
+    /// A late position on a stream that it has left can hide its latest from the leader, and an idle one sends no other.
+    pub(super) fn ask_again_to_join(&self, state: &State) {
+        if let Role::Follower(following) = &state.role
+            && !state.partition.isr.contains(&self.shared.broker_id())
+        {
+            following.fetcher.add(self.key);
+        }
+    }
+
     /// The caller must plan flushes.
     pub(super) fn sync_if_catching_up(&self, state: &mut State) {
         let Role::Follower(following) = &state.role else { return };
