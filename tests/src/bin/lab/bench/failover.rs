@@ -10,6 +10,9 @@ use rustix::process::Signal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+/// How long a hang goes on after the failover. One that ended within the session timeout would earn the node patience.
+const OUTAGE_MS: u64 = 1400;
+
 /// Writes a record every millisecond, to each partition in turn, and notes when each was due and acknowledged.
 pub struct Probe {
     samples: Arc<Mutex<Vec<(Instant, Instant)>>>,
@@ -88,7 +91,10 @@ pub async fn table(results: &mut Results, trials: usize) {
             cluster.signal(victim, signal);
             pauses.push(probe.longest_gap_ms().await);
             match signal {
-                Signal::STOP => cluster.signal(victim, Signal::CONT),
+                Signal::STOP => {
+                    sleep_ms(OUTAGE_MS).await;
+                    cluster.signal(victim, Signal::CONT);
+                }
                 Signal::TERM => cluster.terminate(victim).await,
                 _ => cluster.kill(victim),
             }
@@ -118,6 +124,7 @@ pub async fn split(results: &mut Results, trials: usize) {
         probe.longest_gap_ms().await;
         firewall.block(&cluster, victim, &[victim % 3 + 1, (victim + 1) % 3 + 1]);
         pauses.push(probe.longest_gap_ms().await);
+        sleep_ms(OUTAGE_MS).await;
         firewall.heal();
     }
     results.add(format!("a silent split ({trials} trials)"), summary(&pauses));

@@ -64,6 +64,9 @@ pub struct Args {
     /// The most passes of warming for each side
     #[arg(long, default_value_t = 24, conflicts_with = "quick")]
     passes: usize,
+    /// Of each kind of failover
+    #[arg(long, default_value_t = 30, conflicts_with = "quick")]
+    trials: usize,
 }
 
 /// Named results, in order.
@@ -80,6 +83,10 @@ impl Results {
 }
 
 impl Args {
+    fn trials(&self) -> usize {
+        if self.quick { 2 } else { self.trials }
+    }
+
     fn effort(&self) -> peer::Effort {
         match self.quick {
             true => peer::Effort { round: Duration::from_secs(2), max_warming_passes: 1 },
@@ -104,8 +111,8 @@ impl Args {
                 Section::Transactions => transactions::table(&mut results, if self.quick { 3 } else { 30 }).await,
                 Section::Console => console::table(&mut results).await,
                 Section::Cli => basics::cli(&mut results).await,
-                Section::Failover => failover::table(&mut results, if self.quick { 2 } else { 30 }).await,
-                Section::Split => failover::split(&mut results, if self.quick { 2 } else { 30 }).await,
+                Section::Failover => failover::table(&mut results, self.trials()).await,
+                Section::Split => failover::split(&mut results, self.trials()).await,
                 Section::Disks => disks::table(&mut results, if self.quick { 5 } else { 15 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
