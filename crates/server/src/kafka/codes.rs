@@ -57,7 +57,7 @@ fn for_logs(api: Api) -> Option<Handled> {
         }
         AlterReplicaLogDirs => Handled {
             codes: &[&[LogDirNotFound, ReplicaNotAvailable, Storage, ClusterAuthorizationFailed, UnsupportedVersion]],
-            try_again: ReplicaNotAvailable,
+            try_again: Storage,
         },
         OffsetForLeaderEpoch => to_leader(&[OF_PARTITIONS, OF_EPOCHS]),
         DeleteRecords => to_leader(&[OF_PARTITIONS, &[OffsetOutOfRange, PolicyViolation, TimedOut, InvalidTopic]]),
