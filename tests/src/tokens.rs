@@ -75,7 +75,12 @@ pub fn serve(answer: impl Fn(&str) -> String + Send + 'static) -> String {
                 head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
             let mut request = head.join("\n") + "\n\n";
             let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
-            let _ = write!(socket, "HTTP/1.1 {}", answer(&request));
+            let answer = answer(&request);
+            let _ = write!(socket, "HTTP/1.1 {answer}");
+            if answer.starts_with("302") {
+                // It closes at the worst moment, which is when the next request arrives.
+                std::thread::spawn(move || socket.read(&mut [0]));
+            }
         }
     });
     address

@@ -18,7 +18,8 @@ fn explained(cause: reqwest::Error) -> Error {
 /// Once it has begun with `https` it never goes on to `http`, where anyone on the path could answer.
 pub fn client(address: &str, connector: Result<TlsConnector>, redirects: redirect::Policy) -> Result<Client> {
     let has_tls = address.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
-    let builder = Client::builder().no_proxy().redirect(redirects).https_only(has_tls);
+    // A provider may close a connection just as a redirect is followed on it, so each request has its own.
+    let builder = Client::builder().no_proxy().redirect(redirects).https_only(has_tls).pool_max_idle_per_host(0);
     let builder = match connector {
         Ok(connector) => builder.use_preconfigured_tls(connector.config().as_ref().clone()),
         Err(cause) if has_tls => return Err(cause),
