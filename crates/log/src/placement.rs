@@ -1,7 +1,7 @@
 //! Which of several directories of one partition, on the disks of one broker, is the replica.
 
 use crate::checkpoint::{seal, unseal};
-use crate::{Disk, Fault, Result};
+use crate::{Disk, Fault, Result, Store};
 use bytes::Buf;
 use std::path::Path;
 
@@ -44,8 +44,9 @@ impl Placement {
         Ok(disk.replace(dir, FILE, &seal(VERSION, &message))?)
     }
 
-    /// What an arrival becomes once the original is gone.
-    pub fn settled(self) -> Self {
-        Self { generation: self.generation.saturating_add(1), standing: Standing::Settled }
+    /// Makes the arrival in the directory `name` outrank its original.
+    pub fn settle(self, store: &Store, name: &str) -> Result<()> {
+        let settled = Self { generation: self.generation.saturating_add(1), standing: Standing::Settled };
+        settled.store(&*store.disk, &store.root.join(name))
     }
 }

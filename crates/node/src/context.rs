@@ -174,10 +174,17 @@ impl Context {
         self.edit_status(|status| status.failure = status.failure.take().or(Some(cause)));
     }
 
-    /// Whether the cluster's format level allows that, and the shared journal.
+    /// Before its first metadata, a node goes by the level that it remembers.
+    fn has_level(&self, needed: FormatLevel) -> bool {
+        self.received.borrow().format_level >= needed || self.log_dirs.format_level() >= needed
+    }
+
     pub fn uses_several_disks(&self) -> bool {
-        let has_level = |level| level >= FormatLevel::SEVERAL_DISKS;
-        has_level(self.received.borrow().format_level) || has_level(self.log_dirs.format_level())
+        self.has_level(FormatLevel::SEVERAL_DISKS)
+    }
+
+    pub fn uses_shared_journal(&self) -> bool {
+        self.has_level(FormatLevel::SHARED_JOURNAL)
     }
 
     /// Whether the node could go on without `dir`.

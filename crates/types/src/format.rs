@@ -19,7 +19,9 @@ impl FormatLevel {
     /// Mirrors' logins are sealed, and more than topics and offsets follows them. A logout from the console holds on
     /// every node, and the tasks of a streams group are stored as tasks.
     pub const WHOLE_MIRRORS: Self = Self(6);
-    /// With the same level: the shared journal, and replicas on every path of `log.dirs`.
+    /// With the same level: small appends to any log share one sync.
+    pub const SHARED_JOURNAL: Self = Self::WHOLE_MIRRORS;
+    /// Likewise: replicas on every path of `log.dirs`.
     pub const SEVERAL_DISKS: Self = Self::WHOLE_MIRRORS;
 
     /// That of the last release. A cluster below it is raised when it starts, so nothing asks for a lower one.

@@ -51,6 +51,18 @@ impl Aside {
     }
 }
 
+impl Replica {
+    /// Renames its directory to `path`, once no job can touch it any more. It waits for the disk.
+    pub(super) fn vacate(&self, store: &Store, path: &Path) -> io::Result<()> {
+        self.release_directory();
+        match store.disk.rename(&store.root.join(self.directory_name()), path) {
+            // An operator, or an earlier attempt, has been there.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            renamed => renamed,
+        }
+    }
+}
+
 impl Broker {
     /// Closes a replica and frees its directory's name.
     pub(super) async fn set_aside(&self, replica: &Arc<Replica>, why: Aside) {
@@ -79,12 +91,7 @@ impl Broker {
             why == Aside::Superseded || self.context().received.borrow().topics.contains_key(&replica.key.topic_id);
         let replica = replica.clone();
         let rename = move |store: &Arc<Store>| -> Result<(), Fault> {
-            replica.release_directory();
-            match store.disk.rename(&store.root.join(replica.directory_name()), &path) {
-                // An operator, or an earlier attempt, has been there.
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-                renamed => renamed?,
-            }
+            replica.vacate(store, &path)?;
             if why == Aside::Stray {
                 // Without the note, `log restore` has to be told the topic.
                 let _ = store.disk.replace(&path, STRAY_NOTE, replica.directory_name().as_bytes());

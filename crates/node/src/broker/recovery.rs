@@ -204,7 +204,7 @@ impl Broker {
     /// Ends a move that a crash has interrupted.
     async fn settle(&self, replica: &Replica, placement: Placement) {
         let name = replica.directory_name();
-        let settle = move |store: &Arc<Store>| placement.settled().store(&*store.disk, &store.root.join(name));
+        let settle = move |store: &Arc<Store>| placement.settle(store, &name);
         let disk = replica.disk();
         // It cannot be put off if the original may be on a disk that is missing, since that is about to fall behind.
         if disk.run(DiskAccess::Create, settle.clone()).await.is_err() && self.context().log_dirs.lacks_any() {

@@ -9,7 +9,7 @@ use super::create::DiskChooser;
 use super::replica::{CopyOrigin, Replica};
 use super::shared::LogDisk;
 use crate::log_dirs::LogDir;
-use minikafka_log::{Caching, Fault, Log, Placement, Standing};
+use minikafka_log::{Caching, Fault, Log, Placement, Standing, Store};
 use minikafka_runtime::{DiskAccess, sleep_ms, wall_ms};
 use minikafka_types::{Error, Millis, Offset, Result, ensure, error};
 use std::sync::Arc;
@@ -157,7 +157,7 @@ impl Relocation<'_> {
         match self.arrive(copy, &origin, name.clone()).await {
             Ok((log, placement)) => self.take_over(log, placement, name).await,
             Err(error) => {
-                let undo = move |store: &Arc<minikafka_log::Store>| {
+                let undo = move |store: &Arc<Store>| {
                     store.disk.remove(&store.root.join(name))?;
                     Ok(store.disk.sync_dir(&store.root)?)
                 };
@@ -221,7 +221,7 @@ impl Relocation<'_> {
         let placement = Placement { standing: Standing::Arriving, ..original };
         let future_name = self.future_name.clone();
         let limits = origin.limits;
-        let finish = move |store: &Arc<minikafka_log::Store>| {
+        let finish = move |store: &Arc<Store>| {
             copy.save()?;
             let future = store.root.join(future_name);
             placement.store(&*store.disk, &future)?;
@@ -239,18 +239,12 @@ impl Relocation<'_> {
         let context = self.broker.context();
         let replica = self.replica.clone();
         let grave = Aside::Deleted.name_for(replica.key);
-        let [from, to] = [&name, &grave].map(|name| self.source.store.root.join(name));
-        let bury = move |store: &Arc<minikafka_log::Store>| {
-            replica.release_directory();
-            match store.disk.rename(&from, &to) {
-                // An earlier attempt got this far.
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
-                renamed => renamed?,
-            }
+        let path = self.source.store.root.join(&grave);
+        let bury = move |store: &Arc<Store>| {
+            replica.vacate(store, &path)?;
             Ok(store.disk.sync_dir(&store.root)?)
         };
-        let settle =
-            move |store: &Arc<minikafka_log::Store>| placement.settled().store(&*store.disk, &store.root.join(name));
+        let settle = move |store: &Arc<Store>| placement.settle(store, &name);
         // Either makes the copy the replica, and nothing is acknowledged from it before that.
         if self.source.insist(context, bury).await.is_ok() {
             self.source.remove_later(grave);

@@ -48,7 +48,7 @@ impl Replica {
     pub(super) fn plan_flushes(self: &Arc<Self>, state: &mut State) {
         if state.log.need() == Need::Sync && !state.syncing {
             let held_up_journal = state.log.holds_up_journal();
-            if self.shared.context.uses_several_disks() && state.log.journal() {
+            if self.shared.context.uses_shared_journal() && state.log.journal() {
                 // The checkpoint that is planned may be further off than the journal can wait.
                 state.save_planned &= held_up_journal;
                 state.disk.to_journal.add(self.key);
