@@ -9,12 +9,10 @@ use crate::spill::SpillFault;
 use crate::superseded::{Found, KeySearch, Superseded, each_record};
 use crate::write_queue::WriteQueue;
 use crate::{Fault, File, Result, Store};
-use bytes::Bytes;
-use minikafka_record::batch::{self, Header};
-use minikafka_record::compression::Compression;
+use minikafka_record::batch::Header;
 use minikafka_record::control::Aborted;
-use minikafka_record::records;
-use minikafka_types::{LeaderEpoch, Offset};
+use minikafka_record::thinning::{Gap, Survivors, is_tombstone};
+use minikafka_types::Offset;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::{path::PathBuf, sync::Arc};
@@ -37,6 +35,7 @@ pub struct Compaction {
     pub(crate) sequenced: BTreeSet<Offset>,
     pub(crate) aborted: AbortLookup,
     pub(crate) markers_needed_from: Offset,
+    pub(crate) endings_needed_from: Offset,
     /// Tombstones first seen before this are dropped, and markers written before it.
     pub(crate) horizon: i64,
     pub(crate) wall_ms: i64,
@@ -53,7 +52,7 @@ pub struct Rewritten {
 struct Output {
     segment: Segment,
     pending: Vec<u8>,
-    gap: Option<(Range<Offset>, LeaderEpoch)>,
+    gap: Gap,
 }
 
 impl Output {
@@ -74,7 +73,7 @@ impl Output {
     }
 
     fn close_gap(&mut self) -> Result<()> {
-        self.gap.take().map_or(Ok(()), |(offsets, epoch)| self.write(&batch::filler(offsets, epoch)))
+        self.gap.close().map_or(Ok(()), |filler| self.write(&filler))
     }
 
     fn keep(&mut self, batch: &[u8]) -> Result<()> {
@@ -83,16 +82,7 @@ impl Output {
     }
 
     fn omit(&mut self, header: &Header) -> Result<()> {
-        match &mut self.gap {
-            Some((gap, epoch)) if *epoch == header.leader_epoch && header.end_offset() - gap.start < 1 << 31 => {
-                gap.end = header.end_offset()
-            }
-            _ => {
-                self.close_gap()?;
-                self.gap = Some((header.base_offset..header.end_offset(), header.leader_epoch));
-            }
-        }
-        Ok(())
+        self.gap.widen(header).map_or(Ok(()), |filler| self.write(&filler))
     }
 }
 
@@ -120,7 +110,7 @@ impl Compaction {
         let info = segment::empty(first.base_offset, first.created_at);
         let segment = Segment::new(&self.store, &self.dir, &queue, info, SWAP);
         segment.data.open(true)?.resize(0)?;
-        let mut output = Output { segment, pending: Vec::new(), gap: None };
+        let mut output = Output { segment, pending: Vec::new(), gap: Gap::default() };
         while let Some(view) = self.views.pop_front() {
             let Some(held_tombstones) = self.copy(&view, &mut output)? else { return Ok(None) };
             let fresh = view.info.tombstones_since == 0 || view.info.end_offset > self.dirty.start;
@@ -173,7 +163,7 @@ impl Compaction {
                 if aborted.covers(&header) { Survivors::default() } else { self.survivors(view, &header, &batch)? };
             held_tombstones |= kept.has_tombstone;
             if kept.count > 0 || is_remembered {
-                output.keep(&kept.into_batch(header, batch)?)?;
+                output.keep(&kept.into_batch(header, batch).map_err(|cause| Fault::Damaged(cause.message))?)?;
             } else {
                 output.omit(&header)?;
             }
@@ -182,47 +172,17 @@ impl Compaction {
     }
 
     fn survivors(&self, view: &View, header: &Header, batch: &[u8]) -> Result<Survivors> {
-        let tombstones_are_due = (1..=self.horizon).contains(&view.info.tombstones_since);
+        let tombstones_are_due = (1..=self.horizon).contains(&view.info.tombstones_since)
+            && view.info.end_offset <= self.endings_needed_from;
         let mut kept = Survivors::default();
         each_record(header, batch, |record| {
             let is_superseded =
                 record.key.zip(self.superseded.as_ref()).is_some_and(|(key, all)| all.covers(key, record.offset));
-            let is_tombstone = record.key.is_some() && record.value.is_none();
-            let has_expired = is_tombstone && tombstones_are_due && record.offset < self.dirty.start;
+            let has_expired = is_tombstone(&record) && tombstones_are_due && record.offset < self.dirty.start;
             if !is_superseded && !has_expired {
-                kept.encoded.extend_from_slice(record.encoded);
-                kept.count += 1;
-                kept.has_tombstone |= is_tombstone;
+                kept.keep(&record);
             }
         })?;
         Ok(kept)
-    }
-}
-
-/// The records of a batch that stay.
-#[derive(Default)]
-struct Survivors {
-    encoded: Vec<u8>,
-    count: i32,
-    has_tombstone: bool,
-}
-
-impl Survivors {
-    fn into_batch(self, old_header: Header, old: Bytes) -> Result<Bytes> {
-        let mut header = Header { count: self.count, ..old_header };
-        header.clear_transactional();
-        if header == old_header {
-            return Ok(old);
-        }
-        if self.count == old_header.count {
-            let mut batch = old.to_vec();
-            header.seal(&mut batch);
-            return Ok(batch.into());
-        }
-        if self.count == 0 {
-            header.set_compression(Compression::None);
-        }
-        let packed = records::pack(&header, &self.encoded, Default::default());
-        Ok(packed.map_err(|cause| Fault::Damaged(cause.message))?.into())
     }
 }

@@ -127,6 +127,12 @@ pub struct Found {
 }
 
 impl Search {
+    /// For a partition that starts later than its files know.
+    pub fn not_before(mut self, start: Offset) -> Self {
+        self.offsets.start = self.offsets.start.max(start);
+        self
+    }
+
     pub fn run(&self) -> Result<Option<Found>> {
         let wanted = match self.timestamp {
             Some(timestamp) => timestamp,

@@ -10,9 +10,10 @@ use crate::{Disk, Fault, Result};
 use minikafka_record::batch::Header;
 use minikafka_record::control::Aborted;
 use minikafka_record::records;
+use minikafka_record::thinning::{Fingerprint, fingerprint};
 use minikafka_types::Offset;
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
@@ -22,9 +23,6 @@ const MAX_KEYS: usize = if cfg!(test) { 7 } else { 400_000 };
 const MAX_BINS: usize = if cfg!(test) { 40 } else { 2000 };
 /// Of the disk's free room, for each of the two files.
 const ROOM_DIVISOR: u64 = 4;
-
-/// Keyed anew for each pass, so that nobody can choose keys that collide.
-type Fingerprint = [u64; 2];
 
 struct Keyed {
     fingerprint: Fingerprint,
@@ -43,10 +41,6 @@ impl Keyed {
         let word = |place: usize| u64::from_le_bytes(bytes.as_chunks().0[place]);
         Self { fingerprint: [word(0), word(1)], offset: Offset(word(2) as i64) }
     }
-}
-
-fn fingerprint(hasher: &RandomState, key: &[u8]) -> Fingerprint {
-    [0u8, 1].map(|salt| hasher.hash_one((salt, key)))
 }
 
 pub fn each_record(header: &Header, batch: &[u8], each: impl FnMut(records::View)) -> Result<()> {

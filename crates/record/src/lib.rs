@@ -8,5 +8,7 @@ pub mod control;
 pub mod intake;
 mod partitioner;
 pub mod records;
+#[doc(hidden)]
+pub mod thinning;
 
 pub use partitioner::partition_for_key;

@@ -192,6 +192,22 @@ pub enum Guard {
     /// A copy that was away for longer than its source keeps markers and tombstones stops, since it may have missed
     /// some.
     StopWhenOutrun,
+    /// A partition's pointer moves only for its leader, and only from the manifest that the new one was made from.
+    FenceUploads,
+    /// Records leave the disk only once the controller has committed that they are in the bucket.
+    EvictOnlyUploaded,
+    /// Only decided transactions are uploaded as segments, and each block says which were aborted.
+    UploadAborts,
+    /// A block from the bucket is checked before it is served.
+    VerifyBlocks,
+    /// A tombstone stays on the disk until the bucket has dropped the value that it deleted.
+    TombstoneOutlivesRemoteValue,
+    /// A leader whose log ends before the bucket's goes on from there, or its offsets would stand for two records.
+    ResumeAtRemoteEnd,
+    /// No marker is on its way during a cut, so a restore point has all markers of a transaction or none.
+    HoldMarkersForCut,
+    /// An object stays while a cluster that was restored from it has a claim.
+    HonourClaims,
 }
 
 #[cfg(not(feature = "sabotage"))]

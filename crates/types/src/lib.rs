@@ -14,6 +14,7 @@ pub mod losses;
 mod messages;
 #[doc(hidden)]
 pub mod mirrors;
+mod remote_log;
 #[doc(hidden)]
 pub mod rpc;
 pub mod scram;

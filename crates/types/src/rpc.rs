@@ -72,6 +72,9 @@ macro_rules! with_unary_calls {
             CheckMirror check_mirror CheckMirrorRequest CheckMirrorResponse;
             ReadMirrorSource read_mirror_source ReadMirrorSourceRequest ReadMirrorSourceResponse;
             ImportUsers import_users ImportUsersRequest ImportUsersResponse;
+            RestoreCluster restore_cluster RestoreClusterRequest RestoreClusterResponse;
+            RestoreTopic restore_topic RestoreTopicRequest RestoreTopicResponse;
+            EraseTopic erase_topic EraseTopicRequest Done;
         }
     };
 }

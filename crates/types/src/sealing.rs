@@ -1,4 +1,4 @@
-//! Sealing what a mirror logs in with, so that a copy of the disks does not give it away.
+//! Sealing mirrors' logins and a backup's users, so that a copy of the disks or of the bucket does not give them away.
 
 use crate::api::{Mechanism, MirrorSource};
 use crate::{Result, error};
@@ -28,12 +28,17 @@ impl SealingKey {
     }
 
     /// The nonce comes from the text, so the controller's rules need no randomness, and two texts never share one.
-    fn seal(&self, mut text: Vec<u8>) -> Vec<u8> {
+    pub fn seal(&self, mut text: Vec<u8>) -> Vec<u8> {
         let mut nonce = [0; NONCE_LEN];
         nonce.copy_from_slice(&Mechanism::ScramSha256.hmac(&self.for_nonces, &text)[..NONCE_LEN]);
         let sealed = self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut text);
         sealed.expect("only a text of many gigabytes is refused");
         [&[VERSION][..], &nonce, &text].concat()
+    }
+
+    /// Absent unless this very key has sealed it.
+    pub fn unseal(&self, sealed: &[u8]) -> Option<Vec<u8>> {
+        self.open(sealed.strip_prefix(&[VERSION])?)
     }
 
     fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {

@@ -32,6 +32,8 @@ pub struct Cleaning {
     pub max_lag_ms: u64,
     /// Absent: tombstones are all kept.
     pub tombstone_ms: Option<u64>,
+    /// Tombstones and markers from here on stay, since what they end may still be in the bucket.
+    pub endings_needed_from: Offset,
 }
 
 impl Log {
@@ -82,12 +84,12 @@ impl Log {
 
     /// A pass, if enough is new, or has waited too long, or tombstones are due.
     pub fn compaction(&self, cleaning: Cleaning, wall_ms: i64) -> Option<Compaction> {
-        let Cleaning { min_dirty_ratio, min_lag_ms, max_lag_ms, tombstone_ms } = cleaning;
+        let Cleaning { min_dirty_ratio, min_lag_ms, max_lag_ms, tombstone_ms, endings_needed_from } = cleaning;
         let age_of = |time: i64| wall_ms.saturating_sub(time).max(0) as u64;
         let (_, closed) = self.segments.list.split_last()?;
         let mut stable = self.last_stable_offset();
         when_broken!(CompactOnlyCommitted => stable = self.high_watermark);
-        let mut markers_needed_from = self.markers_needed_from();
+        let mut markers_needed_from = self.markers_needed_from().min(endings_needed_from);
         when_broken!(MarkerOutlivesRecords => markers_needed_from = self.compacted_to);
         let committed = closed.iter().take_while(|segment| {
             segment.info.end_offset <= stable && age_of(segment.info.max_timestamp) >= min_lag_ms
@@ -103,7 +105,8 @@ impl Log {
         let first_dirty = views.iter().find(|view| view.info.end_offset > self.compacted_to);
         let is_overdue = first_dirty.is_some_and(|view| age_of(view.info.created_at) >= max_lag_ms);
         let horizon = tombstone_ms.map_or(0, |ms| wall_ms.saturating_sub(ms as i64));
-        let tombstones_are_due = views.iter().any(|view| (1..=horizon).contains(&view.info.tombstones_since));
+        let mut free_to_drop = views.iter().take_while(|view| view.info.end_offset <= endings_needed_from);
+        let tombstones_are_due = free_to_drop.any(|view| (1..=horizon).contains(&view.info.tombstones_since));
         if self.damage.is_some() || self.is_changing() || !(is_dirty || is_overdue || tombstones_are_due) {
             return None;
         }
@@ -119,6 +122,7 @@ impl Log {
             sequenced: remembered.map(|batch| batch.base_offset).collect(),
             aborted: self.find_aborted(Offset::ZERO..end),
             markers_needed_from,
+            endings_needed_from,
             horizon,
             wall_ms,
         })

@@ -7,6 +7,7 @@ mod jobs;
 mod journaling;
 mod moving;
 mod recovery;
+mod tiering;
 mod truncate;
 
 pub use flush::Need;

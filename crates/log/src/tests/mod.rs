@@ -13,7 +13,13 @@ use minikafka_types::{LeaderEpoch, Offset, TopicId};
 use std::collections::BTreeMap;
 use std::{path::Path, sync::Arc};
 
-const EAGER: Cleaning = Cleaning { min_dirty_ratio: 0.0, min_lag_ms: 0, max_lag_ms: u64::MAX, tombstone_ms: None };
+const EAGER: Cleaning = Cleaning {
+    min_dirty_ratio: 0.0,
+    min_lag_ms: 0,
+    max_lag_ms: u64::MAX,
+    tombstone_ms: None,
+    endings_needed_from: Offset::MAX,
+};
 const LIMITS: Limits = Limits { segment_bytes: 100_000, segment_ms: 1 << 40, flush_messages: u64::MAX };
 const BUDGETS: Budgets = Budgets { open_files: 4, producer_states: 100, journal_bytes: 2000 };
 const FIRST: &str = "/t-0/00000000000000000000.log";
