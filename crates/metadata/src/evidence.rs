@@ -20,7 +20,7 @@ impl Image {
         match self.partition(key) {
             Some((_, partition)) if partition.replicas.contains(&broker) => Fate::Assigned,
             Some(_) => Fate::Released,
-            None if self.deleted_topics.contains(&key.topic_id) => Fate::Released,
+            None if self.was_deleted(key.topic_id) => Fate::Released,
             None => {
                 when_broken!(DeleteOnlyOnEvidence => return Fate::Released);
                 Fate::Unknown

@@ -1,6 +1,7 @@
 //! The state that the metadata log builds.
 
 use crate::batch::{Batch, Edit};
+use crate::bucket_image::BucketImage;
 use crate::{TopicConfig, scope::Scope, tally::Tally};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
@@ -32,6 +33,7 @@ pub struct Image {
     pub runtime_settings: Arc<BTreeMap<Scope, BTreeMap<String, String>>>,
     pub quotas: Arc<BTreeMap<crate::quota_entity::Entity, BTreeMap<String, f64>>>,
     pub mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
+    pub bucket: BucketImage,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: RedBlackTreeMapSync<String, TopicId>,
@@ -224,6 +226,7 @@ impl Image {
                     self.names.remove_mut(&topic.name);
                     for partition in &topic.partitions {
                         self.tally.remove(partition);
+                        self.bucket.logs.remove_mut(&partition.key());
                     }
                 }
                 let deleted = Arc::make_mut(&mut self.deleted_topics);
@@ -234,6 +237,11 @@ impl Image {
             }
             Change::Partition(partition) => self.put_partition(Arc::new(partition)),
             Change::Event(event) => self.put_event(event),
+            Change::Bucket(bucket) => self.bucket.own = (bucket.token != 0).then_some(bucket),
+            Change::RemoteLog(log) => self.bucket.logs.insert_mut(log.key, Arc::new(log)),
+            Change::RestorableTopic(deleted) => self.bucket.restorable.insert_mut(deleted.topic.id, Arc::new(deleted)),
+            Change::RemoveRestorableTopic(id) => drop(self.bucket.restorable.remove_mut(&id)),
+            Change::Restored(restored) => self.bucket.restored = Some(Arc::new(restored)),
         }
     }
 
@@ -271,7 +279,8 @@ impl Image {
             .chain(self.listed_quotas().map(Change::Quota))
             .chain(self.mirrors.values().map(|mirror| Change::Mirror(Mirror::clone(mirror))))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
-            .chain(self.topics.values().map(|topic| Change::Topic(topic.record())));
+            .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
+            .chain(self.bucket.records());
         let partitions = self.topics.values().flat_map(|topic| &topic.partitions).cloned().map(Edit::Partition);
         let events = self.events.iter().map(|event| Change::Event(Event::clone(event)).into());
         Batch { version: self.version, edits: changes.map(Edit::from).chain(partitions).chain(events).collect() }
@@ -331,6 +340,15 @@ impl Image {
 
     pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {
         self.brokers.values().filter(|broker| !broker.fenced)
+    }
+
+    /// The broker that makes restore points, and collects the bucket's garbage.
+    pub fn backup_coordinator(&self) -> Option<NodeId> {
+        self.live_brokers().map(|broker| broker.id).next()
+    }
+
+    pub fn was_deleted(&self, topic: TopicId) -> bool {
+        self.deleted_topics.contains(&topic)
     }
 
     pub fn last_event(&self) -> u64 {

@@ -4,8 +4,10 @@
 //! and applied to an [`Image`]. There is no clock, I/O or randomness here.
 
 pub mod access;
+mod backup;
 mod batch;
 mod brokers;
+mod bucket_image;
 mod conditions;
 pub mod credentials;
 pub mod damage;
@@ -24,6 +26,8 @@ mod placement;
 mod quota_entity;
 pub mod quotas;
 mod racks;
+mod remote_logs;
+mod restorable;
 pub mod rolling;
 mod round_trip;
 pub mod runtime_settings;
@@ -42,16 +46,18 @@ mod tests;
 
 pub use batch::Batch;
 pub use brokers::Leadership;
+pub use bucket_image::BucketImage;
 pub use conditions::Conditions;
 pub use draft::Draft;
 pub use elections::Reports;
 pub use evidence::Fate;
 pub use image::{Fit, Image, TopicChange, TopicImage};
 pub use patience::Patience;
+pub use restorable::Uploaded;
 pub use round_trip::{RoundTrip, reconnect_ms};
 pub use sessions::{Heard, Session, Sessions};
 pub use sizes::Sizes;
-pub use topic_config::TopicConfig;
+pub use topic_config::{Tiering, TopicConfig};
 pub use topics::check_topic_name;
 pub use upkeep::{Upkeep, Verdicts};
 
@@ -70,6 +76,8 @@ pub struct Policy {
     pub offsets_replicas: i32,
     pub transactions_replicas: i32,
     pub deletes_topics: bool,
+    /// How long a deleted topic can be restored.
+    pub delete_delay_ms: Millis,
     pub max_topics: usize,
     pub max_partitions: usize,
     pub session_timeout_ms: Millis,
@@ -94,6 +102,7 @@ impl Default for Policy {
             offsets_replicas: 1,
             transactions_replicas: 1,
             deletes_topics: true,
+            delete_delay_ms: 86_400_000,
             max_topics: 20_000,
             max_partitions: 100_000,
             session_timeout_ms: 2000,

@@ -53,7 +53,7 @@ impl Image {
         let settings = topic_config::SETTINGS.iter().filter(|setting| !COPIED_DEFAULTS.contains(&setting.name));
         let given =
             settings.filter_map(|one| Some((one.name.into(), self.broker_setting(broker, one.node_name)?.clone())));
-        given.collect()
+        given.chain(self.bucket.own.map(|_| (topic_config::TIERED.into(), "true".into()))).collect()
     }
 
     /// The default that a topic takes a copy of.

@@ -267,7 +267,7 @@ fn c6_a_bounce_ends_the_old_leaderships_and_isr_places() {
 fn a_snapshot_rebuilds_the_image() {
     let mut draft = cluster();
     fence(&mut draft, 1);
-    create(&mut draft, "gone", 1, 1).and_then(|_| draft.delete_topic("gone", &Policy::default())).unwrap();
+    create(&mut draft, "gone", 1, 1).and_then(|_| draft.erase_topic("gone", &Policy::default())).unwrap();
     assert_eq!(Image::from_snapshot(&draft.image.snapshot()), draft.image);
 }
 
@@ -480,7 +480,7 @@ fn the_tally_matches_a_fresh_count_after_any_change() {
         &|draft| fence(draft, 1),
         &|draft| fence(draft, 2),
         &|draft| restart(draft, 2),
-        &|draft| draft.delete_topic("t", &Policy::default()).unwrap(),
+        &|draft| draft.erase_topic("t", &Policy::default()).unwrap(),
     ];
     for step in steps {
         let before = draft.image.tally.clone();

@@ -16,6 +16,11 @@ pub struct TopicConfig {
     pub compact: bool,
     pub retention_ms: Option<u64>,
     pub retention_bytes: Option<u64>,
+    /// These two are absent where only the topic's retention takes records off the disks.
+    pub local_retention_ms: Option<u64>,
+    pub local_retention_bytes: Option<u64>,
+    pub tiering: Tiering,
+    pub(crate) deletes_remote_on_disable: bool,
     pub segment_bytes: u64,
     pub segment_ms: u64,
     pub delete_retention_ms: u64,
@@ -30,6 +35,18 @@ pub struct TopicConfig {
     pub(crate) min_insync_replicas: Option<usize>,
     pub(crate) unclean_election: bool,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tiering {
+    #[default]
+    Off,
+    /// What is in the bucket is read and expires, and nothing is added.
+    Frozen,
+    On,
+}
+
+/// It is true by default where the cluster has a bucket.
+pub const TIERED: &str = "remote.storage.enable";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
@@ -76,8 +93,8 @@ settings! {
     Applies "follower.replication.throttled.replicas" "" "" Replicas;
     Hint "index.interval.bytes" "log.index.interval.bytes" "4096" Int(0, INT_MAX);
     Applies "leader.replication.throttled.replicas" "" "" Replicas;
-    DefaultOnly "local.retention.bytes" "log.local.retention.bytes" "-2" Long(-2);
-    DefaultOnly "local.retention.ms" "log.local.retention.ms" "-2" Long(-2);
+    Applies "local.retention.bytes" "log.local.retention.bytes" "-2" Long(-2);
+    Applies "local.retention.ms" "log.local.retention.ms" "-2" Long(-2);
     Applies "max.compaction.lag.ms" "log.cleaner.max.compaction.lag.ms" NEVER Long(1);
     Applies "max.decompressed.message.bytes" "max.decompressed.message.bytes" "2147483639" Int(1, 2_147_483_639);
     Applies "max.message.bytes" "message.max.bytes" "1048588" Int(0, INT_MAX);
@@ -90,9 +107,9 @@ settings! {
     Hint "preallocate" "log.preallocate" "false" Flag;
     DefaultOnly "remote.copy.lag.bytes" "log.remote.copy.lag.bytes" "-1" Long(-1);
     DefaultOnly "remote.copy.lag.ms" "log.remote.copy.lag.ms" "0" Long(-1);
-    DefaultOnly "remote.log.copy.disable" "" "false" Flag;
-    DefaultOnly "remote.log.delete.on.disable" "" "false" Flag;
-    DefaultOnly "remote.storage.enable" "" "false" Flag;
+    Applies "remote.log.copy.disable" "" "false" Flag;
+    Applies "remote.log.delete.on.disable" "" "false" Flag;
+    Applies "remote.storage.enable" "" "false" Flag;
     Applies "retention.bytes" "log.retention.bytes" "-1" Long(i64::MIN);
     Applies "retention.ms" "log.retention.ms" WEEK_MS Long(-1);
     Applies "segment.bytes" "log.segment.bytes" "1073741824" Int(1024, INT_MAX);
@@ -127,7 +144,7 @@ impl Setting {
         ensure!(
             self.effect != Effect::DefaultOnly || shown == self.default,
             InvalidConfig,
-            "{name} can only be {}: there is no tiered storage",
+            "{name} can only be {}: uploads are not put off",
             self.default
         );
         Ok(())
@@ -154,6 +171,10 @@ impl Layers<'_> {
     /// Absent if it is negative.
     fn limit(&self, name: &str) -> Option<u64> {
         self.signed(name).try_into().ok()
+    }
+
+    fn flag(&self, name: &str) -> bool {
+        self.text(name).eq_ignore_ascii_case("true")
     }
 
     fn number(&self, name: &str) -> u64 {
@@ -184,7 +205,16 @@ impl TopicConfig {
                 zstd: given.signed("compression.zstd.level") as i32,
             },
         };
+        let tiering = match given.flag(TIERED) {
+            false => Tiering::Off,
+            true if given.flag("remote.log.copy.disable") => Tiering::Frozen,
+            true => Tiering::On,
+        };
         Self {
+            local_retention_ms: given.limit("local.retention.ms"),
+            local_retention_bytes: given.limit("local.retention.bytes"),
+            tiering,
+            deletes_remote_on_disable: given.flag("remote.log.delete.on.disable"),
             delete: has_policy("delete"),
             compact: has_policy("compact"),
             retention_ms: given.limit("retention.ms"),
@@ -198,10 +228,10 @@ impl TopicConfig {
             intake,
             flush_messages: given.number("flush.messages"),
             flush_ms: given.number("flush.ms"),
-            takes_dead_letters: given.text("errors.deadletterqueue.group.enable").eq_ignore_ascii_case("true"),
+            takes_dead_letters: given.flag("errors.deadletterqueue.group.enable"),
             mirroring: None,
             min_insync_replicas: given.limit("min.insync.replicas").map(|count| count as usize),
-            unclean_election: given.text("unclean.leader.election.enable").eq_ignore_ascii_case("true"),
+            unclean_election: given.flag("unclean.leader.election.enable"),
         }
     }
 

@@ -65,7 +65,7 @@ impl Image {
     }
 
     /// The replicas of `count` new partitions: as given, or spread evenly.
-    fn lay_out(
+    pub(crate) fn lay_out(
         &self,
         name: &str,
         count: i64,
@@ -182,16 +182,23 @@ impl Draft {
             predates_transactions: false,
         };
         TopicConfig::resolve([&topic.configs]).check_together()?;
+        self.image.check_tiering(name, &request.configs)?;
         self.image.inherit(&mut topic, &COPIED_DEFAULTS, policy);
         self.put(Change::Topic(topic));
-        self.put_partitions(fresh_id, layout, !assignment.is_empty())?;
+        self.put_partitions(fresh_id, layout, |_| Partition { pinned: !assignment.is_empty(), ..Default::default() })?;
         self.add_event("topic_created", name, || {
             format!("topic {name} was created with {partitions} partitions of {replication_factor} replicas")
         });
         Ok(CreateTopicResponse { id: fresh_id.0, partitions, replication_factor })
     }
 
-    fn put_partitions(&mut self, topic_id: TopicId, layout: Vec<Vec<NodeId>>, pinned: bool) -> Result<()> {
+    /// `rest` gives, for each index, all that does not follow from the layout.
+    pub(crate) fn put_partitions(
+        &mut self,
+        topic_id: TopicId,
+        layout: Vec<Vec<NodeId>>,
+        rest: impl Fn(i32) -> Partition,
+    ) -> Result<()> {
         for replicas in layout {
             let topic = &self.image.topics[&topic_id];
             let isr: Vec<NodeId> = replicas.iter().copied().filter(|id| self.image.is_live(*id)).collect();
@@ -207,8 +214,7 @@ impl Draft {
             let index = topic.partitions.len() as i32;
             let leader = Some(isr[0]);
             let controller_epoch = self.image.controller.epoch;
-            let partition =
-                Partition { topic_id, index, replicas, isr, leader, pinned, controller_epoch, ..Default::default() };
+            let partition = Partition { topic_id, index, replicas, isr, leader, controller_epoch, ..rest(index) };
             self.put(Change::Partition(partition));
         }
         Ok(())
@@ -239,7 +245,10 @@ impl Draft {
         let factor = if first.target.is_empty() { first.replicas.len() } else { first.target.len() };
         let layout =
             self.image.lay_out(name, i64::from(total) - present, factor as i32, &request.assignment, policy)?;
-        self.put_partitions(id, layout, !request.assignment.is_empty())?;
+        self.put_partitions(id, layout, |_| Partition {
+            pinned: !request.assignment.is_empty(),
+            ..Default::default()
+        })?;
         self.add_event("topic_changed", name, || format!("topic {name} grew from {present} to {total} partitions"));
         Ok(())
     }
@@ -291,6 +300,8 @@ impl Draft {
         topic.configs.extend(request.set.clone());
         topic.inherited.retain(|key| !request.set.contains_key(key));
         TopicConfig::resolve([&topic.configs]).check_together()?;
+        self.image.check_tiering(name, &request.set)?;
+        self.follow_tiering(&old, &topic)?;
         let dropped: Vec<&str> = COPIED_DEFAULTS.into_iter().filter(|key| old.configs.contains_key(*key)).collect();
         self.image.inherit(&mut topic, &dropped, policy);
         let changes = request.set.iter().map(|(key, value)| format!("{key}={value}"));
@@ -300,7 +311,8 @@ impl Draft {
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, name: &str, policy: &Policy) -> Result<()> {
+    /// Nothing of it can be restored.
+    pub(crate) fn remove_topic(&mut self, name: &str, policy: &Policy) -> Result<()> {
         ensure!(policy.deletes_topics, TopicDeletionDisabled, "topics are kept, since delete.topic.enable is false");
         let id = self.image.topic(name)?.id;
         ensure!(

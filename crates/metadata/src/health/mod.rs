@@ -182,5 +182,7 @@ pub fn status(image: &Image, view: &Viewpoint) -> ClusterStatusResponse {
         moving: partitions.moving,
         node: view.node.0,
         controller_since: image.controller.since,
+        has_bucket: image.bucket.own.is_some(),
+        restore_point: image.bucket.own.and_then(|bucket| bucket.restore_point),
     }
 }
