@@ -6,6 +6,7 @@ mod http;
 pub mod kafka;
 mod listener;
 mod peer;
+pub mod store;
 
 pub use accept::serve;
 pub use auth::principal_rules::PrincipalRules;

@@ -218,9 +218,8 @@ fn seek(timestamp: i64, version: i16) -> Result<(Seek, i64)> {
         -1 => ((Seek::End, 0), 0),
         -2 => ((Seek::Start, 0), 0),
         -3 => ((Seek::MaxTime, 0), 7),
-        -4 => ((Seek::Start, 0), 8),
-        // The end of tiered storage, where nothing is.
-        -5 => ((Seek::Time, i64::MAX), 9),
+        -4 => ((Seek::LocalStart, 0), 8),
+        -5 => ((Seek::LastUploaded, 0), 9),
         _ => ((Seek::Time, 0), i16::MAX),
     };
     ensure!(version >= since, UnsupportedVersion, "version {version} has no timestamp {timestamp}");
