@@ -1,7 +1,7 @@
 //! What a node is told at its start.
 
 use crate::caller::Caller;
-use minikafka_metadata::{Image, Policy, TopicConfig, TopicImage, group_config::GroupConfig};
+use minikafka_metadata::{Image, Policy, Tiering, TopicConfig, TopicImage, group_config::GroupConfig};
 use minikafka_types::sealing::SealingKey;
 use minikafka_types::{Millis, NodeId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +29,7 @@ pub struct NodeConfig {
     /// Of each file of a directory's shared journal.
     pub journal_bytes: u64,
     pub policy: Policy,
+    pub bucket: BucketConfig,
     /// By the names that topics use.
     pub topic_defaults: BTreeMap<String, String>,
     /// Absent: every caller may do everything.
@@ -77,8 +78,12 @@ impl NodeConfig {
     /// What is in force for a topic on this node.
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
         let fixed = Self::fixed_settings(&topic.name);
-        TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &topic.configs, &fixed])
-            .under(topic.mirroring.clone())
+        let mut config =
+            TopicConfig::resolve([&self.topic_defaults, &image.topic_defaults(self.id), &topic.configs, &fixed]);
+        if !image.is_backed_up(topic) || !image.is_tiered(topic) {
+            config.tiering = Tiering::Off;
+        }
+        config.under(topic.mirroring.clone())
     }
 
     pub fn of_group<'a>(&'a self, image: &'a Image, group: &str) -> GroupConfig<'a> {
@@ -88,6 +93,35 @@ impl NodeConfig {
     /// These win over all others. Coordinators answer for records in any topic, so their own never opt out of syncs.
     pub(crate) fn fixed_settings(topic: &str) -> BTreeMap<String, String> {
         minikafka_types::is_reserved_topic(topic).then(|| ("flush.messages".into(), "1".into())).into_iter().collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct BucketConfig {
+    pub usage: BucketUse,
+    pub backup_interval_ms: Millis,
+    /// Restore points, and all that they need, are kept at least this long.
+    pub backup_window_ms: Millis,
+    pub sizes: minikafka_tier::Sizes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BucketUse {
+    Full,
+    /// For the rehearsal of a restore.
+    ReadOnly,
+    /// The cluster is to go on without the one that it had.
+    GivenUp,
+}
+
+impl Default for BucketConfig {
+    fn default() -> Self {
+        Self {
+            usage: BucketUse::Full,
+            backup_interval_ms: 10_000,
+            backup_window_ms: 3_600_000,
+            sizes: Default::default(),
+        }
     }
 }
 
@@ -128,6 +162,7 @@ impl Default for NodeConfig {
             log_dirs: vec!["minikafka-data".into()],
             journal_bytes: 16 << 20,
             policy: Policy::default(),
+            bucket: BucketConfig::default(),
             topic_defaults: BTreeMap::new(),
             access: None,
             first_user: None,

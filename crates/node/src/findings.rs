@@ -25,12 +25,15 @@ pub enum Concern {
     /// No coordinator knows of it.
     HangingTransaction,
     Mirror,
+    Bucket,
+    /// No restore point can be made, or garbage is not collected.
+    Backup,
 }
 
 impl Concern {
     /// Whether the cluster counts as healthy in spite of it.
     fn is_warning(self) -> bool {
-        matches!(self, Self::OutdatedVoters | Self::SlowFollowers | Self::LongTransaction | Self::Mirror)
+        matches!(self, Self::OutdatedVoters | Self::SlowFollowers | Self::LongTransaction | Self::Mirror | Self::Backup)
     }
 }
 

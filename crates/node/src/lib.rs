@@ -4,7 +4,9 @@
 //! routes each call to one.
 
 mod access;
+mod archive;
 mod broker;
+mod bucket;
 mod budget;
 mod call;
 mod caller;
@@ -40,9 +42,10 @@ mod voter_settings;
 pub mod weight;
 
 pub use broker::{Replica, ReplicaFacts};
+pub use bucket::{Filter, ObjectStore};
 pub use budget::{Account, Budget, Charge};
 pub use caller::Caller;
-pub use config::{Access, NodeConfig};
+pub use config::{Access, BucketConfig, BucketUse, NodeConfig};
 pub use fetch::{Naming, PartitionRef, SessionAnswer, SessionRequest, Terms, TopicRef, Wanted};
 pub use groups::{fresh_member_id, whole_name_pattern};
 pub use log_dirs::StartError;

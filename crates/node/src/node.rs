@@ -1,6 +1,8 @@
 //! Starting a node's services, each with what it needs, and stopping them.
 
+use crate::archive::{Archive, Restorer};
 use crate::broker::{Broker, Replica};
+use crate::bucket::Bucket;
 use crate::controller::{Admin, CurrentController};
 use crate::disks::{self, Disks};
 use crate::log_dirs::{LogDirs, StartError};
@@ -32,12 +34,16 @@ pub struct Node {
     pub shares: Arc<Shares>,
     pub transactions: Arc<Transactions>,
     pub(crate) admin: Admin,
+    /// Absent on a node that is only a controller.
+    pub(crate) archive: Option<Arc<Archive>>,
+    pub(crate) bucket: Bucket,
     pub(crate) cluster: Cluster,
     pub(crate) context: Arc<Context>,
     pub(crate) disks: Disks,
     pub(crate) forwarder: Forwarder,
     pub(crate) mirrors: MirrorAdmin,
     pub(crate) replicas: LocalReplicas,
+    pub(crate) restorer: Restorer,
     pub(crate) topics: Topics,
     /// They end when the node is dropped.
     tasks: Vec<Task>,
@@ -55,8 +61,8 @@ macro_rules! services_with_calls {
 
 services_with_calls! {
     admin: Admin, authorizer: Authorizer, cluster: Cluster, disks: Disks, fetch: Fetch, groups: Groups, loggers: Loggers,
-    mirrors: MirrorAdmin, produce: Produce, quotas: Quotas, settings: Settings, shares: Shares, topics: Topics,
-    transactions: Transactions
+    mirrors: MirrorAdmin, produce: Produce, quotas: Quotas, restorer: Restorer, settings: Settings, shares: Shares,
+    topics: Topics, transactions: Transactions
 }
 
 /// For the simulator's checks.
@@ -72,7 +78,8 @@ impl Node {
     /// Opens the data directories and starts the node's roles. It does not wait for the cluster.
     pub fn start(config: NodeConfig, seams: Seams) -> BoxFuture<'static, Result<Arc<Self>, StartError>> {
         Box::pin(async move {
-            let Seams { network, sources, disk_at, control } = seams;
+            let Seams { network, sources, store, disk_at, control } = seams;
+            let bucket = Bucket::new(store);
             let paths = config.log_dirs.clone();
             let id = config.id;
             let log_dirs = blocking(move || LogDirs::open(&disk_at, &paths, id)).await?;
@@ -89,13 +96,13 @@ impl Node {
                 controller = Some(started);
             }
             if context.config.is_broker {
-                let opened = Broker::open(context.clone()).await?;
+                let opened = Broker::open(context.clone(), bucket.clone()).await?;
                 tasks.extend(opened.spawn_tasks(&control));
                 broker = Some(opened);
             }
             tasks.push(spawn_on(&control, observer::run(context.clone(), controller.clone())));
 
-            let mut node = Self::wire(context, controller, broker, sources);
+            let mut node = Self::wire(context, controller, broker, sources, bucket);
             tasks.extend(node.spawn_service_tasks());
             node.tasks = tasks;
             Ok(Arc::new(node))
@@ -108,6 +115,7 @@ impl Node {
         controller: Option<CurrentController>,
         broker: Option<Arc<Broker>>,
         sources: Arc<dyn Sources>,
+        bucket: Bucket,
     ) -> Self {
         /// `Service { a, b; c: value }` is made from clones of `a` and `b`, and from `value`.
         macro_rules! made {
@@ -133,7 +141,10 @@ impl Node {
         }));
         let destination = Arc::new(made!(Destination { context, locator, fetch, groups, transactions }));
         let running = broker.clone().map(|broker| Mirrors::new(context.clone(), broker, sources, destination.clone()));
+        let archive =
+            broker.clone().map(|broker| Archive::new(context.clone(), broker, bucket.clone(), transactions.clone()));
         Self {
+            restorer: made!(Restorer { context, replicas; requests: bucket.requests.clone() }),
             mirrors: made!(MirrorAdmin { context, authorizer, forwarder, replicas, settings, destination, running }),
             cluster: made!(Cluster { context, authorizer, replicas }),
             disks: made!(Disks { context, replicas }),
@@ -149,6 +160,8 @@ impl Node {
             shares,
             transactions,
             admin,
+            archive,
+            bucket,
             context,
             forwarder,
             replicas,
@@ -162,6 +175,7 @@ impl Node {
             tasks.extend(self.groups.spawn_tasks(broker));
             tasks.extend(self.transactions.spawn_tasks());
             tasks.extend(self.mirrors.running.clone().map(|mirrors| spawn(mirrors.run())));
+            tasks.extend(self.archive.iter().flat_map(Archive::spawn_tasks));
             tasks.push(spawn(self.shares.clone().deliver_dead_letters()));
         }
         tasks
@@ -170,6 +184,7 @@ impl Node {
     /// One timer for all services, so that an idle node wakes seldom.
     fn keep_house(&self) -> impl Future<Output = ()> + use<> {
         let context = self.context.clone();
+        let cache = self.bucket.cache.clone();
         let fetch = self.fetch.clone();
         let shares = self.shares.clone();
         let quotas = self.quotas.clone();
@@ -180,6 +195,7 @@ impl Node {
                 context.metrics.tick((now_ms() - began).max(1));
                 context.decoded_metadata.trim();
                 minikafka_record::buffers::trim();
+                cache.trim();
                 fetch.sessions.drop_idle();
                 shares.sessions.drop_idle();
                 quotas.forget_idle();

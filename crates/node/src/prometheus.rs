@@ -5,7 +5,7 @@ use crate::{caller::Caller, node::Node};
 use minikafka_inspect::Figure;
 use minikafka_inspect::groups::lag::{self, GroupLag};
 use minikafka_inspect::wording::words::from_metadata;
-use minikafka_runtime::{now_ms, within};
+use minikafka_runtime::{now_ms, wall_ms, within};
 use minikafka_types::api::*;
 use minikafka_types::{Millis, Result, error};
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -107,6 +107,7 @@ pub async fn metrics_page(node: &Node, caller: &Caller) -> Result<String> {
     }
     register_state(node, page, &status);
     register_logs(node, page, caller);
+    register_bucket(node, page, &status);
     register_mirrors(node, page, caller).await;
     encode(&all)
 }
@@ -167,6 +168,28 @@ fn register_logs(node: &Node, page: &mut Registry, caller: &Caller) {
         "Of the largest topics on this broker",
         gauges("topic", sizes.into_iter().take(TOPICS_SHOWN)),
     );
+}
+
+/// Absent without a bucket.
+fn register_bucket(node: &Node, page: &mut Registry, status: &ClusterStatusResponse) {
+    let requests = &node.bucket.requests;
+    if !status.has_bucket && !requests.has_store() {
+        return;
+    }
+    let led = Vec::from_iter(node.replicas.all().into_iter().filter_map(|replica| replica.describe(true, &[])));
+    let sum = |bytes: fn(&ReplicaInfo) -> u64| ConstGauge::new(led.iter().map(bytes).sum::<u64>() as i64);
+    page.register(
+        "remote_log_bytes",
+        "In the bucket's segments, of the partitions that this broker leads",
+        sum(|log| log.remote_bytes),
+    );
+    page.register("remote_backlog_bytes", "About how much of those is in no segment yet", sum(|log| log.backlog_bytes));
+    page.register("remote_requests", "To the object store; a long listing counts as one", requests.made.clone());
+    page.register("remote_failed_requests", "Those that failed in spite of retries", requests.failed.clone());
+    if let Some(time) = status.restore_point {
+        let age = ConstGauge::new(wall_ms().saturating_sub(time).max(0) / 1000);
+        page.register("restore_point_age_seconds", "How much a restore would lack; absent before the first point", age);
+    }
 }
 
 /// Each broker tells of the partitions that it leads.

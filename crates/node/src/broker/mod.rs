@@ -11,6 +11,7 @@ mod lifecycle;
 mod offline;
 mod recovery;
 mod relocation;
+mod remote;
 mod replica;
 mod review;
 mod roles;
@@ -20,7 +21,9 @@ mod watchdog;
 mod writer;
 
 pub use dirty_set::DirtySet;
-pub use replica::{Appended, Asked, CommitPoint, Replica, ReplicaFacts, Served, ServedBy, Watcher};
+pub use replica::{
+    Appended, Asked, COLD_WAIT_MS, CommitPoint, Cut, Replica, ReplicaFacts, Served, ServedBy, Standing, Watcher,
+};
 
 use crate::context::Context;
 use crate::peers::unexpected;

@@ -4,6 +4,7 @@ use super::Broker;
 use super::aside::Aside;
 use super::replica::{Origin, Replica, limits};
 use super::shared::{LogDisk, ReplicaContext};
+use crate::bucket::Bucket;
 use crate::context::Context;
 use crate::log_dirs::{LogDir, StartError};
 use dashmap::DashMap;
@@ -118,8 +119,13 @@ fn clean_epoch(context: &Context, disks: &[OpenedDisk]) -> Option<BrokerEpoch> {
 }
 
 impl Broker {
-    pub async fn open(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
-        let shared = Arc::new(ReplicaContext { context: context.clone(), to_review: Default::default() });
+    pub async fn open(context: Arc<Context>, bucket: Bucket) -> Result<Arc<Self>, StartError> {
+        let shared = Arc::new(ReplicaContext {
+            context: context.clone(),
+            to_review: Default::default(),
+            to_resume: Default::default(),
+            bucket,
+        });
         let dirs = context.log_dirs.working();
         let outcomes = futures::future::join_all(dirs.iter().map(|dir| open_disk(&shared, dir.clone()))).await;
         let mut disks = Vec::new();

@@ -1,6 +1,7 @@
 //! What replicas need of their broker, and of the disk that they are on.
 
 use super::dirty_set::DirtySet;
+use crate::bucket::Bucket;
 use crate::context::Context;
 use crate::log_dirs::LogDir;
 use minikafka_log::{Fault, Store};
@@ -19,6 +20,9 @@ pub const RETRY_MS: Millis = 100;
 pub struct ReplicaContext {
     pub context: Arc<Context>,
     pub to_review: DirtySet,
+    /// Those that are to lead, and first need something from the bucket.
+    pub to_resume: DirtySet,
+    pub bucket: Bucket,
 }
 
 impl ReplicaContext {

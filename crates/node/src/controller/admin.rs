@@ -2,11 +2,13 @@
 
 use super::{Controller, CurrentController};
 use crate::{caller::Caller, context::Context};
-use minikafka_metadata::{Draft, Policy};
+use minikafka_metadata::{Draft, Policy, TopicImage, Uploaded};
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
 use minikafka_types::format::FormatLevel;
+use minikafka_types::internal::peer_request::Body;
 use minikafka_types::{NodeId, Result, TopicId, ensure, error};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,6 +75,34 @@ impl Admin {
         self.active()?.await_newcomers().await;
         let create = |draft: &mut Draft, policy: &Policy| Ok(draft.create_topics(topics, policy, fresh_topic_id));
         Ok(self.change(Intent::Commit, create).await?.into_iter().map(Into::into).collect())
+    }
+
+    /// A bucket that fails does not keep a topic from being deleted, since that may be what frees the disks.
+    pub async fn delete_topic(&self, name: &str) -> Result<Done> {
+        let image = self.active()?.image();
+        let policy = &self.context.config.policy;
+        let is_restorable =
+            |topic: &&Arc<TopicImage>| image.is_tiered(topic) && policy.deletes_topics && policy.delete_delay_ms > 0;
+        let uploaded = match image.topic(name).ok().filter(is_restorable) {
+            Some(topic) => self.have_uploaded(topic).await,
+            None => Uploaded::Some,
+        };
+        self.alter(Intent::Commit, |draft, policy| draft.delete_topic(name, uploaded, policy)).await
+    }
+
+    async fn have_uploaded(&self, topic: &TopicImage) -> Uploaded {
+        const UPLOAD_MS: u64 = 10_000;
+        let context = &self.context;
+        let ask = async |leader: Option<NodeId>| {
+            context.ask_broker(&context.data_peers, leader?, Body::UploadTopic(topic.id), UPLOAD_MS).await.ok()
+        };
+        let leaders = BTreeSet::from_iter(topic.partitions.iter().map(|partition| partition.leader));
+        let answers = futures::future::join_all(leaders.into_iter().map(ask)).await;
+        if answers.iter().all(Option::is_some) { Uploaded::All } else { Uploaded::Some }
+    }
+
+    pub async fn restore_topic(&self, request: &RestoreTopicRequest) -> Result<RestoreTopicResponse> {
+        self.change(Intent::Commit, |draft, policy| draft.restore_topic(request, policy, fresh_topic_id())).await
     }
 
     pub async fn elect(&self, request: &ElectRequest) -> Result<ElectResponse> {

@@ -321,12 +321,14 @@ impl Controller {
                 Call::Mirror(change) => {
                     draft.change_mirror(change, &self.context.config.policy, || TopicId(random() | 1))?
                 }
+                Call::Bucket(change) => draft.change_bucket(id, change, &self.context.config.policy)?,
                 Call::ProducerIds(_) => return draft.allocate_producer_ids(),
             }
             Ok(0..0)
         };
         let Decided { result: ids, version } = self.decide(decision).await?;
-        if matches!(call, Call::Mirror(_) | Call::EndSession(_)) {
+        let is_restore = matches!(call, Call::Bucket(BucketChange { kind: Some(bucket_change::Kind::Restore(_)) }));
+        if is_restore || matches!(call, Call::Mirror(_) | Call::EndSession(_)) {
             self.await_brokers(version).await;
         }
         Ok(ControllerResponse { version, first_producer_id: ids.start, end_producer_id: ids.end })

@@ -1,14 +1,14 @@
 //! A consumer's read of many partitions. After the first look, only those that have changed cost anything.
 
 use super::Fetch;
-use crate::broker::{Asked, DirtySet, Replica, Served, ServedBy, Watcher};
+use crate::broker::{Asked, COLD_WAIT_MS, DirtySet, Replica, Served, ServedBy, Watcher};
 use crate::metrics::Direction;
 use crate::{call::MAX_WAIT_MS, caller::Caller, context::Context};
 use minikafka_record::batch;
 use minikafka_record::control::Aborted;
 use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{AbortedTransaction, Isolation, Operation, PartitionBatches};
-use minikafka_types::{Code, LeaderEpoch, NodeId, Offset, Result, TopicId, error};
+use minikafka_types::{Code, Error, LeaderEpoch, NodeId, Offset, Result, TopicId, error};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ impl Reading {
 
     pub fn add(&mut self, wanted: Wanted) -> SlotNumber {
         let number = self.next_number();
-        let watcher = Arc::new(Watcher { changed_slots: self.changed_slots.clone(), number });
+        let watcher = Arc::new(Watcher::new(&self.changed_slots, number));
         self.slots.insert(number, Slot { wanted, watcher, turn: None });
         self.queue(number);
         number
@@ -151,6 +151,8 @@ struct Round {
     has_error: bool,
     /// The files changed beneath a read, which nothing will announce.
     was_disturbed: bool,
+    /// Those that wait for the bucket, each with what to say if that takes too long.
+    cold: Vec<(SlotNumber, Error)>,
 }
 
 /// Its batches, and what the reader must be told of them.
@@ -188,10 +190,20 @@ impl Fetch {
         terms: Terms,
     ) -> BTreeMap<SlotNumber, PartitionBatches> {
         const DISTURBED_MS: u64 = 5;
-        let deadline = now_ms() + MAX_WAIT_MS.min(terms.max_wait_ms.into());
+        let began = now_ms();
+        let asked_ms = MAX_WAIT_MS.min(terms.max_wait_ms.into());
         let mut answers = BTreeMap::new();
         loop {
             let round = self.read_due(caller, reading, terms, &mut answers).await;
+            // Records that are there, but in the bucket, must not look like none. Any others still end the wait.
+            let awaits_bucket = !round.cold.is_empty() && round.bytes == 0;
+            let deadline = began + if awaits_bucket { asked_ms.max(COLD_WAIT_MS) } else { asked_ms };
+            if awaits_bucket && now_ms() >= deadline {
+                for (number, cause) in round.cold {
+                    answers.entry(number).and_modify(|part: &mut PartitionBatches| part.error = Some(cause.into()));
+                }
+                return answers;
+            }
             let enough = round.bytes >= (terms.min_bytes as usize).clamp(1, limit(terms.max_bytes));
             let sendable = enough || round.has_more || round.has_error || (round.starved && round.bytes > 0);
             if sendable || now_ms() >= deadline || reading.slots.is_empty() {
@@ -249,7 +261,9 @@ impl Fetch {
             let served = self.read_slot(caller, slot, &reading.rack, terms.isolation, room_here).await;
             let mut part = marks_of(&served);
             let readable_end = served.as_ref().map_or(Offset::NONE, |served| served.readable.end);
+            let is_cold = served.as_ref().is_ok_and(|served| served.awaits_bucket);
             match served.and_then(|served| shown(served, terms.as_stored)) {
+                Err(cause) if is_cold => round.cold.push((number, cause)),
                 Ok(_) if nearer.is_some() => {
                     round.has_error = true;
                     part.preferred_replica = nearer.map(|id| id.0);

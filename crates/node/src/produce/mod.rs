@@ -269,8 +269,8 @@ impl Produce {
 
     pub(crate) async fn trim(&self, caller: &Caller, request: TrimRequest) -> Result<TrimResponse> {
         let replica = self.replicas.led(caller, Operation::Delete, &request.topic, request.partition)?;
-        let trimmed =
-            within(DEFAULT_WAIT_MS, replica.trim((request.before != -1).then_some(Offset(request.before)))).await;
+        let before = (request.before != -1).then_some(Offset(request.before));
+        let trimmed = within(DEFAULT_WAIT_MS, self.replicas.broker()?.trim(&replica, before)).await;
         let start =
             trimmed.ok_or_else(|| error!(TimedOut, "the followers of {replica} did not confirm the trim"))??;
         Ok(TrimResponse { start_offset: start.0 })

@@ -1,6 +1,7 @@
 //! Bringing the requests of other nodes to the services that answer them.
 
-use crate::{caller::Caller, node::Node, peers::Reception};
+use crate::{archive::Archive, caller::Caller, node::Node, peers::Reception};
+use minikafka_types::api::Done;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Result, ensure, error, rpc::Request};
@@ -43,8 +44,16 @@ impl Node {
             Body::FindCommits(request) => {
                 Answer::FoundCommits(self.mirrors.mirrors()?.link(&request.mirror)?.find_commits(&request.in_doubt))
             }
+            Body::Cut(first) => Answer::Cut(Box::pin(self.archive()?.serve_cut(first, peer)).await?),
+            Body::UploadTopic(id) => {
+                Box::pin(self.archive()?.upload_topic(id)).await.map(|()| Answer::Done(Done {}))?
+            }
             Body::FindOwners(request) => Answer::Owners(self.transactions.serve_find_owners(request).await?),
         }))
+    }
+
+    fn archive(&self) -> Result<&Archive> {
+        self.archive.as_deref().ok_or_else(|| error!(NotLeader, "node {} is not a broker", self.config().id))
     }
 
     /// A node of another cluster may only ask who this is.

@@ -12,7 +12,7 @@ use crate::context::Context;
 use minikafka_metadata::Image;
 use minikafka_metadata::group_config;
 use minikafka_metadata::runtime_settings::{RATES, Scope};
-use minikafka_metadata::topic_config::{COPIED_DEFAULTS, Effect, SETTINGS, Setting};
+use minikafka_metadata::topic_config::{COPIED_DEFAULTS, Effect, SETTINGS, Setting, TIERED};
 use minikafka_types::api::{SettingType::*, *};
 use minikafka_types::{Result, text::list};
 use std::collections::BTreeMap;
@@ -84,7 +84,11 @@ impl Layers<'_> {
         let mut layers = self.at_run_time(name);
         let of_node = self.node.topic_defaults.get(setting.name).or(self.node.policy.copied_defaults.get(setting.name));
         layers.extend(of_node.map(|value| layer(name, value, SettingSource::Node)));
-        let default = if setting.name == "min.insync.replicas" { majority.to_string() } else { setting.default.into() };
+        let default = match setting.name {
+            "min.insync.replicas" => majority.to_string(),
+            TIERED => self.image.bucket.own.is_some().to_string(),
+            _ => setting.default.into(),
+        };
         layers.push(layer(if name.is_empty() { setting.name } else { name }, default, SettingSource::Default));
         layers
     }

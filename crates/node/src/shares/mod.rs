@@ -146,7 +146,7 @@ impl Slot {
             && packing.bytes < room.bytes
         {
             let asked = self.asking(next.first_offset, Some(next.end_offset), room.bytes - packing.bytes, isolation);
-            let served = replica.read(asked, &self.watcher).await?;
+            let served = replica.read_patiently(asked).await?;
             let batches = Aborted::new(&served.aborted).blank_out(served.batches?);
             let is_first = room.is_untouched && packing.bytes == 0;
             if batches.is_empty() || (!is_first && packing.bytes + batches.len() > room.bytes) {
@@ -327,9 +327,7 @@ impl Shares {
         drop(image);
 
         let changed_slots = Arc::<DirtySet<u64>>::default();
-        let slot = |partition_request| {
-            self.slot(caller, partition_request, Watcher { changed_slots: changed_slots.clone(), number: 0 })
-        };
+        let slot = |partition_request| self.slot(caller, partition_request, Watcher::new(&changed_slots, 0));
         let slots = std::mem::take(&mut request.partition_requests).into_iter().map(slot).collect();
         let deadline = now_ms() + MAX_WAIT_MS.min(request.max_wait_ms.into());
         let only_waits = request.max_records == 0;

@@ -73,7 +73,36 @@ impl Serve for DeleteTopicRequest {
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {
-        admin.alter(Intent::Commit, |draft, policy| draft.delete_topic(&self.name, policy)).await
+        admin.delete_topic(&self.name).await
+    }
+}
+
+impl Serve for EraseTopicRequest {
+    type Service = Admin;
+
+    fn declare(&self) -> Declaration<'_> {
+        Declaration {
+            needs: Permission::DeleteTopic(&self.name),
+            served_by: Route::Controller,
+            cost: Cost::FIXED.charged_to(Metered::Mutations(TopicChange::Delete(&self.name))),
+        }
+    }
+
+    async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {
+        admin.alter(Intent::Commit, |draft, policy| draft.erase_topic(&self.name, policy)).await
+    }
+}
+
+impl Serve for RestoreTopicRequest {
+    type Service = Admin;
+
+    /// Under another name, its records would escape the ACLs on its own.
+    fn declare(&self) -> Declaration<'_> {
+        Declaration { needs: Permission::Cluster(Alter), served_by: Route::Controller, cost: Cost::FIXED }
+    }
+
+    async fn serve(self, admin: &Admin, _: &Caller) -> Result<RestoreTopicResponse> {
+        admin.restore_topic(&self).await
     }
 }
 

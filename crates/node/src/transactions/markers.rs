@@ -1,5 +1,6 @@
 //! Telling the partitions of a transaction how it has ended.
 
+use super::barrier::{Barrier, Passage};
 use crate::broker::Broker;
 use crate::context::Context;
 use crate::coordinator::{Coordinators, Shard};
@@ -25,11 +26,21 @@ pub struct Markers {
     pub context: Arc<Context>,
     pub broker: Arc<Broker>,
     pub groups: Arc<Coordinators<minikafka_groups::Coordinator>>,
+    pub barrier: Barrier,
 }
 
 impl Markers {
     /// On the coordinator. It goes on until the transaction is complete, or is another coordinator's to complete.
-    pub async fn deliver(self: Arc<Self>, shard: Arc<Shard<minikafka_txn::Coordinator>>, decision: Decision) {
+    pub async fn deliver(
+        self: Arc<Self>,
+        shard: Arc<Shard<minikafka_txn::Coordinator>>,
+        decision: Decision,
+        passage: Option<Passage>,
+    ) {
+        let _passage = match passage {
+            Some(passage) => passage,
+            None => self.barrier.pass().await,
+        };
         while shard.committed().await.is_err() {
             if !shard.is_serving() {
                 return;

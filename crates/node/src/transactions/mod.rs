@@ -1,5 +1,6 @@
 //! The transaction coordinator, for the ids whose partitions this broker leads.
 
+mod barrier;
 mod calls;
 mod describing;
 mod enlisting;
@@ -18,6 +19,7 @@ use crate::forwarding::Forwarder;
 use crate::groups::Groups;
 use crate::local_replicas::LocalReplicas;
 use markers::Markers;
+use minikafka_metadata::Image;
 use minikafka_runtime::{Task, detach, spawn};
 use minikafka_runtime::{now_ms, within};
 use minikafka_txn::{Coordinator, Now, Progress};
@@ -25,7 +27,7 @@ use minikafka_types::TRANSACTIONS_TOPIC;
 use minikafka_types::api::*;
 use minikafka_types::text::printable;
 use minikafka_types::transaction::{Outcome, Protocol};
-use minikafka_types::{Millis, NodeId, Result, ensure, error};
+use minikafka_types::{Millis, NodeId, Result, ensure, error, when_broken};
 use std::sync::Arc;
 
 /// How long a call waits for an id's markers. Kafka answers at once, and its clients then pause for 20 ms or more.
@@ -52,13 +54,34 @@ struct OnBroker {
     markers: Arc<Markers>,
 }
 
+/// While this lasts, each transaction that this broker coordinates has all its markers or none.
+pub(crate) struct MarkersHeld {
+    _hold: barrier::Hold,
+    shards: Vec<Arc<Shard<Coordinator>>>,
+}
+
+impl MarkersHeld {
+    /// A coordinator that has ended may have left a delivery half done.
+    pub fn is_unbroken(&self) -> bool {
+        self.shards.iter().all(|shard| shard.is_serving())
+    }
+}
+
 impl Transactions {
     pub(crate) fn new(locator: Locator, replicas: LocalReplicas, groups: Arc<Groups>) -> Self {
         let LocalReplicas { context, authorizer, broker } = replicas.clone();
         let on_broker = broker.zip(groups.coordinators().ok().cloned()).map(|(broker, groups)| {
-            let markers = Arc::new(Markers { context: context.clone(), broker: broker.clone(), groups });
+            let markers = Arc::new(Markers {
+                context: context.clone(),
+                broker: broker.clone(),
+                groups,
+                barrier: Default::default(),
+            });
             let sender = markers.clone();
-            let deliver = Arc::new(move |shard, decision| drop(detach(sender.clone().deliver(shard, decision))));
+            // At once, so that a decision which a predecessor began to deliver counts as under way from its loading on.
+            let deliver = Arc::new(move |shard, decision| {
+                detach(sender.clone().deliver(shard, decision, sender.barrier.try_pass()));
+            });
             OnBroker { coordinators: Coordinators::new(context.clone(), broker, deliver), markers }
         });
         Self { context, authorizer, forwarder: locator.forwarder.clone(), locator, replicas, groups, on_broker }
@@ -80,6 +103,18 @@ impl Transactions {
 
     pub(crate) fn markers(&self) -> Result<&Markers> {
         Ok(&self.on_broker()?.markers)
+    }
+
+    /// For the coordinators that `image` gives this broker. The caller bounds the wait.
+    pub(crate) async fn hold_markers(&self, image: &Image) -> Result<MarkersHeld> {
+        let OnBroker { coordinators, markers } = self.on_broker()?;
+        let topic = image.topic(TRANSACTIONS_TOPIC).ok().filter(|_| image.is_internal(TRANSACTIONS_TOPIC));
+        let mut shards = Vec::new();
+        for index in topic.map_or(Ok(Vec::new()), |topic| coordinators.led(topic))? {
+            shards.push(coordinators.shard(index).await?);
+        }
+        when_broken!(HoldMarkersForCut => return Ok(MarkersHeld { _hold: barrier::Barrier::default().hold().await, shards }));
+        Ok(MarkersHeld { _hold: markers.barrier.hold().await, shards })
     }
 
     pub(crate) fn check_transactions_are_on(&self) -> Result<()> {

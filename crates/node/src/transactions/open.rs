@@ -87,11 +87,28 @@ impl Transactions {
         let mut pause_ms = WATCH_MS;
         loop {
             sleep_ms(pause_ms).await;
+            self.drop_offsets_from_before_restore();
             if self.context.image().topic(TRANSACTIONS_TOPIC).is_ok() {
                 self.report_long_transactions().await;
             }
             // Thousands of partitions are looked at less often, so that an idle broker stays idle.
             pause_ms = WATCH_MS.max(self.replicas.broker().map_or(0, |broker| broker.replica_count() as Millis));
+        }
+    }
+
+    /// Their transactions' records are aborted by the leaders of those.
+    fn drop_offsets_from_before_restore(&self) {
+        let image = self.context.image();
+        let Some(coordinators) = self.groups.coordinators().ok().filter(|_| image.bucket.restored.is_some()) else {
+            return;
+        };
+        for (_, shard) in coordinators.loaded() {
+            let all = shard.peek(|groups| groups.pending_transactions()).unwrap_or_default();
+            for pending in all.iter().filter(|pending| image.bucket.is_from_before_restore(pending.producer.id)) {
+                // If this write is refused, the next round finds it again.
+                let _ = shard
+                    .run_ahead(|groups, _| groups.end_transaction(pending.producer.id, pending.token, Outcome::Abort));
+            }
         }
     }
 

@@ -25,10 +25,15 @@ impl Replica {
             self.plan_write(state);
         }
         self.settle_mirroring(state);
+        self.abort_from_before_restore(state);
         self.ask_again_to_join(state);
         if state.config.delete && matches!(state.role, Role::Leader(_)) {
-            let start = state.log.retained_from(state.config.retention_ms, state.config.retention_bytes, now);
-            self.advance_start(state, start);
+            // By age, records go in their order, so those that only the bucket has go first.
+            let retention_ms = state.config.retention_ms.filter(|_| self.start(state) >= state.log.start());
+            let start = state.log.retained_from(retention_ms, state.config.retention_bytes, now);
+            if start > state.log.start() {
+                self.give_up_before(state, start);
+            }
         }
     }
 
@@ -55,7 +60,7 @@ impl Replica {
 
     fn plan_compaction(&self) -> Option<(Compaction, Basis)> {
         let state = self.lock();
-        if !state.role.is_active() || !state.disk.dir.takes_records() || state.moving.is_some() {
+        if !state.role.is_active() || !state.disk.dir.takes_records() || state.moving.is_some() || state.is_cut {
             return None;
         }
         // A replica that is away would keep the old value for ever if it missed the tombstone.
@@ -65,6 +70,7 @@ impl Replica {
             min_lag_ms: state.config.min_compaction_lag_ms,
             max_lag_ms: state.config.max_compaction_lag_ms,
             tombstone_ms: all_in_sync.then_some(state.config.delete_retention_ms),
+            endings_needed_from: self.endings_needed_from(&state),
         };
         let pass = state.log.compaction(cleaning, wall_ms())?;
         Some((pass, state.log.basis()))

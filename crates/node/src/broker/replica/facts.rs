@@ -4,6 +4,7 @@ use super::{Replica, Role, State};
 use crate::broker::shared::LogDisk;
 use crate::log_dirs::LogDir;
 use bytes::Bytes;
+use minikafka_metadata::Tiering;
 use minikafka_replica::{Epochs, Leader};
 use minikafka_types::internal::PartitionKey;
 use minikafka_types::{LeaderEpoch, Offset, api::ReplicaCopy, api::ReplicaInfo};
@@ -37,10 +38,15 @@ impl Replica {
         let state = &mut *self.lock();
         let end_offset = state.log.end();
         let lag = state.leader().map(|leader| leader.worst_lag(end_offset));
+        let remote = self.remote_or_empty();
+        let is_copied = state.config.tiering == Tiering::On;
         (lag.is_some() || !leaders_only).then(|| ReplicaInfo {
             topic: self.topic.clone(),
             partition: self.key.index,
-            start_offset: state.log.start().0,
+            start_offset: self.start(state).0,
+            local_start_offset: self.start(state).max(state.log.start()).0,
+            remote_bytes: remote.whole.bytes,
+            backlog_bytes: if is_copied { state.log.likely_bytes_from(remote.covered_end()) } else { 0 },
             high_watermark: state.log.high_watermark().0,
             end_offset: end_offset.0,
             bytes: state.log.bytes(),

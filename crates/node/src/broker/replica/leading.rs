@@ -152,11 +152,11 @@ impl Replica {
         if wait_for_all {
             self.check_min_isr(state, epoch)?;
         }
+        let start = self.start(state);
         let (leading, log) = self.leading(state, epoch)?;
 
         // In a later epoch, the producer's first batch may have gone to another leader.
         let beginning = if leader_epoch == LeaderEpoch::default() { beginning } else { Beginning::AtZero };
-        let start = log.start();
         let offsets = match log.derived().admit(&header, beginning, &leading.gate)? {
             Admission::Duplicate(offsets) => offsets,
             Admission::New => {
@@ -269,26 +269,31 @@ impl Replica {
         }
     }
 
+    /// Where a trim before `offset` would let it start. Without one, that is at the high watermark.
+    pub(crate) fn check_trim(&self, offset: Option<Offset>) -> Result<Offset> {
+        let state = &mut *self.lock();
+        ensure!(
+            state.config.delete,
+            PolicyViolation,
+            "{self} is only compacted: add delete to its cleanup.policy to trim it"
+        );
+        let end = self.leading(state, None)?.1.high_watermark();
+        let start = offset.unwrap_or(end);
+        ensure!(
+            (Offset::ZERO..=end).contains(&start),
+            OffsetOutOfRange,
+            "cannot trim {self} before offset {start}: its high watermark is {end}"
+        );
+        Ok(start)
+    }
+
     /// Gives up the records before `offset`, and returns the new start once every replica in sync has saved it.
-    pub async fn trim(self: &Arc<Self>, offset: Option<Offset>) -> Result<Offset> {
+    pub(crate) async fn trim(self: &Arc<Self>, offset: Offset) -> Result<Offset> {
         let start = {
-            let mut state = self.lock();
-            ensure!(
-                state.config.delete,
-                PolicyViolation,
-                "{self} is only compacted: add delete to its cleanup.policy to trim it"
-            );
-            let (_, log) = self.leading(&mut state, None)?;
-            let end = log.high_watermark();
-            let start = offset.unwrap_or(end);
-            ensure!(
-                (Offset::ZERO..=end).contains(&start),
-                OffsetOutOfRange,
-                "cannot trim {self} before offset {start}: its high watermark is {end}"
-            );
-            log.forget_damage();
-            self.advance_start(&mut state, start);
-            state.log.start()
+            let state = &mut *self.lock();
+            self.leading(state, None)?.1.forget_damage();
+            self.advance_start(state, offset);
+            self.start(state)
         };
         loop {
             let changed = self.changed.notified();

@@ -90,7 +90,7 @@ impl Replica {
         let is_copying = state.config.mirrored().is_some_and(|mirroring| mirroring.state() == MirrorState::Copying);
         if is_copying && self.leading(state, Some(epoch)).is_ok() {
             let start = start.min(state.log.high_watermark());
-            self.advance_start(state, start);
+            self.give_up_before(state, start);
         }
     }
 
@@ -99,7 +99,7 @@ impl Replica {
         let Some(mirroring) = &state.config.mirroring else { return };
         let start = mirroring.resumption(self.key.index).start;
         if start <= state.log.high_watermark() {
-            self.advance_start(state, start);
+            self.give_up_before(state, start);
         }
     }
 

@@ -3,6 +3,7 @@
 //! The rules are in `minikafka_replica`. The files here put questions to them and carry out the answers.
 
 mod cleaning;
+mod cold_reading;
 mod facts;
 mod feeding;
 mod following;
@@ -10,15 +11,20 @@ mod leading;
 mod mirroring;
 mod reading;
 mod relocating;
+mod resuming;
 mod storage;
+mod tiering;
 mod transactions;
+mod uploading;
 mod watchers;
 
+pub use cold_reading::COLD_WAIT_MS;
 pub use facts::ReplicaFacts;
 pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
 pub use reading::{Asked, Served, ServedBy};
 pub(crate) use relocating::CopyOrigin;
+pub use uploading::{Cut, Standing};
 pub use watchers::Watcher;
 
 use super::dirty_set::DirtySet;
@@ -30,9 +36,8 @@ use minikafka_log::{Limits, Log};
 use minikafka_metadata::TopicConfig;
 use minikafka_replica::{Follower, Leader, Round};
 use minikafka_runtime::now_ms;
-use minikafka_types::error;
 use minikafka_types::internal::{Partition, PartitionKey};
-use minikafka_types::when_broken;
+use minikafka_types::{Offset, error, when_broken};
 use parking_lot::{Mutex, MutexGuard};
 use relocating::Moving;
 use std::sync::Arc;
@@ -71,6 +76,10 @@ pub(super) struct State {
     syncing: bool,
     write_plan: WritePlan,
     save_planned: bool,
+    /// Retention or a mirror's source has moved the start here, and the controller is yet to be told.
+    wanted_start: Offset,
+    /// A restore point is yet to read its records, as they were at the cut.
+    is_cut: bool,
 }
 
 enum Role {
@@ -127,6 +136,8 @@ impl Replica {
             moving: None,
             is_held_still: false,
             save_planned: false,
+            wanted_start: Offset::ZERO,
+            is_cut: false,
         };
         Arc::new(Self {
             key,
@@ -185,6 +196,10 @@ impl Replica {
         state.save_planned &= state.log.limits.flush_messages == config.unsynced_limit();
         state.log.limits = limits(config);
         state.config = config.clone();
+        let can_lead = leads && !self.trails_bucket(state);
+        if leads && !can_lead {
+            self.shared.to_resume.add(self.key);
+        }
         match (&mut state.role, fetcher) {
             (Role::Closed, _) => return,
             (Role::Leader(leading), _) if same_epoch => {
@@ -204,7 +219,7 @@ impl Replica {
                 let rules = Follower::new(partition, state.last_round);
                 state.role = Role::Follower(Following::new(rules, fetcher));
             }
-            _ if leads => {
+            _ if can_lead => {
                 let rules = Leader::new(id, partition, min_isr, state.log.end(), now_ms());
                 self.give_up_role(state, Role::Leader(Box::new(Leading::new(rules))));
             }
@@ -213,6 +228,7 @@ impl Replica {
         self.sync_if_catching_up(state);
         self.advance(state);
         self.settle_mirroring(state);
+        self.abort_from_before_restore(state);
         self.plan_flushes(state);
         let is_unsettled = |leader: &mut Leader| leader.needs_review() || leader.has_candidate();
         if state.leader().is_some_and(is_unsettled) || state.log.damage().is_some() {

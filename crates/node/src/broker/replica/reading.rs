@@ -1,11 +1,13 @@
 //! What a replica shows to consumers and coordinators.
 
+use super::cold_reading::COLD_WAIT_MS;
 use super::storage::PlannedRead;
 use super::{Replica, Role, State, Watcher};
 use bytes::Bytes;
-use minikafka_log::{Basis, Found, Log};
+use minikafka_log::{Basis, Found, Log, Search};
 use minikafka_record::batch::Header;
 use minikafka_record::{batch, records};
+use minikafka_runtime::{now_ms, within};
 use minikafka_types::api::{FoundOffset, Isolation, OffsetQuery, Record, Seek};
 use minikafka_types::internal::AbortedRange;
 use minikafka_types::when_broken;
@@ -35,6 +37,8 @@ pub struct Served {
     pub batches: Result<Bytes>,
     /// For a reader of committed records: the aborted transactions among the batches.
     pub aborted: Vec<AbortedRange>,
+    /// The batches are on their way from there, and the watcher is woken when asking again may help.
+    pub awaits_bucket: bool,
 }
 
 /// What a consumer asks of a log.
@@ -94,6 +98,19 @@ impl Replica {
         }
     }
 
+    /// For a reader that has nothing else to do while the bucket answers.
+    pub async fn read_patiently(&self, asked: Asked) -> Result<Served> {
+        let watcher = Arc::new(Watcher::new(&Arc::default(), 0));
+        let deadline = now_ms() + COLD_WAIT_MS;
+        loop {
+            let served = self.read(asked, &watcher).await?;
+            if !served.awaits_bucket || now_ms() >= deadline {
+                return Ok(served);
+            }
+            within(deadline.saturating_sub(now_ms()), watcher.changed_slots.woken()).await;
+        }
+    }
+
     /// Registers `watcher`, if this replica has the role that the reader counts on.
     fn readable(&self, state: &mut State, asked: Asked, watcher: &Arc<Watcher>) -> Result<Readable> {
         let id = self.shared.broker_id();
@@ -106,7 +123,7 @@ impl Replica {
             // Only the leader can tell that an offset is out of range.
             let can_serve = state.partition.isr.contains(&id)
                 && state.log.damage().is_none()
-                && (state.log.start()..=state.log.end()).contains(&asked.offset);
+                && (state.log.start().max(self.start(state))..=state.log.end()).contains(&asked.offset);
             match &mut state.role {
                 Role::Follower(following) if can_serve => following.watchers.add(watcher),
                 _ => return Err(error!(NotLeader, "broker {id} cannot stand in for the leader of {self}")),
@@ -114,10 +131,11 @@ impl Replica {
             true
         };
         let log = &state.log;
-        let mut end = readable_end(log, asked.isolation);
+        let start = self.start(state);
+        let mut end = readable_end(log, asked.isolation).max(start.min(log.high_watermark()));
         when_broken!(FollowerShowsOnlyCommitted => if asked.served_by == ServedBy::InSyncFollower { end = log.end() });
         Ok(Readable {
-            start: log.start(),
+            start,
             high_watermark: log.high_watermark(),
             last_stable_offset: log.last_stable_offset(),
             end: asked.before.map_or(end, |before| before.min(end)),
@@ -131,7 +149,7 @@ impl Replica {
             let state = &mut *self.lock();
             let readable @ Readable { start, high_watermark, .. } = self.readable(state, asked, watcher)?;
             let log = &state.log;
-            let nothing = Served { readable, batches: Ok(Bytes::new()), aborted: Vec::new() };
+            let nothing = Served { readable, batches: Ok(Bytes::new()), aborted: Vec::new(), awaits_bucket: false };
             if !(start..=log.end()).contains(&offset) {
                 let error = error!(
                     OffsetOutOfRange,
@@ -141,6 +159,15 @@ impl Replica {
             }
             if offset >= readable.end || max_bytes == 0 {
                 return Ok(nothing);
+            }
+            if offset < log.start() {
+                return Ok(match self.read_cold(offset..readable.end, max_bytes, watcher) {
+                    Ok(piece) if isolation == Isolation::Committed => {
+                        Served { batches: Ok(piece.batches), aborted: piece.aborted, ..nothing }
+                    }
+                    Ok(piece) => Served { batches: Ok(piece.batches), ..nothing },
+                    Err(cause) => Served { batches: Err(cause), awaits_bucket: true, ..nothing },
+                });
             }
             let may_be_aborted = isolation == Isolation::Committed && log.has_aborts();
             (nothing, PlannedRead::of(log, offset..readable.end, max_bytes), may_be_aborted)
@@ -156,7 +183,7 @@ impl Replica {
         Ok(served)
     }
 
-    async fn aborted_among(&self, batches: &[u8], basis: Basis) -> Result<Vec<AbortedRange>> {
+    pub(super) async fn aborted_among(&self, batches: &[u8], basis: Basis) -> Result<Vec<AbortedRange>> {
         let mut transactional = batch::headers(batches).filter(Header::is_transactional);
         let Some(first) = transactional.next() else { return Ok(Vec::new()) };
         let offsets = first.base_offset..transactional.last().unwrap_or(first).end_offset();
@@ -201,24 +228,23 @@ impl Replica {
 
     async fn first_record_from(&self, offset: Offset, query: &OffsetQuery) -> Result<FoundOffset> {
         let disk = self.disk();
-        let _turn = disk.searches.acquire().await;
-        let planned = {
-            let state = &mut *self.lock();
-            let (_, log) = self.leading(state, query.leader_epoch.map(LeaderEpoch))?;
-            let offsets = offset.max(log.start())..readable_end(log, query.isolation());
-            if offsets.is_empty() {
-                return Ok(found(Offset::NONE, LeaderEpoch::NONE));
-            }
-            PlannedRead::of(log, offsets, 1)
-        };
-        let Some((header, batch)) = batch::split(self.finish_read(planned).await?).next().transpose()? else {
+        let start = self.start(&self.lock());
+        let leader_epoch = query.leader_epoch.map(LeaderEpoch);
+        let (offset, isolation) = (offset.max(start), query.isolation());
+        let asked = Asked { offset, before: None, leader_epoch, max_bytes: 1, isolation, served_by: ServedBy::Leader };
+        // A slow bucket must not take the turns of those who read the disk.
+        let is_local = offset >= self.lock().log.start();
+        let _turn = if is_local { Some(disk.searches.acquire().await) } else { None };
+        let served = self.read_patiently(asked).await?;
+        let batches = if offset < served.readable.end { served.batches? } else { Bytes::new() };
+        let Some((header, batch)) = batch::split(batches).next().transpose()? else {
             return Ok(found(Offset::NONE, LeaderEpoch::NONE));
         };
         // A marker, or a batch that compaction has emptied, still has a time.
         let first = records::decode_within(&header, &batch, offset, FIRST_RECORD_BYTES)?.records.into_iter().next();
         let timestamp = first.as_ref().and_then(|record| record.timestamp).unwrap_or(header.max_timestamp);
         let offset = first.map_or(offset.max(header.base_offset), |record| Offset(record.offset));
-        Ok(FoundOffset { timestamp, ..found(offset, self.lock().log.derived().epochs.at(offset)) })
+        Ok(FoundOffset { timestamp, ..found(offset, header.leader_epoch) })
     }
 
     pub async fn find_offset(&self, seek: Seek, query: &OffsetQuery) -> Result<FoundOffset> {
@@ -226,27 +252,46 @@ impl Replica {
         if seek == Seek::Offset {
             return self.first_record_from(Offset(timestamp), query).await;
         }
-        let (search, basis) = {
+        let (search, basis, cold) = {
             let state = &mut *self.lock();
             let current = state.partition.leader_epoch;
+            let start = self.start(state);
             let (leading, log) = self.leading(state, query.leader_epoch.map(LeaderEpoch))?;
             let end = readable_end(log, query.isolation());
-            let rests_on_watermark = !matches!(seek, Seek::Start | Seek::EpochEnd);
+            let rests_on_watermark = !matches!(seek, Seek::Start | Seek::LocalStart | Seek::EpochEnd);
             ensure!(
                 !rests_on_watermark || leading.rules.can_show(log.high_watermark()),
                 OffsetNotAvailable,
                 "the new leader of {self} is waiting for its followers to learn where the log ends"
             );
+            let at =
+                |offset| found(offset, if offset == log.end() { current } else { log.derived().epochs.at(offset) });
             let search = match seek {
-                Seek::Start if log.start() == log.end() => return Ok(found(log.start(), current)),
-                Seek::Start => return Ok(found(log.start(), log.derived().epochs.at(log.start()))),
+                Seek::Start => return Ok(at(start)),
+                Seek::LocalStart => return Ok(at(start.max(log.start()))),
+                Seek::LastUploaded => return Ok(self.last_uploaded()),
                 Seek::End => return Ok(found(end, current)),
                 Seek::EpochEnd => return Ok(epoch_end(log, timestamp, current)),
                 Seek::Time | Seek::Offset => log.search(Some(timestamp), end),
                 Seek::MaxTime => log.search(None, end),
             };
-            (search, log.basis())
+            (search.not_before(start), log.basis(), start..log.start())
         };
+        if seek == Seek::Time
+            && let Some(found) = self.find_cold(cold.clone(), timestamp).await?
+        {
+            return Ok(found);
+        }
+        let local = self.search_disk(search, basis).await?;
+        if seek == Seek::MaxTime
+            && let Some(found) = self.find_cold_highest(cold, local.timestamp).await?
+        {
+            return Ok(found);
+        }
+        Ok(local)
+    }
+
+    async fn search_disk(&self, search: Search, basis: Basis) -> Result<FoundOffset> {
         let disk = self.disk();
         let _turn = disk.searches.acquire().await;
         let outcome = self.read_on_disk(move || search.run()).await;

@@ -77,6 +77,20 @@ impl Replica {
         Ok(())
     }
 
+    /// On a leader. Such a transaction has no marker in any partition, and so is absent as a whole.
+    pub(super) fn abort_from_before_restore(self: &Arc<Self>, state: &mut State) {
+        let open = state.log.derived().transactions.open().map(|span| span.producer);
+        let is_orphan =
+            |id| !is_mirrored_producer(id) && self.shared.context.received.borrow().bucket.is_from_before_restore(id);
+        for producer in Vec::from_iter(open.filter(|producer| is_orphan(producer.id))) {
+            let marker = Marker { producer, outcome: Outcome::Abort, coordinator_epoch: LeaderEpoch::default() };
+            if self.end_transaction(state, marker, FencingToken::default()).is_err() {
+                return;
+            }
+            self.advance(state);
+        }
+    }
+
     /// Those of this cluster's own producers. None, unless it leads.
     pub fn open_transactions(&self) -> Vec<TransactionSpan> {
         let state = &mut *self.lock();

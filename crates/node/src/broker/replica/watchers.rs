@@ -1,12 +1,28 @@
 //! Telling waiting consumers which of their partitions has changed, so that they need not look at the others.
 
 use crate::broker::dirty_set::DirtySet;
-use std::sync::{Arc, Weak};
+use minikafka_types::Error;
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock, Weak};
 
 /// One partition of one consumer. It goes silent when the consumer drops it.
 pub struct Watcher {
     pub changed_slots: Arc<DirtySet<u64>>,
     pub number: u64,
+    pub(super) cold_wait: OnceLock<Arc<Mutex<ColdWait>>>,
+}
+
+impl Watcher {
+    pub fn new(changed_slots: &Arc<DirtySet<u64>>, number: u64) -> Self {
+        Self { changed_slots: changed_slots.clone(), number, cold_wait: OnceLock::new() }
+    }
+}
+
+/// How its reads from the bucket stand.
+#[derive(Default)]
+pub(super) struct ColdWait {
+    pub is_loading: bool,
+    pub last_failure: Option<Error>,
 }
 
 /// Each is woken once.
@@ -42,7 +58,7 @@ impl Drop for Watchers {
 #[test]
 fn a_watcher_is_added_once_and_those_of_past_requests_do_not_pile_up() {
     let changed_slots = Arc::<DirtySet<u64>>::default();
-    let watcher = |number| Arc::new(Watcher { changed_slots: changed_slots.clone(), number });
+    let watcher = |number| Arc::new(Watcher::new(&changed_slots, number));
     let mut watchers = Watchers::default();
     let kept = watcher(0);
     for number in 1..1000 {
