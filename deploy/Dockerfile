@@ -9,6 +9,7 @@ COPY --from=build /source/target/release/minikafka /usr/bin/minikafka
 # For a mirror's source or an identity provider whose certificate is from a public authority.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build --chown=10001:10001 /data /data
+COPY --from=build --chown=10001:10001 /data /bucket
 # Where compose files that were written for Kafka put log.dirs.
 COPY --from=build --chown=10001:10001 /data /tmp
 COPY --from=build --chown=10001:10001 /data /var/lib/kafka/data

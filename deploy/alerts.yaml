@@ -32,6 +32,14 @@ groups:
         for: 10s
         labels: { severity: warning }
         annotations: { summary: "A disk has failed, is missing or does not answer; `minikafka disk list` names it." }
+      - alert: MinikafkaBackupOld
+        # The second half is a bucket that has never had a restore point.
+        expr: >-
+          minikafka_restore_point_age_seconds > 60
+          or (minikafka_remote_backlog_bytes unless minikafka_restore_point_age_seconds)
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "A restore would lack minutes of records; `minikafka cluster status` says why." }
       - alert: MinikafkaGroupFallingBehind
         expr: max by (group) (minikafka_group_lag_seconds) > 300
         for: 5m

@@ -5,6 +5,14 @@ use minikafka_types::api::*;
 use minikafka_types::{Code, Error, Result, error};
 use std::collections::{BTreeMap, BTreeSet};
 
+fn once_deleted(outcome: Result<Done>) -> Result<()> {
+    match outcome {
+        // An earlier attempt did it, and its answer was lost.
+        Err(error) if error.code == Code::UnknownTopicOrPartition && error.outcome_unknown => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
 impl Client {
     /// Creates a topic with the default number of replicas, and returns once it is writable.
     pub async fn create_topic(&self, name: &str, partitions: i32) -> Result<CreateTopicResponse> {
@@ -21,13 +29,14 @@ impl Client {
         self.call(CreateTopicRequest { retry_token: minikafka_runtime::random() | 1, ..request }).await
     }
 
-    /// Deletes a topic and its records.
+    /// Deletes a topic and its records. With a bucket, it can be restored for a while.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        match self.call(DeleteTopicRequest { name: name.into() }).await {
-            // An earlier attempt did it, and its answer was lost.
-            Err(error) if error.code == Code::UnknownTopicOrPartition && error.outcome_unknown => Ok(()),
-            outcome => outcome.map(drop),
-        }
+        once_deleted(self.call(DeleteTopicRequest { name: name.into() }).await)
+    }
+
+    /// Deletes a topic, and every deleted one of its name, so that none can be restored.
+    pub async fn erase_topic(&self, name: &str) -> Result<()> {
+        once_deleted(self.call(EraseTopicRequest { name: name.into() }).await)
     }
 
     /// Creates a user, or changes its password. Only a salted hash of it is sent.

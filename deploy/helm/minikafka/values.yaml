@@ -33,6 +33,17 @@ passwords:
   # A secret with cluster-secret and admin-password. It turns logins and ACLs on.
   secretName: ""
 
+bucket:
+  # Such as s3://bucket/prod. It keeps the history and a backup: see docs/bucket.md.
+  url: ""
+  endpoint: ""
+  region: ""
+  # A secret whose keys become variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secretName: ""
+  # Ask for the credentials of the machine, or of serviceAccountName.
+  instanceRole: false
+serviceAccountName: ""
+
 console:
   # on, read-only or off
   mode: "on"

@@ -10,6 +10,7 @@ use crate::widgets::*;
 use crate::{GLANCE_MS, PageRequest, ROOT};
 use maud::{Markup, html};
 use minikafka_inspect::partitions::sizes::{self, DiskUse};
+use minikafka_inspect::wording::words::ago;
 use minikafka_inspect::wording::words::{from_metadata, node_state};
 use minikafka_inspect::{Figure, Place, ask_each};
 use minikafka_runtime::wall_ms;
@@ -110,6 +111,9 @@ fn headline(page_request: &PageRequest, status: &ClusterStatusResponse, metadata
                 (figure("Partitions, internal too", measured(from_metadata(status, status.partitions), count), false))
                 (in_trouble("Under-replicated", status.under_replicated))
                 (in_trouble("Offline", status.offline))
+                @if status.has_bucket {
+                    (figure("Last restore point", ago(status.restore_point), status.restore_point.is_none()))
+                }
             }
         }
 }

@@ -84,12 +84,19 @@ pub async fn show(page_request: &PageRequest<'_>, name: &str) -> Result<Page> {
     };
     let headings =
         ["Records of", "State", ">Leader", ">Epoch", "Replicas", "In sync", ">Start", ">End", ">Size", ">Produced"];
+    let in_all = |bytes: fn(&ReplicaInfo) -> u64| {
+        Figure::part_unless(logs.len() == topic.partitions.len(), logs.values().map(|log| bytes(log)).sum::<u64>())
+    };
     let content = html! {
         div #partitions .stack data-live {
             dl.figures {
                 (figure("State", page_request.health(topic_health(&topic)), false))
                 (figure("Partitions", count(topic.partitions.len()), false))
                 (figure("Size of one copy", measured(whole.bytes(), bytes), false))
+                @if logs.values().any(|log| log.remote_bytes + log.backlog_bytes > 0) {
+                    (figure("In the bucket", measured(in_all(|log| log.remote_bytes), bytes), false))
+                    (figure("Backlog for the bucket", measured(in_all(|log| log.backlog_bytes), bytes), false))
+                }
                 (figure("Records a second", measured(whole.rate(|rate| rate.produced_records), count), false))
                 (figure("Produced", measured(whole.rate(|rate| rate.produced_bytes), byte_rate), false))
                 (figure("Fetched", measured(whole.rate(|rate| rate.fetched_bytes), byte_rate), false))

@@ -1,4 +1,4 @@
-use super::{exit_code, moves, upgrade};
+use super::{exit_code, moves, restore, upgrade};
 use crate::args::Common;
 use crate::json::cluster as json;
 use crate::output::json_line;
@@ -6,6 +6,7 @@ use crate::output::{clock, line, note, table};
 use anyhow::Result;
 use minikafka_client::{Client, api::*};
 use minikafka_inspect::partitions::sizes::{self, DiskUse};
+use minikafka_inspect::wording::words::ago;
 use minikafka_inspect::wording::words::{from_metadata, headline, node_state, plainly, staleness};
 use minikafka_runtime::{sleep_ms, wall_ms, within};
 use minikafka_types::format::FormatLevel;
@@ -63,6 +64,7 @@ pub enum Command {
         #[arg(long)]
         execute: bool,
     },
+    Restore(restore::Args),
 }
 
 impl Command {
@@ -95,6 +97,7 @@ impl Command {
             Self::Rebalance { execute, no_wait } => moves::rebalance(&client, execute, no_wait, as_json).await?,
             Self::Drain { id, no_wait } => moves::drain(&client, id, no_wait, as_json).await?,
             Self::LogLevel { id, changes } => log_levels(&client, id, changes, as_json).await?,
+            Self::Restore(args) => args.run(&client, as_json).await?,
             Self::Upgrade { execute } => upgrade::run(&client, execute, as_json).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -115,6 +118,11 @@ fn is_broker(node: &NodeStatus) -> bool {
 fn print_status(status: &ClusterStatusResponse, disks: &BTreeMap<i32, DiskUse>) -> std::io::Result<()> {
     let level = FormatLevel::new(status.format_level);
     line(printable(&format!("cluster {} is {}; format level {level}", status.cluster_id, headline(status))))?;
+    match status.restore_point {
+        Some(time) => line(format!("the bucket has all that was acknowledged until {}", ago(Some(time))))?,
+        None if status.has_bucket => line("the bucket has no restore point yet")?,
+        None => {}
+    }
     let rows = status.nodes.iter().map(|node| {
         let disk = disks.get(&node.id).copied().unwrap_or_default();
         let [stored, free] = [disk.stored, disk.free]

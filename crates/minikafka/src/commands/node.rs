@@ -5,9 +5,9 @@ use crate::settings::{Given, Listener, Settings, environment, properties};
 use crate::{data_directory, logging, systemd};
 use anyhow::{Context, Result, bail, ensure};
 use minikafka_console::Mode;
-use minikafka_node::{LogLevels, Node, NodeConfig, Seams};
-use minikafka_runtime::{now_ms, sleep_ms, spawn, spawn_on};
-use minikafka_server::Options;
+use minikafka_node::{BucketUse, LogLevels, Node, NodeConfig, Seams};
+use minikafka_runtime::{now_ms, sleep_ms, spawn, spawn_on, within};
+use minikafka_server::{Options, store::Store};
 use minikafka_types::format::{FormatLevel, RELEASE};
 use minikafka_types::text::{list, printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,6 +21,7 @@ use tokio::runtime::Handle;
 
 /// A killed process takes a moment to let go of its directory and ports.
 const RELEASE_MS: u64 = 500;
+const PROBE_MS: u64 = 30_000;
 
 /// Run a node. SIGTERM and SIGHUP hand leadership over first
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub struct Args {
     /// Stop when stdin closes, so that a node does not outlive the program that started it
     #[arg(long)]
     until_stdin_closes: bool,
-    /// Check the settings and the files that they name, and start nothing
+    /// Check the settings, and the files and the bucket that they name, and start nothing
     #[arg(long)]
     check: bool,
     /// The socket of the `dev` that started this node
@@ -63,10 +64,10 @@ impl Args {
 
     pub async fn run(self, as_json: bool) -> Result<()> {
         if self.check {
-            return report_check(self.settings()?, as_json);
+            return report_check(self.settings()?, as_json).await;
         }
         let stop = interrupted()?;
-        let Settings { node: mut config, listeners, mut options, dialling, json_logs, ignored, warnings } =
+        let Settings { node: mut config, listeners, mut options, dialling, store, json_logs, ignored, warnings } =
             self.settings()?;
         for options in &mut options {
             options.console.dev_controls.clone_from(&self.dev_controls);
@@ -89,7 +90,8 @@ impl Args {
             );
         }
 
-        rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+        keep_files_private();
+        let store = store.as_ref().map(Store::open).transpose()?;
         let _locks = lock_all(&config.log_dirs).await?;
         let mut sockets = Vec::new();
         for listener in listeners {
@@ -99,8 +101,8 @@ impl Args {
         let seams = Seams {
             network: Arc::new(minikafka_server::PeerNetwork::new(dialling)),
             sources: Arc::new(minikafka_server::kafka::KafkaSources),
+            store: store.map(|store| Arc::new(store) as _),
             disk_at: Box::new(|_| Arc::new(minikafka_log::OsDisk)),
-
             control: control.clone(),
         };
         let node = Node::start(config, seams).await?;
@@ -149,8 +151,8 @@ fn console_address(config: &NodeConfig, options: &[Options]) -> Option<String> {
     Some(format!("{scheme}://{}/console", config.addresses.get(&listener.name)?))
 }
 
-fn report_check(settings: Settings, as_json: bool) -> Result<()> {
-    let Settings { node, listeners, ignored, warnings, .. } = settings;
+async fn report_check(settings: Settings, as_json: bool) -> Result<()> {
+    let Settings { node, listeners, store, ignored, warnings, .. } = settings;
     let directories = node.log_dirs.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?;
     for directory in &directories {
         let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(directory);
@@ -161,6 +163,13 @@ fn report_check(settings: Settings, as_json: bool) -> Result<()> {
             directory.display(),
             nearest.display()
         );
+    }
+    if let Some(settings) = &store {
+        keep_files_private();
+        let store = Store::open(settings)?;
+        let probed = within(PROBE_MS, store.probe(node.bucket.usage == BucketUse::Full)).await;
+        let context = || format!("remote.storage.url is {}, which cannot be used", settings.url);
+        probed.context("it does not answer").with_context(context)?.with_context(context)?;
     }
     for warning in &warnings {
         note(format!("warning: {warning}"));
@@ -178,6 +187,10 @@ fn report_check(settings: Settings, as_json: bool) -> Result<()> {
     );
     let json = CheckedSettings { node_id: node.id.0, listeners: &listeners, warnings: &warnings, ignored: &ignored };
     Ok(done(as_json, json, text)?)
+}
+
+fn keep_files_private() {
+    rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
 }
 
 /// One thread, which long work can leave to a stand-in. It lasts as long as the process.

@@ -2,7 +2,7 @@ use crate::args::{Common, pair};
 use crate::json::tools::Named;
 use crate::json::topics as json;
 use crate::output::json_line;
-use crate::output::{done, ids, line, or_dash, table};
+use crate::output::{done, ids, line, note, or_dash, table};
 use anyhow::Result;
 use minikafka_client::{Client, Code, api::*};
 use minikafka_inspect::wording::words::source;
@@ -48,6 +48,17 @@ pub enum Command {
         /// Succeed if it does not exist
         #[arg(long)]
         if_exists: bool,
+        /// Keep nothing to restore, also of earlier topics with this name
+        #[arg(long)]
+        now: bool,
+    },
+    /// Bring a deleted topic back from the bucket
+    #[command(after_help = "Example:\n  minikafka topic restore orders --as old-orders")]
+    Restore {
+        topic: String,
+        /// Give it another name
+        #[arg(long = "as", value_name = "NAME")]
+        new_name: Option<String>,
     },
     /// Change a topic's settings. An empty value restores the default
     #[command(after_help = "Example:\n  minikafka topic alter orders -c retention.bytes=1000000000 -c retention.ms=")]
@@ -108,8 +119,10 @@ impl Command {
                 list(&topics, sizes::of_topics(&client, &topics).await, as_json)?
             }
             Self::Describe { topic } => describe(&client, client.topic(&topic).await?, as_json).await?,
-            Self::Delete { topic, if_exists } => {
-                let outcome = match client.delete_topic(&topic).await {
+            Self::Restore { topic, new_name } => restore(&client, topic, new_name, as_json).await?,
+            Self::Delete { topic, if_exists, now } => {
+                let deleted = if now { client.erase_topic(&topic).await } else { client.delete_topic(&topic).await };
+                let outcome = match deleted {
                     Err(error) if if_exists && error.code == Code::UnknownTopicOrPartition => error.message,
                     deleted => deleted.map(|()| format!("deleted topic {topic}"))?,
                 };
@@ -162,6 +175,18 @@ async fn create(client: &Client, request: CreateTopicRequest, may_exist: bool, a
     Ok(done(as_json, json, format!("{outcome} (partitions: {partitions}, replicas: {replicas})"))?)
 }
 
+async fn restore(client: &Client, name: String, new_name: Option<String>, as_json: bool) -> Result<()> {
+    let new_name = new_name.unwrap_or(name.clone());
+    let request =
+        RestoreTopicRequest { name, new_name: new_name.clone(), retry_token: minikafka_runtime::random() | 1 };
+    let RestoreTopicResponse { partitions, lacks_last_records } = client.call(request).await?;
+    if lacks_last_records == Some(true) {
+        note("warning: its last records could not be uploaded when it was deleted, and are not back");
+    }
+    let json = json::Restored { name: &new_name, partitions, lacks_last_records };
+    Ok(done(as_json, json, format!("restored topic {new_name} (partitions: {partitions})"))?)
+}
+
 fn list(topics: &[TopicInfo], sizes: Vec<Figure<u64>>, as_json: bool) -> std::io::Result<()> {
     let measured = topics.iter().zip(sizes);
     if as_json {
@@ -205,6 +230,9 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
             start_offset: log(state).map(|log| log.start_offset),
             high_watermark: log(state).map(|log| log.high_watermark),
             bytes: log(state).map(|log| log.bytes),
+            local_start_offset: log(state).map(|log| log.local_start_offset),
+            remote_bytes: log(state).map(|log| log.remote_bytes),
+            backlog_bytes: log(state).map(|log| log.backlog_bytes),
         });
         return json_line(json::Topic {
             name: &topic.name,
@@ -231,6 +259,9 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
         ]
     });
     table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE"], rows)?;
+    if logs.values().any(|log| log.remote_bytes + log.backlog_bytes > 0) {
+        print_tiers(topic.partitions.iter().map(|state| (state.partition, log(state))))?;
+    }
     if settings.is_empty() {
         return Ok(());
     }
@@ -239,4 +270,14 @@ async fn describe(client: &Client, topic: TopicInfo, as_json: bool) -> std::io::
         ["SETTING", "VALUE", "FROM"],
         settings.iter().map(|one| [one.name.clone(), one.value.clone(), source(one.source()).into()]),
     )
+}
+
+fn print_tiers<'a>(logs: impl Iterator<Item = (i32, Option<&'a ReplicaInfo>)>) -> std::io::Result<()> {
+    let rows = logs.map(|(partition, log)| {
+        let size = |bytes: fn(&ReplicaInfo) -> u64| or_dash(log.map(bytes).map(minikafka_types::text::bytes));
+        let local_start = or_dash(log.map(|log| log.local_start_offset));
+        [partition.to_string(), local_start, size(|log| log.remote_bytes), size(|log| log.backlog_bytes)]
+    });
+    line("")?;
+    table(["PARTITION", "ON DISK FROM", "IN THE BUCKET", "BACKLOG"], rows)
 }

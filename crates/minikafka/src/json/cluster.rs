@@ -21,6 +21,8 @@ pub struct Status<'a> {
     pub under_min_isr: Option<u32>,
     pub offline: Option<u32>,
     pub moving: Option<u32>,
+    /// Milliseconds since 1970. All that was acknowledged before then is in the bucket.
+    pub restore_point: Option<i64>,
     pub nodes: Vec<Node<'a>>,
     /// These make it unhealthy.
     pub problems: Vec<Problem<'a>>,
@@ -39,6 +41,7 @@ impl<'a> From<&'a ClusterStatusResponse> for Status<'a> {
             under_min_isr: from_metadata(status, status.under_min_isr).known(),
             offline: from_metadata(status, status.offline).known(),
             moving: from_metadata(status, status.moving).known(),
+            restore_point: status.restore_point,
             nodes: status.nodes.iter().map(Into::into).collect(),
             problems: status.problems.iter().map(Into::into).collect(),
             warnings: status.warnings.iter().map(Into::into).collect(),
@@ -143,6 +146,40 @@ impl<'a> From<&'a NodeStatus> for NodeRelease<'a> {
             release: Some(node.release.as_str()).filter(|release| !release.is_empty()),
             max_format_level: Some(node.max_format_level).filter(|level| *level > 0),
         }
+    }
+}
+
+/// `cluster restore`.
+#[derive(Serialize)]
+pub struct Restore<'a> {
+    pub backups: Vec<Backup<'a>>,
+    /// The id of the cluster that was restored, or would be.
+    pub chosen: Option<&'a str>,
+    pub restored: bool,
+}
+
+/// Times are milliseconds since 1970.
+#[derive(Serialize)]
+pub struct Backup<'a> {
+    pub cluster_id: &'a str,
+    pub oldest_point: i64,
+    pub newest_point: i64,
+    /// The one that a restore would take. It and the next three are null if all are later than `--to`.
+    pub point: Option<i64>,
+    pub topics: Option<u32>,
+    pub partitions: Option<u32>,
+    /// In segments.
+    pub bytes: Option<u64>,
+    pub is_own: bool,
+    /// The clusters that were restored from it.
+    pub claimed_by: &'a [String],
+}
+
+impl<'a> From<&'a api::BackupInfo> for Backup<'a> {
+    fn from(backup: &'a api::BackupInfo) -> Self {
+        let api::BackupInfo { oldest_point, newest_point, point, topics, partitions, bytes, is_own, .. } = *backup;
+        let (cluster_id, claimed_by) = (&backup.cluster_id, &backup.claimed_by);
+        Self { cluster_id, oldest_point, newest_point, point, topics, partitions, bytes, is_own, claimed_by }
     }
 }
 

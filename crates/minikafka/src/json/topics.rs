@@ -49,10 +49,17 @@ pub struct Partition<'a> {
     pub leader_epoch: i32,
     pub replicas: &'a [i32],
     pub isr: &'a [i32],
-    /// These three are null unless its leader has answered.
+    /// This and the rest are null unless its leader has answered.
     pub start_offset: Option<i64>,
+    /// Earlier records are read from the bucket.
+    pub local_start_offset: Option<i64>,
     pub high_watermark: Option<i64>,
+    /// On the leader's disk.
     pub bytes: Option<u64>,
+    /// In the bucket's segments.
+    pub remote_bytes: Option<u64>,
+    /// About how much is to be uploaded, and is in no segment yet.
+    pub backlog_bytes: Option<u64>,
 }
 
 /// `topic add-partitions`.
@@ -60,6 +67,15 @@ pub struct Partition<'a> {
 pub struct Grown<'a> {
     pub name: &'a str,
     pub partitions: i32,
+}
+
+/// `topic restore`.
+#[derive(Serialize)]
+pub struct Restored<'a> {
+    pub name: &'a str,
+    pub partitions: i32,
+    /// Its last records could not be uploaded when it was deleted. Null if that is not known.
+    pub lacks_last_records: Option<bool>,
 }
 
 /// `topic trim`.

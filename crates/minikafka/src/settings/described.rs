@@ -24,7 +24,7 @@ const IMPLIED: [(&str, &str); 15] = [
 ];
 
 fn is_secret(key: &str) -> bool {
-    ["password", "secret", "jaas.config"].iter().any(|ending| key.ends_with(ending))
+    ["password", "secret", "secret.access.key", "jaas.config"].iter().any(|ending| key.ends_with(ending))
 }
 
 fn derived(key: &str, Settings { node, listeners, options, .. }: &Settings) -> Option<String> {

@@ -1,5 +1,6 @@
 //! A node's settings: defaults, then the file, then the environment, then `--set`.
 
+mod bucket;
 mod described;
 pub mod environment;
 mod foreign;
@@ -31,6 +32,7 @@ pub struct Settings {
     /// One for each listener.
     pub options: Vec<minikafka_server::Options>,
     pub dialling: minikafka_client::Security,
+    pub store: Option<minikafka_server::store::Settings>,
     pub json_logs: bool,
     /// Kafka's settings that mean nothing here.
     pub ignored: Vec<String>,
@@ -57,6 +59,7 @@ impl Settings {
         tuning(&values, &mut node)?;
         groups::resolve(&values, &mut node)?;
         topic_defaults(&values, &mut node)?;
+        let store = bucket::resolve(&values, &mut node)?;
         let json_logs = values.parsed("logging.format", "text or json", |format| {
             ["text", "json"].contains(&format).then_some(format == "json")
         })?;
@@ -65,6 +68,7 @@ impl Settings {
             listeners,
             options,
             dialling,
+            store,
             json_logs: json_logs.unwrap_or(false),
             ignored: values.ignored.iter().cloned().collect(),
             warnings: values.warnings.take(),
@@ -334,7 +338,7 @@ mod tests {
 
     #[test]
     fn every_setting_is_described_and_no_secret() {
-        let file = "broker.id=-1\nbroker.rack=a\ncluster.secret=sixteen-characters\nlistener.name.x.sasl.jaas.config=M password=characters;";
+        let file = "broker.id=-1\nbroker.rack=a\ncluster.secret=sixteen-characters\nremote.storage.url=s3://b\nremote.storage.secret.access.key=characters\nlistener.name.x.sasl.jaas.config=M password=characters;";
         let described = resolve(&[file]).unwrap().node.described;
         let value =
             |name: &str| described.iter().find(|setting| setting.name == name).map(|setting| setting.value.as_str());

@@ -27,6 +27,9 @@ spec:
       labels: {{- include "minikafka.labels" . | nindent 8 }}
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
+      {{- with .Values.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       # Their variables would begin with MINIKAFKA_, and count as settings.
       enableServiceLinks: false
@@ -66,6 +69,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+          {{- with .Values.bucket.secretName }}
+          envFrom:
+            - secretRef: { name: {{ . | quote }} }
+          {{- end }}
           args:
             - node
             - --set=node.id=hostname
@@ -85,6 +92,14 @@ spec:
             - --set=cluster.secret.location=/passwords/cluster-secret
             - --set=first.admin.password.location=/passwords/admin-password
             - --set=authorizer.class.name=StandardAuthorizer
+            {{- end }}
+            {{- range $key, $value := pick .Values.bucket "url" "endpoint" "region" }}
+            {{- if $value }}
+            - {{ printf "--set=remote.storage.%s=%s" $key $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if eq (toString .Values.bucket.instanceRole) "true" }}
+            - --set=remote.storage.instance.role=true
             {{- end }}
             {{- range $key, $value := .Values.settings }}
             - {{ printf "--set=%s=%s" $key (include "minikafka.value" $value) | quote }}
