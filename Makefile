@@ -12,7 +12,8 @@ KAFKA_2 := 2.8.2
 KAFKA_mirror := 4.1.1
 CA_BUNDLES := /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem
 COMPOSE ?= docker compose
-COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml)
+COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml) \
+	$(if $(BUCKET),-f deploy/compose.bucket.yaml)
 
 .PHONY: help release lab demo test test-outside compat oracle lint up down sim chaos upgrade kubernetes fuzz bench picture references
 
@@ -43,7 +44,7 @@ test: ## Unit, simulator and real-process tests; needs openssl, ip and unshare
 test-outside: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class ## The Java client, kcat, grpcio, Prometheus and Chromium
 	$(OUTSIDE) quick_ --test-threads 2
 
-compat: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class target/kafka-3 target/kafka-2 target/kafka-mirror target/go/franz target/node ## Every Kafka client, and moving in from Kafka (ONLY=name)
+compat: $(PYTHON)/ruff $(BROWSER)/eslint target/java/Driver.class target/kafka-3 target/kafka-2 target/kafka-mirror target/go/franz target/node target/minio target/azurite ## Every Kafka client, and moving in from Kafka (ONLY=name)
 	$(OUTSIDE) $(ONLY) --test-threads 2
 
 oracle: target/kafka-4 ## Compare every answer with Apache Kafka's, and record those for `make test` (SEEDS=N)
@@ -64,6 +65,17 @@ target/go/franz: $(wildcard tests/clients/go/go.* tests/clients/go/*/*.go)
 target/node:
 	npm install --silent --prefix $@ kafkajs@2.2.4
 
+target/minio:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge minio-server
+
+target/azurite:
+	npm install --silent --prefix $@ azurite@3
+
+# It has the plugin with which Kafka tiers into a directory.
+target/tiering:
+	mvn -q -B org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -DoutputDirectory=$(CURDIR)/$@ \
+		-Dartifact=org.apache.kafka:kafka-storage:$(KAFKA_4):jar:test-fixtures
+
 lint: $(PYTHON)/ruff $(BROWSER)/eslint ## rustfmt, clippy, cargo-deny, shellcheck, ruff, ESLint and tsc
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check fuzz/*.rs
@@ -74,7 +86,7 @@ lint: $(PYTHON)/ruff $(BROWSER)/eslint ## rustfmt, clippy, cargo-deny, shellchec
 	$(BROWSER)/eslint --config tests/browser/eslint.config.js crates/console/assets tests/browser tests/clients/*.js
 	$(BROWSER)/tsc --project tests/browser
 
-up: ## Start the compose cluster from a static binary built here (SPLIT=1 or SECURE=1)
+up: ## Start the compose cluster from a static binary built here (SPLIT=1, or SECURE=1 and BUCKET=1)
 	cargo rustc --release --locked -p minikafka --bin minikafka -- -C target-feature=+crt-static -C strip=symbols
 	mkdir -p target/image/data && cp $(BINARY) target/image/
 	cat $(firstword $(wildcard $(CA_BUNDLES)) /dev/null) >target/image/ca-certificates.crt
@@ -121,5 +133,5 @@ picture: release $(PYTHON)/ruff $(BROWSER)/eslint ## Redraw the pictures in docs
 	$(PYTHON)/python tests/picture.py $(BINARY) >docs/dev.svg
 	MINIKAFKA_TEST_BINARY=$(BINARY) node tests/browser/picture.js docs/console.png
 
-bench: release lab target/java/Driver.class target/kafka-mirror target/go/franz ## The benchmarks (ONLY=section, QUICK=1); split and disks need root
-	$(if $(filter split,$(ONLY)),unshare --net) $(if $(filter disks,$(ONLY)),unshare --mount) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)
+bench: release lab target/java/Driver.class target/kafka-mirror target/go/franz $(if $(filter tiers,$(ONLY)),target/minio target/tiering) ## The benchmarks (ONLY=section, QUICK=1); split, tiers and disks need root
+	$(if $(filter split tiers,$(ONLY)),unshare --net) $(if $(filter disks,$(ONLY)),unshare --mount) env $(LAB) bench $(ONLY) $(if $(QUICK),--quick)

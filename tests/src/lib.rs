@@ -2,6 +2,7 @@
 
 pub mod apache;
 pub mod bank;
+pub mod buckets;
 pub mod connection;
 pub mod floods;
 pub mod grpc;
@@ -12,6 +13,7 @@ pub mod oracle;
 pub mod processes;
 pub mod secured;
 pub mod sim;
+pub mod stores;
 pub mod tokens;
 pub mod workload;
 

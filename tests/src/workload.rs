@@ -115,18 +115,28 @@ impl Workload {
         futures::future::join_all(self.writers).await;
         await_group(client, &self.group_read).await;
         drop(self.others);
-        let mut logs = BTreeMap::new();
-        for (name, partition) in topics() {
-            let log =
-                crate::until(60_000, async || read_final(client, name, partition).await.map_err(|error| error.message))
-                    .await;
-            logs.insert((name.to_owned(), partition), log);
-        }
         let history = std::mem::take(&mut *self.history.lock());
-        let faults = history.judge(&logs);
-        assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
+        judge(&history, client).await;
         history
     }
+
+    /// Ends the load on a cluster that is gone. Only what was acknowledged before `safe_until` must come back.
+    pub fn abandon(self, safe_until: u64) -> History {
+        let mut history = std::mem::take(&mut *self.history.lock());
+        history.put_at_risk(safe_until);
+        history
+    }
+}
+
+/// Panics unless the logs bear out all that clients were told.
+pub async fn judge(history: &History, client: &Client) {
+    let mut logs = BTreeMap::new();
+    for (name, partition) in topics() {
+        let read = async || read_final(client, name, partition).await.map_err(|error| error.message);
+        logs.insert((name.to_owned(), partition), crate::until(60_000, read).await);
+    }
+    let faults = history.judge(&logs);
+    assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
 }
 
 /// After a loss an offset can stand for two records, so the group's offsets alone do not show that it skipped none.

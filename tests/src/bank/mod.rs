@@ -16,7 +16,7 @@ use minikafka_client::{Client, ConsumerOptions, Result, TransactionOptions};
 use minikafka_runtime::{Task, now_ms, random, sleep_ms, spawn, within};
 use minikafka_types::ensure;
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tellers::Teller;
@@ -115,17 +115,48 @@ impl Bank {
         self.await_progress().await;
         self.stop.send_replace(true);
         futures::future::join_all(self.tellers).await;
-        let end = until(90_000, async || {
-            sleep_ms(500).await;
-            read_final(client).await.map_err(|error| error.message)
-        })
-        .await;
+        let end = await_final(client).await;
         drop(self.others);
         let books = std::mem::take(&mut *self.books.lock());
-        let faults = books.judge(&end);
-        assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
+        judge(&books, &end);
         books
     }
+
+    pub fn committed(&self) -> BTreeSet<Transfer> {
+        let books = self.books.lock();
+        books.transfers.iter().filter(|(_, told)| **told == Told::Committed).map(|(transfer, _)| *transfer).collect()
+    }
+
+    /// Ends the load on a cluster that is gone. Only the `safe` transfers must come back, and the others whole or not at all.
+    pub fn abandon(self, safe: &BTreeSet<Transfer>) -> Books {
+        let mut books = std::mem::take(&mut *self.books.lock());
+        for (_, told) in
+            books.transfers.iter_mut().filter(|(transfer, told)| **told == Told::Committed && !safe.contains(transfer))
+        {
+            *told = Told::Unknown;
+        }
+        books.read.clear();
+        books
+    }
+}
+
+async fn await_final(client: &Client) -> Final {
+    until(90_000, async || {
+        sleep_ms(500).await;
+        read_final(client).await.map_err(|error| error.message)
+    })
+    .await
+}
+
+fn judge(books: &Books, end: &Final) {
+    let faults = books.judge(end);
+    assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(5)]);
+}
+
+/// An auditor goes on from the restored offsets, and so must copy each entry exactly once.
+pub async fn judge_restored(books: Books, client: &Client) {
+    let _auditor = spawn(audit(client.clone(), 0, 100));
+    judge(&books, &await_final(client).await);
 }
 
 async fn check_stable(client: &Client, topic: &str, partition: i32) -> Result<()> {

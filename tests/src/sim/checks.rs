@@ -101,7 +101,10 @@ pub async fn run(world: Arc<World>) {
                 }
                 committed.compare((id, epoch), replica, &facts, topic.configs.contains_key("cleanup.policy"));
                 let (end, last_epoch) = committed.end;
-                if partition.isr.contains(&id) && newest.live_epoch(id) == Some(epoch) && end > facts.stored.start {
+                // After a restore, replicas begin empty.
+                let in_bucket = newest.bucket.logs.get(&facts.key).map_or(Offset::ZERO, |log| log.covered_end());
+                let is_in_sync = partition.isr.contains(&id) && newest.live_epoch(id) == Some(epoch);
+                if is_in_sync && end > facts.stored.start.max(in_bucket) {
                     let holds = facts.stored.end >= end && facts.epochs.at(end - 1) == last_epoch;
                     assert!(
                         holds,

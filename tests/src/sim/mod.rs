@@ -6,15 +6,19 @@ mod checks;
 mod mirrored_run;
 mod net;
 mod random_run;
+mod restored_run;
 mod source;
 mod standby_run;
+mod store;
 mod streams_app;
 mod world;
 
 pub use mirrored_run::{create_mirror, mirrored_run, promote};
 pub use net::{CLIENT, MIRROR};
 pub use random_run::random_run;
+pub use restored_run::{await_restore_point, restore, restored_run};
 pub use standby_run::standby_run;
+pub use store::{Store, Weather};
 pub use streams_app::StreamsApp;
 pub use world::{DISK_PATHS, World};
 

@@ -1,6 +1,6 @@
 //! One seed's worth of random faults under load.
 
-use super::{CLIENT, DISK_PATHS, StreamsApp, Trace, World, simulate};
+use super::{CLIENT, DISK_PATHS, Store, StreamsApp, Trace, Weather, World, simulate};
 use crate::Shape;
 use crate::bank::Bank;
 use crate::history::History;
@@ -17,15 +17,34 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 const FAULTS: usize = 14;
 
-/// Three seeds in twenty have two clusters.
+/// Five seeds in twenty have two clusters.
 pub fn random_run(seed: u64) -> Trace {
     if seed % 10 == 9 {
         return super::mirrored_run(seed);
     }
+    if seed % 10 == 7 {
+        return super::restored_run(seed);
+    }
     if seed % 20 == 14 {
         return super::standby_run(seed);
     }
-    simulate(seed, if seed.is_multiple_of(3) { Shape::Split } else { Shape::Combined }, run)
+    simulate(seed, if seed.is_multiple_of(3) { Shape::Split } else { Shape::Combined }, async |world| {
+        if [1, 2, 5].contains(&(seed % 10)) {
+            use_bucket(&world);
+        }
+        run(world).await
+    })
+}
+
+/// Most records are then read from there.
+pub(super) fn use_bucket(world: &World) -> Store {
+    let store = Store::new(world.draw(|random| random.u64(..)));
+    world.use_store(&store);
+    let local_bytes = world.draw(|random| random.choice([0, 3000])).unwrap();
+    world.edit_settings(move |config| {
+        drop(config.topic_defaults.insert("local.retention.bytes".into(), local_bytes.to_string()))
+    });
+    store
 }
 
 pub(super) struct Faults {
@@ -113,7 +132,7 @@ async fn bear_a_poor_network(world: &Arc<World>) {
 }
 
 /// No finding may outlast the faults, except that a voter which was removed still has itself in its settings.
-async fn await_no_problems(client: &Client) {
+pub(super) async fn await_no_problems(client: &Client) {
     crate::until(60_000, async || {
         let mut problems = client.cluster_status().await.map_err(|error| error.message)?.problems;
         problems.retain(|problem| !problem.advice.contains("quorum add"));
@@ -170,6 +189,10 @@ impl Faults {
     pub async fn inject(&mut self) {
         let world = self.world.clone();
         let ids = self.world.ids();
+        if world.store().is_some() && world.draw(|random| random.u8(..3) == 0) {
+            let all = [Weather::Fair, Weather::Flaky, Weather::Flaky, Weather::Slow(1500), Weather::Gone];
+            world.set_weather(world.draw(|random| random.choice(all)).unwrap());
+        }
         let (kind, id, other) =
             world.draw(|random| (random.u8(..26), ids[random.usize(..ids.len())], ids[random.usize(..ids.len())]));
         let rest = ids.iter().copied().filter(|node| *node != id).collect::<Vec<_>>();

@@ -3,6 +3,7 @@
 use super::Trace;
 use super::net::{CLIENT, Links, Net, Socket, address};
 use super::source::Neighbour;
+use super::store::{Store, Weather};
 use crate::NodeNumber;
 use crate::Shape;
 use minikafka_client::api::{ClusterStatusRequest, ClusterStatusResponse, Problem};
@@ -12,6 +13,7 @@ use minikafka_metadata::Image;
 use minikafka_node::{Caller, Node, NodeConfig, Seams};
 
 use minikafka_runtime::Host;
+use minikafka_tier::Sizes;
 use minikafka_types::NodeId;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -42,6 +44,7 @@ pub struct World {
     edits: Mutex<Vec<SettingsEdit>>,
     /// The network of the cluster that this one can mirror.
     source: Option<Arc<Net>>,
+    store: Mutex<Option<Store>>,
 }
 
 type SettingsEdit = Box<dyn Fn(&mut NodeConfig) + Send>;
@@ -60,6 +63,7 @@ impl World {
             born: Instant::now(),
             edits: Mutex::default(),
             source: source.map(|source| source.net.clone()),
+            store: Mutex::default(),
         })
     }
 
@@ -158,14 +162,15 @@ impl World {
         let seams = Seams {
             network: Arc::new(Socket(self.net.clone(), id)),
             sources: Arc::new(Neighbour(self.source.clone())),
+            store: None,
             disk_at: Box::new(move |path| Arc::new(disks[usize::from(path == DISK_PATHS[1])].clone())),
-
             control: tokio::runtime::Handle::current(),
         };
         let world = self.clone();
         let own = host.clone();
         host.spawn(async move {
-            match Node::start(world.config(id), seams).await {
+            let store = world.store().map(|store| Arc::new(store) as _);
+            match Node::start(world.config(id), Seams { store, ..seams }).await {
                 Ok(node) => {
                     world.net.listening.lock().insert(id, (own, node.clone()));
                     tokio::select! { () = terminate.notified() => {}, cause = node.failure() => world.note(format!("node {id} fails: {cause}")) }
@@ -224,6 +229,28 @@ impl World {
     /// Every node uses both of its disks, from its next start on.
     pub fn use_both_disks(&self) {
         self.edit_settings(|config| config.log_dirs = DISK_PATHS.map(Into::into).into());
+    }
+
+    /// Every node has this bucket from its next start on, with tiny objects and a short memory.
+    pub fn use_store(&self, store: &Store) {
+        *self.store.lock() = Some(store.clone());
+        self.edit_settings(|config| {
+            config.bucket.backup_interval_ms = 1000;
+            config.bucket.backup_window_ms = 5000;
+            config.bucket.sizes =
+                Sizes { block_bytes: 400, segment_bytes: 1200, segment_ms: 8000, page_spans: 3, pass_keys: 30 };
+        });
+    }
+
+    pub fn store(&self) -> Option<Store> {
+        self.store.lock().clone()
+    }
+
+    pub fn set_weather(&self, weather: Weather) {
+        if let Some(store) = self.store() {
+            self.note(format!("* the store is {weather:?}"));
+            store.0.lock().weather = weather;
+        }
     }
 
     pub fn disk(&self, id: NodeNumber) -> MemoryDisk {
@@ -291,6 +318,7 @@ impl World {
     /// Ends every fault, and starts every node that is down.
     pub fn heal(self: &Arc<Self>) {
         self.note("* everything is repaired");
+        self.set_weather(Weather::Fair);
         self.net.links.send_modify(|links| {
             *links = Links { resets: std::mem::take(&mut links.resets), max_delay_ms: 1, ..Links::default() }
         });

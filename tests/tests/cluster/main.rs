@@ -1,6 +1,7 @@
 //! Tests with real processes, driven as a user would.
 
 mod bad_input;
+mod bucket;
 mod commands;
 mod console;
 mod disks;

@@ -172,15 +172,19 @@ async fn the_page_on_metrics_is_what_a_busy_node_shows() {
     let source = Cluster::start(Shape::Single, &[]).await;
     source.text("topic create copied");
     source.cli("produce copied", &lines(3));
-    let cluster = Cluster::start(Shape::Single, &[]).await;
+    let cluster = Cluster::start(Shape::Single, &["remote.storage.url=file://{data}-bucket"]).await;
     cluster.text(&format!("mirror create m --from {}", source.address(1)));
     cluster.text("topic create t");
     cluster.text("quota set --for-client slow producer_byte_rate=1");
     cluster.http_request(1, "POST /v1/topics/t/records", &["User-Agent: slow"], r#"{"value":"over its quota"}"#);
     cluster.text("group reset g --topic t --to start --execute");
     cluster.refuses("topic create t", b"", "exists");
-    let late =
-        ["minikafka_mirror_lag_seconds{", "minikafka_group_lag_seconds{", "minikafka_client_produced_bytes_total{"];
+    let late = [
+        "minikafka_mirror_lag_seconds{",
+        "minikafka_group_lag_seconds{",
+        "minikafka_client_produced_bytes_total{",
+        "restore_point_age",
+    ];
     let scraped = until(60_000, async || {
         let page = cluster.http(1, "/metrics");
         if late.iter().all(|name| page.contains(name)) { Ok(page) } else { Err(page) }

@@ -1,6 +1,7 @@
 //! Tests with programs that we did not write. A missing one fails its test.
 
 mod browser;
+mod buckets;
 mod defaults;
 mod drivers;
 mod grpc;

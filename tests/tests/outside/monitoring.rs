@@ -27,7 +27,9 @@ fn quick_systemd_takes_the_unit_and_finds_it_hardened() {
 
 #[tokio::test]
 async fn quick_prometheus_takes_the_metrics_and_alerts_when_a_node_is_killed() {
-    let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+    let mut cluster = Cluster::new(Shape::Combined);
+    cluster.settings.push(format!("remote.storage.url=file://{}/bucket", cluster.dir.path().display()));
+    cluster.start_all().await;
     cluster.text("topic create t");
     cluster.cli("produce t", b"a\n");
     cluster.text("consume t -e");

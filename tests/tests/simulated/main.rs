@@ -1,5 +1,6 @@
 //! Tests in the simulator. Its invariants are checked throughout each of them.
 
+mod backups;
 mod clients;
 mod controller;
 mod disks;
@@ -14,6 +15,7 @@ mod racks;
 mod replication;
 mod shares;
 mod streams;
+mod tiers;
 mod transactions;
 
 use minikafka_client::api::*;

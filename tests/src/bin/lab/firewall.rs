@@ -7,17 +7,9 @@ use std::process::Command;
 /// Made only inside a network namespace that has nothing else in it.
 pub struct Firewall(());
 
-fn ip(arguments: &str) -> String {
-    String::from_utf8(succeeded(run(Command::new("ip").args(arguments.split(' ')), b""))).unwrap()
-}
-
 impl Firewall {
     pub fn new() -> Self {
-        assert!(
-            ip("-o link show up").lines().all(|link| link.contains(" lo:")),
-            "this changes the firewall, so it runs only in a network namespace of its own"
-        );
-        ip("link set lo up");
+        minikafka_tests::stores::use_own_network();
         Self(())
     }
 

@@ -55,14 +55,8 @@ impl MiddleBox {
             for (port, quality) in
                 [(BROKER_PORT, quality), (CONTROLLER_PORT, Quality { bytes_per_second: None, ..quality })]
             {
-                let gate = Arc::new(Gate { quality, reset: reset.clone(), busy_until: Mutex::new(Instant::now()) });
-                let socket = TcpListener::bind((cluster.ip(id), port + SHIFT)).await.unwrap();
-                let target = format!("{}:{port}", cluster.ip(id));
-                listeners.push(spawn(async move {
-                    while let Ok((caller, _)) = socket.accept().await {
-                        detach(gate.clone().relay(caller, target.clone()));
-                    }
-                }));
+                let [address, target] = [port + SHIFT, port].map(|port| format!("{}:{port}", cluster.ip(id)));
+                listeners.push(Gate::open(&address, target, quality, reset.clone()).await);
             }
         }
         Self { resets, _listeners: listeners }
@@ -74,7 +68,22 @@ impl MiddleBox {
     }
 }
 
+/// Makes `address` a way to `target` that has this round trip.
+pub async fn delay(address: &str, target: &str, round_trip: Duration) -> Task {
+    Gate::open(address, target.into(), Quality { round_trip, bytes_per_second: None }, Arc::default()).await
+}
+
 impl Gate {
+    async fn open(address: &str, target: String, quality: Quality, reset: Arc<Notify>) -> Task {
+        let gate = Arc::new(Self { quality, reset, busy_until: Mutex::new(Instant::now()) });
+        let socket = TcpListener::bind(address).await.unwrap();
+        spawn(async move {
+            while let Ok((caller, _)) = socket.accept().await {
+                detach(gate.clone().relay(caller, target.clone()));
+            }
+        })
+    }
+
     async fn relay(self: Arc<Self>, caller: TcpStream, target: String) -> io::Result<()> {
         let relayed = async {
             // TCP's handshake, which loopback has skipped.

@@ -51,7 +51,12 @@ pub fn load(cluster: &Cluster, arguments: &str) -> Figures {
 
 impl Contender {
     pub fn start(kind: Kind, parent_directory: &Path) -> Self {
+        Self::start_with(kind, parent_directory, &[])
+    }
+
+    pub fn start_with(kind: Kind, parent_directory: &Path, settings: &[String]) -> Self {
         let mut cluster = Cluster::new_in(Shape::Combined, parent_directory);
+        cluster.settings = settings.into();
         let settings_files = match kind {
             Kind::Kafka { more_settings } => {
                 let settings = [&KAFKA_SETTINGS[..], &[more_settings]].concat();

@@ -7,11 +7,13 @@ mod copying;
 mod disks;
 mod durability;
 mod failover;
+mod many_objects;
 mod mirror;
 mod peer;
 mod quotas;
 mod scale;
 mod tail;
+mod tiers;
 mod transactions;
 
 use serde_json::{Map, Value};
@@ -47,13 +49,15 @@ enum Section {
     Transactions,
     /// Needs root and a network namespace, so it runs only when named
     Split,
+    /// A bucket, beside Kafka's tiering and through MinIO. It too needs a network namespace, and must be named
+    Tiers,
     /// Two slow disks against one. Needs root, a mount namespace and the blkio cgroup, so it too must be named
     Disks,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all but split and disks]
+    /// [default: all but split, tiers and disks]
     sections: Vec<Section>,
     /// Fewer and shorter trials
     #[arg(long)]
@@ -96,7 +100,7 @@ impl Args {
 
     pub async fn run(self) {
         let all = <Section as clap::ValueEnum>::value_variants();
-        for section in if self.sections.is_empty() { &all[..all.len() - 2] } else { &self.sections[..] } {
+        for section in if self.sections.is_empty() { &all[..all.len() - 3] } else { &self.sections[..] } {
             println!("\n| {section:?} | result |\n|---|---|");
             let mut results = Results::default();
             match section {
@@ -114,6 +118,7 @@ impl Args {
                 Section::Failover => failover::table(&mut results, self.trials()).await,
                 Section::Split => failover::split(&mut results, self.trials()).await,
                 Section::Disks => disks::table(&mut results, if self.quick { 5 } else { 15 }).await,
+                Section::Tiers => tiers::table(&mut results, self.effort(), if self.quick { 100 } else { 1000 }).await,
                 Section::Calm => failover::calm(&mut results, if self.quick { 10 } else { 600 }).await,
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
                 Section::Tail => tail::table(&mut results, if self.quick { 0.1 } else { 1.0 }).await,

@@ -27,10 +27,10 @@ pub const SETUP: [&str; 11] = [
     "create ledger -count 3",
 ];
 
-struct Case {
-    load: &'static str,
+pub struct Case {
+    pub load: &'static str,
     /// The load's name for each figure, with the table's.
-    rows: &'static [(&'static str, &'static str)],
+    pub rows: &'static [(&'static str, &'static str)],
 }
 
 const CASES: [Case; 13] = [
@@ -160,7 +160,7 @@ fn compare_once([theirs, own]: [f64; 2]) -> String {
     format!("{} | {} | {:.3} |", number(theirs), number(own), own / theirs)
 }
 
-fn race(results: &mut Results, sides: &[Contender; 2], setup: &[&str], cases: &[Case], effort: &Effort) {
+pub fn race(results: &mut Results, sides: &[Contender; 2], setup: &[&str], cases: &[Case], effort: &Effort) {
     let [theirs, own] = sides.each_ref().map(|side| {
         for step in setup {
             side.load(step);
