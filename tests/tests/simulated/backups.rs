@@ -116,17 +116,20 @@ fn b11_a_transaction_is_whole_or_absent_in_every_point() {
         tiered(&[], async |original, there, store| {
             // Its markers are committed later than those of a partition with one replica.
             there.create_topic_with(pinned("quick", &[2], &[])).await.unwrap();
-            let mut producer = there.transactional_producer("x", Default::default()).await.unwrap();
             original.set_round_trip(60);
-            let _transfers = spawn(async move {
+            let transfer = |client: Client, id: String| async move {
+                let mut producer = client.transactional_producer(&id, Default::default()).await.unwrap();
                 loop {
                     for name in ["t", "quick"] {
                         producer.topic(name).await.unwrap().send(record("half")).await.unwrap();
                     }
                     producer.commit().await.unwrap();
+                    sleep_ms(minikafka_runtime::random() % 100).await;
                 }
-            });
-            for _ in 0..16 {
+            };
+            let _tellers = Vec::from_iter((0..5).map(|number| spawn(transfer(there.clone(), format!("x{number}")))));
+            sleep_ms(5000).await;
+            for _ in 0..10 {
                 await_restore_point(original).await;
                 let from = original.image().cluster_id.clone();
                 beside(original, async |world| {

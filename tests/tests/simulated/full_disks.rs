@@ -31,11 +31,11 @@ fn d7_a_trim_or_a_lower_retention_frees_a_full_follower_and_it_rejoins() {
 
 #[test]
 fn d7_writes_do_not_wait_for_a_replica_whose_disk_has_filled_and_it_returns_only_with_room() {
-    for full in [1, 3] {
+    for (full, rest_ms) in [(1, 1000), (1, 1125), (3, 1000)] {
         scenario(Shape::Combined, &[], async |world, client| {
             client.create_topic_with(pinned("idle", &[2, 1, 3], &[])).await.unwrap();
             write(client, "before").await;
-            sleep_ms(1000).await;
+            sleep_ms(rest_ms).await;
             world.disk(full).set_full(true);
             let began = minikafka_runtime::now_ms();
             write(client, "after").await;
@@ -67,6 +67,8 @@ fn r14_a_leader_does_not_give_way_to_followers_with_full_disks() {
             for id in [2, 3] {
                 world.disk(id).set_full(true);
             }
+            // Until they know it, what they have kept in reserve takes a write.
+            sleep_ms(1000).await;
             let refusal = write_at(world, 1, write_of("a")).await.unwrap_err();
             assert_eq!(refusal.code, Code::NotEnoughReplicasAfterAppend);
             sleep_ms(20_000).await;

@@ -6,7 +6,7 @@
 use crate::context::Context;
 use crate::log_dirs::{LogDir, PROPERTIES_FILE};
 use minikafka_log::{Fault, Space};
-use minikafka_runtime::{DiskAccess, sleep_ms};
+use minikafka_runtime::{DiskAccess, within};
 use std::io;
 use std::sync::Arc;
 
@@ -92,8 +92,12 @@ pub async fn make_room_to_start(context: &Context) {
 
 pub async fn watch(context: Arc<Context>, dir: Arc<LogDir>) {
     let mut held_bytes = None;
+    let mut changes = context.log_dirs.changes.subscribe();
     while !dir.has_failed() {
-        sleep_ms(CHECK_MS).await;
+        // The controller may need the reserve in order to take the disk out of service.
+        let had_room = !dir.is_full.get();
+        let has_filled = async { drop(changes.wait_for(|()| had_room && dir.is_full.get()).await) };
+        within(CHECK_MS, has_filled).await;
         let wanted_bytes = match measure(&context, &dir).await {
             Some(FreeSpace::Enough) => reserve_bytes(&context),
             Some(FreeSpace::None) => 0,
