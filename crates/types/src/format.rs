@@ -23,9 +23,10 @@ impl FormatLevel {
     pub const SHARED_JOURNAL: Self = Self::WHOLE_MIRRORS;
     /// Likewise: replicas on every path of `log.dirs`.
     pub const SEVERAL_DISKS: Self = Self::WHOLE_MIRRORS;
-
     /// Likewise: records and backups in a bucket.
     pub const BUCKET: Self = Self::WHOLE_MIRRORS;
+    /// Likewise: every node keeps the metadata, and a quorum can be founded again from that.
+    pub const RECOVERY: Self = Self::WHOLE_MIRRORS;
 
     /// That of the last release. A cluster below it is raised when it starts, so nothing asks for a lower one.
     pub const OLDEST_RUNNING: Self = Self::MIRRORS;

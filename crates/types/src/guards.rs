@@ -208,6 +208,18 @@ pub enum Guard {
     HoldMarkersForCut,
     /// An object stays while a cluster that was restored from it has a claim.
     HonourClaims,
+    /// A recovery is refused while a quorum answers, since that would be a second one.
+    RecoverOnlyWithoutQuorum,
+    /// A recovery takes the newest metadata of any node, which need not be a voter.
+    RecoverFromNewest,
+    /// Unless a survivor saw the quorum end, that may have gone on without it, whatever its metadata says of ISRs.
+    DoubtUnseenEnd,
+    /// A recovery names each partition whose best copy was out of sync.
+    NameWhatIsLost,
+    /// A new generation begins beyond every epoch and producer id that the lost one can have given out.
+    JumpEpochs,
+    /// A node with data that a recovery did not know stops, or it would truncate records that only it has.
+    RefuseEarlierGeneration,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -61,6 +61,10 @@ pub mod internal {
 /// The encoded descriptors of `minikafka.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
+/// Those of what nodes store, for the tools that show it.
+#[doc(hidden)]
+pub const STORED_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stored.bin"));
+
 /// A reading of the monotonic clock, or a span of it.
 pub type Millis = u64;
 

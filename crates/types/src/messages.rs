@@ -56,6 +56,19 @@ impl PartialOrd for internal::PartitionKey {
     }
 }
 
+impl Ord for internal::ImageRank {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let fields = |rank: &Self| (rank.generation, rank.controller_epoch, rank.version);
+        fields(self).cmp(&fields(other))
+    }
+}
+
+impl PartialOrd for internal::ImageRank {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl internal::Voter {
     /// Names a voter by node and directory, so that one with a wiped disk is a stranger to Raft.
     pub fn raft_id_of(node: NodeId, directory_id: u64) -> u64 {

@@ -75,6 +75,8 @@ macro_rules! with_unary_calls {
             RestoreCluster restore_cluster RestoreClusterRequest RestoreClusterResponse;
             RestoreTopic restore_topic RestoreTopicRequest RestoreTopicResponse;
             EraseTopic erase_topic EraseTopicRequest Done;
+            RecoverQuorum recover_quorum RecoverQuorumRequest RecoverQuorumResponse;
+            ExportMetadata export_metadata ExportMetadataRequest ExportMetadataResponse;
         }
     };
 }

@@ -75,7 +75,7 @@ fn a_message_without_a_needed_field_is_refused_however_deep_that_lies() {
     let request = |key| {
         let positions = vec![wire::ReplicaPosition { key, end_offset: 7, ..Default::default() }];
         let fetch = wire::ReplicaFetch { positions, ..Default::default() };
-        wire::PeerRequest { cluster_id: "a".into(), body: Some(wire::peer_request::Body::ReplicaFetch(fetch)) }
+        wire::PeerRequest { body: Some(wire::peer_request::Body::ReplicaFetch(fetch)), ..Default::default() }
     };
     let whole = request(Some(wire::PartitionKey::default())).encode_to_vec();
     assert_eq!(PeerRequest::decode(&whole[..]).unwrap().encode(), whole);

@@ -153,7 +153,7 @@ mod tests {
     async fn a_quiet_or_slow_side_stays_and_gets_what_was_sent_before_a_hang_up() {
         let (one, other) = tokio::io::duplex(1000);
         let (caller, mut called) = (calling(one), answering(other));
-        let request = |size| PeerRequest { cluster_id: "c".repeat(size), body: None };
+        let request = |size| PeerRequest { cluster_id: "c".repeat(size), ..Default::default() };
         sleep_ms(60_000).await;
         for size in [1, 2, 600_000] {
             caller.sender.send(request(size)).await.unwrap();
