@@ -1,6 +1,6 @@
 //! The metadata as a restore point holds it, and filling an empty cluster from that.
 
-use crate::batch::{Batch, Edit};
+use crate::batch::{Batch, Edit, without_secrets};
 use crate::restorable::replication_factor;
 use crate::{Draft, Image, Policy, TopicImage};
 use bytes::Bytes;
@@ -12,16 +12,11 @@ const EPOCH_JUMP: i32 = 1000;
 const PRODUCER_ID_JUMP: i64 = 1 << 32;
 
 /// Absent for what belongs to the running cluster alone, and for users, which are sealed apart.
-fn backed_up(change: Change) -> Option<Change> {
+pub(crate) fn backed_up(change: Change) -> Option<Change> {
     match change {
         Change::Controller(_) | Change::Voters(_) | Change::Broker(_) | Change::Bucket(_) => None,
-        Change::Event(_) | Change::User(_) | Change::Logouts(_) => None,
-        Change::Mirror(mut mirror) => {
-            mirror.source.password = Default::default();
-            mirror.source.identity = Default::default();
-            Some(Change::Mirror(mirror))
-        }
-        other => Some(other),
+        Change::Event(_) | Change::User(_) | Change::Logouts(_) | Change::Recovery(_) => None,
+        other => Some(without_secrets(other)),
     }
 }
 

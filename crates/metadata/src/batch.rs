@@ -43,7 +43,23 @@ fn check_level(level: u32) -> Result<()> {
     Ok(())
 }
 
+/// A user keeps its name and its mechanisms.
+pub(crate) fn without_secrets(mut change: Change) -> Change {
+    match &mut change {
+        Change::Mirror(mirror) => (mirror.source.password, mirror.source.identity) = Default::default(),
+        Change::User(user) => user.credentials.values_mut().for_each(|credential| *credential = Default::default()),
+        _ => {}
+    }
+    change
+}
+
 impl Batch {
+    /// For showing it.
+    pub fn without_secrets(self) -> Self {
+        let bare = |edit| if let Edit::Other(change) = edit { without_secrets(*change).into() } else { edit };
+        Self { version: self.version, edits: self.edits.into_iter().map(bare).collect() }
+    }
+
     /// A record at a time, since a batch can be about every partition.
     pub fn encode(&self) -> Bytes {
         let mut out = Vec::new();

@@ -126,7 +126,8 @@ impl Draft {
 
     /// Acts on all that broker `id` says of its replicas.
     pub fn take_reports(&mut self, id: NodeId, reports: &ReplicaReports) -> Leadership {
-        let ReplicaReports { changes, damaged, group_events, offline, unwritable } = reports;
+        let ReplicaReports { changes, damaged, group_events, offline, unwritable, condition } = reports;
+        self.conditions.0.extend(condition.clone().map(|condition| (id, condition)));
         self.add_group_events(group_events);
         self.report_offline(id, offline);
         for key in damaged {

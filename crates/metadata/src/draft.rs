@@ -126,6 +126,7 @@ impl Draft {
     pub fn set_voters(&mut self, voters: Vec<Voter>) {
         if voters != self.image.voters {
             let ids = text::list(voters.iter().map(Voter::node));
+            voters.iter().for_each(|voter| self.stop_awaiting(voter.node()));
             self.put(Change::Voters(Voters { voters }));
             self.add_event("quorum_changed", "", || format!("the voters are now {ids}"));
         }

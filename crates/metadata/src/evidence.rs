@@ -33,9 +33,18 @@ impl Image {
         HistoryMark { version: self.version, event_sequence: self.last_event(), event_time }
     }
 
-    /// Whether `mark` lies in this image's past. One from before the oldest event that is kept is taken on trust.
+    /// Whether the event of `mark` is still here to be compared.
+    pub fn reaches_back_to(&self, mark: &HistoryMark) -> bool {
+        mark.version < self.founding_version() || self.events.iter().any(|event| event.sequence == mark.event_sequence)
+    }
+
+    /// Whether `mark` lies in this image's past. One from before the oldest event that is kept is taken on trust, and
+    /// one from an earlier generation was judged when its node joined this one.
     pub fn descends_from(&self, mark: &HistoryMark) -> bool {
         when_broken!(RefuseOlderMetadata => return true);
+        if mark.version < self.founding_version() {
+            return true;
+        }
         if mark.version > self.version || mark.event_sequence > self.last_event() {
             return false;
         }

@@ -34,6 +34,8 @@ pub struct Image {
     pub quotas: Arc<BTreeMap<crate::quota_entity::Entity, BTreeMap<String, f64>>>,
     pub mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
     pub bucket: BucketImage,
+    /// The one that began this generation.
+    pub recovery: Option<Arc<Recovery>>,
     pub events: VecDeque<Arc<Event>>,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: RedBlackTreeMapSync<String, TopicId>,
@@ -242,6 +244,7 @@ impl Image {
             Change::RestorableTopic(deleted) => self.bucket.restorable.insert_mut(deleted.topic.id, Arc::new(deleted)),
             Change::RemoveRestorableTopic(id) => drop(self.bucket.restorable.remove_mut(&id)),
             Change::Restored(restored) => self.bucket.restored = Some(Arc::new(restored)),
+            Change::Recovery(recovery) => self.recovery = Some(Arc::new(recovery)),
         }
     }
 
@@ -280,6 +283,7 @@ impl Image {
             .chain(self.mirrors.values().map(|mirror| Change::Mirror(Mirror::clone(mirror))))
             .chain(self.deleted_topics.iter().copied().map(Change::RemoveTopic))
             .chain(self.topics.values().map(|topic| Change::Topic(topic.record())))
+            .chain(self.recovery.as_deref().cloned().map(Change::Recovery))
             .chain(self.bucket.records());
         let partitions = self.topics.values().flat_map(|topic| &topic.partitions).cloned().map(Edit::Partition);
         let events = self.events.iter().map(|event| Change::Event(Event::clone(event)).into());

@@ -26,6 +26,7 @@ mod placement;
 mod quota_entity;
 pub mod quotas;
 mod racks;
+pub mod recovery;
 mod remote_logs;
 mod restorable;
 pub mod rolling;

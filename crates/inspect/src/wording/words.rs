@@ -47,6 +47,7 @@ pub fn plainly(figure: Figure<impl ToString>) -> String {
 
 pub fn node_state(node: &NodeStatus) -> &'static str {
     match (node.alive, node.draining) {
+        _ if node.is_empty => "EMPTY",
         (false, _) => "DOWN",
         (true, true) => "draining",
         (true, false) => "up",

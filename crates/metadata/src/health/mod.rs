@@ -20,6 +20,8 @@ pub struct Viewpoint<'a> {
     pub live_controllers: BTreeSet<NodeId>,
     /// Controllers that run with another metadata log than the one that has their vote.
     pub amnesiacs: Vec<NodeId>,
+    /// Without a quorum: the voters that run with no metadata log.
+    pub empty_voters: BTreeSet<NodeId>,
     /// What the live nodes say of themselves.
     pub reports: Vec<NodeReport>,
     /// Whether the caller may know of a topic.
@@ -40,18 +42,27 @@ fn no_quorum(view: &Viewpoint, has_metadata: bool) -> Problem {
     } else {
         "this node has not read the metadata since it started, so it shows no topics; that does not mean that any is lost"
     };
-    let advice = if running < majority {
+    let advice = if view.voters.len() - view.empty_voters.len() < majority {
+        "an empty controller has no vote, so waiting cannot help: restart them on their own disks, or if those are gone \
+         for good, run `minikafka quorum recover`"
+            .into()
+    } else if running - view.empty_voters.len() < majority {
         format!(
             "start or reconnect controllers until {majority} of them run; if they have new addresses, put those in \
-             controller.quorum.voters on every node"
+             controller.quorum.voters on every node; if they are gone for good, run `minikafka quorum recover`"
         )
     } else {
-        format!(
-            "enough controllers run, so if this lasts, they cannot reach each other or have lost their directories; \
-             one that came back empty has no vote, so restart them on their own disks until {majority} have those"
-        )
+        "enough controllers run, so if this lasts, they cannot reach each other".into()
     };
-    problem(format!("there is no quorum: of controllers {voters}, node {} hears {heard}", view.node), risk, advice)
+    let empty = match view.empty_voters.is_empty() {
+        true => String::new(),
+        false => format!(", and {} came back empty", list(&view.empty_voters)),
+    };
+    problem(
+        format!("there is no quorum: of controllers {voters}, node {} hears {heard}{empty}", view.node),
+        risk,
+        advice,
+    )
 }
 
 /// Several nodes may have found the same thing.
@@ -97,7 +108,8 @@ fn nodes_of(image: &Image, view: &Viewpoint) -> BTreeMap<NodeId, NodeStatus> {
         let address = voter.address.clone();
         let node = nodes.entry(id).or_insert(NodeStatus { id: id.0, address, alive: true, ..Default::default() });
         node.roles.push("controller".into());
-        node.alive &= view.live_controllers.contains(&id);
+        node.is_empty = view.empty_voters.contains(&id);
+        node.alive &= view.live_controllers.contains(&id) && !node.is_empty;
     }
     for (_, partition) in image.partitions() {
         for id in &partition.replicas {
@@ -124,11 +136,19 @@ fn problems_of_nodes(image: &Image, view: &Viewpoint, dead: &BTreeSet<NodeId>) -
         let advice = "start a node with the broker role";
         problems.push(problem("no broker has joined".into(), "nothing can be stored", advice.into()));
     }
-    if !dead.is_empty() {
-        let ids = list(dead);
-        let what = if dead.len() == 1 { format!("node {ids} is down") } else { format!("nodes {ids} are down") };
+    let down = dead - &view.empty_voters;
+    if !down.is_empty() {
+        let ids = list(&down);
+        let what = if down.len() == 1 { format!("node {ids} is down") } else { format!("nodes {ids} are down") };
         let advice = "start it again; `minikafka cluster events` says what happened, and `cluster drain` removes a broker for good";
         problems.push(problem(what, "the cluster can bear fewer further failures", advice.into()));
+    }
+    if !image.awaited_voters().is_empty() {
+        problems.push(problem(
+            format!("the quorum was recovered, and controller {} has no vote yet", list(image.awaited_voters())),
+            "the quorum can bear fewer further failures",
+            "start it with an empty directory, or give it up with `minikafka quorum remove`".into(),
+        ));
     }
     if !view.amnesiacs.is_empty() {
         let what = format!("controller {} has an empty metadata log and is catching up", list(&view.amnesiacs));
