@@ -97,13 +97,22 @@ fn replay(file: &dyn File, dir: &Path) -> io::Result<Replayed> {
     Ok(Replayed { contents, length: length as u64 })
 }
 
+fn open_if_there(disk: &dyn Disk, dir: &Path) -> io::Result<Option<Arc<dyn File>>> {
+    match disk.open(&dir.join(FILE), false) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        file => file.map(Some),
+    }
+}
+
+/// Reads the journal in `dir`, if there is one, and leaves it as it is.
+pub fn peek(disk: &dyn Disk, dir: &Path) -> io::Result<Option<Contents>> {
+    open_if_there(disk, dir)?.map(|file| Ok(replay(&*file, dir)?.contents)).transpose()
+}
+
 impl Journal {
     /// Cuts off a write that a crash tore. Returns nothing if `dir` has no journal.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path) -> io::Result<Option<Opened>> {
-        let file = match disk.open(&dir.join(FILE), false) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
+        let Some(file) = open_if_there(&*disk, dir)? else { return Ok(None) };
         let Replayed { contents, length } = replay(&*file, dir)?;
         file.resize(length)?;
         // The last run may have died before its sync, and what it wrote counts from now on.

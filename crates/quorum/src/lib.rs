@@ -3,6 +3,7 @@
 mod codec;
 mod decoded;
 mod journal;
+mod journaled;
 mod keys;
 mod level_1;
 mod log_store;
@@ -12,14 +13,16 @@ mod runtime;
 mod storage;
 #[cfg(test)]
 mod storage_suite;
+mod stored;
 
 pub use decoded::{Decoded, LONG_WORK_BYTES};
+pub use journaled::{FirstVoter, Journaled};
 pub use machine::Applied;
 pub use network::RaftTransport;
 pub use storage::Storage;
 
 use futures::future::BoxFuture;
-use minikafka_metadata::{Batch, Fit};
+use minikafka_metadata::{Batch, Fit, Image};
 use minikafka_types::internal::Voter;
 use minikafka_types::when_broken;
 use minikafka_types::{Error, NodeId, Result, ensure, error};
@@ -153,6 +156,12 @@ impl Quorum {
                 .filter(|cause| !matches!(cause, openraft::errors::Fatal::Stopped))
                 .map(ToString::to_string),
         }
+    }
+
+    /// With the entries that are not known to be committed.
+    pub fn newest_image(&self) -> io::Result<Image> {
+        let applied = Image::clone(&self.applied.borrow().image);
+        minikafka_runtime::compute(applied.is_large(), || journaled::with_batches(applied, self.log.batches().iter()))
     }
 
     pub fn replication(&self) -> Replication {

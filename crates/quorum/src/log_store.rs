@@ -13,7 +13,7 @@ use std::ops::RangeBounds;
 use std::{io, sync::Arc};
 
 /// How often a write is tried again while the disk is full.
-const RETRY_MS: u64 = 100;
+const RETRY_MS: u64 = 25;
 
 #[derive(Clone)]
 pub struct LogStore {
@@ -54,13 +54,17 @@ impl LogStore {
         Ok(())
     }
 
+    pub fn batches(&self) -> Vec<bytes::Bytes> {
+        let batch = |entry: &EntryOf<Types>| match &entry.payload {
+            openraft::EntryPayload::Normal(proposal) => Some(proposal.0.clone()),
+            _ => None,
+        };
+        self.entries.lock().values().filter_map(batch).collect()
+    }
+
     /// Of the batches in the log.
     pub fn bytes(&self) -> usize {
-        let size = |entry: &EntryOf<Types>| match &entry.payload {
-            openraft::EntryPayload::Normal(proposal) => proposal.0.len(),
-            _ => 0,
-        };
-        self.entries.lock().values().map(size).sum()
+        self.batches().iter().map(bytes::Bytes::len).sum()
     }
 
     pub fn identity(&self) -> u64 {

@@ -121,6 +121,16 @@ impl RaftNetworkV2<Types> for Link {
 }
 
 impl Quorum {
+    /// Raft takes it for granted that a leader has all that is committed. Voters from an old backup can elect one that has not.
+    fn check_keeps_history<'a>(&self, mut offered: impl Iterator<Item = &'a RaftLogId>) -> Result<()> {
+        let Some(applied) = self.raft.metrics().borrow_watched().last_applied.as_ref().map(put_id) else {
+            return Ok(());
+        };
+        let replaces_applied = offered.any(|id| id.index <= applied.index && id.term > applied.term);
+        ensure!(!replaces_applied, NotController, "the leader lacks entries that this voter has applied");
+        Ok(())
+    }
+
     /// Answers another member.
     pub async fn serve(&self, request: RaftRequest) -> Result<RaftResponse> {
         let node = Voter::node_of(self.raft_id);
@@ -140,6 +150,7 @@ impl Quorum {
                     .enumerate()
                     .all(|(n, entry)| entry.id.map(|id| id.index) == first.checked_add(n as u64));
                 ensure!(ordered && vote.committed, InvalidRequest, "malformed Raft append");
+                self.check_keeps_history(previous.iter().chain(entries.iter().flat_map(|entry| &entry.id)))?;
                 let prev_log_id = previous.map(get_id);
                 let leader_commit = committed.map(get_id);
                 let append = AppendEntriesRequest {

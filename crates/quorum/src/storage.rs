@@ -1,8 +1,9 @@
 //! Where a voter keeps its log, vote and snapshot: messages under keys, in one [`Journal`].
 
-use crate::journal::{self, Contents, Journal, Opened};
-use crate::keys::{IDENTITY_KEY, VERSION_KEY};
+use crate::journal::{self, Journal, Opened};
+use crate::journaled::{FirstVoter, Journaled};
 use crate::level_1;
+use crate::stored::{Stored, fresh_contents};
 use minikafka_log::Disk;
 use minikafka_types::internal::{JournalRecord, JournalWrite};
 use parking_lot::Mutex;
@@ -20,32 +21,8 @@ pub struct Storage {
     has_failed: AtomicBool,
 }
 
-/// All that is stored, as it was read from the disk.
-pub struct Stored(Contents);
-
-impl Stored {
-    pub fn identity(&self) -> io::Result<u64> {
-        self.get(IDENTITY_KEY)?.ok_or_else(|| io::Error::other("the metadata log has lost its identity"))
-    }
-    pub fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
-        Ok(self.0.get(key).map(|value| M::decode(&value[..])).transpose()?)
-    }
-
-    /// The values whose keys begin with `prefix`, in key order.
-    pub fn scan<M: Message + Default>(&self, prefix: &[u8]) -> io::Result<Vec<M>> {
-        let found = self.0.iter().filter(|(key, _)| key.starts_with(prefix));
-        found.map(|(_, value)| Ok(M::decode(&value[..])?)).collect()
-    }
-}
-
 pub fn put(key: &[u8], value: &impl Message) -> JournalWrite {
     JournalWrite { key: key.to_vec().into(), value: Some(value.encode_to_vec().into()) }
-}
-
-fn fresh_contents() -> Contents {
-    // Never 0, which stands for a voter that has not been seen yet.
-    let identity = minikafka_runtime::random() | 1;
-    [(VERSION_KEY, 1), (IDENTITY_KEY, identity)].map(|(key, number)| (key.to_vec(), number.encode_to_vec())).into()
 }
 
 impl Storage {
@@ -78,6 +55,22 @@ impl Storage {
     pub fn copy_to(&self, disk: Arc<dyn Disk>, dir: &Path) -> io::Result<()> {
         disk.create_dir(dir)?;
         Journal::create(disk, dir, &self.read()?.0)?.sync_name()
+    }
+
+    /// Of the cluster whose log it holds. Absent if that has not begun. A later generation always begins with a snapshot.
+    pub fn generation(&self) -> io::Result<Option<u64>> {
+        let journaled = Journaled::of(&self.read()?)?;
+        let has_begun = journaled.snapshot.is_some() || !journaled.entries.is_empty();
+        has_begun.then(|| Ok(journaled.snapshot_image()?.generation())).transpose()
+    }
+
+    /// In one step, makes it the store of another voter: an empty one, or the first of a generation.
+    pub fn begin_again(&self, first: Option<&FirstVoter>) -> io::Result<()> {
+        let contents = first.map_or_else(|| Ok(fresh_contents()), FirstVoter::contents)?;
+        self.change(|journal| {
+            *journal = Journal::create(self.disk.clone(), &self.dir, &contents)?;
+            journal.sync_name()
+        })
     }
 
     /// Waits for a write that is under way, and refuses all later ones.
