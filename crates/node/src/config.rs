@@ -76,6 +76,11 @@ impl NodeConfig {
     }
 
     /// What is in force for a topic on this node.
+    /// Of the controllers that the settings name.
+    pub(crate) fn controller_addresses(&self) -> impl Iterator<Item = &String> {
+        self.voters.iter().map(|(_, address)| address).chain(&self.bootstrap_servers)
+    }
+
     pub fn of_topic(&self, image: &Image, topic: &TopicImage) -> TopicConfig {
         let fixed = Self::fixed_settings(&topic.name);
         let mut config =

@@ -5,10 +5,11 @@ use crate::findings::{Concern, Finding, Findings};
 use crate::log_dirs::{LogDir, LogDirs};
 use crate::peers::{Network, Peers};
 use minikafka_metadata::Image;
-use minikafka_runtime::{now_ms, random, sleep_ms, within};
+use minikafka_metadata::recovery::{self, Witness};
+use minikafka_runtime::{now_ms, random, sleep_ms, wall_ms, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{
-    BrokerCondition, NodeReport, Voter, peer_request::Body, peer_response::Body as Answer,
+    BrokerCondition, Ending, NodeReport, Recovery, Survivor, Voter, peer_request::Body, peer_response::Body as Answer,
 };
 use minikafka_types::{Code, Millis, NodeId, Result, api::Problem, ensure, error, text::list, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +43,11 @@ pub struct Context {
     /// Since when that has had no active controller.
     pub adrift_since: parking_lot::Mutex<Option<Millis>>,
     pub status: watch::Sender<Status>,
+    /// The latest that it has heard of, whether or not it has joined that generation.
+    pub recovery: watch::Sender<Option<Recovery>>,
+    /// Present while it knows that its quorum has ended.
+    pub ending: watch::Sender<Option<Ending>>,
+    witness: parking_lot::Mutex<Witness>,
     stranger: parking_lot::Mutex<Option<Stranger>>,
 }
 
@@ -57,6 +63,8 @@ pub struct Status {
     pub stalled: bool,
     /// A controller has answered, and would have no session with this node.
     pub was_refused: bool,
+    /// The quorum lacks metadata that this node has seen.
+    pub is_ahead: bool,
     pub failure: Option<String>,
     pub findings: Findings,
     pub condition: BrokerCondition,
@@ -71,6 +79,9 @@ pub struct View(pub BTreeMap<String, Link>);
 #[derive(Clone, PartialEq)]
 pub struct Link {
     pub node: NodeId,
+    pub raft_id: u64,
+    /// Its Raft log has not begun.
+    pub is_empty: bool,
     pub active_epoch: Option<u64>,
     pub voters: Vec<Voter>,
     pub live_controllers: Vec<u64>,
@@ -98,8 +109,12 @@ impl View {
 
 impl Context {
     pub fn new(config: NodeConfig, log_dirs: LogDirs, network: Arc<dyn Network>) -> Self {
-        let peers = || Peers::new(network.clone(), log_dirs.shared_cluster_id(), &config);
+        let peers = || Peers::new(network.clone(), log_dirs.shared_belonging(), &config);
+        let ending = log_dirs.ending();
         Self {
+            witness: Witness::remembering(ending.clone().unwrap_or_default().voters).into(),
+            ending: watch::Sender::new(ending),
+            recovery: Default::default(),
             control_peers: peers(),
             data_peers: peers(),
             marker_peers: peers(),
@@ -215,6 +230,36 @@ impl Context {
 
     pub fn has_failed(&self) -> bool {
         self.status.borrow().failure.is_some()
+    }
+
+    /// For a recovery of this node's own cluster.
+    pub fn hear_of(&self, recovery: Option<&Recovery>) {
+        let generation = |recovery: Option<&Recovery>| recovery.map(|recovery| recovery.generation);
+        if generation(recovery) > generation(self.recovery.borrow().as_ref()) {
+            self.recovery.send_replace(recovery.cloned());
+        }
+    }
+
+    pub fn as_survivor(&self) -> Survivor {
+        let seen_version = self.log_dirs.seen().version.max(self.received.borrow().version);
+        Survivor { node: self.config.id, storage_id: self.log_dirs.storage_id, seen_version }
+    }
+
+    /// Fails if `recovery` has gone on without this node.
+    pub fn check_admission(&self, recovery: &Recovery) -> Result<()> {
+        let is_later = recovery.generation > self.log_dirs.generation();
+        if is_later { recovery::check_admission(recovery, self.as_survivor()) } else { Ok(()) }
+    }
+
+    /// For what a session has shown, once the view has it.
+    pub fn witness(&self, see: impl FnOnce(&mut Witness)) {
+        let witness = &mut *self.witness.lock();
+        see(witness);
+        let is_heard = |raft_id| self.view.borrow().0.values().any(|link| link.raft_id == raft_id);
+        let voters = witness.ended(&self.voters(), is_heard);
+        if self.ending.borrow().as_ref().map_or(&[][..], |ending| &ending.voters) != voters {
+            self.ending.send_replace((!voters.is_empty()).then(|| Ending { voters, time: wall_ms() }));
+        }
     }
 
     pub fn note_call_from(&self, cluster_id: &str) {

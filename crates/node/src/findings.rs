@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 pub enum Concern {
     NoCluster,
     SecondCluster,
+    LostMetadata,
     /// The settings name voters that the quorum lacks, or this node alone although the quorum has more.
     MissingVoters,
     OutdatedVoters,

@@ -7,6 +7,7 @@ use crate::controller::{Admin, CurrentController};
 use crate::disks::{self, Disks};
 use crate::log_dirs::{LogDirs, StartError};
 use crate::mirrors::{Destination, MirrorAdmin, Mirrors, Sources};
+use crate::recovery::{Recoverer, Survivor};
 use crate::settings::{Loggers, Settings};
 use crate::{access::Authorizer, budget::Budget, cluster::Cluster, config::NodeConfig, context::Context};
 use crate::{coordinator::Locator, fetch::Fetch, forwarding::Forwarder, groups::Groups, local_replicas::LocalReplicas};
@@ -42,6 +43,7 @@ pub struct Node {
     pub(crate) disks: Disks,
     pub(crate) forwarder: Forwarder,
     pub(crate) mirrors: MirrorAdmin,
+    pub(crate) recoverer: Recoverer,
     pub(crate) replicas: LocalReplicas,
     pub(crate) restorer: Restorer,
     pub(crate) topics: Topics,
@@ -61,8 +63,8 @@ macro_rules! services_with_calls {
 
 services_with_calls! {
     admin: Admin, authorizer: Authorizer, cluster: Cluster, disks: Disks, fetch: Fetch, groups: Groups, loggers: Loggers,
-    mirrors: MirrorAdmin, produce: Produce, quotas: Quotas, restorer: Restorer, settings: Settings, shares: Shares,
-    topics: Topics, transactions: Transactions
+    mirrors: MirrorAdmin, produce: Produce, quotas: Quotas, recoverer: Recoverer, restorer: Restorer,
+    settings: Settings, shares: Shares, topics: Topics, transactions: Transactions
 }
 
 /// For the simulator's checks.
@@ -91,8 +93,8 @@ impl Node {
             let mut controller = None;
             let mut broker = None;
             if context.config.controller_address.is_some() {
-                let started = spawn_on(&control, CurrentController::start(context.clone())).await?;
-                tasks.push(spawn_on(&control, started.clone().run()));
+                let (started, running) = spawn_on(&control, CurrentController::start(context.clone())).await?;
+                tasks.push(spawn_on(&control, running));
                 controller = Some(started);
             }
             if context.config.is_broker {
@@ -143,8 +145,10 @@ impl Node {
         let running = broker.clone().map(|broker| Mirrors::new(context.clone(), broker, sources, destination.clone()));
         let archive =
             broker.clone().map(|broker| Archive::new(context.clone(), broker, bucket.clone(), transactions.clone()));
+        let restorer = made!(Restorer { context, replicas; requests: bucket.requests.clone() });
+        let survivor = made!(Survivor { context, broker, controller; changing: Default::default() });
         Self {
-            restorer: made!(Restorer { context, replicas; requests: bucket.requests.clone() }),
+            recoverer: made!(Recoverer { context, survivor, restorer }),
             mirrors: made!(MirrorAdmin { context, authorizer, forwarder, replicas, settings, destination, running }),
             cluster: made!(Cluster { context, authorizer, replicas }),
             disks: made!(Disks { context, replicas }),
@@ -165,12 +169,13 @@ impl Node {
             context,
             forwarder,
             replicas,
+            restorer,
             topics,
         }
     }
 
     fn spawn_service_tasks(&self) -> Vec<Task> {
-        let mut tasks = vec![spawn(self.keep_house())];
+        let mut tasks = vec![spawn(self.keep_house()), spawn(self.recoverer.survivor.clone().follow_generations())];
         if let Some(broker) = &self.replicas.broker {
             tasks.extend(self.groups.spawn_tasks(broker));
             tasks.extend(self.transactions.spawn_tasks());
@@ -278,6 +283,6 @@ impl Node {
             controller.step_aside().await;
             controller.quorum.stop().await;
         }
-        observer::remember(&self.context).await;
+        crate::remembering::remember(&self.context).await;
     }
 }

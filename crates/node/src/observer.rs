@@ -12,24 +12,20 @@ use minikafka_quorum::LONG_WORK_BYTES;
 use minikafka_runtime::{Task, compute, now_ms, sleep_ms, spawn, within};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{Code, NodeId, Result, ensure, error, text::printable};
+use minikafka_types::{Code, Millis, NodeId, Result, ensure, error, text::printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const REDIAL_MS: u64 = 50;
 const FIRST_LOOK_MS: u64 = 300;
 const LOOK_AGAIN_MS: u64 = 1000;
-/// Keeps the syncs of `meta.properties` out of the way of the failover that has changed the metadata.
-const REMEMBER_DELAY_MS: u64 = 500;
-
-fn configured(context: &Context) -> impl Iterator<Item = &String> {
-    context.config.voters.iter().map(|(_, address)| address).chain(&context.config.bootstrap_servers)
-}
 
 /// The configured and the remembered controllers that answer, apart from this node.
 async fn ask_around(context: &Context) -> Vec<(String, Identity)> {
     let remembered = context.log_dirs.voters().into_iter().filter(|voter| voter.node() != context.config.id);
-    let mut others = BTreeSet::from_iter(configured(context).cloned().chain(remembered.map(|voter| voter.address)));
+    let mut others = BTreeSet::from_iter(
+        context.config.controller_addresses().cloned().chain(remembered.map(|voter| voter.address)),
+    );
     others.retain(|address| Some(address) != context.config.controller_address.as_ref());
     let ask = async |address: String| context.data_peers.identify(&address).await.ok().map(|other| (address, other));
     futures::future::join_all(others.into_iter().map(ask)).await.into_iter().flatten().collect()
@@ -40,7 +36,22 @@ pub async fn refuse_foreign_cluster_at_start(context: &Context) -> Result<(), St
     if context.log_dirs.cluster_id().is_empty() {
         return Ok(());
     }
-    foreign_cluster::refuse(context, &within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default())
+    let answers = within(FIRST_LOOK_MS, ask_around(context)).await.unwrap_or_default();
+    let of_its_cluster = answers.iter().filter(|(_, other)| other.cluster_id == context.log_dirs.cluster_id());
+    for recovery in of_its_cluster.filter_map(|(_, other)| other.recovery.as_ref()) {
+        context.check_admission(recovery).map_err(|refusal| StartError(refusal.message))?;
+    }
+    foreign_cluster::refuse(context, &answers)
+}
+
+/// Whichever of the two is of the earlier generation then joins the later, or stops.
+async fn compare_generations(context: &Context, address: &str) {
+    let known = context.recovery.borrow().clone();
+    if let Ok(other) = context.control_peers.identify_and_tell(address, known).await
+        && other.cluster_id == context.log_dirs.cluster_id()
+    {
+        context.hear_of(other.recovery.as_ref());
+    }
 }
 
 /// Explains why a node does not find its cluster, or finds two.
@@ -73,11 +84,8 @@ pub async fn run(context: Arc<Context>, controller: Option<CurrentController>) {
     let mut view = context.view.subscribe();
     let mut received = context.received.subscribe();
     let mut sessions = BTreeMap::<String, Task>::new();
-    let _tasks = [
-        spawn(log_events(context.clone())),
-        spawn(remember_changes(context.clone())),
-        spawn(watch_for_other_clusters(context.clone())),
-    ];
+    let _tasks = [spawn(log_events(context.clone())), spawn(watch_for_other_clusters(context.clone()))];
+    let _remembering = crate::remembering::spawn_tasks(&context);
     loop {
         let own = context.config.controller_address.as_ref();
         let mut voters = context.voters();
@@ -93,7 +101,8 @@ pub async fn run(context: Arc<Context>, controller: Option<CurrentController>) {
             |voter: Voter| own.filter(|_| voter.node() == context.config.id).cloned().unwrap_or(voter.address);
         let mut wanted: BTreeSet<String> = voters.into_iter().map(address).collect();
         if active.is_none() || received.borrow().voters.is_empty() {
-            wanted.extend(configured(&context).cloned());
+            wanted.extend(context.config.controller_addresses().cloned());
+            wanted.extend(context.recovery.borrow().as_ref().map(|recovery| recovery.founder_address.clone()));
         }
         // A session that is given up looks like a death to its controller.
         wanted.extend(active.clone());
@@ -122,7 +131,7 @@ async fn log_events(context: Arc<Context>) {
             tracing::info!("joined cluster {} at format level {}", printable(&image.cluster_id), image.format_level);
             context.report(Concern::NoCluster, None);
         }
-        voter_settings::compare_with_stored(&context, &image.voters);
+        voter_settings::compare_with_stored(&context, &image);
         let seen = logged.replace(image.last_event()).unwrap_or(image.last_event());
         for event in image.events.iter().filter(|event| event.sequence > seen) {
             tracing::info!(kind = event.kind, "{}", printable(&event.text));
@@ -130,37 +139,32 @@ async fn log_events(context: Arc<Context>) {
     }
 }
 
-async fn remember_changes(context: Arc<Context>) {
-    let mut received = context.received.subscribe();
-    while received.changed().await.is_ok() {
-        // A node that restarts without them may never find the voters.
-        if received.borrow().voters == context.log_dirs.voters() {
-            sleep_ms(REMEMBER_DELAY_MS).await;
-        }
-        received.mark_unchanged();
-        remember(&context).await;
-    }
-}
-
-/// Notes on disk what a later run must know of the metadata.
-pub async fn remember(context: &Arc<Context>) {
-    let image = context.received.borrow().clone();
-    if let Err(cause) = context.log_dirs.remember(&image).await {
-        tracing::warn!("cannot update meta.properties: {cause}");
-    }
+/// What one session has learnt of its controller, and of the way there.
+struct Contact {
+    round_trip: RoundTrip,
+    patience: Patience,
+    /// When the last heartbeat that was answered was sent. A node that was paused reads old answers, but sends none.
+    answered: Millis,
 }
 
 async fn keep_session(context: Arc<Context>, controller: Option<CurrentController>, address: String) {
     let mut reported = None;
-    let mut round_trip = RoundTrip::default();
-    let mut patience = Patience::new(&context.config.policy);
+    let policy = &context.config.policy;
+    let mut contact = Contact { round_trip: RoundTrip::default(), patience: Patience::new(policy), answered: 0 };
     loop {
-        let Err(error) = converse(&context, controller.as_ref(), &address, &mut round_trip, &mut patience).await;
+        let Err(error) = converse(&context, controller.as_ref(), &address, &mut contact).await;
         let mut lost = None;
         context.view.send_if_modified(|view| {
             lost = view.0.remove(&address);
             lost.is_some()
         });
+        if let Some(link) = &lost {
+            let has_ended = error.code == Code::Network && now_ms() < contact.answered + policy.session_timeout_ms;
+            context.witness(|witness| witness.on_lost(link.raft_id, has_ended.then(now_ms)));
+        }
+        if error.code == Code::NotController {
+            compare_generations(&context, &address).await;
+        }
         if error.code == Code::DuplicateNodeId {
             return context.fail(error.message);
         }
@@ -171,9 +175,10 @@ async fn keep_session(context: Arc<Context>, controller: Option<CurrentControlle
             tracing::warn!("no session with the controller at {address}: {}", printable(&error.message));
         }
         match (lost, &controller) {
-            (Some(link), Some(controller)) if error.code == Code::Network => controller
-                .get()
-                .suspect(Suspicion::connection_closed(link.node, round_trip.ms(), &context.config.policy)),
+            (Some(link), Some(controller)) if error.code == Code::Network => {
+                controller.get().suspect(Suspicion::connection_closed(link.node, contact.round_trip.ms(), policy))
+            }
+            _ if context.status.borrow().is_ahead => sleep_ms(LOOK_AGAIN_MS).await,
             (Some(_), _) => {}
             (None, _) => sleep_ms(REDIAL_MS).await,
         }
@@ -184,8 +189,7 @@ async fn converse(
     context: &Arc<Context>,
     controller: Option<&CurrentController>,
     address: &str,
-    round_trip: &mut RoundTrip,
-    patience: &mut Patience,
+    Contact { round_trip, patience, answered }: &mut Contact,
 ) -> Result<std::convert::Infallible> {
     let peers = &context.control_peers;
     let config = &context.config;
@@ -215,9 +219,11 @@ async fn converse(
             sickness: own
                 .failure
                 .or(own.stalled.then(|| "its disk or its request threads have stalled".into()))
+                .or(own.is_ahead.then(|| "it has seen metadata that the controllers lack".into()))
                 .unwrap_or_default(),
             controller: controller.map(|controller| controller.get().voter()),
             misses: own.misses,
+            is_ahead: own.is_ahead,
             interval_ms: Some(config.heartbeat_ms),
             broker: config.is_broker,
             founds_alone: config.founds_alone(),
@@ -231,6 +237,7 @@ async fn converse(
                     let Answer::Session(update) = answer? else { return Err(unexpected()) };
                     if let Some(sent_at) = update.answers {
                         round_trip.observe(now_ms().saturating_sub(sent_at));
+                        *answered = sent_at;
                     }
                     take_in(context, address, update).await?;
                     *patience = patience.after_gap(now_ms() - heard, now_ms());
@@ -292,6 +299,15 @@ fn refuse_old_level(image: Arc<Image>) -> Result<Arc<Image>> {
     Ok(image)
 }
 
+/// The node acts on nothing from a quorum that has lost metadata, and stays up so that a recovery can ask it.
+fn stand_aloof(context: &Context, cause: &str) -> minikafka_types::Error {
+    context.edit_status(|status| status.is_ahead = true);
+    let advice = "put the controllers' latest directories back, or if those are gone, run `minikafka quorum recover`";
+    let finding = problem(cause.into(), "it does not follow them, so no leader can be replaced", advice.into());
+    context.report(Concern::LostMetadata, Some(finding));
+    error!(InvalidRequest, "{cause}")
+}
+
 async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -> Result<()> {
     let SessionUpdate {
         cluster_id,
@@ -304,7 +320,14 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         reports,
         dismissal,
         answers: _,
+        generation,
+        raft_id,
+        is_empty,
+        is_outdated,
     } = update;
+    if let Some(cause) = dismissal.as_ref().filter(|_| is_outdated) {
+        return Err(stand_aloof(context, cause));
+    }
     let is_long = snapshot.iter().chain(&batches).map(Bytes::len).sum::<usize>() > LONG_WORK_BYTES;
     let advanced = match dismissal {
         Some(cause) => Err(error!(InvalidRequest, "{cause}")),
@@ -312,11 +335,23 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
     };
     let advanced = advanced.and_then(refuse_old_level).inspect_err(|error| context.fail(error.message.clone()))?;
     if active_epoch.is_some() && context.log_dirs.cluster_id().is_empty() {
-        let joined = context.log_dirs.join_cluster(cluster_id.clone()).await;
+        let joined = context.log_dirs.join_cluster(cluster_id.clone(), generation).await;
         joined.map_err(|cause| error!(Storage, "cannot note the cluster id on disk: {cause}"))?;
     }
     let foreign = active_epoch.is_some() && cluster_id != context.log_dirs.cluster_id();
     ensure!(!foreign, InconsistentClusterId, "it runs another cluster, {cluster_id}");
+    if active_epoch.is_some() {
+        ensure!(
+            generation == context.log_dirs.generation(),
+            NotController,
+            "it runs another generation of the cluster"
+        );
+        context.hear_of(advanced.recovery.as_deref());
+        if context.status.borrow().is_ahead {
+            context.edit_status(|status| status.is_ahead = false);
+            context.report(Concern::LostMetadata, None);
+        }
+    }
     context.received.send_if_modified(|image| {
         let is_newer = advanced.version > image.version;
         if is_newer {
@@ -333,10 +368,13 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         is_silent: false,
         reports: reports.map(|new| new.reports).or_else(unchanged).unwrap_or_default(),
         node,
+        raft_id,
+        is_empty,
         active_epoch: active_epoch.filter(|epoch| *epoch >= image.controller.epoch),
         voters,
         live_controllers,
     };
     context.view.send_if_modified(|view| view.0.insert(address.into(), link.clone()) != Some(link));
+    context.witness(|witness| witness.on_heard(raft_id, active_epoch.map(|_| now_ms())));
     Ok(())
 }

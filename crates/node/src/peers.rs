@@ -1,12 +1,13 @@
 //! Talking to other nodes.
 
 use crate::config::NodeConfig;
+use crate::log_dirs::Belonging;
 use minikafka_runtime::{Duplex, within};
 use minikafka_types::internal::{peer_request::Body, peer_response::Body as Answer, *};
 use minikafka_types::{Error, Millis, Result, error};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// A dead container's address swallows dials, so they get little time.
@@ -36,7 +37,7 @@ pub enum Probe {
 
 pub struct Peers {
     network: Arc<dyn Network>,
-    cluster_id: Arc<OnceLock<String>>,
+    belonging: Arc<Mutex<Belonging>>,
     /// Each call takes a connection, and so a file.
     calls_per_peer: usize,
     /// With too few, a broker that serves many transactions would dial for most of them.
@@ -67,10 +68,10 @@ pub async fn receive(conversation: &mut Conversation) -> Result<Answer> {
 }
 
 impl Peers {
-    pub fn new(network: Arc<dyn Network>, cluster_id: Arc<OnceLock<String>>, config: &NodeConfig) -> Self {
+    pub fn new(network: Arc<dyn Network>, belonging: Arc<Mutex<Belonging>>, config: &NodeConfig) -> Self {
         let calls_per_peer = (config.max_open_files / 8).clamp(16, 128);
         let idle_per_peer = (calls_per_peer / 4).max(8);
-        Self { network, cluster_id, calls_per_peer, idle_per_peer, pools: Mutex::default() }
+        Self { network, belonging, calls_per_peer, idle_per_peer, pools: Mutex::default() }
     }
 
     pub async fn dial(&self, address: &str) -> Result<Conversation> {
@@ -81,7 +82,8 @@ impl Peers {
     }
 
     pub async fn send(&self, conversation: &Conversation, body: Body) -> Result<()> {
-        let request = PeerRequest { cluster_id: self.cluster_id.get().cloned().unwrap_or_default(), body: Some(body) };
+        let Belonging { cluster_id, generation } = self.belonging.lock().clone();
+        let request = PeerRequest { cluster_id, generation, body: Some(body) };
         conversation.sender.send(request).await.map_err(|_| error!(Network, "the connection to another node closed"))
     }
 
@@ -123,7 +125,11 @@ impl Peers {
     }
 
     pub async fn identify(&self, address: &str) -> Result<Identity> {
-        match self.call(address, Body::Identify(Identify {}), IDENTIFY_MS).await? {
+        self.identify_and_tell(address, None).await
+    }
+
+    pub async fn identify_and_tell(&self, address: &str, recovery: Option<Recovery>) -> Result<Identity> {
+        match self.call(address, Body::Identify(Identify { recovery }), IDENTIFY_MS).await? {
             Answer::Identity(identity) => Ok(identity),
             _ => Err(unexpected()),
         }

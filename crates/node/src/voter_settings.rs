@@ -2,7 +2,7 @@
 
 use crate::context::Context;
 use crate::findings::Concern;
-use minikafka_metadata::health::problem;
+use minikafka_metadata::{Image, health::problem};
 use minikafka_types::internal::{Identity, Voter};
 use minikafka_types::{NodeId, text::list};
 
@@ -16,7 +16,9 @@ pub fn line_for(voters: &[Voter]) -> String {
     setting(voters.iter().map(|voter| (voter.node(), &voter.address)))
 }
 
-pub fn compare_with_stored(context: &Context, stored: &[Voter]) {
+pub fn compare_with_stored(context: &Context, image: &Image) {
+    // After a recovery they are on their way to what they were.
+    let stored = if image.awaited_voters().is_empty() { &image.voters[..] } else { &[] };
     let own = context.config.id;
     let configured = &context.config.voters;
     let as_configured = setting(configured.iter().map(|(id, address)| (*id, address)));

@@ -5,7 +5,7 @@ use crate::bucket::Requests;
 use crate::config::BucketUse;
 use crate::context::Context;
 use crate::local_replicas::LocalReplicas;
-use minikafka_metadata::Image;
+use minikafka_metadata::{Image, recovery::LatestPoint};
 use minikafka_runtime::random;
 use minikafka_tier::manifest::whole_object;
 use minikafka_tier::names::{Names, PointName, claimant_of};
@@ -17,6 +17,7 @@ use prost::Message;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Restorer {
     pub(crate) context: Arc<Context>,
     pub(crate) replicas: LocalReplicas,
@@ -70,6 +71,14 @@ impl Restorer {
             (None, chosen) => chosen.map(|(cluster_id, _)| cluster_id.into()).unwrap_or_default(),
         };
         Ok(RestoreClusterResponse { backups: backups.into_iter().map(|backup| backup.info).collect(), chosen })
+    }
+
+    /// For a recovery of that very cluster.
+    pub async fn latest_point(&self, cluster_id: &str) -> Result<Option<LatestPoint>> {
+        let Some(name) = list_points(&self.requests, &Names::of(cluster_id)).await?.pop() else { return Ok(None) };
+        let point = self.load(&name).await?;
+        let users = self.users_in(&point).ok();
+        LatestPoint::new(name.object, name.version, point, users).map(Some)
     }
 
     /// Absent if it has no restore point.

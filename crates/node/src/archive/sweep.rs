@@ -3,13 +3,13 @@
 use super::Archive;
 use super::troubles::Activity;
 use crate::bucket::Requests;
-use minikafka_metadata::Image;
+use minikafka_metadata::{Image, recovery::is_of_later_generation};
 use minikafka_runtime::{now_ms, wall_ms};
 use minikafka_tier::garbage::{Home, Needed, expired_points, is_dead_tail};
 use minikafka_tier::manifest::{is_page, whole_object};
 use minikafka_tier::names::{Names, PointName, home_of};
 use minikafka_types::internal::{Manifest, Page, RemoteLog, RestorePoint};
-use minikafka_types::{Millis, Result, TopicId, when_broken};
+use minikafka_types::{Millis, Result, TopicId, ensure, when_broken};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -62,10 +62,17 @@ impl Archive {
     async fn sweep(&self, swept: &mut BTreeMap<TopicId, Home>) -> Result<()> {
         let (requests, names) = (&self.bucket.requests, self.names());
         let points = list_points(requests, &names).await?;
+        let image = self.context.image();
+        let is_superseded = points.last().is_some_and(|newest| is_of_later_generation(newest.version, &image));
+        ensure!(!is_superseded, InconsistentClusterId, "a later generation of this cluster uses the bucket");
         let oldest_kept = wall_ms().saturating_sub_unsigned(self.context.config.bucket.backup_window_ms);
         let (expired, kept) = points.split_at(expired_points(&points, oldest_kept));
         let Some(oldest_version) = kept.first().map(|oldest| oldest.version) else { return Ok(()) };
         requests.delete(&Vec::from_iter(expired.iter().map(|point| point.object.clone()))).await?;
+        // A point of an earlier generation may lack objects that this one has gone on from.
+        if oldest_version < image.founding_version() {
+            return Ok(());
+        }
         // In this order. A restore looks for its point after it has claimed it, so one of the two sees the other.
         let claimed = self.load_claims(&names).await?;
 

@@ -17,6 +17,7 @@ mod review;
 mod roles;
 mod scrub;
 mod shared;
+mod testimony;
 mod watchdog;
 mod writer;
 
@@ -32,7 +33,7 @@ use minikafka_metadata::{Image, TopicImage};
 use minikafka_replica::Throttle;
 use minikafka_runtime::{Task, spawn, spawn_on};
 use minikafka_types::internal::{controller_request::Call, peer_request::Body, peer_response::Body as Answer, *};
-use minikafka_types::{BrokerEpoch, LeaderEpoch, Millis, NodeId, Result, error};
+use minikafka_types::{BrokerEpoch, Millis, NodeId, Result, error};
 use offline::Offline;
 use parking_lot::Mutex;
 use shared::{LogDisk, ReplicaContext};
@@ -194,36 +195,5 @@ impl Broker {
             *ids = block.first_producer_id..block.end_producer_id;
         }
         ids.next().ok_or_else(unexpected)
-    }
-
-    pub async fn log_ends(&self, request: &LogEndsRequest) -> Result<LogEnds> {
-        const CATCH_UP_MS: Millis = 1000;
-        let LogEndsRequest { keys, metadata_version } = request;
-        // A replica that still follows could truncate its log after it has answered.
-        let current = self.context().image_where(CATCH_UP_MS, |image| image.version >= *metadata_version).await;
-        current.ok_or_else(|| error!(TimedOut, "broker {} is behind the controller", self.shared.broker_id()))?;
-        let quarantined = self.quarantined.lock().clone();
-        let ends = keys.iter().filter_map(|key| self.replica(*key)).map(|replica| {
-            let state = replica.lock();
-            LogEnd {
-                key: replica.key,
-                last_epoch: state.log.derived().epochs.last(),
-                end_offset: state.log.end(),
-                high_watermark: state.log.high_watermark(),
-                lost_data: state.log.damage().is_some() || quarantined.contains(&replica.key),
-                intact: replica.is_intact,
-                acknowledges_unsynced: state.log.limits.flush_messages > 1,
-            }
-        });
-        let mut ends = Vec::from_iter(ends);
-        let offline = self.offline.lock();
-        let lost = keys.iter().filter(|key| offline.contains_key(key) && !self.replicas.contains_key(key));
-        ends.extend(lost.map(|key| LogEnd {
-            key: *key,
-            last_epoch: LeaderEpoch::NONE,
-            lost_data: true,
-            ..Default::default()
-        }));
-        Ok(LogEnds { broker_epoch: self.epoch().unwrap_or_default(), ends })
     }
 }

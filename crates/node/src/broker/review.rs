@@ -75,6 +75,7 @@ impl Broker {
             status.condition.in_touch = contacts.keys().copied().collect();
             status.condition.slow = slow.into_iter().collect();
         });
+        reports.condition = (!reports.changes.is_empty()).then(|| context.status.borrow().condition.clone());
         let finding = (!overdue.is_empty()).then(|| {
             problem(
                 format!(

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::local_replicas::LocalReplicas;
 use minikafka_metadata::health::{self, Viewpoint};
 use minikafka_types::api::*;
-use minikafka_types::{Result, internal::Voter};
+use minikafka_types::{NodeId, Result, internal::Voter};
 use std::sync::Arc;
 
 pub struct Cluster {
@@ -32,6 +32,10 @@ impl Cluster {
             !heard.contains(&voter.raft_id) && heard.iter().any(|id| Voter::node_of(*id) == voter.node())
         };
         let amnesiacs = voters.iter().filter(replaced).map(Voter::node).collect();
+        let is_founded = !self.context.log_dirs.cluster_id().is_empty() || view.0.values().any(|link| !link.is_empty);
+        let is_empty = |id: &NodeId| view.0.values().any(|link| link.node == *id && link.is_empty);
+        let empty_voters = voters.iter().map(Voter::node).filter(is_empty);
+        let empty_voters = empty_voters.filter(|_| is_founded && active_controller.is_none()).collect();
         let relayed = view.active().into_iter().flat_map(|(_, link)| &link.reports);
         let mut reports: Vec<_> = relayed.filter(|report| report.node != node).cloned().collect();
         reports.push(self.context.status.borrow().findings.report(node));
@@ -47,6 +51,7 @@ impl Cluster {
                 voters: &voters,
                 live_controllers,
                 amnesiacs,
+                empty_voters,
                 reports,
                 visible: &|topic| self.authorizer.sees(caller, topic),
             },

@@ -21,10 +21,12 @@ enum Census {
     Empty {
         voters: Vec<Voter>,
         silent: Vec<NodeId>,
+        /// A cluster whose nodes are calling one of them.
+        called_by: Option<String>,
     },
 }
 
-/// How long a lone voter listens for a cluster that has grown around it before it lost its disk.
+/// How long a founder listens for the brokers of a cluster that has lost its controllers.
 fn listening_ms(address: &str) -> Millis {
     let host = host_and_port(address).map_or("", |(host, _)| host);
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
@@ -37,26 +39,15 @@ impl Controller {
     pub(super) async fn found_if_new(&self) {
         let config = &self.context.config;
         let Some(rank) = config.voters.iter().position(|(id, _)| *id == config.id) else { return };
-        let is_alone = config.voters.len() == 1 && config.bootstrap_servers.is_empty();
         let has_cluster = || !self.context.log_dirs.cluster_id().is_empty();
-        if has_cluster() && !self.quorum.raft_status().formed && is_alone && self.context.voters().len() == 1 {
-            let path = self.context.log_dirs.paths();
-            return self
-                .context
-                .fail(format!("the metadata log in {path} is gone; restore it, or empty the directory"));
-        }
-
         let started = now_ms();
-        let mut turn = rank as u64 * TURN_MS;
-        let mut listens_first = config.voters.len() == 1;
-        when_broken!(ListenBeforeFounding => listens_first = false);
-        if listens_first {
-            turn = listening_ms(&config.voters[0].1);
-        }
+        let mut listens_ms = listening_ms(&config.voters[0].1);
+        when_broken!(ListenBeforeFounding => listens_ms = 0);
+        let turn = listens_ms + rank as u64 * TURN_MS;
         while !has_cluster() && !self.quorum.raft_status().formed {
-            let Census::Empty { voters, silent } = self.take_census().await else { break };
+            let Census::Empty { voters, silent, called_by } = self.take_census().await else { break };
             let waited = now_ms() - started;
-            let obstacle = self.obstacle_to_founding(&silent, waited.saturating_sub(turn));
+            let obstacle = self.obstacle_to_founding(&silent, called_by, waited.saturating_sub(turn));
             if obstacle.is_none() && waited >= turn {
                 if !silent.is_empty() {
                     tracing::warn!("founding a cluster without controller {}, which has not answered", list(&silent));
@@ -73,11 +64,12 @@ impl Controller {
 
     async fn take_census(&self) -> Census {
         let config = &self.context.config;
-        let addresses = config.voters.iter().map(|(_, address)| address).chain(&config.bootstrap_servers);
+        let addresses = config.controller_addresses();
         let answers = futures::future::join_all(addresses.map(|at| self.context.control_peers.identify(at))).await;
         if answers.iter().flatten().any(|other| other.formed) {
             return Census::Founded;
         }
+        let called_by = answers.iter().flatten().find_map(|other| other.called_by.clone());
         let mut voters = Vec::new();
         let mut silent = Vec::new();
         for ((id, address), answer) in config.voters.iter().zip(answers) {
@@ -91,19 +83,20 @@ impl Controller {
             };
             voters.push(Voter { raft_id, address: address.clone() });
         }
-        Census::Empty { voters, silent }
+        Census::Empty { voters, silent, called_by }
     }
 
-    fn obstacle_to_founding(&self, silent: &[NodeId], waited: Millis) -> Option<Problem> {
+    fn obstacle_to_founding(&self, silent: &[NodeId], called_by: Option<String>, waited: Millis) -> Option<Problem> {
         let config = &self.context.config;
         let risk = "nothing can be stored";
-        let mut calling_cluster = self.context.calling_cluster();
+        let mut calling_cluster = self.context.calling_cluster().or(called_by);
         when_broken!(ListenBeforeFounding => calling_cluster = None);
         if let Some(cluster) = calling_cluster {
             return Some(problem(
                 format!("node {} founds no cluster, since nodes of cluster {cluster} are calling it", config.id),
                 risk,
-                "start that cluster's other controllers, or restore this one's directory; for a new cluster, stop those nodes"
+                "start that cluster's other controllers, restore this one's directory, or run `minikafka quorum recover`; \
+                 for a new cluster, stop those nodes"
                     .into(),
             ));
         }

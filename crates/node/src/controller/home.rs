@@ -1,20 +1,35 @@
-//! Which disk holds the metadata log, and carrying on when that one fails or is drained.
+//! Which disk holds the metadata log, and carrying on when that one fails or is drained, or after a recovery.
 
 use super::Controller;
 use crate::context::Context;
 use crate::log_dirs::{LogDir, StartError};
-use minikafka_quorum::Storage;
-use minikafka_types::internal::Voter;
+use minikafka_quorum::{FirstVoter, Storage};
+use minikafka_types::error;
+use minikafka_types::internal::{Founding, Voter};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
-const METADATA_DIR: &str = "__cluster_metadata";
+pub const METADATA_DIR: &str = "__cluster_metadata";
 
-/// The node's controller, which is replaced when its log changes disks.
+/// The node's controller, which is replaced when its log changes disks or generations.
 #[derive(Clone)]
-pub struct CurrentController(watch::Sender<Arc<Controller>>);
+pub struct CurrentController {
+    current: watch::Sender<Arc<Controller>>,
+    renewals: mpsc::Sender<Renewal>,
+}
+
+/// What takes the place of a log of an earlier generation.
+pub enum NewLog {
+    Empty,
+    Founding(Founding),
+}
+
+struct Renewal {
+    log: NewLog,
+    done: oneshot::Sender<()>,
+}
 
 pub(super) struct Home {
     pub dir: Arc<LogDir>,
@@ -67,6 +82,21 @@ impl Home {
         }
     }
 
+    /// A disk that was away may also bring back a log from before a recovery, which must never vote again.
+    pub fn renewed(self, context: &Context, new_log: Option<NewLog>) -> io::Result<Self> {
+        let generation = context.log_dirs.generation();
+        let is_outdated = generation > 0 && self.storage.generation()?.is_some_and(|stored| stored < generation);
+        match new_log.or(is_outdated.then_some(NewLog::Empty)) {
+            Some(NewLog::Empty) => self.storage.begin_again(None)?,
+            Some(NewLog::Founding(founding)) => {
+                let address = context.config.controller_address.clone().unwrap_or_default();
+                self.storage.begin_again(Some(&FirstVoter { node: context.config.id, address, founding }))?;
+            }
+            None => {}
+        }
+        Ok(self)
+    }
+
     /// A disk that was away may bring a log back. The one that the quorum counts on wins.
     fn choose(context: &Context, found: Vec<Self>) -> io::Result<Option<Self>> {
         let voters = context.log_dirs.voters();
@@ -86,15 +116,25 @@ impl Home {
 }
 
 impl CurrentController {
-    pub async fn start(context: Arc<Context>) -> Result<Self, StartError> {
-        Ok(Self(watch::Sender::new(Controller::start(context).await?)))
+    /// The future runs it.
+    pub async fn start(context: Arc<Context>) -> Result<(Self, impl Future<Output = ()>), StartError> {
+        let (renewals, asked) = mpsc::channel(1);
+        let own = Self { current: watch::Sender::new(Controller::start(context, None).await?), renewals };
+        Ok((own.clone(), own.run(asked)))
     }
 
     pub fn get(&self) -> Arc<Controller> {
-        self.0.borrow().clone()
+        self.current.borrow().clone()
     }
 
-    pub async fn run(self) {
+    /// Returns once the controller is another voter, with that log.
+    pub async fn begin_again(&self, log: NewLog) -> minikafka_types::Result<()> {
+        let (done, is_done) = oneshot::channel();
+        let _ = self.renewals.send(Renewal { log, done }).await;
+        is_done.await.map_err(|_| error!(NotController, "the controller has failed"))
+    }
+
+    async fn run(self, mut renewals: mpsc::Receiver<Renewal>) {
         let context = self.get().context.clone();
         loop {
             let controller = self.get();
@@ -108,6 +148,7 @@ impl CurrentController {
                 }
                 controller.step_aside().await;
             };
+            let mut renewal = None;
             tokio::select! {
                 cause = controller.clone().run() => match controller.quorum.has_disk_failed() {
                     true => context.fail_disk(&home, cause),
@@ -115,6 +156,7 @@ impl CurrentController {
                 },
                 () = home.failure() => {}
                 () = drained => {}
+                asked = renewals.recv() => renewal = asked,
             }
             if home.has_failed() && context.voters().len() < 2 {
                 context.fail(format!("the disk at {} has failed, with the only metadata log", home.path.display()));
@@ -123,11 +165,15 @@ impl CurrentController {
                 return;
             }
             controller.retire().await;
-            match Controller::start(context.clone()).await {
-                Ok(successor) => drop(self.0.send_replace(successor)),
+            let (new_log, done) = renewal.map(|Renewal { log, done }| (log, done)).unzip();
+            match Controller::start(context.clone(), new_log).await {
+                Ok(successor) => drop(self.current.send_replace(successor)),
                 Err(StartError(cause)) => return context.fail(cause),
             }
-            tracing::info!("the metadata log is now in {}", self.get().home.path.display());
+            match done {
+                Some(done) => drop(done.send(())),
+                None => tracing::info!("the metadata log is now in {}", self.get().home.path.display()),
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 /// A voter that needs longer than this to store an entry is reported.
 const STUCK_MS: u64 = 2000;
+const ANNOUNCE_MS: u64 = 1000;
 
 impl Controller {
     pub(super) async fn keep_voters(self: Arc<Self>) {
@@ -18,7 +19,7 @@ impl Controller {
         if self.quorum.raft_status().voters.iter().map(|voter| voter.raft_id).eq([self.quorum.raft_id]) {
             self.quorum.campaign().await;
         }
-        let _watcher = spawn(self.clone().report_stuck_voters());
+        let _watchers = [spawn(self.clone().report_stuck_voters()), spawn(self.clone().announce_recovery())];
         loop {
             sleep_ms(250).await;
             if self.is_active()
@@ -26,6 +27,21 @@ impl Controller {
             {
                 tracing::debug!("could not mend the voters: {error}");
             }
+        }
+    }
+
+    /// Until the voters are back, no address that a broker knows need lead to the new quorum.
+    async fn announce_recovery(self: Arc<Self>) {
+        while let image = self.image()
+            && !image.awaited_voters().is_empty()
+        {
+            let is_heard = |id| self.sessions.lock().live(now_ms()).any(|session| session.heartbeat.node == id);
+            let unheard = image.brokers.values().filter(|broker| !is_heard(broker.id));
+            let addresses = unheard.filter_map(|broker| broker.addresses.get(&broker.peer_listener));
+            let tell =
+                |address| self.context.control_peers.identify_and_tell(address, image.recovery.as_deref().cloned());
+            let told = Vec::from_iter(addresses.map(String::as_str).map(tell));
+            futures::join!(futures::future::join_all(told), sleep_ms(ANNOUNCE_MS));
         }
     }
 
@@ -60,7 +76,12 @@ impl Controller {
                 return self.quorum.promote(successor.clone()).await;
             }
         }
-        Ok(())
+        let image = self.image();
+        let is_awaited = |other: &Voter| image.awaited_voters().contains(&other.node());
+        match live.into_iter().find(|other| is_awaited(other) && !raft_status.voters.contains(other)) {
+            Some(returned) => self.quorum.promote(returned).await,
+            None => Ok(()),
+        }
     }
 
     /// Wiped and started before the others, such a voter would found a second cluster and take writes.
@@ -85,6 +106,14 @@ impl Controller {
         let _turn = self.changing_voters.lock().await;
         let id = NodeId(request.id);
         let voters = self.quorum.raft_status().voters;
+        let is_awaited = self.image().awaited_voters().contains(&id) && voters.iter().all(|voter| voter.node() != id);
+        if is_awaited && request.address.is_none() {
+            let give_up = |draft: &mut minikafka_metadata::Draft, _: &mut _| {
+                draft.stop_awaiting(id);
+                Ok(())
+            };
+            return self.decide(give_up).await.map(drop);
+        }
         let live = self.live_controllers();
         let mut wanted: Vec<Voter> = voters.iter().filter(|voter| voter.node() != id).cloned().collect();
         let newcomer = live.iter().find(|other| other.node() == id).filter(|_| request.address.is_some());

@@ -13,7 +13,7 @@ mod transport;
 mod upgrade;
 
 pub use admin::{Admin, Intent};
-pub use home::CurrentController;
+pub use home::{CurrentController, METADATA_DIR, NewLog};
 pub use succession::Suspicion;
 
 use crate::log_dirs::LogDir;
@@ -59,20 +59,28 @@ struct Decided<T> {
 }
 
 impl Controller {
-    async fn start(context: Arc<Context>) -> Result<Arc<Self>, StartError> {
+    async fn start(context: Arc<Context>, new_log: Option<NewLog>) -> Result<Arc<Self>, StartError> {
         let sessions = Arc::new(Mutex::new(Sessions::new(&context.config.policy, now_ms())));
-        let peers = Peers::new(context.network.clone(), context.log_dirs.shared_cluster_id(), &context.config);
+        let peers = Peers::new(context.network.clone(), context.log_dirs.shared_belonging(), &context.config);
         let transport = Arc::new(transport::VoterTransport { peers, sessions: sessions.clone() });
         let unusable = |cause| StartError(format!("cannot open the metadata log: {cause}"));
         let own = context.clone();
-        let Home { dir: home, storage } = blocking(move || Home::find(&own)).await.map_err(unusable)?;
+        let Home { dir: home, storage } =
+            blocking(move || Home::find(&own)?.renewed(&own, new_log)).await.map_err(unusable)?;
         context.log_dirs.set_metadata_home(&home);
+        let quorum = Quorum::start(context.config.id, storage, transport, context.decoded_metadata.clone()).await;
+        let quorum = quorum.map_err(unusable)?;
+        let image = quorum.applied.borrow().image.clone();
+        // Before anyone can call it, since a founder's log is the first to be of the new generation.
+        if image.generation() > context.log_dirs.generation() {
+            let joined = context.log_dirs.join_cluster(image.cluster_id.clone(), image.generation()).await;
+            joined.map_err(|cause| StartError(format!("cannot update meta.properties: {cause}")))?;
+        }
+        context.hear_of(image.recovery.as_deref());
         Ok(Arc::new(Self {
             home,
             retired: Default::default(),
-            quorum: Quorum::start(context.config.id, storage, transport, context.decoded_metadata.clone())
-                .await
-                .map_err(unusable)?,
+            quorum,
             sessions,
             context,
             streams: AtomicU64::new(0),

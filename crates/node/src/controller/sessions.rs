@@ -17,11 +17,28 @@ struct Sent {
     reports: Vec<NodeReport>,
 }
 
-/// Tells a node to stop.
-fn dismiss(peer: &mut Reception, cause: String) -> Result<()> {
-    let update = SessionUpdate { dismissal: Some(cause), ..Default::default() };
+/// Turns a node away. Unless the quorum `is_outdated`, it must stop.
+fn dismiss(peer: &mut Reception, update: SessionUpdate) -> Result<()> {
     let _ = peer.sender.try_send(PeerResponse { body: Some(Answer::Session(update)) });
     Ok(())
+}
+
+fn dismissal(cause: String) -> SessionUpdate {
+    SessionUpdate { dismissal: Some(cause), ..Default::default() }
+}
+
+/// What a node has seen of the metadata.
+#[derive(Default)]
+struct Seen {
+    mark: HistoryMark,
+    /// It was once found to be more than the quorum has, which time alone must not heal.
+    needs_proof: bool,
+}
+
+impl Seen {
+    fn is_in(&self, image: &Image) -> bool {
+        image.descends_from(&self.mark) && (!self.needs_proof || image.reaches_back_to(&self.mark))
+    }
 }
 
 impl Controller {
@@ -32,7 +49,7 @@ impl Controller {
         let mut retired = self.retired.subscribe();
         let node = first.node;
 
-        let mut seen = HistoryMark::default();
+        let mut seen = Seen::default();
         let mut heartbeat = Some(first);
         let mut sent = Sent::default();
         let mut first_probe = None;
@@ -45,10 +62,10 @@ impl Controller {
             let answers = heartbeat.as_ref().and_then(|heartbeat| heartbeat.sent_at);
             if let Some(heartbeat) = heartbeat.take() {
                 if let Err(refusal) = self.image().check_release(&heartbeat) {
-                    return dismiss(peer, refusal.message);
+                    return dismiss(peer, dismissal(refusal.message));
                 }
                 sent.version = heartbeat.metadata_version.max(sent.version);
-                seen = heartbeat.seen.unwrap_or_default();
+                seen = Seen { mark: heartbeat.seen.unwrap_or_default(), needs_proof: heartbeat.is_ahead };
                 let round_trip_ms = heartbeat.round_trip_ms;
                 let known_voter = std::mem::replace(&mut voter, heartbeat.controller.clone());
                 self.hear(stream, heartbeat)?;
@@ -60,7 +77,7 @@ impl Controller {
             if active_epoch.is_some()
                 && let Some(alarm) = self.check_history(node, &seen).await?
             {
-                return dismiss(peer, alarm);
+                return dismiss(peer, SessionUpdate { is_outdated: true, ..dismissal(alarm) });
             }
             let latest = applied.borrow_and_update().clone();
             if first_probe.is_none() {
@@ -110,21 +127,22 @@ impl Controller {
     }
 
     /// Says what is wrong if `node` has seen metadata that the quorum has lost.
-    async fn check_history(&self, node: NodeId, seen: &HistoryMark) -> Result<Option<String>> {
-        if self.image().descends_from(seen) {
+    async fn check_history(&self, node: NodeId, seen: &Seen) -> Result<Option<String>> {
+        if seen.is_in(&self.image()) {
             return Ok(None);
         }
-        // A deposed controller lacks later changes too, but only the true one can commit.
+        // A deposed controller lacks later changes too.
+        self.quorum.confirm_leadership().await?;
         let decision = |draft: &mut Draft, _: &mut Upkeep| {
-            if self.image().descends_from(seen) {
+            if seen.is_in(&self.image()) {
                 return Ok(None);
             }
-            let alarm = format!(
-                "node {node} has seen metadata (version {}) that the controllers no longer have, so it stops and keeps \
-                 its data: put their latest directories back, or see \"Lost metadata\" in the operations manual",
-                seen.version
-            );
-            draft.add_event("metadata_lost", "", || alarm.clone());
+            let version = seen.mark.version;
+            let alarm =
+                format!("node {node} has seen metadata (version {version}) that the controllers no longer have");
+            if draft.image.events.iter().all(|event| event.text != alarm) {
+                draft.add_event("metadata_lost", "", || alarm.clone());
+            }
             Ok(Some(alarm))
         };
         self.decide(decision).await.map(|decided| decided.result)
@@ -154,12 +172,15 @@ impl Controller {
 
     fn update(&self, active_epoch: Option<u64>, applied: &minikafka_quorum::Applied, sent: &mut Sent) -> SessionUpdate {
         let image = &applied.image;
-        let mut update = SessionUpdate { node: self.context.config.id, active_epoch, ..Default::default() };
+        let (node, raft_id) = (self.context.config.id, self.quorum.raft_id);
+        let mut update = SessionUpdate { node, raft_id, active_epoch, ..Default::default() };
         if active_epoch.is_none() {
+            update.is_empty = !self.quorum.raft_status().formed;
             update.voters = image.voters.clone();
             return update;
         }
         update.cluster_id = image.cluster_id.clone();
+        update.generation = image.generation();
         update.live_controllers = self.live_controllers().iter().map(|voter| voter.raft_id).collect();
         let reports = self.sessions.lock().reports(now_ms());
         if reports != sent.reports {

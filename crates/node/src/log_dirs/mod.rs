@@ -1,10 +1,12 @@
 //! The directories in `log.dirs`, one for each disk, and what the node keeps in all of them.
 
 mod census;
+mod kept_image;
 mod log_dir;
 mod properties;
 
 pub use census::{DiskAt, StartError};
+pub use kept_image::read_kept_image;
 pub use log_dir::{Health, LogDir};
 pub use properties::{CleanStop, FILE as PROPERTIES_FILE};
 
@@ -12,19 +14,28 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use census::Census;
 use minikafka_log::Fault;
 use minikafka_metadata::Image;
-use minikafka_runtime::{DiskAccess, random};
+use minikafka_runtime::{DiskAccess, random, wall_ms};
+use minikafka_types::NodeId;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::{NodeId, internal::HistoryMark, internal::Voter};
+use minikafka_types::internal::{Ending, HistoryMark, Voter};
 use parking_lot::Mutex;
-use properties::{CLUSTER_ID, DRAINING, Properties};
+use properties::{CLUSTER_ID, DRAINING, GENERATION, Properties};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use tokio::sync::watch;
 
 /// In the form that Kafka gives its ids.
 pub fn fresh_cluster_id() -> String {
     BASE64_URL_SAFE_NO_PAD.encode([(random() >> 1).to_be_bytes(), random().to_be_bytes()].concat())
+}
+
+/// Whom a node talks to.
+#[derive(Clone, Default)]
+pub struct Belonging {
+    /// Empty until it has joined one.
+    pub cluster_id: String,
+    pub generation: u64,
 }
 
 pub struct LogDirs {
@@ -34,13 +45,16 @@ pub struct LogDirs {
     pub storage_id: u64,
     /// Marked when a directory fails, stalls, fills, is drained, or recovers.
     pub changes: watch::Sender<()>,
-    cluster_id: Arc<OnceLock<String>>,
+    belonging: Arc<Mutex<Belonging>>,
     /// What the next write of any directory's file will say.
     common: Arc<Mutex<Properties>>,
     /// What some directory has.
     stored: Mutex<Properties>,
     /// Held while a drain begins, is cancelled or ends, so that no directory in use is released.
     changing_drains: tokio::sync::Mutex<()>,
+    kept: Mutex<Arc<Image>>,
+    /// Held while that is replaced.
+    keeping: tokio::sync::Mutex<()>,
 }
 
 impl LogDirs {
@@ -48,15 +62,17 @@ impl LogDirs {
     pub fn open(disk_at: &DiskAt, paths: &[PathBuf], node: NodeId) -> Result<Self, StartError> {
         let Census { dirs, common, storage_id } = Census::take(disk_at, paths, node)?;
         let stored = common.lock().clone();
-        let cluster_id = Some(stored.get(CLUSTER_ID).to_owned()).filter(|id| !id.is_empty());
+        let belonging = Belonging { cluster_id: stored.get(CLUSTER_ID).into(), generation: stored.generation() };
         Ok(Self {
             dirs: Mutex::new(dirs),
             storage_id,
             changes: Default::default(),
-            cluster_id: Arc::new(cluster_id.map_or_else(OnceLock::new, OnceLock::from)),
+            belonging: Arc::new(Mutex::new(belonging)),
             common,
             stored: Mutex::new(stored),
             changing_drains: Default::default(),
+            kept: Default::default(),
+            keeping: Default::default(),
         })
     }
 
@@ -186,17 +202,36 @@ impl LogDirs {
     }
 
     pub fn cluster_id(&self) -> String {
-        self.cluster_id.get().cloned().unwrap_or_default()
+        self.belonging.lock().cluster_id.clone()
     }
 
-    pub fn shared_cluster_id(&self) -> Arc<OnceLock<String>> {
-        self.cluster_id.clone()
+    pub fn generation(&self) -> u64 {
+        self.belonging.lock().generation
     }
 
-    pub async fn join_cluster(&self, id: String) -> Result<(), Fault> {
-        self.edit(|common| common.set(CLUSTER_ID, Some(id.clone())));
+    pub fn shared_belonging(&self) -> Arc<Mutex<Belonging>> {
+        self.belonging.clone()
+    }
+
+    /// A node never leaves its cluster, nor goes back to an earlier generation.
+    pub async fn join_cluster(&self, id: String, generation: u64) -> Result<(), Fault> {
+        self.edit(|common| {
+            if common.get(CLUSTER_ID).is_empty() {
+                common.set(CLUSTER_ID, Some(id.clone()));
+            }
+            if common.get(CLUSTER_ID) == id && generation > common.generation() {
+                common.set(GENERATION, Some(generation.to_string()));
+                // An older release would take no notice of that.
+                common.set(
+                    "version",
+                    Some(FormatLevel::RECOVERY.max(common.format_level().unwrap_or_default()).to_string()),
+                );
+            }
+        });
         self.save().await?;
-        self.cluster_id.get_or_init(|| id);
+        let stored = self.stored.lock();
+        *self.belonging.lock() =
+            Belonging { cluster_id: stored.get(CLUSTER_ID).into(), generation: stored.generation() };
         Ok(())
     }
 
@@ -214,8 +249,16 @@ impl LogDirs {
         self.stored.lock().format_level().unwrap_or_default()
     }
 
-    pub async fn remember(&self, image: &Image) -> Result<(), Fault> {
-        self.edit(|common| common.remember(image));
+    /// That the node's last run saw its quorum end.
+    pub fn ending(&self) -> Option<Ending> {
+        self.stored.lock().ending(wall_ms())
+    }
+
+    pub async fn remember(&self, image: &Image, ending: Option<&Ending>) -> Result<(), Fault> {
+        self.edit(|common| {
+            common.remember(image);
+            common.set_ending(ending, wall_ms());
+        });
         self.save().await
     }
 }

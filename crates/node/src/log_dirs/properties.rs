@@ -3,7 +3,8 @@
 use minikafka_log::Disk;
 use minikafka_metadata::Image;
 use minikafka_types::format::FormatLevel;
-use minikafka_types::{BrokerEpoch, NodeId, internal::HistoryMark, internal::Voter};
+use minikafka_types::internal::{Ending, HistoryMark, Voter};
+use minikafka_types::{BrokerEpoch, NodeId};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,11 @@ pub const DRAINING: &str = "draining";
 const OWN: [&str; 4] = [DIRECTORY_ID, BOOT_ID, CLEAN_STOP, DRAINING];
 
 pub const CLUSTER_ID: &str = "cluster.id";
+/// Absent until the cluster has been recovered.
+pub const GENERATION: &str = "generation";
+const ENDING: &str = "quorum.ended";
+/// While a node is down, the voters that it saw end may come back and go on. A restart is too short for that to be likely.
+const MAX_ABSENCE_MS: u64 = 60_000;
 /// The id of the node's first directory, by which the controller knows all of them together.
 pub const STORAGE_ID: &str = "storage.id";
 /// Rises with each change, so that a disk which was away does not bring old news.
@@ -133,6 +139,22 @@ impl Properties {
             event_sequence: parts.next()?.parse().ok()?,
             event_time: parts.next()?.parse().ok()?,
         })
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.get(GENERATION).parse().unwrap_or(0)
+    }
+
+    /// Absent unless the node was still watching at about `now`.
+    pub fn ending(&self, now: i64) -> Option<Ending> {
+        let [time, watched_at, voters] = Vec::from_iter(self.get(ENDING).split('/')).try_into().ok()?;
+        let ending = Ending { time: time.parse().ok()?, voters: voters.split(',').flat_map(str::parse).collect() };
+        (now.abs_diff(watched_at.parse().ok()?) <= MAX_ABSENCE_MS).then_some(ending)
+    }
+
+    pub fn set_ending(&mut self, ending: Option<&Ending>, now: i64) {
+        let ids = |ending: &Ending| Vec::from_iter(ending.voters.iter().map(u64::to_string)).join(",");
+        self.set(ENDING, ending.map(|ending| format!("{}/{now}/{}", ending.time, ids(ending))));
     }
 
     /// Takes note of `image`, unless a later one is noted already.

@@ -27,7 +27,18 @@ impl Node {
         self.check_peer_cluster(&request)?;
         let unknown = || error!(UnsupportedVersion, "node {} does not know this kind of request", self.config().id);
         Ok(Some(match request.body.ok_or_else(unknown)? {
-            Body::Identify(_) => Answer::Identity(self.identity()),
+            Body::Identify(told) => {
+                self.context.hear_of(
+                    told.recovery.as_ref().filter(|_| request.cluster_id == self.context.log_dirs.cluster_id()),
+                );
+                Answer::Identity(self.identity())
+            }
+            Body::Testify(_) => Answer::Testimony(Box::pin(self.recoverer.survivor.testify()).await?),
+            Body::SendImage(_) => Answer::Image(Box::pin(self.recoverer.survivor.snapshot()).await?),
+            Body::Found(founding) => {
+                Box::pin(self.recoverer.survivor.found(founding)).await.map(|()| Answer::Done(Done {}))?
+            }
+            Body::Recover(request) => Answer::Recovered(Box::pin(self.recoverer.recover(request)).await?),
             Body::Raft(request) => Answer::Raft(self.admin.controller()?.quorum.serve(request).await?),
             Body::Heartbeat(first) => return self.admin.controller()?.serve_session(first, peer).await.map(|()| None),
             Body::Controller(request) => Answer::Controller(self.admin.controller()?.serve_broker(request).await?),
@@ -60,8 +71,10 @@ impl Node {
     fn check_peer_cluster(&self, request: &PeerRequest) -> Result<()> {
         let ours = self.context.log_dirs.cluster_id();
         let theirs = &request.cluster_id;
-        if theirs.is_empty() || ours == *theirs {
+        if theirs.is_empty() {
             return Ok(());
+        } else if ours == *theirs {
+            return self.check_peer_generation(request);
         }
         if ours.is_empty() || matches!(request.body, Some(Body::Raft(_))) {
             self.context.note_call_from(theirs);
@@ -69,6 +82,20 @@ impl Node {
         let is_harmless = ours.is_empty() || matches!(request.body, Some(Body::Identify(_)));
         let id = self.config().id;
         ensure!(is_harmless, InconsistentClusterId, "node {id} belongs to cluster {ours}, not to {theirs:?}");
+        Ok(())
+    }
+
+    /// A node of another generation may only find that out, or take part in a recovery.
+    fn check_peer_generation(&self, request: &PeerRequest) -> Result<()> {
+        let is_harmless =
+            matches!(request.body, Some(Body::Identify(_) | Body::Testify(_) | Body::SendImage(_) | Body::Found(_)));
+        let is_same = request.generation == self.context.log_dirs.generation();
+        ensure!(
+            is_same || is_harmless,
+            NotController,
+            "node {} is of another generation of the cluster",
+            self.config().id
+        );
         Ok(())
     }
 
@@ -80,6 +107,8 @@ impl Node {
             raft_id: self.readiness.raft_id().unwrap_or(0),
             formed: !cluster_id.is_empty() || has_raft_state(),
             cluster_id,
+            recovery: self.context.recovery.borrow().clone(),
+            called_by: self.context.calling_cluster(),
             max_format_level: FormatLevel::NEWEST.number(),
             knows_active_controller: self.readiness.knows_controller(),
         }

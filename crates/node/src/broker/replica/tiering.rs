@@ -85,7 +85,11 @@ impl Replica {
     pub(crate) fn evict_expired(self: &Arc<Self>) {
         let state = &mut *self.lock();
         if matches!(state.role, Role::Leader(_)) && !state.is_cut {
-            self.advance_start(state, self.locally_retained_from(state).min(self.evictable_end(state)));
+            // A recovery may have no later pointer than this node has on its disk.
+            let kept = self.shared.context.log_dirs.kept();
+            let mut kept_end = kept.bucket.logs.get(&self.key).map_or(Offset::ZERO, |log| log.covered_end());
+            when_broken!(EvictOnlyUploaded => kept_end = Offset::MAX);
+            self.advance_start(state, self.locally_retained_from(state).min(self.evictable_end(state)).min(kept_end));
         }
     }
 
