@@ -1,7 +1,7 @@
 use crate::json::tools as json;
 use crate::output::json_line;
 use crate::stored_log::{Stored, StoredLog};
-use crate::{args::Common, output::line, output::note};
+use crate::{args::Common, output::line, output::note, stored_json, stored_metadata};
 use anyhow::{Context, Result, ensure};
 use minikafka_client::api::DescribeSettingsRequest;
 use minikafka_client::{Client, api::Seek};
@@ -25,7 +25,7 @@ const RESTORE_WINDOW: usize = 10_000;
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  minikafka log dump minikafka-data/orders-0")]
 pub enum Command {
-    /// Check and print the batches of a partition directory or one segment. Needs no cluster
+    /// Check and print the batches of a partition directory or one segment, or the metadata log. Needs no cluster
     #[command(after_help = "Example:\n  minikafka log dump minikafka-data/orders-0 --records")]
     Dump {
         dir: PathBuf,
@@ -162,8 +162,17 @@ async fn restore(client: &Client, dir: &Path, target: &Target) -> Result<u64> {
     sent.map(|()| count).with_context(|| format!("stopped after {count} records"))
 }
 
+fn print_entry(entry: &serde_json::Value, indent: &str, as_json: bool) -> std::io::Result<()> {
+    if as_json { json_line(entry) } else { line(format!("{indent}{}", printable(&entry.to_string()))) }
+}
+
 fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
+    if let Some(entries) = stored_metadata::journal_lines(path)? {
+        return Ok(entries.iter().try_for_each(|entry| print_entry(entry, "", as_json))?);
+    }
     let mut log = StoredLog::open(path)?;
+    let dir = if path.is_file() { &path.canonicalize()?.with_file_name("") } else { path };
+    let topic = Target::of(dir, None).map(|target| target.topic).unwrap_or_default();
     while let Some(Stored { header, batch, place }) = log.next_batch()? {
         let name = place.path.file_name().unwrap_or_default().to_string_lossy();
         let position = place.position;
@@ -202,6 +211,11 @@ fn dump(path: &Path, with_records: bool, as_json: bool) -> Result<()> {
         } else {
             Vec::new()
         } {
+            // A user's topic from before transactions can have a coordinator's name.
+            if let Ok(Some(decoded)) = stored_json::coordinator_record(&topic, &record) {
+                print_entry(&decoded, "  ", as_json)?;
+                continue;
+            }
             let json = record_json::describe(Default::default(), &record).to_string();
             line(if as_json { json } else { format!("  {}", printable(&json)) })?;
         }

@@ -18,6 +18,7 @@ mod profile;
 mod quorum;
 mod quota;
 mod ready;
+mod recover;
 mod restore;
 mod topic;
 mod txn;

@@ -27,15 +27,8 @@ const PROBE_MS: u64 = 30_000;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  minikafka node --config server.properties --set node.id=2")]
 pub struct Args {
-    /// A properties file of settings
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// A setting that wins over the file and the environment
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    set: Vec<(String, String)>,
-    /// Also read settings from KAFKA_* variables, as Kafka's image does
-    #[arg(long, env = "MINIKAFKA_KAFKA_ENV")]
-    kafka_env: bool,
+    #[command(flatten)]
+    settings: SettingsArgs,
     /// Stop when stdin closes, so that a node does not outlive the program that started it
     #[arg(long)]
     until_stdin_closes: bool,
@@ -47,8 +40,26 @@ pub struct Args {
     dev_controls: Option<PathBuf>,
 }
 
-impl Args {
-    fn settings(&self) -> Result<Settings> {
+// Where a node's settings come from, beside the environment.
+#[derive(clap::Args)]
+pub struct SettingsArgs {
+    /// A properties file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A setting that wins over the file and the environment
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// Also read settings from KAFKA_* variables, as Kafka's image does
+    #[arg(long, env = "MINIKAFKA_KAFKA_ENV")]
+    kafka_env: bool,
+}
+
+impl SettingsArgs {
+    pub fn is_given(&self) -> bool {
+        self.config.is_some() || !self.set.is_empty()
+    }
+
+    pub fn resolve(&self) -> Result<Settings> {
         let file = self.config.as_deref().map(properties::read).transpose()?.unwrap_or_default();
         let mut layers = vec![Given::strict(file), Given::strict(environment::ours()), Given::strict(self.set.clone())];
         if self.kafka_env {
@@ -61,14 +72,16 @@ impl Args {
         settings.node.log_dirs.iter().try_for_each(|dir| data_directory::refuse_private_tmp(dir))?;
         Ok(settings)
     }
+}
 
+impl Args {
     pub async fn run(self, as_json: bool) -> Result<()> {
         if self.check {
-            return report_check(self.settings()?, as_json).await;
+            return report_check(self.settings.resolve()?, as_json).await;
         }
         let stop = interrupted()?;
         let Settings { node: mut config, listeners, mut options, dialling, store, json_logs, ignored, warnings } =
-            self.settings()?;
+            self.settings.resolve()?;
         for options in &mut options {
             options.console.dev_controls.clone_from(&self.dev_controls);
         }

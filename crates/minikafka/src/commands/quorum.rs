@@ -20,7 +20,10 @@ pub enum Command {
     },
     /// Take a voter out of the quorum
     #[command(after_help = "Example:\n  minikafka quorum remove 1")]
-    Remove { id: i32 },
+    Remove {
+        id: i32,
+    },
+    Recover(super::recover::Args),
 }
 
 fn voter(text: &str) -> Result<(i32, String), &'static str> {
@@ -29,14 +32,16 @@ fn voter(text: &str) -> Result<(i32, String), &'static str> {
 
 impl Command {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let client = common.connect().await?;
         let (id, address) = match self {
-            Self::Status => return Ok(print(client.call(QuorumStatusRequest {}).await?, common.json)?),
+            Self::Status => {
+                return Ok(print(common.connect().await?.call(QuorumStatusRequest {}).await?, common.json)?);
+            }
+            Self::Recover(args) => return args.run(common).await,
             Self::Add { voter: (id, address) } => (id, Some(address)),
             Self::Remove { id } => (id, None),
         };
         let votes = address.is_some();
-        match client.call(ChangeQuorumRequest { id, address }).await {
+        match common.connect().await?.call(ChangeQuorumRequest { id, address }).await {
             // An earlier attempt did it, and its answer was lost.
             Err(error) if error.code == Code::ResourceNotFound && error.outcome_unknown => {}
             outcome => drop(outcome?),

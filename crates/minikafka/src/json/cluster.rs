@@ -61,6 +61,8 @@ pub struct Node<'a> {
     pub roles: &'a [String],
     pub address: &'a str,
     pub alive: bool,
+    /// A voter that runs without its metadata log, while there is no quorum. It is not `alive`.
+    pub empty: bool,
     pub draining: bool,
     pub replicas: u32,
     pub leaders: u32,
@@ -89,6 +91,7 @@ impl<'a> From<&'a NodeStatus> for Node<'a> {
             roles: &node.roles,
             address: &node.address,
             alive: node.alive,
+            empty: node.is_empty,
             draining: node.draining,
             replicas: node.replicas,
             leaders: node.leaders,

@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod disks;
 pub mod groups;
 pub mod mirrors;
+pub mod recovery;
 pub mod tools;
 pub mod topics;
 pub mod transactions;
