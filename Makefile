@@ -101,7 +101,7 @@ down: ## Stop the compose cluster; its volumes stay
 sim: lab ## 10,000 simulator seeds (SEEDS=N), or one with its trace (SEED=N)
 	$(LAB) sim $(if $(SEED),--first $(SEED) --seeds 1,--seeds $(or $(SEEDS),10000))
 
-chaos: release lab ## Faults, power cuts and poor links on real processes (ONLY=faults, power or network); needs root
+chaos: release lab ## Faults, power cuts and poor links on real processes (ONLY=faults, power, network or recovery); needs root
 	unshare --net --mount env $(LAB) chaos $(ONLY) --faults $(or $(FAULTS),200) --cuts $(or $(CUTS),100) \
 		--seconds $(or $(SECONDS),600) --seed $(or $(SEED),1)
 

@@ -11,6 +11,7 @@ pub mod jobs;
 pub mod kept_epoch;
 pub mod oracle;
 pub mod processes;
+pub mod recoveries;
 pub mod secured;
 pub mod sim;
 pub mod stores;

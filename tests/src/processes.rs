@@ -212,7 +212,10 @@ impl Cluster {
     }
 
     pub async fn ready(&self, id: NodeNumber) {
-        if self.security.tls.is_some() {
+        if self.security.tls.is_some() && id > 10 {
+            // It has no listener for clients. The brokers' status covers it.
+            return;
+        } else if self.security.tls.is_some() {
             let ask = || run(&mut self.command(&format!("ready -b {}", self.address(id))), b"");
             return crate::until(90_000, async || {
                 Some(ask()).filter(|said| !said.status.success()).map_or(Ok(()), |said| Err(format!("{said:?}")))

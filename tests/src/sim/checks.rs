@@ -24,10 +24,10 @@ struct Committed {
 }
 
 impl Committed {
-    /// For a topic that has opted out of syncs. The judge decides whether it lost too much.
-    fn allow_for(&mut self, loss: LogLoss) {
+    /// For a topic that has opted out of syncs, or that a recovery has named. The judge decides whether it lost too much.
+    fn allow_for(&mut self, loss: LogLoss, from: Offset) {
         if self.loss.replace(loss) != Some(loss) {
-            self.batches.split_off(&Offset(loss.offset));
+            self.batches.split_off(&from);
             self.compared.clear();
             self.end = Default::default();
         }
@@ -89,12 +89,17 @@ pub async fn run(world: Arc<World>) {
                     "node {id} is in a second cluster"
                 );
             }
+            if image.generation() < newest.generation() {
+                continue;
+            }
             for (replica, facts) in replicas.iter().filter_map(|replica| Some((replica, replica.facts()?))) {
                 let (Some(epoch), Some((topic, partition))) = (epoch, newest.partition(facts.key)) else { continue };
                 let committed = partitions.entry(facts.key).or_default();
                 if let Some(loss) = partition.losses.last() {
-                    assert!(topic.configs.contains_key("flush.messages"), "{replica} may have lost records: {loss:?}");
-                    committed.allow_for(*loss);
+                    let is_recovered = newest.generation() > 0;
+                    let may_lose = is_recovered || topic.configs.contains_key("flush.messages");
+                    assert!(may_lose, "{replica} may have lost records: {loss:?}");
+                    committed.allow_for(*loss, if is_recovered { Offset::ZERO } else { Offset(loss.offset) });
                 }
                 if committed.is_from_before_loss(&facts) {
                     continue;

@@ -25,6 +25,9 @@ pub fn random_run(seed: u64) -> Trace {
     if seed % 10 == 7 {
         return super::restored_run(seed);
     }
+    if seed % 10 == 3 {
+        return super::recovered_run(seed);
+    }
     if seed % 20 == 14 {
         return super::standby_run(seed);
     }
@@ -153,6 +156,11 @@ impl Faults {
             flipped: false,
             disk_count: 1,
         }
+    }
+
+    /// For a run that has its loss of data still to come.
+    pub fn sparing_disks(self) -> Self {
+        Self { flipped: true, ..self }
     }
 
     /// Half the time in the middle of a move.
@@ -300,8 +308,16 @@ impl Faults {
         });
     }
 
-    /// Moves a partition or changes the voters, whatever else is going on.
+    pub fn move_a_partition(&self) {
+        self.change(None);
+    }
+
     fn administer(&self, id: NodeNumber) {
+        self.change(Some(id).filter(|id| self.world.shape.roles(*id).1));
+    }
+
+    /// Moves a partition or changes the vote of `controller`, whatever else is going on.
+    fn change(&self, controller: Option<NodeNumber>) {
         let world = self.world.clone();
         let admin = self.admin.clone();
         let image = self.world.image();
@@ -309,8 +325,8 @@ impl Faults {
         world.draw(|random| random.shuffle(&mut to));
         to.truncate(3);
         let (topic, partition) = world.draw(|random| random.choice(movable())).unwrap();
-        let (cancel, of_voters) =
-            world.draw(|random| (random.u8(..5) == 0, random.bool() && self.world.shape.roles(id).1));
+        let (cancel, of_voters) = world.draw(|random| (random.u8(..5) == 0, random.bool() && controller.is_some()));
+        let id = controller.unwrap_or_default();
         let votes = image.voters.iter().any(|voter| voter.node() == NodeId(id));
         detach(async move {
             // One voter alone may go, or a wiped disk could cost the majority.

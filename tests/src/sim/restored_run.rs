@@ -36,8 +36,7 @@ pub async fn restore(world: &Arc<World>, before: Option<i64>) -> Client {
     client
 }
 
-async fn suffer(world: &Arc<World>, admin: &Client, count: usize) {
-    let mut faults = Faults::new(world, admin, Durability::Default);
+pub(super) async fn suffer(world: &Arc<World>, mut faults: Faults, count: usize) {
     for _ in 0..count {
         sleep_ms(world.draw(|random| [random.u64(..500), random.u64(..4000)][random.usize(..2)])).await;
         faults.inject().await;
@@ -52,7 +51,7 @@ async fn run(original: Arc<World>) {
     original.settle().await;
     let load = Workload::start(&clients, Durability::Default, 60).await;
     let bank = Bank::start(&clients, Durability::Default, 100).await;
-    suffer(&original, &clients[1], FAULTS).await;
+    suffer(&original, Faults::new(&original, &clients[1], Durability::Default), FAULTS).await;
     let safe_until = now_ms();
     let committed = bank.committed();
     await_restore_point(&original).await;
@@ -71,7 +70,7 @@ async fn run(original: Arc<World>) {
         if original.draw(fastrand::Rng::bool) {
             original.heal();
         }
-        suffer(&world, &client, FAULTS / 2).await;
+        suffer(&world, Faults::new(&world, &client, Durability::Default), FAULTS / 2).await;
         crate::workload::judge(&history, &client).await;
         crate::bank::judge_restored(books, &client).await;
         await_no_problems(&client).await;

@@ -76,7 +76,7 @@ async fn without_a_quorum_it_says_first_that_writes_have_stopped_and_shows_nothi
         std::fs::remove_dir_all(cluster.data(id)).unwrap();
         cluster.start_node(id);
     }
-    eventually("it blames the disks", || ask(&cluster, "cluster status").contains("have lost their directories")).await;
+    eventually("it blames the disks", || ask(&cluster, "cluster status").contains("waiting cannot help")).await;
 }
 
 #[tokio::test]

@@ -22,6 +22,7 @@ mod operations;
 mod oracle;
 mod quotas;
 mod records;
+mod recovery;
 mod references;
 mod rolling;
 mod security;

@@ -167,7 +167,9 @@ async fn d6_after_lost_metadata_the_records_are_restored_from_what_was_set_aside
     cluster.cli("produce t", &lines(100));
     cluster.terminate(1).await;
     shell(&cluster, "cp ../old-journal __cluster_metadata/journal");
-    fails_with(&mut cluster.node_command(1), b"", "that the controllers no longer have");
+    cluster.start_node(1);
+    eventually("it says so", || cluster.log(1).contains("that the controllers no longer have")).await;
+    cluster.kill(1);
 
     shell(&cluster, "sed -i /metadata.seen/d meta.properties");
     cluster.start_node(1);

@@ -117,6 +117,30 @@ impl Driver {
         )
     }
 
+    /// One producer and one consumer run from before most nodes are lost until after the recovery.
+    pub async fn outlive_the_quorum(self) {
+        let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+        cluster.text("topic create t -p 4");
+        let seen = Arc::<Mutex<Vec<String>>>::default();
+        let _member = self.member(&cluster, "t g", &seen);
+        let mut producer = self.command(&cluster.brokers(), "produce t none").stdin(Stdio::piped()).spawn().unwrap();
+        // More than any driver keeps in the buffer of its input.
+        let [before, after] = ["before", "after"].map(|prefix| numbered(prefix, 2000));
+        producer.stdin.as_mut().unwrap().write_all(&as_input(&before)).unwrap();
+        until(120_000, async || (seen.lock().len() > 1000).then_some(()).ok_or("too little is read".to_owned())).await;
+        minikafka_tests::recoveries::destroy(&mut cluster, &[1, 2]);
+        cluster.text("quorum recover --execute");
+        cluster.start_all().await;
+        producer.stdin.take().unwrap().write_all(&as_input(&after)).unwrap();
+        assert!(producer.wait().unwrap().success());
+        let wanted = BTreeSet::from_iter([before, after].concat());
+        until(120_000, async || {
+            let seen = BTreeSet::from_iter(seen.lock().clone());
+            (seen == wanted).then_some(()).ok_or(format!("{} of {} are read", seen.len(), wanted.len()))
+        })
+        .await;
+    }
+
     pub async fn prove(self) {
         let mut cluster = Cluster::start(Shape::Combined, &["auto.leader.rebalance.enable=false"]).await;
         let brokers = cluster.brokers();
@@ -250,6 +274,12 @@ async fn quick_java_4_with_kip_848() {
 #[tokio::test]
 async fn quick_kcat() {
     kcat().prove().await;
+}
+
+#[tokio::test]
+async fn java_and_librdkafka_go_on_after_a_recovery() {
+    java(4, &[]).outlive_the_quorum().await;
+    librdkafka().outlive_the_quorum().await;
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod poor_networks;
 mod power_cuts;
 mod quotas;
 mod racks;
+mod recoveries;
 mod replication;
 mod shares;
 mod streams;
@@ -102,9 +103,9 @@ async fn cut_power_everywhere(world: &Arc<World>) {
 async fn await_no_partitions(world: &World, id: NodeNumber) {
     until(5000, async || {
         let names = minikafka_log::Disk::list(&world.disk(id), std::path::Path::new("/")).unwrap();
-        let only_its_own = names
-            .iter()
-            .all(|name| ["meta.properties", "reserve", "shared-journal"].iter().any(|own| name.starts_with(own)));
+        let only_its_own = names.iter().all(|name| {
+            ["meta.properties", "metadata.image", "reserve", "shared-journal"].iter().any(|own| name.starts_with(own))
+        });
         only_its_own.then_some(()).ok_or(format!("{names:?}"))
     })
     .await;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod chaos;
+mod disasters;
 mod firewall;
 mod fixture;
 mod middle_box;
@@ -21,6 +22,9 @@ enum Lab {
         first: u64,
         #[arg(long, default_value_t = 10_000)]
         seeds: u64,
+        /// Only those whose last digit is one of these
+        #[arg(long, value_delimiter = ',')]
+        ending: Vec<u64>,
     },
     /// Inject faults into real processes. Needs root, in network and mount namespaces of its own
     Chaos(Chaos),
@@ -42,6 +46,7 @@ enum Section {
     Faults,
     Power,
     Network,
+    Recovery,
 }
 
 #[derive(clap::Args)]
@@ -73,6 +78,9 @@ impl Chaos {
                 power::run(shape, Durability::Default, self.cuts / 2, self.seed).await;
                 power::run(shape, Durability::OptedOut, self.cuts / 10, self.seed).await;
             }
+            if wanted(Section::Recovery) {
+                disasters::run(shape, self.faults / 20, self.seed).await;
+            }
         }
         if wanted(Section::Network) {
             network::run(self.seconds, self.seed).await;
@@ -88,8 +96,8 @@ fn main() {
             .init();
     }
     match Lab::parse() {
-        Lab::Sim { first, seeds: 1 } => println!("{}", minikafka_tests::sim::random_run(first).join("\n")),
-        Lab::Sim { first, seeds } => simulate(first..first + seeds),
+        Lab::Sim { first, seeds: 1, .. } => println!("{}", minikafka_tests::sim::random_run(first).join("\n")),
+        Lab::Sim { first, seeds, ending } => simulate(first..first + seeds, &ending),
         Lab::Chaos(chaos) => block_on(chaos.run()),
         Lab::Upgrade { old, seed } => {
             block_on(upgrade::refuse_lower_level(&old));
@@ -106,7 +114,7 @@ fn block_on(run: impl Future<Output = ()>) {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap().block_on(run);
 }
 
-fn simulate(seeds: std::ops::Range<u64>) {
+fn simulate(seeds: std::ops::Range<u64>, endings: &[u64]) {
     let next = AtomicU64::new(seeds.start);
     let failed = parking_lot::Mutex::new(Vec::new());
     let work = || {
@@ -114,7 +122,8 @@ fn simulate(seeds: std::ops::Range<u64>) {
             && seed < seeds.end
             && failed.lock().len() < 10
         {
-            if std::panic::catch_unwind(|| minikafka_tests::sim::random_run(seed)).is_err() {
+            let is_wanted = endings.is_empty() || endings.contains(&(seed % 10));
+            if is_wanted && std::panic::catch_unwind(|| minikafka_tests::sim::random_run(seed)).is_err() {
                 failed.lock().push(seed);
             }
         }

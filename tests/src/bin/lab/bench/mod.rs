@@ -29,6 +29,8 @@ enum Section {
     Growth,
     /// 100,000 partitions
     Scale,
+    /// From the loss of two nodes in three, with 10,000 partitions
+    Recovery,
     /// Segments, quiet partitions and members of a group
     Thousands,
     /// Its pages, with 10,000 partitions
@@ -123,6 +125,7 @@ impl Args {
                 Section::Operations => basics::operations(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
                 Section::Tail => tail::table(&mut results, if self.quick { 0.1 } else { 1.0 }).await,
                 Section::Scale => scale::partitions(&mut results, if self.quick { 1000 } else { 10_000 }).await,
+                Section::Recovery => scale::recovery(&mut results, if self.quick { 1000 } else { 10_000 }).await,
                 Section::Thousands => scale::thousands(&mut results, if self.quick { 100 } else { 1000 }).await,
                 Section::Growth => basics::growth(&mut results, if self.quick { 1000 } else { 10_000 }).await,
             }

@@ -37,6 +37,29 @@ pub async fn at_rest(cluster: &Cluster) {
     .await;
 }
 
+/// Until every partition has taken a write.
+pub async fn recovery(results: &mut Results, partitions: i32) {
+    for (how, replaced) in [("on the survivor alone", &[][..]), ("with two empty nodes there", &[1, 2])] {
+        let mut cluster = Cluster::start(Shape::Combined, &[]).await;
+        let client = cluster.client().await;
+        client.create_topic("wide", partitions).await.unwrap();
+        let producer = client.producer("wide", Default::default()).await.unwrap();
+        let write_everywhere = async || {
+            let sends = (0..partitions).map(async |index| producer.send_to(index, Default::default()).await?.await);
+            futures::future::try_join_all(sends).await.unwrap();
+        };
+        write_everywhere().await;
+        all_in_sync(&client).await;
+        minikafka_tests::recoveries::destroy(&mut cluster, &[1, 2]);
+        replaced.iter().for_each(|id| cluster.start_node(*id));
+        sleep_ms(3000).await;
+        let started = Instant::now();
+        cluster.text("quorum recover --execute");
+        write_everywhere().await;
+        results.add(format!("from --execute to a write in each of {partitions} partitions, {how}"), seconds(started));
+    }
+}
+
 pub async fn partitions(results: &mut Results, topics: usize) {
     let mut cluster = Cluster::start(Shape::Combined, &[]).await;
     results.add("idle and empty", resting(&cluster).await);

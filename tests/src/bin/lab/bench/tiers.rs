@@ -115,10 +115,11 @@ async fn cold_readers(results: &mut Results, mut side: Contender) {
     let cluster = &side.cluster;
     let described = cluster.json("topic describe stock");
     let end = |partition: u64| described["partitions"][partition as usize]["end_offset"].as_u64().unwrap();
-    let started = Instant::now();
+    let (started, requests_before) = (Instant::now(), requests(cluster));
     cluster.text(&format!("consume stock -p 0 -o {} -n 1", end(0) / 2));
     let delays = started.elapsed().div_duration_f64(DELAY);
     results.add("a cold seek by the CLI, with its start and new connections, in delays", format!("{delays:.1}"));
+    results.add("its requests, with those that read ahead", requests(cluster) - requests_before);
 
     let before = side.sum_of_nodes(resident_mb);
     let readers = (0..200).map(|number| {
