@@ -101,6 +101,9 @@ impl Inquiry {
             let id = heard_by.node;
             return Err(error!(InvalidRequest, "a quorum answers node {id}, so there is nothing to recover"));
         }
+        // A quorum that has only just come back is heard by nobody yet.
+        let is_still = image.rank() == self.newest().image;
+        ensure!(is_still, NotController, "the metadata has changed while the nodes were asked: try again");
         let voters = self.voters(image);
         let left = Vec::from_iter(voters.iter().filter(|voter| self.has_its_log(voter)).map(Voter::node));
         ensure!(
@@ -157,4 +160,15 @@ impl Inquiry {
         };
         ids.into_iter().map(describe).collect()
     }
+}
+
+#[test]
+fn q1_metadata_that_has_changed_since_the_testimonies_shows_a_quorum() {
+    let mut image = Image::default();
+    image.version = 7;
+    let testimony = Testimony { cluster_id: "c".into(), image: image.rank(), ..Default::default() };
+    let inquiry = Inquiry::new(vec![testimony], "c").unwrap();
+    inquiry.check_quorum_is_lost(&image).unwrap();
+    image.version += 1;
+    assert!(inquiry.check_quorum_is_lost(&image).unwrap_err().message.contains("has changed"));
 }
