@@ -9,9 +9,15 @@ use prost::Message;
 const VERSION: u8 = 1;
 const CRC_BYTES: usize = 4;
 
-pub trait Stored: Typed<Wire: Message + Default> + Send + Sync + 'static {}
+pub trait Stored: Typed<Wire: Message + Default> + Send + Sync + 'static {
+    /// At most about how many bytes of memory it takes for each that is stored.
+    const SWELLING: usize = 4;
+}
 
-impl Stored for Block {}
+impl Stored for Block {
+    const SWELLING: usize = 1;
+}
+
 impl Stored for Manifest {}
 impl Stored for Page {}
 impl Stored for RestorePoint {}

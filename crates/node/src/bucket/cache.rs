@@ -19,7 +19,7 @@ const LOADS_AT_ONCE: usize = 64;
 const LOADS_KEPT_FREE: usize = 16;
 const QUEUE_MS: Millis = 10_000;
 const UNUSED_MS: Millis = 20_000;
-/// For the name and the entry. A list of spans also takes more decoded than stored.
+/// For the name and the entry.
 const OVERHEAD_BYTES: usize = 512;
 
 type Key = (String, u64);
@@ -70,8 +70,8 @@ impl Entries {
         sender
     }
 
-    fn on_loaded(&mut self, key: &Key, stored_bytes: usize) {
-        let bytes = stored_bytes + OVERHEAD_BYTES;
+    fn on_loaded(&mut self, key: &Key, decoded_bytes: usize) {
+        let bytes = decoded_bytes + OVERHEAD_BYTES;
         self.drop_oldest_while(|entries, _| entries.bytes + bytes > MAX_BYTES);
         if let Some(entry) = self.all.get_mut(key) {
             self.bytes = self.bytes - std::mem::replace(&mut entry.bytes, bytes) + bytes;
@@ -157,7 +157,7 @@ impl Cache {
     fn finish<T: Stored>(&self, key: &Key, sender: &watch::Sender<Option<Outcome>>, loaded: Result<Loaded<T>>) {
         let entries = &mut *self.entries.lock();
         match &loaded {
-            Ok(loaded) => entries.on_loaded(key, loaded.bytes),
+            Ok(loaded) => entries.on_loaded(key, loaded.bytes * T::SWELLING),
             Err(_) => entries.remove(key),
         }
         sender.send_replace(Some(loaded.map(|loaded| Arc::new(loaded.value) as _)));

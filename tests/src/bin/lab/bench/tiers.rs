@@ -114,7 +114,7 @@ async fn cold_readers(results: &mut Results, mut side: Contender) {
     side.cluster.start_all().await;
     let cluster = &side.cluster;
     let described = cluster.json("topic describe stock");
-    let end = |partition: u64| described["partitions"][partition as usize]["end_offset"].as_u64().unwrap();
+    let end = |partition: u64| described["partitions"][partition as usize]["high_watermark"].as_u64().unwrap();
     let (started, requests_before) = (Instant::now(), requests(cluster));
     cluster.text(&format!("consume stock -p 0 -o {} -n 1", end(0) / 2));
     let delays = started.elapsed().div_duration_f64(DELAY);
