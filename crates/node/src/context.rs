@@ -45,6 +45,8 @@ pub struct Context {
     pub status: watch::Sender<Status>,
     /// The latest that it has heard of, whether or not it has joined that generation.
     pub recovery: watch::Sender<Option<Recovery>>,
+    /// Where a recovered cluster says that it is. An empty node cannot tell whether that is its own.
+    pub invitation: parking_lot::Mutex<Option<String>>,
     /// Present while it knows that its quorum has ended.
     pub ending: watch::Sender<Option<Ending>>,
     witness: parking_lot::Mutex<Witness>,
@@ -115,6 +117,7 @@ impl Context {
             witness: Witness::remembering(ending.clone().unwrap_or_default().voters).into(),
             ending: watch::Sender::new(ending),
             recovery: Default::default(),
+            invitation: Default::default(),
             control_peers: peers(),
             data_peers: peers(),
             marker_peers: peers(),

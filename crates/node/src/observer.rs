@@ -103,6 +103,7 @@ pub async fn run(context: Arc<Context>, controller: Option<CurrentController>) {
         if active.is_none() || received.borrow().voters.is_empty() {
             wanted.extend(context.config.controller_addresses().cloned());
             wanted.extend(context.recovery.borrow().as_ref().map(|recovery| recovery.founder_address.clone()));
+            wanted.extend(context.invitation.lock().clone());
         }
         // A session that is given up looks like a death to its controller.
         wanted.extend(active.clone());

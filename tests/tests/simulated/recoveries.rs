@@ -67,6 +67,19 @@ fn two_voters_of_five_recover_and_a_voter_that_stays_away_can_be_given_up() {
 }
 
 #[test]
+fn a_founder_that_no_settings_name_is_found_by_brokers_and_by_empty_voters() {
+    scenario(Shape::Split, &[], async |world, client| {
+        world.start(14);
+        world.settle().await;
+        write(client, "a").await;
+        let _lost = [11, 12, 13].map(|id| destroy(world, id));
+        assert_eq!(recover_at(world, 14, EXECUTE).await.unwrap().founder, 14);
+        assert_whole_again(world, client, 4).await;
+        assert_eq!(values(client).await, ["a"]);
+    });
+}
+
+#[test]
 fn q2_empty_controllers_take_the_metadata_from_the_brokers() {
     for have_restarted in [&[][..], &[1, 2, 3]] {
         scenario(Shape::Split, &[("retention.ms", "-1")], async |world, client| {

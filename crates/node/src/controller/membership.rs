@@ -30,7 +30,7 @@ impl Controller {
         }
     }
 
-    /// Until the voters are back, no address that a broker knows need lead to the new quorum.
+    /// Until the voters are back, no address that another node knows need lead to the new quorum.
     async fn announce_recovery(self: Arc<Self>) {
         while let image = self.image()
             && !image.awaited_voters().is_empty()
@@ -38,6 +38,7 @@ impl Controller {
             let is_heard = |id| self.sessions.lock().live(now_ms()).any(|session| session.heartbeat.node == id);
             let unheard = image.brokers.values().filter(|broker| !is_heard(broker.id));
             let addresses = unheard.filter_map(|broker| broker.addresses.get(&broker.peer_listener));
+            let addresses = addresses.chain(self.context.config.controller_addresses());
             let tell =
                 |address| self.context.control_peers.identify_and_tell(address, image.recovery.as_deref().cloned());
             let told = Vec::from_iter(addresses.map(String::as_str).map(tell));

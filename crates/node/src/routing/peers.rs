@@ -28,9 +28,7 @@ impl Node {
         let unknown = || error!(UnsupportedVersion, "node {} does not know this kind of request", self.config().id);
         Ok(Some(match request.body.ok_or_else(unknown)? {
             Body::Identify(told) => {
-                self.context.hear_of(
-                    told.recovery.as_ref().filter(|_| request.cluster_id == self.context.log_dirs.cluster_id()),
-                );
+                self.take_note_of(told, &request.cluster_id);
                 Answer::Identity(self.identity())
             }
             Body::Testify(_) => Answer::Testimony(Box::pin(self.recoverer.survivor.testify()).await?),
@@ -61,6 +59,15 @@ impl Node {
             }
             Body::FindOwners(request) => Answer::Owners(self.transactions.serve_find_owners(request).await?),
         }))
+    }
+
+    fn take_note_of(&self, told: Identify, their_cluster: &str) {
+        let Some(recovery) = told.recovery else { return };
+        match self.context.log_dirs.cluster_id() {
+            ours if ours.is_empty() => *self.context.invitation.lock() = Some(recovery.founder_address),
+            ours if ours == their_cluster => self.context.hear_of(Some(&recovery)),
+            _ => {}
+        }
     }
 
     fn archive(&self) -> Result<&Archive> {
