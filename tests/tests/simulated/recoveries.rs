@@ -117,6 +117,7 @@ fn q1_q5_a_recovery_is_refused_while_a_quorum_answers_and_so_is_a_second_one() {
         scenario(Shape::Combined, &[], async |world, client| {
             assert!(recover_at(world, 1, ACCEPT).await.unwrap_err().message.contains("a quorum answers"));
             let _lost = [1, 2].map(|id| destroy(world, id));
+            sleep_ms(100).await;
             let once = RecoverQuorumRequest { retry_token: 7, ..EXECUTE };
             for _ in 0..2 {
                 assert!(recover_at(world, 3, once).await.unwrap().recovered);

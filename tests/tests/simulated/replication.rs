@@ -233,8 +233,12 @@ fn d3_full_disks_refuse_writes_while_reads_go_on_and_then_recover() {
         for id in 1..=3 {
             world.disk(id).set_full(true);
         }
-        world.problem(1, "the disk of node 1 is nearly full").await;
-        let error = write_at(world, 1, write_of("refused")).await.unwrap_err();
+        for id in 1..=3 {
+            world.problem(1, &format!("the disk of node {id} is nearly full")).await;
+        }
+        // The first to notice has handed over.
+        let leader = partition_where(world, |_| true).await.leader.unwrap();
+        let error = write_at(world, leader.0, write_of("refused")).await.unwrap_err();
         assert!(error.message.contains("full") && !error.outcome_unknown, "{error}");
         assert_eq!(values(client).await, ["a"]);
         world.heal();
