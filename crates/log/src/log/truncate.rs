@@ -110,7 +110,7 @@ impl Log {
     /// Absent if the log has changed since the search was planned, which must then be done again.
     pub fn truncate(&mut self, point: TruncationPoint) -> Option<FileChange> {
         let TruncationPoint { layout, at, index, lost_producers, found } = point;
-        if self.is_changing() || layout != self.layout_at(layout.offset) {
+        if self.is_changing() || layout.offset < self.first_stored() || layout != self.layout_at(layout.offset) {
             return None;
         }
         let dropped = self.segments.list.split_off(self.segments.number_at(at.offset) + 1);

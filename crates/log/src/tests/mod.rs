@@ -492,6 +492,17 @@ fn a_truncation_point_is_void_once_the_log_has_changed() {
 }
 
 #[test]
+fn no_truncation_reaches_before_the_first_segment() {
+    let (_, mut log) = filled(45);
+    let point = log.find_truncation(Offset::ZERO).run().unwrap();
+    log.commit(Offset(45));
+    log.advance_start(Offset(40));
+    log.save().unwrap();
+    assert!(log.first_stored() > Offset::ZERO && log.truncate(point).is_none());
+    assert!(log.find_truncation(Offset::ZERO).run().ok().and_then(|point| log.truncate(point)).is_none());
+}
+
+#[test]
 fn a_backfill_outlasts_its_timestamps_for_a_while() {
     const WEEK_MS: u64 = 7 * 86_400_000;
     const NOW: i64 = 1_800_000_000_000;

@@ -142,7 +142,8 @@ impl Replica {
         let _turn = disk.repairs.acquire().await;
         let (search, basis) = {
             let state = self.lock();
-            if !state.role.awaits_repair(round) {
+            // Its oldest segments may have gone while it waited, and then it asks its leader again.
+            if !state.role.awaits_repair(round) || offset < state.log.first_stored() {
                 return Ok(());
             }
             (state.log.find_truncation(offset), state.log.basis())
