@@ -224,6 +224,8 @@ fn a_leader_that_was_elected_with_loss_goes_on_from_the_end_of_the_bucket() {
                 (leader == Some(NodeId(3))).then_some(()).ok_or(format!("{leader:?} leads"))
             })
             .await;
+            let losses = partition_where(&world, |_| true).await.losses;
+            assert_eq!(losses[0].offset, 40, "no group goes back over what the bucket has kept");
             (1..=2).for_each(|id| world.start(id));
             write_numbered(&client, 40..45).await;
             assert_eq!(values(&client).await, numbered(0..45));
