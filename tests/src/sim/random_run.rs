@@ -101,6 +101,8 @@ async fn run(world: Arc<World>) {
     }
     sleep_ms(world.draw(|random| random.u64(..6000))).await;
     world.heal();
+    // No repair ends a stall, and its disk may yet be given up.
+    sleep_ms(faults.stalled_until.saturating_sub(now_ms())).await;
     world.settle_with_all_disks().await;
     let (history, books, jobs, tasks) = tokio::join!(
         load.finish(&clients[0]),
