@@ -10,12 +10,11 @@ KAFKA_4 := 4.4.0
 KAFKA_3 := 3.9.1
 KAFKA_2 := 2.8.2
 KAFKA_mirror := 4.1.1
-CA_BUNDLES := /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem
 COMPOSE ?= docker compose
 COMPOSE_FILES := -f deploy/compose$(if $(SPLIT),.split).yaml $(if $(SECURE),-f deploy/compose.secure.yaml) \
 	$(if $(BUCKET),-f deploy/compose.bucket.yaml)
 
-.PHONY: help release static dist test-dist lab demo test test-outside compat oracle lint up down sim chaos upgrade kubernetes fuzz bench picture references
+.PHONY: help release static dist test-dist lab demo test test-outside compat oracle lint up down sim chaos upgrade containers kubernetes fuzz bench picture references
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -110,9 +109,7 @@ lint: $(PYTHON)/ruff $(BROWSER)/eslint ## rustfmt, clippy, cargo-deny, shellchec
 	$(BROWSER)/tsc --project tests/browser
 
 up: static ## Start the compose cluster from a static binary built here (SPLIT=1, or SECURE=1 and BUCKET=1)
-	mkdir -p target/image/data && cp $(BINARY) target/image/
-	cat $(firstword $(wildcard $(CA_BUNDLES)) /dev/null) >target/image/ca-certificates.crt
-	docker build --quiet --tag minikafka --file deploy/Dockerfile.prebuilt target/image
+	deploy/build-image.sh $(BINARY)
 	$(if $(SECURE),deploy/make-secrets.sh deploy/secrets)
 	$(COMPOSE) $(COMPOSE_FILES) up --detach --no-build --wait
 	@echo "the console is at http$(if $(SECURE),s)://127.0.0.1:9092/console"
@@ -135,6 +132,24 @@ target/level-5/minikafka:
 
 upgrade: release lab target/level-5/minikafka ## Roll a loaded cluster from the last release to this one, back and forward
 	$(LAB) upgrade $(CURDIR)/target/level-5/minikafka --seed $(or $(SEED),1)
+
+target/containers/debian.tar:
+	mkdir -p $(@D)
+	debootstrap --variant=minbase bookworm $(@D)/debian >$(@D)/debian.log
+	tar -C $(@D)/debian --remove-files -cf $@ .
+
+target/containers/Exchange.class: tests/containers/Exchange.java tests/containers/pom.xml target/kafka-4
+	mvn -q -B -f tests/containers/pom.xml org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(CURDIR)/$(@D)
+	javac -Xlint:all,-path,-classfile -Werror -proc:none -d $(@D) -cp '$(@D)/*:target/kafka-4/*' $<
+
+target/containers/exchange: $(wildcard tests/containers/go.* tests/containers/*.go)
+	cd tests/containers && test -z "$$(gofmt -l .)" && go vet . && go build -o $(CURDIR)/$@ .
+
+target/containers/compose:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge docker-compose
+
+containers: static $(PYTHON)/ruff $(addprefix target/containers/,debian.tar Exchange.class exchange compose) ## The images, under Testcontainers and compose; needs root and dockerd
+	unshare --net --mount tests/containers/run.sh $(BINARY)
 
 target/kubernetes:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge kubernetes-helm etcd kubernetes-server kubernetes-client

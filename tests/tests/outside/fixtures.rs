@@ -1,4 +1,4 @@
-//! The examples of `docs/fixtures.md`, and Testcontainers.
+//! The examples of `docs/fixtures.md`.
 
 use crate::*;
 
@@ -30,14 +30,4 @@ fn quick_the_page_of_fixtures_shows_the_examples_that_run() {
         javac -Xlint:all,-path,-classfile -Werror -proc:none -cp "$jars" OrdersTest.java
         java -cp "$jars:." org.junit.platform.console.ConsoleLauncher execute --select-class OrdersTest"#;
     assert!(shell(junit).contains("1 tests successful"));
-}
-
-#[test]
-fn testcontainers_for_python_starts_a_node_in_both_of_its_modes() {
-    for mode in ["zookeeper", "kraft"] {
-        let mut driver = Command::new("unshare");
-        driver.arg("--net").arg(project_path("target/python/bin/python"));
-        driver.arg(project_path("tests/clients/testcontainers_driver.py")).arg(binary()).arg(mode);
-        assert_eq!(succeeded(run(&mut driver, b"")), b"hello\n");
-    }
 }
