@@ -1,7 +1,7 @@
 //! The metadata as a restore point holds it, and filling an empty cluster from that.
 
 use crate::batch::{Batch, Edit, without_secrets};
-use crate::restorable::replication_factor;
+use crate::restorable::is_in_bucket;
 use crate::{Draft, Image, Policy, TopicImage};
 use bytes::Bytes;
 use minikafka_types::internal::{metadata_record::Change, *};
@@ -94,10 +94,10 @@ impl Draft {
                 Partition { leader_epoch, losses: old.losses.clone(), ..Default::default() }
             };
             let count = topic.partitions.len() as i32;
-            self.place_again(topic.record(), count, replication_factor(topic), policy, partition)?;
+            self.place_again(topic.record(), count, topic.replication_factor(), policy, partition)?;
         }
-        for deleted in backup.bucket.restorable.values().filter(|deleted| deleted.on_disks.is_empty()) {
-            let mut deleted = RestorableTopic::clone(deleted);
+        for deleted in backup.bucket.restorable.values().filter(|deleted| is_in_bucket(deleted)) {
+            let mut deleted = RestorableTopic { on_disks: Vec::new(), ..RestorableTopic::clone(deleted) };
             deleted.logs.iter_mut().for_each(|log| log.home = None);
             self.put(Change::RemoveTopic(deleted.topic.id));
             self.put(Change::RestorableTopic(deleted));

@@ -3,6 +3,7 @@
 use crate::batch::{Batch, Edit};
 use crate::bucket_image::BucketImage;
 use crate::{TopicConfig, scope::Scope, tally::Tally};
+use minikafka_types::coordinator::Successors;
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
 use minikafka_types::{BrokerEpoch, Error, NodeId, Result, TopicId, api::Event, error};
@@ -37,6 +38,7 @@ pub struct Image {
     /// The one that began this generation.
     pub recovery: Option<Arc<Recovery>>,
     pub events: VecDeque<Arc<Event>>,
+    pub successors: Successors,
     pub(crate) deleted_topics: Arc<VecDeque<TopicId>>,
     names: RedBlackTreeMapSync<String, TopicId>,
 }
@@ -55,6 +57,8 @@ pub struct TopicImage {
     pub holds_registry: bool,
     pub promoted_at: Option<i64>,
     pub mirroring: Option<Arc<Mirroring>>,
+    /// Present if it was restored.
+    pub past: Option<Arc<Past>>,
     pub partitions: Vec<Arc<Partition>>,
     /// Only what the topic itself sets, without any node's defaults.
     pub(crate) own_config: TopicConfig,
@@ -67,6 +71,11 @@ impl TopicImage {
 
     pub(crate) fn min_isr_of(&self, replicas: usize) -> usize {
         self.own_config.min_insync_replicas.unwrap_or(replicas / 2 + 1).min(replicas)
+    }
+
+    /// As it will be once its moves have ended.
+    pub fn replication_factor(&self) -> i32 {
+        self.partitions.first().map_or(1, |first| crate::tally::final_replicas(first).len() as i32)
     }
 
     pub fn is_writable(&self, partition: &Partition) -> bool {
@@ -103,6 +112,7 @@ impl TopicImage {
             holds_registry: self.holds_registry,
             promoted_at: self.promoted_at,
             mirroring: self.mirroring.as_deref().cloned(),
+            past: self.past.as_deref().cloned(),
         }
     }
 }
@@ -210,6 +220,7 @@ impl Image {
                 holds_registry,
                 promoted_at,
                 mirroring,
+                past,
             }) => {
                 let mirroring = mirroring.map(Arc::new);
                 if self.keeps_on_disks(id).is_some() {
@@ -229,15 +240,18 @@ impl Image {
                     holds_registry,
                     promoted_at,
                     mirroring,
+                    past: past.map(Arc::new),
                     partitions,
                     own_config,
                 };
+                self.note_successor(&topic);
                 self.topics.insert_mut(id, Arc::new(topic));
             }
             Change::RemoveTopic(id) => {
                 if let Some(topic) = self.topics.get(&id).cloned() {
                     self.topics.remove_mut(&id);
                     self.names.remove_mut(&topic.name);
+                    self.forget_successor(&topic);
                     for partition in &topic.partitions {
                         self.tally.remove(partition);
                         self.bucket.logs.remove_mut(&partition.key());
@@ -352,6 +366,11 @@ impl Image {
     /// The broker's epoch, unless it is fenced.
     pub fn live_epoch(&self, id: NodeId) -> Option<BrokerEpoch> {
         self.brokers.get(&id).filter(|broker| !broker.fenced).map(|broker| broker.epoch)
+    }
+
+    /// Those that are not being drained, live or not.
+    pub(crate) fn staying_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().filter(|broker| !broker.draining)
     }
 
     pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {

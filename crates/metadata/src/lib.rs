@@ -21,6 +21,7 @@ mod logouts;
 pub mod mirrors;
 mod moves;
 mod partition;
+mod past;
 mod patience;
 mod placement;
 mod protection;

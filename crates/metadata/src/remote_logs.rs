@@ -84,7 +84,7 @@ impl Draft {
         for log in image.bucket.logs.values() {
             self.drop_remote_records(log);
         }
-        for id in image.bucket.restorable.keys().filter(|id| image.keeps_on_disks(**id).is_none()) {
+        for (id, _) in image.bucket.restorable.iter().filter(|(_, deleted)| crate::restorable::is_in_bucket(deleted)) {
             self.put(Change::RemoveRestorableTopic(*id));
         }
         self.put(Change::Bucket(Bucket::default()));

@@ -11,8 +11,7 @@ impl Image {
     fn resized(&self, partition: &Partition, count: usize) -> Vec<NodeId> {
         let present = final_replicas(partition);
         let rack = |id: &NodeId| self.brokers.get(id).and_then(|broker| broker.rack.as_ref());
-        let mut candidates =
-            Vec::from_iter(self.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
+        let mut candidates = Vec::from_iter(self.staying_brokers().map(|broker| broker.id));
         let mut chosen: Vec<NodeId> = Vec::new();
         while chosen.len() < count {
             candidates.sort_by_key(|id| {
@@ -34,7 +33,7 @@ impl Draft {
         let name = &topic.name;
         ensure!(!self.image.is_internal(name), InvalidTopic, "the cluster chooses the replicas of {name} by itself");
         let count = request.replication_factor.max(0) as usize;
-        let brokers = self.image.brokers.values().filter(|broker| !broker.draining).count();
+        let brokers = self.image.staying_brokers().count();
         ensure!(
             (1..=brokers).contains(&count),
             InvalidReplicationFactor,

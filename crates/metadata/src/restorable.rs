@@ -1,10 +1,11 @@
 //! Deleting a topic so that it can be brought back from the bucket or the disks, and bringing it back.
 
-use crate::{Draft, Image, Policy, TopicImage, check_topic_name, placement};
-use minikafka_types::api::{RestoreTopicRequest, RestoreTopicResponse};
+use crate::past::past_from_bucket;
+use crate::{Draft, Image, Policy, check_topic_name, placement};
+use minikafka_types::api::{LogLoss, RestoreTopicRequest, RestoreTopicResponse};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{metadata_record::Change, *};
-use minikafka_types::{NodeId, Result, TopicId, ensure, error, is_reserved_topic, text::sample, when_broken};
+use minikafka_types::{NodeId, Result, TopicId, ensure, error, is_reserved_topic, losses, text::sample, when_broken};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -21,9 +22,9 @@ pub enum Uploaded {
     Some,
 }
 
-/// As it will be once its moves have ended.
-pub(crate) fn replication_factor(topic: &TopicImage) -> i32 {
-    topic.partitions.first().map_or(1, |first| crate::tally::final_replicas(first).len() as i32)
+/// Whether it can be restored without the disks.
+pub(crate) fn is_in_bucket(deleted: &RestorableTopic) -> bool {
+    deleted.on_disks.is_empty() || !deleted.logs.is_empty()
 }
 
 impl Image {
@@ -48,29 +49,26 @@ impl Draft {
         self.remove_topic(name, policy)?;
         self.expire_restorable(policy);
         let topic = image.topic(name)?;
-        if image.is_tiered(topic) && policy.delete_delay_ms > 0 {
-            let logs = topic.partitions.iter().filter_map(|partition| image.bucket.logs.get(&partition.key()));
-            let epochs = topic.partitions.iter().map(|partition| partition.leader_epoch);
-            self.put(Change::RestorableTopic(RestorableTopic {
-                topic: topic.record(),
-                partitions: topic.partitions.len() as i32,
-                replication_factor: replication_factor(topic),
-                leader_epoch: epochs.max().unwrap_or_default(),
-                logs: logs.map(|log| RemoteLog { restoring: None, ..RemoteLog::clone(log) }).collect(),
-                deleted_at: self.wall_ms,
-                is_whole: uploaded == Uploaded::All,
-                on_disks: Vec::new(),
-            }));
-        } else if policy.delete_delay_ms > 0 && image.format_level >= FormatLevel::UPKEEP {
-            self.put(Change::RestorableTopic(RestorableTopic {
-                topic: topic.record(),
-                partitions: topic.partitions.len() as i32,
-                on_disks: topic.partitions.iter().map(|partition| Partition::clone(partition)).collect(),
-                deleted_at: self.wall_ms,
-                ..Default::default()
-            }));
-            self.bound_kept_topics(policy);
+        let is_tiered = image.is_tiered(topic);
+        if policy.delete_delay_ms == 0 || !(is_tiered || image.format_level >= FormatLevel::UPKEEP) {
+            return Ok(());
         }
+        let partitions = || topic.partitions.iter().map(|partition| Partition::clone(partition));
+        let logs = || topic.partitions.iter().filter_map(|partition| image.bucket.logs.get(&partition.key()));
+        let is_whole = is_tiered && uploaded == Uploaded::All;
+        let disks_have_more = !is_whole && logs().all(|log| log.restoring.is_none());
+        self.put(Change::RestorableTopic(RestorableTopic {
+            topic: topic.record(),
+            partitions: topic.partitions.len() as i32,
+            replication_factor: topic.replication_factor(),
+            leader_epoch: topic.partitions.iter().map(|partition| partition.leader_epoch).max().unwrap_or_default(),
+            logs: logs().map(|log| RemoteLog { restoring: None, ..RemoteLog::clone(log) }).collect(),
+            deleted_at: self.wall_ms,
+            is_whole,
+            on_disks: partitions().take_while(|_| disks_have_more).collect(),
+            with_losses: partitions().filter(|partition| is_tiered && !partition.losses.is_empty()).collect(),
+        }));
+        self.bound_kept_topics(policy);
         Ok(())
     }
 
@@ -82,36 +80,54 @@ impl Draft {
         for (newer, deleted) in kept.iter().enumerate() {
             partitions += deleted.on_disks.len();
             if newer >= MAX_KEPT_TOPICS || partitions > policy.max_partitions {
-                self.put(Change::RemoveRestorableTopic(deleted.topic.id));
+                self.put(match is_in_bucket(deleted) {
+                    true => Change::RestorableTopic(RestorableTopic { on_disks: Vec::new(), ..(**deleted).clone() }),
+                    false => Change::RemoveRestorableTopic(deleted.topic.id),
+                });
             }
         }
     }
 
-    /// It keeps its id, by which brokers know its files and groups their offsets.
-    fn revive(&mut self, topic: Topic, partitions: &[Partition], holdings: &Holdings, policy: &Policy) -> Result<()> {
-        let has_room = self.image.topics.size() < policy.max_topics
-            && self.image.tally.partitions + partitions.len() <= policy.max_partitions;
-        ensure!(has_room, PolicyViolation, "max.topics or max.partitions leaves no room for it");
-        let complete_copies = |old: &Partition| {
+    /// By partition, the brokers to restore from. None if the bucket is all there is.
+    fn complete_copies(&self, deleted: &RestorableTopic, holdings: &Holdings) -> Result<Option<Vec<Vec<NodeId>>>> {
+        let were_complete = |old: &Partition| Vec::from_iter(old.isr.iter().chain(&old.eligible).copied());
+        let still_complete = |old: &Partition| {
             let holds = |id: &NodeId| holdings.get(id).is_some_and(|held| held.binary_search(&old.index).is_ok());
-            let mut complete = old.isr.iter().chain(&old.eligible).copied().collect::<Vec<_>>();
+            let mut complete = were_complete(old);
             when_broken!(RestoreFromHolders => return complete);
             complete.retain(|id| holds(id) && self.image.is_live(*id));
             complete
         };
-        let copies = Vec::from_iter(partitions.iter().map(complete_copies));
+        let copies = Vec::from_iter(deleted.on_disks.iter().map(still_complete));
         let lacking = Vec::from_iter((0..copies.len()).filter(|index| copies[*index].is_empty()));
+        if !copies.is_empty() && lacking.is_empty() {
+            return Ok(Some(copies));
+        }
+        let is_silent = |id: &NodeId| self.image.brokers.contains_key(id) && !holdings.contains_key(id);
+        let may_turn_up = |index: &usize| were_complete(&deleted.on_disks[*index]).iter().any(is_silent);
+        let is_worth_waiting = !lacking.is_empty() && lacking.iter().all(may_turn_up);
         ensure!(
-            lacking.is_empty(),
+            is_in_bucket(deleted) && !is_worth_waiting,
             ResourceNotFound,
             "no live broker has a complete copy of partition {}: start any that are down; a deleted topic is dropped \
              early if it takes over a tenth of a disk, or room is short",
             sample(&lacking)
         );
-        let id = topic.id;
-        self.put(Change::Topic(topic));
-        self.put(Change::RemoveRestorableTopic(id));
-        for (old, complete) in partitions.iter().zip(copies) {
+        Ok(None)
+    }
+
+    /// It keeps its id, by which brokers know its files.
+    fn revive(
+        &mut self,
+        topic: Topic,
+        deleted: &RestorableTopic,
+        copies: Vec<Vec<NodeId>>,
+        policy: &Policy,
+    ) -> Result<()> {
+        self.image.check_room_for_topic(policy)?;
+        self.image.check_room_for_partitions(deleted.partitions.into(), policy)?;
+        self.put(Change::Topic(Topic { past: Some(topic.past.clone().unwrap_or_default()), ..topic }));
+        for (old, complete) in deleted.on_disks.iter().zip(copies) {
             let mut replicas = old.replicas.clone();
             replicas.retain(|id| self.image.brokers.contains_key(id));
             let move_goes_on = replicas == old.replicas;
@@ -119,7 +135,7 @@ impl Draft {
                 leader: Some(complete[0]),
                 isr: complete,
                 replicas,
-                leader_epoch: old.leader_epoch.next(),
+                leader_epoch: deleted.leader_epoch.next(),
                 partition_epoch: old.partition_epoch + 1,
                 controller_epoch: self.image.controller.epoch,
                 target: if move_goes_on { old.target.clone() } else { Vec::new() },
@@ -129,6 +145,32 @@ impl Draft {
                 absent: Vec::new(),
                 ..old.clone()
             }));
+        }
+        for log in &deleted.logs {
+            self.put(Change::RemoteLog(log.clone()));
+        }
+        Ok(())
+    }
+
+    /// Its leaders find their logs empty, and go on from where the bucket's end. A new id keeps old replicas out.
+    fn refill(&mut self, topic: Topic, deleted: &RestorableTopic, policy: &Policy) -> Result<()> {
+        let topic_id = topic.id;
+        let leader_epoch = deleted.leader_epoch.next();
+        let ends = BTreeMap::from_iter(deleted.logs.iter().map(|log| (log.key.index, log.covered_end().0)));
+        let old_losses = BTreeMap::from_iter(deleted.with_losses.iter().map(|old| (old.index, &old.losses)));
+        let partition = |index| {
+            let mut losses = old_losses.get(&index).map_or(Vec::new(), |losses| losses.to_vec());
+            if !deleted.is_whole {
+                let offset = ends.get(&index).copied().unwrap_or(0);
+                losses::record(&mut losses, LogLoss { leader_epoch: leader_epoch.0, offset });
+            }
+            Partition { leader_epoch, losses, ..Default::default() }
+        };
+        let topic = Topic { past: Some(past_from_bucket(deleted)), ..topic };
+        self.place_again(topic, deleted.partitions, deleted.replication_factor, policy, partition)?;
+        for log in &deleted.logs {
+            let key = PartitionKey { topic_id, index: log.key.index };
+            self.put(Change::RemoteLog(RemoteLog { key, home: Some(log.filed_under()), ..log.clone() }));
         }
         Ok(())
     }
@@ -155,7 +197,6 @@ impl Draft {
         self.forget_restorable(|deleted| deleted.deleted_at < oldest_kept);
     }
 
-    /// From the bucket, its leaders find their logs empty, and go on from where the bucket's end. A new id keeps old replicas out.
     pub fn restore_topic(
         &mut self,
         request: &RestoreTopicRequest,
@@ -185,28 +226,17 @@ impl Draft {
                 "no deleted topic {old_name:?} can be restored: that ends after delete.topic.delay.ms"
             )
         })?;
-        let topic = Topic {
-            id: fresh_id,
-            name: name.clone(),
-            retry_token: *retry_token,
-            mirroring: None,
-            ..deleted.topic.clone()
-        };
-        if !deleted.on_disks.is_empty() {
-            self.revive(Topic { id: deleted.topic.id, ..topic }, &deleted.on_disks, holdings, policy)?;
-            self.add_event("topic_created", name, || format!("topic {name} was restored from the disks"));
-            return Ok(RestoreTopicResponse { partitions: deleted.partitions, lacks_last_records: Some(false) });
-        }
-        let leader_epoch = deleted.leader_epoch.next();
-        let partition = |_| Partition { leader_epoch, ..Default::default() };
-        self.place_again(topic, deleted.partitions, deleted.replication_factor, policy, partition)?;
-        for log in &deleted.logs {
-            let key = PartitionKey { topic_id: fresh_id, index: log.key.index };
-            self.put(Change::RemoteLog(RemoteLog { key, home: Some(log.filed_under()), ..log.clone() }));
+        let topic = Topic { name: name.clone(), retry_token: *retry_token, mirroring: None, ..deleted.topic.clone() };
+        let copies = self.complete_copies(&deleted, holdings)?;
+        let lacks_last_records = Some(copies.is_none() && !deleted.is_whole);
+        let source = if copies.is_some() { "disks" } else { "bucket" };
+        match copies {
+            Some(copies) => self.revive(topic, &deleted, copies, policy)?,
+            None => self.refill(Topic { id: fresh_id, ..topic }, &deleted, policy)?,
         }
         self.put(Change::RemoveRestorableTopic(deleted.topic.id));
-        self.add_event("topic_created", name, || format!("topic {name} was restored from the bucket"));
-        Ok(RestoreTopicResponse { partitions: deleted.partitions, lacks_last_records: Some(!deleted.is_whole) })
+        self.add_event("topic_created", name, || format!("topic {name} was restored from the {source}"));
+        Ok(RestoreTopicResponse { partitions: deleted.partitions, lacks_last_records })
     }
 
     /// With too few brokers it gets fewer replicas, and gains more as they join.
@@ -218,13 +248,8 @@ impl Draft {
         policy: &Policy,
         rest: impl Fn(i32) -> Partition,
     ) -> Result<()> {
-        let max_topics = policy.max_topics;
-        ensure!(
-            self.image.topics.size() < max_topics,
-            PolicyViolation,
-            "the cluster is at its max.topics of {max_topics}"
-        );
-        let brokers = self.image.brokers.values().filter(|broker| !broker.draining).count() as i32;
+        self.image.check_room_for_topic(policy)?;
+        let brokers = self.image.staying_brokers().count() as i32;
         let factor = wanted_factor.min(brokers.max(1));
         topic.default_replicas |= factor < wanted_factor.min(placement::DEFAULT_REPLICAS as i32);
         let layout = self.image.lay_out(&topic.name, partitions.into(), factor, &[], policy)?;

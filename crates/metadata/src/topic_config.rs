@@ -5,7 +5,12 @@ use minikafka_record::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES}
 use minikafka_record::intake::Rules;
 use minikafka_types::validation::{Strategy, Validation};
 use minikafka_types::when_broken;
-use minikafka_types::{Result, api::MirrorState, ensure, error, internal::Mirroring};
+use minikafka_types::{
+    Result,
+    api::MirrorState,
+    ensure, error,
+    internal::{Mirroring, Past},
+};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// A higher `max.message.bytes` counts as this.
@@ -35,6 +40,7 @@ pub struct TopicConfig {
     pub takes_dead_letters: bool,
     pub is_protected: bool,
     pub mirroring: Option<Arc<Mirroring>>,
+    pub past: Option<Arc<Past>>,
     pub(crate) min_insync_replicas: Option<usize>,
     pub(crate) unclean_election: bool,
 }
@@ -262,6 +268,7 @@ impl TopicConfig {
             takes_dead_letters: given.flag("errors.deadletterqueue.group.enable"),
             is_protected: given.flag(PROTECTION),
             mirroring: None,
+            past: None,
             min_insync_replicas: given.limit("min.insync.replicas").map(|count| count as usize),
             unclean_election: given.flag("unclean.leader.election.enable"),
         }

@@ -49,7 +49,7 @@ impl Image {
 
     /// The default number of replicas, as far as there are brokers.
     pub(crate) fn fitting_replicas(&self) -> i32 {
-        self.brokers.values().filter(|broker| !broker.draining).count().clamp(1, placement::DEFAULT_REPLICAS) as i32
+        self.staying_brokers().count().clamp(1, placement::DEFAULT_REPLICAS) as i32
     }
 
     /// Gives a topic a copy of the default for each of `names` that it has no value for.
@@ -87,6 +87,22 @@ impl Image {
         Ok(())
     }
 
+    pub(crate) fn check_room_for_topic(&self, policy: &Policy) -> Result<()> {
+        let limit = policy.max_topics;
+        ensure!(self.topics.size() < limit, PolicyViolation, "the cluster is at its max.topics of {limit}");
+        Ok(())
+    }
+
+    pub(crate) fn check_room_for_partitions(&self, count: i64, policy: &Policy) -> Result<()> {
+        let room = policy.max_partitions.saturating_sub(self.tally.partitions);
+        ensure!(
+            count as usize <= room,
+            InvalidPartitions,
+            "{count} partitions are too many: max.partitions leaves room for {room}"
+        );
+        Ok(())
+    }
+
     /// The replicas of `count` new partitions: as given, or spread evenly.
     pub(crate) fn lay_out(
         &self,
@@ -96,18 +112,13 @@ impl Image {
         given: &[Replicas],
         policy: &Policy,
     ) -> Result<Vec<Vec<NodeId>>> {
-        let room = policy.max_partitions.saturating_sub(self.tally.partitions);
         ensure!(
             factor >= 1 || !given.is_empty(),
             InvalidReplicationFactor,
             "a topic needs at least 1 replica, not {factor}"
         );
         ensure!(count >= 1, InvalidPartitions, "a topic needs at least 1 partition, not {count}");
-        ensure!(
-            count as usize <= room,
-            InvalidPartitions,
-            "{count} partitions are too many: max.partitions leaves room for {room}"
-        );
+        self.check_room_for_partitions(count, policy)?;
         if !given.is_empty() {
             let even =
                 given.len() as i64 == count && given.iter().all(|replicas| replicas.brokers.len() == factor as usize);
@@ -122,8 +133,7 @@ impl Image {
                 .map(|replicas| self.check_replicas(&replicas).map(|()| replicas))
                 .collect();
         }
-        let usable: Vec<NodeId> =
-            self.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id).collect();
+        let usable: Vec<NodeId> = self.staying_brokers().map(|broker| broker.id).collect();
         ensure!(
             factor as usize <= usable.len(),
             InvalidReplicationFactor,
@@ -171,12 +181,7 @@ impl Draft {
                 replication_factor,
             });
         }
-        ensure!(
-            self.image.topics.size() < policy.max_topics,
-            PolicyViolation,
-            "the cluster is at its max.topics of {}",
-            policy.max_topics
-        );
+        self.image.check_room_for_topic(policy)?;
         self.image.check_topic_settings(&request.configs)?;
         let fitting = self.image.fitting_replicas();
         let default_factor = match name.as_str() {
@@ -263,15 +268,13 @@ impl Draft {
         );
         let id = topic.id;
         let present = topic.partitions.len() as i64;
-        let first = &topic.partitions[0];
         ensure!(
             i64::from(total) > present,
             InvalidPartitions,
             "topic {name:?} has {present} partitions; the total can only grow"
         );
-        let factor = if first.target.is_empty() { first.replicas.len() } else { first.target.len() };
-        let layout =
-            self.image.lay_out(name, i64::from(total) - present, factor as i32, &request.assignment, policy)?;
+        let factor = topic.replication_factor();
+        let layout = self.image.lay_out(name, i64::from(total) - present, factor, &request.assignment, policy)?;
         self.put_partitions(id, layout, |_| Partition {
             pinned: !request.assignment.is_empty(),
             ..Default::default()

@@ -103,6 +103,7 @@ impl NodeConfig {
         if !image.is_backed_up(topic) || !image.is_tiered(topic) {
             config.tiering = Tiering::Off;
         }
+        config.past.clone_from(&topic.past);
         config.under(topic.mirroring.clone())
     }
 

@@ -230,6 +230,11 @@ pub enum Guard {
     KeepReferencedSchema,
     /// A deleted topic is restored only from brokers that still have its files, or an empty log would lead it.
     RestoreFromHolders,
+    /// A transaction that ends while its topic is deleted gets its marker at the restore. Otherwise its records would
+    /// share the outcome of the producer's next one.
+    EndMissedTransactions,
+    /// A tiered topic takes no writes between its last upload and its deletion, since a restore would lack them.
+    SealBeforeLastUpload,
     /// A member that is opening a partition claims it, and forgets its offset if it is taken away. Another member may
     /// commit before it comes back.
     ReopenAfterHandover,

@@ -5,6 +5,7 @@ mod following;
 mod members;
 mod offsets;
 mod queues;
+mod restores;
 mod transactions;
 
 use crate::change::Change;
@@ -13,7 +14,7 @@ use crate::group::Group;
 use crate::limits::Limits;
 use crate::pending::{Pending, Place};
 use crate::streams::level_5;
-use minikafka_types::coordinator::Now;
+use minikafka_types::coordinator::{Now, Successors};
 use minikafka_types::format::FormatLevel;
 use minikafka_types::internal::{GroupKey, PartitionKey, PendingOffset, StoredGroup, StoredOffset, StoredQueue};
 use minikafka_types::transaction::Gate;
@@ -36,6 +37,8 @@ pub struct Coordinator {
     packed: BTreeSet<String>,
     pending: Pending,
     gate: Gate,
+    /// Those that its offsets have been moved to.
+    successors: Successors,
     pub effects: Effects,
 }
 

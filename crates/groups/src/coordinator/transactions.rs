@@ -58,7 +58,7 @@ impl Coordinator {
             self.effects.store_under(place.key(producer_id), None);
             if outcome == Outcome::Commit {
                 self.pending.supersede(&place, pending.order, &mut self.effects);
-                self.store_offset(place, pending.offset);
+                self.store_following_restores(place, pending.offset);
             }
         }
     }

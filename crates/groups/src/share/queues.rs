@@ -5,7 +5,7 @@ use crate::change::quoted;
 use crate::effects::Effects;
 use crate::surroundings::Lookup;
 use minikafka_types::api::{Event, GroupOffset};
-use minikafka_types::coordinator::Now;
+use minikafka_types::coordinator::{Now, Successors};
 use minikafka_types::internal::{Death, GroupKey, PartitionKey, QueueWork, StoredQueue, Subscribed};
 use minikafka_types::{Millis, Result, TopicId};
 use prost::Message;
@@ -120,6 +120,19 @@ impl Queues {
 
     pub fn keep_topics(&mut self, keeps: impl Fn(TopicId) -> bool) {
         self.touched.extend(self.all.extract_if(.., |key, _| !keeps(key.topic_id)).map(|(key, _)| key));
+    }
+
+    pub fn follow_restores(&mut self, successors: &Successors) {
+        let has_moved = |key: &PartitionKey, queue: &mut Queue| {
+            successors.get(&key.topic_id).is_some_and(|successor| !successor.is(key.topic_id, &queue.topic))
+        };
+        for (key, mut queue) in Vec::from_iter(self.all.extract_if(.., has_moved)) {
+            let successor = &successors[&key.topic_id];
+            queue.topic.clone_from(&successor.name);
+            queue.is_changed = true;
+            self.touched.insert(key);
+            self.insert(PartitionKey { topic_id: successor.id, ..key }, queue);
+        }
     }
 
     fn edit_all(&mut self, edit: impl Fn(&mut Queue)) {

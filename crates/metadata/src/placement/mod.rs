@@ -194,8 +194,7 @@ impl<'a> Placement<'a> {
 
 /// The replicas of `count` new partitions. Fenced brokers are used only where the live ones are too few.
 pub fn spread(image: &Image, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
-    let mut layout =
-        Placement::beside(image, image.brokers.values().filter(|broker| !broker.draining).map(|broker| broker.id));
+    let mut layout = Placement::beside(image, image.staying_brokers().map(|broker| broker.id));
     let mut own = Counts::new();
     let mut leaders: BTreeMap<_, _> = layout.led_elsewhere.iter().map(|(id, others)| (*id, (0, *others))).collect();
     for slot in 0..count {

@@ -207,7 +207,7 @@ async fn restore(client: &Client, name: String, new_name: Option<String>, as_jso
         RestoreTopicRequest { name, new_name: new_name.clone(), retry_token: minikafka_runtime::random() | 1 };
     let RestoreTopicResponse { partitions, lacks_last_records } = client.call(request).await?;
     if lacks_last_records == Some(true) {
-        note("warning: its last records could not be uploaded when it was deleted, and are not back");
+        note("warning: its last records are neither in the bucket nor on the disks, and are not back");
     }
     let json = json::Restored { name: &new_name, partitions, lacks_last_records };
     Ok(done(as_json, json, format!("restored topic {new_name} (partitions: {partitions})"))?)

@@ -105,7 +105,7 @@ impl Archive {
         Ok(())
     }
 
-    /// Before a topic is deleted. It fails unless all that its leaders here have committed is in segments.
+    /// Before a topic is deleted. Its leaders here take no more writes. It fails unless all that they have is in segments.
     pub async fn upload_topic(&self, id: TopicId) -> Result<()> {
         ensure!(self.may_write(), Storage, "broker {} cannot write to the bucket", self.context.config.id);
         let image = self.context.image();
@@ -118,6 +118,7 @@ impl Archive {
     async fn upload_all(&self, key: PartitionKey, epoch: LeaderEpoch) -> Result<()> {
         const ATTEMPTS: usize = 3;
         let replica = self.broker.replica(key).ok_or_else(|| error!(NotLeader, "the partition is not here"))?;
+        replica.seal(epoch)?;
         replica.all_committed(epoch).await?;
         let end = replica.commit_point(epoch)?.high_watermark;
         let mut failures = 0;

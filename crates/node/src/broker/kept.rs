@@ -78,8 +78,9 @@ impl Kept {
     }
 
     async fn measure(&self) {
-        let mut unmeasured = self.directories.lock().clone();
-        unmeasured.retain(|_, directory| directory.bytes.is_none() && directory.disk.dir.is_online());
+        let is_due = |(_, directory): &(_, &Directory)| directory.bytes.is_none() && directory.disk.dir.is_online();
+        let unmeasured =
+            Vec::from_iter(self.directories.lock().iter().filter(is_due).map(|(key, one)| (*key, one.clone())));
         for (key, Directory { name, disk, .. }) in unmeasured {
             let bytes = disk.run(DiskAccess::Read, move |store| size_of_directory(store, &name)).await.ok();
             self.directories.lock().entry(key).and_modify(|directory| directory.bytes = bytes);
@@ -102,11 +103,10 @@ impl Broker {
         let _layout = self.layout.lock().await;
         let mut directories = self.kept.directories.lock();
         let kept = directories.iter_mut().filter(|(key, one)| key.topic_id == topic && self.can_take_from(&one.disk));
-        let mut indexes = Vec::from_iter(kept.map(|(key, directory)| {
+        let indexes = Vec::from_iter(kept.map(|(key, directory)| {
             directory.held_until = now_ms() + HOLD_MS;
             key.index
         }));
-        indexes.sort_unstable();
         HeldPartitions { indexes }
     }
 

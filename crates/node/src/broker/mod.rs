@@ -23,6 +23,7 @@ mod watchdog;
 mod writer;
 
 pub use dirty_set::DirtySet;
+pub use replica::SEALED_MS;
 pub use replica::{
     Appended, Asked, COLD_WAIT_MS, CommitPoint, Cut, Replica, ReplicaFacts, Served, ServedBy, Standing, Watcher,
 };
@@ -169,12 +170,15 @@ impl Broker {
     }
 
     /// Returns once this broker has acted on the change.
-    pub async fn change_mirror(&self, name: &str, kind: mirror_change::Kind) -> Result<()> {
+    pub async fn have_changed(&self, call: Call) -> Result<()> {
         const CATCH_UP_MS: Millis = 10_000;
         let context = self.context();
-        let call = Call::Mirror(MirrorChange { name: name.into(), kind: Some(kind) });
         let version = self.ask_controller(&context.data_peers, call).await?.version;
         context.catch_up_with(version, CATCH_UP_MS).await.map(drop)
+    }
+
+    pub async fn change_mirror(&self, name: &str, kind: mirror_change::Kind) -> Result<()> {
+        self.have_changed(Call::Mirror(MirrorChange { name: name.into(), kind: Some(kind) })).await
     }
 
     /// Returns once every live broker knows.

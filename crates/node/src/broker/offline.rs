@@ -9,6 +9,7 @@ use minikafka_metadata::{Fate, Image};
 use minikafka_runtime::{now_ms, sleep_ms};
 use minikafka_types::internal::{Partition, PartitionKey, ReplicaReports, controller_request::Call};
 use minikafka_types::{Millis, Result, ensure, text::sample, when_broken};
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 const REPORT_AGAIN_MS: Millis = 50;
@@ -95,6 +96,10 @@ impl Broker {
         // The disk has gone since a restore counted on it. An empty log must not pass for a complete one.
         let is_counted_on = partition.isr.iter().chain(&partition.eligible).any(|id| *id == self.shared.broker_id());
         if is_counted_on && self.kept.disk_of(partition.key()).is_some_and(|disk| !self.can_take_from(&disk)) {
+            if let Entry::Vacant(unknown) = self.offline.lock().entry(partition.key()) {
+                unknown.insert(Offline::Unreported);
+                self.context().log_dirs.changes.send_modify(|_| ());
+            }
             return Creation::Wait;
         }
         if !self.context().log_dirs.lacks_any() {

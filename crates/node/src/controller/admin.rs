@@ -1,7 +1,7 @@
 //! The changes that callers ask of the active controller. Each returns once every live broker knows of it.
 
 use super::{Controller, CurrentController};
-use crate::{caller::Caller, context::Context};
+use crate::{broker::SEALED_MS, caller::Caller, context::Context};
 use minikafka_metadata::{Draft, Holdings, Image, Policy, TopicImage, Uploaded};
 use minikafka_runtime::{now_ms, random, wall_ms};
 use minikafka_types::api::*;
@@ -104,16 +104,26 @@ impl Admin {
     pub async fn delete_topic(&self, name: &str) -> Result<Done> {
         let image = self.active()?.image();
         let policy = &self.context.config.policy;
-        let is_restorable =
-            |topic: &&Arc<TopicImage>| image.is_tiered(topic) && policy.deletes_topics && policy.delete_delay_ms > 0;
-        let uploaded = match image.topic(name).ok().filter(is_restorable) {
-            Some(topic) => self.have_uploaded(topic).await,
-            None => Uploaded::Some,
+        let mut sealed = None;
+        let began = now_ms();
+        if let Some(topic) = image.topic(name).ok().filter(|topic| image.is_tiered(topic) && policy.delete_delay_ms > 0)
+        {
+            // One that is refused must not hold writes up.
+            Draft::new(&image, wall_ms()).delete_topic(name, Uploaded::Some, policy)?;
+            sealed = self.have_uploaded(topic).await.then_some(topic);
+        }
+        let leaderships =
+            |topic: &TopicImage| Vec::from_iter(topic.partitions.iter().map(|one| (one.key(), one.leader_epoch)));
+        let delete = |draft: &mut Draft, policy: &Policy| {
+            let present = leaderships(draft.image.topic(name)?);
+            let is_sealed =
+                sealed.is_some_and(|topic| leaderships(topic) == present) && now_ms() < began + SEALED_MS / 2;
+            draft.delete_topic(name, if is_sealed { Uploaded::All } else { Uploaded::Some }, policy)
         };
-        self.alter(Intent::Commit, |draft, policy| draft.delete_topic(name, uploaded, policy)).await
+        self.alter(Intent::Commit, delete).await
     }
 
-    async fn have_uploaded(&self, topic: &TopicImage) -> Uploaded {
+    async fn have_uploaded(&self, topic: &TopicImage) -> bool {
         const UPLOAD_MS: u64 = 10_000;
         let context = &self.context;
         let ask = async |leader: Option<NodeId>| {
@@ -121,7 +131,7 @@ impl Admin {
         };
         let leaders = BTreeSet::from_iter(topic.partitions.iter().map(|partition| partition.leader));
         let answers = futures::future::join_all(leaders.into_iter().map(ask)).await;
-        if answers.iter().all(Option::is_some) { Uploaded::All } else { Uploaded::Some }
+        answers.iter().all(Option::is_some)
     }
 
     pub async fn restore_topic(&self, request: &RestoreTopicRequest) -> Result<RestoreTopicResponse> {
@@ -134,6 +144,10 @@ impl Admin {
         let restore = |draft: &mut Draft, policy: &Policy| {
             let is_same = draft.image.restorable(&request.name).is_none_or(|now| Some(now.topic.id) == deleted);
             ensure!(is_same, InvalidRequest, "another topic of that name has just been deleted: try again");
+            // A broker forgets what it holds when it restarts.
+            let epoch_in = |image: &Image, id: &NodeId| image.brokers.get(id).map(|broker| broker.epoch);
+            let mut holdings = holdings.clone();
+            holdings.retain(|id, _| epoch_in(&image, id) == epoch_in(&draft.image, id));
             draft.restore_topic(request, &holdings, policy, fresh_topic_id())
         };
         self.change(Intent::Commit, restore).await

@@ -330,6 +330,7 @@ impl Controller {
                     draft.change_mirror(change, &self.context.config.policy, || TopicId(random() | 1))?
                 }
                 Call::Bucket(change) => draft.change_bucket(id, change, &self.context.config.policy)?,
+                Call::EndInDeleted(request) => draft.end_in_deleted(request)?,
                 Call::ProducerIds(_) => return draft.allocate_producer_ids(),
             }
             Ok(0..0)

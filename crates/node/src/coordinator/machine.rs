@@ -3,7 +3,7 @@
 use crate::config::NodeConfig;
 use minikafka_metadata::Image;
 use minikafka_runtime::{now_ms, wall_ms};
-use minikafka_types::coordinator::{Now, Ticket};
+use minikafka_types::coordinator::{Now, Successors, Ticket};
 use minikafka_types::{LeaderEpoch, Result, api::Record};
 
 /// The state of one partition of an internal topic. It has no clock and does no I/O.
@@ -42,6 +42,9 @@ pub trait Machine: Sized + Send + Sync + 'static {
 
     /// Leaves a record that changes nothing. Its commit proves that this is still the coordinator.
     fn write_barrier(&mut self);
+
+    /// Called before it is used, while any topic has been restored.
+    fn follow_restores(&mut self, _: &Successors, _: Now) {}
 
     /// Called several times a second.
     fn tick(&mut self, now: Now);

@@ -106,10 +106,19 @@ impl<M: Machine> Coordinators<M> {
                 M::OWNER
             );
         }
+        frozen.machine.follow_restores(&self.context.image().successors, machine::now());
         call(&frozen.machine)
     }
 
     pub async fn shard(&self, index: i32) -> Result<Arc<Shard<M>>> {
+        let shard = self.load(index).await?;
+        if !self.context.image().successors.is_empty() {
+            shard.run_ahead(|machine, now| machine.follow_restores(&self.context.image().successors, now))?;
+        }
+        Ok(shard)
+    }
+
+    async fn load(&self, index: i32) -> Result<Arc<Shard<M>>> {
         let slot = self.slots.get(index as usize).ok_or_else(|| error!(InvalidRequest, "no such coordinator"))?;
         let mut slot = slot.shard.lock().await;
         let led = self.led_replica(index);

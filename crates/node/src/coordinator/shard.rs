@@ -8,6 +8,7 @@ use minikafka_record::{intake, records};
 use minikafka_runtime::{random, sleep_ms, wall_ms, within};
 use minikafka_types::api::Acks;
 use minikafka_types::coordinator::{Now, Ticket};
+use minikafka_types::internal::MarkerTarget;
 use minikafka_types::when_broken;
 use minikafka_types::{Code, Error, LeaderEpoch, Offset, Result, error};
 use parking_lot::Mutex;
@@ -70,6 +71,10 @@ impl<M: Machine> Shard<M> {
     /// Whether it is still the coordinator, as far as this node knows.
     pub fn is_serving(&self) -> bool {
         self.state.lock().is_some() && self.replica.commit_point(self.epoch).is_ok()
+    }
+
+    pub fn leadership(&self) -> MarkerTarget {
+        MarkerTarget { key: self.replica.key, leader_epoch: self.epoch }
     }
 
     /// Looks at the machine as it is, committed or not.

@@ -4,6 +4,7 @@ use crate::config::NodeConfig;
 use crate::coordinator::{Effects, Machine};
 use minikafka_groups::{Coordinator, Now, Reply};
 use minikafka_metadata::Image;
+use minikafka_types::coordinator::Successors;
 use minikafka_types::{LeaderEpoch, OFFSETS_TOPIC, Result, api::Event, api::Record};
 
 pub enum GroupNews {
@@ -51,12 +52,16 @@ impl Machine for Coordinator {
         Coordinator::write_barrier(self);
     }
 
+    fn follow_restores(&mut self, successors: &Successors, now: Now) {
+        Coordinator::follow_restores(self, successors, now);
+    }
+
     fn tick(&mut self, now: Now) {
         Coordinator::tick(self, now);
     }
 
     fn clean_up(&mut self, image: &Image, now: Now) {
         self.set_format_level(image.format_level);
-        Coordinator::clean_up(self, |id| image.topics.contains_key(&id) || image.keeps_on_disks(id).is_some(), now);
+        Coordinator::clean_up(self, |id| image.has_or_keeps(id), now);
     }
 }

@@ -58,7 +58,7 @@ impl Markers {
             for key in self.send_round(&image, &decision, &untold).await {
                 untold.remove(&key);
             }
-            self.skip_deleted(&mut untold).await;
+            self.skip_deleted(shard.leadership(), &decision, &mut untold).await;
             if untold.is_empty() {
                 break;
             }
@@ -101,12 +101,25 @@ impl Markers {
         }
     }
 
-    async fn skip_deleted(&self, untold: &mut BTreeSet<PartitionKey>) {
+    /// Those that may be restored have the outcome kept for them.
+    async fn skip_deleted(&self, coordinator: MarkerTarget, decision: &Decision, untold: &mut BTreeSet<PartitionKey>) {
         when_broken!(SkipDeletedTopics => return);
         let is_known = |key: &PartitionKey| self.context.image().partition(*key).is_some();
         // It could also be too new for this broker to know.
-        if !untold.iter().all(is_known) && self.broker.confirm_metadata().await.is_ok() {
-            untold.retain(is_known);
+        if untold.iter().all(is_known) || self.broker.confirm_metadata().await.is_err() {
+            return;
+        }
+        let producer_id = decision.producer.id;
+        let image = self.context.image();
+        let awaits_end = |key: &PartitionKey| image.awaits_end(key.topic_id, producer_id);
+        untold.retain(|key| image.partition(*key).is_some() || awaits_end(key));
+        let mut topics = Vec::from_iter(untold.iter().filter(|key| awaits_end(key)).map(|key| key.topic_id));
+        topics.dedup();
+        if !topics.is_empty() {
+            let request =
+                EndInDeleted { producer_id, commit: decision.outcome == Outcome::Commit, topics, coordinator };
+            // The next round shows what has come of it.
+            let _ = self.broker.have_changed(controller_request::Call::EndInDeleted(request)).await;
         }
     }
 

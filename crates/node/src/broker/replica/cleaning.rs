@@ -25,7 +25,7 @@ impl Replica {
             self.plan_write(state);
         }
         self.settle_mirroring(state);
-        self.abort_from_before_restore(state);
+        self.end_restored_transactions(state);
         self.ask_again_to_join(state);
         if state.config.delete && matches!(state.role, Role::Leader(_)) {
             // By age, records go in their order, so those that only the bucket has go first.

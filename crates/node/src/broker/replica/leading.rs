@@ -29,6 +29,7 @@ pub(super) struct Leading {
     hasty_waiters: VecDeque<Waiter>,
     pub gate: Gate,
     pub watchers: Watchers,
+    pub sealed_until: Option<minikafka_types::Millis>,
 }
 
 /// A producer, and the offset that the high watermark must reach for it.
@@ -65,6 +66,7 @@ impl Leading {
             hasty_waiters: VecDeque::new(),
             gate: Gate::default(),
             watchers: Watchers::default(),
+            sealed_until: None,
         }
     }
 
@@ -152,8 +154,12 @@ impl Replica {
         if wait_for_all {
             self.check_min_isr(state, epoch)?;
         }
+        if header.is_transactional() {
+            self.end_missed_transactions(state)?;
+        }
         let start = self.start(state);
         let (leading, log) = self.leading(state, epoch)?;
+        self.check_is_unsealed(leading.sealed_until)?;
 
         // In a later epoch, the producer's first batch may have gone to another leader.
         let beginning = if leader_epoch == LeaderEpoch::default() { beginning } else { Beginning::AtZero };

@@ -15,6 +15,7 @@ mod resuming;
 mod storage;
 mod tiering;
 mod transactions;
+mod undoing;
 mod uploading;
 mod watchers;
 
@@ -24,6 +25,7 @@ pub(crate) use feeding::{Feed, Outgoing, Placement, Sent};
 pub use leading::{Appended, CommitPoint};
 pub use reading::{Asked, Served, ServedBy};
 pub(crate) use relocating::CopyOrigin;
+pub use undoing::SEALED_MS;
 pub use uploading::{Cut, Standing};
 pub use watchers::Watcher;
 
@@ -228,7 +230,7 @@ impl Replica {
         self.sync_if_catching_up(state);
         self.advance(state);
         self.settle_mirroring(state);
-        self.abort_from_before_restore(state);
+        self.end_restored_transactions(state);
         self.plan_flushes(state);
         let is_unsettled = |leader: &mut Leader| leader.needs_review() || leader.has_candidate();
         if state.leader().is_some_and(is_unsettled) || state.log.damage().is_some() {

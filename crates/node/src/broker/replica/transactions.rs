@@ -43,6 +43,7 @@ impl Replica {
     /// Appends a coordinator's marker, unless it is here already.
     pub fn append_marker(self: &Arc<Self>, marker: Marker, token: FencingToken, epoch: LeaderEpoch) -> Result<()> {
         let state = &mut *self.lock();
+        self.end_missed_transactions(state)?;
         let (leading, log) = self.leading(state, Some(epoch))?;
         log.derived().producers.check_coordinator(marker.producer.id, marker.coordinator_epoch)?;
         if leading.gate.is_repeat(marker.producer.id, token) {
@@ -77,8 +78,15 @@ impl Replica {
         Ok(())
     }
 
+    /// What fails is tried again when retention next looks at the replica.
+    pub(super) fn end_restored_transactions(self: &Arc<Self>, state: &mut State) {
+        if self.end_missed_transactions(state).is_ok() {
+            self.abort_from_before_restore(state);
+        }
+    }
+
     /// On a leader. Such a transaction has no marker in any partition, and so is absent as a whole.
-    pub(super) fn abort_from_before_restore(self: &Arc<Self>, state: &mut State) {
+    fn abort_from_before_restore(self: &Arc<Self>, state: &mut State) {
         let open = state.log.derived().transactions.open().map(|span| span.producer);
         let is_orphan =
             |id| !is_mirrored_producer(id) && self.shared.context.received.borrow().bucket.is_from_before_restore(id);
