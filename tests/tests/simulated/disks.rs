@@ -46,10 +46,12 @@ async fn alter(client: &Client, place: usize, action: DiskAction) -> Result<Done
 }
 
 async fn move_to(client: &Client, place: usize) {
-    client
-        .call(MoveReplicaRequest { broker: 1, topic: "t".into(), partition: 0, path: DISK_PATHS[place].into() })
-        .await
-        .unwrap();
+    move_topic_to(client, "t", place).await;
+}
+
+async fn move_topic_to(client: &Client, topic: &str, place: usize) {
+    let path = DISK_PATHS[place].into();
+    client.call(MoveReplicaRequest { broker: 1, topic: topic.into(), partition: 0, path }).await.unwrap();
 }
 
 fn assert_other_is_untouched(world: &World) {
@@ -285,5 +287,27 @@ fn small_writes_to_many_partitions_share_their_syncs() {
         world.host(1).unwrap().stall_access(DISK_PATHS[0].as_ref(), DiskAccess::Sync, Duration::from_millis(300));
         let syncs = write_to_all().await - before;
         assert!((1..10).contains(&syncs), "{syncs} syncs");
+    });
+}
+
+#[test]
+fn a_disk_that_fails_during_a_restore_leaves_the_topic_to_the_other_brokers() {
+    two_disks(Shape::Split, async |world, client| {
+        client.delete_topic("t").await.unwrap();
+        // The controller has the answer of broker 1, and waits for that of broker 3.
+        world.block(&[3], &world.ids());
+        let fail_disk = async {
+            sleep_ms(100).await;
+            let node = world.node(1).unwrap();
+            world.disk(1).set_failing(&[Failing::Writes, Failing::Syncs]);
+            move_topic_to(client, "other", 0).await;
+            sleep_ms(500).await;
+            assert_eq!(disks(client).await[0].state(), DiskState::Failed);
+            assert!(Arc::ptr_eq(&node, &world.node(1).unwrap()) && world.image().topic("t").is_err());
+        };
+        let restore = client.call(RestoreTopicRequest { name: "t".into(), retry_token: 1, ..Default::default() });
+        tokio::join!(restore, fail_disk).0.unwrap();
+        write(client, "b").await;
+        assert_eq!(values(client).await, ["a", "b"]);
     });
 }

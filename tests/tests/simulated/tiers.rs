@@ -18,7 +18,7 @@ pub fn tiered(configs: &[(&str, &str)], script: impl AsyncFnOnce(&Arc<World>, &C
     });
 }
 
-async fn with_bucket_and_topic(world: &Arc<World>, configs: &[(&str, &str)]) -> Client {
+pub async fn with_bucket_and_topic(world: &Arc<World>, configs: &[(&str, &str)]) -> Client {
     until(30_000, async || world.image().bucket.own.ok_or("no bucket".to_owned())).await;
     with_topic(world, configs).await
 }

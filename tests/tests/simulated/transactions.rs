@@ -7,11 +7,11 @@ use minikafka_types::internal::{FencingToken, MarkerTarget, PeerRequest, WriteMa
 use minikafka_types::transaction::{Outcome, Protocol};
 use minikafka_types::{LeaderEpoch, NodeId, TRANSACTIONS_TOPIC};
 
-async fn producer(client: &Client, id: &str) -> TransactionalProducer {
+pub async fn producer(client: &Client, id: &str) -> TransactionalProducer {
     client.transactional_producer(id, TransactionOptions::default()).await.unwrap()
 }
 
-async fn put(producer: &mut TransactionalProducer, topic: &str, value: &str) {
+pub async fn put(producer: &mut TransactionalProducer, topic: &str, value: &str) {
     producer.topic(topic).await.unwrap().send(record(value)).await.unwrap().await.unwrap();
 }
 
@@ -19,7 +19,7 @@ async fn describe(client: &Client) -> TransactionInfo {
     client.call(DescribeTransactionRequest { transactional_id: "a".into() }).await.unwrap()
 }
 
-async fn await_values(client: &Client, expected: &[&str]) {
+pub async fn await_values(client: &Client, expected: &[&str]) {
     until(30_000, async || {
         let found = values(client).await;
         (found == expected).then_some(()).ok_or(format!("readers get {found:?}"))
