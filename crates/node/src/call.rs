@@ -109,11 +109,40 @@ pub trait Change: Sync {
 
 /// Whose values the trail has from before a change and after it.
 pub enum Watched<'a> {
-    Nothing,
     Topic(&'a str),
-    Partition { topic: &'a str, index: i32 },
-    LogStart { topic: &'a str, index: i32 },
-    Settings { broker: Option<i32>, group: Option<&'a str> },
+    Replica {
+        broker: i32,
+        topic: &'a str,
+        index: i32,
+    },
+    Producer {
+        topic: &'a str,
+        index: i32,
+        id: i64,
+    },
+    Transaction(&'a str),
+    /// The states of a mirror's topics.
+    Promotion(&'a str),
+    /// Counts of partitions.
+    Placement,
+    /// Counts of what the cluster holds.
+    Contents,
+    /// Whose it is.
+    Registry,
+    /// Where their topic ends.
+    Schemas,
+    Partition {
+        topic: &'a str,
+        index: i32,
+    },
+    LogStart {
+        topic: &'a str,
+        index: i32,
+    },
+    Settings {
+        broker: Option<i32>,
+        group: Option<&'a str>,
+    },
     User(&'a str),
     Acls(&'a AlterAclsRequest),
     Quota(&'a [EntityPart]),

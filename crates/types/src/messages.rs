@@ -95,3 +95,12 @@ impl api::Header {
         self.raw_key.as_deref().unwrap_or(self.key.as_bytes())
     }
 }
+
+impl std::fmt::Display for api::Acl {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { principal, host, name, .. } = self;
+        let verdict = if self.deny { "deny" } else { "allow" };
+        let pattern = if self.prefixed { "prefixed " } else { "" };
+        write!(out, "{verdict} {principal} at {host} to {:?} {pattern}{:?} {name}", self.operation(), self.resource())
+    }
+}

@@ -3,12 +3,15 @@
 use crate::*;
 use minikafka_types::AUDIT_TOPIC;
 
-async fn audited(client: &Client) -> Vec<String> {
+async fn entries(client: &Client) -> Vec<serde_json::Value> {
     let records = read_all(client, AUDIT_TOPIC, 0).await.unwrap();
-    let entries = records
+    records.iter().map(|record| serde_json::from_slice(record.value.as_ref().unwrap()).unwrap()).collect()
+}
+
+async fn audited(client: &Client) -> Vec<String> {
+    entries(client)
+        .await
         .iter()
-        .map(|record| serde_json::from_slice::<serde_json::Value>(record.value.as_ref().unwrap()).unwrap());
-    entries
         .map(|entry| format!("{} {}", entry["action"].as_str().unwrap(), entry["resource"].as_str().unwrap()))
         .collect()
 }
@@ -41,5 +44,36 @@ fn a_trail_that_cannot_be_written_holds_no_change_up_and_catches_up() {
             trail.contains(&"delete_topic t".into()).then_some(()).ok_or(format!("{trail:?}"))
         })
         .await;
+    });
+}
+
+#[test]
+fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
+    simulate(1, Shape::Split, async |world| {
+        world.edit_settings(|config| config.audits = true);
+        let client = &with_topic(&world, &[]).await;
+        for number in 0..100 {
+            client.delete_topic(&format!("absent-{number}")).await.unwrap_err();
+        }
+        // The deletion waits for a broker that cannot answer.
+        world.block(&[3], &world.ids());
+        assert!(minikafka_runtime::within(200, client.delete_topic("t")).await.is_none());
+        world.settle().await;
+        assert!(world.image().topic("t").is_err());
+        assert!(audited(client).await.contains(&"delete_topic t".into()));
+    });
+}
+
+#[test]
+fn an_abort_has_the_values_before_and_after() {
+    simulate(1, Shape::Split, async |world| {
+        world.edit_settings(|config| config.audits = true);
+        let client = &with_topic(&world, &[]).await;
+        let mut producer = transactions::producer(client, "a").await;
+        transactions::put(&mut producer, "t", "open").await;
+        client.call(AbortTransactionRequest { transactional_id: "a".into(), started_at: None }).await.unwrap();
+        let abort = entries(client).await.pop().unwrap();
+        assert_eq!(abort["before"]["state"], "TRANSACTION_STATE_ONGOING");
+        assert!(abort["after"]["state"].as_str().unwrap().contains("ABORT"), "{abort}");
     });
 }

@@ -9,10 +9,7 @@ use serde_json::{Map, Value, json};
 const CLUSTER: &str = "cluster";
 
 pub(super) fn acl_json(acl: &Acl) -> Value {
-    let pattern = if acl.prefixed { "prefixed " } else { "" };
-    let verdict = if acl.deny { "deny" } else { "allow" };
-    let Acl { principal, host, name, .. } = acl;
-    format!("{verdict} {principal} at {host} to {:?} {pattern}{:?} {name}", acl.operation(), acl.resource()).into()
+    acl.to_string().into()
 }
 
 pub(super) fn offsets_json(offsets: &[GroupOffset]) -> Value {
@@ -46,8 +43,6 @@ macro_rules! changes {
     };
 }
 
-use Watched::Nothing;
-
 changes! {
     CreateTopicRequest => |it| it.name, Watched::Topic(&it.name),
         {"partitions": it.partitions, "replicas": it.replication_factor, "configs": it.configs},
@@ -64,21 +59,22 @@ changes! {
     ReassignRequest => |it| format!("{}/{}", it.topic, it.partition),
         Watched::Partition { topic: &it.topic, index: it.partition }, {"to": it.to, "cancel": it.cancel};
     ElectRequest => |it| if it.topic.is_empty() { CLUSTER } else { &it.topic },
-        it.partition.map_or(Nothing, |index| Watched::Partition { topic: &it.topic, index }),
+        it.partition.map_or(Watched::Placement, |index| Watched::Partition { topic: &it.topic, index }),
         {"partition": it.partition, "accept_data_loss": it.accept_data_loss};
-    RebalanceRequest => |it| CLUSTER, Nothing, null;
+    RebalanceRequest => |it| CLUSTER, Watched::Placement, null;
     DrainRequest => |it| format!("broker {}", it.broker), Watched::Broker(it.broker), null;
     ChangeQuorumRequest => |it| format!("controller {}", it.id), Watched::Voters, {"address": it.address};
     RaiseFormatLevelRequest => |it| CLUSTER, Watched::FormatLevel, {"level": it.level};
     AlterDiskRequest => |it| format!("broker {}", it.broker), Watched::Disks(it.broker), {"path": it.path, "action": it.action().as_str_name()};
-    MoveReplicaRequest => |it| format!("{}/{}", it.topic, it.partition), Nothing, {"broker": it.broker, "path": it.path};
+    MoveReplicaRequest => |it| format!("{}/{}", it.topic, it.partition),
+        Watched::Replica { broker: it.broker, topic: &it.topic, index: it.partition }, {"broker": it.broker, "path": it.path};
     AlterSettingsRequest => |it| it.group.clone().or(it.broker.map(|id| format!("broker {id}"))).unwrap_or(CLUSTER.into()),
         Watched::Settings { broker: it.broker, group: it.group.as_deref() },
         // A client that takes us for Kafka may send a keystore's password. Those that were taken are watched.
         {"set": Vec::from_iter(it.set.keys()), "unset": it.unset, "replace": it.replace};
     LogLevelsRequest => |it| format!("broker {}", it.broker), Watched::LogLevels(it.broker), {"set": it.set, "unset": it.unset};
     AlterUserRequest => |it| it.name, Watched::User(&it.name), {"sets_password": !it.set.is_empty()};
-    ImportUsersRequest => |it| CLUSTER, Nothing,
+    ImportUsersRequest => |it| CLUSTER, Watched::Contents,
         {"users": Vec::from_iter(it.credentials.iter().map(|one| &one.user)), "replace": it.replace};
     AlterAclsRequest => |it| sample(&Vec::from_iter(it.add.iter().chain(&it.remove).map(|acl| &acl.name))), Watched::Acls(it),
         {"add": Vec::from_iter(it.add.iter().map(acl_json)), "remove": Vec::from_iter(it.remove.iter().map(acl_json))};
@@ -88,19 +84,20 @@ changes! {
     ResetShareOffsetsRequest => |it| it.group, Watched::ShareOffsets(&it.group), {"offsets": offsets_json(&it.offsets)};
     DeleteOffsetsRequest => |it| it.group, Watched::Offsets(&it.group), null;
     DeleteGroupRequest => |it| it.group, Watched::Offsets(&it.group), null;
-    AbortTransactionRequest => |it| it.transactional_id, Nothing, null;
-    AbortInPartitionRequest => |it| format!("{}/{}", it.topic, it.partition), Nothing, {"producer_id": it.producer_id};
+    AbortTransactionRequest => |it| it.transactional_id, Watched::Transaction(&it.transactional_id), null;
+    AbortInPartitionRequest => |it| format!("{}/{}", it.topic, it.partition),
+        Watched::Producer { topic: &it.topic, index: it.partition, id: it.producer_id }, {"producer_id": it.producer_id};
     CreateMirrorRequest => |it| it.name, Watched::Mirror(&it.name), {"from": it.source.as_ref().map(|source| &source.brokers)};
     AlterMirrorRequest => |it| it.name, Watched::Mirror(&it.name),
         {"from": it.source.as_ref().map(|source| &source.brokers), "exclude_regex": it.exclude_regex, "accept_late": it.accept_late};
     DeleteMirrorRequest => |it| it.name, Watched::Mirror(&it.name), {"force": it.force};
-    PromoteMirrorRequest => |it| it.name, Nothing, {"topics": it.topics, "force": it.force};
-    RestoreClusterRequest => |it| CLUSTER, Nothing, {"from": it.from, "before": it.before, "without_users": it.without_users};
+    PromoteMirrorRequest => |it| it.name, Watched::Promotion(&it.name), {"topics": it.topics, "force": it.force};
+    RestoreClusterRequest => |it| CLUSTER, Watched::Contents, {"from": it.from, "before": it.before, "without_users": it.without_users};
     RecoverQuorumRequest => |it| CLUSTER, Watched::Voters, {"accept_data_loss": it.accept_data_loss};
     RegisterSchemaRequest => |it| it.subject, Watched::Subject(&it.subject), null,
         { fn is_only_a_lookup_if_unchanged(&self) -> bool { true } };
     DeleteSchemaRequest => |it| it.subject, Watched::Subject(&it.subject), {"version": it.version, "permanent": it.permanent};
     AlterSubjectRequest => |it| it.subject, Watched::SubjectConfig(&it.subject), {"change": it.change.as_ref().map(|change| format!("{change:?}"))};
-    ImportSchemasRequest => |it| CLUSTER, Nothing, {"versions": it.versions.len()};
-    AdoptSchemasRequest => |it| minikafka_types::SCHEMAS_TOPIC, Nothing, {"release": it.release};
+    ImportSchemasRequest => |it| CLUSTER, Watched::Schemas, {"versions": it.versions.len()};
+    AdoptSchemasRequest => |it| minikafka_types::SCHEMAS_TOPIC, Watched::Registry, {"release": it.release};
 }

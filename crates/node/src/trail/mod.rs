@@ -116,6 +116,11 @@ impl Trail {
         within(COMMIT_MS, written).await;
     }
 
+    /// Without a wait for the commit.
+    pub fn store(&self, entry: Entry) {
+        self.push(&mut self.queue.lock(), entry);
+    }
+
     /// For what anybody can repeat at will.
     pub fn count(&self, entry: Entry) {
         let queue = &mut *self.queue.lock();

@@ -34,16 +34,7 @@ pub struct Planner<'a> {
 }
 
 fn acl_in_words(acl: &Acl) -> String {
-    let verdict = if acl.deny { "deny" } else { "allow" };
-    let more = if acl.prefixed { "*" } else { "" };
-    format!(
-        "acl: {verdict} {} at {} to {:?} {:?} {}{more}",
-        acl.principal,
-        acl.host,
-        acl.operation(),
-        acl.resource(),
-        acl.name
-    )
+    format!("acl: {acl}")
 }
 
 fn changes_in_words<T: std::fmt::Display>(old: &BTreeMap<String, T>, set: &BTreeMap<String, T>) -> String {
