@@ -206,8 +206,18 @@ impl Draft {
 
     /// Passes the leadership of a replica that can take no writes to a follower that may.
     pub(crate) fn hand_over(&mut self, id: NodeId, key: PartitionKey, reason: &str) -> Leadership {
+        self.hand_over_to(|other| other != id, id, key, reason)
+    }
+
+    pub(crate) fn hand_over_to(
+        &mut self,
+        is_wanted: impl Fn(NodeId) -> bool,
+        id: NodeId,
+        key: PartitionKey,
+        reason: &str,
+    ) -> Leadership {
         let led = self.image.partition(key).filter(|(_, partition)| partition.leader == Some(id));
-        let is_fit = |other: &NodeId| *other != id && self.conditions.may_succeed(id, *other);
+        let is_fit = |other: &NodeId| is_wanted(*other) && self.conditions.may_succeed(id, *other);
         let Some(successor) = led.and_then(|(_, partition)| partition.isr.iter().copied().find(is_fit)) else {
             return Leadership::Unchanged;
         };

@@ -70,19 +70,13 @@ impl Image {
 
 impl Draft {
     /// A broker in maintenance leads only what no other can.
-    pub(crate) fn relieve(&mut self, resting: &BTreeSet<NodeId>) {
-        if resting.iter().all(|id| !self.image.is_live(*id)) {
-            return;
-        }
-        for key in self.image.keys_where(|partition| partition.leader.is_some_and(|id| resting.contains(&id))) {
-            let Some((Some(leader), isr)) = self.image.partition(key).map(|(_, now)| (now.leader, &now.isr)) else {
-                continue;
-            };
-            let is_fit = |other: &NodeId| !resting.contains(other) && self.conditions.may_succeed(leader, *other);
-            if let Some(successor) = isr.iter().copied().find(is_fit) {
-                self.revise(key, &format!("broker {leader} is in maintenance"), |partition| {
-                    partition.leader = Some(successor)
-                });
+    pub(crate) fn relieve(&mut self) {
+        let image = self.image.clone();
+        let resting = image.in_maintenance();
+        for id in resting.iter().copied().filter(|id| image.is_live(*id)) {
+            let reason = format!("broker {id} is in maintenance");
+            for key in image.keys_where(|partition| partition.leader == Some(id)) {
+                self.hand_over_to(|other| !resting.contains(&other), id, key, &reason);
             }
         }
     }

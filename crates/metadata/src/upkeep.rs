@@ -30,8 +30,6 @@ pub struct Upkeep {
     sizes: Sizes,
     /// Brokers that were taken out of ISRs for their full disks, and when.
     withdrawn: BTreeMap<NodeId, Millis>,
-    /// Brokers in maintenance.
-    resting: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Copy)]
@@ -106,8 +104,7 @@ impl Upkeep {
 
     pub fn review(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let policy = &draft.image.steer(policy);
-        self.resting = draft.image.in_maintenance();
-        draft.relieve(&self.resting);
+        draft.relieve();
         self.reviewed_version = draft.image.version - 1;
         self.next_review = now + REVIEW_MS;
         let before = std::mem::take(&mut self.liveness);
@@ -151,9 +148,9 @@ impl Upkeep {
     }
 
     fn restore_preferred(&self, draft: &mut Draft, now: Millis) {
-        let welcome = |id: NodeId| {
-            self.is_steady(id, now) && !self.demoted_until.contains_key(&id) && !self.resting.contains(&id)
-        };
+        let resting = draft.image.in_maintenance();
+        let welcome =
+            |id: NodeId| self.is_steady(id, now) && !self.demoted_until.contains_key(&id) && !resting.contains(&id);
         let keys = draft.image.keys_where(|partition| {
             let (preferred, Some(leader)) = (partition.replicas[0], partition.leader) else { return false };
             leader != preferred && welcome(preferred) && draft.conditions.may_succeed(leader, preferred)
@@ -187,18 +184,19 @@ impl Upkeep {
         }
     }
 
-    fn abandoned(&self, policy: &Policy, now: Millis) -> BTreeSet<NodeId> {
+    fn abandoned(&self, image: &Image, policy: &Policy, now: Millis) -> BTreeSet<NodeId> {
+        let resting = image.in_maintenance();
         let dead =
             self.liveness.iter().filter(|(_, known)| !known.is_live && now - known.since >= policy.rebuild_after_ms);
         dead.map(|(id, _)| *id)
-            .filter(|id| (policy.auto_rebalance || self.rebalancing) && !self.resting.contains(id))
+            .filter(|id| (policy.auto_rebalance || self.rebalancing) && !resting.contains(id))
             .collect()
     }
 
     fn start_moves(&mut self, draft: &mut Draft, policy: &Policy, now: Millis) {
         let steady = draft.image.live_brokers().all(|broker| self.is_steady(broker.id, now));
-        let even_out = (policy.auto_rebalance && steady && self.resting.is_empty()) || self.rebalancing;
-        let abandoned = self.abandoned(policy, now);
+        let even_out = (policy.auto_rebalance && steady && draft.image.in_maintenance().is_empty()) || self.rebalancing;
+        let abandoned = self.abandoned(&draft.image, policy, now);
         let image = &draft.image;
         let running = image.tally.moving;
         let is_emptying = !abandoned.is_empty() || image.brokers.values().any(|broker| broker.draining);
@@ -249,7 +247,7 @@ impl Upkeep {
     }
 
     fn moves(&self, image: &Image, policy: &Policy, even_out: bool, sizes: &Sizes, now: Millis) -> RebalanceResponse {
-        let plan = placement::plan(image, &self.abandoned(&image.steer(policy), now), even_out, sizes);
+        let plan = placement::plan(image, &self.abandoned(image, &image.steer(policy), now), even_out, sizes);
         let planned = plan.into_iter().filter_map(|(key, to)| image.describe_move(key, to)).collect();
         RebalanceResponse { planned, running: image.running_moves() }
     }
