@@ -57,10 +57,21 @@ fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
         }
         // The deletion waits for a broker that cannot answer.
         world.block(&[3], &world.ids());
-        assert!(minikafka_runtime::within(200, client.delete_topic("t")).await.is_none());
+        let controller = world.image().controller.id.0;
+        let node = world.node(controller).unwrap();
+        let hang_up = async move {
+            let deletion = DeleteTopicRequest { name: "t".into() };
+            minikafka_runtime::within(200, node.call(&Caller::default(), deletion)).await
+        };
+        assert!(world.host(controller).unwrap().spawn(hang_up).await.unwrap().is_none());
         world.settle().await;
         assert!(world.image().topic("t").is_err());
-        assert!(audited(client).await.contains(&"delete_topic t".into()));
+        until(30_000, async || {
+            let deletion = entries(client).await.pop().unwrap();
+            let is_it = deletion["resource"] == "t" && deletion["error"].to_string().contains("did not wait");
+            is_it.then_some(()).ok_or(deletion.to_string())
+        })
+        .await;
     });
 }
 

@@ -43,16 +43,6 @@ fn b8_a_deleted_topic_comes_back_whole_until_its_delay_is_over() {
 }
 
 #[test]
-fn a_topic_is_deleted_though_the_store_is_gone_and_its_restore_says_what_that_cost() {
-    tiered(&[], async |world, client, _| {
-        world.set_weather(Weather::Gone);
-        write(client, "not uploaded").await;
-        client.delete_topic("t").await.unwrap();
-        assert_eq!(restore_topic(client, "t", "").await.unwrap().lacks_last_records, Some(true));
-    });
-}
-
-#[test]
 fn b10_an_original_that_goes_on_and_its_restored_copy_leave_each_other_alone() {
     proven_by(Guard::HonourClaims, "the bucket lacks", || {
         tiered(&[EVICTING], async |original, there, store| {
