@@ -146,11 +146,12 @@ impl Planner<'_> {
     }
 
     async fn quotas(&mut self, wanted: &[file::Quota]) -> Result<()> {
-        let mut left = self.client.call(ListQuotasRequest {}).await?.quotas;
+        let present = self.client.call(ListQuotasRequest {}).await?.quotas;
+        let mut left = BTreeMap::from_iter(present.into_iter().map(|quota| (label(&quota.entity), quota)));
         for quota in wanted {
             let entity = quota.entity();
             let values = quota.values()?;
-            let old = left.iter_mut().find(|old| label(&old.entity) == label(&entity));
+            let old = left.get_mut(&label(&entity));
             let before = old.as_ref().map(|old| old.values.clone()).unwrap_or_default();
             if let Some(old) = old {
                 old.values.retain(|key, _| !values.contains_key(key));
@@ -166,7 +167,7 @@ impl Planner<'_> {
                 self.push(if before.is_empty() { Change::Add } else { Change::Alter }, text, None, request);
             }
         }
-        for Quota { entity, values } in left.into_iter().filter(|quota| !quota.values.is_empty()) {
+        for Quota { entity, values } in left.into_values().filter(|quota| !quota.values.is_empty()) {
             let unset = Vec::from_iter(values.into_keys());
             let text = format!("quota of {}: {}", label(&entity), list(&unset));
             self.push(Change::Delete, text, None, AlterQuotaRequest { entity, unset, ..Default::default() });
