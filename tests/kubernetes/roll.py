@@ -107,6 +107,7 @@ def check_values(plane):
     for doubtful in ["image: {tag: 1.10}", "settings: {log.retention.ms: 9007199254740999}"]:
         assert "put it in quotes" in render(doubtful), doubtful
     assert "would let anybody in" in render("external: {domain: outside.test}")
+    assert "in the clear" in render("external: {domain: outside.test}\npasswords: {secretName: secrets}")
 
 
 def check(plane, kubelet):

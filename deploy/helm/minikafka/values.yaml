@@ -54,6 +54,8 @@ external:
   sourceRanges: []
   # Without passwords or client certificates, the chart otherwise refuses.
   allowAnonymous: false
+  # And so it does without TLS.
+  allowPlaintext: false
 
 bucket:
   # Such as s3://bucket/prod. It keeps the history and a backup: see docs/bucket.md.

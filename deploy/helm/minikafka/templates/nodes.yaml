@@ -8,6 +8,9 @@
 {{- if and $external (not (or .Values.passwords.secretName $probesByCommand .Values.external.allowAnonymous)) }}
 {{- fail "external.domain would let anybody in: set passwords.secretName, tls.clientAuth=required or external.allowAnonymous" }}
 {{- end }}
+{{- if and $external (not (or .Values.tls.secretName .Values.external.allowPlaintext)) }}
+{{- fail "external.domain would send logins and records in the clear: set tls.secretName or external.allowPlaintext" }}
+{{- end }}
 {{- $brokers := dict "name" $name "domain" (include "minikafka.domain" .) "service" (printf "%s-nodes" $name) "app" "minikafka" "first" 0 "count" .Values.replicas "isBroker" true "storage" .Values.storage "resources" .Values.resources }}
 {{- $sets := list $brokers }}
 {{- $voting := merge (dict "count" (min .Values.voters .Values.replicas)) $brokers }}
