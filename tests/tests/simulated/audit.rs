@@ -61,7 +61,7 @@ fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
         let node = world.node(controller).unwrap();
         let hang_up = async move {
             let deletion = DeleteTopicRequest { name: "t".into() };
-            minikafka_runtime::within(200, node.call(&Caller::default(), deletion)).await
+            minikafka_runtime::within(20, node.call(&Caller { forwarded: true, ..Caller::default() }, deletion)).await
         };
         assert!(world.host(controller).unwrap().spawn(hang_up).await.unwrap().is_none());
         world.settle().await;

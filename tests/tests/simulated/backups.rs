@@ -4,7 +4,7 @@ use crate::tiers::*;
 use crate::*;
 use minikafka_node::BucketUse;
 use minikafka_runtime::{sleep_ms, spawn, wall_ms};
-use minikafka_tests::sim::{Weather, await_restore_point, beside, restore};
+use minikafka_tests::sim::{await_restore_point, beside, restore};
 use minikafka_tests::topic;
 use minikafka_types::Code;
 use minikafka_types::guards::{Guard, proven_by};

@@ -8,6 +8,8 @@ use minikafka_runtime::sleep_ms;
 use minikafka_tests::sim::{Store, Weather, simulate_accepting_loss};
 use minikafka_types::Code;
 use minikafka_types::guards::{Guard, proven_by};
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 async fn restore(client: &Client, name: &str, new_name: &str) -> Result<RestoreTopicResponse> {
@@ -215,4 +217,74 @@ fn a_share_group_goes_on_in_a_topic_that_is_restored_under_another_name() {
         let offsets = client.call(DescribeGroupRequest { group: "g".into() }).await.unwrap().offsets;
         assert_eq!(Vec::from_iter(offsets.iter().map(|at| (&*at.topic, at.offset))), [("old", 4)]);
     });
+}
+
+/// Each transaction writes one value to `t` and to `witness`. A third of them abort.
+async fn write_pairs(world: &World, client: &Client, id: &str, is_over: &Cell<bool>) {
+    let mut numbers = 0..;
+    while !is_over.get() {
+        let Ok(mut producer) = client.transactional_producer(id, Default::default()).await else { continue };
+        let mut transact = async || -> Result<()> {
+            let value = format!("{id} {}", numbers.next().unwrap());
+            for topic in ["t", "witness"] {
+                producer.topic(topic).await?.send(record(&value)).await?.await?;
+            }
+            sleep_ms(world.draw(|random| random.u64(..400))).await;
+            if world.draw(|random| random.u8(..3)) == 0 { producer.abort().await } else { producer.commit().await }
+        };
+        while transact().await.is_ok() && !is_over.get() {}
+        sleep_ms(50).await;
+    }
+    // This ends what is open.
+    client.transactional_producer(id, Default::default()).await.unwrap();
+}
+
+async fn delete_and_restore_through_crashes(world: &Arc<World>, client: &Client) {
+    let pause = async || {
+        let victim = world.draw(|random| random.i32(1..=9));
+        if victim <= 3 {
+            world.cut_power(victim);
+        }
+        sleep_ms(world.draw(|random| random.u64(..700))).await;
+        world.heal();
+    };
+    for retry_token in 1..=8 {
+        pause().await;
+        client.delete_topic("t").await.unwrap();
+        pause().await;
+        let request = RestoreTopicRequest { name: "t".into(), retry_token, ..Default::default() };
+        let restored = until(30_000, async || client.call(request.clone()).await.map_err(|error| error.message)).await;
+        assert_ne!(restored.lacks_last_records, Some(true));
+    }
+}
+
+#[test]
+fn no_transaction_is_torn_by_deleting_and_restoring_one_of_its_topics() {
+    for seed in 0..std::env::var("RESTORE_SEEDS").map_or(6, |count| count.parse().unwrap()) {
+        simulate(seed, Shape::Split, async |world| {
+            if seed % 2 == 1 {
+                world.use_store(&Store::new(seed));
+            }
+            let client = &with_topic(&world, &[]).await;
+            client.create_topic("witness", 1).await.unwrap();
+            let is_over = Cell::new(false);
+            let undo = async {
+                delete_and_restore_through_crashes(&world, client).await;
+                sleep_ms(2000).await;
+                is_over.set(true);
+            };
+            let writers = ["a", "b"].map(|id| write_pairs(&world, client, id, &is_over));
+            tokio::join!(undo, futures::future::join_all(writers));
+            world.settle().await;
+            write(client, "last").await;
+            let committed = async |topic| {
+                let records = read_all(client, topic, 0).await.unwrap();
+                BTreeSet::from_iter(records.into_iter().filter_map(|record| record.value))
+            };
+            let mut expected = committed("witness").await;
+            expected.insert("last".into());
+            assert!(expected.len() > 3);
+            assert_eq!(committed("t").await, expected);
+        });
+    }
 }
