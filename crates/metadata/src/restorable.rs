@@ -22,6 +22,40 @@ pub enum Uploaded {
     Some,
 }
 
+/// What has become of the replicas of a deleted partition that had all its records.
+#[derive(Default)]
+struct Copies {
+    complete: Vec<NodeId>,
+    /// Their brokers have restarted, so they may have lost their tails.
+    doubtful: Vec<NodeId>,
+    /// Their brokers did not say whether they still have them.
+    silent: Vec<NodeId>,
+}
+
+impl Copies {
+    fn find(image: &Image, deleted: &RestorableTopic, old: &Partition, holdings: &Holdings) -> Self {
+        let mut copies = Self::default();
+        let were_complete = old.isr.iter().chain(&old.eligible).chain(&old.last_known_eligible);
+        for broker in were_complete.filter_map(|id| image.brokers.get(id)) {
+            let held = holdings.get(&broker.id).filter(|_| !broker.fenced);
+            let mut holds = held.map(|held| held.binary_search(&old.index).is_ok());
+            when_broken!(RestoreFromHolders => holds = Some(true));
+            let is_in_doubt = broker.epoch.0 > deleted.version || old.last_known_eligible.contains(&broker.id);
+            match holds {
+                Some(true) if is_in_doubt => copies.doubtful.push(broker.id),
+                Some(true) => copies.complete.push(broker.id),
+                Some(false) => {}
+                None => copies.silent.push(broker.id),
+            }
+        }
+        copies
+    }
+
+    fn are_none(&self) -> bool {
+        self.complete.is_empty() && self.doubtful.is_empty()
+    }
+}
+
 /// Whether it can be restored without the disks.
 pub(crate) fn is_in_bucket(deleted: &RestorableTopic) -> bool {
     deleted.on_disks.is_empty() || !deleted.logs.is_empty()
@@ -64,6 +98,7 @@ impl Draft {
             leader_epoch: topic.partitions.iter().map(|partition| partition.leader_epoch).max().unwrap_or_default(),
             logs: logs().map(|log| RemoteLog { restoring: None, ..RemoteLog::clone(log) }).collect(),
             deleted_at: self.wall_ms,
+            version: image.version,
             is_whole,
             on_disks: partitions().take_while(|_| disks_have_more).collect(),
             with_losses: partitions().filter(|partition| is_tiered && !partition.losses.is_empty()).collect(),
@@ -88,24 +123,15 @@ impl Draft {
         }
     }
 
-    /// By partition, the brokers to restore from. None if the bucket is all there is.
-    fn complete_copies(&self, deleted: &RestorableTopic, holdings: &Holdings) -> Result<Option<Vec<Vec<NodeId>>>> {
-        let were_complete = |old: &Partition| Vec::from_iter(old.isr.iter().chain(&old.eligible).copied());
-        let still_complete = |old: &Partition| {
-            let holds = |id: &NodeId| holdings.get(id).is_some_and(|held| held.binary_search(&old.index).is_ok());
-            let mut complete = were_complete(old);
-            when_broken!(RestoreFromHolders => return complete);
-            complete.retain(|id| holds(id) && self.image.is_live(*id));
-            complete
-        };
-        let copies = Vec::from_iter(deleted.on_disks.iter().map(still_complete));
-        let lacking = Vec::from_iter((0..copies.len()).filter(|index| copies[*index].is_empty()));
+    /// By partition. None if the bucket is all there is.
+    fn copies_on_disks(&self, deleted: &RestorableTopic, holdings: &Holdings) -> Result<Option<Vec<Copies>>> {
+        let copies =
+            Vec::from_iter(deleted.on_disks.iter().map(|old| Copies::find(&self.image, deleted, old, holdings)));
+        let lacking = Vec::from_iter((0..copies.len()).filter(|index| copies[*index].are_none()));
         if !copies.is_empty() && lacking.is_empty() {
             return Ok(Some(copies));
         }
-        let is_silent = |id: &NodeId| self.image.brokers.contains_key(id) && !holdings.contains_key(id);
-        let may_turn_up = |index: &usize| were_complete(&deleted.on_disks[*index]).iter().any(is_silent);
-        let is_worth_waiting = !lacking.is_empty() && lacking.iter().all(may_turn_up);
+        let is_worth_waiting = !lacking.is_empty() && lacking.iter().all(|index| !copies[*index].silent.is_empty());
         ensure!(
             is_in_bucket(deleted) && !is_worth_waiting,
             ResourceNotFound,
@@ -117,22 +143,18 @@ impl Draft {
     }
 
     /// It keeps its id, by which brokers know its files.
-    fn revive(
-        &mut self,
-        topic: Topic,
-        deleted: &RestorableTopic,
-        copies: Vec<Vec<NodeId>>,
-        policy: &Policy,
-    ) -> Result<()> {
+    fn revive(&mut self, topic: Topic, deleted: &RestorableTopic, copies: Vec<Copies>, policy: &Policy) -> Result<()> {
         self.image.check_room_for_topic(policy)?;
         self.image.check_room_for_partitions(deleted.partitions.into(), policy)?;
         self.put(Change::Topic(Topic { past: Some(topic.past.clone().unwrap_or_default()), ..topic }));
-        for (old, complete) in deleted.on_disks.iter().zip(copies) {
+        for (old, Copies { complete, doubtful, silent }) in deleted.on_disks.iter().zip(copies) {
             let mut replicas = old.replicas.clone();
             replicas.retain(|id| self.image.brokers.contains_key(id));
             let move_goes_on = replicas == old.replicas;
+            // Without a leader, their logs are compared as after any crash.
+            let last_known_eligible = if complete.is_empty() { [doubtful, silent].concat() } else { Vec::new() };
             self.put(Change::Partition(Partition {
-                leader: Some(complete[0]),
+                leader: complete.first().copied(),
                 isr: complete,
                 replicas,
                 leader_epoch: deleted.leader_epoch.next(),
@@ -141,7 +163,7 @@ impl Draft {
                 target: if move_goes_on { old.target.clone() } else { Vec::new() },
                 origin: if move_goes_on { old.origin.clone() } else { Vec::new() },
                 eligible: Vec::new(),
-                last_known_eligible: Vec::new(),
+                last_known_eligible,
                 absent: Vec::new(),
                 ..old.clone()
             }));
@@ -227,7 +249,7 @@ impl Draft {
             )
         })?;
         let topic = Topic { name: name.clone(), retry_token: *retry_token, mirroring: None, ..deleted.topic.clone() };
-        let copies = self.complete_copies(&deleted, holdings)?;
+        let copies = self.copies_on_disks(&deleted, holdings)?;
         let lacks_last_records = Some(copies.is_none() && !deleted.is_whole);
         let source = if copies.is_some() { "disks" } else { "bucket" };
         match copies {

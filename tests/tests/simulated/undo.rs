@@ -260,7 +260,9 @@ async fn delete_and_restore_through_crashes(world: &Arc<World>, client: &Client)
 
 #[test]
 fn no_transaction_is_torn_by_deleting_and_restoring_one_of_its_topics() {
-    for seed in 0..std::env::var("RESTORE_SEEDS").map_or(6, |count| count.parse().unwrap()) {
+    // In this one it is deleted while its only complete copy is in doubt.
+    const FIRST_SEED: u64 = 26;
+    for seed in (FIRST_SEED..).take(std::env::var("RESTORE_SEEDS").map_or(6, |count| count.parse().unwrap())) {
         simulate(seed, Shape::Split, async |world| {
             if seed % 2 == 1 {
                 world.use_store(&Store::new(seed));

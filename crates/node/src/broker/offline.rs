@@ -95,14 +95,15 @@ impl Broker {
     pub(super) fn decide_creation(&self, image: &Image, partition: &Partition) -> Creation {
         // The disk has gone since a restore counted on it. An empty log must not pass for a complete one.
         let is_counted_on = partition.isr.iter().chain(&partition.eligible).any(|id| *id == self.shared.broker_id());
-        if is_counted_on && self.kept.disk_of(partition.key()).is_some_and(|disk| !self.can_take_from(&disk)) {
+        let can_take_back = self.kept.disk_of(partition.key()).map(|disk| self.can_take_from(&disk));
+        if is_counted_on && can_take_back == Some(false) {
             if let Entry::Vacant(unknown) = self.offline.lock().entry(partition.key()) {
                 unknown.insert(Offline::Unreported);
                 self.context().log_dirs.changes.send_modify(|_| ());
             }
             return Creation::Wait;
         }
-        if !self.context().log_dirs.lacks_any() {
+        if !self.context().log_dirs.lacks_any() || (can_take_back == Some(true) && partition.leader.is_none()) {
             return Creation::Make(None);
         }
         // One that was missing at the start needs no report: the broker has registered as after a crash.
