@@ -53,7 +53,7 @@ fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
         world.edit_settings(|config| config.audits = true);
         let client = &with_topic(&world, &[]).await;
         for number in 0..100 {
-            client.delete_topic(&format!("absent-{number}")).await.unwrap_err();
+            client.create_topic(&format!("bad name {number}"), 1).await.unwrap_err();
         }
         // The deletion waits for a broker that cannot answer.
         world.block(&[3], &world.ids());
