@@ -169,7 +169,7 @@ impl Fetcher {
             return;
         }
         let partitions = asked.iter().map(|asked| self.copies[&asked.key].route.source.clone()).collect();
-        let answers = self.link.source.ask(&self.address, |broker| broker.bounds(partitions)).await;
+        let answers = self.link.source.ask(&self.address, |broker| broker.bounds(Vec::clone(&partitions))).await;
         self.take_answers(asked, answers, |copier, bounds, held| Ok(copier.on_bounds(bounds, held)));
     }
 
@@ -263,7 +263,7 @@ impl Fetcher {
             isolation: Isolation::Uncommitted,
         };
         let asked_at = wall_ms();
-        let answers = self.link.source.ask(&self.address, |broker| broker.fetch(wanted, limits)).await;
+        let answers = self.link.source.ask(&self.address, |broker| broker.fetch(Vec::clone(&wanted), limits)).await;
         if let Some(rate) = rate {
             let bytes = answers.iter().flatten().flatten().map(|fetched| fetched.batches.len()).sum();
             self.link.pace.lock().at(rate).on_sent(bytes, rate, now_ms());

@@ -72,7 +72,7 @@ impl Link {
             };
             let fetched = self
                 .source
-                .ask(located.address, |broker| broker.fetch(wanted, limits))
+                .ask(located.address, |broker| broker.fetch(wanted.clone(), limits))
                 .await?
                 .pop()
                 .ok_or_else(held_back)??;
@@ -83,7 +83,7 @@ impl Link {
                 self.source.settings(&layout, SettingsOf::Compaction, std::slice::from_ref(topic)).await?;
             response.is_compacted = settings::tombstone_ms(&answers.remove(topic).ok_or_else(held_back)??).is_some();
             self.source
-                .ask(located.address, |broker| broker.bounds(vec![located.partition]))
+                .ask(located.address, |broker| broker.bounds(vec![located.partition.clone()]))
                 .await?
                 .pop()
                 .ok_or_else(held_back)??

@@ -46,6 +46,10 @@ pub struct SourceCluster {
     witnesses: Mutex<Vec<String>>,
 }
 
+fn silent(millis: Millis) -> Error {
+    error!(Network, "no answer within {} s", millis / 1000)
+}
+
 impl SourceCluster {
     pub fn new(sources: Arc<dyn Sources>, mirror: &Mirror, sealing_key: Option<ClusterSecret>) -> Self {
         Self {
@@ -60,35 +64,39 @@ impl SourceCluster {
         }
     }
 
+    async fn dial(&self, address: &str) -> Result<Box<dyn SourceBroker>> {
+        let settings = self.settings.opened(self.sealing_key.as_ref())?;
+        let broker = within(DIAL_MS, self.sources.dial(address, &settings)).await.ok_or_else(|| silent(DIAL_MS))??;
+        let prefix = self.prefix.clone();
+        Ok(if prefix.is_empty() { broker } else { Box::new(Prefixed { broker, prefix }) })
+    }
+
     pub async fn ask<T>(
         &self,
         address: &str,
-        call: impl FnOnce(&mut dyn SourceBroker) -> BoxFuture<'_, Result<T>>,
+        call: impl Fn(&mut dyn SourceBroker) -> BoxFuture<'_, Result<T>>,
     ) -> Result<T> {
-        let silent = |millis: Millis| error!(Network, "no answer within {} s", millis / 1000);
         let exchange = async {
-            let kept = self.idle.lock().get_mut(address).and_then(Vec::pop);
-            let mut broker = match kept {
-                Some(kept) => kept,
-                None => {
-                    let settings = self.settings.opened(self.sealing_key.as_ref())?;
-                    let broker = within(DIAL_MS, self.sources.dial(address, &settings))
-                        .await
-                        .ok_or_else(|| silent(DIAL_MS))??;
-                    let prefix = self.prefix.clone();
-                    if prefix.is_empty() { broker } else { Box::new(Prefixed { broker, prefix }) }
+            let mut kept = self.idle.lock().get_mut(address).and_then(Vec::pop);
+            loop {
+                let is_fresh = kept.is_none();
+                let mut broker = match kept.take() {
+                    Some(kept) => kept,
+                    None => self.dial(address).await?,
+                };
+                match within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))? {
+                    // Kafka closes a connection that is idle, or whose login has run out.
+                    Err(error) if error.code == Code::Network && !is_fresh => drop(self.idle.lock().remove(address)),
+                    Err(error) if !REFUSALS.contains(&error.code) => return Err(error),
+                    answer => {
+                        let mut idle = self.idle.lock();
+                        let kept = idle.entry(address.into()).or_default();
+                        kept.push(broker);
+                        kept.truncate(IDLE_PER_BROKER);
+                        return Ok(answer);
+                    }
                 }
-            };
-            let answer = within(CALL_MS, call(&mut *broker)).await.ok_or_else(|| silent(CALL_MS))?;
-            let answer = match answer {
-                Err(error) if !REFUSALS.contains(&error.code) => return Err(error),
-                answer => answer,
-            };
-            let mut idle = self.idle.lock();
-            let kept = idle.entry(address.into()).or_default();
-            kept.push(broker);
-            kept.truncate(IDLE_PER_BROKER);
-            Ok(answer)
+            }
         };
         // After a failure, the others are likely to be as dead.
         let answer = exchange.await.inspect_err(|_| drop(self.idle.lock().remove(address)));
