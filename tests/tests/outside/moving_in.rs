@@ -362,7 +362,16 @@ async fn a_secured_kafka_moves_in_with_a_reader_s_rights_and_what_stays_behind_i
     cluster.text("mirror alter old --exclude pay.*");
     produce(b"c\n");
 
-    cluster.text("mirror promote old");
+    // Kafka ends every connection after 2 s, which must fail no call.
+    for _ in 0..3 {
+        minikafka_runtime::sleep_ms(2100).await;
+        assert!(!cluster.text("mirror status old").contains("closed the connection"));
+    }
+    let promoted = run(&mut cluster.command("mirror promote old"), b"");
+    assert!(!String::from_utf8_lossy(&promoted.stderr).contains("closed the connection"), "{promoted:?}");
+    succeeded(promoted);
+    let promotions = cluster.text("cluster audit promote_mirror done");
+    assert!(promotions.lines().count() == 1 && promotions.contains("PROMOTED"), "{promotions}");
     assert_eq!(cluster.text("consume orders -e --group billing"), "b\nc\n");
     assert_eq!(cluster.json("acl list").as_array().unwrap().len(), 5);
 }

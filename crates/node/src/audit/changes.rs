@@ -91,7 +91,8 @@ changes! {
     AlterMirrorRequest => |it| it.name, Watched::Mirror(&it.name),
         {"from": it.source.as_ref().map(|source| &source.brokers), "exclude_regex": it.exclude_regex, "accept_late": it.accept_late};
     DeleteMirrorRequest => |it| it.name, Watched::Mirror(&it.name), {"force": it.force};
-    PromoteMirrorRequest => |it| it.name, Watched::Promotion(&it.name), {"topics": it.topics, "force": it.force};
+    PromoteMirrorRequest => |it| it.name, Watched::Promotion(&it.name), {"topics": it.topics, "force": it.force},
+        { fn is_only_a_lookup_if_unchanged(&self) -> bool { true } };
     RestoreClusterRequest => |it| CLUSTER, Watched::Contents, {"from": it.from, "before": it.before, "without_users": it.without_users};
     RecoverQuorumRequest => |it| CLUSTER, Watched::Voters, {"accept_data_loss": it.accept_data_loss};
     RegisterSchemaRequest => |it| it.subject, Watched::Subject(&it.subject), null,

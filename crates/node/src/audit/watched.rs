@@ -55,7 +55,8 @@ fn in_image(image: &Image, watched: &Watched) -> Option<Value> {
                 let mirroring = topic.mirroring.as_ref().filter(|mirroring| mirroring.mirror == mirror)?;
                 Some((topic.name.clone(), mirroring.state().as_str_name().into()))
             };
-            Map::from_iter(image.topics.values().filter_map(|topic| state(topic))).into()
+            let whole = ("the whole mirror".into(), json!({"promoted": image.mirrors.get(mirror)?.promoted}));
+            Map::from_iter(image.topics.values().filter_map(|topic| state(topic)).chain([whole])).into()
         }
         Watched::Placement => {
             let tally = &image.tally;
