@@ -373,9 +373,12 @@ async fn take_in(context: &Arc<Context>, address: &str, update: SessionUpdate) -
         is_empty,
         active_epoch: active_epoch.filter(|epoch| *epoch >= image.controller.epoch),
         voters,
-        live_controllers,
+        live_controllers: live_controllers.clone(),
     };
     context.view.send_if_modified(|view| view.0.insert(address.into(), link.clone()) != Some(link));
-    context.witness(|witness| witness.on_heard(raft_id, active_epoch.map(|_| now_ms())));
+    context.witness(|witness| {
+        witness.on_heard(raft_id, active_epoch.map(|_| now_ms()));
+        witness.on_told_of(&live_controllers, now_ms());
+    });
     Ok(())
 }

@@ -160,6 +160,24 @@ fn q4_a_survivor_that_was_cut_off_cannot_vouch_for_its_isr() {
 }
 
 #[test]
+fn q4_the_end_of_a_controller_that_is_known_to_be_back_counts_for_nothing() {
+    minikafka_tests::sim::simulate_accepting_loss(1, Shape::Combined, async |world| {
+        let client = with_topic(&world, &[]).await;
+        write_numbered(&client, 0..5).await;
+        world.terminate(1);
+        until(30_000, async || world.host(1).is_none().then_some(()).ok_or("node 1 runs".to_owned())).await;
+        sleep_ms(20).await;
+        world.split(&[1], &[3]);
+        world.start(1);
+        sleep_ms(1000).await;
+        world.split(&[3], &[1, 2]);
+        write_numbered(&client, 5..10).await;
+        let _lost = [1, 2].map(|id| destroy(&world, id));
+        assert_eq!(named(&recover_at(&world, 3, PLAN).await.unwrap()), [("t", 5, 5)]);
+    });
+}
+
+#[test]
 fn q4_what_a_survivor_saw_counts_for_as_long_as_it_keeps_watching() {
     scenario(Shape::Combined, &[], async |world, client| {
         write(client, "a").await;

@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 const BEFORE_LOSS_MS: Millis = 3000;
 /// Too short for a controller that is not heard to fence this node.
 const AFTER_LOSS_MS: Millis = 500;
+/// Others may learn of a close this much later.
+const HEARSAY_MS: Millis = 50;
 
 #[derive(Default)]
 pub struct Witness {
@@ -36,6 +38,14 @@ impl Witness {
         if let Some(now) = active_at {
             self.last_touch = Some(now);
             self.closed_at.retain(|_, closed_at| *closed_at + BEFORE_LOSS_MS >= now);
+        }
+    }
+
+    /// Another controller hears these, so they run again, although this node may not reach them.
+    pub fn on_told_of(&mut self, live: &[u64], now: Millis) {
+        self.closed_at.retain(|raft_id, closed_at| !live.contains(raft_id) || now < *closed_at + HEARSAY_MS);
+        if live.iter().any(|raft_id| self.ended_earlier.contains(raft_id)) {
+            self.ended_earlier.clear();
         }
     }
 
