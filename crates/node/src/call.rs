@@ -31,6 +31,12 @@ pub struct Declaration<'a> {
 }
 
 impl<'a> Declaration<'a> {
+    /// Of an operator's change, without lists, that the controller makes.
+    pub fn of_cluster_change(change: &'a dyn Change) -> Self {
+        let needs = Permission::Cluster(Operation::Alter);
+        Self { needs, served_by: Route::Controller, cost: Cost::FIXED, audited: Audited::Change(change) }
+    }
+
     /// Of a call about one group, which its coordinator serves.
     pub fn of_group(operation: Operation, group: &'a str, cost: Cost<'a>, audited: Audited<'a>) -> Self {
         Self { needs: Permission::Group(operation, group), served_by: Route::GroupCoordinator(group), cost, audited }

@@ -28,12 +28,7 @@ impl Serve for ChangeQuorumRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {
@@ -62,12 +57,7 @@ impl Serve for ReassignRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {
@@ -79,12 +69,7 @@ impl Serve for SetReplicasRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {
@@ -114,12 +99,7 @@ impl Serve for DrainRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<RebalanceResponse> {
@@ -131,12 +111,7 @@ impl Serve for ElectRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<ElectResponse> {

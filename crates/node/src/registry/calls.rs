@@ -139,12 +139,7 @@ impl Serve for AdoptSchemasRequest {
     type Service = Admin;
 
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<Done> {

@@ -107,12 +107,7 @@ impl Serve for RestoreTopicRequest {
 
     /// Under another name, its records would escape the ACLs on its own.
     fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            needs: Permission::Cluster(Alter),
-            served_by: Route::Controller,
-            cost: Cost::FIXED,
-            audited: Audited::Change(self),
-        }
+        Declaration::of_cluster_change(self)
     }
 
     async fn serve(self, admin: &Admin, _: &Caller) -> Result<RestoreTopicResponse> {
