@@ -3,6 +3,14 @@
 use crate::*;
 use minikafka_types::AUDIT_TOPIC;
 
+/// Like [`scenario`], with the trail on.
+fn with_trail(shape: Shape, script: impl AsyncFnOnce(&Arc<World>, &Client)) {
+    simulate(1, shape, async |world| {
+        world.edit_settings(|config| config.audits = true);
+        script(&world, &with_topic(&world, &[]).await).await;
+    });
+}
+
 async fn entries(client: &Client) -> Vec<serde_json::Value> {
     let records = read_all(client, AUDIT_TOPIC, 0).await.unwrap();
     records.iter().map(|record| serde_json::from_slice(record.value.as_ref().unwrap()).unwrap()).collect()
@@ -19,11 +27,9 @@ async fn audited(client: &Client) -> Vec<String> {
 #[test]
 fn a_change_that_was_answered_is_in_the_trail_after_a_power_cut() {
     for shape in [Shape::Combined, Shape::Split] {
-        simulate(1, shape, async |world| {
-            world.edit_settings(|config| config.audits = true);
-            let client = &with_topic(&world, &[]).await;
+        with_trail(shape, async |world, client| {
             client.delete_topic("t").await.unwrap();
-            cut_power_everywhere(&world).await;
+            cut_power_everywhere(world).await;
             assert_eq!(audited(client).await, ["create_topic t", "delete_topic t"]);
         });
     }
@@ -31,9 +37,7 @@ fn a_change_that_was_answered_is_in_the_trail_after_a_power_cut() {
 
 #[test]
 fn a_trail_that_cannot_be_written_holds_no_change_up_and_catches_up() {
-    simulate(1, Shape::Split, async |world| {
-        world.edit_settings(|config| config.audits = true);
-        let client = &with_topic(&world, &[]).await;
+    with_trail(Shape::Split, async |world, client| {
         world.kill(2);
         world.kill(3);
         minikafka_runtime::sleep_ms(3000).await;
@@ -49,9 +53,7 @@ fn a_trail_that_cannot_be_written_holds_no_change_up_and_catches_up() {
 
 #[test]
 fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
-    simulate(1, Shape::Split, async |world| {
-        world.edit_settings(|config| config.audits = true);
-        let client = &with_topic(&world, &[]).await;
+    with_trail(Shape::Split, async |world, client| {
         for number in 0..100 {
             client.create_topic(&format!("bad name {number}"), 1).await.unwrap_err();
         }
@@ -77,9 +79,7 @@ fn a_caller_who_hangs_up_is_named_whatever_floods_the_trail() {
 
 #[test]
 fn an_abort_has_the_values_before_and_after() {
-    simulate(1, Shape::Split, async |world| {
-        world.edit_settings(|config| config.audits = true);
-        let client = &with_topic(&world, &[]).await;
+    with_trail(Shape::Split, async |_, client| {
         let mut producer = transactions::producer(client, "a").await;
         transactions::put(&mut producer, "t", "open").await;
         client.call(AbortTransactionRequest { transactional_id: "a".into(), started_at: None }).await.unwrap();
