@@ -3,14 +3,10 @@
 use crate::setting::{INT_MAX, Kind, Kind::*, items};
 use minikafka_record::compression::{Compression, Levels, MAX_DECOMPRESSED_BYTES};
 use minikafka_record::intake::Rules;
+use minikafka_types::internal::{Mirroring, Past};
 use minikafka_types::validation::{Strategy, Validation};
 use minikafka_types::when_broken;
-use minikafka_types::{
-    Result,
-    api::MirrorState,
-    ensure, error,
-    internal::{Mirroring, Past},
-};
+use minikafka_types::{Result, api::MirrorState, ensure, error};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// A higher `max.message.bytes` counts as this.

@@ -4,7 +4,7 @@ use super::changes::{acl_json, offsets_json};
 use crate::call::Watched;
 use crate::context::Context;
 use minikafka_inspect::ask;
-use minikafka_metadata::{Image, TopicImage, runtime_settings::Scope};
+use minikafka_metadata::{Image, runtime_settings::Scope};
 use minikafka_types::api::*;
 use minikafka_types::rpc::Calls;
 use minikafka_types::{Code, Error, Millis, NodeId, Result, SCHEMAS_TOPIC, Typed};
@@ -51,12 +51,11 @@ fn in_image(image: &Image, watched: &Watched) -> Option<Value> {
             json!({"topic_regex": mirror.topic_regex, "bytes_per_second": mirror.bytes_per_second, "configs": mirror.configs})
         }
         Watched::Promotion(mirror) => {
-            let state = |topic: &TopicImage| {
-                let mirroring = topic.mirroring.as_ref().filter(|mirroring| mirroring.mirror == mirror)?;
-                Some((topic.name.clone(), mirroring.state().as_str_name().into()))
-            };
+            let states = image
+                .topics_tied_to(mirror)
+                .map(|tied| (tied.topic.name.clone(), tied.mirroring.state().as_str_name().into()));
             let whole = ("the whole mirror".into(), json!({"promoted": image.mirrors.get(mirror)?.promoted}));
-            Map::from_iter(image.topics.values().filter_map(|topic| state(topic)).chain([whole])).into()
+            Map::from_iter(states.chain([whole])).into()
         }
         Watched::Placement => {
             let tally = &image.tally;

@@ -23,9 +23,9 @@ mod watchdog;
 mod writer;
 
 pub use dirty_set::DirtySet;
-pub use replica::SEALED_MS;
 pub use replica::{
-    Appended, Asked, COLD_WAIT_MS, CommitPoint, Cut, Replica, ReplicaFacts, Served, ServedBy, Standing, Watcher,
+    Appended, Asked, COLD_WAIT_MS, CommitPoint, Cut, Replica, ReplicaFacts, SEALED_MS, Served, ServedBy, Standing,
+    Watcher,
 };
 
 use crate::context::Context;

@@ -2,18 +2,13 @@
 
 use super::{Broker, DirtySet, Replica};
 use minikafka_types::internal::{bucket_change::Kind, controller_request::Call, *};
-use minikafka_types::{Millis, Offset, Result, ensure};
+use minikafka_types::{Offset, Result, ensure};
 use std::sync::Arc;
-
-const CATCH_UP_MS: Millis = 10_000;
 
 impl Broker {
     /// Returns once this broker has acted on the outcome.
     pub async fn change_bucket(&self, kind: Kind) -> Result<()> {
-        let context = self.context();
-        let call = Call::Bucket(BucketChange { kind: Some(kind) });
-        let version = self.ask_controller(&context.data_peers, call).await?.version;
-        context.catch_up_with(version, CATCH_UP_MS).await.map(drop)
+        self.have_changed(Call::Bucket(BucketChange { kind: Some(kind) })).await
     }
 
     /// Gives up the records before `offset`, in both tiers, and returns the new start.
